@@ -1,0 +1,64 @@
+"""What the engine makes of a job. `dataclasses.asdict` of these is what gets stored."""
+
+from dataclasses import dataclass, field
+from typing import Literal, TypedDict
+
+FinishReason = Literal["stop", "length", "cancelled"]
+
+
+class RequestError(Exception):
+    """The request cannot be served as it stands, and running it again would not help."""
+
+    def __init__(self, message: str, *, param: str | None = None, code: str = "invalid_request") -> None:
+        super().__init__(message)
+        self.message = message
+        self.param = param
+        self.code = code
+
+
+class Rival(TypedDict):
+    token: str
+    bytes: list[int]
+    logprob: float
+
+
+class TokenLogprob(Rival):
+    """One entry of OpenAI's chat `logprobs.content`."""
+
+    top_logprobs: list[Rival]
+
+
+@dataclass
+class Choice:
+    text: str
+    token_ids: list[int]  # with the end token, if one ended the choice
+    finish_reason: FinishReason
+    logprobs: list[TokenLogprob] | None = None  # one for each of token_ids
+    closed_early: bool = False  # structured output was steered to a valid end to fit max_tokens
+
+
+@dataclass
+class Usage:
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    cached_tokens: int = 0  # prompt tokens that were not computed again
+    truncated_tokens: int = 0  # prompt tokens dropped by truncate_prompt_tokens
+    draft_tokens_proposed: int = 0
+    draft_tokens_accepted: int = 0
+
+
+@dataclass
+class EngineTimings:
+    waiting_s: float = 0  # inside the engine, before a slot was free
+    prefill_s: float = 0  # from getting a slot to the first token
+    decode_s: float = 0  # from the first token to the last
+
+
+@dataclass
+class Outcome:
+    choices: list[Choice]
+    usage: Usage = field(default_factory=Usage)
+    timings: EngineTimings = field(default_factory=EngineTimings)
+    prompt_text: str | None = None  # set when the prompt came as token ids, for `echo`
+    prompt_logprobs: list[TokenLogprob] | None = None  # the first token has no context; its logprob is given as 0
+    starts_in_reasoning: bool = False  # the prompt ended in <think>, so the text begins inside that block

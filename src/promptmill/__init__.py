@@ -1,0 +1,1 @@
+"""Promptmill: a job-queue service for bulk text generation on CPUs."""

@@ -1,10 +1,46 @@
 """What a job asks for. Every route and command translates onto `JobRequest`."""
 
-from typing import Annotated, Any, Literal, Self
+import hashlib
+import math
+import re
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
+_Value = TypeVar("_Value")
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+
+
+def _storable(value: _Value) -> _Value:
+    """Refuses what Postgres or UTF-8 cannot hold, anywhere inside a JSON value."""
+    pending: list[Any] = [value]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, str):
+            if found := _UNSTORABLE.search(item):
+                what = "a NUL character" if found[0] == "\x00" else f"a lone surrogate (U+{ord(found[0]):04X})"
+                raise ValueError(f"has {what} at position {found.start()}, which is not valid text")
+        elif isinstance(item, dict):
+            pending += [*item, *item.values()]
+        elif isinstance(item, list):
+            pending += item
+        elif isinstance(item, float) and not math.isfinite(item):
+            raise ValueError(f"holds {item}, which is not a JSON number")
+    return value
+
+
+Text = Annotated[str, AfterValidator(_storable)]
+FilledText = Annotated[str, Field(min_length=1), AfterValidator(_storable)]
+JsonObject = Annotated[dict[str, Any], AfterValidator(_storable)]
 TokenId = Annotated[int, Field(ge=0, lt=2**31)]
+Seed = Annotated[int, Field(ge=-(2**63), lt=2**63)]
+LogitBias = dict[Annotated[str, Field(pattern=r"^[0-9]{1,9}$")], Annotated[float, Field(ge=-100, le=100)]]
+
+
+def derive_seed(seed: int, index: int) -> int:
+    """The seed of row `index` of a batch. It has 53 bits, so that JavaScript and pandas read it back exactly."""
+    digest = hashlib.blake2b(f"{seed}:{index}".encode(), digest_size=8).digest()
+    return int.from_bytes(digest, "big") >> 11
 
 
 class Strict(BaseModel):
@@ -15,14 +51,14 @@ class Strict(BaseModel):
 
 class Message(Strict):
     role: Literal["system", "user", "assistant"]
-    content: str
+    content: Text
 
 
 class JsonSchema(Strict):
-    name: str | None = None
-    description: str | None = None
+    name: Text | None = None
+    description: Text | None = None
     strict: bool | None = None
-    schema_: dict[str, Any] = Field(alias="schema")
+    schema_: JsonObject = Field(alias="schema")
 
     model_config = ConfigDict(serialize_by_alias=True)
 
@@ -41,15 +77,15 @@ class ResponseFormat(Strict):
 class Sampling(Strict):
     """How to generate. A field left at None takes the model's own default."""
 
-    max_tokens: int | None = Field(None, ge=1, description="Most tokens to generate.")
-    min_tokens: int = Field(0, ge=0, description="End tokens and stop strings are held off until this many tokens.")
+    max_tokens: int | None = Field(None, ge=1, lt=2**31, description="Most tokens to generate.")
+    min_tokens: int = Field(0, ge=0, lt=2**31, description="No end token or stop string counts before this many.")
     temperature: float | None = Field(None, ge=0, description="0 always picks the likeliest token.")
-    top_k: int | None = Field(None, ge=-1, description="Keep the k likeliest tokens; 0 or -1 keeps all.")
+    top_k: int | None = Field(None, ge=-1, lt=2**31, description="Keep the k likeliest tokens; 0 or -1 keeps all.")
     top_p: float | None = Field(None, ge=0, le=1, description="Keep the likeliest tokens that sum to this probability.")
     min_p: float | None = Field(None, ge=0, le=1, description="Drop tokens below this share of the likeliest one.")
-    seed: int | None = Field(None, ge=-(2**63), lt=2**63, description="Fixes the random choices.")
+    seed: Seed | None = Field(None, description="Fixes the random choices.")
     n: int = Field(1, ge=1, description="Independent answers to the prompt.")
-    stop: str | list[str] | None = Field(None, description="End before any of these strings.")
+    stop: FilledText | list[FilledText] | None = Field(None, description="End before any of these strings.")
     stop_token_ids: list[TokenId] | None = Field(None, description="End at any of these tokens.")
     ignore_eos: bool = Field(False, description="Go on past the model's end tokens.")
     repetition_penalty: float | None = Field(None, gt=0, description="Above 1, discourages tokens already seen.")
@@ -57,16 +93,38 @@ class Sampling(Strict):
     frequency_penalty: float = Field(0, ge=-2, le=2, description="Subtracted once for each earlier use of a token.")
     penalty_add: float = Field(0, ge=0, le=2, description="Added to a token's decaying penalty when it is generated.")
     penalty_decay: float = Field(1, ge=0, le=1, description="Multiplies every decaying penalty after each token.")
-    logit_bias: dict[Annotated[str, Field(pattern=r"^[0-9]{1,9}$")], Annotated[float, Field(ge=-100, le=100)]] | None = (
-        Field(None, description="Added to the logits of these token ids.")
-    )
+    logit_bias: LogitBias | None = Field(None, description="Added to the logits of these token ids.")
     logprobs: int | None = Field(None, ge=0, le=20, description="Report log-probabilities, with this many rivals.")
     prompt_logprobs: bool = Field(False, description="With `logprobs`, report them for the prompt's tokens too.")
-    truncate_prompt_tokens: int | None = Field(None, ge=1, description="Keep only the prompt's last tokens.")
-    chat_template_kwargs: dict[str, Any] | None = Field(None, description="Variables for the model's chat template.")
+    truncate_prompt_tokens: int | None = Field(None, ge=1, lt=2**31, description="Keep only the prompt's last tokens.")
+    chat_template_kwargs: JsonObject | None = Field(None, description="Variables for the model's chat template.")
     response_format: ResponseFormat | None = Field(None, description="Answer in JSON, optionally to a schema.")
-    regex: str | None = Field(None, description="The whole answer matches this regular expression.")
-    choices: list[str] | None = Field(None, min_length=1, description="The answer is exactly one of these strings.")
+    regex: FilledText | None = Field(None, description="The whole answer matches this regular expression.")
+    choices: list[FilledText] | None = Field(
+        None, min_length=1, description="The answer is exactly one of these strings."
+    )
+
+    @field_validator("min_tokens")
+    @classmethod
+    def _fits_max_tokens(cls, min_tokens: int, info: ValidationInfo) -> int:
+        max_tokens = info.data.get("max_tokens")
+        if max_tokens is not None and min_tokens > max_tokens:
+            raise ValueError(f"is {min_tokens}, which is above `max_tokens` ({max_tokens})")
+        return min_tokens
+
+    @field_validator("prompt_logprobs")
+    @classmethod
+    def _goes_with_logprobs(cls, wanted: bool, info: ValidationInfo) -> bool:
+        if wanted and info.data.get("logprobs") is None:
+            raise ValueError("needs `logprobs` to be set too")
+        return wanted
+
+    @model_validator(mode="after")
+    def _has_one_constraint(self) -> Self:
+        wants_json = self.response_format is not None and self.response_format.type != "text"
+        if wants_json + (self.regex is not None) + (self.choices is not None) > 1:
+            raise ValueError("give at most one of `response_format`, `regex` and `choices`")
+        return self
 
     @property
     def stop_strings(self) -> list[str]:
@@ -74,8 +132,8 @@ class Sampling(Strict):
 
 
 class JobRequest(Sampling):
-    model: str | None = Field(None, description="Defaults to the service's model.")
-    prompt: str | list[TokenId] | None = Field(None, description="Raw text or token ids.")
+    model: FilledText | None = Field(None, description="Defaults to the service's model.")
+    prompt: Text | list[TokenId] | None = Field(None, description="Raw text or token ids.")
     messages: list[Message] | None = Field(None, min_length=1, description="A conversation, for the chat template.")
     as_user_turn: bool = Field(False, description="Send a text `prompt` as a user turn if the model has a template.")
 
@@ -83,4 +141,6 @@ class JobRequest(Sampling):
     def _has_one_input(self) -> Self:
         if (self.prompt is None) == (self.messages is None):
             raise ValueError("give either `prompt` or `messages`")
+        if self.as_user_turn and isinstance(self.prompt, list):
+            raise ValueError("`as_user_turn` needs a text `prompt`, not token ids")
         return self

@@ -1,0 +1,153 @@
+"""JSON input: one object a line, or one array of any length."""
+
+import json
+import math
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from promptmill.jobs.formats.records import MAX_ROW_CHARS, BadLine, InputError, Reading, Record
+from promptmill.jobs.formats.text import NOT_TEXT, Readable, has_undecoded_bytes, text_lines, text_pieces
+
+MAX_DEPTH = 64
+_PIECE_CHARS = 2**16
+_SPACE = re.compile("[ \t\r\n\ufeff]*")
+_SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
+_KINDS = {type(None): "null", list: "an array", str: "a string", bool: "a boolean"}
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text[:20]} is not a JSON number; write null or a finite number")
+    return number
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        raise ValueError(f"the key {next(key for key, _ in pairs if fields.pop(key, pairs) is pairs)!r} is given twice")
+    return fields
+
+
+_STRICT = json.JSONDecoder(parse_float=_finite, parse_constant=_finite, object_pairs_hook=_unique_keys)
+_LENIENT = json.JSONDecoder(strict=False, parse_int=str)  # only finds where a value ends
+
+
+def parse_json(text: str) -> Any:
+    """Parses what can be stored and written out again; raises ValueError with the cause."""
+    if has_undecoded_bytes(text):
+        raise ValueError(NOT_TEXT)
+    try:
+        value = _STRICT.decode(text)
+    except json.JSONDecodeError as error:
+        place = f"column {error.colno}" if error.lineno == 1 else f"line {error.lineno}, column {error.colno}"
+        raise ValueError(f"not valid JSON: {error.msg.removesuffix(' at')} at {place}") from None
+    except RecursionError:
+        raise ValueError(f"nested deeper than the limit of {MAX_DEPTH} levels") from None
+    if text.count("[") + text.count("{") > MAX_DEPTH and _is_too_deep(value):
+        raise ValueError(f"nested deeper than the limit of {MAX_DEPTH} levels")
+    if _SURROGATE_ESCAPE.search(text) and has_undecoded_bytes(json.dumps(value, ensure_ascii=False)):
+        raise ValueError("holds half of a surrogate pair (\\ud800 to \\udfff), which is not a character")
+    return value
+
+
+def _is_too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        containers = [
+            item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list)
+        ]
+        level = [child for container in containers for child in container]
+    return bool(level)
+
+
+def _record(line: int, text: str, text_column: str | None = None) -> Record | BadLine:
+    try:
+        value = parse_json(text)
+    except ValueError as error:
+        return BadLine(line, str(error), "invalid_json_line")
+    if isinstance(value, dict):
+        return Record(line, value)
+    if isinstance(value, str) and text_column:
+        return Record(line, {text_column: value})
+    return BadLine(line, f"expected a JSON object, found {_KINDS.get(type(value), 'a number')}")
+
+
+def read_json_lines(stream: Readable, encoding: str | None = None) -> Iterator[Record | BadLine]:
+    """Every line that is not blank, as a record or as its fault."""
+    return json_line_records(text_lines(stream, Reading(encoding=encoding)))
+
+
+def json_line_records(lines: Iterable[str]) -> Iterator[Record | BadLine]:
+    for number, line in enumerate(lines, 1):
+        if line.strip():
+            yield _record(number, line.rstrip())
+
+
+def json_array_records(stream: Readable, reading: Reading) -> Iterator[Record | BadLine]:
+    """The items of one array, or a run of indented objects such as jq prints."""
+    scanner = _Scanner(text_pieces(stream, reading, _PIECE_CHARS))
+    if not scanner.take("["):
+        while scanner.peek():
+            yield _record(scanner.line, scanner.take_value())
+        return
+    while not scanner.take("]"):
+        yield _record(scanner.line, scanner.take_value(), reading.text_column)
+        if not scanner.take(",") and scanner.peek() != "]":
+            raise InputError(f"line {scanner.line}: not valid JSON: expected ',' or ']' after an item of the array")
+    if scanner.peek():
+        raise InputError(f"line {scanner.line}: text after the array; for a value a line, pass --input-format jsonl")
+
+
+class _Scanner:
+    """Cuts JSON values out of a stream, holding little more than one of them."""
+
+    def __init__(self, pieces: Iterator[str]) -> None:
+        self._pieces = pieces
+        self._text = ""
+        self._at = 0
+        self.line = 1
+
+    def peek(self) -> str:
+        """The next character after any white space, or "" at the end."""
+        while True:
+            space = _SPACE.match(self._text, self._at)
+            self._advance(space.end() if space else self._at)
+            if self._at < len(self._text) or not self._read_more():
+                return self._text[self._at : self._at + 1]
+
+    def take(self, character: str) -> bool:
+        found = self.peek() == character
+        self._at += found
+        return found
+
+    def take_value(self) -> str:
+        while True:
+            try:
+                end = _LENIENT.raw_decode(self._text, self._at)[1]
+                if end < len(self._text) or not self._read_more():  # a number may go on in the next piece
+                    return self._advance(end)
+            except json.JSONDecodeError as error:
+                may_be_cut = error.msg.startswith("Unterminated") or error.pos > len(self._text) - 16
+                if not (may_be_cut and self._read_more()):
+                    self._advance(error.pos)
+                    raise InputError(f"line {self.line}: not valid JSON: {error.msg.removesuffix(' at')}") from None
+            except RecursionError:
+                raise InputError(f"line {self.line}: nested deeper than the limit of {MAX_DEPTH} levels") from None
+
+    def _advance(self, end: int) -> str:
+        passed, self._at = self._text[self._at : end], end
+        self.line += passed.count("\n") or passed.count("\r")
+        return passed
+
+    def _read_more(self) -> bool:
+        held = len(self._text) - self._at
+        if held > MAX_ROW_CHARS:
+            raise InputError(f"line {self.line}: an item is longer than the limit of {MAX_ROW_CHARS:,} characters")
+        fresh, size = [], 0
+        while size < max(held, _PIECE_CHARS) and (piece := next(self._pieces, "")):
+            fresh.append(piece)
+            size += len(piece)
+        if fresh:
+            self._text, self._at = self._text[self._at :] + "".join(fresh), 0
+        return bool(fresh)

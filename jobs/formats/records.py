@@ -1,0 +1,64 @@
+"""What every reader takes and gives."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import lru_cache
+from importlib.util import find_spec
+from typing import Any, Literal, NamedTuple
+
+InputFormat = Literal["jsonl", "json", "csv", "tsv", "xlsx", "parquet", "text"]
+
+MAX_ROW_CHARS = 2**24
+
+
+class InputError(Exception):
+    """The file as a whole cannot be used. The message is for the user."""
+
+
+class Record(NamedTuple):
+    line: int  # where it starts, from 1; a row number in a workbook or a Parquet file
+    fields: dict[str, Any]
+
+
+class BadLine(NamedTuple):
+    line: int | None
+    message: str
+    code: str = "invalid_request"
+
+    def __str__(self) -> str:
+        return self.message if self.line is None else f"line {self.line}: {self.message}"
+
+
+@dataclass
+class Reading:
+    """One pass over a file: what the user said about it, and what the reader had to decide itself."""
+
+    input_format: InputFormat | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+    header_row: int | None = None
+    sheet: str | None = None
+    wanted: frozenset[str] = frozenset()  # keys of the columns that will be used; they tell a header from a title
+    text_column: str = "prompt"  # the name given to the lines of a plain text file
+    notices: list[str] = field(default_factory=list)
+
+    def notice(self, message: str) -> None:
+        if message not in self.notices:
+            self.notices.append(message)
+
+    def count_wanted(self, names: Iterable[str]) -> int:
+        return len(self.wanted & {column_key(name) for name in names if len(name) < 200})
+
+
+@lru_cache(maxsize=4096)
+def column_key(name: str) -> str:
+    """`Max Tokens`, `max-tokens` and `max_tokens` are one column."""
+    return re.sub(r"[\W_]+", "_", unicodedata.normalize("NFKC", name).casefold()).strip("_") or name
+
+
+def require_extra(file_format: str) -> None:
+    module = {"xlsx": "openpyxl", "parquet": "pyarrow"}.get(file_format)
+    if module and find_spec(module) is None:
+        raise InputError(f"{file_format} files need an extra: pip install 'promptmill[{file_format}]'")

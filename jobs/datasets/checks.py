@@ -1,0 +1,79 @@
+"""Whether an answer belongs in the dataset."""
+
+import hashlib
+import json
+import re
+import unicodedata
+from typing import Any
+
+from promptmill.jobs.datasets.patterns import compile_search, fits_schema, schema_of
+from promptmill.jobs.datasets.spec import DatasetSpec
+from promptmill.jobs.requests import Sampling
+
+ACCEPTED = "accepted"
+SURPLUS = "surplus"  # not needed, since earlier rows met the target
+FAILED = "failed"
+
+_WORD_OR_SYMBOL = re.compile(r"""\w+|[^\w\s.,;:!?'"“”‘’…。、]""")
+
+
+class Judge:
+    """Gives each answer a verdict: ACCEPTED or a reason. Duplicates depend on order, so feed it in row order."""
+
+    def __init__(self, spec: DatasetSpec) -> None:
+        self._spec = spec
+        self._required = [compile_search(pattern) for pattern in spec.must_match]
+        self._forbidden = [compile_search(pattern) for pattern in spec.must_not_match]
+        self._seen: set[bytes] = set()
+        self._similar = None
+        if spec.near_duplicates:
+            from promptmill.jobs.datasets.minhash import NearDuplicates
+
+            self._similar = NearDuplicates(spec.near_duplicates)
+
+    def verdict(self, sampling: Sampling, text: str, finish_reason: str) -> str:
+        schema = schema_of(sampling)
+        return (
+            self._fault(text.strip(), finish_reason, schema) or self._repetition(text, schema is not None) or ACCEPTED
+        )
+
+    def _fault(self, text: str, finish_reason: str, schema: dict[str, Any] | None) -> str | None:
+        spec = self._spec
+        if spec.target and finish_reason == "length":
+            return "cut_off"
+        if len(text) < (spec.min_chars or 1):
+            return "too_short"
+        if spec.max_chars and len(text) > spec.max_chars:
+            return "too_long"
+        if not all(occurs(text) for occurs in self._required):
+            return "must_match"
+        if any(occurs(text) for occurs in self._forbidden):
+            return "must_not_match"
+        if schema is not None and not fits_schema(text, schema):
+            return "schema"
+        return None
+
+    def _repetition(self, text: str, is_json: bool) -> str | None:
+        if not (self._spec.target or self._similar):
+            return None
+        value = json.loads(text) if is_json else text
+        whole = json.dumps(value, sort_keys=True, ensure_ascii=False) if is_json else text
+        digest = hashlib.blake2b(normalised(whole).encode(errors="replace"), digest_size=16).digest()
+        if digest in self._seen:
+            return "duplicate"
+        # Only the values: keys are the same in every answer, and would make all of them look alike.
+        if self._similar and not self._similar.add_if_new(normalised(_values(value))):
+            return "near_duplicate"
+        self._seen.add(digest)
+        return None
+
+
+def normalised(text: str) -> str:
+    """Without differences in letter case, spacing, sentence punctuation and Unicode form."""
+    return " ".join(_WORD_OR_SYMBOL.findall(unicodedata.normalize("NFKC", text).casefold()))
+
+
+def _values(value: Any) -> str:
+    if isinstance(value, dict):
+        value = [value[key] for key in sorted(value)]
+    return " ".join(map(_values, value)) if isinstance(value, list) else str(value)

@@ -1,0 +1,47 @@
+"""Finding a row's cells by name, whatever the letter case and spacing of the header."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from promptmill.jobs.formats.records import column_key
+from promptmill.jobs.validation import printable, suggestion
+
+_SHOWN_COLUMNS = 20
+
+
+class RowError(Exception):
+    """This input row cannot become a request. The message is for the user."""
+
+
+class Columns(Mapping[str, Any]):
+    def __init__(self, fields: dict[str, Any]) -> None:
+        self._fields = fields
+
+    def __getitem__(self, name: str) -> Any:
+        if name in self._fields:
+            return self._fields[name]
+        key = column_key(name) if isinstance(name, str) else None
+        matches = [column for column in self._fields if column_key(column) == key]
+        if len(matches) > 1:
+            raise RowError(f"`{name}` could mean {matches[0]!r} or {matches[1]!r}; write it exactly as one of them")
+        if not matches:
+            raise KeyError(name)
+        return self._fields[matches[0]]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._fields)
+
+    def __len__(self) -> int:
+        return len(self._fields)
+
+
+def is_blank(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())
+
+
+def no_such_column(name: str, columns: Iterable[str]) -> str:
+    names = list(columns)
+    listed = ", ".join(repr(column[:60]) for column in names[:_SHOWN_COLUMNS]) or "none"
+    more = ", ..." if len(names) > _SHOWN_COLUMNS else ""
+    hint = suggestion(column_key(name), map(column_key, names))
+    return printable(f"there is no column `{name}`.{hint} The columns are {listed}{more}.")

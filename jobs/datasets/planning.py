@@ -1,0 +1,169 @@
+"""A file and a spec to the rows of a batch. The same file and spec always give the same rows, in the same order."""
+
+import hashlib
+import json
+import math
+from array import array
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from itertools import count
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from promptmill.jobs.datasets.columns import RowError
+from promptmill.jobs.datasets.patterns import is_constrained
+from promptmill.jobs.datasets.prompts import Prompt, PromptMaker
+from promptmill.jobs.datasets.spec import DatasetSpec
+from promptmill.jobs.formats.reader import read_records
+from promptmill.jobs.formats.records import BadLine, InputError, Reading, Record, column_key
+from promptmill.jobs.requests import JobRequest, derive_seed
+from promptmill.jobs.validation import printable
+
+MAX_LISTED_LINES = 1000
+MAX_COLUMNS = 10_000
+_MAX_REMEMBERED_BYTES = 2**22
+
+
+class PlannedRow(NamedTuple):
+    position: int
+    request: JobRequest
+    source: str  # the input row's own fields, as JSON
+    custom_id: str
+
+
+@dataclass
+class InputSummary:
+    """What a full pass over the file found. A batch keeps it as its `dataset_state`."""
+
+    filename: str
+    sha256: str
+    format: str | None = None
+    columns: list[str] = field(default_factory=list)
+    rows: int = 0  # valid ones
+    requests: int = 0  # in one pass over those rows
+    invalid_rows: int = 0
+    invalid_lines: list[str] = field(default_factory=list)  # the first of them, with their causes
+    has_constraints: bool = False
+    has_logprobs: bool = False
+    notices: list[str] = field(default_factory=list)
+
+
+@dataclass
+class InputReport:
+    summary: InputSummary
+    errors: list[BadLine] = field(default_factory=list)  # any of these stops the batch
+    unlisted_lines: "array[int]" = field(default_factory=lambda: array("L"))  # bad ones beyond MAX_LISTED_LINES
+    first_rows: int = 0
+
+    @property
+    def state(self) -> dict[str, Any]:
+        return asdict(self.summary)
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def check_input(path: Path, filename: str, spec: DatasetSpec) -> InputReport:
+    report = InputReport(InputSummary(printable(filename), file_sha256(path)))
+    summary, maker = report.summary, PromptMaker(spec)
+    reading = maker.reading()
+    try:
+        _survey(read_prompts(path, filename, spec, maker, reading), report)
+    except InputError as error:
+        report.errors.append(BadLine(None, printable(str(error))))
+        return report
+    summary.format = reading.input_format
+    summary.notices += reading.notices + maker.notices()
+    if summary.columns and (missing := maker.missing_column(summary.columns)):
+        report.errors, report.unlisted_lines = [BadLine(None, missing)], array("L")
+    elif not summary.rows and not report.errors:
+        report.errors = [BadLine(None, "the file has no rows", "empty_file")]
+    elif spec.skip_invalid and summary.rows:
+        summary.invalid_lines, report.errors = [str(error) for error in report.errors], []
+    report.first_rows = rows_for(spec.target, spec.attempts_allowed) if spec.target else summary.requests
+    return report
+
+
+def rows_for(expected_attempts: float, allowed: int) -> int:
+    """A few spare rows cost less than one more round, in which the workers are nearly idle."""
+    return min(allowed, math.ceil(expected_attempts * 1.1) + 2)
+
+
+def _survey(items: Iterator[tuple[Record | None, Prompt | BadLine]], report: InputReport) -> None:
+    summary = report.summary
+    columns: dict[str, None] = {}
+    own_settings: dict[str, None] = {}
+    for record, item in items:
+        columns.update(dict.fromkeys(record.fields if record else ()))
+        if len(columns) > MAX_COLUMNS:
+            raise InputError(f"the file has more than the limit of {MAX_COLUMNS:,} columns")
+        if isinstance(item, BadLine):
+            summary.invalid_rows += 1
+            if len(report.errors) < MAX_LISTED_LINES:
+                report.errors.append(item._replace(message=printable(item.message)))
+            else:
+                report.unlisted_lines.append(item.line or 0)
+            continue
+        summary.rows += 1
+        summary.requests += item.samples
+        summary.has_constraints |= is_constrained(item.request)
+        summary.has_logprobs |= item.request.logprobs is not None
+        own_settings.update(dict.fromkeys(item.own_settings))
+    summary.columns = [printable(column) for column in columns]
+    if own_settings:
+        summary.notices.append(f"Rows set their own {', '.join(own_settings)}; --ignore-row-settings turns that off.")
+    if "model" in map(column_key, columns):
+        summary.notices.append("The column `model` is kept as data; every row runs on the same model.")
+
+
+def read_prompts(
+    path: Path, filename: str, spec: DatasetSpec, maker: PromptMaker, reading: Reading
+) -> Iterator[tuple[Record | None, Prompt | BadLine]]:
+    """Each row up to the limit, with its prompt or its fault."""
+    counted = 0
+    for record in read_records(path, filename, reading):
+        item = record if isinstance(record, BadLine) else _prompt_or_fault(maker, record)
+        yield (None if isinstance(record, BadLine) else record), item
+        counted += isinstance(item, Prompt) or not spec.skip_invalid
+        if counted == spec.limit:
+            return
+
+
+def _prompt_or_fault(maker: PromptMaker, record: Record) -> Prompt | BadLine:
+    try:
+        return maker.make(record)
+    except RowError as error:
+        return BadLine(record.line, str(error))
+
+
+def valid_prompts(path: Path, filename: str, spec: DatasetSpec) -> Iterator[Prompt]:
+    maker = PromptMaker(spec)
+    items = read_prompts(path, filename, spec, maker, maker.reading())
+    return (item for _, item in items if isinstance(item, Prompt))
+
+
+def plan_rows(path: Path, spec: DatasetSpec, state: dict[str, Any], start: int, stop: int) -> Iterator[PlannedRow]:
+    """Rows `start` to `stop`. Positions past the end of the file go round it again, with new seeds."""
+    first_round = start // state["requests"]
+    position = first_round * state["requests"]
+    is_small = state["rows"] <= 1000 and path.stat().st_size <= _MAX_REMEMBERED_BYTES
+    remembered = list(valid_prompts(path, state["filename"], spec)) if is_small else None
+    for round_number in count(first_round):
+        for prompt in remembered or valid_prompts(path, state["filename"], spec):
+            for sample in range(max(0, start - position), min(prompt.samples, stop - position)):
+                yield _planned(prompt, position + sample, round_number * prompt.samples + sample, spec.seed or 0)
+            position += prompt.samples
+            if position >= stop:
+                return
+
+
+def _planned(prompt: Prompt, position: int, sample: int, batch_seed: int) -> PlannedRow:
+    seed = prompt.request.seed
+    if seed is None or sample > 0:
+        # At most 15 digits, which is all that a spreadsheet keeps.
+        seed = (derive_seed(batch_seed, position) if seed is None else derive_seed(seed, sample)) % 10**15
+    source = json.dumps(prompt.record.fields, ensure_ascii=False)
+    request = prompt.request.model_copy(update={"seed": seed})
+    return PlannedRow(position, request, source, f"line-{prompt.record.line}-{sample + 1}")

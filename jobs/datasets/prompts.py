@@ -1,0 +1,130 @@
+"""One input row to the request that it stands for."""
+
+from typing import Any, NamedTuple
+
+from promptmill.jobs.datasets.columns import Columns, RowError, is_blank, no_such_column
+from promptmill.jobs.datasets.patterns import check_constraint
+from promptmill.jobs.datasets.row_settings import ADVICE, CONSTRAINTS, row_settings
+from promptmill.jobs.datasets.spec import DEFAULT_MAX_TOKENS, DatasetSpec
+from promptmill.jobs.datasets.templates import Template
+from promptmill.jobs.formats.jsonl import parse_json
+from promptmill.jobs.formats.records import Reading, Record, column_key
+from promptmill.jobs.outcomes import RequestError
+from promptmill.jobs.requests import JobRequest
+from promptmill.jobs.validation import shown, validate
+
+_USUAL_COLUMNS = ("prompt", "messages")
+_MAX_ROW_SAMPLES = 128
+
+
+class Prompt(NamedTuple):
+    record: Record
+    request: JobRequest  # its seed is the row's own, or None
+    samples: int
+    own_settings: tuple[str, ...]
+
+
+class PromptMaker:
+    def __init__(self, spec: DatasetSpec) -> None:
+        self._spec = spec
+        self._template = Template(spec.template) if spec.template else None
+        self._system = Template(spec.system) if spec.system else None
+        self._defaults = {"max_tokens": max(DEFAULT_MAX_TOKENS, spec.min_tokens)} | spec.sampling()
+        own = [spec.prompt_column] if spec.prompt_column else []
+        self._prompt_columns = self._template.columns if self._template else own or list(_USUAL_COLUMNS)
+        self._data_keys = frozenset(
+            map(column_key, self._prompt_columns + (self._system.columns if self._system else []))
+        )
+
+    def reading(self) -> Reading:
+        spec, names = self._spec, self._prompt_columns
+        text_column = names[0] if len(names) == 1 else "prompt"
+        return Reading(
+            spec.input_format, spec.encoding, spec.delimiter, spec.header_row, spec.sheet, self._data_keys, text_column
+        )
+
+    def missing_column(self, columns: list[str]) -> str | None:
+        """What to say if the file as a whole lacks a column that the prompts need."""
+        keys = set(map(column_key, columns))
+        templates = [template for template in (self._template, self._system) if template]
+        needed = [name for template in templates for name in template.columns if name not in template.optional]
+        for name in needed + ([self._spec.prompt_column] if self._spec.prompt_column else []):
+            if column_key(name) not in keys:
+                return no_such_column(name, columns)
+        if not (self._template or self._spec.prompt_column or keys.intersection(_USUAL_COLUMNS)):
+            advice = "Pass --prompt-column or --template, or --input-format text for a prompt a line with no header."
+            return f"{no_such_column('prompt', columns)} {advice}"
+        return None
+
+    def notices(self) -> list[str]:
+        if self._template and not self._template.reads_row:
+            return ["The template uses no column, so every row gets the same prompt. A column is written {{ name }}."]
+        return []
+
+    def make(self, record: Record) -> Prompt:
+        """Raises RowError."""
+        own = {} if self._spec.ignore_row_settings else row_settings(record.fields, self._data_keys)
+        fields = self._defaults | own
+        if own.keys() & CONSTRAINTS:  # a row's own constraint replaces the run's
+            fields = {name: value for name, value in fields.items() if name in own or name not in CONSTRAINTS}
+        samples = fields.pop("n") if "n" in own else self._spec.samples
+        if "n" in own and (type(samples) is not int or not 1 <= samples <= _MAX_ROW_SAMPLES):
+            raise RowError(f"`n` must be an integer from 1 to {_MAX_ROW_SAMPLES}, not {shown(samples)}. {ADVICE}")
+        fields |= self._input(Columns(record.fields), fields.pop("system", None))
+        try:
+            request = validate(JobRequest, fields)
+            if own.keys() & CONSTRAINTS:
+                check_constraint(request)
+        except RequestError as error:
+            raise RowError(f"{error.message} {ADVICE}" if error.param in own else error.message) from None
+        except ValueError as error:
+            raise RowError(str(error)) from None
+        return Prompt(record, request, samples, tuple(own))
+
+    def _input(self, row: Columns, system: Any) -> dict[str, Any]:
+        content = self._content(row)
+        if system is None and self._system:
+            system = self._system.render(row)
+        if isinstance(content, str) or all(type(item) is int for item in content):
+            if is_blank(system):
+                return {"prompt": content, "as_user_turn": isinstance(content, str) and not self._spec.raw}
+            if self._spec.raw:
+                raise RowError(f"`system` needs the chat template, which --raw turns off. {ADVICE}")
+            content = [{"role": "user", "content": content}]
+        has_system = isinstance(content[0], dict) and content[0].get("role") == "system"
+        return {
+            "messages": content if has_system or is_blank(system) else [{"role": "system", "content": system}, *content]
+        }
+
+    def _content(self, row: Columns) -> str | list[Any]:
+        if self._template:
+            text = self._template.render(row)
+            if self._template.has_only_blanks(row) or is_blank(text):
+                raise RowError(f"the template's cells are empty ({', '.join(self._template.columns)})")
+            return text
+        present = [name for name in self._prompt_columns if name in row]
+        filled = [name for name in present if not is_blank(row[name]) and row[name] != []]
+        if not present:
+            raise RowError(no_such_column(self._prompt_columns[0], row))
+        if not filled:
+            raise RowError(f"`{present[0]}` is empty")
+        if len(filled) > 1:
+            raise RowError("has both `prompt` and `messages`; choose one with --prompt-column")
+        name, value = filled[0], row[filled[0]]
+        if column_key(name) == "messages":
+            return _messages(value)
+        if isinstance(value, list) and all(isinstance(item, dict) for item in value):
+            return _messages(value)
+        if isinstance(value, str) or (isinstance(value, list) and all(type(item) is int for item in value)):
+            return value
+        raise RowError(f"`{name}` must be a string, not {shown(value)}")
+
+
+def _messages(value: Any) -> list[Any]:
+    try:
+        messages = parse_json(value) if isinstance(value, str) else value  # in a table they are JSON text
+    except ValueError as error:
+        raise RowError(f"`messages` must be an array of messages, and its text is {error}") from None
+    if not (isinstance(messages, list) and messages and all(isinstance(message, dict) for message in messages)):
+        raise RowError(f'`messages` must be an array of {{"role", "content"}} objects, not {shown(value)}')
+    return [{key: item for key, item in message.items() if item is not None} for message in messages]

@@ -1,0 +1,91 @@
+"""How the API and the workers reach Redis: the Celery app, its queues, and a plain client."""
+
+import hashlib
+from typing import NamedTuple
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+from celery import Celery
+from kombu.exceptions import KombuError
+from redis import Redis, RedisError
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from promptmill.jobs.errors import SetupError
+
+TASK_NAME = "promptmill.generate"
+REDIS_TIMEOUT_S = 2
+# Redis is down, frozen or full. SQL has everything, so no job fails for that.
+REDIS_UNAVAILABLE = (RedisError, KombuError, OSError)
+
+
+class Variant(NamedTuple):
+    """Workers of one variant give the same tokens, so only they share a batch."""
+
+    model: str
+    commit: str
+    precision: str
+
+    @property
+    def bulk_queue(self) -> str:
+        return f"promptmill.bulk.{_digest(repr(tuple(self)))}"
+
+
+def interactive_queue(model: str) -> str:
+    return f"promptmill.interactive.{_digest(model)}"
+
+
+def _digest(name: str) -> str:
+    return hashlib.sha256(name.encode(errors="replace")).hexdigest()[:16]
+
+
+def connect_redis(location: str) -> Redis:
+    """A client that fails fast, but replaces a connection that a restart has closed."""
+    try:
+        client: Redis = Redis.from_url(
+            location,
+            socket_timeout=REDIS_TIMEOUT_S,
+            socket_connect_timeout=REDIS_TIMEOUT_S,
+            retry=Retry(NoBackoff(), 0),
+            protocol=2,
+        )
+    except ValueError:
+        raise SetupError("--redis-url must be redis://:password@host:port/0, rediss://... or unix:///path.") from None
+    return client
+
+
+def make_celery(location: str | None, *, fail_fast: bool) -> Celery:
+    """Publishers fail fast and consumers reconnect for ever. Without Redis, messages stay inside the process."""
+    app = Celery("promptmill", set_as_current=False, fixups=[])
+    transport: dict[str, object] = {
+        # SQL redelivers. With Celery's own redelivery on, a worker exits if Redis dies while it holds a message.
+        "ack_emulation": False,
+        "socket_connect_timeout": REDIS_TIMEOUT_S,
+        "socket_timeout": REDIS_TIMEOUT_S if fail_fast else 2 * REDIS_TIMEOUT_S,
+    }
+    if fail_fast:
+        transport["max_retries"] = 0
+    app.conf.update(
+        broker_read_url=_kombu_url(location),
+        broker_write_url=_kombu_url(location),
+        broker_transport_options=transport if location else {"polling_interval": 0.02},
+        broker_connection_retry_on_startup=True,
+        broker_connection_max_retries=None,
+        accept_content=["json"],
+        task_serializer="json",
+        task_ignore_result=True,
+        task_publish_retry=False,
+    )
+    return app
+
+
+def _kombu_url(location: str | None) -> str:
+    """kombu spells a socket differently from redis-py, and checks no certificate unless it is told to."""
+    if location is None:
+        return "memory://"
+    url = urlsplit(location)
+    query = dict(parse_qsl(url.query))
+    if url.scheme == "unix":
+        return f"redis+socket://{url.netloc}{url.path}?virtual_host={query.get('db', 0)}"
+    if url.scheme == "rediss":
+        return url._replace(query=urlencode({"ssl_cert_reqs": "required", **query})).geturl()
+    return location

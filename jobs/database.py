@@ -1,0 +1,126 @@
+"""Connections to SQLite or Postgres, with the same rule on both: one writer at a time."""
+
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url
+from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, InternalError, OperationalError
+from sqlalchemy.exc import TimeoutError as WaitTimeout
+
+from promptmill.jobs.errors import SetupError
+from promptmill.jobs.tables import SCHEMA_REVISION
+
+# The database is down, locked or full. Trying again later is safe.
+UNAVAILABLE = (OperationalError, InterfaceError, InternalError, WaitTimeout)
+
+LOCK_TIMEOUT_S = 15
+# Postgres ends a writer that falls silent, so a frozen or cut-off process cannot keep the lock.
+SILENT_WRITER_TIMEOUT_MS = 3000
+_BEGIN_POSTGRES_WRITE = (
+    f"BEGIN; SET LOCAL idle_in_transaction_session_timeout = {SILENT_WRITER_TIMEOUT_MS};"
+    f" SET LOCAL lock_timeout = '{LOCK_TIMEOUT_S}s'; SELECT pg_advisory_xact_lock({int.from_bytes(b'pmill')})"
+)
+# Without these, a connection to a machine that has vanished blocks for a quarter of an hour.
+_POSTGRES_TIMEOUTS = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 5, "keepalives_interval": 2}
+_POOL: dict[str, Any] = {"pool_size": 8, "max_overflow": 8, "pool_timeout": LOCK_TIMEOUT_S, "pool_use_lifo": True}
+
+
+class Database:
+    def __init__(self, location: str, *, sync_commits: bool = True) -> None:
+        """Without `sync_commits` a power cut may undo SQLite's last commits; that suits work that can be redone."""
+        self.url = _parse(location)
+        self.is_sqlite = self.url.get_backend_name() == "sqlite"
+        self.engine = _open_sqlite(self.url, sync_commits) if self.is_sqlite else _open_postgres(self.url)
+        self._writer = threading.Lock()  # threads queue here, instead of in SQLite's sleep-and-retry loop
+
+    def __str__(self) -> str:
+        return self.url.set(query={}).render_as_string(hide_password=True)
+
+    def read(self) -> Connection:
+        """Use with `with`. Each statement sees what is committed when it starts."""
+        return self.engine.connect()
+
+    @contextmanager
+    def write(self) -> Iterator[Connection]:
+        """A transaction that excludes all other writers. Keep it short, and never nest it.
+
+        What it reads cannot change under it, nothing deadlocks, and sequence numbers are committed in order.
+        """
+        if not self._writer.acquire(timeout=LOCK_TIMEOUT_S):
+            raise WaitTimeout("the database is locked")
+        try:
+            with self.engine.begin() as connection:
+                connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else _BEGIN_POSTGRES_WRITE)
+                yield connection
+        finally:
+            self._writer.release()
+
+    def revision(self) -> str | None:
+        """The schema's revision, or None for an empty database. Refuses one from a later version."""
+        if self.is_sqlite and not Path(self.url.database or "").exists():
+            return None
+        try:
+            with self.read() as connection:
+                if not inspect(connection).has_table("alembic_version"):
+                    return None
+                found: str | None = connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
+        except DBAPIError as error:
+            raise SetupError(f"Cannot open the database {self}: {describe(error)}") from error
+        if found is not None and not (len(found) == 4 and found.isdigit() and found <= SCHEMA_REVISION):
+            raise SetupError(
+                f"The database {self} has schema {found}, from a newer Promptmill; this one knows {SCHEMA_REVISION}."
+                " Upgrade Promptmill. The database was not changed."
+            )
+        return found
+
+    def require_current_schema(self) -> None:
+        if self.revision() != SCHEMA_REVISION:
+            raise SetupError(f"The database {self} is not set up for this version. Run `promptmill migrate`.")
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+
+def describe(error: Exception) -> str:
+    """The driver's first line only: later ones can quote a row, and with it a prompt."""
+    return str(getattr(error, "orig", None) or error).strip().partition("\n")[0]
+
+
+def _parse(location: str) -> URL:
+    try:
+        url = make_url(location)
+    except (ArgumentError, ValueError):
+        url = URL.create("unknown")
+    if url.get_backend_name() in ("postgres", "postgresql"):
+        return url.set(drivername="postgresql+psycopg")
+    if url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:"):
+        return url
+    raise SetupError("--database-url must be postgresql://user:password@host/name or sqlite:///path/to/file.")
+
+
+def _open_sqlite(url: URL, sync_commits: bool) -> Engine:
+    arguments = {"timeout": LOCK_TIMEOUT_S, "isolation_level": None}
+    engine = create_engine(url, hide_parameters=True, connect_args=arguments, **_POOL)
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, record: object) -> None:
+        connection.execute("PRAGMA foreign_keys = ON")
+        connection.execute(f"PRAGMA synchronous = {'FULL' if sync_commits else 'NORMAL'}")
+        connection.execute(f"PRAGMA journal_size_limit = {64 * 2**20}")
+
+    return engine
+
+
+def _open_postgres(url: URL) -> Engine:
+    # The driver opens no transaction of its own: `write` does, and commit and rollback end it.
+    arguments = {name: value for name, value in _POSTGRES_TIMEOUTS.items() if name not in url.query}
+    try:
+        return create_engine(
+            url, hide_parameters=True, pool_pre_ping=True, connect_args={**arguments, "autocommit": True}, **_POOL
+        )
+    except ImportError as error:
+        raise SetupError("Postgres needs its driver: pip install 'promptmill[postgres]'") from error

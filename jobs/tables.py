@@ -113,6 +113,7 @@ batches = Table(
     Column("dataset", Json),
     Column("errors", Json),
     Column("dataset_state", Json),
+    Column("tally", Json),  # how many rows a dataset's checks have judged, by verdict
     Column("seed", BigInteger),
     Column("output_expires_s", Integer),
     Column("file_rows", BigInteger),  # what the file holds; `total` counts the rows inserted so far

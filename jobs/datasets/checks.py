@@ -12,7 +12,6 @@ from promptmill.jobs.requests import Sampling
 
 ACCEPTED = "accepted"
 SURPLUS = "surplus"  # not needed, since earlier rows met the target
-FAILED = "failed"
 
 _WORD_OR_SYMBOL = re.compile(r"""\w+|[^\w\s.,;:!?'"“”‘’…。、]""")
 

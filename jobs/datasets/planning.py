@@ -1,7 +1,6 @@
 """A file and a spec to the rows of a batch. The same file and spec always give the same rows, in the same order."""
 
 import hashlib
-import json
 import math
 from array import array
 from collections.abc import Iterator
@@ -19,6 +18,7 @@ from promptmill.jobs.formats.records import BadLine, InputError, Reading, Record
 from promptmill.jobs.requests import JobRequest, derive_seed
 from promptmill.jobs.validation import printable
 
+ADDED_FIELDS = ("output", "finish_reason", "seed", "prompt_tokens", "completion_tokens", "error")
 MAX_LISTED_LINES = 1000
 MAX_COLUMNS = 10_000
 _MAX_REMEMBERED_BYTES = 2**22
@@ -27,7 +27,7 @@ _MAX_REMEMBERED_BYTES = 2**22
 class PlannedRow(NamedTuple):
     position: int
     request: JobRequest
-    source: str  # the input row's own fields, as JSON
+    source: dict[str, Any]  # the input row's own fields
     custom_id: str
 
 
@@ -45,7 +45,11 @@ class InputSummary:
     invalid_lines: list[str] = field(default_factory=list)  # the first of them, with their causes
     has_constraints: bool = False
     has_logprobs: bool = False
+    prefix: str = ""  # of the added fields, so that none replaces a column
     notices: list[str] = field(default_factory=list)
+
+    def added_fields(self) -> list[str]:
+        return [*ADDED_FIELDS, *["closed_early"] * self.has_constraints, *["logprobs"] * self.has_logprobs]
 
 
 @dataclass
@@ -76,6 +80,7 @@ def check_input(path: Path, filename: str, spec: DatasetSpec) -> InputReport:
         return report
     summary.format = reading.input_format
     summary.notices += reading.notices + maker.notices()
+    _choose_prefix(summary)
     if summary.columns and (missing := maker.missing_column(summary.columns)):
         report.errors, report.unlisted_lines = [BadLine(None, missing)], array("L")
     elif not summary.rows and not report.errors:
@@ -89,6 +94,15 @@ def check_input(path: Path, filename: str, spec: DatasetSpec) -> InputReport:
 def rows_for(expected_attempts: float, allowed: int) -> int:
     """A few spare rows cost less than one more round, in which the workers are nearly idle."""
     return min(allowed, math.ceil(expected_attempts * 1.1) + 2)
+
+
+def _choose_prefix(summary: InputSummary) -> None:
+    taken = set(map(column_key, summary.columns))
+    while any(summary.prefix + name in taken for name in summary.added_fields()):
+        summary.prefix += "gen_"
+    if summary.prefix:
+        clash = next(name for name in summary.added_fields() if name in taken)
+        summary.notices.append(f"The input has a column `{clash}`, so the added fields begin with {summary.prefix}.")
 
 
 def _survey(items: Iterator[tuple[Record | None, Prompt | BadLine]], report: InputReport) -> None:
@@ -164,6 +178,5 @@ def _planned(prompt: Prompt, position: int, sample: int, batch_seed: int) -> Pla
     if seed is None or sample > 0:
         # At most 15 digits, which is all that a spreadsheet keeps.
         seed = (derive_seed(batch_seed, position) if seed is None else derive_seed(seed, sample)) % 10**15
-    source = json.dumps(prompt.record.fields, ensure_ascii=False)
     request = prompt.request.model_copy(update={"seed": seed})
-    return PlannedRow(position, request, source, f"line-{prompt.record.line}-{sample + 1}")
+    return PlannedRow(position, request, prompt.record.fields, f"line-{prompt.record.line}-{sample + 1}")

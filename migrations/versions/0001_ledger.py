@@ -31,6 +31,7 @@ def upgrade() -> None:
         sa.Column("dataset", sa.Text()),
         sa.Column("errors", sa.Text()),
         sa.Column("dataset_state", sa.Text()),
+        sa.Column("tally", sa.Text()),
         sa.Column("seed", sa.BigInteger()),
         sa.Column("output_expires_s", sa.Integer()),
         sa.Column("file_rows", sa.BigInteger()),

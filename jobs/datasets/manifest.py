@@ -1,0 +1,112 @@
+"""How a dataset was made: enough to judge it, and to make it again."""
+
+from collections import Counter
+from datetime import UTC, datetime
+from importlib.metadata import version
+from typing import Any
+
+from sqlalchemy import Row, select
+from typing_extensions import TypedDict
+
+from promptmill.jobs.database import Database
+from promptmill.jobs.datasets.export import Export, error_of
+from promptmill.jobs.tables import files
+
+_COUNTS = ("rows", "completed", "failed", "cut_off", "closed_early", "truncated", "prompt_tokens", "completion_tokens")
+
+
+class Manifest(TypedDict):
+    promptmill_version: str
+    batch_id: str
+    status: str
+    model: str | None
+    commit: str | None
+    precision: str | None
+    kernel: str | None
+    seed: int | None
+    settings: dict[str, Any]
+    input: dict[str, Any]
+    counts: dict[str, int]
+    rejected: dict[str, int]
+    errors: list[dict[str, Any]]
+    timings: dict[str, Any]
+    notices: list[str]
+
+
+def manifest_of(database: Database, batch: Row[Any]) -> Manifest:
+    export, state = Export(database, batch), batch.dataset_state or {}
+    counts, rejected, errors = Counter(dict.fromkeys(_COUNTS, 0)), Counter[str](), Counter[str]()
+    examples: dict[str, str] = {}
+    kernels: set[str] = set()
+    for job in export.ended_jobs():
+        counts.update(_counts(job))
+        kernels.add(job.kernel or "")
+        if export.selects and (reason := export.rejection(job)):
+            rejected[reason] += 1
+        if error := error_of(job):
+            errors[error["code"]] += 1
+            examples.setdefault(error["code"], error["message"])
+    if export.spec and export.selects:
+        counts["accepted"] = counts["rows"] - rejected.total()
+        if export.spec.target:
+            counts.update(target=export.spec.target, shortfall=export.spec.target - counts["accepted"])
+    return {
+        "promptmill_version": version("promptmill"),
+        "batch_id": batch.id,
+        "status": batch.status,
+        "model": batch.model,
+        "commit": batch.commit,
+        "precision": batch.precision,
+        "kernel": ", ".join(sorted(kernels - {""})) or None,
+        "seed": export.spec.seed if export.spec else batch.seed,
+        "settings": batch.dataset if export.spec else batch.defaults or {},
+        "input": _input(database, batch),
+        "counts": dict(counts),
+        "rejected": dict(rejected.most_common()),
+        "errors": [{"code": code, "rows": rows, "example": examples[code]} for code, rows in errors.most_common()],
+        "timings": _timings(batch),
+        "notices": state.get("notices", []),
+    }
+
+
+def _counts(job: Row[Any]) -> dict[str, int]:
+    if job.state != "completed":
+        return {"rows": 1, "failed": 1}
+    usage, choices = job.outcome["usage"], job.outcome["choices"]
+    return {
+        "rows": 1,
+        "completed": 1,
+        "cut_off": any(choice["finish_reason"] == "length" for choice in choices),
+        "closed_early": any(choice.get("closed_early") for choice in choices),
+        "truncated": usage.get("truncated_tokens", 0) > 0,
+        "prompt_tokens": usage["prompt_tokens"],
+        "completion_tokens": usage["completion_tokens"],
+    }
+
+
+def _input(database: Database, batch: Row[Any]) -> dict[str, Any]:
+    if batch.dataset_state:
+        names = ("filename", "sha256", "format", "columns", "rows", "invalid_rows", "invalid_lines")
+        return {name: batch.dataset_state[name] for name in names}
+    with database.read() as connection:
+        file = connection.execute(
+            select(*files.c["filename", "sha256"]).where(files.c.id == batch.input_file_id)
+        ).first()
+    return {**(file._asdict() if file else {}), "rows": batch.total}
+
+
+def _timings(batch: Row[Any]) -> dict[str, Any]:
+    """The span from the first row sent to the last one ended, with any time that the run was interrupted."""
+    elapsed_s = (
+        max(0, batch.last_finished_at - batch.first_sent_at) if batch.last_finished_at and batch.first_sent_at else 0
+    )
+    return {
+        "created_at": _iso(batch.created_at),
+        "finished_at": _iso(batch.last_finished_at),
+        "elapsed_s": round(elapsed_s, 3),
+        "tokens_per_s": round(batch.completion_tokens / elapsed_s, 1) if elapsed_s else None,
+    }
+
+
+def _iso(unix_s: float | None) -> str | None:
+    return None if unix_s is None else datetime.fromtimestamp(unix_s, UTC).isoformat(timespec="seconds")

@@ -1,0 +1,195 @@
+// Matrix products. Inputs are first staged as [tile][group][row], then each panel of weights meets every tile.
+// One pass of a tile computes two vectors of outputs for each row, one from each half of the panel.
+#pragma once
+
+#include "vector_math.h"
+
+namespace promptmill {
+namespace {
+
+constexpr int kGroupVectors = kGroupInputs / kLanes;
+
+// Spreads the fetching of upcoming weights evenly over the work on the present panel.
+struct WeightPrefetch {
+  const char *next, *end;
+  int lines_per_group;
+
+  INLINE void advance() {
+    if (next >= end) return;
+    for (int line = 0; line < lines_per_group; ++line, next += kCacheLineBytes) __builtin_prefetch(next, 0, 2);
+  }
+};
+
+struct Int8 {
+  static constexpr int kTileRows = kInt8TileRows;
+  static constexpr int kQuads = kGroupInputs / 4;
+
+  struct Weights {
+    uint8_t values[kQuads][kPanelOutputs][4];
+    Half scales[kPanelOutputs];
+  };
+
+  struct Inputs {
+    int8_t values[kQuads][4];
+    float scale;
+    // The integer sums begin here, which cancels the weights' offset and makes a sum read as the float
+    // kRounder + sum. That saves a conversion in the innermost loop.
+    int32_t start;
+  };
+
+  static INLINE void stage(const Floats (&x)[kGroupVectors], Inputs& staged) {
+    Floats peak = splat(1e-20f);
+    UNROLLED for (Floats part : x) peak = maximum(magnitude(part), peak);
+    float scale = lane_maximum(peak)[0] * (1 / 127.0f);
+    Floats inverse = splat(1 / scale);
+    Ints total = {};
+    UNROLLED for (int part = 0; part < kGroupVectors; ++part) {
+      Ints levels = (Ints)multiply_add(x[part], inverse, splat(kRounder)) - kRounderBits;
+      store(staged.values[part * kLanes / 4], __builtin_convertvector(levels, Bytes));
+      total += levels;
+    }
+    staged.scale = scale;
+    staged.start = kRounderBits - (kDotsOffsetWeights ? 128 * lane_sum(total)[0] : 0);
+  }
+
+  template <int R>
+  static INLINE void accumulate(const Weights& weights, int column, const Inputs* inputs, Floats (&sums)[R][2]) {
+    Ints dots[R][2];
+    UNROLLED for (int row = 0; row < R; ++row) dots[row][0] = dots[row][1] = splat(inputs[row].start);
+    UNROLLED for (int quad = 0; quad < kQuads; ++quad) {
+      constexpr int32_t kOffset = kDotsOffsetWeights ? 0 : int32_t(0x80808080);
+      Ints first = load<Ints>(weights.values[quad][column]) ^ kOffset;
+      Ints second = load<Ints>(weights.values[quad][column + kHalfPanel]) ^ kOffset;
+      UNROLLED for (int row = 0; row < R; ++row) {
+        Ints four_inputs = splat(load<int32_t>(inputs[row].values[quad]));
+        dots[row][0] = dot_quads(dots[row][0], first, four_inputs);
+        dots[row][1] = dot_quads(dots[row][1], second, four_inputs);
+      }
+    }
+    UNROLLED for (int half = 0; half < 2; ++half) {
+      Floats scales = widen(load<Halfs>(weights.scales + column + half * kHalfPanel));
+      Floats rounder_share = scales * -kRounder;  // exact, as a scale has 11 significant bits
+      UNROLLED for (int row = 0; row < R; ++row) {
+#ifdef ISA_plain
+        Floats scaled = ((Floats)dots[row][half] - kRounder) * scales;  // no fused multiply-add to keep it exact
+#else
+        Floats scaled = multiply_add((Floats)dots[row][half], scales, rounder_share);
+#endif
+        sums[row][half] = multiply_add(scaled, splat(inputs[row].scale), sums[row][half]);
+      }
+    }
+  }
+};
+
+struct Bf16 {
+  static constexpr int kTileRows = kBf16TileRows;
+
+  struct Weights {
+    uint32_t pairs[kGroupInputs][kHalfPanel];  // output j in the low 16 bits, output j + kHalfPanel in the high
+  };
+
+  struct Inputs {
+    float values[kGroupInputs];
+  };
+
+  static INLINE void stage(const Floats (&x)[kGroupVectors], Inputs& staged) { memcpy(staged.values, x, sizeof x); }
+
+  template <int R>
+  static INLINE void accumulate(const Weights& weights, int column, const Inputs* inputs, Floats (&sums)[R][2]) {
+    _Pragma("GCC unroll 2") for (int input = 0; input < kGroupInputs; ++input) {
+      Words pairs = load<Words>(weights.pairs[input] + column);
+      Floats first = (Floats)(pairs << 16), second = (Floats)(pairs & 0xffff0000);
+      UNROLLED for (int row = 0; row < R; ++row) {
+        Floats x = splat(inputs[row].values[input]);
+        sums[row][0] = multiply_add(first, x, sums[row][0]);
+        sums[row][1] = multiply_add(second, x, sums[row][1]);
+      }
+    }
+  }
+};
+
+template <class Format>
+void stage_tile(const Linear& op, int rows, int tile, char* staged) {
+  int groups = ceil_div(op.x.width, kGroupInputs), first_row = tile * Format::kTileRows;
+  auto* inputs = reinterpret_cast<typename Format::Inputs*>(staged) + size_t(first_row) * groups;
+  for (int row = 0; row < smaller(Format::kTileRows, rows - first_row); ++row) {
+    const float* source = op.x[first_row + row];
+    for (int group = 0; group < groups; ++group) {
+      Floats x[kGroupVectors];
+      UNROLLED for (int part = 0; part < kGroupVectors; ++part) {
+        int column = group * kGroupInputs + part * kLanes;
+        x[part] = load_some(source + column, op.x.width - column);
+      }
+      Format::stage(x, inputs[group * Format::kTileRows + row]);
+    }
+  }
+}
+
+INLINE void write_outputs(const Linear& op, int row, int column, Floats outputs) {
+  int available = op.out.width - column;
+  if (op.residual.data) outputs += load_some(op.residual[row] + column, available);
+  store_some(op.out[row] + column, available, outputs);
+}
+
+// Applies the bias, activation, gate and residual to a tile's sums.
+void finish_tile(const Linear& shared, int first_row, int rows, int panel, int column, const Floats (*sums)[2]) {
+  const Linear op = shared;  // a private copy cannot alias the outputs, so its fields stay in registers
+  int first_column = panel * kPanelOutputs + column;
+  for (int row = 0; row < rows; ++row) {
+    Floats first = sums[row][0], second = sums[row][1];
+    if (op.bias) {
+      first += load<Floats>(op.bias + first_column);
+      second += load<Floats>(op.bias + first_column + kHalfPanel);
+    }
+    if (op.gated) {
+      write_outputs(op, first_row + row, panel * kHalfPanel + column, activated(first, op.activation) * second);
+    } else {
+      write_outputs(op, first_row + row, first_column, activated(first, op.activation));
+      write_outputs(op, first_row + row, first_column + kHalfPanel, activated(second, op.activation));
+    }
+  }
+}
+
+template <class Format, int R = Format::kTileRows>
+void multiply_tile(int rows, const typename Format::Weights* weights, int column, const typename Format::Inputs* inputs,
+                   int groups, WeightPrefetch& shared_prefetch, Floats (*out)[2]) {
+  if constexpr (R > 1) {
+    if (rows < R) return multiply_tile<Format, R - 1>(rows, weights, column, inputs, groups, shared_prefetch, out);
+  }
+  WeightPrefetch prefetch = shared_prefetch;
+  Floats sums[R][2];
+  UNROLLED for (int row = 0; row < R; ++row) sums[row][0] = sums[row][1] = Floats{};
+  for (int group = 0; group < groups; ++group) {
+    prefetch.advance();
+    Format::template accumulate<R>(weights[group], column, inputs + group * Format::kTileRows, sums);
+  }
+  UNROLLED for (int row = 0; row < R; ++row) out[row][0] = sums[row][0], out[row][1] = sums[row][1];
+  shared_prefetch = prefetch;
+}
+
+template <class Format>
+void multiply_panel(const Linear& op, int rows, int first_tile, int end_tile, int panel, const char* staged,
+                    Upcoming upcoming) {
+  int groups = ceil_div(op.x.width, kGroupInputs);
+  int group_passes = (end_tile - first_tile) * (kHalfPanel / kLanes) * groups;
+  WeightPrefetch prefetch{upcoming.data, upcoming.data + upcoming.bytes,
+                          ceil_div(upcoming.bytes / kCacheLineBytes, group_passes)};
+  auto* weights = reinterpret_cast<const typename Format::Weights*>(op.weights + panel * op.panel_bytes);
+  for (int tile = first_tile; tile < end_tile; ++tile) {
+    int first_row = tile * Format::kTileRows, tile_rows = smaller(Format::kTileRows, rows - first_row);
+    auto* inputs = reinterpret_cast<const typename Format::Inputs*>(staged) + size_t(first_row) * groups;
+    for (int column = 0; column < kHalfPanel; column += kLanes) {
+      Floats sums[Format::kTileRows][2];
+      multiply_tile<Format>(tile_rows, weights, column, inputs, groups, prefetch, sums);
+      finish_tile(op, first_row, tile_rows, panel, column, sums);
+    }
+  }
+}
+
+template <class Format>
+constexpr LinearKernels linear_kernels() {
+  return {Format::kTileRows, sizeof(typename Format::Inputs), stage_tile<Format>, multiply_panel<Format>};
+}
+
+}  // namespace
+}  // namespace promptmill

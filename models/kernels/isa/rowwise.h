@@ -1,0 +1,74 @@
+// Kernels that work on one row at a time.
+#pragma once
+
+#include "vector_math.h"
+
+namespace promptmill {
+namespace {
+
+void norm_span(const Norm& op, const float* x, float* out) {
+  const int span = op.span;
+  Floats mean = {};
+  if (op.centered) {
+    for (int i = 0; i < span; i += kLanes) mean += load_some(x + i, span - i);
+    mean = lane_sum(mean) / float(span);
+  }
+  Floats squares = {};
+  for (int i = 0; i < span; i += kLanes) {
+    Floats deviation = load_some(x + i, span - i, mean[0]) - mean;
+    squares = multiply_add(deviation, deviation, squares);
+  }
+  float inverse_rms = 1 / __builtin_sqrtf(lane_sum(squares)[0] / span + op.epsilon);
+  for (int i = 0; i < span; i += kLanes) {
+    Floats y = (load_some(x + i, span - i) - mean) * inverse_rms * load_some(op.gain + i, span - i);
+    store_some(out + i, span - i, op.bias ? y + load_some(op.bias + i, span - i) : y);
+  }
+}
+
+void norm(const Norm& op, int row) {
+  for (int column = 0; column < op.x.width; column += op.span) norm_span(op, op.x[row] + column, op.out[row] + column);
+}
+
+// Channel i of a head turns together with channel i + half.
+void rotary(const Rotary& op, int row, int position) {
+  const int half = op.angles.width / 2;
+  const float *cosines = op.angles[position], *sines = cosines + half;
+  for (int head = 0; head < op.x.width; head += 2 * half) {
+    const float* x = op.x[row] + head;
+    float* out = op.out[row] + head;
+    for (int i = 0; i < half; i += kLanes) {
+      Floats first = load_some(x + i, half - i), second = load_some(x + half + i, half - i);
+      Floats cosine = load_some(cosines + i, half - i), sine = load_some(sines + i, half - i);
+      store_some(out + i, half - i, first * cosine - second * sine);
+      store_some(out + half + i, half - i, second * cosine + first * sine);
+    }
+  }
+}
+
+void activate(const float* x, float* out, int width, Activation activation) {
+  for (int i = 0; i < width; i += kLanes) store_some(out + i, width - i, activated(load_some(x + i, width - i), activation));
+}
+
+void block_maxima(const float* logits, int count, float* maxima) {
+  for (int block = 0; block < count; block += kLogitBlock) {
+    Floats peak = splat(-kInfinity);
+    UNROLLED for (int i = 0; i < kLogitBlock; i += kLanes) {
+      peak = maximum(load_some(logits + block + i, count - block - i, -kInfinity), peak);
+    }
+    *maxima++ = lane_maximum(peak)[0];
+  }
+}
+
+void block_masses(const float* logits, int count, float peak, float sharpness, float floor, float* masses) {
+  for (int block = 0; block < count; block += kLogitBlock) {
+    Floats mass = {};
+    UNROLLED for (int i = 0; i < kLogitBlock; i += kLanes) {
+      Floats x = load_some(logits + block + i, count - block - i, -kInfinity);
+      mass += select(x > floor, softmax_weight((x - peak) * sharpness), Floats{});
+    }
+    *masses++ = lane_sum(mass)[0];
+  }
+}
+
+}  // namespace
+}  // namespace promptmill

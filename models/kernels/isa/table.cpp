@@ -1,0 +1,16 @@
+// Compiled once for each instruction set, with ISA defined as its name.
+#include "attention.h"
+#include "linear.h"
+#include "rowwise.h"
+
+#define QUOTED(name) #name
+#define NAME_OF(name) QUOTED(name)
+
+namespace promptmill::ISA {
+
+extern const Kernels table = {
+    NAME_OF(ISA), linear_kernels<Int8>(), linear_kernels<Bf16>(), norm, rotary, activate,
+    store_keys_values, attend, block_maxima, block_masses,
+};
+
+}  // namespace promptmill::ISA

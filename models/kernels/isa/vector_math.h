@@ -1,0 +1,96 @@
+// Arithmetic on whole vectors. A row's ragged end goes through the same code as the rest, so it gets the same bits.
+#pragma once
+
+#include "simd.h"
+
+namespace promptmill {
+namespace {
+
+constexpr float kInfinity = __builtin_inff();
+
+// Adding this to a float below 2^22 rounds it to an integer, which then sits in the low bits.
+constexpr float kRounder = 0x1.8p23f;
+constexpr int32_t kRounderBits = 0x4b400000;
+
+INLINE Floats load_some(const float* from, int available, float filler = 0) {
+  if (__builtin_expect(available >= kLanes, 1)) return load<Floats>(from);
+  Floats x = splat(filler);
+  if (available > 0) memcpy(&x, from, available * sizeof(float));
+  return x;
+}
+
+INLINE void store_some(float* to, int available, Floats x) {
+  if (__builtin_expect(available >= kLanes, 1)) return store(to, x);
+  Floats copy = x;  // only this path needs the vector in memory
+  if (available > 0) memcpy(to, &copy, available * sizeof(float));
+}
+
+INLINE Ints lane_numbers() {
+  static const int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return load<Ints>(numbers);
+}
+
+template <int Distance, class Vector>
+INLINE Vector swap_lanes(Vector x) {
+#ifdef __clang__
+  return __builtin_shufflevector(x, lane_numbers() ^ Distance);
+#else
+  return __builtin_shuffle(x, lane_numbers() ^ Distance);
+#endif
+}
+
+// Leaves the combination of all lanes in every lane.
+template <int Distance = kLanes / 2, class Vector, class Combine>
+INLINE Vector fold_lanes(Vector x, Combine combine) {
+  x = combine(x, swap_lanes<Distance>(x));
+  if constexpr (Distance > 1) return fold_lanes<Distance / 2>(x, combine);
+  return x;
+}
+
+template <class Vector>
+INLINE Vector lane_sum(Vector x) { return fold_lanes(x, [](Vector a, Vector b) { return a + b; }); }
+INLINE Floats lane_maximum(Floats x) { return fold_lanes(x, [](Floats a, Floats b) { return maximum(a, b); }); }
+
+// e^x as 2^n e^r, with a Taylor series for the small remainder r. Arguments below -87 give about 1e-38.
+INLINE Floats exponential(Floats x) {
+  x = minimum(maximum(x, splat(-87.0f)), splat(88.0f));
+  Floats rounded = multiply_add(x, splat(1.44269504f), splat(kRounder));
+  Floats n = rounded - kRounder;
+  Floats r = multiply_add(n, splat(-0.693359375f), x);  // ln 2 in two parts; this product is exact
+  r = multiply_add(n, splat(2.12194440e-4f), r);
+  constexpr float kTerms[] = {1 / 120.0f, 1 / 24.0f, 1 / 6.0f, 0.5f, 1, 1};
+  Floats series = splat(1 / 720.0f);
+  UNROLLED for (float term : kTerms) series = multiply_add(series, r, splat(term));
+  return (Floats)((Words)series + ((Words)rounded << 23));
+}
+
+// e^x for softmax weights. Negligible ones become 0, since products with subnormal results are very slow.
+INLINE Floats softmax_weight(Floats below_peak) {
+  return select(below_peak > -50.0f, exponential(below_peak), Floats{});
+}
+
+INLINE Floats times_sigmoid(Floats factor, Floats x) { return factor / (1.0f + exponential(minimum(-x, splat(50.0f)))); }
+
+// The normal distribution function, by formula 7.1.26 of Abramowitz and Stegun (error below 2e-7).
+INLINE Floats normal_cdf(Floats x) {
+  Floats z = magnitude(x) * 0.70710678f;
+  Floats t = 1.0f / (1.0f + 0.3275911f * z);
+  Floats series = t * (0.254829592f + t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f))));
+  Floats tail = 0.5f * series * softmax_weight(-z * z);
+  return select(x < 0.0f, tail, 1.0f - tail);
+}
+
+INLINE Floats activated(Floats x, Activation activation) {
+  switch (activation) {
+    case Activation::identity: break;
+    case Activation::silu: return times_sigmoid(x, x);
+    case Activation::gelu: return x * normal_cdf(x);
+    case Activation::gelu_tanh: return times_sigmoid(x, 1.59576912f * (x + 0.044715f * x * x * x));
+    case Activation::relu: return maximum(x, Floats{});
+    case Activation::sigmoid: return times_sigmoid(splat(1.0f), x);
+  }
+  return x;
+}
+
+}  // namespace
+}  // namespace promptmill

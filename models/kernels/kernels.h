@@ -1,0 +1,109 @@
+// The arguments of every kernel, and the table through which one instruction set offers them.
+//
+// Reproducibility rule: each output element is summed in one fixed order. That order never depends on
+// how many rows there are, which tile a row falls in, or which thread runs it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace promptmill {
+
+constexpr int kGroupInputs = 32;   // inputs that share one int8 scale
+constexpr int kPanelOutputs = 32;  // outputs whose weights are stored together
+constexpr int kHalfPanel = kPanelOutputs / 2;
+constexpr int kPageTokens = 16;    // positions in one KV page
+constexpr int kLogitBlock = 64;    // logits that the sampler summarises with one number
+constexpr int kTileQueries = 6;    // attention queries that share one pass over a page
+constexpr int kCacheLineBytes = 64;
+
+using Half = uint16_t;  // IEEE binary16
+
+static inline int ceil_div(int value, int unit) { return (value + unit - 1) / unit; }
+static inline int round_up(int value, int unit) { return ceil_div(value, unit) * unit; }
+static inline int smaller(int a, int b) { return a < b ? a : b; }
+static inline int larger(int a, int b) { return a > b ? a : b; }
+
+// A float32 matrix with one row for each token. A stride of 0 repeats one row.
+struct Rows {
+  float* data = nullptr;
+  ptrdiff_t stride = 0;
+  int width = 0;
+
+  __attribute__((always_inline)) float* operator[](int row) const { return data + row * stride; }
+};
+
+enum class Activation { identity, silu, gelu, gelu_tanh, relu, sigmoid };
+
+// out = activation(x W' + bias) + residual. When gated, the first half of each panel is activated and
+// multiplies the second half. models/packing.py writes the weights.
+struct Linear {
+  Rows x, out, residual;
+  const char* weights;
+  size_t panel_bytes;
+  int panels;
+  const float* bias;  // in panel order, or null
+  Activation activation;
+  bool gated;
+};
+
+// Weights that the thread will need next, fetched from memory while it multiplies.
+struct Upcoming {
+  const char* data = nullptr;
+  size_t bytes = 0;
+};
+
+struct LinearKernels {
+  int tile_rows;
+  size_t staged_group_bytes;  // room for one group of one row's inputs, once staged
+  void (*stage_tile)(const Linear&, int rows, int tile, char* staged);
+  void (*multiply_panel)(const Linear&, int rows, int first_tile, int end_tile, int panel, const char* staged, Upcoming);
+};
+
+// Normalises each run of `span` columns: RMS norm, or layer norm when `centered`.
+struct Norm {
+  Rows x, out;
+  const float *gain, *bias;
+  int span;
+  float epsilon;
+  bool centered;
+};
+
+// Rotates each head. A row of `angles` holds one position's cosines, then its sines.
+struct Rotary {
+  Rows x, out, angles;
+};
+
+// Where each token of a step is. Token t is at positions[t], and its sequence's pages begin at pages[tables[t]].
+struct Placement {
+  const int32_t *positions, *tables, *pages;
+  int tokens;
+};
+
+// In a page, each KV head has its keys as [channel][position] and then its values as [position][channel],
+// with the channels padded to a multiple of kPageTokens.
+struct Attention {
+  Rows queries, keys, values, out;
+  Half* cache;            // this layer's part of page 0
+  ptrdiff_t page_stride;  // in Halfs
+  int head_width, kv_heads, queries_per_kv_head;
+  int window;  // positions that a token sees, its own included; 0 for all
+  float scale;
+};
+
+struct Kernels {
+  const char* name;
+  LinearKernels int8, bf16;
+  void (*norm)(const Norm&, int row);
+  void (*rotary)(const Rotary&, int row, int position);
+  void (*activate)(const float* x, float* out, int width, Activation);
+  void (*store_keys_values)(const Attention&, const Placement&, int kv_head, int first_token, int end_token);
+  // `scratch` holds kTileQueries rows of `scratch_stride` floats: two padded heads and a score for each position.
+  void (*attend)(const Attention&, const Placement&, int kv_head, int first_token, int end_token, bool follows_previous,
+                 float* scratch, int scratch_stride);
+  void (*block_maxima)(const float* logits, int count, float* maxima);
+  // For each block, the sum of exp((logit - peak) * sharpness) over its logits above `floor`.
+  void (*block_masses)(const float* logits, int count, float peak, float sharpness, float floor, float* masses);
+};
+
+}  // namespace promptmill

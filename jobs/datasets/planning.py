@@ -63,6 +63,18 @@ class InputReport:
     def state(self) -> dict[str, Any]:
         return asdict(self.summary)
 
+    def add_bad_line(self, fault: BadLine) -> None:
+        self.summary.invalid_rows += 1
+        if len(self.errors) < MAX_LISTED_LINES:
+            self.errors.append(fault._replace(message=printable(fault.message)))
+        else:
+            self.unlisted_lines.append(fault.line or 0)
+
+    def forgive(self, spec: DatasetSpec) -> None:
+        """With `skip_invalid`, bad lines are put on record instead, as long as a good one is left."""
+        if spec.skip_invalid and self.summary.rows:
+            self.summary.invalid_lines, self.errors = [str(error) for error in self.errors], []
+
 
 def file_sha256(path: Path) -> str:
     with path.open("rb") as stream:
@@ -85,8 +97,8 @@ def check_input(path: Path, filename: str, spec: DatasetSpec) -> InputReport:
         report.errors, report.unlisted_lines = [BadLine(None, missing)], array("L")
     elif not summary.rows and not report.errors:
         report.errors = [BadLine(None, "the file has no rows", "empty_file")]
-    elif spec.skip_invalid and summary.rows:
-        summary.invalid_lines, report.errors = [str(error) for error in report.errors], []
+    else:
+        report.forgive(spec)
     report.first_rows = rows_for(spec.target, spec.attempts_allowed) if spec.target else summary.requests
     return report
 
@@ -114,11 +126,7 @@ def _survey(items: Iterator[tuple[Record | None, Prompt | BadLine]], report: Inp
         if len(columns) > MAX_COLUMNS:
             raise InputError(f"the file has more than the limit of {MAX_COLUMNS:,} columns")
         if isinstance(item, BadLine):
-            summary.invalid_rows += 1
-            if len(report.errors) < MAX_LISTED_LINES:
-                report.errors.append(item._replace(message=printable(item.message)))
-            else:
-                report.unlisted_lines.append(item.line or 0)
+            report.add_bad_line(item)
             continue
         summary.rows += 1
         summary.requests += item.samples

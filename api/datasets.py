@@ -1,0 +1,106 @@
+"""Routes for datasets: a preview of an uploaded file, and a batch's export and manifest."""
+
+import tempfile
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from flask import Blueprint, Response, send_file
+from pydantic import Field
+from sqlalchemy import Row, select
+
+from promptmill.api.errors import ApiError, not_found
+from promptmill.api.openai.batch_lines import output_line
+from promptmill.api.routing import Query, route
+from promptmill.api.service import service
+from promptmill.jobs import files
+from promptmill.jobs.datasets.export import Export
+from promptmill.jobs.datasets.manifest import Manifest, manifest_of
+from promptmill.jobs.datasets.preview import Preview, preview
+from promptmill.jobs.datasets.spec import DatasetSpec
+from promptmill.jobs.formats.records import InputError
+from promptmill.jobs.formats.writer import FileFormat, write_rows
+from promptmill.jobs.requests import Strict
+from promptmill.jobs.tables import batches
+
+routes = Blueprint("datasets", __name__)
+
+_MEDIA_TYPES: dict[FileFormat, str] = {
+    "jsonl": "application/x-ndjson",
+    "json": "application/json",
+    "csv": "text/csv",
+    "tsv": "text/tab-separated-values",
+    "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+    "parquet": "application/vnd.apache.parquet",
+}
+
+
+class PreviewRequest(Strict):
+    dataset: DatasetSpec = Field(default_factory=DatasetSpec)
+    rows: int = Field(5, ge=1, le=50, description="How many rows to show.")
+
+
+class ExportQuery(Query):
+    format: FileFormat = "jsonl"
+    rows: Literal["dataset", "chat", "rejected"] = Field(
+        "dataset", description="`chat` gives conversations for fine-tuning; `rejected` the unusable rows, with reasons."
+    )
+    schema_columns: bool = Field(False, description="Add a column for each field of a JSON answer.")
+
+
+@route(routes, "POST", "/v1/files/<file_id>/preview", body=PreviewRequest, reply=Preview)
+def preview_file(file_id: str, body: PreviewRequest) -> Preview:
+    """Show a file's columns and its first prompts."""
+    database = service().database
+    with database.read() as connection:
+        file = files.get_file(connection, file_id)
+    if file is None:
+        raise not_found("file", file_id)
+    with files.spooled(database, file_id) as path:
+        return preview(path, file.filename, body.dataset, body.rows)
+
+
+@route(routes, "GET", "/v1/batches/<batch_id>/export", query=ExportQuery, reply=tuple(_MEDIA_TYPES.values()))
+def export_batch(batch_id: str, query: ExportQuery) -> Response:
+    """Download the rows that have ended, in input order."""
+    batch = _batch(batch_id)
+    export = Export(service().database, batch)
+    # Written out before the reply begins, so that a failure is an error and never a short file.
+    spool = tempfile.TemporaryFile()  # noqa: SIM115
+    try:
+        write_rows(
+            spool, query.format, _rows(export, batch, query), ["messages"] if query.rows == "chat" else export.columns
+        )
+    except InputError as error:
+        spool.close()
+        raise ApiError(400, f"Cannot export: {error}.", param="format", code="export_failed") from None
+    size_bytes = spool.tell()
+    spool.seek(0)
+    name = f"{batch.id}{'' if query.rows == 'dataset' else '.' + query.rows}.{query.format}"
+    response = send_file(spool, _MEDIA_TYPES[query.format], as_attachment=True, download_name=name)
+    response.content_length = size_bytes
+    return response
+
+
+@route(routes, "GET", "/v1/batches/<batch_id>/manifest", reply=Manifest)
+def batch_manifest(batch_id: str) -> Manifest:
+    """Describe how a batch's rows were made, with counts and timings."""
+    return manifest_of(service().database, _batch(batch_id))
+
+
+def _rows(export: Export, batch: Row[Any], query: ExportQuery) -> Iterator[dict[str, Any]]:
+    flat = query.format not in ("jsonl", "json")
+    if query.rows == "chat":
+        return export.conversations()
+    if query.rows == "rejected":
+        return export.rejected_rows(flat=flat)
+    if export.spec is None and not flat and not query.schema_columns:
+        return (output_line(batch.endpoint, job) for job in export.ended_jobs())
+    return export.dataset_rows(flat=flat, schema_columns=query.schema_columns)
+
+
+def _batch(batch_id: str) -> Row[Any]:
+    with service().database.read() as connection:
+        batch = connection.execute(select(batches).where(batches.c.id == batch_id, ~batches.c.deleted)).first()
+    if batch is None:
+        raise not_found("batch", batch_id)
+    return batch

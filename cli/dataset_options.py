@@ -1,0 +1,136 @@
+"""The flags of a `DatasetSpec`. Their names, help and limits come from its fields."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from promptmill.cli.messages import BadInput, visible
+from promptmill.jobs.datasets.spec import DEFAULT_MAX_TOKENS, DatasetSpec
+from promptmill.jobs.formats.jsonl import parse_json
+from promptmill.jobs.formats.records import InputError, Reading
+from promptmill.jobs.formats.text import text_lines
+from promptmill.jobs.outcomes import RequestError
+from promptmill.jobs.validation import validate
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+DEFAULT_SEED = 0
+
+_FLAG: dict[str, Any] = {"is_flag": True, "default": None}
+_INT: dict[str, Any] = {"type": int, "metavar": "N"}
+_FLOAT: dict[str, Any] = {"type": float, "metavar": "X"}
+_JSON: dict[str, Any] = {"metavar": "JSON"}
+_FIELD_FLAGS: dict[str, dict[str, Any]] = {
+    "template": {},
+    "prompt_column": {"metavar": "NAME"},
+    "system": {},
+    "raw": _FLAG,
+    "samples": _INT,
+    "limit": _INT,
+    "max_tokens": _INT | {"help": f"Most tokens to generate for a row.  [default: {DEFAULT_MAX_TOKENS}]"},
+    "seed": _INT | {"help": f"Each row's seed is derived from this one.  [default: {DEFAULT_SEED}]"},
+    **dict.fromkeys(("temperature", "top_p", "min_p"), _FLOAT),
+    **dict.fromkeys(("top_k", "min_tokens", "truncate_prompt_tokens", "logprobs"), _INT),
+    **dict.fromkeys(("repetition_penalty", "presence_penalty", "frequency_penalty"), _FLOAT),
+    **dict.fromkeys(("penalty_add", "penalty_decay"), _FLOAT),
+    "stop": {"multiple": True, "help": "End before this string; repeatable."},
+    "stop_token_ids": _INT | {"multiple": True, "help": "End at this token; repeatable."},
+    "ignore_eos": _FLAG,
+    "logit_bias": _JSON,
+    "chat_template_kwargs": _JSON,
+    "regex": {"metavar": "PATTERN"},
+    "choices": {"multiple": True, "metavar": "A,B,C", "help": "The answer is one of these. A JSON array works too."},
+    **dict.fromkeys(("target", "max_attempts", "min_chars", "max_chars"), _INT),
+    **{name: {"multiple": True, "metavar": "PATTERN"} for name in ("must_match", "must_not_match")},
+    "near_duplicates": _FLOAT,
+    "input_format": {"metavar": "NAME", "help": "jsonl, json, csv, tsv, xlsx, parquet or text, if it cannot be told."},
+    "encoding": {"metavar": "NAME"},
+    "delimiter": {"metavar": "CHAR"},
+    "header_row": _INT,
+    "sheet": {"metavar": "NAME"},
+    "skip_invalid": _FLAG,
+    "ignore_row_settings": _FLAG,
+}
+_OTHER_FLAGS = {
+    "template": click.option("--template-file", metavar="FILE", help="A file that holds the template."),
+    "choices": click.option("--schema", metavar="FILE|JSON", help="Answer in JSON that fits this JSON schema."),
+}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def spec_options(command: Command) -> Command:
+    """Give their values to `spec_from_flags`."""
+    for name, options in reversed(_FIELD_FLAGS.items()):
+        if name in _OTHER_FLAGS:
+            command = _OTHER_FLAGS[name](command)
+        command = click.option(flag(name), **{"help": DatasetSpec.model_fields[name].description, **options})(command)
+    return command
+
+
+def spec_from_flags(flags: dict[str, Any]) -> DatasetSpec:
+    given = {name: list(value) if isinstance(value, tuple) else value for name, value in flags.items()}
+    given = {name: value for name, value in given.items() if value is not None and value != []}
+    if "template_file" in given and "template" in given:
+        raise BadInput("Give --template or --template-file, not both.")
+    if _names_a_file(given.get("template", "")):
+        given["template_file"] = given["template"]
+    if "template_file" in given:
+        given["template"] = _read_text("--template-file", given.pop("template_file"))
+    if "schema" in given:
+        given["response_format"] = _response_format(given.pop("schema"))
+    if "choices" in given:
+        given["choices"] = _choices(given["choices"])
+    given |= {name: _json(flag(name), given[name]) for name in given if _FIELD_FLAGS.get(name) is _JSON}
+    try:
+        return validate(DatasetSpec, given)
+    except RequestError as error:
+        raise BadInput(visible(_with_flag_names(error.message))) from None
+
+
+def _with_flag_names(message: str) -> str:
+    message = re.sub(r"`response_format[^`]*`", "--schema", message.removeprefix("Invalid request: "))
+    return re.sub(r"`(\w+)(\[\d+\])?`", lambda name: flag(name[1]) if name[1] in _FIELD_FLAGS else name[0], message)
+
+
+def _names_a_file(template: str) -> bool:
+    """`--template prompt.j2` is never meant as the prompt itself."""
+    return re.fullmatch(r"[^{}\s]+\.(j2|jinja2?|txt|md|tmpl)", template) is not None
+
+
+def _read_text(option: str, name: str) -> str:
+    try:
+        with Path(name).expanduser().open("rb") as stream:
+            return "".join(text_lines(stream, Reading()))
+    except (OSError, InputError) as error:
+        raise BadInput(f"Cannot read {option} {name}: {getattr(error, 'strerror', error)}.") from None
+
+
+def _json(option: str, text: str) -> Any:
+    try:
+        return parse_json(text)
+    except ValueError as error:
+        raise BadInput(f"Invalid {option}: {error}.") from None
+
+
+def _response_format(value: str) -> dict[str, Any]:
+    schema = _json("--schema", value if value.lstrip().startswith("{") else _read_text("--schema", value))
+    if not isinstance(schema, dict):
+        raise BadInput("Invalid --schema: a JSON schema is an object.")
+    # Taken for a schema, OpenAI's wrappers around one would allow any JSON at all.
+    schema = schema.get("json_schema", schema)
+    is_wrapped = isinstance(schema, dict) and "schema" in schema and "type" not in schema
+    return {"type": "json_schema", "json_schema": schema if is_wrapped else {"schema": schema}}
+
+
+def _choices(values: list[str]) -> Any:
+    if len(values) > 1:
+        return values
+    if values[0].lstrip().startswith('["'):
+        return _json("--choices", values[0])
+    return [choice.strip() for choice in values[0].split(",")]

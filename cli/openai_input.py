@@ -1,0 +1,100 @@
+"""An OpenAI batch file as the input of `run` or `submit`."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from promptmill.api.openai.batch_lines import read_line, to_request
+from promptmill.cli.dataset_options import flag
+from promptmill.cli.inputs import Input
+from promptmill.cli.messages import BadInput
+from promptmill.jobs.datasets.patterns import check_constraint
+from promptmill.jobs.datasets.planning import InputReport, InputSummary, file_sha256
+from promptmill.jobs.datasets.spec import DatasetSpec
+from promptmill.jobs.formats.reader import read_records
+from promptmill.jobs.formats.records import BadLine, InputError, Reading, Record
+from promptmill.jobs.outcomes import RequestError
+from promptmill.jobs.requests import JobRequest, Sampling
+from promptmill.jobs.validation import shown
+
+_APPLICABLE = {*Sampling.model_fields, "input_format", "encoding", "skip_invalid", "limit"}
+
+
+@dataclass
+class OpenAIInput(Input):
+    """`path` is a copy with only the lines to run, each on its own line number."""
+
+    endpoint: str | None = None
+
+    def batch_fields(self, model: str) -> dict[str, Any]:
+        return {"endpoint": self.endpoint, "model": model, "seed": self.spec.seed, "defaults": self.spec.sampling()}
+
+    def requests(self) -> Iterator[tuple[int, JobRequest, int]]:
+        defaults = self.spec.sampling()
+        with self.path.open("rb") as lines:
+            for number, text in enumerate(lines, 1):
+                if text.strip():
+                    request = to_request(read_line(json.loads(text), self.endpoint), defaults)
+                    yield number, request.model_copy(update={"n": 1}), request.n
+
+
+def check_openai_input(path: Path, filename: str, spec: DatasetSpec, folder: Path) -> tuple[Input, InputReport]:
+    if unused := sorted(spec.model_fields_set - _APPLICABLE):
+        raise BadInput(f"{flag(unused[0])} does not apply to an OpenAI batch file, whose lines are whole requests.")
+    report = InputReport(InputSummary(filename, file_sha256(path), "openai"))
+    checked = OpenAIInput(folder / "batch.jsonl", spec, report.summary)
+    reading = Reading(spec.input_format, spec.encoding)
+    try:
+        _copy_valid_lines(read_records(path, filename, reading), checked, report)
+    except InputError as error:
+        report.errors.append(BadLine(None, str(error)))
+    else:
+        report.forgive(spec)
+    report.summary.notices += reading.notices
+    return checked, report
+
+
+def _copy_valid_lines(records: Iterator[Record | BadLine], checked: OpenAIInput, report: InputReport) -> None:
+    spec, summary = checked.spec, report.summary
+    check = _LineCheck(checked)
+    with checked.path.open("w", encoding="ascii") as copy:
+        at_line = 1
+        for record in records:
+            result = check(record) if isinstance(record, Record) else record
+            if isinstance(result, BadLine):
+                report.add_bad_line(result)
+            else:
+                copy.write("\n" * max(0, result.line - at_line) + json.dumps(result.fields) + "\n")
+                at_line = max(at_line, result.line) + 1
+            if summary.rows + (0 if spec.skip_invalid else summary.invalid_rows) == spec.limit:
+                return
+
+
+class _LineCheck:
+    def __init__(self, checked: OpenAIInput) -> None:
+        self._input = checked
+        self._defaults = checked.spec.sampling()
+        self._line_of_id: dict[str, int] = {}
+
+    def __call__(self, record: Record) -> Record | BadLine:
+        checked = self._input
+        try:
+            line = read_line(record.fields, checked.endpoint)
+            request = to_request(line, self._defaults)
+            check_constraint(request)
+        except (RequestError, ValueError) as error:
+            return BadLine(record.line, str(error))
+        if line.custom_id in self._line_of_id:
+            earlier = self._line_of_id[line.custom_id]
+            return BadLine(record.line, f"the custom_id {shown(line.custom_id)} is already used on line {earlier}")
+        if checked.model and request.model and request.model != checked.model:
+            return BadLine(
+                record.line, f"names the model {shown(request.model)}; earlier lines name {shown(checked.model)}"
+            )
+        self._line_of_id[line.custom_id] = record.line
+        checked.endpoint, checked.model = line.url, checked.model or request.model
+        checked.summary.rows += 1
+        checked.summary.requests += request.n
+        return record

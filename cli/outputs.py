@@ -1,0 +1,164 @@
+"""Where a dataset goes: checked before the work, and written so that no reader ever sees half a file."""
+
+import gzip
+import json
+import os
+import secrets
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, cast, get_args
+
+import click
+
+from promptmill.cli.client import Client, Object, batch_path
+from promptmill.cli.messages import BadInput, visible
+from promptmill.jobs.formats.records import InputError, require_extra
+from promptmill.jobs.formats.writer import FileFormat
+
+_FORMATS = get_args(FileFormat)
+_BY_SUFFIX = {f".{name}": name for name in _FORMATS} | {".ndjson": "jsonl"}
+
+
+def output_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    for option in (
+        click.option("--schema-columns", is_flag=True, help="Add a column for each field of a JSON answer."),
+        click.option(
+            "--format",
+            "output_format",
+            type=click.Choice([*_FORMATS, "chat"]),
+            help="Default: by the extension. `chat` writes conversations for fine-tuning.",
+        ),
+        click.option("-o", "--output", metavar="FILE", help="The dataset to write, or - for standard output."),
+    ):
+        command = option(command)
+    return command
+
+
+@dataclass(frozen=True)
+class Output:
+    path: Path | None  # None is standard output
+    file_format: str
+    chat: bool
+    schema_columns: bool
+
+    @property
+    def is_file(self) -> bool:
+        """Not a pipe or a device such as /dev/null, which is written in place and gets no files beside it."""
+        return self.path is not None and (self.path.is_file() or not self.path.exists())
+
+    def beside(self, ending: str) -> Path:
+        """The whole name is kept, so that out.csv and out.jsonl do not share a manifest."""
+        return Path(f"{self.path}.{ending}")
+
+
+def checked_output(name: str, output_format: str | None, schema_columns: bool, *, inputs: list[str]) -> Output:
+    path = None if name == "-" else Path(name).expanduser()
+    suffix = Path(name.lower().removesuffix(".gz")).suffix
+    file_format = output_format if output_format in _FORMATS else _BY_SUFFIX.get(suffix)
+    if file_format is None and suffix and not output_format:
+        raise BadInput(
+            visible(f"Cannot tell the format of {name}; end it in {', '.join(_BY_SUFFIX)} or pass --format.")
+        )
+    if schema_columns and output_format == "chat":
+        raise BadInput("--schema-columns does not apply to --format chat.")
+    output = Output(path, file_format or "jsonl", output_format == "chat", schema_columns)
+    try:
+        require_extra(output.file_format)
+        if path and (path.is_dir() or name.endswith("/")):
+            raise InputError("it is a folder")
+        if path and output.is_file:
+            for target in (path, output.beside("manifest.json"), output.beside("rejected.jsonl")):
+                _check_writable(target, inputs)
+    except (OSError, InputError) as error:
+        raise _cannot_write(name, error) from None
+    return output
+
+
+def _check_writable(path: Path, inputs: list[str]) -> None:
+    if not path.parent.is_dir():
+        raise InputError(f"there is no folder {path.parent}")
+    if path.exists():
+        if any(_is_same_file(path, name) for name in inputs):
+            raise InputError(f"that would overwrite the input {path}")
+        if path.is_dir() or not os.access(path, os.W_OK):
+            raise InputError(f"{path} is read-only or a folder")
+    probe = _temporary_name(path.resolve())
+    probe.touch(exist_ok=False)
+    probe.unlink()
+
+
+def _is_same_file(path: Path, input_name: str) -> bool:
+    try:
+        return os.path.samestat(path.stat(), os.fstat(0) if input_name == "-" else Path(input_name).stat())
+    except (OSError, ValueError):
+        return False
+
+
+def _temporary_name(path: Path) -> Path:
+    return path.with_name(f".{path.name[:40]}.{secrets.token_hex(4)}.partial")
+
+
+def _cannot_write(name: object, error: Exception) -> BadInput:
+    return BadInput(visible(f"Cannot write {name}: {getattr(error, 'strerror', None) or error}."))
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """The file appears whole or not at all. A symbolic link is followed, and an old file's permissions are kept."""
+    path = path.resolve()
+    temporary = _temporary_name(path)
+    try:
+        with temporary.open("xb") as stream:
+            if path.exists():
+                temporary.chmod(path.stat().st_mode)
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        temporary.replace(path)
+    except OSError as error:
+        raise _cannot_write(path, error) from None
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def save(client: Client, manifest: Object, output: Output) -> dict[str, str]:
+    """Writes the dataset, the rows left out of it and the manifest. Returns the files by those roles."""
+    export = f"{batch_path(manifest['batch_id'])}/export"
+    query = {"format": output.file_format, "rows": "chat" if output.chat else "dataset"}
+    with _sink(output) as sink:
+        client.download(export, sink, **query, schema_columns=output.schema_columns)
+    if not output.is_file:
+        return {}
+    written = {"output": str(output.path)}
+    rejected = output.beside("rejected.jsonl")
+    if manifest["rejected"] or (output.chat and manifest["counts"]["failed"]):
+        with replacing(rejected) as stream:
+            client.download(export, stream, rows="rejected")
+        written["rejected"] = str(rejected)
+    else:
+        rejected.unlink(missing_ok=True)  # an earlier run's would pass for this one's
+    with replacing(output.beside("manifest.json")) as stream:
+        stream.write(json.dumps(manifest, indent=2, ensure_ascii=False).encode(errors="backslashreplace") + b"\n")
+    return written | {"manifest": str(output.beside("manifest.json"))}
+
+
+@contextmanager
+def _sink(output: Output) -> Iterator[IO[bytes]]:
+    if output.path is None:
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+    elif not output.is_file:
+        try:
+            with output.path.open("wb") as stream:
+                yield stream
+        except OSError as error:
+            raise _cannot_write(output.path, error) from None
+    elif output.path.suffix.lower() == ".gz":
+        with replacing(output.path) as file, gzip.GzipFile("", "wb", fileobj=file, mtime=0) as packed:
+            yield cast(IO[bytes], packed)
+    else:
+        with replacing(output.path) as file:
+            yield file

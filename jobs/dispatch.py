@@ -6,7 +6,6 @@ There is no leader: every worker and API process may do this, and the database's
 import logging
 import threading
 import time
-from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -26,6 +25,7 @@ from promptmill.jobs.database import Database
 from promptmill.jobs.tables import batches, in_state, jobs
 
 FIRST_SLICE_ROWS = 8
+RECOVER_S = 0.5
 LOST_AFTER_S = 2.0
 REDIS_PAUSE_S = 1.0  # after a failure, so that a frozen Redis does not hold up every submit
 RESEND_JOBS = 200
@@ -94,7 +94,7 @@ class Dispatcher:
     def dispatch(self) -> None:
         """Start on new batch rows now, instead of at a worker's next look."""
         with self._database.read() as connection:
-            live = Counter(Variant(row.model, row.commit, row.precision) for row in leases.live_workers(connection))
+            live = leases.live_variants(connection)
         for variant, workers in live.items():
             self.fill(variant, workers, FIRST_SLICE_ROWS)
 
@@ -113,7 +113,7 @@ class Dispatcher:
             self._publish([Message(variant.bulk_queue, job_ids) for job_ids in slices if job_ids])
 
     def recover(self) -> None:
-        """Requeue the jobs of dead workers and of lost messages. Call it about twice a second."""
+        """Requeue the jobs of dead workers and of lost messages. Call it every RECOVER_S."""
         leases.reap(self._database)
         self._recall_lost()
         self._resend_single_jobs()

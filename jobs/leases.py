@@ -1,11 +1,13 @@
 """Workers' leases: who is alive, and what becomes of a dead worker's jobs."""
 
 import logging
+from collections import Counter
 from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, delete, insert, select, update
 
 from promptmill.jobs import transitions
+from promptmill.jobs.broker import Variant
 from promptmill.jobs.columns import NOW
 from promptmill.jobs.database import Database
 from promptmill.jobs.tables import jobs, models, workers
@@ -17,6 +19,7 @@ GRACE_S = 0.9
 log = logging.getLogger(__name__)
 
 _LIVE = select(workers).where(workers.c.lease_expires_at + GRACE_S > NOW).order_by(workers.c.started_at)
+_LIVE_VARIANTS = _LIVE.with_only_columns(*workers.c["model", "commit", "precision"])
 _EXPIRED = select(workers.c.id, (NOW - workers.c.missed_at).label("missed_s")).where(workers.c.lease_expires_at < NOW)
 _RENEW = (
     update(workers).where(workers.c.id == bindparam("worker_id")).values(lease_expires_at=NOW + LEASE_S, missed_at=None)
@@ -25,6 +28,10 @@ _RENEW = (
 
 def live_workers(connection: Connection) -> list[Row[Any]]:
     return list(connection.execute(_LIVE))
+
+
+def live_variants(connection: Connection) -> Counter[Variant]:
+    return Counter(Variant(*row) for row in connection.execute(_LIVE_VARIANTS))
 
 
 def hold_lease(connection: Connection, worker: dict[str, Any], **changes: Any) -> None:

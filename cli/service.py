@@ -1,0 +1,88 @@
+"""The commands that run the service: `serve` for all of it, and `api`, `worker` and `migrate` for its parts."""
+
+import signal
+import socket
+import time
+
+import click
+
+from promptmill.cli.options import ENGINE, HTTP, SERVICE, STORAGE, settings_options
+from promptmill.jobs.errors import SetupError
+from promptmill.jobs.logs import set_up_logging
+from promptmill.jobs.settings import Settings
+from promptmill.worker import cpus as cpu_sets
+
+# The supervisor has made the checks. Its child must also start while Redis is restarting, or when there is none.
+supervised_option = click.option("--supervised", is_flag=True, hidden=True)
+
+
+@click.command()
+@settings_options(*ENGINE, *SERVICE, *HTTP)
+def serve(settings: Settings) -> None:
+    """Run the whole service on this machine."""
+    from promptmill.cli.local_service import LocalService
+
+    set_up_logging(settings, "serve")
+    stop_signals: list[int] = []
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as nohup sets it
+            signal.signal(number, lambda number, _: stop_signals.append(number))
+    with LocalService(settings, public=True) as service:
+        for notice in service.notices:
+            click.echo(notice, err=True)
+        while not stop_signals:
+            service.check()
+            time.sleep(0.2)
+
+
+@click.command()
+@settings_options("model", *STORAGE, "redis_url", "log_level", *HTTP)
+@click.option("--listen-fd", type=int, hidden=True)
+@supervised_option
+def api(settings: Settings, listen_fd: int | None, supervised: bool) -> None:
+    """Run the HTTP API alone."""
+    from promptmill.cli import preflight
+
+    set_up_logging(settings, "api")
+    listener = preflight.listen(settings) if listen_fd is None else socket.socket(fileno=listen_fd)
+    if not supervised:
+        _check_shared_parts(settings)
+    from promptmill.cli.api_server import ApiServer
+
+    ApiServer(settings, listener).run()
+
+
+@click.command()
+@click.option("--cpus", metavar="LIST", envvar="PROMPTMILL_CPUS", help="CPUs to pin to, as 0-3,8. Default: all.")
+@settings_options(*ENGINE, *(name for name in SERVICE if name != "workers"))
+@supervised_option
+def worker(settings: Settings, cpus: str | None, supervised: bool) -> None:
+    """Run one worker alone."""
+    share = cpu_sets.pin(cpu_sets.parse_cpus(cpus) if cpus else None, settings.threads)
+    set_up_logging(settings, "worker")
+    if not supervised:
+        _check_shared_parts(settings)
+    from promptmill.worker.process import open_engine, work
+
+    work(settings, share, open_engine(settings.replace(threads=share.threads)))
+
+
+@click.command()
+@settings_options(*STORAGE)
+def migrate(settings: Settings) -> None:
+    """Create the database's tables, or bring them up to date."""
+    from promptmill.jobs.database import Database
+    from promptmill.migrations.upgrade import upgrade
+
+    database = Database(settings.database_location)
+    changed = upgrade(database)
+    click.echo(f"{database} {'is now' if changed else 'was already'} at schema {database.revision()}.")
+
+
+def _check_shared_parts(settings: Settings) -> None:
+    from promptmill.cli import preflight
+
+    if not settings.redis_location:
+        raise SetupError("Set --redis-url to the Redis that the API and the workers share, or use `promptmill serve`.")
+    preflight.check_redis(settings.redis_location)
+    preflight.check_database(settings)

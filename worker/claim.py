@@ -1,0 +1,71 @@
+"""One attempt at one job, from the claim in SQL to its ending."""
+
+import threading
+import time
+from datetime import UTC, datetime
+from typing import Any
+
+from promptmill.jobs.outcomes import Outcome
+from promptmill.jobs.requests import JobRequest
+from promptmill.jobs.token_log import Piece
+from promptmill.jobs.transitions import CRASHES_BEFORE_RUNNING_ALONE, Ending, EndState, Job
+from promptmill.worker.engine.interface import Task
+
+
+class Claim:
+    def __init__(self, job: Job) -> None:
+        self.job_id: str = job.id
+        self.attempt: int = job.attempt
+        self.batch_id: str | None = job.batch_id
+        # The engine's name for it. A worker that lost its lease can claim a job again while the old attempt runs.
+        self.key = f"{job.id}/{job.attempt}"
+        self.interactive = job.batch_id is None
+        self.must_run_alone = job.crashes >= CRASHES_BEFORE_RUNNING_ALONE
+        self.admitted = threading.Event()  # has a slot, or will never need one
+        self.ended = threading.Event()
+        self.pieces: list[Piece] = []
+        self.pieces_published = 0
+        self.starts_in_reasoning = False
+        self._job = job
+        self._created_s = time.monotonic() - max(0.0, job.started_at - job.created_at)
+        self._before_engine_s = 0.0
+
+    def task(self) -> Task:
+        request = JobRequest.model_validate(self._job.request)
+        return Task(
+            self.key, request, self._job.seed, datetime.fromtimestamp(self._job.created_at, UTC), self.interactive
+        )
+
+    def enter_engine(self) -> None:
+        self._before_engine_s = time.monotonic() - self._created_s
+
+    def failure(self, error: dict[str, Any]) -> Ending:
+        return Ending(self.job_id, self.attempt, "failed", error=error)
+
+    def ending(self, state: EndState, outcome: Outcome | None) -> Ending:
+        if outcome is None:
+            return Ending(self.job_id, self.attempt, state)
+        # Like dataclasses.asdict, without its deep copy of every token id.
+        stored = {
+            **vars(outcome),
+            "choices": [vars(choice) for choice in outcome.choices],
+            "usage": vars(outcome.usage),
+        }
+        del stored["timings"]
+        return Ending(self.job_id, self.attempt, state, stored, self._timings(outcome))
+
+    def _timings(self, outcome: Outcome) -> dict[str, float]:
+        prefill_s, decode_s = outcome.timings.prefill_s, outcome.timings.decode_s
+        queue_s = self._before_engine_s + outcome.timings.waiting_s
+        tokens = outcome.usage.completion_tokens
+        decoded = tokens - len(outcome.choices)  # each choice's first token comes from the prefill
+        tokens, span_s = (decoded, decode_s) if decoded > 0 else (tokens, prefill_s)
+        timings = {
+            "queue_s": queue_s,
+            "prefill_s": prefill_s,
+            "first_token_s": queue_s + prefill_s,
+            "decode_s": decode_s,
+            "total_s": queue_s + prefill_s + decode_s,
+            "tokens_per_s": tokens / span_s if span_s > 0 else 0.0,
+        }
+        return {name: round(value, 6) for name, value in timings.items()}

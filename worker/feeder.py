@@ -1,0 +1,47 @@
+"""Keeps this worker's bulk queue filled, and recovers what other processes lost."""
+
+import threading
+import time
+from contextlib import suppress
+
+from promptmill.jobs import leases
+from promptmill.jobs.broker import Variant
+from promptmill.jobs.database import UNAVAILABLE, Database
+from promptmill.jobs.dispatch import RECOVER_S, Dispatcher
+from promptmill.worker.runner import Runner
+
+# A longer slice costs less per row; a shorter one lets a new batch start sooner.
+SLICE_S = 0.5
+FEWEST_SLICE_ROWS = 2
+MOST_SLICE_ROWS = 128
+POLL_WITHOUT_REDIS_S = 0.1
+
+
+class Feeder:
+    def __init__(self, database: Database, redis_location: str | None, variant: Variant, runner: Runner) -> None:
+        self._database = database
+        self._dispatcher = Dispatcher(database, redis_location, in_worker=True)
+        self._variant = variant
+        self._runner = runner
+        self._poll_s = RECOVER_S if redis_location else POLL_WITHOUT_REDIS_S
+        self._due = threading.Event()
+
+    def hurry(self) -> None:
+        self._due.set()
+
+    def run(self) -> None:
+        recover_due, peers = 0.0, 1
+        while True:
+            self._due.wait(self._poll_s)
+            self._due.clear()
+            with suppress(*UNAVAILABLE):
+                if time.monotonic() >= recover_due:
+                    recover_due = time.monotonic() + 0.9 * RECOVER_S
+                    self._dispatcher.recover()
+                    with self._database.read() as connection:
+                        peers = max(1, leases.live_variants(connection)[self._variant])
+                self._dispatcher.fill(self._variant, peers, self._slice_rows())
+
+    def _slice_rows(self) -> int:
+        rows = max(self._runner.rows_per_s * SLICE_S, self._runner.free_slots / 8)
+        return min(max(round(rows), FEWEST_SLICE_ROWS), MOST_SLICE_ROWS)

@@ -1,0 +1,115 @@
+"""A worker process: one engine on the main thread, and the threads that serve it."""
+
+import logging
+import os
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import TYPE_CHECKING, NoReturn
+
+from sqlalchemy import select
+
+from promptmill.jobs.broker import Variant
+from promptmill.jobs.database import Database
+from promptmill.jobs.ids import new_id
+from promptmill.jobs.logs import say_ready
+from promptmill.jobs.settings import Settings
+from promptmill.jobs.tables import batches
+from promptmill.worker.consumer import consume
+from promptmill.worker.cpus import Share, format_cpus
+from promptmill.worker.feeder import Feeder
+from promptmill.worker.intake import Intake
+from promptmill.worker.ledger import Ledger
+from promptmill.worker.publisher import Publisher
+from promptmill.worker.runner import Runner
+
+if TYPE_CHECKING:
+    from promptmill.worker.engine.engine import Engine
+
+SHUTDOWN_S = 5  # then the process ends, and its lease gives the jobs back
+
+log = logging.getLogger(__name__)
+
+
+def open_engine(settings: Settings) -> "Engine":
+    from promptmill.worker.engine.loading import load_engine  # only now that the process is pinned
+
+    return load_engine(settings)
+
+
+def work(settings: Settings, share: Share, engine: "Engine") -> NoReturn:
+    """Serve jobs until SIGTERM or SIGINT, or until a part breaks."""
+    info, worker_id = engine.info, new_id("worker_")
+    variant = Variant(info.model, info.commit, info.precision)
+    database = Database(settings.database_location, sync_commits=False)
+    notices = [*info.notices, *_stranded_batches(database, variant)]
+    for notice in notices:
+        log.warning("%s", notice)
+    identity = {"id": worker_id, "hostname": socket.gethostname(), "pid": os.getpid(), "cpus": share.cpus}
+
+    publisher = Publisher(settings.redis_location)
+    ledger = Ledger(database, {**asdict(info), **identity, "notices": notices}, publisher)
+    runner = Runner(engine, ledger, publisher, settings.stall_timeout_s)
+    feeder = Feeder(database, settings.redis_location, variant, runner)
+    intake = Intake(engine, ledger, runner, feeder.hurry)
+
+    def on_ready() -> None:
+        ledger.hurry()
+        feeder.hurry()
+        details = f"{info.model} in {info.precision} ({info.kernel}), {info.threads} threads"
+        say_ready(f"Worker {worker_id}", f"{details} on CPUs {format_cpus(share.cpus)}")
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: runner.stop())
+    _start_vital("ledger", lambda: ledger.run(runner.cancel))
+    _start_vital("feeder", feeder.run)
+    _start_vital("consumer", lambda: consume(settings.redis_location, variant, worker_id, intake.take, on_ready))
+    _start_vital("watchdog", lambda: _watch_preparations(intake, settings.stall_timeout_s))
+    if settings.redis_location:
+        _start_vital("publisher", publisher.run)
+
+    crashed = False
+    try:
+        runner.run()
+    except Exception:
+        log.exception("The engine broke")
+        crashed = True
+    signal.alarm(SHUTDOWN_S)
+    ledger.retire(crashed=crashed)
+    engine.close()
+    os._exit(os.EX_SOFTWARE if crashed else os.EX_OK)  # Celery's threads hold nothing that SQL lacks
+
+
+def _start_vital(name: str, target: Callable[[], None]) -> None:
+    """A worker that lives on without one of its threads would hold jobs for ever."""
+
+    def run() -> None:
+        try:
+            target()
+            log.error("The %s thread ended", name)
+        except BaseException:
+            log.exception("The %s thread broke", name)
+        os._exit(os.EX_SOFTWARE)
+
+    threading.Thread(target=run, name=name, daemon=True).start()
+
+
+def _watch_preparations(intake: Intake, timeout_s: float) -> None:
+    while intake.longest_preparation_s() < timeout_s:
+        time.sleep(timeout_s / 4)
+    log.error("Tokenizing a job has taken over %g s", timeout_s)
+
+
+def _stranded_batches(database: Database, variant: Variant) -> list[str]:
+    pinned = select(*batches.c["id", "commit", "precision"]).where(
+        batches.c.status == "in_progress", batches.c.model == variant.model, batches.c.commit.is_not(None)
+    )
+    with database.read() as connection:
+        return [
+            f"{batch_id} began on commit {commit} in {precision}, so it needs a worker with those, which this is not."
+            for batch_id, commit, precision in connection.execute(pinned)
+            if Variant(variant.model, commit, precision) != variant
+        ]

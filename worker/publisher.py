@@ -1,0 +1,85 @@
+"""Sends new text to Redis, off the engine's thread and many rows at a time."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import TypeVar
+
+from promptmill.jobs.broker import REDIS_UNAVAILABLE, connect_redis
+from promptmill.jobs.token_log import BATCHES_TOPIC, Chunk, TokenLog
+from promptmill.worker.claim import Claim
+
+BULK_INTERVAL_S = 0.5
+# An interactive job's first token goes out at once, and later ones no oftener than a screen shows them.
+INTERACTIVE_INTERVAL_S = 0.03
+
+T = TypeVar("T")
+
+
+class Publisher:
+    """Never blocks its callers and never fails them: SQL has the text in the end."""
+
+    def __init__(self, redis_location: str | None) -> None:
+        self._log = TokenLog(connect_redis(redis_location)) if redis_location else None
+        self._open: dict[str, Claim] = {}
+        self._closed: deque[Claim] = deque()
+        self._batch_drained = False
+        self._urgent = threading.Event()
+
+    def open(self, claim: Claim) -> None:
+        if self._log:
+            self._open[claim.key] = claim
+
+    def hurry(self) -> None:
+        self._urgent.set()
+
+    def close(self, claims: Iterable[Claim], *, batch_drained: bool = False) -> None:
+        """These attempts' endings are committed, or will never be."""
+        if not self._log:
+            return
+        for claim in claims:
+            self._open.pop(claim.key, None)
+            self._closed.append(claim)
+        self._batch_drained |= batch_drained
+        self._urgent.set()
+
+    def run(self) -> None:
+        bulk_due = 0.0
+        while self._log:
+            self._urgent.wait(BULK_INTERVAL_S)
+            self._urgent.clear()
+            if with_bulk := time.monotonic() >= bulk_due:
+                bulk_due = time.monotonic() + BULK_INTERVAL_S * 0.9
+            with suppress(*REDIS_UNAVAILABLE):
+                self._publish_endings(self._log)
+                if self._publish_text(self._log, with_bulk):
+                    time.sleep(INTERACTIVE_INTERVAL_S)
+
+    def _publish_endings(self, log: TokenLog) -> None:
+        if closed := drain(self._closed):
+            log.close([(claim.job_id, claim.attempt) for claim in closed])
+        if self._batch_drained:
+            self._batch_drained = False
+            log.notify(BATCHES_TOPIC)
+
+    def _publish_text(self, log: TokenLog, with_bulk: bool) -> bool:
+        claims = {
+            claim.job_id: claim
+            for claim in list(self._open.values())
+            if (with_bulk or claim.interactive) and len(claim.pieces) > claim.pieces_published
+        }
+        chunks = {
+            job_id: Chunk(c.attempt, c.pieces_published, c.pieces[c.pieces_published :], c.starts_in_reasoning)
+            for job_id, c in claims.items()
+        }
+        headless = log.append(chunks) if chunks else []
+        for job_id, chunk in chunks.items():
+            claims[job_id].pieces_published = 0 if job_id in headless else chunk.start + len(chunk.pieces)
+        return bool(chunks)
+
+
+def drain(items: deque[T]) -> list[T]:
+    """Safe while another thread appends."""
+    return [items.popleft() for _ in range(len(items))]

@@ -1,0 +1,91 @@
+"""Fixtures for real servers and services. Those with session scope are shared: leave them as you found them."""
+
+from contextlib import ExitStack, closing
+
+import pytest
+
+from promptmill.jobs.database import Database
+from promptmill.jobs.settings import Settings
+from promptmill.migrations.upgrade import upgrade
+
+pytest.register_assert_rewrite("tests.harness")
+
+from tests.harness.servers import PostgresServer, RedisServer  # noqa: E402
+from tests.harness.service import SMOL_MODEL, Service  # noqa: E402
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_settings(tmp_path_factory):
+    """Keeps a developer's variables, data folder and weight cache out of the tests."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in Settings.model_fields:
+            patch.delenv(f"PROMPTMILL_{name.upper()}", raising=False)
+        patch.setenv("PROMPTMILL_DATA_DIR", str(tmp_path_factory.mktemp("data")))
+        patch.setenv("PROMPTMILL_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """The folder of a Llama with random weights."""
+    from tests.tiny_models import write_tiny_llama
+
+    folder = tmp_path_factory.mktemp("tiny-llama")
+    write_tiny_llama(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def service(tmp_path_factory, tiny_model):
+    """`promptmill serve` with the tiny model, SQLite, one worker and no key."""
+    with closing(Service(tmp_path_factory.mktemp("service"), model=tiny_model)) as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def smol_service(tmp_path_factory):
+    """Like `service`, with a real model."""
+    with closing(Service(tmp_path_factory.mktemp("smol-service"), model=SMOL_MODEL)) as started:
+        yield started
+
+
+@pytest.fixture
+def start_service(tmp_path_factory, tiny_model):
+    """Starts a service of the test's own: `start_service(api_key="k", workers=2)`."""
+    with ExitStack() as stack:
+
+        def start(**settings):
+            started = Service(tmp_path_factory.mktemp("service"), **{"model": tiny_model, **settings})
+            return stack.enter_context(closing(started))
+
+        yield start
+
+
+@pytest.fixture
+def redis_server(tmp_path):
+    server = RedisServer(tmp_path)
+    yield server
+    server.kill()
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    server = PostgresServer()
+    yield server
+    server.remove()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def database_url(request, tmp_path):
+    """An empty database of each kind."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path / 'promptmill.db'}"
+    return request.getfixturevalue("postgres_server").new_database()
+
+
+@pytest.fixture
+def database(database_url):
+    """`database_url`, opened and migrated."""
+    with closing(Database(database_url)) as opened:
+        upgrade(opened)
+        yield opened

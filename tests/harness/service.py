@@ -1,0 +1,44 @@
+"""A real `promptmill serve`, in a folder of its own."""
+
+import re
+
+from promptmill.jobs.database import Database
+from promptmill.jobs.logs import READY
+from promptmill.jobs.settings import Settings
+from tests.harness.client import Client
+from tests.harness.processes import PROMPTMILL, Process, environment
+
+SMOL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# One thread, so that a test's other processes have a CPU to run on.
+SMALL = {"threads": 1, "kv_memory": "256MiB"}
+
+
+def api_url(process):
+    return process.wait_for(lambda: re.search(f"The API {READY} (\\S+)", process.log), "the API")[1]
+
+
+class Service(Client):
+    """Takes any field of `Settings`. It is ready on return, unless `wait_for_workers` is false."""
+
+    def __init__(self, folder, *, wait_for_workers=True, **settings):
+        settings = {"data_dir": folder / "data", "port": 0, "workers": 1, **SMALL, **settings}
+        self.model = settings["model"] = str(settings["model"])
+        self.settings = Settings(**settings)
+        self.process = Process([*PROMPTMILL, "serve"], folder / "serve.log", env=environment(**settings))
+        try:
+            super().__init__(api_url(self.process), next(iter(self.settings.api_keys), None))
+            if wait_for_workers:
+                self.process.wait_for(lambda: len(self.workers()) == self.settings.workers, "the workers")
+        except BaseException:
+            self.process.kill()
+            raise
+        self.database = Database(self.settings.database_location)
+
+    @property
+    def log(self):
+        return self.process.log
+
+    def close(self):
+        self.http.close()
+        self.database.close()
+        self.process.stop()

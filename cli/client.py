@@ -2,19 +2,23 @@
 
 import json
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import httpx
 
 from promptmill.cli.messages import BadInput, NoService, visible
 
+if TYPE_CHECKING:
+    from promptmill.cli.local_service import LocalService
+
 Object = dict[str, Any]
 
 BATCH_ENDED = ("completed", "failed", "expired", "cancelled")
+JOB_ENDED = ("completed", "failed", "cancelled")
 OUTAGE_PATIENCE_S = 120
 _RETRY_PAUSE_S = 0.5
 _TEMPORARY = (429, 502, 503, 504)
@@ -29,11 +33,10 @@ class Refused(BadInput):
 class Client:
     """Once the service has answered, the client waits out a restart. Every request it makes is safe to repeat."""
 
-    def __init__(self, url: str, api_key: str | None, *, check: Callable[[], None] | None = None) -> None:
-        """`check` is given for a private service, and raises if that has failed for good."""
+    def __init__(self, url: str, api_key: str | None, *, private: "LocalService | None" = None) -> None:
         self.url = (url if "://" in url else f"http://{url}").rstrip("/").removesuffix("/v1")
-        self._check = check
-        self._was_reached = check is not None
+        self._private = private
+        self.is_private = self._was_reached = private is not None
         try:
             base_url = httpx.URL(self.url)
             headers = httpx.Headers({"Authorization": f"Bearer {api_key}"} if api_key else {})
@@ -49,6 +52,12 @@ class Client:
 
     def close(self) -> None:
         self._http.close()
+
+    def is_starting(self) -> bool:
+        """Whether a private service is still loading its model. Raises if it has failed for good."""
+        if self._private:
+            self._private.check()
+        return self._private is not None and not self._private.ready
 
     def get(self, path: str, **query: Any) -> Object:
         return self._json("GET", path, params=query, timeout=60 + query["wait"] if "wait" in query else None)
@@ -84,6 +93,19 @@ class Client:
                         return
             time.sleep(_RETRY_PAUSE_S)
 
+    def ended_rows(self, path: str, every_s: float) -> Iterator[tuple[Object, list[Object]]]:
+        """The batch, and rows that have ended since the last time, until there can be no more."""
+        cursor: Object = {}
+        while True:
+            # The status is read first, so that no row can end unseen after the last page.
+            batch, has_more = self.get(path, wait=every_s), True
+            while has_more:
+                page = self.get(f"{path}/rows", **cursor)
+                cursor, has_more = {"after": page["cursor"]}, page["has_more"]
+                yield batch, page["data"]
+            if batch["status"] in BATCH_ENDED:
+                return
+
     def _json(self, method: str, path: str, **options: Any) -> Object:
         response = self._send(method, path, **options)
         try:
@@ -95,8 +117,8 @@ class Client:
         options = {name: value for name, value in options.items() if value is not None}
         deadline = None
         while True:
-            if self._check:
-                self._check()
+            if self._private:
+                self._private.check()
             try:
                 response = self._http.send(self._http.build_request(method, path, **options), stream=stream)
                 self._was_reached = True
@@ -119,6 +141,14 @@ def batch_path(batch_id: str) -> str:
 
 def job_path(job_id: str) -> str:
     return f"/v1/jobs/{quote(job_id, safe='', errors='replace')}"
+
+
+def is_batch(object_id: str) -> bool:
+    return object_id.startswith("batch_")
+
+
+def path_of(object_id: str) -> str:
+    return batch_path(object_id) if is_batch(object_id) else job_path(object_id)
 
 
 def _error_message(response: httpx.Response) -> str:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import click
 
 from promptmill.cli.messages import BadInput, visible
+from promptmill.cli.options import flag
 from promptmill.jobs.datasets.spec import DEFAULT_MAX_TOKENS, DatasetSpec
 from promptmill.jobs.formats.jsonl import parse_json
 from promptmill.jobs.formats.records import InputError, Reading
@@ -58,10 +59,6 @@ _OTHER_FLAGS = {
     "template": click.option("--template-file", metavar="FILE", help="A file that holds the template."),
     "choices": click.option("--schema", metavar="FILE|JSON", help="Answer in JSON that fits this JSON schema."),
 }
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
 
 
 def spec_options(command: Command) -> Command:

@@ -9,17 +9,23 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from promptmill.cli.dataset_options import DEFAULT_SEED
 from promptmill.cli.messages import BadInput, counted, note, say, visible
-from promptmill.jobs.datasets.planning import InputReport, InputSummary, check_input, valid_prompts
+from promptmill.jobs.datasets.planning import InputReport, InputSummary, check_input, seeded, valid_prompts
 from promptmill.jobs.datasets.preview import preview
 from promptmill.jobs.datasets.spec import DatasetSpec
 from promptmill.jobs.requests import JobRequest
 from promptmill.jobs.validation import printable
 
 _ROWS_THAT_TELL_THE_KIND = 20
+
+
+class InputRow(NamedTuple):
+    line: int
+    request: JobRequest  # for its first answer, with that answer's seed
+    answers: int
 
 
 @dataclass
@@ -34,10 +40,16 @@ class Input:
     def batch_fields(self, model: str) -> dict[str, Any]:
         return {"dataset": self.spec.model_dump(mode="json", exclude_unset=True) | {"model": model}}
 
-    def requests(self) -> Iterator[tuple[int, JobRequest, int]]:
-        """Each valid row's line, its request, and how many answers it gets."""
+    def identity(self, model: str) -> list[Any]:
+        """What two runs share if one can resume the other."""
+        spec = self.spec.model_dump(mode="json", exclude_unset=True)
+        return [self.summary.sha256, self.summary.filename, spec, model]
+
+    def rows(self) -> Iterator[InputRow]:
+        position = 0
         for prompt in valid_prompts(self.path, self.summary.filename, self.spec):
-            yield prompt.record.line, prompt.request, prompt.samples
+            yield InputRow(prompt.record.line, seeded(prompt, position, 0, self.spec.seed or 0), prompt.samples)
+            position += prompt.samples
 
 
 @contextmanager

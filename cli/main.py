@@ -11,7 +11,7 @@ from promptmill.models.errors import ModelError
 COMMANDS = {
     "run": "run",
     "serve": "service",
-    "submit": "remote",
+    "submit": "submit",
     "status": "remote",
     "results": "remote",
     "stream": "remote",

@@ -1,7 +1,9 @@
 """What the dataset and client commands say on standard error, and their exit codes."""
 
+import functools
 import json
 import re
+import sys
 from typing import Any
 
 import click
@@ -28,10 +30,12 @@ def visible(text: str) -> str:
 
 
 def say(text: str) -> None:
-    click.echo(visible(text), err=True)
+    click.echo(visible(text), file=sys.stderr)  # looked up now, since a progress bar redirects it
 
 
+@functools.cache
 def note(text: str) -> None:
+    """Each is said once."""
     say(f"Note: {text}")
 
 

@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from promptmill.api.openai.batch_lines import read_line, to_request
-from promptmill.cli.dataset_options import flag
-from promptmill.cli.inputs import Input
+from promptmill.cli.inputs import Input, InputRow
 from promptmill.cli.messages import BadInput
+from promptmill.cli.options import flag
 from promptmill.jobs.datasets.patterns import check_constraint
 from promptmill.jobs.datasets.planning import InputReport, InputSummary, file_sha256
 from promptmill.jobs.datasets.spec import DatasetSpec
 from promptmill.jobs.formats.reader import read_records
 from promptmill.jobs.formats.records import BadLine, InputError, Reading, Record
 from promptmill.jobs.outcomes import RequestError
-from promptmill.jobs.requests import JobRequest, Sampling
+from promptmill.jobs.requests import Sampling, derive_seed
 from promptmill.jobs.validation import shown
 
 _APPLICABLE = {*Sampling.model_fields, "input_format", "encoding", "skip_invalid", "limit"}
@@ -29,15 +29,17 @@ class OpenAIInput(Input):
     endpoint: str | None = None
 
     def batch_fields(self, model: str) -> dict[str, Any]:
-        return {"endpoint": self.endpoint, "model": model, "seed": self.spec.seed, "defaults": self.spec.sampling()}
+        ours = {"model": model, "seed": self.spec.seed, "defaults": self.spec.sampling()}
+        return {"endpoint": self.endpoint, **ours}
 
-    def requests(self) -> Iterator[tuple[int, JobRequest, int]]:
+    def rows(self) -> Iterator[InputRow]:
         defaults = self.spec.sampling()
         with self.path.open("rb") as lines:
-            for number, text in enumerate(lines, 1):
-                if text.strip():
-                    request = to_request(read_line(json.loads(text), self.endpoint), defaults)
-                    yield number, request.model_copy(update={"n": 1}), request.n
+            filled = ((number, text) for number, text in enumerate(lines, 1) if text.strip())
+            for position, (number, text) in enumerate(filled):
+                request = to_request(read_line(json.loads(text), self.endpoint), defaults)
+                seed = derive_seed(self.spec.seed or 0, position) if request.seed is None else request.seed
+                yield InputRow(number, request.model_copy(update={"n": 1, "seed": seed}), request.n)
 
 
 def check_openai_input(path: Path, filename: str, spec: DatasetSpec, folder: Path) -> tuple[Input, InputReport]:
@@ -95,6 +97,5 @@ class _LineCheck:
             )
         self._line_of_id[line.custom_id] = record.line
         checked.endpoint, checked.model = line.url, checked.model or request.model
-        checked.summary.rows += 1
-        checked.summary.requests += request.n
+        checked.summary.count(request, request.n)
         return record

@@ -20,6 +20,7 @@ from promptmill.jobs.formats.writer import FileFormat
 
 _FORMATS = get_args(FileFormat)
 _BY_SUFFIX = {f".{name}": name for name in _FORMATS} | {".ndjson": "jsonl"}
+_MANIFEST, _REJECTED, _PARTIAL = "manifest.json", "rejected.jsonl", "partial.jsonl"
 
 
 def output_options(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -54,7 +55,11 @@ class Output:
         return Path(f"{self.path}.{ending}")
 
 
-def checked_output(name: str, output_format: str | None, schema_columns: bool, *, inputs: list[str]) -> Output:
+def checked_output(
+    name: str, output_format: str | None, schema_columns: bool, as_json: bool, *, inputs: list[str]
+) -> Output:
+    if name == "-" and as_json:
+        raise BadInput("--json and -o - both need standard output; write the dataset to a file.")
     path = None if name == "-" else Path(name).expanduser()
     suffix = Path(name.lower().removesuffix(".gz")).suffix
     file_format = output_format if output_format in _FORMATS else _BY_SUFFIX.get(suffix)
@@ -70,7 +75,7 @@ def checked_output(name: str, output_format: str | None, schema_columns: bool, *
         if path and (path.is_dir() or name.endswith("/")):
             raise InputError("it is a folder")
         if path and output.is_file:
-            for target in (path, output.beside("manifest.json"), output.beside("rejected.jsonl")):
+            for target in (path, *map(output.beside, (_MANIFEST, _REJECTED, _PARTIAL))):
                 _check_writable(target, inputs)
     except (OSError, InputError) as error:
         raise _cannot_write(name, error) from None
@@ -132,17 +137,25 @@ def save(client: Client, manifest: Object, output: Output) -> dict[str, str]:
         client.download(export, sink, **query, schema_columns=output.schema_columns)
     if not output.is_file:
         return {}
+    output.beside(_PARTIAL).unlink(missing_ok=True)
     written = {"output": str(output.path)}
-    rejected = output.beside("rejected.jsonl")
+    rejected = output.beside(_REJECTED)
     if manifest["rejected"] or (output.chat and manifest["counts"]["failed"]):
         with replacing(rejected) as stream:
             client.download(export, stream, rows="rejected")
         written["rejected"] = str(rejected)
     else:
         rejected.unlink(missing_ok=True)  # an earlier run's would pass for this one's
-    with replacing(output.beside("manifest.json")) as stream:
+    with replacing(output.beside(_MANIFEST)) as stream:
         stream.write(json.dumps(manifest, indent=2, ensure_ascii=False).encode(errors="backslashreplace") + b"\n")
-    return written | {"manifest": str(output.beside("manifest.json"))}
+    return written | {"manifest": str(output.beside(_MANIFEST))}
+
+
+def save_partial(client: Client, batch_id: str, output: Output) -> Path:
+    """Under another name, so that it is never taken for the whole dataset."""
+    with replacing(output.beside(_PARTIAL)) as stream:
+        client.download(f"{batch_path(batch_id)}/export", stream)
+    return output.beside(_PARTIAL)
 
 
 @contextmanager

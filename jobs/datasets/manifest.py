@@ -11,7 +11,9 @@ from typing_extensions import TypedDict
 from promptmill.jobs.database import Database
 from promptmill.jobs.datasets.export import Export, error_of
 from promptmill.jobs.tables import files
+from promptmill.jobs.validation import shown
 
+_PAUSE_S = 1.0  # a shorter gap between rows is part of the work
 _COUNTS = ("rows", "completed", "failed", "cut_off", "closed_early", "truncated", "prompt_tokens", "completion_tokens")
 
 
@@ -36,16 +38,18 @@ class Manifest(TypedDict):
 def manifest_of(database: Database, batch: Row[Any]) -> Manifest:
     export, state = Export(database, batch), batch.dataset_state or {}
     counts, rejected, errors = Counter(dict.fromkeys(_COUNTS, 0)), Counter[str](), Counter[str]()
-    examples: dict[str, str] = {}
+    examples: dict[str, dict[str, str]] = {}
+    working = _WorkingTime()
     kernels: set[str] = set()
     for job in export.ended_jobs():
         counts.update(_counts(job))
+        working.add(job)
         kernels.add(job.kernel or "")
         if export.selects and (reason := export.rejection(job)):
             rejected[reason] += 1
         if error := error_of(job):
             errors[error["code"]] += 1
-            examples.setdefault(error["code"], error["message"])
+            examples.setdefault(error["code"], {"first": _place(job, export), "example": error["message"]})
     if export.spec and export.selects:
         counts["accepted"] = counts["rows"] - rejected.total()
         if export.spec.target:
@@ -63,8 +67,8 @@ def manifest_of(database: Database, batch: Row[Any]) -> Manifest:
         "input": _input(database, batch),
         "counts": dict(counts),
         "rejected": dict(rejected.most_common()),
-        "errors": [{"code": code, "rows": rows, "example": examples[code]} for code, rows in errors.most_common()],
-        "timings": _timings(batch),
+        "errors": [{"code": code, "rows": rows, **examples[code]} for code, rows in errors.most_common()],
+        "timings": _timings(batch, working.seconds(), counts["completion_tokens"]),
         "notices": state.get("notices", []),
     }
 
@@ -95,16 +99,39 @@ def _input(database: Database, batch: Row[Any]) -> dict[str, Any]:
     return {**(file._asdict() if file else {}), "rows": batch.total}
 
 
-def _timings(batch: Row[Any]) -> dict[str, Any]:
-    """The span from the first row sent to the last one ended, with any time that the run was interrupted."""
-    elapsed_s = (
-        max(0, batch.last_finished_at - batch.first_sent_at) if batch.last_finished_at and batch.first_sent_at else 0
-    )
+def _place(job: Row[Any], export: Export) -> str:
+    return f"line {job.custom_id.split('-')[1]}" if export.spec else f"custom_id {shown(job.custom_id)}"
+
+
+class _WorkingTime:
+    """How long at least one row was running, which leaves out any time that the run was interrupted."""
+
+    def __init__(self) -> None:
+        self._spans: list[tuple[float, float]] = []
+
+    def add(self, job: Row[Any]) -> None:
+        if job.started_at is None:
+            return
+        start, end = job.started_at, job.finished_at
+        while self._spans and start <= self._spans[-1][1] + _PAUSE_S and self._spans[-1][0] <= end + _PAUSE_S:
+            earlier = self._spans.pop()
+            start, end = min(start, earlier[0]), max(end, earlier[1])
+        self._spans.append((start, end))
+
+    def seconds(self) -> float:
+        total = counted_to = 0.0
+        for start, end in sorted(self._spans):
+            total += max(0, end - max(start, counted_to))
+            counted_to = max(counted_to, end)
+        return total
+
+
+def _timings(batch: Row[Any], generating_s: float, tokens: int) -> dict[str, Any]:
     return {
         "created_at": _iso(batch.created_at),
         "finished_at": _iso(batch.last_finished_at),
-        "elapsed_s": round(elapsed_s, 3),
-        "tokens_per_s": round(batch.completion_tokens / elapsed_s, 1) if elapsed_s else None,
+        "generating_s": round(generating_s, 3),
+        "tokens_per_s": round(tokens / generating_s, 1) if generating_s else None,
     }
 
 

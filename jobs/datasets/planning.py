@@ -22,6 +22,7 @@ ADDED_FIELDS = ("output", "finish_reason", "seed", "prompt_tokens", "completion_
 MAX_LISTED_LINES = 1000
 MAX_COLUMNS = 10_000
 _MAX_REMEMBERED_BYTES = 2**22
+_BYTES_AROUND_A_MESSAGE = 16
 
 
 class PlannedRow(NamedTuple):
@@ -41,12 +42,18 @@ class InputSummary:
     columns: list[str] = field(default_factory=list)
     rows: int = 0  # valid ones
     requests: int = 0  # in one pass over those rows
+    longest_prompt_bytes: int = 0
     invalid_rows: int = 0
     invalid_lines: list[str] = field(default_factory=list)  # the first of them, with their causes
     has_constraints: bool = False
     has_logprobs: bool = False
     prefix: str = ""  # of the added fields, so that none replaces a column
     notices: list[str] = field(default_factory=list)
+
+    def count(self, request: JobRequest, answers: int) -> None:
+        self.rows += 1
+        self.requests += answers
+        self.longest_prompt_bytes = max(self.longest_prompt_bytes, prompt_bytes(request))
 
     def added_fields(self) -> list[str]:
         return [*ADDED_FIELDS, *["closed_early"] * self.has_constraints, *["logprobs"] * self.has_logprobs]
@@ -74,6 +81,13 @@ class InputReport:
         """With `skip_invalid`, bad lines are put on record instead, as long as a good one is left."""
         if spec.skip_invalid and self.summary.rows:
             self.summary.invalid_lines, self.errors = [str(error) for error in self.errors], []
+
+
+def prompt_bytes(request: JobRequest) -> int:
+    """No fewer than the prompt's tokens, apart from what the chat template puts before and after a conversation."""
+    if request.messages:
+        return sum(len(message.content.encode()) + _BYTES_AROUND_A_MESSAGE for message in request.messages)
+    return len(request.prompt.encode() if isinstance(request.prompt, str) else request.prompt or ())
 
 
 def file_sha256(path: Path) -> str:
@@ -128,8 +142,7 @@ def _survey(items: Iterator[tuple[Record | None, Prompt | BadLine]], report: Inp
         if isinstance(item, BadLine):
             report.add_bad_line(item)
             continue
-        summary.rows += 1
-        summary.requests += item.samples
+        summary.count(item.request, item.samples)
         summary.has_constraints |= is_constrained(item.request)
         summary.has_logprobs |= item.request.logprobs is not None
         own_settings.update(dict.fromkeys(item.own_settings))
@@ -175,16 +188,18 @@ def plan_rows(path: Path, spec: DatasetSpec, state: dict[str, Any], start: int, 
     for round_number in count(first_round):
         for prompt in remembered or valid_prompts(path, state["filename"], spec):
             for sample in range(max(0, start - position), min(prompt.samples, stop - position)):
-                yield _planned(prompt, position + sample, round_number * prompt.samples + sample, spec.seed or 0)
+                number = round_number * prompt.samples + sample
+                request = seeded(prompt, position + sample, number, spec.seed or 0)
+                custom_id = f"line-{prompt.record.line}-{number + 1}"
+                yield PlannedRow(position + sample, request, prompt.record.fields, custom_id)
             position += prompt.samples
             if position >= stop:
                 return
 
 
-def _planned(prompt: Prompt, position: int, sample: int, batch_seed: int) -> PlannedRow:
+def seeded(prompt: Prompt, position: int, sample: int, batch_seed: int) -> JobRequest:
     seed = prompt.request.seed
     if seed is None or sample > 0:
         # At most 15 digits, which is all that a spreadsheet keeps.
         seed = (derive_seed(batch_seed, position) if seed is None else derive_seed(seed, sample)) % 10**15
-    request = prompt.request.model_copy(update={"seed": seed})
-    return PlannedRow(position, request, prompt.record.fields, f"line-{prompt.record.line}-{sample + 1}")
+    return prompt.request.model_copy(update={"seed": seed})

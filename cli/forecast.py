@@ -1,0 +1,57 @@
+"""How long a run will take, from a timed trial of a random sample of its rows."""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+# What a prompt token costs, as a share of a generated one in a full batch. It only matters as far as the trial's mix
+# of the two differs from the whole run's.
+_PROMPT_TOKEN_COST = 0.6
+_TOKENS_OF_AN_UNSHARED_PAGE = 12  # only full pages of a repeated prompt are shared
+
+
+class TrialRow(NamedTuple):
+    prompt_tokens: int
+    cached_tokens: int
+    generated_tokens: int
+    max_tokens: int
+    was_stopped: bool  # by the end of the trial, so it would have been longer
+    is_repeat: bool  # an earlier row had the same prompt
+
+
+class Work(NamedTuple):
+    """Of the whole run."""
+
+    answers: int
+    prompts: int  # distinct ones
+    tokens_per_prompt: float
+
+
+class Forecast(NamedTuple):
+    generated_tokens: int
+    seconds: float
+
+
+def forecast(trial: Sequence[TrialRow], trial_s: float, work: Work) -> Forecast:
+    """`trial` holds the rows that generated something."""
+    spent = sum(row.generated_tokens + _PROMPT_TOKEN_COST * (row.prompt_tokens - row.cached_tokens) for row in trial)
+    shared_tokens = fmean([row.cached_tokens for row in trial if not row.is_repeat] or [0])
+    first_tokens = max(1, work.tokens_per_prompt - shared_tokens)
+    repeats = [row.prompt_tokens - row.cached_tokens for row in trial if row.is_repeat]
+    repeat_tokens = fmean(repeats) if repeats else min(first_tokens, _TOKENS_OF_AN_UNSHARED_PAGE)
+    computed = work.prompts * first_tokens + (work.answers - work.prompts) * repeat_tokens
+    generated = work.answers * mean_length(trial)
+    return Forecast(math.ceil(generated), trial_s * (generated + _PROMPT_TOKEN_COST * computed) / spent)
+
+
+def mean_length(trial: Sequence[TrialRow]) -> float:
+    """By Kaplan-Meier. A plain mean of the finished rows would be too low, since the short ones finish first."""
+    mean, still_going, length = 0.0, 1.0, 0
+    rows = sorted(trial, key=lambda row: (row.generated_tokens, row.was_stopped))
+    for index, row in enumerate(rows):
+        mean += still_going * (row.generated_tokens - length)
+        length = row.generated_tokens
+        if not row.was_stopped:
+            still_going *= 1 - 1 / (len(rows) - index)
+    return mean + still_going * max(0, rows[-1].max_tokens - length)

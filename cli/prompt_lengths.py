@@ -1,0 +1,77 @@
+"""Counting an input's prompt tokens on this machine, with the tokenizer and chat template that the workers use."""
+
+from array import array
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from promptmill.cli.inputs import Input, InputRow, line_ranges
+from promptmill.cli.messages import counted, note, say
+from promptmill.jobs.datasets.planning import prompt_bytes
+from promptmill.jobs.outcomes import RequestError
+from promptmill.jobs.settings import Settings
+
+if TYPE_CHECKING:
+    from promptmill.worker.engine.prompts import PromptEncoder
+
+_ALWAYS_FITS_BYTES = 1000  # below this, loading a tokenizer is not worth delaying the start for
+_TEMPLATE_TOKENS = 512  # more than a chat template adds
+_EXPLAINED_ROWS = 10
+
+
+@dataclass
+class Lengths:
+    """Of the rows that the model takes; those that it refuses are listed apart."""
+
+    context_tokens: int
+    rows: int = 0
+    answers: int = 0
+    tokens: int = 0  # counting each row once
+    longest: int = 0
+    refused_lines: "array[int]" = field(default_factory=lambda: array("L"))
+    refusals: list[str] = field(default_factory=list)  # the first of them, with their causes
+
+    def add(self, encoder: "PromptEncoder", row: InputRow) -> bool:
+        """Whether the row can run."""
+        try:
+            tokens = len(encoder.encode(row.request, datetime.now(UTC)).token_ids)
+            if tokens >= self.context_tokens:
+                raise RequestError(f"The prompt has {tokens:,} tokens, and the context holds {self.context_tokens:,}.")
+        except RequestError as error:
+            self.refused_lines.append(row.line)
+            if len(self.refusals) < _EXPLAINED_ROWS:
+                self.refusals.append(f"line {row.line}: {error.message}")
+            return False
+        self.rows += 1
+        self.answers += row.answers
+        self.tokens += tokens
+        self.longest = max(self.longest, tokens)
+        return True
+
+    def tell_refusals(self) -> None:
+        if self.refusals:
+            note(f"{counted(len(self.refused_lines), 'row')} will fail:")
+        for refusal in self.refusals:
+            say(f"  {refusal}")
+        if others := self.refused_lines[len(self.refusals) :]:
+            say(f"  more lines: {line_ranges(others)}")
+
+
+def load_encoder(settings: Settings) -> "PromptEncoder":
+    from promptmill.worker.engine.loading import load_prompt_encoder
+
+    return load_prompt_encoder(settings)
+
+
+def warn_of_long_prompts(checked: Input, settings: Settings) -> None:
+    """At the start, so that nobody learns of them only when a night's run has ended."""
+    if checked.summary.longest_prompt_bytes <= _ALWAYS_FITS_BYTES:
+        return
+    encoder = load_encoder(settings)
+    fitting_bytes = encoder.context_tokens - _TEMPLATE_TOKENS
+    if checked.summary.longest_prompt_bytes > fitting_bytes:
+        lengths = Lengths(encoder.context_tokens)
+        for row in checked.rows():
+            if prompt_bytes(row.request) > fitting_bytes:
+                lengths.add(encoder, row)
+        lengths.tell_refusals()

@@ -1,0 +1,138 @@
+"""The commands that talk to a running service. An ID is a job's or a batch's."""
+
+import json
+
+import click
+
+from promptmill.cli import reports
+from promptmill.cli.client import BATCH_ENDED, JOB_ENDED, Client, Object, batch_path, is_batch, job_path, path_of
+from promptmill.cli.client_options import with_client
+from promptmill.cli.messages import BadInput, print_json, say
+from promptmill.cli.outputs import checked_output, output_options
+from promptmill.cli.progress import follow, has_rows_to_retry, refuse_if_failed
+from promptmill.cli.summary import deliver
+
+_LONG_POLL_S = 30
+_ROWS_POLL_S = 0.3
+_CANCEL_WAIT_S = 5
+_LISTED = 10
+
+id_argument = click.argument("object_id", metavar="ID")
+wait_option = click.option("--wait", is_flag=True, help="Wait until it has ended.")
+
+
+@click.command()
+@click.argument("object_id", metavar="[ID]", required=False)
+@wait_option
+@with_client
+def status(client: Client, object_id: str | None, wait: bool, as_json: bool) -> int:
+    """Show a job or a batch; without an ID, the workers and the latest batches."""
+    if object_id is not None:
+        found = client.get(path_of(object_id))
+        return reports.show(until_ended(client, found) if wait else found, as_json)
+    if wait:
+        raise BadInput("--wait needs the ID of a job or a batch.")
+    workers, batches = client.get("/v1/workers")["data"], client.get("/v1/batches", limit=_LISTED)["data"]
+    if as_json:
+        print_json({"workers": workers, "batches": batches})
+    else:
+        reports.print_lines(reports.overview(workers, batches))
+    return 0
+
+
+@click.command()
+@id_argument
+@output_options
+@wait_option
+@with_client
+def results(
+    client: Client,
+    object_id: str,
+    output: str | None,
+    output_format: str | None,
+    schema_columns: bool,
+    wait: bool,
+    as_json: bool,
+) -> int:
+    """Write a batch's ended rows in input order, or a job's answer. The default is standard output."""
+    if not is_batch(object_id):
+        if output_format or schema_columns:
+            raise BadInput("--format and --schema-columns apply to a batch, not to a job.")
+        job = client.get(job_path(object_id))
+        return reports.show_answer(until_ended(client, job) if wait else job, as_json, output)
+    as_json = as_json and output not in (None, "-")  # the rows themselves are JSON lines
+    destination = checked_output(output or "-", output_format, schema_columns, as_json, inputs=[])
+    batch = client.get(batch_path(object_id))
+    refuse_if_failed(follow(client, batch) if wait else batch)
+    return deliver(client, object_id, destination, as_json)
+
+
+@click.command()
+@id_argument
+@with_client
+def stream(client: Client, object_id: str, as_json: bool) -> int:
+    """Print a job's text as it is generated, or a batch's rows as they end."""
+    return _stream_batch(client, object_id, as_json) if is_batch(object_id) else _stream_job(client, object_id, as_json)
+
+
+@click.command()
+@id_argument
+@with_client
+def cancel(client: Client, object_id: str, as_json: bool) -> int:
+    """Stop a job or a batch. What has been generated is kept."""
+    found = client.get(path_of(object_id))
+    if found["status"] in (*BATCH_ENDED, *JOB_ENDED):
+        say(f"{object_id} had already ended.")
+    else:
+        client.post(f"{path_of(object_id)}/cancel")
+        found = client.get(path_of(object_id), wait=_CANCEL_WAIT_S)
+    reports.show(found, as_json)
+    return 0
+
+
+@click.command()
+@id_argument
+@wait_option
+@with_client
+def retry(client: Client, object_id: str, wait: bool, as_json: bool) -> int:
+    """Run a batch's failed, expired and cancelled rows again."""
+    if not is_batch(object_id):
+        raise BadInput("Only a batch can be retried; to run a job again, submit it again.")
+    batch = client.get(batch_path(object_id))
+    if batch["status"] == "completed" and not has_rows_to_retry(batch):
+        say("There are no rows to retry.")
+    else:
+        batch = client.post(f"{batch_path(object_id)}/retry")
+    return reports.show(until_ended(client, batch) if wait else batch, as_json)
+
+
+def until_ended(client: Client, found: Object) -> Object:
+    if is_batch(found["id"]):
+        return follow(client, found)
+    while found["status"] not in JOB_ENDED:
+        found = client.get(job_path(found["id"]), wait=_LONG_POLL_S)
+    return found
+
+
+def _stream_job(client: Client, job_id: str, as_json: bool) -> int:
+    """As text, only the first choice is live, since several would interleave; the others follow at the end."""
+    job: Object = {}
+    for event, data in client.events(f"{job_path(job_id)}/stream"):
+        job = data
+        if as_json:
+            print_json({"event": event, "data": data})
+        elif event == "token" and data["index"] == 0:
+            reports.print_text(data["text"])
+        elif event == "reset":
+            reports.print_text("\n")
+            say("The job lost its worker, and its text starts again.")
+    if not as_json:
+        reports.print_text("".join(f"\n\n{choice['text']}" for choice in job["choices"][1:]) + "\n")
+    return reports.explain(job)
+
+
+def _stream_batch(client: Client, batch_id: str, as_json: bool) -> int:
+    for batch, rows in client.ended_rows(batch_path(batch_id), _ROWS_POLL_S):
+        refuse_if_failed(batch)
+        reports.print_lines(map(json.dumps if as_json else reports.row_line, rows))
+    return reports.explain(batch)

@@ -1,0 +1,98 @@
+"""Jobs, batches and workers as text, and the exit code that each deserves."""
+
+import json
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import click
+
+from promptmill.cli.client import BATCH_ENDED, JOB_ENDED, Object, is_batch
+from promptmill.cli.messages import INCOMPLETE, counted, duration, print_json, say, visible
+from promptmill.cli.outputs import replacing
+from promptmill.cli.progress import has_rows_to_retry, pace, rows_done
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    for line in lines:
+        click.echo(visible(line))
+
+
+def print_text(text: str) -> None:
+    """A pipe gets a model's text exactly; a terminal gets it without control characters."""
+    click.echo((visible(text) if sys.stdout.isatty() else text).encode(), nl=False)
+
+
+def show(found: Object, as_json: bool) -> int:
+    if as_json:
+        print_json(found)
+    else:
+        print_lines(_batch_lines(found) if is_batch(found["id"]) else _job_lines(found))
+    return exit_code(found)
+
+
+def show_answer(job: Object, as_json: bool, output: str | None) -> int:
+    texts = [choice["text"] for choice in job["choices"]]
+    text = json.dumps(job) + "\n" if as_json else "\n\n".join(texts) + "\n" * bool(texts)
+    if output in (None, "-"):
+        print_text(text)
+    else:
+        with replacing(Path(output).expanduser()) as stream:
+            stream.write(text.encode())
+    if job["status"] not in JOB_ENDED:
+        say(f"The job is still {job['status']}; --wait waits for it.")
+        return INCOMPLETE
+    return explain(job)
+
+
+def exit_code(found: Object) -> int:
+    """0 unless it has ended badly."""
+    if not is_batch(found["id"]):
+        return INCOMPLETE if found["status"] in ("failed", "cancelled") else 0
+    done, total = rows_done(found)
+    return INCOMPLETE if found["status"] in BATCH_ENDED and (has_rows_to_retry(found) or done < total) else 0
+
+
+def explain(found: Object) -> int:
+    """Says what went wrong, if anything did, and returns the exit code."""
+    if code := exit_code(found):
+        say("\n".join(_batch_lines(found) if is_batch(found["id"]) else _job_lines(found)))
+    return code
+
+
+def overview(workers: list[Object], batches: list[Object]) -> Iterator[str]:
+    if not workers:
+        yield "No worker is running, so jobs wait."
+    for worker in workers:
+        engine = f"{worker['model']}, {worker['precision']}, {worker['kernel']}"
+        running = worker["load"].get("running", 0)
+        yield f"{worker['id']}  {engine}, {counted(len(worker['cpus']), 'CPU')}, {running} running"
+    if not batches:
+        yield "There are no batches yet; `promptmill submit FILE` makes one."
+    for batch in batches:
+        yield next(_batch_lines(batch))
+
+
+def row_line(row: Object) -> str:
+    answer = f"{row['status']}: {row['error']['message']}" if row["error"] else row["status"]
+    if row["status"] == "completed":
+        answer = " | ".join(" ".join(choice["text"].split()) for choice in row["choices"])
+    return f"{row['custom_id']}\t{answer}"
+
+
+def _job_lines(job: Object) -> Iterator[str]:
+    line = f"{job['id']}  {job['status']}"
+    if job["status"] == "completed":
+        line += f", {counted(job['usage']['completion_tokens'], 'token')} in {duration(job['timings']['total_s'])}"
+    yield line
+    if job["error"]:
+        yield f"{job['error']['code']}: {job['error']['message']}"
+
+
+def _batch_lines(batch: Object) -> Iterator[str]:
+    done, total = rows_done(batch)
+    yield ", ".join([f"{batch['id']}  {batch['status']}", f"{done:,}/{total:,} rows", *pace(batch)])
+    for error in (batch["errors"] or {}).get("data", []):
+        yield f"line {error['line']}: {error['message']}" if error["line"] else error["message"]
+    if batch["status"] in BATCH_ENDED and batch["status"] != "failed" and has_rows_to_retry(batch):
+        yield "`promptmill results` names the errors, and `promptmill retry` runs those rows again."

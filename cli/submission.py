@@ -1,0 +1,59 @@
+"""Handing an input to a service, so that the same command always finds the same batch again."""
+
+import hashlib
+import json
+from typing import Any
+
+from promptmill.cli.client import BATCH_ENDED, Client, Object, batch_path
+from promptmill.cli.inputs import Input
+from promptmill.cli.messages import counted, note, say
+from promptmill.cli.progress import has_rows_to_retry, rows_done, workers_for
+
+
+def digest(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def choose_model(given: str | None, checked: Input) -> str | None:
+    """None leaves the choice to the service."""
+    if given and checked.model not in (None, given):
+        note(f"The file names the model {checked.model}, but its rows run on {given}.")
+    return given or checked.model
+
+
+def default_model(client: Client) -> str:
+    return str(client.get("/v1/models")["data"][0]["id"])
+
+
+def submit_input(client: Client, checked: Input, model: str) -> Object:
+    """A new batch, or the one that this input started before, with its unfinished and failed rows queued again."""
+    file = client.upload(checked.path, checked.summary.filename, digest(checked.identity(model)))
+    body = {"input_file_id": file["id"], **checked.batch_fields(model)}
+    key = digest(body)
+    batch = client.post("/v1/batches", body, key=key)
+    while batch["status"] != "validating" and _is_dead_end(client, batch):
+        key = digest(key, batch["id"])
+        batch = client.post("/v1/batches", body, key=key)
+    return _resume(client, batch)
+
+
+def _is_dead_end(client: Client, batch: Object) -> bool:
+    """It was refused, perhaps under limits that have since changed, or was begun on weights that are not served now."""
+    if batch["status"] == "failed":
+        return True
+    served = {(worker["commit"], worker["precision"]) for worker in workers_for(client, batch["model"])}
+    return bool(served and batch["commit"]) and (batch["commit"], batch["precision"]) not in served
+
+
+def _resume(client: Client, batch: Object) -> Object:
+    while batch["status"] in ("cancelling", "finalizing"):
+        batch = client.get(batch_path(batch["id"]), wait=5)
+    if batch["status"] in BATCH_ENDED and has_rows_to_retry(batch):
+        say(f"Resuming: {counted(batch['request_counts']['completed'], 'row')} kept; trying the others again.")
+        return client.post(f"{batch_path(batch['id'])}/retry")
+    done, total = rows_done(batch)
+    if batch["status"] == "completed":
+        note("This input has already been run with these settings. Another --seed gives new answers.")
+    elif done:
+        say(f"Resuming: {done:,} of {counted(total, 'row')} already done.")
+    return batch

@@ -1,0 +1,62 @@
+"""Writing a batch's dataset, and saying how it went."""
+
+from collections.abc import Iterator
+
+from promptmill.cli.client import Client, Object, batch_path
+from promptmill.cli.messages import INCOMPLETE, counted, duration, print_json, say
+from promptmill.cli.outputs import Output, save
+
+
+def deliver(client: Client, batch_id: str, output: Output, as_json: bool) -> int:
+    """Returns the exit code."""
+    manifest = client.get(f"{batch_path(batch_id)}/manifest")
+    written = save(client, manifest, output)
+    if as_json:
+        print_json(manifest | {"files": written})
+    return _summarise(manifest, written)
+
+
+def _summarise(manifest: Object, written: dict[str, str]) -> int:
+    counts, timings = manifest["counts"], manifest["timings"]
+    good = counts.get("accepted", counts["completed"])
+    speed = (
+        f" in {duration(timings['generating_s'])}, {timings['tokens_per_s']:,.0f} tokens/s"
+        if timings["tokens_per_s"]
+        else ""
+    )
+    of_all = f" of {counts['rows']:,}" if good != counts["rows"] else ""
+    say(
+        f"{counted(good, 'row')}{of_all} {'accepted' if 'accepted' in counts else 'completed'}: "
+        f"{counted(counts['completion_tokens'], 'token')}{speed}."
+    )
+    for line in _remarks(manifest):
+        say(line)
+    for role, path in written.items():
+        say(f"{role.capitalize()}: {path}")
+    met = counts["shortfall"] == 0 if "target" in counts else counts["failed"] == 0 and good > 0
+    return 0 if met and manifest["status"] == "completed" else INCOMPLETE
+
+
+def _remarks(manifest: Object) -> Iterator[str]:
+    counts = manifest["counts"]
+    if manifest["status"] != "completed":
+        yield f"The batch is {manifest['status'].replace('_', ' ')}, so this is not the whole dataset."
+    if manifest["rejected"]:
+        yield "Rejected: " + ", ".join(f"{rows:,} {reason}" for reason, rows in manifest["rejected"].items()) + "."
+    if counts["cut_off"]:
+        yield f"{counted(counts['cut_off'], 'row')} cut off at the token limit; --max-tokens raises it."
+    if counts["closed_early"]:
+        yield f"{counted(counts['closed_early'], 'row')} closed early to fit the token limit; --max-tokens raises it."
+    if counts["truncated"]:
+        yield f"{counted(counts['truncated'], 'prompt')} truncated, as truncate_prompt_tokens asks."
+    if skipped := manifest["input"].get("invalid_rows"):
+        yield f"{counted(skipped, 'bad line')} skipped."
+    if errors := manifest["errors"]:
+        code, rows, first, example = (errors[0][name] for name in ("code", "rows", "first", "example"))
+        yield f"{counted(counts['failed'], 'row')} failed. The commonest error is {code} ({rows:,}), first at {first}:"
+        yield f"  {example}"
+    if counts.get("shortfall") and manifest["status"] == "completed":
+        yield (
+            f"Shortfall: {counts['shortfall']:,} short of the target of {counts['target']:,} after "
+            f"{counted(counts['rows'], 'attempt')}. Raise --max-attempts or --temperature, or relax the checks."
+        )

@@ -1,0 +1,60 @@
+"""Running a sample of rows on a service for just long enough to time it."""
+
+import secrets
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import click
+
+from promptmill.cli.client import Client, Object, batch_path
+from promptmill.cli.progress import display, refuse_if_failed
+from promptmill.jobs.formats.writer import json_line
+from promptmill.jobs.requests import JobRequest
+
+SHORTEST_S = 15
+LONGEST_S = 90
+_POLL_S = 0.5
+
+
+class Trial(NamedTuple):
+    rows: dict[int, Object]  # the jobs, by their place in the sample
+    seconds: float
+    is_rough: bool  # it was stopped before one full load of rows had ended
+
+
+def run_trial(client: Client, requests: Sequence[JobRequest], model: str, slots: int) -> Trial:
+    """Later rows keep the slots full until the first `slots` rows have ended. Nothing is left on the service."""
+    spec = {"model": model, "raw": not any(request.as_user_turn for request in requests)}
+    with tempfile.NamedTemporaryFile() as sample:
+        sample.writelines(
+            json_line(r.model_dump(exclude_unset=True, exclude={"as_user_turn", "model"})) for r in requests
+        )
+        sample.flush()
+        file = client.upload(Path(sample.name), "dry-run.jsonl", secrets.token_hex(16))
+    batch = client.post("/v1/batches", {"input_file_id": file["id"], "dataset": spec}, key=secrets.token_hex(16))
+    try:
+        return _watch(client, batch_path(batch["id"]), min(slots, len(requests)))
+    finally:
+        with suppress(click.ClickException):
+            client.delete(batch_path(batch["id"]))
+            client.delete(f"/v1/files/{file['id']}")
+
+
+def _watch(client: Client, path: str, first_load: int) -> Trial:
+    rows: dict[int, Object] = {}
+    started_at, is_rough = time.monotonic(), False
+    with display() as show:
+        for batch, ended in client.ended_rows(path, _POLL_S):
+            rows |= {row["row_index"]: row for row in ended}
+            if batch["status"] == "in_progress":
+                done, elapsed_s = sum(index in rows for index in range(first_load)), time.monotonic() - started_at
+                show(done, first_load, "timing a sample")
+                if elapsed_s > (SHORTEST_S if done == first_load else LONGEST_S):
+                    is_rough = done < first_load
+                    client.post(f"{path}/cancel")
+    refuse_if_failed(batch)
+    return Trial(rows, client.get(f"{path}/manifest")["timings"]["generating_s"], is_rough)

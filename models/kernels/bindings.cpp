@@ -1,4 +1,4 @@
-// The Python module. models/_kernels.pyi describes it, and models/native_ops.py is its only caller.
+// The Python module. models/_kernels.pyi describes it, and only models/ops/ calls it.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/string.h>
@@ -45,12 +45,17 @@ void construct_cpu(Cpu* cpu, const std::string& name, int threads) {
   throw std::invalid_argument("this CPU cannot run the kernel " + name);
 }
 
-void sample_rows(Cpu& cpu, Matrix logits, nb::ndarray<uint8_t, nb::ndim<1>, nb::c_contig> records) {
+void sample_rows(Cpu& cpu, Matrix logits, nb::ndarray<uint8_t, nb::ndim<1>, nb::c_contig> records, Dense<uint32_t, 2> masks) {
   require(records.size() == logits.shape(0) * sizeof(Draw), "each row of logits needs one draw");
+  require(masks.shape(0) == 0 || masks.shape(1) * 32 >= logits.shape(1), "a mask needs a bit for each token");
   Rows rows = rows_of(logits);
   Draw* draws = reinterpret_cast<Draw*>(records.data());
   nb::gil_scoped_release unlocked;
-  cpu.pool.run(int(logits.shape(0)), [&](int row, int) { draws[row].token = sample(cpu.kernels, rows[row], rows.width, draws[row]); });
+  cpu.pool.run(int(logits.shape(0)), [&](int row, int) {
+    Draw& draw = draws[row];
+    if (draw.mask >= 0) cpu.kernels.mask_logits(rows[row], rows.width, masks.data() + draw.mask * masks.shape(1));
+    draw.token = sample(cpu.kernels, rows[row], rows.width, draw);
+  });
 }
 
 void add_linear(Program& program, Matrix x, Dense<uint8_t, 3> panels, bool int8, Dense<float> bias, Activation activation,

@@ -36,7 +36,7 @@ struct Rows {
 enum class Activation { identity, silu, gelu, gelu_tanh, relu, sigmoid };
 
 // out = activation(x W' + bias) + residual. When gated, the first half of each panel is activated and
-// multiplies the second half. models/packing.py writes the weights.
+// multiplies the second half. models/ops/packing.py writes the weights.
 struct Linear {
   Rows x, out, residual;
   const char* weights;
@@ -101,6 +101,8 @@ struct Kernels {
   // `scratch` holds kTileQueries rows of `scratch_stride` floats: two padded heads and a score for each position.
   void (*attend)(const Attention&, const Placement&, int kv_head, int first_token, int end_token, bool follows_previous,
                  float* scratch, int scratch_stride);
+  // Sets to minus infinity each logit whose bit in `allowed` is 0.
+  void (*mask_logits)(float* logits, int count, const uint32_t* allowed);
   void (*block_maxima)(const float* logits, int count, float* maxima);
   // For each block, the sum of exp((logit - peak) * sharpness) over its logits above `floor`.
   void (*block_masses)(const float* logits, int count, float peak, float sharpness, float floor, float* masses);

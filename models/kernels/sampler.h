@@ -4,7 +4,7 @@
 
 namespace promptmill {
 
-// One row's settings. models/ops.py declares the same record for NumPy.
+// One row's settings. models/ops/interface.py declares the same record for NumPy.
 struct Draw {
   uint64_t stream;  // with `counter`, decides the random numbers
   int32_t counter;
@@ -12,6 +12,7 @@ struct Draw {
   float temperature;  // 0 is greedy
   float top_p;
   float min_p;
+  int32_t mask;   // which of the step's masks applies, or -1
   int32_t token;  // the result, or -1 if no logit is finite
 };
 

@@ -21,6 +21,7 @@ class Started(NamedTuple):
     """The job has a slot."""
 
     job_id: str
+    starts_in_reasoning: bool = False  # the prompt ended in <think>
 
 
 class Delta(NamedTuple):

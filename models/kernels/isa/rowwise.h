@@ -49,6 +49,14 @@ void activate(const float* x, float* out, int width, Activation activation) {
   for (int i = 0; i < width; i += kLanes) store_some(out + i, width - i, activated(load_some(x + i, width - i), activation));
 }
 
+void mask_logits(float* logits, int count, const uint32_t* allowed) {
+  const Ints lane_bits = splat(1) << lane_numbers();
+  for (int i = 0; i < count; i += kLanes) {
+    Ints keep = (splat(int32_t(allowed[i / 32] >> i % 32)) & lane_bits) != 0;
+    store_some(logits + i, count - i, select(keep, load_some(logits + i, count - i), splat(-kInfinity)));
+  }
+}
+
 void block_maxima(const float* logits, int count, float* maxima) {
   for (int block = 0; block < count; block += kLogitBlock) {
     Floats peak = splat(-kInfinity);

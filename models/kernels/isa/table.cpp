@@ -10,7 +10,7 @@ namespace promptmill::ISA {
 
 extern const Kernels table = {
     NAME_OF(ISA), linear_kernels<Int8>(), linear_kernels<Bf16>(), norm, rotary, activate,
-    store_keys_values, attend, block_maxima, block_masses,
+    store_keys_values, attend, mask_logits, block_maxima, block_masses,
 };
 
 }  // namespace promptmill::ISA

@@ -1,0 +1,53 @@
+"""The compiled module; models/kernels/bindings.cpp defines it."""
+
+import enum
+from typing import Any
+
+from numpy.typing import NDArray
+
+_Array = NDArray[Any]
+
+def supported() -> list[str]:
+    """The instruction sets that this CPU runs, fastest first."""
+
+class Activation(enum.Enum):
+    identity = 0
+    silu = 1
+    gelu = 2
+    gelu_tanh = 3
+    relu = 4
+    sigmoid = 5
+
+class Cpu:
+    def __init__(self, kernel: str, threads: int, /) -> None: ...
+    def sample(self, logits: _Array, draws: _Array, masks: _Array, /) -> None: ...
+    def log_normalizer(self, logits: _Array, /) -> float: ...
+
+class Program:
+    def __init__(self, cpu: Cpu, /) -> None: ...
+    def linear(
+        self,
+        x: _Array,
+        panels: _Array,
+        int8: bool,
+        bias: _Array | None,
+        activation: Activation,
+        gated: bool,
+        residual: _Array | None,
+        out: _Array,
+    ) -> None: ...
+    def norm(
+        self, x: _Array, gain: _Array, bias: _Array | None, epsilon: float, centered: bool, out: _Array
+    ) -> None: ...
+    def rotary(self, x: _Array, angles: _Array, out: _Array) -> None: ...
+    def attention(
+        self, queries: _Array, keys: _Array, values: _Array, cache: _Array, window: int, scale: float, out: _Array
+    ) -> None: ...
+    def dense_attention(
+        self, queries: _Array, keys: _Array, values: _Array, visible: _Array, head_width: int, out: _Array
+    ) -> None: ...
+    def activate(self, x: _Array, activation: Activation, out: _Array) -> None: ...
+    def add(self, a: _Array, b: _Array, out: _Array) -> None: ...
+    def multiply(self, a: _Array, b: _Array, out: _Array) -> None: ...
+    def run(self, rows: int, /) -> None: ...
+    def run_placed(self, positions: _Array, tables: _Array, pages: _Array, /) -> None: ...

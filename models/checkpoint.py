@@ -1,0 +1,39 @@
+"""A model's tensors by name. It notes which were taken, so that surplus ones are not silently left out."""
+
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+from promptmill.models.errors import ModelError
+from promptmill.models.ops.interface import Tensor
+from promptmill.models.weight import Weight
+
+
+class Checkpoint:
+    def __init__(self, weights: Iterable[Weight], origin: str) -> None:
+        self.origin = origin
+        self._weights = {weight.name: weight for weight in weights}
+        self._untaken = dict.fromkeys(self._weights)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._weights
+
+    def take(self, name: str, *shape: int) -> Weight:
+        if name not in self._weights:
+            raise ModelError(f"{self.origin} lacks the tensor {name}.")
+        weight = self._weights[name]
+        if weight.shape != shape:
+            raise ModelError(f"The tensor {name} of {self.origin} has shape {list(weight.shape)}, not {list(shape)}.")
+        self._untaken.pop(name, None)
+        return weight
+
+    def vector(self, name: str, length: int) -> Tensor:
+        return self.take(name, length).floats()
+
+    def ignore(self, *patterns: str) -> None:
+        self._untaken = {name: None for name in self._untaken if not any(fnmatchcase(name, p) for p in patterns)}
+
+    def require_all_taken(self) -> None:
+        if self._untaken:
+            first, *others = self._untaken
+            more = f" and {len(others)} more" if others else ""
+            raise ModelError(f"{self.origin} has tensors that its architecture does not use: {first}{more}.")

@@ -1,0 +1,138 @@
+"""The `int8` and `bf16` back end: every operation is a kernel of models/kernels/."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from promptmill.models import _kernels
+from promptmill.models._kernels import Program
+from promptmill.models.ops.interface import (
+    PAGE_TOKENS,
+    Activation,
+    Attention,
+    Compiled,
+    Indices,
+    Layer,
+    Linear,
+    Ops,
+    Tensor,
+)
+from promptmill.models.ops.packed_file import PackedWeights
+from promptmill.models.ops.packing import Matrix
+from promptmill.models.ops.recording import Recording
+from promptmill.models.weight import Weight
+
+
+class NativeOps(Ops):
+    _cache_dtype = np.uint16  # the bits of float16
+
+    def __init__(self, precision: str, kernel: str, threads: int, cache_dir: Path, commit: str) -> None:
+        super().__init__(threads)
+        self.precision = precision
+        self.kernel = kernel
+        self._cpu = _kernels.Cpu(kernel, threads)
+        self._cache_dir = cache_dir
+        self._commit = commit
+        self._matrices: list[Matrix] = []
+        self._recording: Recording | None = None
+
+    def prepare(self, pages: int = 0, context_tokens: int = 0) -> None:
+        super().prepare(pages, context_tokens)
+        packed = PackedWeights(self._matrices, self.precision)
+        try:
+            self._panels = packed.from_cache(self._cache_dir, self._commit)
+        except OSError as error:
+            self.notices.append(
+                f"Packed weights cannot be kept in {self._cache_dir} ({error.strerror}), so every start packs them "
+                "again. Set --cache-dir to a folder with room."
+            )
+            self._panels = packed.in_memory()
+        self.resident += self._panels
+
+    def compile(self, layer: Layer, width: int, max_rows: int) -> Compiled:
+        self._recording = recording = Recording(self._cpu, max_rows)
+        try:
+            recording.record(layer, width)
+        finally:
+            self._recording = None
+        return recording
+
+    def linear(self, *matrices: Weight, bias: Tensor | None = None, activation: Activation = "identity") -> Linear:
+        return self._linear(Matrix(matrices), bias, activation)
+
+    def gated_linear(self, gate: Weight, up: Weight, activation: Activation, bias: Tensor | None = None) -> Layer:
+        return self._linear(Matrix((gate, up), gated=True), bias, activation)
+
+    def norm(self, gain: Tensor, epsilon: float, bias: Tensor | None = None, centered: bool = False) -> Layer:
+        return lambda x: self._call(Program.norm, x.shape[1], [x], x, gain, bias, epsilon, centered)
+
+    def rotary(self, frequencies: Tensor) -> Layer:
+        angles = self._reserve_angles(frequencies)
+        return lambda x: self._call(Program.rotary, x.shape[1], [x], x, angles())
+
+    def attention(self, kv_heads: int, head_width: int, window: int = 0, scale: float | None = None) -> Attention:
+        padded_width = head_width + -head_width % PAGE_TOKENS
+        cache = self._reserve_cache(kv_heads * 2 * padded_width * PAGE_TOKENS)
+
+        def attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+            tensors, by_head = [queries, keys, values], cache().reshape(len(cache()), kv_heads, -1)
+            return self._call(
+                Program.attention, queries.shape[1], tensors, *tensors, by_head, window, scale or head_width**-0.5
+            )
+
+        return attend
+
+    def dense_attention(
+        self, queries: Tensor, keys: Tensor, values: Tensor, visible: Indices, head_width: int
+    ) -> Tensor:
+        tensors = [queries, keys, values]
+        return self._call(Program.dense_attention, queries.shape[1], tensors, *tensors, visible, head_width)
+
+    def activate(self, x: Tensor, activation: Activation) -> Tensor:
+        return self._call(Program.activate, x.shape[1], [x], x, _kernels.Activation[activation])
+
+    def add(self, a: Tensor, b: Tensor) -> Tensor:
+        return self._combine(Program.add, a, b)
+
+    def multiply(self, a: Tensor, b: Tensor) -> Tensor:
+        return self._combine(Program.multiply, a, b)
+
+    def sample(self, logits: Tensor, draws: NDArray[np.void], masks: NDArray[np.uint32]) -> None:
+        self._cpu.sample(logits, draws.view(np.uint8), masks)
+
+    def log_normalizer(self, logits: Tensor) -> float:
+        return self._cpu.log_normalizer(logits)
+
+    def _linear(self, matrix: Matrix, bias: Tensor | None, activation: Activation) -> Linear:
+        index = len(self._matrices)
+        self._matrices.append(matrix)
+        packed_bias = None if bias is None else matrix.pack_bias(bias)
+        settings = (self.precision == "int8", packed_bias, _kernels.Activation[activation], matrix.gated)
+
+        def multiply(x: Tensor, residual: Tensor | None = None) -> Tensor:
+            tensors = [x] if residual is None else [x, residual]
+            return self._call(Program.linear, matrix.outputs, tensors, x, self._panels[index], *settings, residual)
+
+        return multiply
+
+    def _combine(self, kernel: Callable[..., None], a: Tensor, b: Tensor) -> Tensor:
+        if b.ndim == 1:
+            if self._recording:
+                self._recording.keep(b)
+            b = np.broadcast_to(b, (len(a), len(b)))
+        return self._call(kernel, a.shape[1], [a, b], a, b)
+
+    def _call(self, kernel: Callable[..., None], width: int, tensors: list[Tensor], *arguments: Any) -> Tensor:
+        """`tensors` are those of the arguments that have a row for each token."""
+        if self._recording:
+            return self._recording.add(kernel, width, tensors, *arguments)
+        if kernel in (Program.rotary, Program.attention):
+            raise TypeError("rotary and attention run only inside a compiled layer")
+        out = np.empty((len(tensors[0]), width), np.float32)
+        program = Program(self._cpu)
+        kernel(program, *arguments, out)
+        program.run(len(out))
+        return out

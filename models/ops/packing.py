@@ -1,0 +1,77 @@
+"""Lays matrices out as models/kernels/isa/linear.h reads them: [panel of outputs][group of inputs][bytes]."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from promptmill.models.weight import Weight
+
+LAYOUT_VERSION = 1  # raise it with any change here, so that cached files are packed again
+PANEL_OUTPUTS = 32
+GROUP_INPUTS = 32
+_HALF_PANEL = PANEL_OUTPUTS // 2
+_BLOCK_BYTES = {"int8": PANEL_OUTPUTS * (GROUP_INPUTS + 2), "bf16": PANEL_OUTPUTS * GROUP_INPUTS * 2}
+_PANELS_AT_ONCE = 32  # bounds the memory that packing takes
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """The weights of one linear layer: `parts` stacked or, when gated, a gate and an up matrix interleaved."""
+
+    parts: tuple[Weight, ...]
+    gated: bool = False
+
+    @property
+    def outputs(self) -> int:
+        return self.parts[0].shape[0] if self.gated else sum(part.shape[0] for part in self.parts)
+
+    def packed_shape(self, precision: str) -> tuple[int, int, int]:
+        panels = -(-self.outputs // (_HALF_PANEL if self.gated else PANEL_OUTPUTS))
+        return panels, -(-self.parts[0].shape[1] // GROUP_INPUTS), _BLOCK_BYTES[precision]
+
+    def pack(self, precision: str, out: NDArray[np.uint8]) -> None:
+        stored = [part.read() for part in self.parts]
+        rows = stored[0] if len(stored) == 1 else np.concatenate(stored, dtype=np.float32)
+        if self.gated:
+            rows = _interleaved(rows)
+        groups = out.shape[1]
+        for first in range(0, len(out), _PANELS_AT_ONCE):
+            target = out[first : first + _PANELS_AT_ONCE]
+            chunk = rows[first * PANEL_OUTPUTS : (first + len(target)) * PANEL_OUTPUTS]
+            padded = np.zeros((len(target) * PANEL_OUTPUTS, groups * GROUP_INPUTS), np.float32)
+            padded[: chunk.shape[0], : chunk.shape[1]] = chunk
+            blocks = padded.reshape(len(target), PANEL_OUTPUTS, groups, GROUP_INPUTS).swapaxes(1, 2)
+            target[...] = _as_int8(blocks) if precision == "int8" else _as_bf16(blocks)
+
+    def pack_bias(self, bias: NDArray[np.float32]) -> NDArray[np.float32]:
+        return _interleaved(bias) if self.gated else np.pad(bias, (0, -len(bias) % PANEL_OUTPUTS))
+
+
+def _interleaved(stacked: NDArray[Any]) -> NDArray[Any]:
+    """Makes each panel half gate rows and half the up rows that they multiply."""
+    halves = stacked.reshape(2, len(stacked) // 2, -1)
+    halves = np.pad(halves, ((0, 0), (0, -halves.shape[1] % _HALF_PANEL), (0, 0)))
+    return halves.reshape(2, -1, _HALF_PANEL, halves.shape[2]).swapaxes(0, 1).reshape(-1, *stacked.shape[1:])
+
+
+def _as_int8(blocks: NDArray[np.float32]) -> NDArray[np.uint8]:
+    """`blocks` is [panel][group][output][input]."""
+    with np.errstate(invalid="ignore", over="ignore"):  # a NaN weight gives a NaN scale, which the sampler reports
+        exact = np.maximum(np.abs(blocks).max(axis=3) / 127, np.finfo(np.float16).smallest_subnormal)
+        scales = exact.astype(np.float16)
+        scales = np.where(scales < exact, np.nextafter(scales, np.float16("inf")), scales)  # no level passes 127
+        levels = (np.rint(blocks / scales.astype(np.float32)[..., None]) + 128).astype(np.uint8, order="C")
+    quads = levels.view(np.uint32).swapaxes(2, 3)
+    return np.concatenate([_block_bytes(quads), _block_bytes(scales)], axis=2)
+
+
+def _as_bf16(blocks: NDArray[np.float32]) -> NDArray[np.uint8]:
+    halves = blocks.astype(ml_dtypes.bfloat16).reshape(*blocks.shape[:2], 2, _HALF_PANEL, GROUP_INPUTS)
+    return _block_bytes(halves.transpose(0, 1, 4, 3, 2))
+
+
+def _block_bytes(blocks: NDArray[Any]) -> NDArray[np.uint8]:
+    return np.ascontiguousarray(blocks).view(np.uint8).reshape(*blocks.shape[:2], -1)

@@ -1,0 +1,51 @@
+"""Reads safetensors files, single or sharded, without torch."""
+
+import json
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+
+from promptmill.models.checkpoint import Checkpoint
+from promptmill.models.errors import ModelError
+from promptmill.models.source import ModelSource
+from promptmill.models.weight import Weight
+
+_SINGLE = "model.safetensors"
+_INDEX = "model.safetensors.index.json"
+_DTYPES = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
+
+
+def read_safetensors(source: ModelSource) -> Checkpoint:
+    files = [_SINGLE]
+    if _SINGLE not in source.files and _INDEX in source.files:
+        shards = source.json(_INDEX).get("weight_map")
+        if not isinstance(shards, dict):
+            raise ModelError(f"{_INDEX} of {source.name} lacks `weight_map`.")
+        files = sorted(set(map(str, shards.values())))
+    return Checkpoint((weight for file in files for weight in _weights_in(source.path(file))), source.name)
+
+
+def _weights_in(path: Path) -> Iterator[Weight]:
+    # The library checks the file, but can only copy tensors out. Mapping them needs their offsets.
+    try:
+        with safe_open(path, framework="numpy"), path.open("rb") as file:
+            header_bytes = int.from_bytes(file.read(8), "little")
+            header = json.loads(file.read(header_bytes))
+    except (SafetensorError, OSError) as error:
+        raise ModelError(f"{path} is truncated or damaged: {error}") from None
+    header.pop("__metadata__", None)
+    for name, entry in header.items():
+        offset_bytes, shape = 8 + header_bytes + entry["data_offsets"][0], tuple(entry["shape"])
+        yield Weight(name, shape, partial(_mapped, path, name, entry["dtype"], offset_bytes, shape))
+
+
+def _mapped(path: Path, name: str, dtype: str, offset_bytes: int, shape: tuple[int, ...]) -> NDArray[Any]:
+    if dtype not in _DTYPES:
+        raise ModelError(f"The tensor {name} in {path} is {dtype}. Only unquantised weights can be loaded.")
+    return np.asarray(np.memmap(path, _DTYPES[dtype], "r", offset_bytes, shape))

@@ -1,0 +1,134 @@
+"""Where a model's files are: a folder, or one commit of a hub repository."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub as hub
+from huggingface_hub import errors as hub_errors
+
+from promptmill.models.errors import ModelError
+
+_HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
+_MODEL_FILE = re.compile(r"(config|tokenizer|tokens|template).*\.(json|jinja)$|\.(safetensors|pt|pth|bin|h5|py)$")
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    name: str
+    commit: str  # for a folder, a hash of its model files
+    folder: Path
+    files: tuple[str, ...]  # relative paths; on the hub, also those not downloaded yet
+    repo_type: str | None = None  # None for a folder
+
+    def path(self, file: str) -> Path:
+        """Downloads the file if it has to."""
+        if file not in self.files:
+            raise ModelError(f"{self.name} has no {file}.")
+        if self.repo_type and not (self.folder / file).exists():
+            with _hub_errors_explained(self.name, self.commit):
+                hub.hf_hub_download(self.name, file, revision=self.commit, repo_type=self.repo_type)
+        return self.folder / file
+
+    def text(self, file: str) -> str:
+        try:
+            return self.path(file).read_text(encoding="utf-8-sig")
+        except (OSError, UnicodeDecodeError) as error:
+            raise ModelError(f"{file} of {self.name} cannot be read: {error}") from None
+
+    def json(self, file: str, optional: bool = False) -> dict[str, Any]:
+        if optional and file not in self.files:
+            return {}
+        try:
+            value = json.loads(self.text(file))
+        except ValueError as error:
+            raise ModelError(f"{file} of {self.name} is not valid JSON: {error}") from None
+        if not isinstance(value, dict):
+            raise ModelError(f"{file} of {self.name} is not a JSON object.")
+        return value
+
+
+def resolve_model(model: str, revision: str | None, cache_dir: Path) -> ModelSource:
+    folder = Path(model).expanduser()
+    if folder.is_dir():
+        if revision is not None:
+            raise ModelError(f"--revision applies to hub models, and {model} is a folder.")
+        files = _files_in(folder)
+        return ModelSource(model, _hash_of_files(folder, files, cache_dir.expanduser()), folder, files)
+    if folder.exists():
+        raise ModelError(f"{model} is a file. Give the folder that holds the model, or a hub id.")
+    if not _HUB_ID.fullmatch(model):
+        raise ModelError(f"There is no model folder {model}, and that is not a hub id such as owner/name.")
+    return resolve_repository(model, revision)
+
+
+def resolve_repository(name: str, revision: str | None = None, repo_type: str = "model") -> ModelSource:
+    """A cached revision is used without asking the hub, so that runs work offline and the weights never change."""
+    where: dict[str, Any] = {"revision": revision, "repo_type": repo_type}
+    with _hub_errors_explained(name, revision):
+        try:
+            files = _cached_listing(name, where)
+        except hub_errors.CachedRepoTreeNotFoundError:
+            hub.utils.disable_progress_bars("huggingface_hub.snapshot_download")
+            cached = Path(hub.snapshot_download(name, allow_patterns=["config.json", "README.md"], **where))
+            try:
+                files = _cached_listing(name, where)
+            except hub_errors.CachedRepoTreeNotFoundError:  # offline, with a cache that an older client filled
+                files = _files_in(cached)
+        commit = hub.resolve_revision(name, local_files_only=True, **where).resolved
+    repository = hub.file_download.repo_folder_name(repo_id=name, repo_type=repo_type)
+    return ModelSource(name, commit, Path(hub.constants.HF_HUB_CACHE, repository, "snapshots", commit), files, repo_type)
+
+
+def _cached_listing(name: str, where: dict[str, Any]) -> tuple[str, ...]:
+    return tuple(file.path for file in hub.get_cached_repo_tree(name, **where))
+
+
+def _files_in(folder: Path) -> tuple[str, ...]:
+    relative = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    return tuple(sorted(path.as_posix() for path in relative if not path.parts[0].startswith(".")))
+
+
+def _hash_of_files(folder: Path, files: tuple[str, ...], cache_dir: Path) -> str:
+    """Equal folders on different machines get equal hashes. Reading gigabytes is slow, so the answer is kept."""
+    paths = {file: folder / file for file in files if _MODEL_FILE.search(file)}
+    states = [(str(path.resolve()), (stat := path.stat()).st_size, stat.st_ctime_ns) for path in paths.values()]
+    memo = cache_dir / "folders" / hashlib.sha256(repr((list(paths), states)).encode()).hexdigest()
+    with suppress(OSError):
+        if len(known := memo.read_text()) == 40:
+            return known
+    total = hashlib.sha256()
+    for file, path in paths.items():
+        try:
+            with path.open("rb") as contents:
+                total.update(file.encode() + hashlib.file_digest(contents, "sha256").digest())
+        except OSError as error:
+            raise ModelError(f"{path} cannot be read: {error.strerror}.") from None
+    commit = total.hexdigest()[:40]
+    with suppress(OSError):
+        memo.parent.mkdir(parents=True, exist_ok=True)
+        memo.write_text(commit)
+    return commit
+
+
+@contextmanager
+def _hub_errors_explained(name: str, revision: str | None) -> Iterator[None]:
+    try:
+        yield
+    except hub_errors.GatedRepoError:
+        raise ModelError(f"{name} is gated: accept its terms on the hub, then set HF_TOKEN.") from None
+    except hub_errors.RevisionNotFoundError:
+        raise ModelError(f"{name} has no revision {revision!r} on the hub.") from None
+    except (hub_errors.RepositoryNotFoundError, hub_errors.HFValidationError):
+        raise ModelError(f"{name} is neither a folder nor a model on the hub. If it is private, set HF_TOKEN.") from None
+    except Exception as error:  # the client passes on its HTTP library's errors, and those of the disk
+        cause = error.__cause__ or error
+        if getattr(getattr(cause, "response", None), "status_code", None) == 403:
+            raise ModelError(f"{name} is not a folder, and the hub refuses access to it (403).") from None
+        reason = str(cause).strip().partition("\n")[0] or type(cause).__name__
+        raise ModelError(f"{name} is not a folder or in the cache, and cannot be downloaded: {reason}") from None

@@ -1,0 +1,86 @@
+"""Text to token ids, and each token id to its bytes."""
+
+import json
+import re
+from functools import cache, cached_property
+
+from tokenizers import Tokenizer
+
+from promptmill.models.errors import ModelError
+
+REASONING_START, REASONING_END = "<think>", "</think>"
+_BYTE_PIECE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+
+
+class Vocabulary:
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        tokenizer.no_truncation()  # a tokenizer file may ask for these
+        tokenizer.no_padding()
+        self.tokenizer = tokenizer
+        self.size = tokenizer.get_vocab_size()
+        if tokenizer.id_to_token(self.size - 1) is None or tokenizer.id_to_token(self.size) is not None:
+            self.size = max(tokenizer.get_vocab().values(), default=-1) + 1  # the ids have gaps
+        self._added = tokenizer.get_added_tokens_decoder()
+        decoder = json.dumps(json.loads(tokenizer.decoder.__getstate__())) if tokenizer.decoder else ""
+        self._is_byte_level, self._has_byte_pieces = '"ByteLevel"' in decoder, '"ByteFallback"' in decoder
+        self.text_bytes = cache(self._text_bytes)
+
+    @classmethod
+    def from_json(cls, text: str, origin: str) -> "Vocabulary":
+        try:
+            tokenizer = Tokenizer.from_str(text)
+        except Exception as error:  # the library raises nothing narrower
+            raise ModelError(f"{origin} is not a tokenizer file: {error}") from None
+        return cls(tokenizer)
+
+    def encode(self, text: str, add_special_tokens: bool = False) -> list[int]:
+        # Unlike `encode`, the batch form releases the GIL, so a long prompt does not hold up the engine.
+        token_ids: list[int] = self.tokenizer.encode_batch_fast([text], add_special_tokens=add_special_tokens)[0].ids
+        return token_ids
+
+    def decode(self, token_ids: list[int]) -> str:
+        text: str = self.tokenizer.decode(token_ids, skip_special_tokens=False)
+        return text
+
+    def id_of(self, token: str) -> int | None:
+        token_id: int | None = self.tokenizer.token_to_id(token)
+        return token_id
+
+    def token_bytes(self, token_id: int) -> bytes:
+        """The token's bytes in the middle of a text. They may be part of a character."""
+        piece: str | None = self.tokenizer.id_to_token(token_id)
+        if piece is None:
+            return b""
+        if token_id in self._added:
+            return piece.encode()
+        if self._is_byte_level:
+            return b"".join(_byte_alphabet().get(character, character.encode()) for character in piece)
+        if self._has_byte_pieces and (match := _BYTE_PIECE.fullmatch(piece)):
+            return bytes.fromhex(match[1])
+        return self.decode([self._anchor, token_id]).removeprefix(self.decode([self._anchor])).encode()
+
+    def opening_bytes(self, token_id: int) -> bytes:
+        """`text_bytes` at the start of a text, where SentencePiece models drop the space before a word."""
+        data = self.text_bytes(token_id)
+        return data[1:] if data.startswith(b" ") and not self.decode([token_id]).startswith(" ") else data
+
+    def _text_bytes(self, token_id: int) -> bytes:
+        """What the token adds to an answer: control tokens add nothing."""
+        added = self._added.get(token_id)
+        is_control = added is not None and added.special and added.content not in (REASONING_START, REASONING_END)
+        return b"" if is_control else self.token_bytes(token_id)
+
+    @cached_property
+    def _anchor(self) -> int:
+        """A whole word to decode other tokens after."""
+        words = (i for i in range(self.size) if i not in self._added and self.decode([i]).isalnum())
+        return next(words, 0)
+
+
+@cache
+def _byte_alphabet() -> dict[str, bytes]:
+    """Byte-level BPE spells printable bytes as themselves, and the others as U+0100 onwards."""
+    printable = {*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)}
+    others = [byte for byte in range(256) if byte not in printable]
+    spelling = {chr(byte): byte for byte in printable} | {chr(0x100 + i): byte for i, byte in enumerate(others)}
+    return {character: bytes([byte]) for character, byte in spelling.items()}

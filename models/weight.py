@@ -1,0 +1,21 @@
+"""A checkpoint's tensor that is read only when it is needed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Weight:
+    name: str  # part of the packed weights' cache key: one name must always mean the same values
+    shape: tuple[int, ...]
+    read: Callable[[], NDArray[Any]]  # in the stored dtype, and mapped where the file format allows
+
+    def floats(self) -> NDArray[np.float32]:
+        return np.array(self.read(), dtype=np.float32, order="C")
+
+    def derived(self, how: str, shape: tuple[int, ...], change: Callable[[NDArray[Any]], NDArray[Any]]) -> "Weight":
+        return Weight(f"{self.name}.{how}", shape, lambda: change(self.read()))

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import secrets
+import socket
 import sys
 import tempfile
 import time
@@ -82,7 +83,7 @@ class LocalService:
         listener = self._stack.enter_context(preflight.listen(self.settings))
         self.url = preflight.url_of(listener)
         self._open_database(is_ours_alone=not self.settings.database_url and not self.settings.redis_url)
-        self._supervisor = Supervisor(sys.stderr if self._public else self._open_log())
+        self._supervisor = Supervisor(sys.stderr if self._public else self._open_log(), self._take_back_jobs)
         self._stack.callback(self._supervisor.stop)
         if server:
             self._start_redis(server)
@@ -122,6 +123,13 @@ class LocalService:
                     leases.retire(connection, worker_id, crashed=False)
                 transitions.recall(connection, true())
                 connection.execute(update(batches).where(batches.c.keeper_id.is_not(None)).values(keeper_expires_at=0))
+
+    def _take_back_jobs(self, child: Child) -> None:
+        """We saw it die, so its jobs need not wait for its lease to end."""
+        its_row = select(workers.c.id).filter_by(hostname=socket.gethostname(), pid=child.process.pid)
+        with suppress(*UNAVAILABLE), self._database.write() as connection:
+            for worker_id in connection.scalars(its_row).all():
+                leases.retire(connection, worker_id, crashed=True)
 
     def _lock_data_dir(self) -> None:
         """The children inherit the lock, so it is free only when the last of them has gone."""

@@ -2,6 +2,7 @@
 
 import ipaddress
 import socket
+from contextlib import closing
 
 from promptmill.jobs.database import Database
 from promptmill.jobs.errors import SetupError
@@ -36,13 +37,20 @@ def url_of(listener: socket.socket) -> str:
 
 def check_database(settings: Settings) -> None:
     """Sets up an empty database. An older one is left to `migrate`, as other machines may still be using it."""
-    database = Database(settings.database_location)
-    try:
+    with closing(Database(settings.database_location)) as database:
         if database.revision() is None:
             upgrade(database)
         database.require_current_schema()
-    finally:
-        database.close()
+
+
+def check_own_worker(settings: Settings) -> None:
+    from promptmill.jobs.leases import live_workers
+
+    with closing(Database(settings.database_location)) as database:
+        database.require_current_schema()
+        with database.read() as connection:
+            if socket.gethostname() not in {worker.hostname for worker in live_workers(connection)}:
+                raise SetupError(f"No worker on {socket.gethostname()} holds a lease in {database}.")
 
 
 def check_redis(location: str) -> None:

@@ -54,10 +54,15 @@ def api(settings: Settings, listen_fd: int | None, supervised: bool) -> None:
 
 @click.command()
 @click.option("--cpus", metavar="LIST", envvar="PROMPTMILL_CPUS", help="CPUs to pin to, as 0-3,8. Default: all.")
+@click.option("--check", is_flag=True, help="Start nothing; fail unless a worker on this host holds a lease.")
 @settings_options(*ENGINE, *(name for name in SERVICE if name != "workers"))
 @supervised_option
-def worker(settings: Settings, cpus: str | None, supervised: bool) -> None:
+def worker(settings: Settings, cpus: str | None, check: bool, supervised: bool) -> None:
     """Run one worker alone."""
+    if check:
+        from promptmill.cli import preflight
+
+        return preflight.check_own_worker(settings)
     share = cpu_sets.pin(cpu_sets.parse_cpus(cpus) if cpus else None, settings.threads)
     set_up_logging(settings, "worker")
     if not supervised:

@@ -5,13 +5,13 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import IO, TextIO
 
 from promptmill.jobs.logs import READY
 
-POLL_S = 0.2
+POLL_S = 0.25
 STOP_S = 7.0
 FAILED_STARTS = 3  # before a child that has never been ready is given up
 SHORT_LIFE_S = 3.0
@@ -92,10 +92,11 @@ class Child:
 
 
 class Supervisor:
-    def __init__(self, output: TextIO) -> None:
+    def __init__(self, output: TextIO, on_death: Callable[[Child], None]) -> None:
         self.children: list[Child] = []
         self.failure: str | None = None  # why a child cannot start, in one line
         self._output = output
+        self._on_death = on_death
         self._stopping = threading.Event()
         self._watchers: list[threading.Thread] = []
 
@@ -129,6 +130,7 @@ class Supervisor:
             if not child.has_ended():
                 continue
             child.clear_away()
+            self._on_death(child)
             deaths += 1
             if not child.was_ready and child.last_line.startswith(USER_ERROR):
                 self.failure = child.last_line.removeprefix(USER_ERROR)

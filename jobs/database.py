@@ -1,9 +1,11 @@
 """Connections to SQLite or Postgres, with the same rule on both: one writer at a time."""
 
+import fcntl
 import sqlite3
 import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,7 @@ from promptmill.jobs.tables import SCHEMA_REVISION
 UNAVAILABLE = (OperationalError, InterfaceError, InternalError, WaitTimeout)
 
 LOCK_TIMEOUT_S = 15
+LOCK_POLL_S = 0.002
 # Postgres ends a writer that falls silent, so a frozen or cut-off process cannot keep the lock.
 SILENT_WRITER_TIMEOUT_MS = 3000
 _BEGIN_POSTGRES_WRITE = (
@@ -35,7 +38,7 @@ class Database:
         self.url = _parse(location)
         self.is_sqlite = self.url.get_backend_name() == "sqlite"
         self.engine = _open_sqlite(self.url, sync_commits) if self.is_sqlite else _open_postgres(self.url)
-        self._writer = threading.Lock()  # threads queue here, instead of in SQLite's sleep-and-retry loop
+        self._writer = threading.Lock()  # so that only one thread of a process waits for the database's lock
 
     def __str__(self) -> str:
         return self.url.set(query={}).render_as_string(hide_password=True)
@@ -53,7 +56,10 @@ class Database:
         if not self._writer.acquire(timeout=LOCK_TIMEOUT_S):
             raise WaitTimeout("the database is locked")
         try:
-            with self.engine.begin() as connection:
+            with ExitStack() as stack:
+                if self.is_sqlite:
+                    _lock_file(Path(f"{self.url.database}-lock"), stack)
+                connection = stack.enter_context(self.engine.begin())
                 connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else _BEGIN_POSTGRES_WRITE)
                 yield connection
         finally:
@@ -88,6 +94,22 @@ class Database:
 def describe(error: Exception) -> str:
     """The driver's first line only: later ones can quote a row, and with it a prompt."""
     return str(getattr(error, "orig", None) or error).strip().partition("\n")[0]
+
+
+def _lock_file(path: Path, held: ExitStack) -> None:
+    """SQLite's own lock ends before the checkpoint that follows a commit, and until 3.51.3 a write during a
+    checkpoint could corrupt the file. This one covers both, and its waiters do not back off to 100 ms."""
+    deadline = time.monotonic() + LOCK_TIMEOUT_S
+    try:
+        file = held.enter_context(path.open("ab", buffering=0))
+    except OSError as error:
+        raise OperationalError(None, None, error) from error
+    while time.monotonic() < deadline:
+        try:
+            return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            time.sleep(LOCK_POLL_S)
+    raise WaitTimeout("the database is locked")
 
 
 def _parse(location: str) -> URL:

@@ -7,6 +7,7 @@ import logging
 import threading
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, exists, func, or_, select, text, update
@@ -21,7 +22,7 @@ from promptmill.jobs.broker import (
     make_celery,
 )
 from promptmill.jobs.columns import NOW
-from promptmill.jobs.database import Database
+from promptmill.jobs.database import UNAVAILABLE, Database
 from promptmill.jobs.tables import batches, in_state, jobs
 
 FIRST_SLICE_ROWS = 8
@@ -62,11 +63,15 @@ _TAKE_TURN = (
     .values(first_sent_at=func.coalesce(batches.c.first_sent_at, NOW))
 )
 _UNSENT_JOBS = select(jobs.c.id, jobs.c.model).where(in_state("pending"), jobs.c.batch_id.is_(None)).limit(RESEND_JOBS)
-_OLD_MESSAGE = select(jobs.c.id).where(in_state("sent"), jobs.c.sent_at < NOW - LOST_AFTER_S).limit(1)
-_MESSAGES = (
-    select(jobs.c.queue, jobs.c.model, jobs.c.message_id, (NOW - jobs.c.sent_at).label("age_s"))
-    .where(in_state("sent"))
-    .order_by(jobs.c.sent_at.desc())
+_SLOW_QUEUES = (
+    select(jobs.c.queue, jobs.c.model).where(in_state("sent"), jobs.c.sent_at < NOW - LOST_AFTER_S).distinct()
+)
+_MESSAGES_TAKEN = (
+    select(jobs.c.message_id, (NOW - func.max(jobs.c.sent_at)).label("age_s"))
+    .where(in_state("sent"), jobs.c.queue.is_not_distinct_from(bindparam("queue")), jobs.c.model == bindparam("name"))
+    .group_by(jobs.c.message_id)
+    .order_by(func.max(jobs.c.sent_at).desc())
+    .offset(bindparam("length"))
 )
 
 
@@ -89,6 +94,9 @@ class Dispatcher:
 
     def announce(self, model: str, job_ids: Sequence[str]) -> None:
         """Publish jobs from `transitions.add_job`, once they are committed."""
+        if not self._has_queue:  # the worker sends what it finds pending
+            with suppress(*UNAVAILABLE), self._database.write() as connection:
+                transitions.recall(connection, jobs.c.id.in_(job_ids))
         self._publish([Message(interactive_queue(model), [job_id]) for job_id in job_ids])
 
     def dispatch(self) -> None:
@@ -124,16 +132,13 @@ class Dispatcher:
     def _recall_lost(self) -> None:
         """A queue is first in, first out: if it holds N messages, any but the N newest should have been claimed."""
         with self._database.read() as connection:
-            if connection.execute(_OLD_MESSAGE).first() is None:
-                return
-            sent = connection.execute(_MESSAGES).all()
-        ages_by_queue: dict[str, dict[str, float]] = {}
-        for queue, model, message_id, age_s in sent:
-            ages_by_queue.setdefault(queue or interactive_queue(model), {})[message_id] = age_s
+            slow_queues = connection.execute(_SLOW_QUEUES).all()
         lost = []
-        for queue, ages in ages_by_queue.items():
-            if (length := self._length(queue)) is not None:
-                lost += [message_id for message_id, age_s in list(ages.items())[length:] if age_s > LOST_AFTER_S]
+        for queue, model in slow_queues:
+            if (length := self._length(queue or interactive_queue(model))) is not None:
+                with self._database.read() as connection:
+                    taken = connection.execute(_MESSAGES_TAKEN, {"queue": queue, "name": model, "length": length})
+                    lost += [message_id for message_id, age_s in taken if age_s > LOST_AFTER_S]
         if lost:
             with self._database.write() as connection:
                 recalled = transitions.recall(connection, jobs.c.message_id.in_(lost[-RESEND_JOBS:]))

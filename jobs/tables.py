@@ -89,8 +89,8 @@ jobs = Table(
     _partial_index("jobs_sent", "sent_at", where="state = 'sent'"),
     _partial_index("jobs_running", "worker_id", where="state = 'running'"),
     _partial_index("jobs_by_end_state", "batch_id", "state", "finish_seq", where="finish_seq IS NOT NULL"),
-    _partial_index("jobs_by_error", "batch_id", "error_code", where="error_code IS NOT NULL"),
-    _partial_index("jobs_by_verdict", "batch_id", "verdict", "row_index", where="verdict IS NOT NULL"),
+    _partial_index("jobs_by_error", "batch_id", "error_code", "finish_seq", where="error_code IS NOT NULL"),
+    _partial_index("jobs_by_verdict", "batch_id", "verdict", "finish_seq", where="verdict IS NOT NULL"),
     _partial_index("jobs_single", "number", where="batch_id IS NULL"),
     _partial_index("jobs_single_by_end", "finished_at", where="batch_id IS NULL"),
 )
@@ -110,6 +110,7 @@ batches = Table(
     Column("error_file_id", SafeText),
     Column("completion_window", SafeText, nullable=False),
     Column("metadata", Json),
+    Column("defaults", Json),  # sampling fields for the rows that name none
     Column("dataset", Json),
     Column("errors", Json),
     Column("dataset_state", Json),

@@ -7,13 +7,14 @@ import socket
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict
 from typing import TYPE_CHECKING, NoReturn
 
 from sqlalchemy import select
 
 from promptmill.jobs.broker import Variant
-from promptmill.jobs.database import Database
+from promptmill.jobs.database import UNAVAILABLE, Database
 from promptmill.jobs.ids import new_id
 from promptmill.jobs.logs import say_ready
 from promptmill.jobs.settings import Settings
@@ -107,9 +108,10 @@ def _stranded_batches(database: Database, variant: Variant) -> list[str]:
     pinned = select(*batches.c["id", "commit", "precision"]).where(
         batches.c.status == "in_progress", batches.c.model == variant.model, batches.c.commit.is_not(None)
     )
-    with database.read() as connection:
+    with suppress(*UNAVAILABLE), database.read() as connection:
         return [
             f"{batch_id} began on commit {commit} in {precision}, so it needs a worker with those, which this is not."
             for batch_id, commit, precision in connection.execute(pinned)
             if Variant(variant.model, commit, precision) != variant
         ]
+    return []

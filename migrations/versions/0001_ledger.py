@@ -28,6 +28,7 @@ def upgrade() -> None:
         sa.Column("error_file_id", sa.Text()),
         sa.Column("completion_window", sa.Text(), nullable=False),
         sa.Column("metadata", sa.Text()),
+        sa.Column("defaults", sa.Text()),
         sa.Column("dataset", sa.Text()),
         sa.Column("errors", sa.Text()),
         sa.Column("dataset_state", sa.Text()),
@@ -182,12 +183,14 @@ def upgrade() -> None:
     op.create_index(
         "jobs_by_end_state", "jobs", ["batch_id", "state", "finish_seq"], **_where("finish_seq IS NOT NULL")
     )
-    op.create_index("jobs_by_error", "jobs", ["batch_id", "error_code"], **_where("error_code IS NOT NULL"))
+    op.create_index(
+        "jobs_by_error", "jobs", ["batch_id", "error_code", "finish_seq"], **_where("error_code IS NOT NULL")
+    )
     op.create_index(
         "jobs_by_finish", "jobs", ["batch_id", "finish_seq"], unique=True, **_where("finish_seq IS NOT NULL")
     )
     op.create_index("jobs_by_row", "jobs", ["batch_id", "row_index"], unique=True, **_where("batch_id IS NOT NULL"))
-    op.create_index("jobs_by_verdict", "jobs", ["batch_id", "verdict", "row_index"], **_where("verdict IS NOT NULL"))
+    op.create_index("jobs_by_verdict", "jobs", ["batch_id", "verdict", "finish_seq"], **_where("verdict IS NOT NULL"))
     op.create_index("jobs_pending", "jobs", ["batch_id", "row_index"], **_where("state = 'pending'"))
     op.create_index("jobs_rescued", "jobs", ["number"], **_where("state = 'pending' AND rescued"))
     op.create_index("jobs_running", "jobs", ["worker_id"], **_where("state = 'running'"))

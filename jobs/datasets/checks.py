@@ -13,7 +13,7 @@ from promptmill.jobs.requests import Sampling
 ACCEPTED = "accepted"
 SURPLUS = "surplus"  # not needed, since earlier rows met the target
 
-_WORD_OR_SYMBOL = re.compile(r"""\w+|[^\w\s.,;:!?'"“”‘’…。、]""")
+_WORD_OR_SYMBOL = re.compile(r"""\w+(?:[.,:]\d+)*|[^\w\s.,;:!?'"“”‘’…。、]""")
 
 
 class Judge:

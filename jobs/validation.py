@@ -76,7 +76,7 @@ def _broken_rule(param: str, fault: ErrorDetails) -> str:
         rule = printable(fault["msg"].removeprefix("Value error, ").rstrip("."))
         return f"Invalid `{param}`: {rule}." if param else f"Invalid request: {rule}."
     if fault["type"] == "string_unicode":
-        return f"Invalid `{param}`: has a lone surrogate, which is not valid text."
+        return f"Invalid {f'`{param}`' if param else 'field name'}: has a lone surrogate, which is not valid text."
     rule = fault["msg"].replace(" after validation", "")
     if fault["type"] in ("too_short", "too_long"):
         return f"Invalid `{param}`: {rule[0].lower()}{rule[1:]}."

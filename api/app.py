@@ -1,0 +1,96 @@
+"""The Flask app: its routes, and the one place where an exception becomes a reply."""
+
+import errno
+import logging
+
+from flask import Flask, Response, jsonify, request
+from flask.json.provider import DefaultJSONProvider
+from werkzeug.exceptions import HTTPException, MethodNotAllowed, NotFound
+from werkzeug.routing import PathConverter
+
+from promptmill.api import datasets
+from promptmill.api.access import check_access
+from promptmill.api.connections import ClientGone
+from promptmill.api.errors import ApiError
+from promptmill.api.keeper.keeper import Keeper
+from promptmill.api.routes import batches, completions, console, files, jobs, metrics, rows, status
+from promptmill.api.service import Service
+from promptmill.jobs.database import UNAVAILABLE, describe
+from promptmill.jobs.files import FileGone
+from promptmill.jobs.idempotency import KeyReused
+from promptmill.jobs.outcomes import RequestError
+from promptmill.jobs.settings import Settings
+from promptmill.jobs.validation import shown
+
+log = logging.getLogger(__name__)
+
+
+class _JsonInGivenOrder(DefaultJSONProvider):
+    sort_keys = False
+
+
+class _RestOfPath(PathConverter):
+    """A model's name may be a folder, and so begin with a slash."""
+
+    regex = ".+"
+    part_isolating = False
+
+
+def create_app(settings: Settings) -> Flask:
+    """Starts threads, so call it after any fork."""
+    app = Flask(__name__, static_folder=None)
+    app.json = _JsonInGivenOrder(app)
+    app.url_map.converters["rest"] = _RestOfPath
+    app.url_map.merge_slashes = False
+    app.extensions["promptmill"] = service = Service(settings)
+    for module in (jobs, completions, files, batches, rows, datasets, status, metrics, console):
+        app.register_blueprint(module.routes)
+    app.before_request(check_access)
+    app.after_request(_add_safety_headers)
+    app.register_error_handler(Exception, _error_reply)
+    Keeper(service).start()
+    return app
+
+
+def _add_safety_headers(response: Response) -> Response:
+    """Replies hold users' text, which a browser must never run as a page."""
+    response.headers["X-Content-Type-Options"] = "nosniff"
+    response.headers.setdefault("Content-Security-Policy", "default-src 'none'; frame-ancestors 'none'")
+    return response
+
+
+def _error_reply(exception: Exception) -> Response:
+    error = _as_api_error(exception)
+    response = jsonify(error.body)
+    response.status_code = error.status
+    response.headers.update(error.headers)
+    if isinstance(exception, MethodNotAllowed):
+        response.allow.update(exception.valid_methods or ())
+    return response
+
+
+def _as_api_error(error: Exception) -> ApiError:
+    match error:
+        case ApiError():
+            return error
+        case RequestError():
+            return ApiError(400, error.message, param=error.param, code=error.code)
+        case KeyReused():
+            message = "This Idempotency-Key was already used for a different request."
+            return ApiError(409, message, code="idempotency_conflict")
+        case FileGone():
+            return ApiError(404, "The file has just been deleted.", code="file_not_found")
+        case ClientGone() | ConnectionError():
+            return ApiError(400, "The client closed the connection.", code="client_closed")
+        case NotFound() | MethodNotAllowed():
+            message = f"There is no route {request.method} {shown(request.path)}; /openapi.json lists them."
+            return ApiError(error.code or 404, message, code="unknown_route")
+        case HTTPException():
+            return ApiError(error.code or 400, error.description or error.name, code="invalid_request")
+        case OSError(errno=errno.ENOSPC | errno.EDQUOT):
+            return ApiError(503, "The server's temporary folder is full.", code="disk_full")
+    if isinstance(error, UNAVAILABLE):
+        log.warning("%s failed, as the database is away: %s", request.endpoint, describe(error))
+        return ApiError(503, "The database is down, locked or full. Try again.", code="database_unavailable")
+    log.error("%s failed", request.endpoint, exc_info=error)
+    return ApiError(500, "The service hit a fault of its own; its log has the details.", code="internal_error")

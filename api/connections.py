@@ -1,0 +1,104 @@
+"""Requests that hold a server thread: streams, long polls and waiting completions."""
+
+import json
+import select
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+from flask import Response, request
+
+from promptmill.api.errors import ApiError, over_limit
+
+KEEP_ALIVE_S = 10
+STALLED_READER_S = 120
+
+
+class Slots:
+    """Keeps some threads free for quick requests, such as the one that would cancel a stream's job."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._lock = threading.Lock()
+        self.taken = 0
+
+    @contextmanager
+    def hold(self) -> Iterator[None]:
+        with self._lock:
+            if self.taken >= self._limit:
+                what = "Too many streams, long polls and completions are open"
+                raise ApiError(503, over_limit(what, self._limit, "max_streams"), code="too_many_streams")
+            self.taken += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self.taken -= 1
+
+
+class ClientGone(Exception):
+    pass
+
+
+def client_check() -> Callable[[], None]:
+    """A function that raises ClientGone once this request's client has hung up.
+
+    WSGI only notices that on a write, and a completion that is not streamed writes nothing until it ends.
+    """
+    connection: socket.socket | None = request.environ.get("gunicorn.socket")
+
+    def check() -> None:
+        if connection is not None and _is_closed(connection):
+            raise ClientGone
+
+    return check
+
+
+def _is_closed(connection: socket.socket) -> bool:
+    poller = select.poll()
+    try:
+        poller.register(connection, select.POLLIN)
+        return bool(poller.poll(0)) and connection.recv(1, socket.MSG_PEEK) == b""
+    except (OSError, ValueError):
+        return True
+
+
+def server_event(data: Any, name: str | None = None, event_id: str | None = None) -> str:
+    """JSON here is ASCII, so no character of a text can pass for a line break."""
+    head = (f"event: {name}\n" if name else "") + (f"id: {event_id}\n" if event_id else "")
+    return f"{head}data: {json.dumps(data, separators=(',', ':'))}\n\n"
+
+
+def event_stream(events: Iterator[str], held: ExitStack) -> Response:
+    """Takes over what `held` holds, and lets go of it when the stream ends in any way.
+
+    `events` yields an empty string whenever it has been idle for a moment.
+    """
+    check_client = client_check()
+    _drop_if_stalled(request.environ.get("gunicorn.socket"))
+
+    def until_client_leaves() -> Iterator[str]:
+        yield ""  # sends the headers
+        written_at = time.monotonic()
+        with suppress(ClientGone):
+            for event in events:
+                if not event:
+                    check_client()
+                if event or time.monotonic() - written_at >= KEEP_ALIVE_S:
+                    yield event or ": keep-alive\n\n"
+                    written_at = time.monotonic()
+
+    response = Response(until_client_leaves(), mimetype="text/event-stream")
+    response.headers.update({"Cache-Control": "no-store", "X-Accel-Buffering": "no"})
+    response.call_on_close(held.pop_all().close)
+    return response
+
+
+def _drop_if_stalled(connection: socket.socket | None) -> None:
+    """A client that never reads again would keep its thread for ever. Only Linux has the option."""
+    if connection is not None and hasattr(socket, "TCP_USER_TIMEOUT"):
+        with suppress(OSError):
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, STALLED_READER_S * 1000)

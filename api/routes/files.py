@@ -1,0 +1,136 @@
+"""/v1/files, as OpenAI's."""
+
+import hashlib
+from typing import IO, Literal
+from urllib.parse import quote
+
+from flask import Blueprint, Response, request
+from pydantic import Field
+from sqlalchemy import Connection
+from werkzeug.datastructures import FileStorage
+from werkzeug.exceptions import RequestEntityTooLarge
+
+from promptmill.api.errors import ApiError, not_found, over_limit
+from promptmill.api.paging import Deleted, Page, Paging, page
+from promptmill.api.routing import Query, route
+from promptmill.api.service import service
+from promptmill.api.submission import idempotency_key
+from promptmill.api.views import FileObject, file_view
+from promptmill.jobs import files, idempotency, tables
+from promptmill.jobs.files import File
+from promptmill.jobs.idempotency import Key
+from promptmill.jobs.validation import validate
+
+MAX_EXPIRY_S = 10 * 365 * 86400
+MAX_FILENAME_CHARS = 1024
+_FORM_BYTES = 2**18  # room for the form around the file
+
+routes = Blueprint("files", __name__)
+
+
+class Upload(Query):
+    file: bytes
+    purpose: Literal["batch", "assistants", "fine-tune", "vision", "user_data", "evals"]
+    anchor: Literal["created_at"] = Field("created_at", alias="expires_after[anchor]")
+    seconds: int | None = Field(None, ge=1, le=MAX_EXPIRY_S, alias="expires_after[seconds]")
+
+
+class FilesQuery(Paging):
+    limit: int = Field(10_000, ge=1, le=10_000)
+    purpose: str | None = None
+
+
+@route(routes, "POST", "/v1/files", form=Upload, reply=FileObject, idempotent=True)
+def upload_file() -> FileObject:
+    """Upload a file."""
+    database = service().database
+    upload = _received_file()
+    form = validate(Upload, {**request.form, "file": b""})
+    filename = (upload.filename or "upload")[-MAX_FILENAME_CHARS:]
+    key = idempotency_key([_sha256(upload.stream), filename, form.purpose, form.seconds])
+    with database.read() as connection:
+        if earlier := _made_with(connection, key):
+            return file_view(earlier)
+    file_id = files.store(database, iter(lambda: upload.stream.read(files.CHUNK_BYTES), b""), filename, form.purpose)
+    with database.write() as connection:
+        if earlier := _made_with(connection, key):  # its twin came while this one was being stored
+            files.hide(connection, file_id)
+            return file_view(earlier)
+        files.publish(connection, file_id, form.seconds)
+        idempotency.remember(connection, key, [file_id])
+        return file_view(_file(connection, file_id))
+
+
+@route(routes, "GET", "/v1/files", query=FilesQuery, reply=Page[FileObject])
+def list_files(query: FilesQuery) -> Page[FileObject]:
+    """List files."""
+    which = files.VISIBLE & (tables.files.c.purpose == query.purpose) if query.purpose else files.VISIBLE
+    with service().database.read() as connection:
+        return page(connection, tables.files, which, query, file_view)
+
+
+@route(routes, "GET", "/v1/files/<file_id>", reply=FileObject)
+def get_file(file_id: str) -> FileObject:
+    """Describe a file."""
+    with service().database.read() as connection:
+        return file_view(_file(connection, file_id))
+
+
+@route(routes, "GET", "/v1/files/<file_id>/content", reply="application/octet-stream")
+def download_file(file_id: str) -> Response:
+    """Download a file."""
+    with service().database.read() as connection:
+        file = _file(connection, file_id)
+    response = Response(files.read_chunks(service().database, file_id), mimetype="application/octet-stream")
+    response.content_length = file.bytes
+    response.headers["Content-Disposition"] = f"attachment; filename*=UTF-8''{quote(file.filename, safe='')}"
+    return response
+
+
+@route(routes, "DELETE", "/v1/files/<file_id>", reply=Deleted)
+def delete_file(file_id: str) -> Deleted:
+    """Delete a file. A batch that is using it goes on."""
+    with service().database.write() as connection:
+        _file(connection, file_id)
+        files.hide(connection, file_id)
+        idempotency.forget(connection, file_id)
+    return {"id": file_id, "object": "file", "deleted": True}
+
+
+def _file(connection: Connection, file_id: str) -> File:
+    if (file := files.get_file(connection, file_id)) is None:
+        raise not_found("file", file_id)
+    return file
+
+
+def _made_with(connection: Connection, key: Key | None) -> File | None:
+    file_ids = idempotency.recall(connection, key)
+    return files.get_file(connection, file_ids[0]) if file_ids else None
+
+
+def _received_file() -> FileStorage:
+    """Werkzeug writes the part to a temporary file as it arrives."""
+    limit = service().settings.max_file_size
+    too_large = ApiError(413, over_limit("The file has too many bytes", limit, "max_file_size"), code="file_too_large")
+    request.max_content_length = limit + _FORM_BYTES
+    try:
+        uploads = request.files.getlist("file")
+    except RequestEntityTooLarge:
+        if request.content_length is None or request.content_length > limit:
+            raise too_large from None
+        uploads = []  # a large part without a file name
+    if len(uploads) != 1:
+        message = "Send a multipart form with one file named `file`, as in `curl -F purpose=batch -F file=@in.jsonl`."
+        raise ApiError(400, message, param="file", code="missing_required_parameter")
+    if uploads[0].stream.seek(0, 2) > limit:
+        raise too_large
+    return uploads[0]
+
+
+def _sha256(stream: IO[bytes]) -> str:
+    stream.seek(0)
+    digest = hashlib.sha256()
+    while chunk := stream.read(files.CHUNK_BYTES):
+        digest.update(chunk)
+    stream.seek(0)
+    return digest.hexdigest()

@@ -1,0 +1,126 @@
+"""/v1/jobs: submit, list, poll, stream, cancel and delete."""
+
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing
+
+from flask import Blueprint, Response, request
+from pydantic import Field
+from sqlalchemy import ColumnElement, bindparam, delete, select
+
+from promptmill.api import submission
+from promptmill.api.connections import client_check, event_stream, server_event
+from promptmill.api.errors import ApiError, not_found
+from promptmill.api.paging import Deleted, Page, Paging, page
+from promptmill.api.routing import Waiting, route
+from promptmill.api.service import service
+from promptmill.api.views import JobObject, JobStatus, job_view
+from promptmill.jobs import idempotency
+from promptmill.jobs.feed import Done, Idle
+from promptmill.jobs.requests import JobRequest
+from promptmill.jobs.tables import jobs
+from promptmill.jobs.transcript import Reset, Token
+from promptmill.jobs.transitions import Job
+
+CANCEL_WAIT_S = 5
+
+routes = Blueprint("jobs", __name__)
+
+_BY_ID = select(jobs).where(jobs.c.id == bindparam("job_id"))
+
+
+class JobsQuery(Paging):
+    status: JobStatus | None = Field(None, description="Only jobs with this status.")
+
+
+@route(routes, "POST", "/v1/jobs", body=JobRequest, reply=JobObject, status=202, idempotent=True)
+def submit_job(body: JobRequest) -> JobObject:
+    """Queue a prompt."""
+    return job_view(_job(submission.submit([body])[0]))
+
+
+@route(routes, "GET", "/v1/jobs", query=JobsQuery, reply=Page[JobObject])
+def list_jobs(query: JobsQuery) -> Page[JobObject]:
+    """List the jobs outside batches."""
+    which: ColumnElement[bool] = jobs.c.batch_id.is_(None)
+    if query.status:
+        which &= jobs.c.state.in_(("pending", "sent") if query.status == "queued" else (query.status,))
+    with service().database.read() as connection:
+        return page(connection, jobs, which, query, job_view)
+
+
+@route(routes, "GET", "/v1/jobs/<job_id>", query=Waiting, reply=JobObject)
+def get_job(job_id: str, query: Waiting) -> JobObject:
+    """Get a job, or wait for it to end."""
+    job = _job(job_id)
+    if query.wait and job.finished_at is None:
+        with service().slots.hold():
+            job = _wait_for_end(job_id, query.wait)
+    return job_view(job)
+
+
+@route(routes, "GET", "/v1/jobs/<job_id>/stream", reply="text/event-stream")
+def stream_job(job_id: str) -> Response:
+    """Follow a job's text, from the start or from Last-Event-ID."""
+    _job(job_id)
+    with ExitStack() as held:
+        held.enter_context(service().slots.hold())
+        events = held.enter_context(closing(service().feed.follow(job_id, request.headers.get("Last-Event-ID"))))
+        return event_stream(_server_events(job_id, events), held)
+
+
+@route(routes, "POST", "/v1/jobs/<job_id>/cancel", reply=JobObject)
+def cancel_job(job_id: str) -> JobObject:
+    """Stop a job and keep its text so far."""
+    if (job := _job(job_id)).finished_at is None:
+        submission.cancel(service(), [job_id])
+        job = _wait_for_end(job_id, CANCEL_WAIT_S)
+    return job_view(job)
+
+
+@route(routes, "DELETE", "/v1/jobs/<job_id>", reply=Deleted)
+def delete_job(job_id: str) -> Deleted:
+    """Delete a job, stopping it if it has not ended."""
+    if batch_id := _job(job_id).batch_id:
+        raise ApiError(409, f"This job is a row of {batch_id}, and is deleted with that batch.", code="job_in_batch")
+    with service().database.write() as connection:
+        connection.execute(delete(jobs).where(jobs.c.id == job_id))
+        idempotency.forget(connection, job_id)
+    service().feed.subscriptions.notify(job_id)
+    return {"id": job_id, "object": "job", "deleted": True}
+
+
+def _job(job_id: str) -> Job:
+    with service().database.read() as connection:
+        job = connection.execute(_BY_ID, {"job_id": job_id}).first()
+    if job is None:
+        raise not_found("job", job_id)
+    return job
+
+
+def _wait_for_end(job_id: str, wait_s: float) -> Job:
+    deadline, check_client = time.monotonic() + wait_s, client_check()
+    with closing(service().feed.follow(job_id, text=False)) as events:
+        for event in events:
+            if isinstance(event, Done) and event.job:
+                return event.job
+            if time.monotonic() >= deadline:
+                break
+            check_client()
+    return _job(job_id)
+
+
+def _server_events(job_id: str, events: Iterable[Token | Reset | Idle | Done]) -> Iterator[str]:
+    for event in events:
+        match event:
+            case Token():
+                logprobs = {"logprobs": event.logprobs} if event.logprobs else {}
+                yield server_event({"index": event.choice, "text": event.text, **logprobs}, "token", event.event_id)
+            case Reset():
+                yield server_event({}, "reset", event.event_id)
+            case Idle():
+                yield ""
+            case Done(job=None):
+                yield server_event(not_found("job", job_id).body, "error")
+            case Done(job=job) if job:
+                yield server_event(job_view(job), "done")

@@ -1,0 +1,159 @@
+"""What the service has and how it is doing: models, workers, totals, probes and its own schema."""
+
+from collections import Counter
+from importlib.metadata import version
+from typing import Any, Literal
+
+from flask import Blueprint, current_app
+from sqlalchemy import Connection, Row, select
+from typing_extensions import TypedDict
+
+from promptmill.api.errors import ApiError
+from promptmill.api.openapi import describe
+from promptmill.api.routing import route
+from promptmill.api.service import service
+from promptmill.api.submission import unfinished_jobs
+from promptmill.jobs import leases
+from promptmill.jobs.batches import lifecycle
+from promptmill.jobs.tables import ENDED_STATES, in_state, jobs, models
+from promptmill.jobs.totals import read_totals
+from promptmill.jobs.transitions import TOKEN_COUNTS
+
+routes = Blueprint("status", __name__)
+
+_RUNNING = select(jobs.c.batch_id).where(in_state("running"))
+
+
+class ModelObject(TypedDict):
+    id: str
+    object: Literal["model"]
+    created: int
+    owned_by: str
+    context_tokens: int | None
+    workers: int
+
+
+class ModelList(TypedDict):
+    object: Literal["list"]
+    data: list[ModelObject]
+
+
+class WorkerObject(TypedDict):
+    id: str
+    hostname: str
+    pid: int
+    cpus: list[int]
+    threads: int
+    model: str
+    commit: str
+    precision: str
+    kernel: str
+    context_tokens: int
+    max_batch: int
+    notices: list[str]
+    load: dict[str, float]
+    started_at: float
+
+
+class WorkerList(TypedDict):
+    object: Literal["list"]
+    data: list[WorkerObject]
+
+
+class QueueDepth(TypedDict):
+    queued_jobs: int
+    queued_rows: int
+    running_jobs: int
+    running_rows: int
+
+
+class Stats(TypedDict):
+    version: str
+    queue: QueueDepth
+    totals: dict[str, int]
+
+
+class Probe(TypedDict):
+    status: Literal["ok"]
+
+
+@route(routes, "GET", "/v1/models", reply=ModelList)
+def list_models() -> ModelList:
+    """List the models that jobs can name, the default one first."""
+    with service().database.read() as connection:
+        known = {model.name: model for model in connection.execute(select(models).order_by(models.c.created_at))}
+        workers = Counter(worker.model for worker in leases.live_workers(connection))
+    names = dict.fromkeys([service().settings.model, *known])
+    return {"object": "list", "data": [_model_view(name, known.get(name), workers[name]) for name in names]}
+
+
+@route(routes, "GET", "/v1/models/<rest:model>", reply=ModelObject)
+def get_model(model: str) -> ModelObject:
+    """Describe a model."""
+    name = service().known_model(model)
+    return next(found for found in list_models()["data"] if found["id"] == name)
+
+
+@route(routes, "GET", "/v1/workers", reply=WorkerList)
+def list_workers() -> WorkerList:
+    """List the live workers."""
+    with service().database.read() as connection:
+        workers = leases.live_workers(connection)
+    shown: Any = [{name: getattr(worker, name) for name in WorkerObject.__annotations__} for worker in workers]
+    return {"object": "list", "data": shown}
+
+
+@route(routes, "GET", "/v1/stats", reply=Stats)
+def get_stats() -> Stats:
+    """Count what is queued and running, and the jobs and tokens so far."""
+    with service().database.read() as connection:
+        queue, totals = queue_depth(connection), read_totals(connection)
+    counts = {name: int(totals[name]) for name in (*ENDED_STATES, "retries", *TOKEN_COUNTS)}
+    return {"version": version("promptmill"), "queue": queue, "totals": counts}
+
+
+@route(routes, "GET", "/health", reply=Probe, public=True)
+def health() -> Probe:
+    """Succeed while this process can answer."""
+    return {"status": "ok"}
+
+
+@route(routes, "GET", "/ready", reply=Probe, public=True)
+def ready() -> Probe:
+    """Succeed when a job would run: the database, Redis and a worker are all there."""
+    api = service()
+    with api.database.read() as connection:
+        has_workers = bool(leases.live_variants(connection))
+    if api.settings.redis_location and not api.dispatcher.redis_is_up():
+        raise ApiError(503, "Redis cannot be reached. Jobs are accepted, and wait.", code="redis_unavailable")
+    if not has_workers:
+        raise ApiError(503, "No worker is running yet. Jobs are accepted, and wait.", code="no_workers")
+    return {"status": "ok"}
+
+
+@route(routes, "GET", "/openapi.json", reply=dict[str, Any])
+def openapi() -> dict[str, Any]:
+    """Describe every route."""
+    return describe(current_app, bool(service().settings.api_keys))
+
+
+def queue_depth(connection: Connection) -> QueueDepth:
+    """From the batches' counts and small indexes, so a million waiting rows cost nothing."""
+    in_batch = Counter(batch_id is not None for batch_id in connection.scalars(_RUNNING))
+    return {
+        "queued_jobs": max(0, unfinished_jobs(connection) - in_batch[False]),
+        "queued_rows": max(0, lifecycle.unfinished_rows(connection) - in_batch[True]),
+        "running_jobs": in_batch[False],
+        "running_rows": in_batch[True],
+    }
+
+
+def _model_view(name: str, model: Row[Any] | None, workers: int) -> ModelObject:
+    return {
+        "id": name,
+        "object": "model",
+        "created": int(model.created_at) if model else 0,
+        "owned_by": "promptmill",
+        "context_tokens": model.context_tokens if model else None,
+        "workers": workers,
+    }

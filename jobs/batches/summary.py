@@ -1,0 +1,80 @@
+"""A batch's errors by cause, and histograms of its rows. Both stay quick however many rows it has."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from sqlalchemy import Connection, func, select
+from typing_extensions import TypedDict
+
+from promptmill.jobs.batches.lifecycle import Batch
+from promptmill.jobs.tables import jobs
+
+SAMPLE_ROWS = 1000
+MOST_BINS = 20
+_TOKEN_COUNTS = ("prompt_tokens", "completion_tokens")
+_TIMINGS = ("queue_s", "prefill_s", "decode_s", "tokens_per_s")
+
+
+class Cause(TypedDict):
+    code: str
+    rows: int
+    example: str
+
+
+class Bin(TypedDict):
+    start: float
+    end: float  # not included
+    rows: int
+
+
+class Summary(TypedDict):
+    errors: list[Cause]
+    sampled_rows: int
+    finish_reasons: dict[str, int]
+    histograms: dict[str, list[Bin]]
+
+
+def summary_of(connection: Connection, batch: Batch) -> Summary:
+    """The errors are counted in full. The rest describes completed rows, sampled evenly over the run."""
+    stride = max(1, batch.finish_seq / SAMPLE_ROWS)
+    chosen = [int(place * stride) + 1 for place in range(min(batch.finish_seq, SAMPLE_ROWS))]
+    query = select(*jobs.c["state", "outcome", "timings"]).where(jobs.c.batch_id == batch.id)
+    values: dict[str, list[float]] = {name: [] for name in (*_TOKEN_COUNTS, *_TIMINGS)}
+    reasons: Counter[str] = Counter()
+    for row in connection.execute(query.where(jobs.c.finish_seq.is_not(None), jobs.c.finish_seq.in_(chosen))):
+        if row.state == "completed":
+            reasons.update(choice["finish_reason"] for choice in row.outcome["choices"])
+            measured = row.outcome["usage"] | row.timings
+            for name, found in values.items():
+                found.append(measured[name] or 0)
+    return {
+        "errors": _causes(connection, batch.id),
+        "sampled_rows": len(values["prompt_tokens"]),
+        "finish_reasons": dict(reasons.most_common()),
+        "histograms": {name: histogram(found, whole=name in _TOKEN_COUNTS) for name, found in values.items()},
+    }
+
+
+def _causes(connection: Connection, batch_id: str) -> list[Cause]:
+    failed = (jobs.c.batch_id == batch_id, jobs.c.error_code.is_not(None))
+    counts = connection.execute(select(jobs.c.error_code, func.count()).where(*failed).group_by(jobs.c.error_code))
+    causes: list[Cause] = []
+    for code, rows in sorted(counts, key=lambda count: -count[1]):
+        if error := connection.scalar(select(jobs.c.error).where(*failed, jobs.c.error_code == code).limit(1)):
+            causes.append({"code": code, "rows": rows, "example": error["message"]})
+    return causes
+
+
+def histogram(values: Sequence[float], *, whole: bool) -> list[Bin]:
+    """Bins of one round width: 1, 2 or 5 times a power of ten."""
+    if not values:
+        return []
+    least_width = max((max(values) - min(values)) / (MOST_BINS - 1), 1 if whole else 0.001)
+    power = 10 ** math.floor(math.log10(least_width))
+    width = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least_width)
+    counts = Counter(math.floor(round(value / width, 9)) for value in values)
+    return [
+        {"start": round(place * width, 3), "end": round((place + 1) * width, 3), "rows": counts[place]}
+        for place in range(min(counts), max(counts) + 1)
+    ]

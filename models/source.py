@@ -82,7 +82,9 @@ def resolve_repository(name: str, revision: str | None = None, repo_type: str = 
                 files = _files_in(cached)
         commit = hub.resolve_revision(name, local_files_only=True, **where).resolved
     repository = hub.file_download.repo_folder_name(repo_id=name, repo_type=repo_type)
-    return ModelSource(name, commit, Path(hub.constants.HF_HUB_CACHE, repository, "snapshots", commit), files, repo_type)
+    return ModelSource(
+        name, commit, Path(hub.constants.HF_HUB_CACHE, repository, "snapshots", commit), files, repo_type
+    )
 
 
 def _cached_listing(name: str, where: dict[str, Any]) -> tuple[str, ...]:
@@ -125,7 +127,9 @@ def _hub_errors_explained(name: str, revision: str | None) -> Iterator[None]:
     except hub_errors.RevisionNotFoundError:
         raise ModelError(f"{name} has no revision {revision!r} on the hub.") from None
     except (hub_errors.RepositoryNotFoundError, hub_errors.HFValidationError):
-        raise ModelError(f"{name} is neither a folder nor a model on the hub. If it is private, set HF_TOKEN.") from None
+        raise ModelError(
+            f"{name} is neither a folder nor a model on the hub. If it is private, set HF_TOKEN."
+        ) from None
     except Exception as error:  # the client passes on its HTTP library's errors, and those of the disk
         cause = error.__cause__ or error
         if getattr(getattr(cause, "response", None), "status_code", None) == 403:

@@ -1,0 +1,163 @@
+"""Continuous batching. A step is: schedule, run, sample, publish."""
+
+import time
+
+from promptmill.jobs.engine_settings import EngineSettings
+from promptmill.jobs.outcomes import Outcome, RequestError
+from promptmill.models.residency import touch
+from promptmill.models.text_format import TextFormat
+from promptmill.worker.engine.interface import Delta, EngineInfo, EngineLoad, Event, Failed, Finished, Started, Task
+from promptmill.worker.engine.job import Chunk, Job
+from promptmill.worker.engine.logprobs import describe
+from promptmill.worker.engine.preparation import Preparer
+from promptmill.worker.engine.prompt import PromptEncoder
+from promptmill.worker.engine.runner import Runner
+from promptmill.worker.engine.sampling import NO_TOKEN, Picks, SamplingPlan
+from promptmill.worker.engine.scheduler import Scheduler
+
+Prepared = Job
+_KEEP_WARM_EVERY_S = 5
+
+
+class Engine:
+    """`prepare` may be called from any thread; everything else from one."""
+
+    def __init__(self, runner: Runner, text: TextFormat, commit: str, settings: EngineSettings) -> None:
+        ops = runner.ops
+        self.info = EngineInfo(
+            model=settings.model,
+            commit=commit,
+            precision=ops.precision,
+            kernel=ops.kernel,
+            threads=ops.threads,
+            context_tokens=runner.context_tokens,
+            max_batch=settings.max_batch,
+            notices=tuple(ops.notices),
+        )
+        self._runner = runner
+        self._vocabulary = text.vocabulary
+        self._preparer = Preparer(PromptEncoder(text, runner.context_tokens), settings.speculate)
+        self._scheduler = Scheduler(runner.memory, settings.max_batch)
+        self._jobs: dict[str, Job] = {}
+        self._generated_tokens = self._prefilled_tokens = 0
+        self._keep_warm = settings.keep_warm
+        self._warmed_at = 0.0
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._jobs)
+
+    def prepare(self, task: Task) -> Prepared:
+        """Raises RequestError if the request cannot be served."""
+        return self._preparer.prepare(task)
+
+    def add(self, job: Prepared) -> None:
+        job.added_at = time.monotonic()
+        self._jobs[job.id] = job
+        for row in job.rows:
+            self._scheduler.add(row)
+
+    def cancel(self, job_id: str) -> Outcome | None:
+        """Returns what the job has published so far, or None if it has already ended."""
+        job = self._jobs.get(job_id)
+        return None if job is None else self._end(job)
+
+    def step(self) -> list[Event]:
+        events: list[Event] = []
+        chunks, plan = self._scheduler.schedule(), SamplingPlan()
+        for chunk in chunks:
+            self._plan(chunk, plan, events)
+        picks = self._runner.run(chunks, plan) if chunks else Picks([], {})
+        first_pick = 0
+        for chunk in chunks:
+            job = chunk.row.job
+            try:
+                if chunk.logit_count and job.id in self._jobs:  # another of its choices may have just failed
+                    self._publish(chunk, picks, first_pick, events)
+            except RequestError as error:
+                self._end(job)
+                events.append(Failed(job.id, error))
+            first_pick += chunk.logit_count
+        return events
+
+    def load(self) -> EngineLoad:
+        return EngineLoad(
+            running=self._scheduler.running,
+            waiting=self._scheduler.waiting,
+            kv_pages_used=self._runner.memory.used,
+            kv_pages_total=self._runner.memory.total,
+            generated_tokens=self._generated_tokens,
+            prefilled_tokens=self._prefilled_tokens,
+            preemptions=self._scheduler.preemptions,
+            steps=self._scheduler.steps,
+        )
+
+    def idle(self) -> None:
+        if self._keep_warm and time.monotonic() - self._warmed_at > _KEEP_WARM_EVERY_S:
+            touch(self._runner.ops.resident)
+            self._warmed_at = time.monotonic()
+
+    def close(self) -> None:
+        for job in list(self._jobs.values()):
+            self._end(job)
+
+    def _plan(self, chunk: Chunk, plan: SamplingPlan, events: list[Event]) -> None:
+        row, job = chunk.row, chunk.row.job
+        if job.started_at is None:
+            job.started_at = time.monotonic()
+            job.usage.cached_tokens = chunk.start
+            events.append(Started(job.id, job.prompt.starts_in_reasoning))
+        if chunk.start < job.usage.prompt_tokens:
+            self._prefilled_tokens += min(chunk.end, job.usage.prompt_tokens) - chunk.start
+        draws_before = len(plan.draws)
+        for token_id in row.token_ids[row.first_unread + 1 : chunk.end + 1]:
+            plan.add_known(token_id, job.task.request.logprobs or 0)
+        if chunk.end == len(row.token_ids):
+            row.sampler.plan(plan, chunk.draft_ids)
+        chunk.logit_count = len(plan.draws) - draws_before
+
+    def _publish(self, chunk: Chunk, picks: Picks, pick: int, events: list[Event]) -> None:
+        row, job = chunk.row, chunk.row.job
+        if job.prompt_logprobs is not None:
+            for token_id in row.token_ids[row.first_unread + 1 : chunk.end + 1]:
+                job.prompt_logprobs.append(describe(self._vocabulary, token_id, picks.reports[pick]))
+                pick += 1
+        if chunk.end < len(row.token_ids):
+            return
+        job.first_token_at = job.first_token_at or time.monotonic()
+        self._accept(chunk, picks, pick)
+        text, logprobs = row.answer.take_news()
+        if text or logprobs:
+            events.append(Delta(job.id, row.choice, text, logprobs))
+        if row.answer.finish_reason:
+            self._scheduler.remove(row)
+            if all(sibling.answer.finish_reason for sibling in job.rows):
+                events.append(Finished(job.id, self._end(job)))
+
+    def _accept(self, chunk: Chunk, picks: Picks, pick: int) -> None:
+        """Takes the next token, and one more for each draft that the sampler picked anyway."""
+        row, accepted = chunk.row, 0
+        for draft_id in (*chunk.draft_ids, NO_TOKEN):
+            token_id, report = picks.token_ids[pick + accepted], picks.reports.get(pick + accepted)
+            if token_id == NO_TOKEN:
+                raise RequestError("No token can be picked: every logit is NaN or ruled out.", code="no_finite_logit")
+            row.token_ids.append(token_id)
+            row.sampler.advance(token_id)
+            row.answer.add(token_id, report and describe(self._vocabulary, token_id, report))
+            if token_id != draft_id or row.answer.finish_reason:
+                break
+            accepted += 1
+        self._generated_tokens += 1 + accepted
+        if row.drafter is not None and chunk.draft_ids:
+            row.computed += accepted
+            row.drafter.learn(len(chunk.draft_ids), accepted)
+            row.job.usage.draft_tokens_proposed += len(chunk.draft_ids)
+            row.job.usage.draft_tokens_accepted += accepted
+
+    def _end(self, job: Job) -> Outcome:
+        del self._jobs[job.id]
+        for row in job.rows:
+            self._scheduler.remove(row)
+        outcome = job.outcome()
+        job.rows = []  # they point back at the job, which would leave both to the cycle collector
+        return outcome

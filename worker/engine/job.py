@@ -1,0 +1,73 @@
+"""A job inside the engine. Each of its `n` choices is a row."""
+
+import time
+from array import array
+from dataclasses import dataclass
+
+from promptmill.jobs.outcomes import EngineTimings, Outcome, TokenLogprob, Usage
+from promptmill.worker.engine.answer import Answer
+from promptmill.worker.engine.drafts import Drafter
+from promptmill.worker.engine.interface import Task
+from promptmill.worker.engine.prompt import Prompt
+from promptmill.worker.engine.sampler import RowSampler
+
+
+class Job:
+    def __init__(self, task: Task, prompt: Prompt, prompt_text: str | None) -> None:
+        self.id = task.job_id
+        self.task = task
+        self.prompt = prompt
+        self.rows: list[Row] = []
+        self.usage = Usage(prompt_tokens=len(prompt.token_ids), truncated_tokens=prompt.truncated_tokens)
+        self.prompt_logprobs: list[TokenLogprob] | None = None
+        self.added_at = time.monotonic()
+        self.started_at: float | None = None
+        self.first_token_at: float | None = None
+        self._prompt_text = prompt_text
+
+    def outcome(self) -> Outcome:
+        now = time.monotonic()
+        started_at, first_token_at = self.started_at or now, self.first_token_at or now
+        timings = EngineTimings(started_at - self.added_at, first_token_at - started_at, now - first_token_at)
+        choices = [row.answer.as_choice() for row in self.rows]
+        self.usage.completion_tokens = sum(len(choice.token_ids) for choice in choices)
+        return Outcome(
+            choices, self.usage, timings, self._prompt_text, self.prompt_logprobs, self.prompt.starts_in_reasoning
+        )
+
+
+class Row:
+    def __init__(self, job: Job, choice: int, answer: Answer, sampler: RowSampler, drafter: Drafter | None) -> None:
+        self.job = job
+        self.choice = choice
+        self.answer = answer
+        self.sampler = sampler
+        self.drafter = drafter
+        self.token_ids = job.prompt.token_ids.copy()  # the prompt, then what was generated
+        self.computed = 0  # how many of them the model's memory holds
+        self.pages = array("i")
+        self.page_keys: list[bytes] = []  # content hashes of the full pages, as far as they were needed
+        self.shared_pages = 0  # how many of `pages` other rows can find
+
+    @property
+    def first_unread(self) -> int:
+        """The first position whose logits are still needed: the last, unless the prompt is being scored."""
+        scored = self.job.prompt_logprobs
+        if scored is not None and self.choice == 0 and len(scored) < len(self.job.prompt.token_ids):
+            return len(scored) - 1
+        return len(self.token_ids) - 1
+
+    @property
+    def tokens_left(self) -> int:
+        return len(self.job.prompt.token_ids) + self.answer.max_tokens - len(self.token_ids)
+
+
+@dataclass(slots=True)
+class Chunk:
+    """The tokens that one row runs in a step: token_ids[start:end], then its drafts."""
+
+    row: Row
+    start: int
+    end: int
+    draft_ids: list[int]
+    logit_count: int = 0  # how many of the last tokens need logits

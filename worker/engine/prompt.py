@@ -1,0 +1,77 @@
+"""Turns a request into its prompt's tokens."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from promptmill.jobs.outcomes import RequestError
+from promptmill.jobs.requests import JobRequest
+from promptmill.models.chat_template import TemplateRefusal
+from promptmill.models.text_format import TextFormat
+from promptmill.models.vocabulary import REASONING_START
+
+_TAIL_TOKENS = 8  # enough to spell <think> and the line break after it
+
+
+@dataclass(frozen=True)
+class Prompt:
+    token_ids: list[int]
+    truncated_tokens: int
+    is_chat: bool
+    starts_in_reasoning: bool
+
+
+@dataclass(frozen=True)
+class PromptEncoder:
+    text: TextFormat
+    context_tokens: int
+
+    def encode(self, request: JobRequest, created_at: datetime) -> Prompt:
+        """The prompt may be longer than the context: `require_fit` checks that."""
+        messages = self._messages(request)
+        if messages is not None:
+            token_ids = self._encode_chat(messages, request, created_at)
+        elif request.chat_template_kwargs:
+            raise RequestError("`chat_template_kwargs` needs a chat prompt.", param="chat_template_kwargs")
+        elif isinstance(request.prompt, str):
+            token_ids = self.text.encode_text(request.prompt)
+        else:
+            token_ids = self.require_known(request.prompt or [], "prompt")
+        if not token_ids:
+            raise RequestError("The prompt is empty, and the model has no start token.", param=_param(request))
+        kept = token_ids[-(request.truncate_prompt_tokens or len(token_ids)) :]
+        in_reasoning = self.text.vocabulary.decode(kept[-_TAIL_TOKENS:]).rstrip().endswith(REASONING_START)
+        return Prompt(kept, len(token_ids) - len(kept), messages is not None, in_reasoning)
+
+    def require_fit(self, prompt: Prompt, request: JobRequest) -> None:
+        if len(prompt.token_ids) > self.context_tokens:
+            raise RequestError(
+                f"The prompt has {len(prompt.token_ids)} tokens, and the model's context holds {self.context_tokens}. "
+                "Shorten it, or set `truncate_prompt_tokens`.",
+                param=_param(request),
+                code="context_length_exceeded",
+            )
+
+    def require_known(self, token_ids: list[int], param: str) -> list[int]:
+        size = self.text.vocabulary.size
+        if token_ids and max(token_ids) >= size:
+            raise RequestError(f"`{param}` has the token id {max(token_ids)}; the last is {size - 1}.", param=param)
+        return token_ids
+
+    def _messages(self, request: JobRequest) -> list[dict[str, str]] | None:
+        if request.messages is not None:
+            return [{"role": message.role, "content": message.content} for message in request.messages]
+        if request.as_user_turn and isinstance(request.prompt, str) and self.text.template is not None:
+            return [{"role": "user", "content": request.prompt}]
+        return None
+
+    def _encode_chat(self, messages: list[dict[str, str]], request: JobRequest, created_at: datetime) -> list[int]:
+        if self.text.template is None:
+            raise RequestError("This model has no chat template. Send `prompt`, not `messages`.", param="messages")
+        try:
+            return self.text.encode_chat(messages, created_at, request.chat_template_kwargs or {})
+        except TemplateRefusal as refusal:
+            raise RequestError(f"The model's chat template refuses this: {refusal}", param=_param(request)) from None
+
+
+def _param(request: JobRequest) -> str:
+    return "prompt" if request.messages is None else "messages"

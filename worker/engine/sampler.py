@@ -1,0 +1,79 @@
+"""One row's sampling settings, and its entries in a step's sampling plan."""
+
+import hashlib
+from typing import TypeVar
+
+import numpy as np
+
+from promptmill.jobs.requests import Sampling
+from promptmill.models.text_format import SamplingDefaults
+from promptmill.worker.engine.answer import Answer
+from promptmill.worker.engine.penalties import Penalties
+from promptmill.worker.engine.sampling import NO_MASK, NO_TOKEN, Edit, SamplingPlan, Wanted
+
+_COLDEST, _HOTTEST = 1e-6, 1e30  # beyond these, float32 overflows
+_Number = TypeVar("_Number", int, float)
+
+
+class RowSampler:
+    def __init__(
+        self,
+        request: Sampling,
+        defaults: SamplingDefaults,
+        seed: int,
+        choice: int,
+        prompt_ids: list[int],
+        answer: Answer,
+    ) -> None:
+        temperature = _or_default(request.temperature, defaults.temperature)
+        self._settings = (
+            max(0, _or_default(request.top_k, defaults.top_k)),
+            0.0 if temperature < _COLDEST else min(temperature, _HOTTEST),
+            _or_default(request.top_p, defaults.top_p),
+            _or_default(request.min_p, defaults.min_p),
+        )
+        self._stream = int.from_bytes(hashlib.blake2b(f"{seed}/{choice}".encode(), digest_size=8).digest())
+        self._generated = 0
+        self._answer = answer
+        self._wanted = None if request.logprobs is None else Wanted(request.logprobs)
+        repetition = _or_default(request.repetition_penalty, defaults.repetition_penalty)
+        self._penalties = (
+            Penalties(request, repetition, prompt_ids) if Penalties.are_needed(request, repetition) else None
+        )
+        bias = request.logit_bias or {}
+        self._bias = (
+            Edit(np.array([*map(int, bias)], np.intp), np.array([*bias.values()], np.float32)) if bias else None
+        )
+        self._no_end = Edit(np.array(sorted(answer.end_token_ids), np.intp), -np.inf)
+
+    def advance(self, token_id: int) -> None:
+        self._generated += 1
+        if self._penalties is not None:
+            self._penalties = self._penalties.after(token_id)
+
+    def plan(self, plan: SamplingPlan, draft_ids: list[int]) -> None:
+        """Adds a draw for the next token, and one for the token after each draft."""
+        penalties = self._penalties
+        self._plan_draw(plan, self._generated, penalties)
+        for generated, draft_id in enumerate(draft_ids, self._generated + 1):
+            penalties = penalties and penalties.after(draft_id)
+            self._plan_draw(plan, generated, penalties)
+
+    def _plan_draw(self, plan: SamplingPlan, generated: int, penalties: Penalties | None) -> None:
+        row, mask = len(plan.draws), NO_MASK
+        if self._bias is not None:
+            plan.edits.append((row, self._bias))
+        if penalties is not None:
+            plan.edits.append((row, penalties.edit()))
+        if generated < self._answer.min_tokens:
+            plan.edits.append((row, self._no_end))
+        if (allowed := self._answer.allowed_tokens()) is not None:
+            mask = len(plan.masks)
+            plan.masks.append(allowed)
+        if self._wanted is not None:
+            plan.wanted[row] = self._wanted
+        plan.draws.append((self._stream, generated, *self._settings, mask, NO_TOKEN))
+
+
+def _or_default(value: _Number | None, default: _Number) -> _Number:
+    return default if value is None else value

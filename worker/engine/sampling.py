@@ -1,0 +1,67 @@
+"""Picks a token from each row of logits. The plan is plain data, so it can travel to where the logits are."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from promptmill.models.ops.interface import DRAW, Ops, Tensor
+from promptmill.worker.engine.logprobs import Report, report_on
+
+NO_MASK = NO_TOKEN = -1
+_LARGEST = np.finfo(np.float32).max
+Draw = tuple[int, int, int, float, float, float, int, int]  # the fields of DRAW
+
+
+class Edit(NamedTuple):
+    """Moves these tokens' logits down by the factor `repetition`, whatever their sign, and then adds `offsets`."""
+
+    token_ids: NDArray[np.intp]
+    offsets: NDArray[np.float32] | float = 0
+    repetition: float = 1
+
+
+class Wanted(NamedTuple):
+    rival_count: int
+    token_id: int = NO_TOKEN  # by default, the one that is picked
+
+
+@dataclass
+class SamplingPlan:
+    """Rows of logits are numbered as their draws are."""
+
+    draws: list[Draw] = field(default_factory=list)
+    edits: list[tuple[int, Edit]] = field(default_factory=list)
+    masks: list[bytes] = field(default_factory=list)
+    wanted: dict[int, Wanted] = field(default_factory=dict)
+
+    def add_known(self, token_id: int, rival_count: int) -> None:
+        """For a row whose next token is in the prompt, and of which only log-probabilities are wanted."""
+        self.wanted[len(self.draws)] = Wanted(rival_count, token_id)
+        self.draws.append((0, 0, 0, 0, 1, 0, NO_MASK, NO_TOKEN))
+
+
+class Picks(NamedTuple):
+    token_ids: list[int]  # NO_TOKEN where no logit was finite
+    reports: dict[int, Report]
+
+
+def pick(ops: Ops, logits: Tensor, plan: SamplingPlan) -> Picks:
+    """Changes `logits`."""
+    with np.errstate(all="ignore"):  # a row of NaNs fails alone, by its NO_TOKEN
+        logprobs = {row: logits[row] - ops.log_normalizer(logits[row]) for row in plan.wanted}
+        for row, (token_ids, offsets, repetition) in plan.edits:
+            values = logits[row].take(token_ids)
+            if repetition != 1:
+                values = np.minimum(np.where(values > 0, values / repetition, values * repetition), _LARGEST)
+            logits[row].put(token_ids, values + offsets)
+    draws = np.array(plan.draws, DRAW)
+    masks = np.frombuffer(b"".join(plan.masks), np.uint32).reshape(len(plan.masks), -1 if plan.masks else 0)
+    ops.sample(logits, draws, masks)
+    token_ids = draws["token"].tolist()
+    reports = {
+        row: report_on(logprobs[row], token_ids[row] if known == NO_TOKEN else known, rival_count)
+        for row, (rival_count, known) in plan.wanted.items()
+    }
+    return Picks(token_ids, reports)

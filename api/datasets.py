@@ -6,13 +6,14 @@ from typing import Any, Literal
 
 from flask import Blueprint, Response, send_file
 from pydantic import Field
-from sqlalchemy import Row, select
 
 from promptmill.api.errors import ApiError, not_found
 from promptmill.api.openai.batch_lines import output_line
+from promptmill.api.routes.batches import visible_batch
 from promptmill.api.routing import Query, route
 from promptmill.api.service import service
 from promptmill.jobs import files
+from promptmill.jobs.batches.lifecycle import Batch
 from promptmill.jobs.datasets.export import Export
 from promptmill.jobs.datasets.manifest import Manifest, manifest_of
 from promptmill.jobs.datasets.preview import Preview, preview
@@ -20,7 +21,6 @@ from promptmill.jobs.datasets.spec import DatasetSpec
 from promptmill.jobs.formats.records import InputError
 from promptmill.jobs.formats.writer import FileFormat, write_rows
 from promptmill.jobs.requests import Strict
-from promptmill.jobs.tables import batches
 
 routes = Blueprint("datasets", __name__)
 
@@ -87,7 +87,7 @@ def batch_manifest(batch_id: str) -> Manifest:
     return manifest_of(service().database, _batch(batch_id))
 
 
-def _rows(export: Export, batch: Row[Any], query: ExportQuery) -> Iterator[dict[str, Any]]:
+def _rows(export: Export, batch: Batch, query: ExportQuery) -> Iterator[dict[str, Any]]:
     flat = query.format not in ("jsonl", "json")
     if query.rows == "chat":
         return export.conversations()
@@ -98,9 +98,6 @@ def _rows(export: Export, batch: Row[Any], query: ExportQuery) -> Iterator[dict[
     return export.dataset_rows(flat=flat, schema_columns=query.schema_columns)
 
 
-def _batch(batch_id: str) -> Row[Any]:
+def _batch(batch_id: str) -> Batch:
     with service().database.read() as connection:
-        batch = connection.execute(select(batches).where(batches.c.id == batch_id, ~batches.c.deleted)).first()
-    if batch is None:
-        raise not_found("batch", batch_id)
-    return batch
+        return visible_batch(connection, batch_id)

@@ -101,7 +101,7 @@ class Client:
             batch, has_more = self.get(path, wait=every_s), True
             while has_more:
                 page = self.get(f"{path}/rows", **cursor)
-                cursor, has_more = {"after": page["cursor"]}, page["has_more"]
+                cursor, has_more = {"after": page["next_after"]}, page["has_more"]
                 yield batch, page["data"]
             if batch["status"] in BATCH_ENDED:
                 return

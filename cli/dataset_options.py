@@ -71,7 +71,7 @@ def spec_options(command: Command) -> Command:
 
 
 def spec_from_flags(flags: dict[str, Any]) -> DatasetSpec:
-    given = {name: list(value) if isinstance(value, tuple) else value for name, value in flags.items()}
+    given: dict[str, Any] = {name: list(value) if isinstance(value, tuple) else value for name, value in flags.items()}
     given = {name: value for name, value in given.items() if value is not None and value != []}
     if "template_file" in given and "template" in given:
         raise BadInput("Give --template or --template-file, not both.")

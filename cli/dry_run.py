@@ -6,6 +6,7 @@ import textwrap
 import time
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import count, islice, takewhile
 from typing import Any
 
@@ -31,13 +32,14 @@ _SAMPLE_ROWS = 2000
 def rehearse(client: Client, checked: Input, settings: Settings, as_json: bool) -> int:
     """Returns the exit code."""
     workers = _wait_for_workers(client, settings)
-    lengths, sample = _survey(checked, settings, min(worker["context_tokens"] for worker in workers))
+    context_tokens = min(worker["context_tokens"] for worker in workers)
+    lengths, sample = _survey(checked, settings, context_tokens)
     report: Object = {
         "rows": checked.summary.rows,
         "answers": checked.spec.target or checked.summary.requests,
         "prompt_tokens": lengths.tokens if lengths else None,
         "longest_prompt_tokens": lengths.longest if lengths else None,
-        "context_tokens": min(worker["context_tokens"] for worker in workers),
+        "context_tokens": context_tokens,
         "refused_lines": list(lengths.refused_lines) if lengths else None,
         "examples": [],
         "forecast": None,
@@ -69,11 +71,11 @@ def _wait_for_workers(client: Client, settings: Settings) -> list[Object]:
 def _survey(checked: Input, settings: Settings, context_tokens: int) -> tuple[Lengths | None, list[InputRow]]:
     """The sample is the first rows that fit, then a fair draw from the others in random order."""
     try:
-        encoder = load_encoder(settings)
+        encoder = replace(load_encoder(settings), context_tokens=context_tokens)
     except ModelError as error:
         note(f"The service's tokenizer is not at hand here, so prompts are measured in the sample only. {error}")
         encoder = None
-    lengths, chance = Lengths(context_tokens), random.Random(0)
+    lengths, chance = Lengths(), random.Random(0)
     rows = (row for row in checked.rows() if encoder is None or lengths.add(encoder, row))
     first, drawn = list(islice(rows, _SHOWN_ROWS)), list(islice(rows, _SAMPLE_ROWS))
     with display() as show:

@@ -31,7 +31,7 @@ def follow(client: Client, batch: Object) -> Object:
 
 
 def idle_text(client: Client) -> str:
-    return "loading the model" if client.is_private else "waiting for a worker"
+    return "fetching or loading the model" if client.is_private else "waiting for a worker"
 
 
 def workers_for(client: Client, model: str | None) -> list[Object]:

@@ -12,7 +12,7 @@ from promptmill.jobs.outcomes import RequestError
 from promptmill.jobs.settings import Settings
 
 if TYPE_CHECKING:
-    from promptmill.worker.engine.prompts import PromptEncoder
+    from promptmill.worker.engine.prompt import PromptEncoder
 
 _ALWAYS_FITS_BYTES = 1000  # below this, loading a tokenizer is not worth delaying the start for
 _TEMPLATE_TOKENS = 512  # more than a chat template adds
@@ -23,7 +23,6 @@ _EXPLAINED_ROWS = 10
 class Lengths:
     """Of the rows that the model takes; those that it refuses are listed apart."""
 
-    context_tokens: int
     rows: int = 0
     answers: int = 0
     tokens: int = 0  # counting each row once
@@ -34,9 +33,8 @@ class Lengths:
     def add(self, encoder: "PromptEncoder", row: InputRow) -> bool:
         """Whether the row can run."""
         try:
-            tokens = len(encoder.encode(row.request, datetime.now(UTC)).token_ids)
-            if tokens >= self.context_tokens:
-                raise RequestError(f"The prompt has {tokens:,} tokens, and the context holds {self.context_tokens:,}.")
+            prompt = encoder.encode(row.request, datetime.now(UTC))
+            encoder.require_fit(prompt, row.request)
         except RequestError as error:
             self.refused_lines.append(row.line)
             if len(self.refusals) < _EXPLAINED_ROWS:
@@ -44,8 +42,8 @@ class Lengths:
             return False
         self.rows += 1
         self.answers += row.answers
-        self.tokens += tokens
-        self.longest = max(self.longest, tokens)
+        self.tokens += len(prompt.token_ids)
+        self.longest = max(self.longest, len(prompt.token_ids))
         return True
 
     def tell_refusals(self) -> None:
@@ -70,7 +68,7 @@ def warn_of_long_prompts(checked: Input, settings: Settings) -> None:
     encoder = load_encoder(settings)
     fitting_bytes = encoder.context_tokens - _TEMPLATE_TOKENS
     if checked.summary.longest_prompt_bytes > fitting_bytes:
-        lengths = Lengths(encoder.context_tokens)
+        lengths = Lengths()
         for row in checked.rows():
             if prompt_bytes(row.request) > fitting_bytes:
                 lengths.add(encoder, row)

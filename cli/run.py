@@ -123,11 +123,10 @@ def _private_service(settings: Settings, checked: Input, is_throwaway: bool) -> 
 
 
 def _commit(settings: Settings, checked: Input) -> str:
-    """Also downloads the model, here where its progress can be seen."""
     from promptmill.models.source import resolve_model
 
     try:
-        return resolve_model(settings.model, settings.revision).commit
+        return resolve_model(settings.model, settings.revision, settings.cache_dir).commit
     except ModelError as error:
         advice = " The input file names that model; --model overrides it." if settings.model == checked.model else ""
         raise ModelError(f"{error}{advice}") from None

@@ -49,7 +49,7 @@ def _watch(client: Client, path: str, first_load: int) -> Trial:
     started_at, is_rough = time.monotonic(), False
     with display() as show:
         for batch, ended in client.ended_rows(path, _POLL_S):
-            rows |= {row["row_index"]: row for row in ended}
+            rows |= {row["index"]: row for row in ended}
             if batch["status"] == "in_progress":
                 done, elapsed_s = sum(index in rows for index in range(first_load)), time.monotonic() - started_at
                 show(done, first_load, "timing a sample")

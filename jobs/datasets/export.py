@@ -4,8 +4,9 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from sqlalchemy import Row, select
+from sqlalchemy import select
 
+from promptmill.jobs.batches.lifecycle import Batch
 from promptmill.jobs.database import Database
 from promptmill.jobs.datasets.checks import ACCEPTED
 from promptmill.jobs.datasets.patterns import schema_of
@@ -14,7 +15,7 @@ from promptmill.jobs.datasets.selection import tally_of
 from promptmill.jobs.datasets.spec import DatasetSpec
 from promptmill.jobs.formats.records import column_key
 from promptmill.jobs.tables import ENDED_STATES, jobs
-from promptmill.jobs.transitions import job_error
+from promptmill.jobs.transitions import Job, job_error
 
 _PAGE_ROWS = 500
 
@@ -22,7 +23,7 @@ _PAGE_ROWS = 500
 class Export:
     """Also serves a batch made from an OpenAI file, whose rows have one field of their own: `custom_id`."""
 
-    def __init__(self, database: Database, batch: Row[Any]) -> None:
+    def __init__(self, database: Database, batch: Batch) -> None:
         self._database = database
         self._batch = batch
         self.spec = DatasetSpec.model_validate(batch.dataset) if batch.dataset is not None else None
@@ -36,7 +37,7 @@ class Export:
     def columns(self) -> list[str]:
         return self._own_columns + [self._prefix + name for name in self._added]
 
-    def ended_jobs(self) -> Iterator[Row[Any]]:
+    def ended_jobs(self) -> Iterator[Job]:
         """In input order. Of a dataset with checks, only those that have been judged."""
         stop = tally_of(self._batch).judged if self.selects else self._batch.total
         query = select(jobs).where(jobs.c.batch_id == self._batch.id).order_by(jobs.c.row_index)
@@ -46,7 +47,7 @@ class Export:
                 found = connection.execute(page).all()
             yield from (job for job in found if job.state in ENDED_STATES)
 
-    def rejection(self, job: Row[Any]) -> str | None:
+    def rejection(self, job: Job) -> str | None:
         """Why the row is not a usable example."""
         verdict = job.verdict if self.selects else job.state
         return None if verdict in (ACCEPTED, "completed") else str(verdict or job.state)
@@ -79,7 +80,7 @@ class Export:
                 for choice in job.outcome["choices"]:
                     yield {"messages": [*asked, {"role": "assistant", "content": choice["text"]}]}
 
-    def _rows(self, job: Row[Any], flat: bool) -> Iterator[dict[str, Any]]:
+    def _rows(self, job: Job, flat: bool) -> Iterator[dict[str, Any]]:
         own = job.fields if self.spec else {"custom_id": job.custom_id}
         usage, error = job.outcome["usage"] if job.outcome else {}, error_of(job)
         for choice in job.outcome["choices"] if job.outcome else [{}]:
@@ -96,7 +97,7 @@ class Export:
             yield own | {self._prefix + name: added[name] for name in self._added}
 
 
-def error_of(job: Row[Any]) -> dict[str, Any] | None:
+def error_of(job: Job) -> dict[str, Any] | None:
     return None if job.state == "completed" else job.error or job_error("The row was cancelled.", "cancelled")
 
 

@@ -5,12 +5,14 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Any
 
-from sqlalchemy import Row, select
+from sqlalchemy import select
 from typing_extensions import TypedDict
 
+from promptmill.jobs.batches.lifecycle import Batch
 from promptmill.jobs.database import Database
 from promptmill.jobs.datasets.export import Export, error_of
 from promptmill.jobs.tables import files
+from promptmill.jobs.transitions import Job
 from promptmill.jobs.validation import shown
 
 _PAUSE_S = 1.0  # a shorter gap between rows is part of the work
@@ -35,7 +37,7 @@ class Manifest(TypedDict):
     notices: list[str]
 
 
-def manifest_of(database: Database, batch: Row[Any]) -> Manifest:
+def manifest_of(database: Database, batch: Batch) -> Manifest:
     export, state = Export(database, batch), batch.dataset_state or {}
     counts, rejected, errors = Counter(dict.fromkeys(_COUNTS, 0)), Counter[str](), Counter[str]()
     examples: dict[str, dict[str, str]] = {}
@@ -73,7 +75,7 @@ def manifest_of(database: Database, batch: Row[Any]) -> Manifest:
     }
 
 
-def _counts(job: Row[Any]) -> dict[str, int]:
+def _counts(job: Job) -> dict[str, int]:
     if job.state != "completed":
         return {"rows": 1, "failed": 1}
     usage, choices = job.outcome["usage"], job.outcome["choices"]
@@ -88,7 +90,7 @@ def _counts(job: Row[Any]) -> dict[str, int]:
     }
 
 
-def _input(database: Database, batch: Row[Any]) -> dict[str, Any]:
+def _input(database: Database, batch: Batch) -> dict[str, Any]:
     if batch.dataset_state:
         names = ("filename", "sha256", "format", "columns", "rows", "invalid_rows", "invalid_lines")
         return {name: batch.dataset_state[name] for name in names}
@@ -99,7 +101,7 @@ def _input(database: Database, batch: Row[Any]) -> dict[str, Any]:
     return {**(file._asdict() if file else {}), "rows": batch.total}
 
 
-def _place(job: Row[Any], export: Export) -> str:
+def _place(job: Job, export: Export) -> str:
     return f"line {job.custom_id.split('-')[1]}" if export.spec else f"custom_id {shown(job.custom_id)}"
 
 
@@ -109,7 +111,7 @@ class _WorkingTime:
     def __init__(self) -> None:
         self._spans: list[tuple[float, float]] = []
 
-    def add(self, job: Row[Any]) -> None:
+    def add(self, job: Job) -> None:
         if job.started_at is None:
             return
         start, end = job.started_at, job.finished_at
@@ -126,7 +128,7 @@ class _WorkingTime:
         return total
 
 
-def _timings(batch: Row[Any], generating_s: float, tokens: int) -> dict[str, Any]:
+def _timings(batch: Batch, generating_s: float, tokens: int) -> dict[str, Any]:
     return {
         "created_at": _iso(batch.created_at),
         "finished_at": _iso(batch.last_finished_at),

@@ -11,8 +11,9 @@ from functools import wraps
 from typing import Any
 
 from jinja2 import StrictUndefined, TemplateSyntaxError, nodes, pass_context
+from jinja2.exceptions import SecurityError
 from jinja2.runtime import Context, LoopContext
-from jinja2.sandbox import ImmutableSandboxedEnvironment, SecurityError
+from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.visitor import NodeTransformer
 
 MAX_CHARS = 2**22  # for all that one rendering computes and prints
@@ -90,13 +91,13 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
         return render
 
-    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "this")
         kwargs.pop("_loop_vars", None)
         if isinstance(owner, str) and name == "replace":
             return self._replace(owner, *args, **kwargs)
         if isinstance(owner, str) and name == "join":
-            return self._join(*args, owner)
+            return self._join(args[0], owner)
         if function is self.globals["range"] or (isinstance(owner, str | Mapping | LoopContext) and name in _METHODS):
             return function(*args, **kwargs)
         raise SecurityError(f"{name}() is not available in templates")

@@ -19,6 +19,7 @@ from promptmill.jobs.datasets.planning import rows_for
 from promptmill.jobs.datasets.spec import DatasetSpec
 from promptmill.jobs.requests import JobRequest
 from promptmill.jobs.tables import ENDED_STATES, batches, jobs
+from promptmill.jobs.transitions import Job
 
 _PAGE_ROWS = 500
 _KEPT_JUDGES = 16
@@ -86,7 +87,7 @@ def _next_step(spec: DatasetSpec, tally: Tally, total: int) -> Step:
     return Step(max(total, tally.judged + rows_for(needed, spec.attempts_allowed - tally.judged)), False)
 
 
-def tally_of(batch: Row[Any]) -> Tally:
+def tally_of(batch: Row[*tuple[Any, ...]]) -> Tally:
     return Tally(**batch.tally or {})
 
 
@@ -150,7 +151,7 @@ def _take_judge(database: Database, batch_id: str, spec: DatasetSpec, tally: Tal
     return judge
 
 
-def _ended_rows(database: Database, batch_id: str, start: int) -> list[Row[Any]]:
+def _ended_rows(database: Database, batch_id: str, start: int) -> list[Job]:
     """The unbroken run of ended rows from `start`, up to a page."""
     query = select(*jobs.c["id", "state", "request", "outcome"]).where(jobs.c.batch_id == batch_id)
     query = query.where(jobs.c.row_index >= start).order_by(jobs.c.row_index)
@@ -160,7 +161,7 @@ def _ended_rows(database: Database, batch_id: str, start: int) -> list[Row[Any]]
         return list(takewhile(lambda row: row.state in ENDED_STATES, connection.execute(query.limit(_PAGE_ROWS)).all()))
 
 
-def _verdict(judge: Judge, row: Row[Any]) -> str:
+def _verdict(judge: Judge, row: Job) -> str:
     if row.state != "completed":
         return str(row.state)
     choice = row.outcome["choices"][0]

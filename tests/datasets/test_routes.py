@@ -1,0 +1,51 @@
+"""A dataset over HTTP alone, as the console makes one."""
+
+import json
+
+import pytest
+
+TABLE = "ID;Topic\n007;tea\n008;\n009;<b>coffee</b>\n".encode("utf-16")
+
+
+@pytest.fixture
+def file_id(service):
+    return service.http.post("/v1/files", data={"purpose": "batch"}, files={"file": ("topics.csv", TABLE)}).json()["id"]
+
+
+def test_a_preview_shows_the_columns_before_there_is_a_template(service, file_id):
+    preview = service.post(f"/v1/files/{file_id}/preview")
+    assert (preview["format"], preview["columns"]) == ("csv", ["ID", "Topic"])
+    assert preview["rows"][0]["fields"] == {"ID": "007", "Topic": "tea"}
+    assert "no column `prompt`" in preview["error"]
+
+
+def test_a_preview_renders_prompts_and_marks_bad_rows(service, file_id):
+    good, bad = service.post(f"/v1/files/{file_id}/preview", dataset={"template": "On {{ topic }}"}, rows=2)["rows"]
+    assert (good["request"]["prompt"], good["error"]) == ("On tea", None)
+    assert (bad["line"], bad["request"]) == (3, None)
+
+
+def test_a_broken_template_is_a_400_that_names_it(service, file_id):
+    response = service.http.post(f"/v1/files/{file_id}/preview", json={"dataset": {"template": "{{ topic"}})
+    assert (response.status_code, response.json()["error"]["param"]) == (400, "dataset.template")
+
+
+def test_bad_lines_fail_the_batch_by_number(service, file_id):
+    created = service.post("/v1/batches", input_file_id=file_id, dataset={"template": "On {{ topic }}"})
+    batch = service.batch_result(created["id"])
+    assert (batch["status"], [error["line"] for error in batch["errors"]["data"]]) == ("failed", [3])
+    assert service.http.get(f"/v1/batches/{batch['id']}/export").content == b""
+    assert service.get(f"/v1/batches/{batch['id']}/manifest")["counts"]["rows"] == 0
+
+
+def test_the_service_meets_a_target_by_itself(service, file_id):
+    spec = {"template": "On {{ topic }}", "skip_invalid": True, "regex": "[a-z]{6}", "target": 25}
+    batch = service.batch_result(service.post("/v1/batches", input_file_id=file_id, dataset=spec)["id"])
+    export = f"/v1/batches/{batch['id']}/export"
+    rows = [json.loads(line) for line in service.http.get(export).content.splitlines()]
+    assert batch["dataset"]["accepted"] == len({row["output"] for row in rows}) == 25
+    assert rows == service.file_lines(batch["output_file_id"])
+    for file_format in ("json", "csv", "tsv", "xlsx", "parquet"):
+        response = service.http.get(export, params={"format": file_format})
+        assert response.headers["Content-Disposition"] == f"attachment; filename={batch['id']}.{file_format}"
+        assert int(response.headers["Content-Length"]) == len(response.content) > 0

@@ -11,6 +11,7 @@ from typing import Any
 
 import huggingface_hub as hub
 from huggingface_hub import errors as hub_errors
+from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from promptmill.models.errors import ModelError
 
@@ -74,7 +75,7 @@ def resolve_repository(name: str, revision: str | None = None, repo_type: str = 
         try:
             files = _cached_listing(name, where)
         except hub_errors.CachedRepoTreeNotFoundError:
-            hub.utils.disable_progress_bars("huggingface_hub.snapshot_download")
+            disable_progress_bars("huggingface_hub.snapshot_download")
             cached = Path(hub.snapshot_download(name, allow_patterns=["config.json", "README.md"], **where))
             try:
                 files = _cached_listing(name, where)

@@ -8,7 +8,7 @@ from promptmill.models.ops.interface import Tensor
 
 def plain_frequencies(theta: float, head_width: int) -> Tensor:
     exponents = np.arange(0, head_width, 2, dtype=np.float32) / np.float32(head_width)
-    return 1 / (theta ** exponents.astype(np.float64)).astype(np.float32)
+    return np.reciprocal(theta ** exponents.astype(np.float64), dtype=np.float32)
 
 
 def configured_frequencies(config: Config, head_width: int, default_theta: float = 10000) -> Tensor:

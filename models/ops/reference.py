@@ -107,7 +107,7 @@ class TorchOps(Ops):
         pages = self._reserve_cache(PAGE_TOKENS * 2 * kv_heads * head_width)
 
         def attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-            cache = torch.from_numpy(pages()).unflatten(1, (PAGE_TOKENS, 2 * kv_heads, head_width))
+            cache = torch.from_numpy(pages()).view(-1, PAGE_TOKENS, 2 * kv_heads, head_width)
             positions, tables, page_ids = self._placement
             written = torch.from_numpy(page_ids[tables + positions // PAGE_TOKENS])
             cache[written, torch.from_numpy(positions % PAGE_TOKENS)] = _by_head(np.hstack([keys, values]), head_width)
@@ -128,7 +128,9 @@ class TorchOps(Ops):
         self, queries: Tensor, keys: Tensor, values: Tensor, visible: Indices, head_width: int
     ) -> Tensor:
         asking = _by_head(queries, head_width)[:, :, None]
-        entries = [_by_head(x, head_width).unflatten(1, (-1, asking.shape[1])).transpose(1, 2) for x in (keys, values)]
+        entries = [
+            torch.from_numpy(x).reshape(len(x), -1, asking.shape[1], head_width).transpose(1, 2) for x in (keys, values)
+        ]
         mask = torch.arange(entries[0].shape[2]) < torch.from_numpy(visible)[:, None, None, None]
         return _joined(functional.scaled_dot_product_attention(asking, entries[0], entries[1], mask))
 

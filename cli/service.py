@@ -62,7 +62,8 @@ def worker(settings: Settings, cpus: str | None, check: bool, supervised: bool) 
     if check:
         from promptmill.cli import preflight
 
-        return preflight.check_own_worker(settings)
+        preflight.check_own_worker(settings)
+        return
     share = cpu_sets.pin(cpu_sets.parse_cpus(cpus) if cpus else None, settings.threads)
     set_up_logging(settings, "worker")
     if not supervised:

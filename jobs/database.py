@@ -29,6 +29,9 @@ _BEGIN_POSTGRES_WRITE = (
 )
 # Without these, a connection to a machine that has vanished blocks for a quarter of an hour.
 _POSTGRES_TIMEOUTS = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 5, "keepalives_interval": 2}
+# A plan made while a table was small would go on scanning it once it has a million rows. A bitmap scan never clears
+# the dead entries that a queue leaves in its indexes. With both off, some plans look costly enough to compile.
+_POSTGRES_PLANNING = "SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off"
 _POOL: dict[str, Any] = {"pool_size": 8, "max_overflow": 8, "pool_timeout": LOCK_TIMEOUT_S, "pool_use_lifo": True}
 
 
@@ -141,8 +144,14 @@ def _open_postgres(url: URL) -> Engine:
     # The driver opens no transaction of its own: `write` does, and commit and rollback end it.
     arguments = {name: value for name, value in _POSTGRES_TIMEOUTS.items() if name not in url.query}
     try:
-        return create_engine(
+        engine = create_engine(
             url, hide_parameters=True, pool_pre_ping=True, connect_args={**arguments, "autocommit": True}, **_POOL
         )
     except ImportError as error:
-        raise SetupError("Postgres needs its driver: pip install 'promptmill[postgres]'") from error
+        raise SetupError("Postgres needs its driver: install Promptmill with the `postgres` extra.") from error
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, record: object) -> None:
+        connection.execute(_POSTGRES_PLANNING)
+
+    return engine

@@ -23,7 +23,7 @@ from promptmill.jobs.broker import (
 )
 from promptmill.jobs.columns import NOW
 from promptmill.jobs.database import UNAVAILABLE, Database
-from promptmill.jobs.tables import batches, in_state, jobs
+from promptmill.jobs.tables import batches, in_state, jobs, unindexed
 
 FIRST_SLICE_ROWS = 8
 RECOVER_S = 0.5
@@ -53,7 +53,9 @@ _NEXT_ROWS = (
     _PENDING.where(jobs.c.batch_id == bindparam("batch_id")).order_by(jobs.c.row_index).limit(bindparam("rows"))
 )
 _RESCUED_ROWS = (
-    _PENDING.where(text("rescued"), exists().where(batches.c.id == jobs.c.batch_id.concat(""), *_SERVABLE))
+    select(jobs.c.id)
+    .where(text("rescued"), jobs.c.finished_at.is_(None), unindexed(jobs.c.state) == "pending")
+    .where(exists().where(batches.c.id == unindexed(jobs.c.batch_id), *_SERVABLE))
     .order_by(jobs.c.number)
     .limit(bindparam("rows"))
 )
@@ -62,7 +64,12 @@ _TAKE_TURN = (
     .where(batches.c.id == bindparam("batch_id"))
     .values(first_sent_at=func.coalesce(batches.c.first_sent_at, NOW))
 )
-_UNSENT_JOBS = select(jobs.c.id, jobs.c.model).where(in_state("pending"), jobs.c.batch_id.is_(None)).limit(RESEND_JOBS)
+_UNSENT_JOBS = (
+    select(jobs.c.id, jobs.c.model)
+    .where(in_state("pending"), jobs.c.batch_id.is_(None))
+    .order_by(jobs.c.batch_id, jobs.c.row_index)  # only to select the index of pending rows
+    .limit(RESEND_JOBS)
+)
 _SLOW_QUEUES = (
     select(jobs.c.queue, jobs.c.model).where(in_state("sent"), jobs.c.sent_at < NOW - LOST_AFTER_S).distinct()
 )

@@ -85,7 +85,7 @@ jobs = Table(
     _partial_index("jobs_by_row", "batch_id", "row_index", where="batch_id IS NOT NULL", unique=True),
     _partial_index("jobs_by_finish", "batch_id", "finish_seq", where="finish_seq IS NOT NULL", unique=True),
     _partial_index("jobs_pending", "batch_id", "row_index", where="state = 'pending'"),
-    _partial_index("jobs_rescued", "number", where="state = 'pending' AND rescued"),
+    _partial_index("jobs_rescued", "number", where="rescued AND finished_at IS NULL"),
     _partial_index("jobs_sent", "sent_at", where="state = 'sent'"),
     _partial_index("jobs_running", "worker_id", where="state = 'running'"),
     _partial_index("jobs_by_end_state", "batch_id", "state", "finish_seq", where="finish_seq IS NOT NULL"),
@@ -214,6 +214,11 @@ totals = Table(
     Column("name", SafeText, primary_key=True),
     Column("value", Double, nullable=False),
 )
+
+
+def unindexed(column: Column[str]) -> ColumnElement[str]:
+    """For a condition beside a far narrower one. With stale statistics Postgres would walk a million-row index."""
+    return column.concat("")
 
 
 def in_state(state: str) -> ColumnElement[bool]:

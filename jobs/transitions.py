@@ -13,7 +13,7 @@ from sqlalchemy import ColumnElement, Connection, Row, bindparam, insert, select
 from promptmill.jobs.columns import NOW
 from promptmill.jobs.ids import new_id, new_seed
 from promptmill.jobs.requests import JobRequest
-from promptmill.jobs.tables import batches, in_state, jobs
+from promptmill.jobs.tables import batches, in_state, jobs, unindexed
 from promptmill.jobs.totals import Totals, add_totals
 
 # One crash is most likely bad luck. After two a job runs alone, and after two more it is the cause.
@@ -51,10 +51,10 @@ def job_error(message: str, code: str, param: str | None = None, *, our_fault: b
 _AMONG = jobs.c.id.in_(bindparam("job_ids", expanding=True))
 _INSERT = insert(jobs).values(created_at=NOW)
 _INSERT_SENT = _INSERT.values(state="sent", sent_at=NOW)
-_SEND = update(jobs).where(_AMONG, jobs.c.state == "pending").values(state="sent", sent_at=NOW)
+_SEND = update(jobs).where(_AMONG, unindexed(jobs.c.state) == "pending").values(state="sent", sent_at=NOW)
 _CLAIM = (
     update(jobs)
-    .where(_AMONG, jobs.c.state == "sent")
+    .where(_AMONG, unindexed(jobs.c.state) == "sent")
     .values(state="running", attempt=jobs.c.attempt + 1, started_at=NOW)
     .returning(*jobs.c["id", "number", "batch_id", "attempt", "crashes", "request", "seed", "created_at", "started_at"])
 )
@@ -98,7 +98,7 @@ def add_rows(connection: Connection, batch_id: str, model: str, rows: Sequence[N
     if not rows:
         return
     shared = {"batch_id": batch_id, "state": "pending"}
-    new = [
+    new: list[dict[str, Any]] = [
         _new_job(row.request, model)
         | shared
         | {"row_index": row.row_index, "custom_id": row.custom_id, "fields": row.fields}
@@ -214,8 +214,8 @@ def _new_job(request: JobRequest | None, model: str) -> dict[str, Any]:
 
 
 def _few_of(batch_id: str) -> ColumnElement[bool]:
-    """For use beside a state that few rows are in. The expression keeps the planner off the batch's huge index."""
-    return jobs.c.batch_id.concat("") == batch_id
+    """For use beside a state that few rows are in."""
+    return unindexed(jobs.c.batch_id) == batch_id
 
 
 def _counts(state: str, outcome: dict[str, Any] | None) -> dict[str, int]:

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from celery import bootsteps
-from kombu import Consumer, Exchange, Queue
 from kombu.common import ignore_errors
+from kombu.entity import Exchange, Queue
+from kombu.messaging import Consumer
 
 from promptmill.jobs.broker import TASK_NAME, Variant, interactive_queue, make_celery
 

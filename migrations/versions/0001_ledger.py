@@ -192,7 +192,7 @@ def upgrade() -> None:
     op.create_index("jobs_by_row", "jobs", ["batch_id", "row_index"], unique=True, **_where("batch_id IS NOT NULL"))
     op.create_index("jobs_by_verdict", "jobs", ["batch_id", "verdict", "finish_seq"], **_where("verdict IS NOT NULL"))
     op.create_index("jobs_pending", "jobs", ["batch_id", "row_index"], **_where("state = 'pending'"))
-    op.create_index("jobs_rescued", "jobs", ["number"], **_where("state = 'pending' AND rescued"))
+    op.create_index("jobs_rescued", "jobs", ["number"], **_where("rescued AND finished_at IS NULL"))
     op.create_index("jobs_running", "jobs", ["worker_id"], **_where("state = 'running'"))
     op.create_index("jobs_sent", "jobs", ["sent_at"], **_where("state = 'sent'"))
     op.create_index("jobs_single", "jobs", ["number"], **_where("batch_id IS NULL"))

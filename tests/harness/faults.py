@@ -1,0 +1,239 @@
+"""A service with two workers, and the things that can go wrong with it. Each fault returns once it is over."""
+
+import os
+import signal
+import time
+from contextlib import ExitStack, closing, suppress
+
+import httpx
+import psutil
+from sqlalchemy import select
+
+from promptmill.jobs.broker import TASK_NAME, Variant, interactive_queue, make_celery
+from promptmill.jobs.database import UNAVAILABLE
+from promptmill.jobs.tables import in_state, jobs
+from tests.harness.disk import Disk
+from tests.harness.locks import holds_write_lock
+from tests.harness.processes import free_port, is_alive
+from tests.harness.servers import PostgresServer, RedisServer
+from tests.harness.service import Service
+from tests.harness.trial import STREAMED, Trial
+from tests.harness.waiting import wait_until
+
+WORKERS = 2
+
+
+class Rig:
+    def __init__(self, folder, model, kind):
+        self.rescues_s = {"killed": [], "frozen": []}
+        with ExitStack() as stack:
+            self.disk = stack.enter_context(closing(Disk()))
+            self.redis = RedisServer(folder)
+            stack.callback(self.redis.kill)
+            self.postgres = PostgresServer(parent=self.disk.path) if kind == "postgres" else None
+            if self.postgres:
+                stack.callback(self.postgres.remove)
+            self.service = Service(
+                folder,
+                model=model,
+                workers=WORKERS,
+                max_batch=8,
+                port=free_port(),
+                data_dir=self.disk.path / "data",
+                redis_url=self.redis.url,
+                database_url=self.postgres and self.postgres.new_database(),
+            )
+            stack.callback(self.service.close)
+            self.undisturbed = self.begin().results()
+            self.close = stack.pop_all().close
+
+    def begin(self):
+        self.trial = Trial(self.service, self.service.database)
+        return self.trial
+
+    def wait_until_whole(self):
+        def whole():
+            with suppress(httpx.TransportError):
+                if self.service.http.get("/ready").is_success:
+                    return sum(psutil.pid_exists(worker["pid"]) for worker in self.service.workers()) == WORKERS
+            return False
+
+        self.service.process.wait_for(whole, "the service to be whole again")
+
+    def worker_processes(self):
+        """By worker id, those with most of the trial's rows first."""
+        held = self.trial.running_rows()
+        workers = sorted(self.service.workers(), key=lambda worker: -len(held.get(worker["id"], ())))
+        return {worker["id"]: psutil.Process(worker["pid"]) for worker in workers}
+
+    def busiest_worker(self):
+        return next(iter(self.worker_processes().items()))
+
+    def api_processes(self):
+        """gunicorn's master, then its worker."""
+        children = psutil.Process(self.service.process.pid).children()
+        [master] = [child for child in children if is_alive(child) and "api" in child.cmdline()]
+        return [master, *master.children()]
+
+    def freeze(self, process):
+        """Between its transactions."""
+        with self.service.database.write():
+            process.suspend()
+
+    def wait_for_rescue(self, worker_id, cause):
+        began = time.monotonic()
+
+        def rescued():
+            with suppress(*UNAVAILABLE), self.service.database.read() as connection:
+                its_rows = select(jobs.c.id).where(in_state("running"), jobs.c.worker_id == worker_id)
+                return not connection.execute(its_rows).first()
+
+        wait_until(rescued, "the worker's rows to be requeued")
+        self.rescues_s[cause].append(time.monotonic() - began)
+
+
+def _end(processes, number=signal.SIGKILL):
+    for process in processes:
+        process.send_signal(number)
+    wait_until(lambda: not any(map(is_alive, processes)), "the processes to end")
+
+
+def kill_a_worker(rig, chance):
+    worker_id, process = rig.busiest_worker()
+    process.kill()
+    rig.wait_for_rescue(worker_id, "killed")
+
+
+def kill_all_workers(rig, chance):
+    _end(rig.worker_processes().values())
+
+
+def terminate_a_worker(rig, chance):
+    _end([rig.busiest_worker()[1]], signal.SIGTERM)
+
+
+def freeze_a_worker_past_its_lease(rig, chance):
+    worker_id, process = rig.busiest_worker()
+    rig.freeze(process)
+    rig.wait_for_rescue(worker_id, "frozen")
+    process.resume()
+
+
+def freeze_a_worker_inside_a_transaction(rig, chance):
+    process = rig.busiest_worker()[1]
+
+    def caught():
+        process.suspend()
+        wait_until(lambda: process.status() == psutil.STATUS_STOPPED, every_s=0.001)
+        return holds_write_lock(process, rig.service.database) or process.resume()
+
+    wait_until(caught, "the worker to be in a transaction", every_s=0.001)
+    time.sleep(chance.uniform(3.5, 5))  # past every lease
+    process.resume()
+
+
+def cancel_during_a_rescue(rig, chance):
+    def frozen_in_mid_job():
+        job_id = rig.service.submit(**STREAMED)
+        next(rig.service.stream(job_id))
+        job = rig.service.get(f"/v1/jobs/{job_id}")
+        process = rig.worker_processes()[job["worker"]]
+        rig.freeze(process)
+        return (job, process) if rig.service.get(f"/v1/jobs/{job_id}")["status"] == "running" else process.resume()
+
+    job, process = wait_until(frozen_in_mid_job, "a job to be caught running")
+    rig.service.post(f"/v1/jobs/{job['id']}/cancel")
+    ended = rig.service.result(job["id"])
+    process.resume()
+    assert (ended["status"], ended["attempt"]) == ("cancelled", job["attempt"])
+    rig.wait_until_whole()
+    assert rig.service.result(job["id"]) == ended
+
+
+def kill_the_api(rig, chance):
+    _end([chance.choice(rig.api_processes())])
+
+
+def kill_the_supervisor(rig, chance):
+    family = rig.service.process.family()
+    _end(family[:1])
+    wait_until(lambda: not any(map(is_alive, family)), "the supervisor's children to go with it")
+    rig.service.process.popen.wait()
+    rig.service.process.start()
+
+
+def terminate_the_service(rig, chance):
+    assert rig.service.process.stop() == 0
+    rig.service.process.start()
+
+
+def kill_redis(rig, chance):
+    rig.redis.kill()
+    time.sleep(chance.uniform(0, 1))
+    rig.redis.start()
+
+
+def flush_redis(rig, chance):
+    rig.redis.client.flushall()
+
+
+def freeze_redis(rig, chance):
+    rig.redis.freeze()
+    time.sleep(chance.uniform(2.1, 5))  # past the clients' timeout
+    rig.redis.thaw()
+
+
+def deliver_messages_twice(rig, chance):
+    worker = rig.service.workers()[0]
+    queues = [Variant(worker["model"], worker["commit"], worker["precision"]).bulk_queue]
+    queues.append(interactive_queue(worker["model"]))
+    with rig.service.database.read() as connection:
+        delivered = select(jobs.c.id).where(jobs.c.batch_id == rig.trial.batch_id, jobs.c.state != "pending")
+        messages = [connection.scalars(delivered).all(), [rig.trial.job_id]]
+    with make_celery(rig.redis.url, fail_fast=True) as celery:
+        for queue, job_ids in zip(queues, messages, strict=True):
+            for _ in range(WORKERS):
+                celery.send_task(TASK_NAME, (job_ids,), queue=queue)
+
+
+def restart_postgres(rig, chance):
+    rig.postgres.stop(chance.choice([signal.SIGINT, signal.SIGQUIT]))  # a fast shutdown, or a crash
+    time.sleep(chance.uniform(0, 1))
+    rig.postgres.start()
+
+
+def fill_the_disk(rig, chance):
+    def refusal():
+        noise = {"file": ("noise.jsonl", os.urandom(2**21))}
+        response = rig.service.http.post("/v1/files", data={"purpose": "batch"}, files=noise)
+        return None if response.is_success else response.status_code
+
+    with rig.disk.full():
+        assert wait_until(refusal, "a write to fail") == 503
+        time.sleep(chance.uniform(0.5, 1.5))
+    if rig.postgres:  # it stops by itself when it cannot write its log
+        rig.postgres.crash()
+        rig.postgres.start()
+
+
+FAULTS = [
+    kill_a_worker,
+    kill_all_workers,
+    terminate_a_worker,
+    freeze_a_worker_past_its_lease,
+    freeze_a_worker_inside_a_transaction,
+    cancel_during_a_rescue,
+    kill_the_api,
+    kill_the_supervisor,
+    terminate_the_service,
+    kill_redis,
+    flush_redis,
+    freeze_redis,
+    deliver_messages_twice,
+    restart_postgres,
+    fill_the_disk,
+]
+
+
+def can_suffer(rig, fault):
+    return {restart_postgres: bool(rig.postgres), fill_the_disk: rig.disk.can_fill}.get(fault, True)

@@ -1,0 +1,85 @@
+"""A batch and a streamed job, run while something goes wrong, and compared with an undisturbed run."""
+
+import random
+import time
+from collections import Counter
+from concurrent.futures import Future
+from threading import Thread
+
+import httpx
+from sqlalchemy import select
+
+from promptmill.jobs.tables import in_state, jobs
+from tests.harness.client import BATCH_ENDS
+from tests.harness.waiting import DEADLINE_S
+
+ROWS = 96
+STREAMED = {"prompt": "A long story", "max_tokens": 1500, "ignore_eos": True, "temperature": 1.0, "seed": 1}
+
+
+def trial_rows(count=ROWS):
+    chance = random.Random(0)
+    shared = {"ignore_eos": True, "temperature": 1.0}
+    return [
+        {"prompt": f"Row {index}" * chance.randint(1, 9), "max_tokens": chance.randint(100, 400), "seed": index}
+        | shared
+        for index in range(count)
+    ]
+
+
+class Trial:
+    def __init__(self, client, database):
+        self._client = client
+        self._database = database
+        self.batch_id = client.submit_batch(trial_rows())
+        self.job_id = client.submit(**STREAMED)
+        self._streamed = Future()
+        Thread(target=self._follow, daemon=True).start()
+
+    def running_rows(self):
+        """The ids of the batch's running rows, by worker."""
+        held = {}
+        with self._database.read() as connection:
+            running = select(jobs.c.worker_id, jobs.c.id).where(in_state("running"), jobs.c.batch_id == self.batch_id)
+            for worker_id, job_id in connection.execute(running):
+                held.setdefault(worker_id, []).append(job_id)
+        return held
+
+    def has_ended(self):
+        return self._client.batch(self.batch_id)["status"] in BATCH_ENDS
+
+    def results(self):
+        """Pairs of name and text: the batch's output, then the job as it is stored and as it was streamed."""
+        batch = self._client.batch_result(self.batch_id)
+        lines = self._client.file_lines(batch["output_file_id"])
+        bodies = [line["response"]["body"] for line in lines]
+        failed = len(self._client.file_lines(batch["error_file_id"]))
+        assert batch["request_counts"] == {"total": ROWS, "completed": len(lines), "failed": failed}
+        assert batch["usage"]["output_tokens"] == sum(body["usage"]["completion_tokens"] for body in bodies)
+        results = [(line["custom_id"], body["choices"][0]["text"]) for line, body in zip(lines, bodies, strict=True)]
+        results += [("stored", choice["text"]) for choice in self._client.result(self.job_id)["choices"]]
+        return [*results, ("streamed", self._streamed.result(DEADLINE_S))]
+
+    def _follow(self):
+        """As a browser would: reconnect with the last event id. A `reset` is ignored, so it shows as changed text."""
+        text, last_event_id, deadline = "", None, time.monotonic() + 10 * DEADLINE_S
+        while time.monotonic() < deadline and not self._client.http.is_closed:
+            try:
+                for event in self._client.stream(self.job_id, last_event_id):
+                    if event.name == "done":
+                        return self._streamed.set_result(text)
+                    if event.name == "token":
+                        text, last_event_id = text + event.data["text"], event.id
+            except httpx.HTTPError:
+                time.sleep(0.1)
+        return None
+
+
+def damage(results, undisturbed):
+    """Counts of lost, doubled and changed results. Empty if there are none."""
+    expected, times = dict(undisturbed), Counter(name for name, _ in results)
+    return +Counter(
+        lost=len(expected.keys() - times.keys()),
+        doubled=sum(count > 1 for count in times.values()),
+        changed=sum(text != expected[name] for name, text in results),
+    )

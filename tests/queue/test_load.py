@@ -1,0 +1,61 @@
+"""Fairness and many streams, judged by the order of events. benchmarks/ has the timings."""
+
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from threading import Barrier
+
+import pytest
+
+from tests.harness.service import Service
+from tests.harness.waiting import wait_until
+from tests.queue.ledger import read_job, read_rows
+
+ROW = {"prompt": "hello", "max_tokens": 200, "ignore_eos": True, "temperature": 1.0}
+
+
+@pytest.fixture(scope="module")
+def service(tmp_path_factory, tiny_model):
+    with closing(Service(tmp_path_factory.mktemp("load"), model=tiny_model, max_batch=16)) as started:
+        yield started
+
+
+def test_a_job_and_a_small_batch_overtake_a_large_batch(service):
+    large = service.submit_batch([ROW] * 5000)
+    wait_until(lambda: service.batch(large)["request_counts"]["completed"], "the large batch to be under way")
+    assert service.generate(**ROW)["status"] == "completed"
+    assert service.batch_result(service.submit_batch([ROW] * 5))["request_counts"]["completed"] == 5
+    assert service.batch(large)["request_counts"]["completed"] < 2500
+    service.post(f"/v1/batches/{large}/cancel")
+    assert service.batch_result(large)["status"] == "cancelled"
+
+
+def test_a_flood_of_jobs_does_not_starve_a_batch(service):
+    [worker] = [process for process in service.process.family() if process.pid == service.workers()[0]["pid"]]
+    with service.database.write():
+        worker.suspend()  # so that the flood builds up, however fast the worker is
+    flood = [service.submit(**ROW) for _ in range(200)]
+    batch_id = service.submit_batch([ROW] * 2)
+    worker.resume()
+    service.batch_result(batch_id)
+    service.result(flood[-1])
+    batch_ended_at = max(row.finished_at for row in read_rows(service.database, batch_id))
+    assert batch_ended_at < read_job(service.database, flood[-1]).started_at
+
+
+def test_200_streams_each_get_their_text_beside_a_reader_that_never_reads(service):
+    job_ids = [service.submit(**ROW | {"max_tokens": 1500}) for _ in range(4)]
+    all_open = Barrier(200, timeout=60)
+
+    def read(job_id):
+        events = service.stream(job_id)
+        first = next(events)
+        all_open.wait()
+        return "".join(event.data["text"] for event in (first, *events) if event.name == "token")
+
+    with socket.socket() as stalled, ThreadPoolExecutor(200) as pool:
+        stalled.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
+        stalled.connect(("127.0.0.1", service.http.base_url.port))
+        stalled.sendall(f"GET /v1/jobs/{job_ids[0]}/stream HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
+        texts = list(pool.map(read, job_ids * 50))
+    assert texts == [service.result(job_id)["choices"][0]["text"] for job_id in job_ids] * 50

@@ -12,29 +12,33 @@ from promptmill.models.source import resolve_model
 from promptmill.models.text_format import TextFormat
 from promptmill.worker.engine.engine import Engine
 from promptmill.worker.engine.prompt import PromptEncoder
-from promptmill.worker.engine.runner import TransformerRunner
+from promptmill.worker.engine.runner import LocalRunner, TransformerRunner
 
 os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # its threads would compete with the kernels'
 
 
 def load_engine(settings: EngineSettings) -> Engine:
-    model, text = _open(settings)
+    model, text = open_model(settings)
+    return Engine(load_runner(model, text, settings), text, model.source.commit, settings)
+
+
+def load_runner(model: Transformer, text: TextFormat, settings: EngineSettings) -> LocalRunner:
     threads = settings.threads or _usable_cpus()
     cache_dir = settings.cache_dir.expanduser() / "weights"
     ops = choose_ops(settings.precision, settings.kernel, threads, cache_dir, model.source.commit)
     runner = TransformerRunner(model, ops, text.vocabulary.size, settings)
     if settings.lock_memory:
         lock_in_memory(ops.resident)
-    return Engine(runner, text, model.source.commit, settings)
+    return runner
 
 
 def load_prompt_encoder(settings: EngineSettings) -> PromptEncoder:
     """Reads no weights, so its context is the model's own, before any cap by the KV memory."""
-    model, text = _open(settings)
+    model, text = open_model(settings)
     return PromptEncoder(text, model.context_tokens)
 
 
-def _open(settings: EngineSettings) -> tuple[Transformer, TextFormat]:
+def open_model(settings: EngineSettings) -> tuple[Transformer, TextFormat]:
     model = find_architecture(resolve_model(settings.model, settings.revision, settings.cache_dir))
     text = model.text_format(
         resolve_model(settings.tokenizer, None, settings.cache_dir) if settings.tokenizer else None

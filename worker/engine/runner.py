@@ -1,5 +1,6 @@
 """Runs the model on a step's tokens: one flat list, with no padding."""
 
+from abc import ABC, abstractmethod
 from array import array
 from typing import NamedTuple, Protocol
 
@@ -27,6 +28,29 @@ class Runner(Protocol):
     def run(self, chunks: list[Chunk], plan: SamplingPlan) -> Picks: ...
 
 
+class LocalRunner(ABC):
+    """A runner whose logits are in this process."""
+
+    context_tokens: int
+    memory: Memory
+
+    def __init__(self, ops: Ops, vocab_size: int) -> None:
+        """`vocab_size` is the tokenizer's: the model's logits beyond it are padding."""
+        self.ops = ops
+        self._vocab_size = vocab_size
+
+    @abstractmethod
+    def forward(self, chunks: list[Chunk]) -> Tensor:
+        """The logits that the chunks ask for, padding included. The next call may overwrite them."""
+
+    def logits(self, chunks: list[Chunk]) -> Tensor:
+        return self.forward(chunks)[:, : self._vocab_size]
+
+    def run(self, chunks: list[Chunk], plan: SamplingPlan) -> Picks:
+        logits = self.logits(chunks)
+        return pick(self.ops, logits, plan) if plan.draws else Picks([], {})
+
+
 class FlatStep(NamedTuple):
     token_ids: Indices
     placement: Placement
@@ -50,11 +74,9 @@ def flatten(chunks: list[Chunk]) -> FlatStep:
     return FlatStep(np.array(token_ids, np.int32), placement, np.array(logit_rows, np.int32))
 
 
-class TransformerRunner:
+class TransformerRunner(LocalRunner):
     def __init__(self, model: Transformer, ops: Ops, vocab_size: int, settings: EngineSettings) -> None:
-        """`vocab_size` is the tokenizer's: the model's logits beyond it are padding."""
-        self.ops = ops
-        self._vocab_size = vocab_size
+        super().__init__(ops, vocab_size)
         self._embed = model.embedding(ops)
         layers = [model.layer(ops, index) for index in range(model.layer_count)]
         head = model.head(ops)
@@ -83,9 +105,7 @@ class TransformerRunner:
         self._body = ops.compile(body, model.width, most_tokens)
         self._head = ops.compile(head, model.width, most_tokens)
 
-    def run(self, chunks: list[Chunk], plan: SamplingPlan) -> Picks:
+    def forward(self, chunks: list[Chunk]) -> Tensor:
         step = flatten(chunks)
         hidden = self._body(self._embed(step.token_ids, step.placement.positions), step.placement)
-        if not plan.draws:
-            return Picks([], {})
-        return pick(self.ops, self._head(hidden[step.logit_rows])[:, : self._vocab_size], plan)
+        return self._head(hidden[step.logit_rows]) if len(step.logit_rows) else hidden[:0]

@@ -1,0 +1,106 @@
+import json
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import httpx
+import pytest
+
+from tests.api.helpers import HELD, SHORT, batch_file, create_batch, error_of, open_streams, run_batch, upload
+from tests.harness.client import read_events
+from tests.harness.waiting import wait_until
+
+
+def names(error, setting):
+    return f"PROMPTMILL_{setting}" in error["message"]
+
+
+@pytest.mark.parametrize("path", ["/v1/jobs", "/v1/completions"])
+@pytest.mark.parametrize(
+    ("fields", "status", "setting"),
+    [
+        ({"prompt": "a" * 20_000}, 413, "MAX_BODY_SIZE"),
+        ({"prompt": "a" * 20_000_000}, 413, "MAX_BODY_SIZE"),
+        ({"chat_template_kwargs": {"a": [[[[[[[1]]]]]]]}}, 400, "MAX_NESTING"),
+        ({"n": 3}, 400, "MAX_N"),
+        ({"stop": ["a", "b", "c"]}, 400, "MAX_STOP_STRINGS"),
+        ({"stop": "abcdef"}, 400, "MAX_STOP_LENGTH"),
+    ],
+)
+def test_a_request_past_a_limit_is_told_which(limited, path, fields, status, setting):
+    assert names(error_of(limited.http.post(path, json=SHORT | fields), status), setting)
+
+
+def test_a_request_at_every_limit_is_accepted(limited):
+    job_id = limited.submit(prompt="a" * 19_000, n=2, stop=["abcde", "b"], chat_template_kwargs={"a": [[[[[[1]]]]]]})
+    assert limited.post(f"/v1/jobs/{job_id}/cancel")["status"] == "cancelled"
+
+
+def test_a_body_of_unstated_length_is_limited_too(limited):
+    pieces = iter([json.dumps({"prompt": "a" * 30_000}).encode()])
+    assert names(error_of(limited.http.post("/v1/jobs", content=pieces), 413), "MAX_BODY_SIZE")
+
+
+def test_files_and_their_rows_are_limited(limited):
+    assert upload(limited, b"a" * 100_000).status_code == 200
+    for size in (100_001, 20_000_000):
+        assert names(error_of(upload(limited, b"a" * size), 413), "MAX_FILE_SIZE")
+    assert names(run_batch(limited, batch_file([SHORT] * 11))["errors"]["data"][0], "MAX_ROWS")
+    assert names(run_batch(limited, batch_file([{"prompt": "a" * 20_000}]))["errors"]["data"][0], "MAX_BODY_SIZE")
+    assert names(run_batch(limited, b'{"prompt": "a"}', dataset={"samples": 11})["errors"]["data"][0], "MAX_ROWS")
+
+
+def test_a_full_backlog_is_a_429_until_there_is_room(limited):
+    job_ids = [limited.submit(**SHORT) for _ in range(3)]
+    refused = limited.http.post("/v1/jobs", json=SHORT)
+    assert names(error_of(refused, 429), "MAX_BACKLOG")
+    assert refused.headers["Retry-After"]
+    limited.post(f"/v1/jobs/{job_ids.pop()}/cancel")
+    for job_id in [*job_ids, limited.submit(**SHORT)]:
+        limited.post(f"/v1/jobs/{job_id}/cancel")
+
+    batch = create_batch(limited, batch_file([SHORT] * 10))
+    wait_until(lambda: limited.batch(batch["id"])["status"] == "in_progress")
+    again = {name: batch[name] for name in ("input_file_id", "endpoint")}
+    assert names(error_of(limited.http.post("/v1/batches", json=again), 429), "MAX_BACKLOG_ROWS")
+    limited.http.delete(f"/v1/batches/{batch['id']}")
+
+
+def test_streams_long_polls_and_completions_share_one_cap_and_a_closed_one_frees_its_place(limited):
+    path = f"/v1/jobs/{limited.submit(**SHORT)}"
+    with limited.http.stream("GET", f"{path}/stream"), limited.http.stream("GET", f"{path}/stream"):
+        for response in (
+            limited.http.get(f"{path}/stream"),
+            limited.http.get(path, params={"wait": 1}),
+            limited.http.post("/v1/completions", json=SHORT),
+        ):
+            assert names(error_of(response, 503), "MAX_STREAMS")
+        assert limited.get(path)["status"] == "queued"
+    wait_until(lambda: open_streams(limited) == 0, "the streams to be let go")
+    limited.post(f"{path}/cancel")
+
+
+def test_200_streams_finish_while_a_reader_that_has_stopped_loses_nothing(on_sqlite):
+    def streamed_as_stored(response):
+        *tokens, done = read_events(response)
+        texts = [""] * len(done.data["choices"])
+        for token in tokens:
+            texts[token.data["index"]] += token.data["text"]
+        return done.data["status"] == "completed" and texts == [choice["text"] for choice in done.data["choices"]]
+
+    # Several megabytes: more than the sockets between the two ends can hold.
+    large_id = on_sqlite.submit(**SHORT | {"max_tokens": 200}, model=HELD, n=16, logprobs=20)
+    job_ids = [on_sqlite.submit(**SHORT | {"max_tokens": 16}, model=HELD) for _ in range(200)]
+    narrow = httpx.HTTPTransport(socket_options=[(socket.SOL_SOCKET, socket.SO_RCVBUF, 2**16)])
+    with ExitStack() as stack:
+        slow_client = stack.enter_context(httpx.Client(base_url=on_sqlite.url, transport=narrow, timeout=60))
+        slow = stack.enter_context(slow_client.stream("GET", f"/v1/jobs/{large_id}/stream"))
+        streams = [stack.enter_context(on_sqlite.http.stream("GET", f"/v1/jobs/{job}/stream")) for job in job_ids]
+        assert open_streams(on_sqlite) == 201
+
+        on_sqlite.release_jobs([large_id, *job_ids])
+        with ThreadPoolExecutor(20) as pool:
+            assert all(pool.map(streamed_as_stored, streams))
+        assert on_sqlite.result(large_id)["status"] == "completed"
+        wait_until(lambda: open_streams(on_sqlite) == 1, "only the slow reader to be left")
+        assert streamed_as_stored(slow)

@@ -8,7 +8,7 @@ x-promptmill: &promptmill
   environment: &environment
     PROMPTMILL_DATABASE_URL: postgresql://promptmill:${POSTGRES_PASSWORD:?see docs/deployment.md}@postgres/promptmill
     PROMPTMILL_REDIS_URL: redis://:${REDIS_PASSWORD:?see docs/deployment.md}@redis:6379/0
-    PROMPTMILL_MODEL: ${PROMPTMILL_MODEL:-}
+    PROMPTMILL_MODEL: "${PROMPTMILL_MODEL:-}"
   depends_on:
     migrate: {condition: service_completed_successfully}
     redis: {condition: service_healthy}
@@ -18,7 +18,7 @@ x-worker: &worker
   command: [worker]
   environment:
     <<: *environment
-    HF_TOKEN: ${HF_TOKEN:-}
+    HF_TOKEN: "${HF_TOKEN:-}"
   volumes: ["models:/cache"]
   healthcheck:
     test: [CMD, promptmill, worker, --check]

@@ -14,7 +14,7 @@ from promptmill.cli.client import Client, Object
 from promptmill.cli.forecast import TrialRow, Work, forecast
 from promptmill.cli.inputs import Input, InputRow
 from promptmill.cli.messages import INCOMPLETE, NoService, counted, duration, note, print_json
-from promptmill.cli.progress import display, idle_text, workers_for
+from promptmill.cli.progress import display, idle_text, tell_notices, workers_for
 from promptmill.cli.prompt_lengths import Lengths, load_encoder
 from promptmill.cli.reports import print_lines
 from promptmill.cli.trial import Trial, run_trial
@@ -63,8 +63,7 @@ def _wait_for_workers(client: Client, settings: Settings) -> list[Object]:
             time.sleep(0.05)
     if not (workers := workers_for(client, settings.model)):
         raise NoService(f"No worker at {client.url} serves {settings.model}, so there is nothing to time.")
-    for notice in (notice for worker in workers for notice in worker["notices"]):
-        note(notice)
+    tell_notices(workers)
     return workers
 
 

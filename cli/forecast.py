@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import NamedTuple
 
+from promptmill.models.ops.interface import PAGE_TOKENS
+
 # What a prompt token costs, as a share of a generated one in a full batch. It only matters as far as the trial's mix
 # of the two differs from the whole run's.
 _PROMPT_TOKEN_COST = 0.6
-_TOKENS_OF_AN_UNSHARED_PAGE = 12  # only full pages of a repeated prompt are shared
+_REPEAT_TOKENS = PAGE_TOKENS / 2  # only the full pages of a repeated prompt are shared
 
 
 class TrialRow(NamedTuple):
@@ -39,7 +41,7 @@ def forecast(trial: Sequence[TrialRow], trial_s: float, work: Work) -> Forecast:
     shared_tokens = fmean([row.cached_tokens for row in trial if not row.is_repeat] or [0])
     first_tokens = max(1, work.tokens_per_prompt - shared_tokens)
     repeats = [row.prompt_tokens - row.cached_tokens for row in trial if row.is_repeat]
-    repeat_tokens = fmean(repeats) if repeats else min(first_tokens, _TOKENS_OF_AN_UNSHARED_PAGE)
+    repeat_tokens = fmean(repeats) if repeats else min(first_tokens, _REPEAT_TOKENS)
     computed = work.prompts * first_tokens + (work.answers - work.prompts) * repeat_tokens
     generated = work.answers * mean_length(trial)
     return Forecast(math.ceil(generated), trial_s * (generated + _PROMPT_TOKEN_COST * computed) / spent)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from promptmill.cli.dataset_options import DEFAULT_SEED
 from promptmill.cli.messages import BadInput, counted, note, say, visible
+from promptmill.cli.progress import display
 from promptmill.jobs.datasets.planning import InputReport, InputSummary, check_input, seeded, valid_prompts
 from promptmill.jobs.datasets.preview import preview
 from promptmill.jobs.datasets.spec import DatasetSpec
@@ -60,17 +61,22 @@ def checked_input(name: str, spec: DatasetSpec) -> Iterator[Input]:
         try:
             path = _as_regular_file(name, Path(folder))
             filename = printable(Path(name).name) if path == Path(name) else "stdin"
-            if preview(path, filename, spec, _ROWS_THAT_TELL_THE_KIND)["format"] == "openai":
-                from promptmill.cli.openai_input import check_openai_input
-
-                checked, report = check_openai_input(path, filename, spec, Path(folder))
-            else:
-                report = check_input(path, filename, spec)
-                checked = Input(path, spec, report.summary)
+            with display() as show:
+                show(0, 0, "checking the input")
+                checked, report = _check(path, filename, spec, Path(folder))
         except OSError as error:
             raise BadInput(visible(f"Cannot read {name}: {error.strerror}.")) from None
         _tell(report, "standard input" if name == "-" else name)
         yield checked
+
+
+def _check(path: Path, filename: str, spec: DatasetSpec, folder: Path) -> tuple[Input, InputReport]:
+    if preview(path, filename, spec, _ROWS_THAT_TELL_THE_KIND)["format"] == "openai":
+        from promptmill.cli.openai_input import check_openai_input
+
+        return check_openai_input(path, filename, spec, folder)
+    report = check_input(path, filename, spec)
+    return Input(path, spec, report.summary), report
 
 
 def _as_regular_file(name: str, folder: Path) -> Path:

@@ -14,12 +14,13 @@ from typing import IO, Any, cast, get_args
 import click
 
 from promptmill.cli.client import Client, Object, batch_path
-from promptmill.cli.messages import BadInput, visible
+from promptmill.cli.messages import BadInput, note, visible
 from promptmill.jobs.formats.records import InputError, require_extra
 from promptmill.jobs.formats.writer import FileFormat
 
 _FORMATS = get_args(FileFormat)
 _BY_SUFFIX = {f".{name}": name for name in _FORMATS} | {".ndjson": "jsonl"}
+_TYPED_BYTES = 10 * 2**20
 _MANIFEST, _REJECTED, _PARTIAL = "manifest.json", "rejected.jsonl", "partial.jsonl"
 
 
@@ -137,6 +138,7 @@ def save(client: Client, manifest: Object, output: Output) -> dict[str, str]:
         client.download(export, sink, **query, schema_columns=output.schema_columns)
     if not output.is_file:
         return {}
+    _warn_of_late_errors(manifest, output)
     output.beside(_PARTIAL).unlink(missing_ok=True)
     written = {"output": str(output.path)}
     rejected = output.beside(_REJECTED)
@@ -149,6 +151,15 @@ def save(client: Client, manifest: Object, output: Output) -> dict[str, str]:
     with replacing(output.beside(_MANIFEST)) as stream:
         stream.write(json.dumps(manifest, indent=2, ensure_ascii=False).encode(errors="backslashreplace") + b"\n")
     return written | {"manifest": str(output.beside(_MANIFEST))}
+
+
+def _warn_of_late_errors(manifest: Object, output: Output) -> None:
+    has_errors = manifest["counts"]["failed"] and "accepted" not in manifest["counts"] and not output.chat
+    if has_errors and output.file_format == "jsonl" and output.path and output.path.stat().st_size > _TYPED_BYTES:
+        note(
+            f"datasets.load_dataset takes the type of `error` from a JSONL file's first {_TYPED_BYTES >> 20} MiB, and"
+            " stops if no row failed there. The same command with a .parquet output gives a file that always loads."
+        )
 
 
 def save_partial(client: Client, batch_id: str, output: Output) -> Path:

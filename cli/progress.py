@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -9,25 +10,71 @@ from promptmill.cli.client import BATCH_ENDED, Client, Object, batch_path
 from promptmill.cli.messages import BadInput, duration, note, say, visible
 
 _POLL_S = 0.5
-_WORKER_POLL_S = 5
+_WORKER_POLL_S = 2
+_RATE_LOOKS = 15
+_FIRST_LOG_S = 2
 _LOG_EVERY_S = 10
 
 
 def follow(client: Client, batch: Object) -> Object:
     """Shows progress until the batch has ended. Raises BadInput if its file was refused."""
-    workers: list[Object] = []
-    workers_seen_at = 0.0
+    workers, has_told_failure = _Workers(client, batch["model"]), False
     with display() as show:
         while batch["status"] not in BATCH_ENDED:
-            if not workers or time.monotonic() - workers_seen_at > _WORKER_POLL_S:
-                workers, workers_seen_at = workers_for(client, batch.get("model")), time.monotonic()
-                for notice in (notice for worker in workers for notice in worker["notices"]):
-                    note(notice)
-            doing = ", ".join(pace(batch)) or "generating" if workers else idle_text(client)
-            show(*rows_done(batch), doing if batch["status"] == "in_progress" else batch["status"])
+            doing = batch["status"]
+            if doing == "in_progress":
+                doing = (
+                    (", ".join(pace(batch, workers.tokens_per_s)) or "generating")
+                    if workers.look()
+                    else idle_text(client)
+                )
+                if batch["request_counts"]["failed"] and not has_told_failure:
+                    has_told_failure = True
+                    _tell_first_failure(client, batch)
+            show(*rows_done(batch), doing)
             batch = client.get(batch_path(batch["id"]), wait=_POLL_S)
     refuse_if_failed(batch)
     return batch
+
+
+class _Workers:
+    def __init__(self, client: Client, model: str | None) -> None:
+        self._client, self._model = client, model
+        self._looked_at = 0.0
+        self._counts: deque[tuple[float, int]] = deque(maxlen=_RATE_LOOKS)
+
+    def look(self) -> bool:
+        """Whether there are any. Passes on their notices."""
+        if self._counts and time.monotonic() - self._looked_at < _WORKER_POLL_S:
+            return True
+        workers, self._looked_at = workers_for(self._client, self._model), time.monotonic()
+        tell_notices(workers)
+        tokens = sum(worker["load"].get("generated_tokens", 0) for worker in workers)
+        if not workers or (self._counts and tokens < self._counts[-1][1]):  # one has been restarted
+            self._counts.clear()
+        if workers:
+            self._counts.append((self._looked_at, tokens))
+        return bool(workers)
+
+    @property
+    def tokens_per_s(self) -> float | None:
+        """Known before any row has ended, but the batch's own only if the workers do nothing else."""
+        if not self._client.is_private or len(self._counts) < 2:
+            return None
+        (start, before), (end, after) = self._counts[0], self._counts[-1]
+        return (after - before) / (end - start)
+
+
+def tell_notices(workers: list[Object]) -> None:
+    for worker in workers:
+        for notice in worker["notices"]:
+            note(notice)
+
+
+def _tell_first_failure(client: Client, batch: Object) -> None:
+    """While there is still time to stop a run in which every row will fail alike."""
+    for row in client.get(f"{batch_path(batch['id'])}/rows", status="failed", limit=1)["data"]:
+        note(f"A row failed, and the others go on. {row['error']['code']}: {row['error']['message']}")
 
 
 def idle_text(client: Client) -> str:
@@ -59,14 +106,14 @@ def has_rows_to_retry(batch: Object) -> bool:
     return not met_target and (batch["status"] != "completed" or batch["request_counts"]["failed"] > 0)
 
 
-def pace(batch: Object) -> list[str]:
+def pace(batch: Object, live_tokens_per_s: float | None = None) -> list[str]:
     dataset, progress, parts = batch.get("dataset") or {}, batch["progress"], []
     if rejected := sum(dataset.get("rejected", {}).values()):
         parts.append(f"{rejected:,} rejected")
     elif failed := batch["request_counts"]["failed"]:
         parts.append(f"{failed:,} failed")
-    if progress["tokens_per_s"]:
-        parts.append(f"{progress['tokens_per_s']:,.0f} tokens/s")
+    if tokens_per_s := live_tokens_per_s or progress["tokens_per_s"]:
+        parts.append(f"{tokens_per_s:,.0f} tokens/s")
     if progress["seconds_left"] is not None and batch["status"] == "in_progress":
         parts.append(f"{duration(progress['seconds_left'])} left")
     return parts
@@ -76,7 +123,7 @@ def pace(batch: Object) -> list[str]:
 def display() -> Iterator[Callable[[int, int, str], None]]:
     """A bar on a terminal; elsewhere a line now and then, which suits a log."""
     if not sys.stderr.isatty():
-        logged_at = [time.monotonic() - _LOG_EVERY_S]
+        logged_at = [time.monotonic() - _LOG_EVERY_S + _FIRST_LOG_S]
 
         def log(done: int, total: int, text: str) -> None:
             if total and time.monotonic() - logged_at[0] >= _LOG_EVERY_S:
@@ -90,7 +137,9 @@ def display() -> Iterator[Callable[[int, int, str], None]]:
     from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 
     columns = (SpinnerColumn(), BarColumn(24), TextColumn("{task.description}", markup=False))
-    with Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4) as bar:
+    with Progress(
+        *columns, console=Console(stderr=True), transient=True, redirect_stdout=False, refresh_per_second=4
+    ) as bar:
         task = bar.add_task("", total=None)
         yield lambda done, total, text: bar.update(
             task, completed=done, total=total or None, description=f"{done:,}/{total:,} rows, {text}" if total else text

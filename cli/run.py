@@ -13,7 +13,6 @@ from click.core import ParameterSource
 from promptmill.cli.client import Client, Object, batch_path
 from promptmill.cli.client_options import api_key_option, json_option, server_option
 from promptmill.cli.dataset_options import spec_from_flags, spec_options
-from promptmill.cli.dry_run import rehearse
 from promptmill.cli.inputs import Input, checked_input
 from promptmill.cli.messages import INTERRUPTED, BadInput, NoService, note, say
 from promptmill.cli.options import ENGINE, SERVICE, flag, settings_options
@@ -69,6 +68,8 @@ def run(
             if server:
                 settings = settings.replace(model=model or default_model(client))
             if dry_run or destination is None:
+                from promptmill.cli.dry_run import rehearse
+
                 raise SystemExit(rehearse(client, checked, settings, as_json))
             batch = submit_input(client, checked, settings.model)
             try:

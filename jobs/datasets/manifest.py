@@ -82,8 +82,8 @@ def _counts(job: Job) -> dict[str, int]:
     return {
         "rows": 1,
         "completed": 1,
-        "cut_off": any(choice["finish_reason"] == "length" for choice in choices),
-        "closed_early": any(choice.get("closed_early") for choice in choices),
+        "cut_off": any(choice["finish_reason"] == "length" and not choice["closed_early"] for choice in choices),
+        "closed_early": any(choice["closed_early"] for choice in choices),
         "truncated": usage.get("truncated_tokens", 0) > 0,
         "prompt_tokens": usage["prompt_tokens"],
         "completion_tokens": usage["completion_tokens"],

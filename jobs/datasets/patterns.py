@@ -9,6 +9,8 @@ from pydantic_core import SchemaError, SchemaValidator, core_schema
 
 from promptmill.jobs.requests import Sampling
 
+_OTHER_ENDINGS = ("stop", "stop_token_ids", "min_tokens", "ignore_eos")
+
 
 def compile_search(pattern: str) -> Callable[[str], bool]:
     """Whether the pattern occurs in a text. Raises ValueError for a bad pattern."""
@@ -31,6 +33,9 @@ def is_constrained(sampling: Sampling) -> bool:
 
 def check_constraint(sampling: Sampling) -> None:
     """Raises ValueError if the decoder could not follow the schema or pattern."""
+    ending = next((name for name in _OTHER_ENDINGS if getattr(sampling, name)), None)
+    if ending and is_constrained(sampling):
+        raise ValueError(f"`{ending}` cannot go with a schema, pattern or choices, which decide where an answer ends")
     if sampling.regex is not None:
         _check_regex(sampling.regex)
     if (schema := schema_of(sampling)) is not None:

@@ -139,6 +139,7 @@ def json_schema(schema):
     [
         ({"template": "{{ a"}, "line 1 of the template"),
         ({"template": "{% include 'a.txt' %}"}, "not available"),
+        ({"regex": "a", "stop": "b"}, "`stop` cannot go with"),
         ({"regex": "(a"}, "`regex`"),
         ({"must_match": ["(?=a)"]}, "look-around"),
         (json_schema({"type": "array", "uniqueItems": True}), "uniqueItems"),

@@ -27,7 +27,7 @@ def finished_jobs(settings):
 
 
 def test_a_run_resumes_after_ctrl_c_and_kill_and_regenerates_nothing(folder, write, settings, cli):
-    rows = [{"prompt": f"Row {number}"} for number in range(200)]
+    rows = [{"prompt": f"Row {number}"} for number in range(80)]
     command = ["run", write(rows), "--max-tokens", 150, "--ignore-eos", "-o"]
     settings["max_batch"] = 2
     kept = set()

@@ -1,0 +1,46 @@
+// The service's server-sent events, read through fetch because EventSource cannot send a key in a header.
+
+import { ApiError, isAbort, send } from "./api.js";
+import { parseJson } from "./json.js";
+
+const OPENAI_END = "[DONE]";
+
+/** Yields `{ name, data }` up to the last event. An error event, or a stream that is cut short, throws. */
+export async function* readEvents(response) {
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  let unread = "";
+  for (;;) {
+    const blocks = (unread + (await nextText(reader))).split("\n\n");
+    unread = blocks.pop();
+    for (const block of blocks) {
+      const [name, text] = [/^event: (.*)/m.exec(block)?.[1], /^data: (.*)/m.exec(block)?.[1]];
+      if (text === undefined) continue;
+      if (text === OPENAI_END) return;
+      const data = parseJson(text);
+      if (name !== "done" && data.error) throw new ApiError(data.error);
+      yield { name, data };
+      if (name === "done") return;
+    }
+  }
+}
+
+/** Calls `show` with the text so far of each choice, and returns the ended job. */
+export async function followJob(id, signal, show) {
+  let texts = [];
+  for await (const { name, data } of readEvents(await send("GET", `v1/jobs/${id}/stream`, { signal }))) {
+    if (name === "done") return data;
+    if (name === "reset") texts = [];
+    else texts[data.index] = (texts[data.index] ?? "") + data.text;
+    show(texts);
+  }
+}
+
+async function nextText(reader) {
+  try {
+    const { done, value } = await reader.read();
+    if (!done) return value;
+  } catch (error) {
+    if (isAbort(error)) throw error;
+  }
+  throw new ApiError({ message: "The connection was lost before the answer ended. Check the service, and try again." });
+}

@@ -1,0 +1,54 @@
+// Shows the view that the address names.
+
+import { startMonitor } from "./lib/monitor.js";
+import { h } from "./lib/dom.js";
+import { emptyState } from "./parts/notices.js";
+import { startShell } from "./parts/shell.js";
+import { batchView } from "./views/batch/batch.js";
+import { jobView } from "./views/job.js";
+import { newBatchView } from "./views/new-batch/new-batch.js";
+import { overviewView } from "./views/overview/overview.js";
+import { playgroundView } from "./views/playground/playground.js";
+
+// A view takes a signal, which is aborted when the user leaves it, and the id in the address.
+const ROUTES = [
+  [/^#?\/?$/, "Overview", overviewView],
+  [/^#\/new$/, "New batch", builtOnce(newBatchView)],
+  [/^#\/playground$/, "Playground", builtOnce(playgroundView)],
+  [/^#\/batches\/([\w-]+)$/, "Batch", batchView],
+  [/^#\/jobs\/([\w-]+)$/, "Job", jobView],
+  [/^/, "Not found", notFoundView],
+];
+
+const outlet = document.getElementById("view");
+let visit = new AbortController();
+
+/** So that a draft or a conversation survives a look at another view. */
+function builtOnce(view) {
+  let element;
+  return () => (element ??= view());
+}
+
+function notFoundView() {
+  return emptyState("There is no such page", h("a", { href: "#/" }, "Go to the overview"));
+}
+
+function showView() {
+  visit.abort();
+  visit = new AbortController();
+  const [pattern, title, view] = ROUTES.find(([pattern]) => pattern.test(location.hash));
+  document.title = `${title} · Promptmill`;
+  outlet.replaceChildren(view(visit.signal, pattern.exec(location.hash)[1]));
+  for (const link of document.querySelectorAll(".top nav a")) {
+    link.ariaCurrent = link.hash === (location.hash || "#/") ? "page" : null;
+  }
+}
+
+addEventListener("hashchange", () => {
+  showView();
+  scrollTo(0, 0);
+  outlet.focus({ preventScroll: true });
+});
+startShell();
+startMonitor();
+showView();

@@ -1,0 +1,55 @@
+// A job in full: a batch's row or a job of its own.
+
+import { h } from "../lib/dom.js";
+import { count, duration, moment, rate, UNKNOWN } from "../lib/format.js";
+import { asText } from "../lib/json.js";
+import { facts, userText } from "./blocks.js";
+import { notice } from "./notices.js";
+
+/** The part of a request that tells it from the others: the prompt, or the last message. */
+export function promptOf(request) {
+  return asText(request.messages?.at(-1).content ?? request.prompt ?? "");
+}
+
+export function promptPassages(request) {
+  if (request.messages) return request.messages.map((message) => userText(message.content, message.role));
+  return request.prompt !== undefined && userText(asText(request.prompt), "prompt");
+}
+
+/** `streamed` is the text so far of each choice, for a job that has not ended. */
+export function jobDetails(job, streamed = []) {
+  const answers = job.choices.length ? job.choices.map((choice) => choice.text) : streamed;
+  const settings = Object.entries(job.request).filter(([name]) => !["prompt", "messages"].includes(name));
+  const asFacts = (entries) => facts(entries.map(([name, value]) => [name, asText(value)]));
+  return h(
+    "div.stack",
+    job.error && notice("bad", job.error.message),
+    promptPassages(job.request),
+    h(
+      "div.stack.answers",
+      answers.map((text, index) => userText(text, answers.length > 1 ? `answer ${index + 1}` : "answer")),
+    ),
+    facts(measurements(job)),
+    job.fields && h("details", h("summary", "Input row"), asFacts(Object.entries(job.fields))),
+    settings.length > 0 && h("details", h("summary", "Settings"), asFacts(settings)),
+  );
+}
+
+function measurements(job) {
+  const { usage, timings } = job;
+  const endings = job.choices.map((choice) => (choice.closed_early ? "closed early" : choice.finish_reason));
+  return [
+    ["Finish reason", [...new Set(endings)].join(", ") || UNKNOWN],
+    ["Prompt tokens", usage ? `${count(usage.prompt_tokens)} (${count(usage.cached_tokens)} cached)` : UNKNOWN],
+    ["Answer tokens", count(usage?.completion_tokens)],
+    ["Tokens a second", rate(timings?.tokens_per_s)],
+    ["Queued for", duration(timings?.queue_s)],
+    ["Reading the prompt", duration(timings?.prefill_s)],
+    ["Writing the answer", duration(timings?.decode_s)],
+    ["Seed", asText(job.seed)],
+    ["Model", job.model],
+    ["Kernel", job.kernel ? `${job.precision}, ${job.kernel}` : UNKNOWN],
+    ["Attempt", count(job.attempt)],
+    ["Created", moment(job.created_at)],
+  ];
+}

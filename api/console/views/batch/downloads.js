@@ -1,0 +1,68 @@
+// The dialog that saves a batch's rows.
+
+import { isAbort } from "../../lib/api.js";
+import { h, whileBusy } from "../../lib/dom.js";
+import { size } from "../../lib/format.js";
+import { download } from "../../lib/transfer.js";
+import { hasChecks, hasEnded } from "../../parts/batch-facts.js";
+import { openDialog } from "../../parts/dialogs.js";
+import { field, readFields } from "../../parts/fields.js";
+import { errorSlot, notice } from "../../parts/notices.js";
+
+const FORMATS = { jsonl: "JSONL", json: "JSON", csv: "CSV", tsv: "TSV", xlsx: "Excel", parquet: "Parquet" };
+
+export function openDownloads(path, batch, name) {
+  const stem = name.replace(/(\.\w+)?(\.gz)?$/i, "") || batch.id;
+  const errors = errorSlot();
+  const status = h("p.muted.slot", { role: "status" });
+  const closed = new AbortController();
+  const options = [
+    ["dataset", hasChecks(batch) ? "Accepted rows" : "All rows"],
+    ["chat", "Conversations, for fine-tuning"],
+    ["rejected", "Rejected and failed rows, with reasons"],
+  ];
+  const choices = h(
+    "div.stack",
+    field("choice", "rows", "Contents", { options }),
+    field("flag", "schema_columns", "A column for each field of a JSON answer"),
+  );
+
+  async function save(route, query, filename) {
+    errors.show(null);
+    status.textContent =
+      "The service is writing the file. A large batch takes a while; closing this stops the download.";
+    try {
+      await download(
+        `${path}/${route}`,
+        query,
+        filename,
+        closed.signal,
+        (bytes) => (status.textContent = `Received ${size(bytes)}…`),
+      );
+      status.textContent = `Saved ${filename}`;
+    } catch (error) {
+      status.textContent = "";
+      if (!isAbort(error)) errors.show(error);
+    }
+  }
+
+  function saveRows(format) {
+    const query = { format, ...readFields(choices) };
+    return save("export", query, `${stem}.${query.rows === "dataset" ? "out" : query.rows}.${format}`);
+  }
+
+  const button = (label, action) => h("button", { onclick: (event) => whileBusy(event.currentTarget, action) }, label);
+  const dialog = openDialog(
+    "Download",
+    !hasEnded(batch) && notice("info", "The batch has not ended. You get the rows so far, in input order."),
+    choices,
+    h(
+      "div.formats",
+      Object.entries(FORMATS).map(([format, label]) => button(label, () => saveRows(format))),
+    ),
+    button("Manifest: model, settings and counts", () => save("manifest", {}, `${stem}.manifest.json`)),
+    status,
+    errors.element,
+  );
+  dialog.addEventListener("close", () => closed.abort());
+}

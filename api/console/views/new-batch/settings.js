@@ -1,0 +1,102 @@
+// The fields of a new batch. Together they read as the API's `dataset` object.
+
+import { h, onPress, patch } from "../../lib/dom.js";
+import { card } from "../../parts/blocks.js";
+import { field, fieldGrid, modelField, readFields } from "../../parts/fields.js";
+import { constraintControls, samplingControls } from "../../parts/sampling.js";
+
+const INPUT_FORMATS = ["csv", "tsv", "xlsx", "jsonl", "json", "parquet", "text"];
+const JINJA_NAMES =
+  /^(row|self|true|false|none|not|and|or|in|is|if|else|loop|range|dict|lipsum|cycler|joiner|namespace)$/i;
+
+export function batchSettings() {
+  const [model, sampling, constraint] = [modelField(), samplingControls(), constraintControls()];
+  const columns = h("div.tags.slot", { role: "group", "aria-label": "Columns" });
+  const reading = readingFields();
+  const prompt = card("2. Prompt", null, h("div.stack.padded", columns, promptFields()));
+  const answers = card("3. Answers", null, h("div.stack.padded", model, sampling.element, constraint.element));
+  const checks = card("4. How many, and which to keep", null, h("div.stack.padded", checkFields()));
+
+  onPress(columns, "column", (name) => {
+    const template = prompt.querySelector("[name=template]");
+    template.setRangeText(placeholderFor(name), template.selectionStart, template.selectionEnd, "end");
+    template.focus();
+    template.dispatchEvent(new Event("input", { bubbles: true }));
+  });
+
+  return {
+    reading,
+    cards: [prompt, answers, checks],
+    read: () =>
+      Object.assign({}, ...[reading, prompt, model, checks].map(readFields), sampling.read(), constraint.read()),
+    showColumns(names) {
+      const chip = (name) =>
+        h("button.tag", { type: "button", "data-column": name, title: "Insert into the template" }, name);
+      patch(columns, names.length > 0 && h("span.muted", "Columns"), names.map(chip));
+    },
+    showForOpenAi(isOpenAi) {
+      for (const part of [reading, prompt, checks]) part.hidden = isOpenAi;
+    },
+  };
+}
+
+function placeholderFor(column) {
+  const isPlainName = /^[a-z_]\w*$/i.test(column) && !JINJA_NAMES.test(column);
+  return isPlainName ? `{{ ${column} }}` : `{{ row[${JSON.stringify(column)}] }}`;
+}
+
+function readingFields() {
+  const auto = { placeholder: "detect" };
+  return h(
+    "details",
+    h("summary", "How to read it"),
+    fieldGrid(
+      field("choice", "input_format", "File format", {
+        options: [["", "detect"], ...INPUT_FORMATS.map((name) => [name, name])],
+      }),
+      field("text", "encoding", "Encoding", auto),
+      field("text", "delimiter", "Delimiter", auto),
+      field("number", "header_row", "Header row", auto),
+      field("text", "sheet", "Sheet", auto),
+      field("text", "prompt_column", "Prompt column", auto),
+      field("flag", "skip_invalid", "Skip bad lines"),
+      field("flag", "ignore_row_settings", "Treat columns such as temperature as data, not settings"),
+    ),
+  );
+}
+
+function promptFields() {
+  return [
+    field("prose", "template", "Template", {
+      rows: 4,
+      placeholder: "Explain {{ topic }} in two sentences.",
+      hint: "Jinja. Press a column to insert it. Leave this empty if the file has a prompt or messages column.",
+    }),
+    field("prose", "system", "System prompt", { rows: 2, placeholder: "optional" }),
+    field("flag", "raw", "Raw text, without the chat template"),
+  ];
+}
+
+function checkFields() {
+  const none = { placeholder: "none" };
+  return [
+    fieldGrid(
+      field("number", "samples", "Answers per row", { placeholder: "default" }),
+      field("number", "limit", "First rows only", { placeholder: "all" }),
+      field("number", "target", "Target rows", none),
+    ),
+    h("small", "With a target, sampling goes on until that many answers are whole, distinct and pass the checks."),
+    h(
+      "details",
+      h("summary", "Checks"),
+      fieldGrid(
+        field("number", "min_chars", "Min characters", none),
+        field("number", "max_chars", "Max characters", none),
+        field("number", "near_duplicates", "Max similarity", { placeholder: "such as 0.8", step: 0.05 }),
+        field("number", "max_attempts", "Max attempts", { placeholder: "default" }),
+        field("lines", "must_match", "Must match", { rows: 2, hint: "Regular expressions, one a line." }),
+        field("lines", "must_not_match", "Must not match", { rows: 2 }),
+      ),
+    ),
+  ];
+}

@@ -25,4 +25,5 @@ def lock_in_memory(arrays: list[NDArray[Any]]) -> None:
 
 def touch(arrays: list[NDArray[Any]]) -> None:
     for array in arrays:
-        array.ravel(order="K").view(np.uint8)[:: mmap.PAGESIZE].max()
+        data = array.ravel(order="K").view(np.uint8)
+        data[:: mmap.PAGESIZE].max(initial=data[-1])

@@ -32,6 +32,7 @@ def choose_ops(precision: str, kernel: str | None, threads: int, cache_dir: Path
     missing = "The native kernels were not built: install a C++ compiler, then install Promptmill again."
     if precision != "fp32" and os.environ.get("PROMPTMILL_REQUIRE_NATIVE", "0") != "0":
         raise ModelError(missing)
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")  # torch's threads otherwise spin on cores that the API needs
     from promptmill.models.ops.reference import TorchOps  # importing torch takes seconds and 200 MB
 
     ops = TorchOps(threads)

@@ -79,7 +79,8 @@ def constraint_param(request: JobRequest) -> str | None:
 
 def _source(request: JobRequest) -> str:
     if request.regex is not None:
-        return request.regex
+        # To llguidance \d is a digit of any script, which nobody who asks for a phone number means.
+        return re.sub(r"\\.", lambda escape: "[0-9]" if escape[0] == r"\d" else escape[0], request.regex)
     if request.choices is not None:
         return "start: " + " | ".join(json.dumps(choice) for choice in request.choices)
     described = request.response_format.json_schema if request.response_format else None

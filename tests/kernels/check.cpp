@@ -1,0 +1,118 @@
+// Runs one transformer block on random weights with each kernel that the CPU has. It needs no Python, so it can
+// be cross-compiled and run under emulation. For each kernel and precision it prints a line of JSON.
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+#include <cstring>
+#include <deque>
+#include <numeric>
+#include <random>
+
+#include "dispatch.h"
+#include "program.h"
+#include "sampler.h"
+
+using namespace promptmill;
+
+namespace {
+
+constexpr int kTokens = 45, kWidth = 90, kInner = 139, kHeadWidth = 24, kHeads = 6, kKvHeads = 2, kVocabulary = 333;
+constexpr int kQueryWidth = kHeads * kHeadWidth, kKvWidth = kKvHeads * kHeadWidth;
+
+class Block {
+ public:
+  Block(const Kernels& kernels, bool int8, int threads) : cpu_(kernels, threads), program_(cpu_), int8_(int8) {
+    tokens_ = random_rows(kWidth), input_ = random_rows(kWidth);
+    Rows normed = random_rows(kWidth), turned = random_rows(kQueryWidth + kKvWidth), mixed = random_rows(kQueryWidth);
+    program_.norm({input_, normed, random_rows(kWidth).data, random_rows(kWidth).data, kWidth, 1e-5f, true});
+    Rows projected = linear(normed, kQueryWidth + 2 * kKvWidth);
+    program_.rotary({columns(projected, 0, turned.width), turned, random_rows(kHeadWidth)});
+    const int page_halfs = kKvHeads * 2 * round_up(kHeadWidth, kPageTokens) * kPageTokens;
+    cache_.resize(pages_.size() * page_halfs);
+    program_.attention({columns(turned, 0, kQueryWidth), columns(turned, kQueryWidth, kKvWidth),
+                        columns(projected, turned.width, kKvWidth), mixed, cache_.data(), page_halfs, kHeadWidth, kKvHeads,
+                        kHeads / kKvHeads, /*window=*/21, 0.4f});
+    Rows merged = linear(mixed, kWidth, Activation::gelu, false, input_);
+    logits_ = linear(linear(merged, kInner, Activation::silu, true), kVocabulary);
+  }
+
+  std::vector<float> logits(int chunk_tokens) {
+    std::vector<float> all;
+    for (int first = 0; first < kTokens; first += chunk_tokens) {
+      const int count = std::min(chunk_tokens, kTokens - first);
+      std::vector<int32_t> positions(count), tables(count);
+      std::iota(positions.begin(), positions.end(), first);
+      std::copy_n(tokens_[first], count * kWidth, input_.data);
+      program_.run({positions.data(), tables.data(), pages_.data(), count});
+      all.insert(all.end(), logits_[0], logits_[count]);
+    }
+    return all;
+  }
+
+ private:
+  static Rows columns(Rows rows, int first, int width) { return {rows.data + first, rows.stride, width}; }
+
+  Rows random_rows(int width) {
+    std::vector<float>& values = floats_.emplace_back(kTokens * width);
+    for (float& value : values) value = std::uniform_real_distribution<float>(-1, 1)(random_);
+    return {values.data(), width, width};
+  }
+
+  // Any bytes are valid int8 weights. The scales are near 2^-9, and the bf16 weights near plus or minus 2^-4.
+  Rows linear(Rows x, int outputs, Activation activation = Activation::identity, bool gated = false, Rows residual = {}) {
+    const int panels = ceil_div(outputs, gated ? kHalfPanel : kPanelOutputs), groups = ceil_div(x.width, kGroupInputs);
+    const int block_halfs = int8_ ? kPanelOutputs * (kGroupInputs / 2 + 1) : kPanelOutputs * kGroupInputs;
+    std::vector<Half>& weights = weights_.emplace_back(panels * groups * block_halfs);
+    for (size_t i = 0; i < weights.size(); ++i) {
+      const bool is_scale = int(i % block_halfs) >= block_halfs - kPanelOutputs;
+      weights[i] = !int8_ ? 0x3d80 | (random_() & 0x807f) : is_scale ? 0x1800 | (random_() & 0x3ff) : random_();
+    }
+    Rows out = random_rows(outputs);
+    program_.linear({x, out, residual, reinterpret_cast<char*>(weights.data()), groups * block_halfs * sizeof(Half), panels,
+                     random_rows(outputs).data, activation, gated}, int8_);
+    return out;
+  }
+
+  Cpu cpu_;
+  Program program_;
+  bool int8_;
+  std::mt19937 random_;
+  std::deque<std::vector<float>> floats_;
+  std::deque<std::vector<Half>> weights_;
+  std::vector<int32_t> pages_{2, 0, 1};
+  std::vector<Half> cache_;
+  Rows tokens_, input_, logits_;
+};
+
+double relative_error(const std::vector<float>& got, const std::vector<float>& expected) {
+  double error = 0, size = 0;
+  for (size_t i = 0; i < got.size(); ++i) error += std::pow(got[i] - expected[i], 2), size += std::pow(expected[i], 2);
+  return std::sqrt(error / size);
+}
+
+std::vector<int> samples(const Kernels& kernels, std::vector<float> logits) {
+  const std::vector<uint32_t> mask(ceil_div(kVocabulary, 32), 0xdeadbeef);
+  std::vector<int> tokens;
+  for (int row = 0; row < kTokens; ++row) {
+    kernels.mask_logits(&logits[row * kVocabulary], kVocabulary, mask.data());
+    tokens.push_back(sample(kernels, &logits[row * kVocabulary], kVocabulary, {7, row, row % 2 * 20, 0.8f, 0.9f, 0, -1, -1}));
+  }
+  return tokens;
+}
+
+}  // namespace
+
+int main() {
+  const Kernels& plain = *supported_kernels().back();
+  for (const Kernels* kernels : supported_kernels()) {
+    for (bool int8 : {true, false}) {
+      const std::vector<float> expected = Block(plain, int8, 1).logits(kTokens), got = Block(*kernels, int8, 1).logits(kTokens);
+      bool same_bits = true;
+      for (int threads : {1, 2, 3, 5}) {
+        for (int chunk_tokens : {1, 7, 16}) same_bits &= Block(*kernels, int8, threads).logits(chunk_tokens) == got;
+      }
+      printf(R"({"kernel": "%s", "int8": %d, "error": %g, "same_bits": %d, "same_samples": %d})" "\n", kernels->name, int8,
+             relative_error(got, expected), same_bits, samples(*kernels, expected) == samples(plain, expected));
+    }
+  }
+}

@@ -12,6 +12,8 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from promptmill.models.errors import ModelError
 
+Messages = list[dict[str, str]]
+
 
 class TemplateRefusal(Exception):
     """The template cannot render this conversation."""
@@ -29,12 +31,22 @@ class ChatTemplate:
         except jinja2.TemplateSyntaxError as error:
             raise ModelError(f"The chat template of {origin} is broken at line {error.lineno}: {error}") from None
 
-    def render(self, messages: list[dict[str, str]], today: datetime, variables: dict[str, Any]) -> str:
+    def render(self, messages: Messages, today: datetime, variables: dict[str, Any]) -> str:
         fixed = {"messages": messages, "strftime_now": today.strftime}
         try:
             return self._template.render({"add_generation_prompt": True, **variables, **fixed})
         except Exception as error:  # a template is a program, and the request supplies its variables
             raise TemplateRefusal(str(error)) from None
+
+
+def chatml(messages: Messages) -> str:
+    turns = (f"<|im_start|>{message['role']}\n{message['content']}<|im_end|>\n" for message in messages)
+    return "".join(turns) + "<|im_start|>assistant\n"
+
+
+def refuse_system_turns(messages: Messages) -> None:
+    if any(message["role"] == "system" for message in messages):
+        raise TemplateRefusal("the model has no system turn. Put the instruction in the user's message.")
 
 
 class _GenerationTag(jinja2.ext.Extension):

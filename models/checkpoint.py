@@ -1,6 +1,7 @@
 """A model's tensors by name. It notes which were taken, so that surplus ones are not silently left out."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from promptmill.models.errors import ModelError
@@ -17,10 +18,20 @@ class Checkpoint:
     def __contains__(self, name: str) -> bool:
         return name in self._weights
 
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._weights)
+
+    def renamed(self, new_name: Callable[[str], str]) -> "Checkpoint":
+        return Checkpoint((replace(w, name=new_name(w.name)) for w in self._weights.values()), self.origin)
+
+    def length(self, name: str, axis: int = 0) -> int:
+        shape = self._find(name).shape
+        if len(shape) <= axis or not shape[axis]:
+            raise ModelError(f"The tensor {name} of {self.origin} has shape {list(shape)}, which is too small.")
+        return shape[axis]
+
     def take(self, name: str, *shape: int) -> Weight:
-        if name not in self._weights:
-            raise ModelError(f"{self.origin} lacks the tensor {name}.")
-        weight = self._weights[name]
+        weight = self._find(name)
         if weight.shape != shape:
             raise ModelError(f"The tensor {name} of {self.origin} has shape {list(weight.shape)}, not {list(shape)}.")
         self._untaken.pop(name, None)
@@ -37,3 +48,8 @@ class Checkpoint:
             first, *others = self._untaken
             more = f" and {len(others)} more" if others else ""
             raise ModelError(f"{self.origin} has tensors that its architecture does not use: {first}{more}.")
+
+    def _find(self, name: str) -> Weight:
+        if name not in self._weights:
+            raise ModelError(f"{self.origin} lacks the tensor {name}.")
+        return self._weights[name]

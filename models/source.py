@@ -1,4 +1,4 @@
-"""Where a model's files are: a folder, or one commit of a hub repository."""
+"""Where a model's files are: a folder, a single file, or one commit of a hub repository."""
 
 import hashlib
 import json
@@ -13,10 +13,12 @@ import huggingface_hub as hub
 from huggingface_hub import errors as hub_errors
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
-from promptmill.models.errors import ModelError
+from promptmill.models.config import Config
+from promptmill.models.errors import ModelError, first_line
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
-_MODEL_FILE = re.compile(r"(config|tokenizer|tokens|template).*\.(json|jinja)$|\.(safetensors|pt|pth|bin|h5|py)$")
+_WEIGHTS_FILE = re.compile(r"\.(safetensors|pt|pth|ckpt|bin|h5)$")
+_TEXT_FILE = re.compile(r"(config|token|template|vocab|merges|index).*\.(json|jinja|model|txt)$|\.py$")
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class ModelSource:
     folder: Path
     files: tuple[str, ...]  # relative paths; on the hub, also those not downloaded yet
     repo_type: str | None = None  # None for a folder
+    named_file: str | None = None  # the one of `files` that the user gave in place of a folder
 
     def path(self, file: str) -> Path:
         """Downloads the file if it has to."""
@@ -42,6 +45,14 @@ class ModelSource:
         except (OSError, UnicodeDecodeError) as error:
             raise ModelError(f"{file} of {self.name} cannot be read: {error}") from None
 
+    def for_transformers(self) -> dict[str, Any]:
+        """The arguments of `from_pretrained` that name these files."""
+        revision = {"revision": self.commit} if self.repo_type else {}
+        return {"pretrained_model_name_or_path": self.name if self.repo_type else str(self.folder), **revision}
+
+    def config(self, file: str = "config.json", optional: bool = False) -> Config:
+        return Config(self.json(file, optional), f"{file} of {self.name}")
+
     def json(self, file: str, optional: bool = False) -> dict[str, Any]:
         if optional and file not in self.files:
             return {}
@@ -55,17 +66,34 @@ class ModelSource:
 
 
 def resolve_model(model: str, revision: str | None, cache_dir: Path) -> ModelSource:
-    folder = Path(model).expanduser()
-    if folder.is_dir():
-        if revision is not None:
-            raise ModelError(f"--revision applies to hub models, and {model} is a folder.")
-        files = _files_in(folder)
-        return ModelSource(model, _hash_of_files(folder, files, cache_dir.expanduser()), folder, files)
-    if folder.exists():
-        raise ModelError(f"{model} is a file. Give the folder that holds the model, or a hub id.")
-    if not _HUB_ID.fullmatch(model):
-        raise ModelError(f"There is no model folder {model}, and that is not a hub id such as owner/name.")
+    path = Path(model).expanduser()
+    if revision is not None and path.exists():
+        kind = "folder" if path.is_dir() else "file"
+        raise ModelError(f"--revision applies to hub models, and {model} is a {kind}.")
+    if path.is_dir():
+        files = _files_in(path)
+        return ModelSource(model, _hash_of_files(path, files, cache_dir.expanduser()), path, files)
+    if path.is_file():
+        if not _WEIGHTS_FILE.search(path.name):
+            raise ModelError(f"{model} is a file, but no safetensors, PyTorch or Keras one. Give a folder or a hub id.")
+        files = _with_text_files_beside(path)
+        commit = _hash_of_files(path.parent, files, cache_dir.expanduser())
+        return ModelSource(model, commit, path.parent, files, named_file=path.name)
+    if not _HUB_ID.fullmatch(model) or path.suffix in (".pt", ".safetensors", ".h5"):
+        raise ModelError(f"There is no model folder or file {model}, and that is not a hub id such as owner/name.")
     return resolve_repository(model, revision)
+
+
+def resolve_tokenizer(tokenizer: str) -> ModelSource:
+    """A local one gets no commit, so that the weights beside it are not read."""
+    path = Path(tokenizer).expanduser()
+    if path.is_dir():
+        return ModelSource(tokenizer, "", path, _files_in(path))
+    if path.is_file():
+        return ModelSource(tokenizer, "", path.parent, _with_text_files_beside(path), named_file=path.name)
+    if not _HUB_ID.fullmatch(tokenizer) or path.suffix == ".json":
+        raise ModelError(f"--tokenizer: there is no file or folder {tokenizer}, and that is not a hub id.")
+    return resolve_repository(tokenizer)
 
 
 def resolve_repository(name: str, revision: str | None = None, repo_type: str = "model") -> ModelSource:
@@ -97,9 +125,14 @@ def _files_in(folder: Path) -> tuple[str, ...]:
     return tuple(sorted(path.as_posix() for path in relative if not path.parts[0].startswith(".")))
 
 
+def _with_text_files_beside(file: Path) -> tuple[str, ...]:
+    beside = (path.name for path in file.parent.iterdir() if path.is_file() and path.suffix != ".py")
+    return tuple(sorted({file.name, *filter(_TEXT_FILE.search, beside)}))
+
+
 def _hash_of_files(folder: Path, files: tuple[str, ...], cache_dir: Path) -> str:
     """Equal folders on different machines get equal hashes. Reading gigabytes is slow, so the answer is kept."""
-    paths = {file: folder / file for file in files if _MODEL_FILE.search(file)}
+    paths = {file: folder / file for file in files if _WEIGHTS_FILE.search(file) or _TEXT_FILE.search(file)}
     states = [(str(path.resolve()), (stat := path.stat()).st_size, stat.st_ctime_ns) for path in paths.values()]
     memo = cache_dir / "folders" / hashlib.sha256(repr((list(paths), states)).encode()).hexdigest()
     with suppress(OSError):
@@ -135,5 +168,5 @@ def _hub_errors_explained(name: str, revision: str | None) -> Iterator[None]:
         cause = error.__cause__ or error
         if getattr(getattr(cause, "response", None), "status_code", None) == 403:
             raise ModelError(f"{name} is not a folder, and the hub refuses access to it (403).") from None
-        reason = str(cause).strip().partition("\n")[0] or type(cause).__name__
+        reason = first_line(cause)
         raise ModelError(f"{name} is not a folder or in the cache, and cannot be downloaded: {reason}") from None

@@ -1,13 +1,18 @@
 """How a model reads and ends text: its vocabulary, chat template, end tokens and sampling defaults."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
 from typing import Any
 
-from promptmill.models.chat_template import ChatTemplate
+from promptmill.models.chat_template import ChatTemplate, Messages
 from promptmill.models.config import Config
 from promptmill.models.source import ModelSource
 from promptmill.models.vocabulary import Vocabulary
+
+# From a conversation, today's date and `chat_template_kwargs` to token ids. It may raise TemplateRefusal.
+ChatEncoder = Callable[[Messages, datetime, dict[str, Any]], list[int]]
 
 
 @dataclass(frozen=True)
@@ -23,39 +28,51 @@ class SamplingDefaults:
 @dataclass(frozen=True)
 class TextFormat:
     vocabulary: Vocabulary
-    template: ChatTemplate | None
+    template: ChatEncoder | None
     end_token_ids: frozenset[int]
     start_token_id: int | None = None
     defaults: SamplingDefaults = field(default_factory=SamplingDefaults)
+    adds_start_token: bool = False  # to raw text, although the tokenizer does not
 
     def encode_text(self, text: str) -> list[int]:
         token_ids = self.vocabulary.encode(text, add_special_tokens=True)
+        if self.adds_start_token and self.start_token_id is not None and token_ids[:1] != [self.start_token_id]:
+            return [self.start_token_id, *token_ids]
         if token_ids[:2] == [self.start_token_id] * 2 and len(token_ids) > len(self.vocabulary.encode(text)):
             return token_ids[1:]  # the text spelled out the start token that the tokenizer adds
         return token_ids or ([] if self.start_token_id is None else [self.start_token_id])
 
-    def encode_chat(self, messages: list[dict[str, str]], today: datetime, variables: dict[str, Any]) -> list[int]:
+    def encode_chat(self, messages: Messages, today: datetime, variables: dict[str, Any]) -> list[int]:
         assert self.template is not None
-        return self.vocabulary.encode(self.template.render(messages, today, variables))  # it writes any start token
+        return self.template(messages, today, variables)
 
 
-def read_text_format(source: ModelSource) -> TextFormat:
-    """From the files that transformers saves."""
-    vocabulary = Vocabulary.from_json(source.text("tokenizer.json"), f"tokenizer.json of {source.name}")
+def read_text_format(model: ModelSource, tokenizer: ModelSource | None, vocabulary: Vocabulary) -> TextFormat:
+    """From the files that transformers saves. A tokenizer that comes without settings gets the model's."""
+    source = tokenizer if tokenizer and "tokenizer_config.json" in tokenizer.files else model
     settings = source.json("tokenizer_config.json", optional=True)
     special = _special_tokens(source.json("special_tokens_map.json", optional=True)) | _special_tokens(settings)
-    generation = source.json("generation_config.json", optional=True)
-    listed = generation.get("eos_token_id", source.json("config.json", optional=True).get("eos_token_id"))
-    # Some chat models list only their pretraining end token, and name the end of a turn in the tokenizer alone.
-    ends = [*(listed if isinstance(listed, list) else [listed]), vocabulary.id_of(special.get("eos_token", ""))]
+    generation = model.config("generation_config.json", optional=True)
+    ends = generation.token_ids("eos_token_id") or model.config(optional=True).token_ids("eos_token_id")
     template = _template_text(source, settings.get("chat_template"))
     return TextFormat(
         vocabulary,
-        ChatTemplate(template, special, source.name) if template else None,
-        frozenset(end for end in ends if isinstance(end, int) and 0 <= end < vocabulary.size),
+        partial(_encode_rendered, vocabulary, ChatTemplate(template, special, source.name)) if template else None,
+        # Some chat models list only their pretraining end token, and name the end of a turn in the tokenizer alone.
+        known_ids(vocabulary, *ends, vocabulary.id_of(special.get("eos_token", ""))),
         vocabulary.id_of(special.get("bos_token", "")),
-        _sampling_defaults(Config(generation, f"generation_config.json of {source.name}")),
+        _sampling_defaults(generation),
     )
+
+
+def known_ids(vocabulary: Vocabulary, *token_ids: int | None) -> frozenset[int]:
+    return frozenset(token_id for token_id in token_ids if token_id is not None and 0 <= token_id < vocabulary.size)
+
+
+def _encode_rendered(
+    vocabulary: Vocabulary, template: ChatTemplate, messages: Messages, today: datetime, variables: dict[str, Any]
+) -> list[int]:
+    return vocabulary.encode(template.render(messages, today, variables))  # the template writes any start token
 
 
 def _special_tokens(settings: dict[str, Any]) -> dict[str, str]:

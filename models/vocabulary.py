@@ -33,6 +33,18 @@ class Vocabulary:
             raise ModelError(f"{origin} is not a tokenizer file: {error}") from None
         return cls(tokenizer)
 
+    def with_special_tokens(self, *tokens: str) -> "Vocabulary":
+        tokenizer = Tokenizer.from_str(self.tokenizer.to_str())
+        tokenizer.add_special_tokens(list(tokens))
+        return Vocabulary(tokenizer)
+
+    def without_added_tokens_from(self, first_id: int) -> "Vocabulary":
+        if self.size <= first_id:
+            return self
+        description = json.loads(self.tokenizer.to_str())
+        description["added_tokens"] = [token for token in description["added_tokens"] if token["id"] < first_id]
+        return Vocabulary(Tokenizer.from_str(json.dumps(description)))
+
     def encode(self, text: str, add_special_tokens: bool = False) -> list[int]:
         # Unlike `encode`, the batch form releases the GIL, so a long prompt does not hold up the engine.
         token_ids: list[int] = self.tokenizer.encode_batch_fast([text], add_special_tokens=add_special_tokens)[0].ids

@@ -19,3 +19,6 @@ class Weight:
 
     def derived(self, how: str, shape: tuple[int, ...], change: Callable[[NDArray[Any]], NDArray[Any]]) -> "Weight":
         return Weight(f"{self.name}.{how}", shape, lambda: change(self.read()))
+
+    def transposed(self) -> "Weight":
+        return self.derived("T", self.shape[::-1], np.transpose)

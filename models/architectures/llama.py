@@ -1,16 +1,25 @@
-"""Llama: pre-norm blocks of grouped-query attention with rotary positions, and a gated feed-forward."""
+"""Llama: pre-norm blocks of grouped-query attention with rotary positions, and a gated feed-forward.
+
+Its relatives override the small methods at the end.
+"""
+
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from promptmill.models.architectures.base import Embedding, Transformer, lookup
+from promptmill.models.architectures.base import Embedding, Transformer, configured_activation, lookup
 from promptmill.models.architectures.rotary import configured_frequencies
 from promptmill.models.ops.interface import Layer, Linear, Ops, Tensor
 from promptmill.models.source import ModelSource
+from promptmill.models.weight import Weight
 
-_EMBEDDING, _HEAD = "model.embed_tokens.weight", "lm_head.weight"
+EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"
+Positioning = Callable[[Tensor], Sequence[Tensor]]  # from queries and keys side by side to the two, ready to attend
 
 
 class Llama(Transformer):
+    attention_scale: float | None = None
+
     def __init__(self, source: ModelSource) -> None:
         super().__init__(source)
         config = self.config
@@ -19,56 +28,84 @@ class Llama(Transformer):
         self.width = config.size("hidden_size")
         self.layer_count = config.size("num_hidden_layers")
         self.inner_width = config.size("intermediate_size")
-        self.heads = config.size("num_attention_heads")
-        self.kv_heads = config.size("num_key_value_heads", self.heads)
-        self.head_width = config.size("head_dim", self.width // self.heads)
+        heads = config.size("num_attention_heads")
+        self.kv_heads = config.divisor("num_key_value_heads", of=heads, default=heads)
+        self.head_width = config.size("head_dim", self.width // heads)
+        self.query_width, self.kv_width = heads * self.head_width, self.kv_heads * self.head_width
         self.epsilon = config.number("rms_norm_eps", 1e-6)
-        self.frequencies = configured_frequencies(config, self.head_width)
+        self.activation = configured_activation(config, "hidden_act")
         self.tied = config.flag("tie_word_embeddings", False)
-        self.attention_bias = config.flag("attention_bias", False)
-        config.one_of("mlp_bias", False)
-        config.one_of("hidden_act", "silu")
+        self.qkv_bias = self.output_bias = config.flag("attention_bias", False)
+        self.mlp_bias = config.flag("mlp_bias", False)
+        self.frequencies = [self.layer_frequencies(index) for index in range(self.layer_count)]
+        self.windows = [0] * self.layer_count  # 0 sees every position
         config.one_of("rope_interleaved", False)
+        config.one_of("is_causal", True)
         config.one_of("quantization_config", None)
-        if self.heads % self.kv_heads:
-            raise config.error("num_key_value_heads", "does not divide `num_attention_heads`")
 
     def embedding(self, ops: Ops) -> Embedding:
-        rows = lookup(ops, self.weights.take(_EMBEDDING, self.vocab_size, self.width))
+        rows = lookup(ops, self.weight(EMBEDDING, self.vocab_size, self.width))
         return lambda token_ids, _: rows(token_ids)
 
     def layer(self, ops: Ops, index: int) -> Layer:
         at = f"model.layers.{index}."
-        query_width, kv_width = self.heads * self.head_width, self.kv_heads * self.head_width
-        projections = {"q_proj": query_width, "k_proj": kv_width, "v_proj": kv_width}
-        attention_norm = self._norm(ops, at + "input_layernorm")
-        project = self._linear(ops, at + "self_attn.", projections, self.width, self.attention_bias)
-        rotate = ops.rotary(self.frequencies)
-        attend = ops.attention(self.kv_heads, self.head_width)
-        merge = self._linear(ops, at + "self_attn.", {"o_proj": self.width}, query_width, self.attention_bias)
-        mlp_norm = self._norm(ops, at + "post_attention_layernorm")
-        gate, up = (self.weights.take(f"{at}mlp.{x}_proj.weight", self.inner_width, self.width) for x in ("gate", "up"))
-        expand = ops.gated_linear(gate, up, "silu")
-        shrink = self._linear(ops, at + "mlp.", {"down_proj": self.width}, self.inner_width, has_bias=False)
+        attention_norm, attention = self.norm(ops, at + "input_layernorm"), self.attention(ops, index)
+        mlp_norm, mlp = self.norm(ops, at + "post_attention_layernorm"), self.mlp(ops, index)
 
         def forward(x: Tensor) -> Tensor:
-            turning, values = np.split(project(attention_norm(x)), [query_width + kv_width], axis=1)
-            queries, keys = np.split(rotate(turning), [query_width], axis=1)
-            x = merge(attend(queries, keys, values), residual=x)
-            return shrink(expand(mlp_norm(x)), residual=x)
+            x = attention(attention_norm(x), residual=x)
+            return mlp(mlp_norm(x), residual=x)
 
         return forward
 
     def head(self, ops: Ops) -> Layer:
-        norm = self._norm(ops, "model.norm")
-        score = ops.linear(self.weights.take(_EMBEDDING if self.tied else _HEAD, self.vocab_size, self.width))
-        self.weights.ignore(_HEAD, "*.rotary_emb.inv_freq")  # copies that some checkpoints keep
+        norm = self.norm(ops, "model.norm")
+        name = EMBEDDING if self.tied and HEAD not in self.weights else HEAD
+        score = ops.linear(self.weight(name, self.vocab_size, self.width))
+        self.weights.ignore("*.rotary_emb.inv_freq")  # a copy that old checkpoints keep
         return lambda x: score(norm(x))
 
-    def _norm(self, ops: Ops, name: str) -> Layer:
-        return ops.norm(self.weights.vector(name + ".weight", self.width), self.epsilon)
+    def attention(self, ops: Ops, index: int) -> Linear:
+        at = f"model.layers.{index}.self_attn."
+        outputs = {at + "q_proj": self.query_width, at + "k_proj": self.kv_width, at + "v_proj": self.kv_width}
+        project = self._linear(ops, outputs, self.width, self.qkv_bias)
+        position = self.positioning(ops, index)
+        attend = ops.attention(self.kv_heads, self.head_width, self.windows[index], self.attention_scale)
+        merge = self._linear(ops, {at + "o_proj": self.width}, self.query_width, self.output_bias)
 
-    def _linear(self, ops: Ops, at: str, outputs: dict[str, int], inputs: int, has_bias: bool) -> Linear:
-        matrices = [self.weights.take(f"{at}{name}.weight", width, inputs) for name, width in outputs.items()]
-        biases = [self.weights.vector(f"{at}{name}.bias", width) for name, width in outputs.items() if has_bias]
-        return ops.linear(*matrices, bias=np.concatenate(biases) if biases else None)
+        def forward(x: Tensor, residual: Tensor | None = None) -> Tensor:
+            queries_and_keys, values = np.split(project(x), [-self.kv_width], axis=1)
+            queries, keys = position(queries_and_keys)
+            return merge(attend(queries, keys, values), residual)
+
+        return forward
+
+    def mlp(self, ops: Ops, index: int) -> Linear:
+        at = f"model.layers.{index}.mlp."
+        outputs = {at + "gate_proj": self.inner_width, at + "up_proj": self.inner_width}
+        gate, up = self._matrices(outputs, self.width)
+        expand = ops.gated_linear(gate, up, self.activation, self._bias(outputs) if self.mlp_bias else None)
+        shrink = self._linear(ops, {at + "down_proj": self.width}, self.inner_width, self.mlp_bias)
+        return lambda x, residual=None: shrink(expand(x), residual)
+
+    def positioning(self, ops: Ops, index: int) -> Positioning:
+        rotate = ops.rotary(self.frequencies[index])
+        return lambda both: np.split(rotate(both), [self.query_width], axis=1)
+
+    def layer_frequencies(self, index: int) -> Tensor:
+        return configured_frequencies(self.config, self.head_width)
+
+    def norm(self, ops: Ops, name: str, width: int | None = None) -> Layer:
+        return ops.norm(self.weight(name + ".weight", width or self.width).floats(), self.epsilon)
+
+    def weight(self, name: str, *shape: int) -> Weight:
+        return self.weights.take(name, *shape)
+
+    def _linear(self, ops: Ops, outputs: dict[str, int], inputs: int, has_bias: bool) -> Linear:
+        return ops.linear(*self._matrices(outputs, inputs), bias=self._bias(outputs) if has_bias else None)
+
+    def _matrices(self, outputs: dict[str, int], inputs: int) -> list[Weight]:
+        return [self.weight(name + ".weight", width, inputs) for name, width in outputs.items()]
+
+    def _bias(self, outputs: dict[str, int]) -> Tensor:
+        return np.concatenate([self.weight(name + ".bias", width).floats() for name, width in outputs.items()])

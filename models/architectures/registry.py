@@ -1,15 +1,83 @@
 """Finds the architecture of a model."""
 
-from promptmill.models.architectures.base import Transformer
+from importlib.metadata import EntryPoint, entry_points
+from importlib.util import find_spec
+
+from promptmill.models.architectures import sam2
+from promptmill.models.architectures.base import Stateful, Transformer
+from promptmill.models.architectures.codva2 import CodVa2
+from promptmill.models.architectures.gemma3 import Gemma3, Gemma3WithVision
+from promptmill.models.architectures.gpt2 import Gpt2
 from promptmill.models.architectures.llama import Llama
-from promptmill.models.errors import ModelError
+from promptmill.models.architectures.mistral import Mistral
+from promptmill.models.architectures.qwen2 import Qwen2
+from promptmill.models.architectures.qwen3 import Qwen3
+from promptmill.models.architectures.recursive_compressor.model import RecursiveCompressor
+from promptmill.models.architectures.smollm3 import SmolLM3
+from promptmill.models.errors import ModelError, first_line
+from promptmill.models.readers.weight_files import STEP_RULE, newest_step_file, read_weights
 from promptmill.models.source import ModelSource
 
-_BY_MODEL_TYPE: dict[str, type[Transformer]] = {"llama": Llama}
+ENTRY_POINT_GROUP = "promptmill.architectures"
+Model = Transformer | Stateful
+
+_BY_MODEL_TYPE: dict[str, type[Model]] = {
+    "llama": Llama,
+    "mistral": Mistral,
+    "qwen2": Qwen2,
+    "qwen3": Qwen3,
+    "smollm3": SmolLM3,
+    "gemma3_text": Gemma3,
+    "gemma3": Gemma3WithVision,
+    "gpt2": Gpt2,
+    "codva2": CodVa2,
+    "recursive_compressor": RecursiveCompressor,
+}
 
 
-def find_architecture(source: ModelSource) -> Transformer:
-    model_type = source.json("config.json").get("model_type")
-    if model_type not in _BY_MODEL_TYPE:
-        raise ModelError(f"{source.name} is a {model_type!r} model. Supported: {', '.join(_BY_MODEL_TYPE)}.")
-    return _BY_MODEL_TYPE[model_type](source)
+def find_architecture(source: ModelSource, model_class: str | None = None, trust_remote_code: bool = False) -> Model:
+    if model_class is not None:
+        from promptmill.models.architectures.torch_module import TorchModule  # importing torch takes seconds
+
+        return TorchModule(source, model_class)
+    if (source.named_file or "").endswith(".h5") or sam2.WEIGHTS_FILE in source.files:
+        return sam2.Sam2(source)
+    config = source.config(optional=True)
+    if "model_type" not in config:
+        return _recognised_by_tensors(source)
+    model_type = str(config.fields["model_type"])
+    for plugin in entry_points(group=ENTRY_POINT_GROUP, name=model_type):
+        return _from_plugin(plugin, source)
+    if model_type in _BY_MODEL_TYPE and not (trust_remote_code and "auto_map" in config):
+        return _BY_MODEL_TYPE[model_type](source)
+    if find_spec("transformers") is None:
+        raise ModelError(
+            f"{source.name} is a {model_type!r} model. Built in: {', '.join(_BY_MODEL_TYPE)}. "
+            "Others run slowly with an extra: pip install 'promptmill[transformers]'"
+        )
+    from promptmill.models.architectures.transformers_model import TransformersModel
+
+    return TransformersModel(source, trust_remote_code)
+
+
+def _recognised_by_tensors(source: ModelSource) -> Model:
+    file = source.named_file or newest_step_file(source)
+    if file is not None and any(name.endswith(".attn.lambda1") for name in read_weights(source, file)):
+        return CodVa2(source)
+    raise ModelError(
+        f"{source.name} has no config.json with a `model_type`, no {sam2.WEIGHTS_FILE}, and no CodVa-2 checkpoint "
+        f"({STEP_RULE}). For an architecture of your own, see --model-class."
+    )
+
+
+def _from_plugin(plugin: EntryPoint, source: ModelSource) -> Model:
+    origin = f"The architecture {plugin.name!r} ({plugin.value})"
+    try:
+        architecture = plugin.load()
+    except Exception as error:  # importing runs the plugin's code
+        raise ModelError(f"{origin} cannot be imported: {first_line(error)}") from None
+    if not (isinstance(architecture, type) and issubclass(architecture, Transformer | Stateful)):
+        raise ModelError(f"{origin} is not a subclass of Transformer or Stateful.")
+    model: Model = architecture(source)
+    model.notices.append(f"{origin} comes from another package, so Promptmill's tests do not cover it.")
+    return model

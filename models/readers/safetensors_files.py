@@ -1,4 +1,4 @@
-"""Reads safetensors files, single or sharded, without torch."""
+"""Reads a safetensors file without torch."""
 
 import json
 from collections.abc import Iterator
@@ -11,27 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
-from promptmill.models.checkpoint import Checkpoint
 from promptmill.models.errors import ModelError
-from promptmill.models.source import ModelSource
 from promptmill.models.weight import Weight
 
-_SINGLE = "model.safetensors"
-_INDEX = "model.safetensors.index.json"
 _DTYPES = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
 
 
-def read_safetensors(source: ModelSource) -> Checkpoint:
-    files = [_SINGLE]
-    if _SINGLE not in source.files and _INDEX in source.files:
-        shards = source.json(_INDEX).get("weight_map")
-        if not isinstance(shards, dict):
-            raise ModelError(f"{_INDEX} of {source.name} lacks `weight_map`.")
-        files = sorted(set(map(str, shards.values())))
-    return Checkpoint((weight for file in files for weight in _weights_in(source.path(file))), source.name)
-
-
-def _weights_in(path: Path) -> Iterator[Weight]:
+def safetensors_weights(path: Path) -> Iterator[Weight]:
     # The library checks the file, but can only copy tensors out. Mapping them needs their offsets.
     try:
         with safe_open(path, framework="numpy"), path.open("rb") as file:

@@ -3,51 +3,65 @@
 import os
 
 from promptmill.jobs.engine_settings import EngineSettings
-from promptmill.models.architectures.base import Transformer
-from promptmill.models.architectures.registry import find_architecture
+from promptmill.models.architectures.base import Stateful
+from promptmill.models.architectures.registry import Model, find_architecture
 from promptmill.models.errors import ModelError
 from promptmill.models.ops.choice import choose_ops
 from promptmill.models.residency import lock_in_memory
-from promptmill.models.source import resolve_model
+from promptmill.models.source import resolve_model, resolve_tokenizer
 from promptmill.models.text_format import TextFormat
 from promptmill.worker.engine.engine import Engine
 from promptmill.worker.engine.prompt import PromptEncoder
 from promptmill.worker.engine.runner import LocalRunner, TransformerRunner
+from promptmill.worker.engine.stateful_runner import StatefulRunner
 
 os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # its threads would compete with the kernels'
 
 
 def load_engine(settings: EngineSettings) -> Engine:
     model, text = open_model(settings)
-    return Engine(load_runner(model, text, settings), text, model.source.commit, settings)
+    runner = load_runner(model, text, settings)
+    if isinstance(runner, StatefulRunner):
+        settings = settings.model_copy(update={"speculate": 0})
+    return Engine(runner, text, model.source.commit, settings)
 
 
-def load_runner(model: Transformer, text: TextFormat, settings: EngineSettings) -> LocalRunner:
+def load_runner(model: Model, text: TextFormat, settings: EngineSettings) -> LocalRunner:
+    precision = "fp32" if isinstance(model, Stateful) and model.needs_torch else settings.precision
     threads = settings.threads or _usable_cpus()
     cache_dir = settings.cache_dir.expanduser() / "weights"
-    ops = choose_ops(settings.precision, settings.kernel, threads, cache_dir, model.source.commit)
-    runner = TransformerRunner(model, ops, text.vocabulary.size, settings)
+    ops = choose_ops(precision, settings.kernel, threads, cache_dir, model.source.commit)
+    runner: LocalRunner
+    if isinstance(model, Stateful):
+        runner = StatefulRunner(model, ops, text.vocabulary.size, settings)
+        _require_row_for_each_token(model, text)  # some know their size only once they are built
+    else:
+        runner = TransformerRunner(model, ops, text.vocabulary.size, settings)
+    ops.notices += model.notices
     if settings.lock_memory:
         lock_in_memory(ops.resident)
     return runner
 
 
 def load_prompt_encoder(settings: EngineSettings) -> PromptEncoder:
-    """Reads no weights, so its context is the model's own, before any cap by the KV memory."""
+    """Builds no layers, so its context is the model's own, before any cap by the KV memory."""
     model, text = open_model(settings)
     return PromptEncoder(text, model.context_tokens)
 
 
-def open_model(settings: EngineSettings) -> tuple[Transformer, TextFormat]:
-    model = find_architecture(resolve_model(settings.model, settings.revision, settings.cache_dir))
-    text = model.text_format(
-        resolve_model(settings.tokenizer, None, settings.cache_dir) if settings.tokenizer else None
-    )
+def open_model(settings: EngineSettings) -> tuple[Model, TextFormat]:
+    source = resolve_model(settings.model, settings.revision, settings.cache_dir)
+    model = find_architecture(source, settings.model_class, settings.trust_remote_code)
+    text = model.text_format(resolve_tokenizer(settings.tokenizer) if settings.tokenizer else None)
+    _require_row_for_each_token(model, text)
+    return model, text
+
+
+def _require_row_for_each_token(model: Model, text: TextFormat) -> None:
     if text.vocabulary.size > model.vocab_size:
         raise ModelError(
-            f"The tokenizer has {text.vocabulary.size} tokens, but {settings.model} has only {model.vocab_size}."
+            f"The tokenizer has {text.vocabulary.size} tokens, but {model.source.name} has only {model.vocab_size}."
         )
-    return model, text
 
 
 def _usable_cpus() -> int:

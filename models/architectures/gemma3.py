@@ -1,0 +1,102 @@
+"""Gemma 3: Llama with norms after each branch and on each head, and local layers between the global ones."""
+
+from functools import cached_property
+
+import numpy as np
+
+from promptmill.models.architectures.base import Embedding, configured_activation
+from promptmill.models.architectures.llama import Llama, Positioning
+from promptmill.models.architectures.qwen3 import normed_positioning
+from promptmill.models.architectures.rotary import scaled_frequencies
+from promptmill.models.architectures.windows import FULL, SLIDING, configured_windows, layer_types
+from promptmill.models.checkpoint import Checkpoint
+from promptmill.models.config import Config
+from promptmill.models.ops.interface import Layer, Ops, Tensor
+from promptmill.models.readers.weight_files import read_weights
+from promptmill.models.source import ModelSource
+from promptmill.models.vocabulary import Vocabulary
+
+_NORMS = ("input", "post_attention", "pre_feedforward", "post_feedforward")
+
+
+class Gemma3(Llama):
+    config_defaults = {
+        "vocab_size": 262208,
+        "num_attention_heads": 8,
+        "num_key_value_heads": 4,
+        "head_dim": 256,
+        "hidden_activation": "gelu_pytorch_tanh",
+        "max_position_embeddings": 131072,
+        "sliding_window": 4096,
+        "tie_word_embeddings": True,
+    }
+
+    def __init__(self, source: ModelSource) -> None:
+        super().__init__(source)
+        config = self.config
+        self.activation = configured_activation(config, "hidden_activation")
+        self.attention_scale = config.positive("query_pre_attn_scalar", 256) ** -0.5
+        self.windows = configured_windows(config, self._layer_types)
+        config.one_of("attn_logit_softcapping", None)
+        config.one_of("final_logit_softcapping", None)
+        config.one_of("use_bidirectional_attention", False)
+        config.one_of("partial_rotary_factor", 1)
+
+    def vocabulary(self, tokenizer: ModelSource | None) -> Vocabulary:
+        """The family shares one tokenizer, whose image token the text-only models have no row for."""
+        return super().vocabulary(tokenizer).without_added_tokens_from(self.vocab_size)
+
+    def embedding(self, ops: Ops) -> Embedding:
+        embed, scale = super().embedding(ops), np.float32(self.width**0.5)
+        return lambda token_ids, positions: embed(token_ids, positions) * scale
+
+    def layer(self, ops: Ops, index: int) -> Layer:
+        norms = (self.norm(ops, f"model.layers.{index}.{name}_layernorm") for name in _NORMS)
+        before_attention, after_attention, before_mlp, after_mlp = norms
+        attention, mlp = self.attention(ops, index), self.mlp(ops, index)
+
+        def forward(x: Tensor) -> Tensor:
+            x = ops.add(x, after_attention(attention(before_attention(x))))
+            return ops.add(x, after_mlp(mlp(before_mlp(x))))
+
+        return forward
+
+    def positioning(self, ops: Ops, index: int) -> Positioning:
+        return normed_positioning(self, ops, index)
+
+    def layer_frequencies(self, index: int) -> Tensor:
+        config, by_type = self.config, self.config.section("rope_parameters")
+        by_type.one_of("rope_type", None)  # each type of layer has its own
+        if self._layer_types[index] == SLIDING:
+            rope, theta = by_type.section(SLIDING), config.positive("rope_local_base_freq", 1e4)
+        else:
+            rope, theta = by_type.section(FULL), config.positive("rope_theta", 1e6)
+            if "rope_scaling" in config:
+                rope = config.section("rope_scaling").over(rope.fields)
+        return scaled_frequencies(rope, theta, self.head_width)
+
+    def norm(self, ops: Ops, name: str, width: int | None = None) -> Layer:
+        return ops.norm(1 + self.weight(name + ".weight", width or self.width).floats(), self.epsilon)
+
+    @cached_property
+    def _layer_types(self) -> list[str]:
+        period = self.config.size("sliding_window_pattern", 6)
+        return layer_types(self.config, [(index + 1) % period != 0 for index in range(self.layer_count)])
+
+
+class Gemma3WithVision(Gemma3):
+    """The language model of a checkpoint that also reads images, as those of 4B and more do."""
+
+    def __init__(self, source: ModelSource) -> None:
+        super().__init__(source)
+        source.config().one_of("quantization_config", None)
+
+    @cached_property
+    def config(self) -> Config:
+        return self.source.config().section("text_config").over(self.config_defaults)
+
+    @cached_property
+    def weights(self) -> Checkpoint:
+        weights = read_weights(self.source).renamed(lambda name: name.replace("language_model.", "", 1))
+        weights.ignore("*vision_tower.*", "*multi_modal_projector.*")
+        return weights

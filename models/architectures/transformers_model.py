@@ -1,0 +1,141 @@
+"""Any other causal model, run by the transformers library with its own cache."""
+
+import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import transformers
+
+from promptmill.models.architectures.base import Advance, Feed, Stateful
+from promptmill.models.errors import ModelError, first_line
+from promptmill.models.ops.interface import Ops, Tensor
+from promptmill.models.source import ModelSource
+
+_LIMIT_NAMES = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_len", "context_length")
+_CACHE_NAMES = ("past_key_values", "cache_params", "state")
+_PROBE_TOKENS = 8
+
+
+class State(NamedTuple):
+    token_ids: list[int]
+    cached_tokens: int
+    cache: Any
+
+
+class TransformersModel(Stateful):
+    needs_torch = True
+    shares_states = False  # the library changes a cache in place
+    _model: Any
+    _cache_name: str  # the argument and output that carry the cache; empty if there is none
+
+    def __init__(self, source: ModelSource, trust_remote_code: bool) -> None:
+        super().__init__(source)
+        transformers.logging.set_verbosity_error()  # what it would warn of is checked here
+        transformers.logging.disable_progress_bar()
+        self._model_type = self.config.fields.get("model_type")
+        self._where = {**source.for_transformers(), "trust_remote_code": trust_remote_code}
+        if not trust_remote_code and "auto_map" in self.config and self._model_type not in transformers.CONFIG_MAPPING:
+            raise ModelError(
+                f"{source.name} is a {self._model_type!r} model that brings its own Python code. "
+                "Read that code, and pass --trust-remote-code to run it."
+            )
+        with self._explained():
+            text_config = transformers.AutoConfig.from_pretrained(**self._where).get_text_config()
+            self.vocab_size = text_config.vocab_size
+        limits = (getattr(text_config, name, None) for name in _LIMIT_NAMES)
+        self.context_tokens = next((limit for limit in limits if isinstance(limit, int) and limit > 0), 2048)
+        self.notices.append(
+            f"Slow path: this {self._model_type} model runs through transformers, in fp32 and one row at a time."
+        )
+
+    def build(self, ops: Ops) -> Advance:
+        with self._explained():
+            loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
+                **self._where,
+                dtype=torch.float32,
+                weights_only=True,
+                output_loading_info=True,
+                ignore_mismatched_sizes=True,  # so that they are in the report
+            )
+        self._model, report = loaded
+        self._require_exact_weights(report)
+        self._parameters = inspect.signature(self._model.forward).parameters
+        with self._explained():
+            self._probe()
+
+        def advance(feeds: list[Feed]) -> tuple[list[State], Tensor]:
+            states, logits = zip(*map(self._advance_row, feeds), strict=True)
+            return list(states), np.concatenate(logits)
+
+        return advance
+
+    def state_bytes(self, tokens: int) -> int:
+        return self._fixed_bytes + self._token_bytes * tokens
+
+    @torch.inference_mode()
+    def _advance_row(self, feed: Feed) -> tuple[State, Tensor]:
+        """Calls the model as `generate` does, on a whole prompt or on one more token: not every cache allows more."""
+        token_ids, cached_tokens, cache = feed.state or State([], 0, None)
+        token_ids = token_ids + feed.token_ids
+        if not feed.logit_count:
+            return State(token_ids, cached_tokens, cache), np.empty((0, self.vocab_size), np.float32)
+        if cache is None or len(token_ids) > cached_tokens + 1:
+            cached_tokens, cache = 0, None
+        offered = {"use_cache": bool(self._cache_name), "logits_to_keep": feed.logit_count, self._cache_name: cache}
+        options = {name: value for name, value in offered.items() if name in self._parameters}
+        output = self._model(input_ids=torch.tensor([token_ids[cached_tokens:]]), **options)
+        cache = getattr(output, self._cache_name, None)
+        return State(token_ids, len(token_ids), cache), output.logits[0, -feed.logit_count :].float().numpy().copy()
+
+    def _probe(self) -> None:
+        """Measures the cache, and does without one that changes the answer."""
+        token_ids = [index % self.vocab_size for index in range(min(_PROBE_TOKENS, self.context_tokens))]
+        self._cache_name = ""
+        _, expected = self._advance_row(Feed(None, token_ids, 1))
+        self.vocab_size = expected.shape[1]
+        self._cache_name = next((name for name in _CACHE_NAMES if name in self._parameters), "")
+        try:
+            state, _ = self._advance_row(Feed(None, token_ids[:-1], 1))
+            self._fixed_bytes = _tensor_bytes(state.cache, set())
+            state, logits = self._advance_row(Feed(state, token_ids[-1:], 1))
+            self._token_bytes = _tensor_bytes(state.cache, set()) - self._fixed_bytes
+            works = state.cache is not None and np.allclose(logits, expected, rtol=1e-3, atol=1e-3)
+        except Exception:  # remote code is often written for another version of the library's cache
+            works = False
+        if not works:
+            self._cache_name, self._fixed_bytes, self._token_bytes = "", 0, 8
+            self.notices.append("The model has no working cache, so the whole text is recomputed for every token.")
+
+    def _require_exact_weights(self, report: dict[str, Any]) -> None:
+        """The library would fill the gaps with random values."""
+        faults = {
+            "lacks the tensor": report["missing_keys"],
+            "has the wrong shape for the tensor": [name for name, *_ in report["mismatched_keys"]],
+            "has a tensor that its architecture does not use:": report["unexpected_keys"],
+        }
+        for fault, names in faults.items():
+            if names:
+                raise ModelError(f"{self.source.name} {fault} {min(names)}.")
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # the library and remote code raise anything
+            raise ModelError(
+                f"{self.source.name} is a {self._model_type!r} model, which is not built in, "
+                f"and transformers cannot run it: {first_line(error)}"
+            ) from None
+
+
+def _tensor_bytes(value: Any, seen: set[int]) -> int:
+    if id(value) in seen or isinstance(value, torch.nn.Module | type):
+        return 0
+    seen.add(id(value))
+    if isinstance(value, torch.Tensor):
+        return value.nbytes
+    members = value if isinstance(value, dict | list | tuple) else getattr(value, "__dict__", {})
+    return sum(_tensor_bytes(member, seen) for member in (members.values() if isinstance(members, dict) else members))

@@ -1,0 +1,105 @@
+"""Holds the states of a model that has no KV pages, and keeps some for rows that begin with the same tokens."""
+
+from array import array
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from promptmill.worker.engine.job import Row
+
+PAGE_BYTES = 4096  # the unit in which the scheduler and the metrics count states
+_KEPT_SHARE = 4  # kept states take at most one part in this many of the memory
+_MOST_KEPT = 1024  # each lookup goes through them all
+_SHORTEST_COMMON_PREFIX = 16  # a shorter one saves less than the extra pass costs
+
+
+@dataclass
+class Held:
+    state: Any = None
+    tokens: int = 0  # how many of the row's tokens the state has read
+    pages: int = 0
+    keep_at: set[int] = field(default_factory=set)  # token counts at which other rows may want the state
+
+
+class StatePool:
+    def __init__(self, total: int, state_bytes: Callable[[int], int], shares: bool) -> None:
+        self.total = total
+        self.used = 0
+        self.held: dict[Row, Held] = {}
+        self._state_bytes = state_bytes
+        self._shares = shares
+        self._kept: OrderedDict[bytes, Held] = OrderedDict()  # by the tokens read, least recently used first
+        self._kept_pages = 0
+        self._last_prompt: list[int] = []
+
+    def pages_for(self, tokens: int) -> int:
+        return -(-self._state_bytes(tokens) // PAGE_BYTES)
+
+    def resume(self, row: Row) -> None:
+        held = self.held[row] = Held()
+        if not self._shares:
+            return
+        skippable = _key(row, row.first_unread)
+        if key := max(filter(skippable.startswith, self._kept), key=len, default=None):
+            self._kept.move_to_end(key)
+            held.state, held.tokens = self._kept[key].state, self._kept[key].tokens
+            row.computed = held.tokens
+        # A follow-up turn falls back on the prompt's end if the answer's text does not encode to the same tokens.
+        prompt = row.job.prompt.token_ids
+        held.keep_at.add(len(prompt))
+        common = min(_common_length(prompt, self._last_prompt), row.first_unread)
+        if common >= held.tokens + _SHORTEST_COMMON_PREFIX:
+            held.keep_at.add(common)
+
+    def grow(self, row: Row, tokens: int, spare: int = 0) -> bool:
+        held = self.held.setdefault(row, Held())
+        missing = self.pages_for(tokens) - held.pages
+        if missing <= 0:
+            return True
+        if self.used + missing + spare > self.total:
+            return False
+        held.pages += missing
+        self.used += missing
+        self._evict()
+        return True
+
+    def share(self, row: Row, tokens: int) -> None:
+        """A state exists only after its step, so here the prompt is merely noted, for the next row to compare with."""
+        self._last_prompt = row.job.prompt.token_ids
+
+    def advanced(self, row: Row, state: Any, tokens: int) -> None:
+        held = self.held[row]
+        held.state, held.tokens = state, tokens
+        if tokens in held.keep_at:
+            self._keep(row, held)
+
+    def release(self, row: Row) -> None:
+        held = self.held.pop(row)
+        self.used -= held.pages
+        row.computed = 0
+        if self._shares and held.tokens:
+            self._keep(row, held)
+
+    def _keep(self, row: Row, held: Held) -> None:
+        key = _key(row, held.tokens)
+        if key not in self._kept:
+            self._kept[key] = Held(held.state, held.tokens, self.pages_for(held.tokens) + len(key) // PAGE_BYTES)
+            self._kept_pages += self._kept[key].pages
+            self._evict()
+
+    def _evict(self) -> None:
+        while self._kept_pages > min(self.total // _KEPT_SHARE, self.total - self.used) or len(self._kept) > _MOST_KEPT:
+            self._kept_pages -= self._kept.popitem(last=False)[1].pages
+
+
+def _key(row: Row, tokens: int) -> bytes:
+    return array("i", row.token_ids[:tokens]).tobytes()
+
+
+def _common_length(a: list[int], b: list[int]) -> int:
+    length = min(len(a), len(b))
+    differing = np.flatnonzero(np.not_equal(a[:length], b[:length]))
+    return int(differing[0]) if len(differing) else length

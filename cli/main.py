@@ -22,7 +22,7 @@ COMMANDS = {
     "migrate": "service",
     "stage": "stage",
     "score": "score",
-    "bench": "bench",
+    "bench": "bench.command",
 }
 
 

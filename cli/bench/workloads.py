@@ -71,6 +71,7 @@ class Workload:
         return [self.body(rng, row) for row in range(self.rows)]
 
 
+WARM_UP = _chat("Warm up.", "Ready? " * 10, max_tokens=8)
 WORKLOADS = {
     "dataset": Workload(192, _shared_instruction),
     "distinct": Workload(96, _own_brief(requests=6, max_tokens=64)),

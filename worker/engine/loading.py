@@ -1,6 +1,7 @@
 """Builds an engine from its settings. A model that cannot be used raises ModelError."""
 
 import os
+from pathlib import Path
 
 from promptmill.jobs.engine_settings import EngineSettings
 from promptmill.models.architectures.base import Stateful
@@ -29,8 +30,7 @@ def load_engine(settings: EngineSettings) -> Engine:
 def load_runner(model: Model, text: TextFormat, settings: EngineSettings) -> LocalRunner:
     precision = "fp32" if isinstance(model, Stateful) and model.needs_torch else settings.precision
     threads = settings.threads or _usable_cpus()
-    cache_dir = settings.cache_dir.expanduser() / "weights"
-    ops = choose_ops(precision, settings.kernel, threads, cache_dir, model.source.commit)
+    ops = choose_ops(precision, settings.kernel, threads, weights_cache(settings), model.source.commit)
     runner: LocalRunner
     if isinstance(model, Stateful):
         runner = StatefulRunner(model, ops, text.vocabulary.size, settings)
@@ -55,6 +55,10 @@ def open_model(settings: EngineSettings) -> tuple[Model, TextFormat]:
     text = model.text_format(resolve_tokenizer(settings.tokenizer) if settings.tokenizer else None)
     _require_row_for_each_token(model, text)
     return model, text
+
+
+def weights_cache(settings: EngineSettings) -> Path:
+    return settings.cache_dir.expanduser() / "weights"
 
 
 def _require_row_for_each_token(model: Model, text: TextFormat) -> None:

@@ -2,22 +2,20 @@
 
 Settings come from PROMPTMILL_* variables.
 
-    python -m benchmarks.bare_engine dataset distinct single
+    python -m benchmarks.speed.bare_engine dataset distinct single
 """
 
 import argparse
 import time
 from datetime import UTC, datetime
 
-from promptmill.cli.bench.workloads import WORKLOADS, Body
+from promptmill.cli.bench.workloads import WARM_UP, WORKLOADS, Body
 from promptmill.jobs.engine_settings import EngineSettings
 from promptmill.jobs.outcomes import Usage
 from promptmill.jobs.requests import JobRequest
 from promptmill.worker.engine.engine import Engine
 from promptmill.worker.engine.interface import Finished, Task
 from promptmill.worker.engine.loading import load_engine
-
-WARM_UP: Body = {"prompt": "Warm up. " * 20, "max_tokens": 8}
 
 
 def generate(engine: Engine, bodies: list[Body]) -> list[Usage]:

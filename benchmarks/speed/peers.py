@@ -1,0 +1,58 @@
+"""Runs a workload on a peer that install_peers.sh has installed. Each returns generated tokens a second."""
+
+import json
+import os
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+
+import httpx
+
+from promptmill.cli.bench.drive import as_completions
+from promptmill.cli.bench.workloads import WARM_UP, Workload
+from promptmill.cli.client import Client
+
+_LLAMA_SLOTS = 32
+
+
+def openvino(folder: Path, model: str, threads: int, workload: Workload, avx2_only: bool = False) -> float:
+    with tempfile.NamedTemporaryFile("w") as requests:
+        requests.writelines(json.dumps(body) + "\n" for body in workload.bodies())
+        requests.flush()
+        script, exported = Path(__file__).with_name("openvino_peer.py"), folder / f"{Path(model).name}.openvino"
+        command = [folder / "venv/bin/python", script, exported, requests.name, f"--threads={threads}"]
+        command += ["--max-batch=1"] if workload.one_at_a_time else []
+        limits = {"ONEDNN_MAX_CPU_ISA": "AVX2"} if avx2_only else {}
+        return float(subprocess.check_output(command, env=os.environ | limits).split()[-1])
+
+
+def llama_cpp(folder: Path, model: str, threads: int, workload: Workload) -> float:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    slots = 1 if workload.one_at_a_time else min(_LLAMA_SLOTS, workload.rows)
+    command = [folder / "llama.cpp/build/bin/llama-server", "--model", folder / f"{Path(model).name}.gguf"]
+    command += map(
+        str, ["--port", port, "--threads", threads, "--parallel", slots, "--ctx-size", 512 * _LLAMA_SLOTS * 2]
+    )
+    server = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    try:
+        url = f"http://127.0.0.1:{port}"
+        while not _is_healthy(url):
+            if server.poll() is not None:
+                raise RuntimeError(f"llama-server exited with status {server.returncode}")
+            time.sleep(0.1)
+        with closing(Client(url, None)) as client:
+            as_completions(client, [WARM_UP], clients=1)
+            return as_completions(client, workload.bodies(), clients=slots).tokens_per_s
+    finally:
+        server.terminate()
+        server.wait()
+
+
+def _is_healthy(url: str) -> bool:
+    with suppress(httpx.TransportError):
+        return httpx.get(f"{url}/health", trust_env=False).is_success
+    return False

@@ -1,0 +1,83 @@
+"""Times a workload through the whole service: HTTP, queue, worker and database."""
+
+import io
+import json
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from promptmill.cli.bench.workloads import WARM_UP, Body, Workload
+from promptmill.cli.client import BATCH_ENDED, Client, Object, batch_path
+from promptmill.cli.local_service import LocalService
+from promptmill.cli.messages import NoService, note
+from promptmill.jobs.settings import Settings
+
+_CHAT = "/v1/chat/completions"
+
+
+@dataclass(frozen=True)
+class Reading:
+    generated_tokens: int
+    computed_prompt_tokens: int
+    seconds: float
+
+    @property
+    def tokens_per_s(self) -> float:
+        return self.generated_tokens / self.seconds
+
+
+@contextmanager
+def fresh_service(settings: Settings) -> Iterator[Client]:
+    """A service of its own for each reading, so that none finds an earlier one's prompts in the prefix cache."""
+    with tempfile.TemporaryDirectory(prefix="promptmill-bench-") as folder:
+        with LocalService(settings.replace(data_dir=Path(folder))) as service:
+            service.wait_until_ready()
+            for notice in service.notices:
+                note(notice)
+            with closing(Client(service.url, service.api_key, private=service)) as client:
+                client.post(_CHAT, {"model": settings.model, **WARM_UP})
+                yield client
+
+
+def run_workload(client: Client, model: str, workload: Workload) -> Reading:
+    bodies = [{"model": model, **body} for body in workload.bodies()]
+    return as_completions(client, bodies, clients=1) if workload.one_at_a_time else as_batch(client, bodies)
+
+
+def as_completions(client: Client, bodies: list[Body], clients: int) -> Reading:
+    """Works with any OpenAI-compatible server."""
+    started = time.perf_counter()
+    with ThreadPoolExecutor(clients) as pool:
+        replies = list(pool.map(lambda body: client.post(_CHAT, body), bodies))
+    return _reading(replies, time.perf_counter() - started)
+
+
+def as_batch(client: Client, bodies: list[Body]) -> Reading:
+    """The time runs from before the upload until the results are downloaded."""
+    with tempfile.NamedTemporaryFile("w", suffix=".jsonl") as file:
+        for row, body in enumerate(bodies):
+            print(json.dumps({"custom_id": str(row), "method": "POST", "url": _CHAT, "body": body}), file=file)
+        file.flush()
+        started = time.perf_counter()
+        uploaded = client.upload(Path(file.name), "bench.jsonl", key=Path(file.name).stem)
+    batch = client.post("/v1/batches", {"input_file_id": uploaded["id"], "endpoint": _CHAT, "completion_window": "24h"})
+    while batch["status"] not in BATCH_ENDED:
+        batch = client.get(batch_path(batch["id"]), wait=30)
+    if batch["request_counts"]["completed"] != len(bodies):
+        [first_failure] = client.get(f"{batch_path(batch['id'])}/rows", status="failed", limit=1)["data"]
+        raise NoService(f"The model cannot run this workload: {first_failure['error']['message']}")
+    results = io.BytesIO()
+    client.download(f"/v1/files/{batch['output_file_id']}/content", results)
+    seconds = time.perf_counter() - started
+    return _reading([json.loads(line)["response"]["body"] for line in results.getvalue().splitlines()], seconds)
+
+
+def _reading(replies: list[Object], seconds: float) -> Reading:
+    usages = [reply["usage"] for reply in replies]
+    cached = sum(usage.get("prompt_tokens_details", {}).get("cached_tokens", 0) for usage in usages)
+    generated, prompts = (sum(usage[name] for usage in usages) for name in ("completion_tokens", "prompt_tokens"))
+    return Reading(generated, prompts - cached, seconds)

@@ -1,0 +1,69 @@
+"""The limit of this machine: how fast the model would run if it had nothing to do but its weight products."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from promptmill.cli.bench.drive import Reading
+from promptmill.jobs.engine_settings import EngineSettings
+from promptmill.models.architectures.base import Transformer
+from promptmill.models.ops.interface import Attention, Layer, Tensor
+from promptmill.models.ops.native import NativeOps
+from promptmill.worker.engine.loading import weights_cache
+from promptmill.worker.engine.scheduler import PREFILL_TOKENS
+
+_TIMING_S = 1.0
+
+
+class _ProductsOnly(NativeOps):
+    def norm(self, gain: Tensor, epsilon: float, bias: Tensor | None = None, centered: bool = False) -> Layer:
+        return lambda x: x
+
+    def rotary(self, frequencies: Tensor) -> Layer:
+        return lambda x: x
+
+    def attention(self, kv_heads: int, head_width: int, window: int = 0, scale: float | None = None) -> Attention:
+        return lambda queries, keys, values: queries
+
+
+@dataclass(frozen=True)
+class Limit:
+    """Tokens a second. Prompt tokens need no output head."""
+
+    alone: float
+    batched: float
+    prompt: float
+
+    def tokens_per_s(self, reading: Reading, one_at_a_time: bool) -> float:
+        decode_s = reading.generated_tokens / (self.alone if one_at_a_time else self.batched)
+        return reading.generated_tokens / (decode_s + reading.computed_prompt_tokens / self.prompt)
+
+
+def measure_limit(model: Transformer, settings: EngineSettings, kernel: str, threads: int) -> Limit:
+    ops = _ProductsOnly(settings.precision, kernel, threads, weights_cache(settings), model.source.commit)
+    layers = [model.layer(ops, index) for index in range(model.layer_count)]
+    head = model.head(ops)
+    ops.prepare()
+
+    def rate(parts: list[Layer], rows: int) -> float:
+        def each_alone(x: Tensor) -> Tensor:  # without norms, a chain of layers would overflow
+            for part in parts:
+                result = part(x)
+            return result
+
+        program = ops.compile(each_alone, model.width, rows)
+        x = np.random.default_rng(0).normal(0, 0.1, (rows, model.width)).astype(np.float32)
+        return rows / _fastest_s(lambda: program(x))
+
+    return Limit(rate([*layers, head], 1), rate([*layers, head], settings.max_batch), rate(layers, PREFILL_TOKENS))
+
+
+def _fastest_s(call: Callable[[], object]) -> float:
+    times_s: list[float] = []
+    while sum(times_s) < _TIMING_S or len(times_s) < 3:
+        started = time.perf_counter()
+        call()
+        times_s.append(time.perf_counter() - started)
+    return min(times_s)

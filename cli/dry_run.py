@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import count, islice, takewhile
+from itertools import chain, count, islice, takewhile
 from typing import Any
 
 from promptmill.cli.client import Client, Object
@@ -26,7 +26,7 @@ from promptmill.models.errors import ModelError
 
 _SHOWN_ROWS = 3
 _SHOWN_CHARS = 1500
-_SAMPLE_ROWS = 2000
+_SAMPLE_ROWS = 4000
 
 
 def rehearse(client: Client, checked: Input, settings: Settings, as_json: bool) -> int:
@@ -45,7 +45,7 @@ def rehearse(client: Client, checked: Input, settings: Settings, as_json: bool) 
         "forecast": None,
     }
     if sample:
-        requests = list(islice(_with_repeats(sample, checked.spec), _SAMPLE_ROWS))
+        requests = _with_repeats(sample, checked.spec)
         trial = run_trial(client, requests, settings.model, sum(worker["max_batch"] for worker in workers))
         report["examples"] = [_example(row, trial.rows[index]) for index, row in enumerate(sample[:_SHOWN_ROWS])]
         report["forecast"] = _forecast(checked, lengths, len(sample), requests, trial)
@@ -87,18 +87,16 @@ def _survey(checked: Input, settings: Settings, context_tokens: int) -> tuple[Le
     return lengths if encoder else None, first + drawn
 
 
-def _with_repeats(sample: list[InputRow], spec: DatasetSpec) -> Iterator[JobRequest]:
-    """Every row once before any twice, and no more than the run itself could ask for."""
+def _with_repeats(sample: list[InputRow], spec: DatasetSpec) -> list[JobRequest]:
+    """Every row once before any twice, and not many more than the run itself will need."""
 
     def in_round(number: int) -> list[JobRequest]:
         rows = [row for row in sample if spec.target or number < row.answers]
         return [row.request.model_copy(update={"seed": None}) if number else row.request for row in rows]
 
     rounds = takewhile(bool, map(in_round, count()))
-    return islice(
-        (request for requests in rounds for request in requests),
-        max(spec.attempts_allowed, _SHOWN_ROWS) if spec.target else None,
-    )
+    most = min(_SAMPLE_ROWS, 2 * spec.target + _SHOWN_ROWS) if spec.target else _SAMPLE_ROWS
+    return list(islice(chain.from_iterable(rounds), most))
 
 
 def _example(row: InputRow, job: Object) -> Object:
@@ -116,18 +114,7 @@ def _forecast(
     checked: Input, lengths: Lengths | None, distinct: int, requests: list[JobRequest], trial: Trial
 ) -> Object | None:
     spec = checked.spec
-    rows = [
-        TrialRow(
-            job["usage"]["prompt_tokens"],
-            job["usage"]["cached_tokens"],
-            job["usage"]["completion_tokens"],
-            requests[index].max_tokens or 0,
-            was_stopped=job["status"] == "cancelled",
-            is_repeat=index >= distinct,
-        )
-        for index, job in trial.rows.items()
-        if job["usage"] and job["usage"]["completion_tokens"]
-    ]
+    rows = _trial_rows(trial, requests, distinct)
     if not rows:
         return None
     prompts, answers = (lengths.rows, lengths.answers) if lengths else (checked.summary.rows, checked.summary.requests)
@@ -137,16 +124,34 @@ def _forecast(
         needed = spec.target * verdicts.total() / verdicts[ACCEPTED] if verdicts[ACCEPTED] else math.inf
         answers = math.ceil(min(spec.attempts_allowed, needed))
         prompts = min(prompts, math.ceil(answers / spec.samples))
-    expected = forecast(rows, trial.seconds, Work(answers, prompts, tokens_per_prompt))
+    expected = forecast(rows, Work(answers, prompts, tokens_per_prompt))
     return {
         "answers": answers,
         "generated_tokens": expected.generated_tokens,
         "seconds": round(expected.seconds, 1),
         "is_rough": trial.is_rough,
         "sample_rows": len(rows),
-        "sample_s": trial.seconds,
+        "sample_s": round(max(row.ended_s for row in rows), 1),
         "sample_verdicts": dict(verdicts.most_common()),
     }
+
+
+def _trial_rows(trial: Trial, requests: list[JobRequest], distinct: int) -> list[TrialRow]:
+    ran = {index: job for index, job in trial.rows.items() if job["usage"] and job["usage"]["completion_tokens"]}
+    began_at = min((job["started_at"] for job in ran.values()), default=0)
+    return [
+        TrialRow(
+            job["usage"]["prompt_tokens"],
+            job["usage"]["cached_tokens"],
+            job["usage"]["completion_tokens"],
+            requests[index].max_tokens or job["usage"]["completion_tokens"],
+            was_stopped=job["status"] == "cancelled",
+            is_repeat=index >= distinct,
+            first_token_s=job["finished_at"] - job["timings"]["decode_s"] - began_at,
+            ended_s=job["finished_at"] - began_at,
+        )
+        for index, job in ran.items()
+    ]
 
 
 def _verdicts(spec: DatasetSpec, requests: list[JobRequest], trial: Trial) -> Counter[str]:

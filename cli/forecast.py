@@ -10,6 +10,8 @@ from promptmill.models.ops.interface import PAGE_TOKENS
 # What a prompt token costs, as a share of a generated one in a full batch. It only matters as far as the trial's mix
 # of the two differs from the whole run's.
 _PROMPT_TOKEN_COST = 0.6
+# A fresh worker is up to a third slower while it touches its KV pages for the first time, so the start sets no pace.
+_WARM_UP_SHARE = 0.4
 _REPEAT_TOKENS = PAGE_TOKENS / 2  # only the full pages of a repeated prompt are shared
 
 
@@ -20,6 +22,15 @@ class TrialRow(NamedTuple):
     max_tokens: int
     was_stopped: bool  # by the end of the trial, so it would have been longer
     is_repeat: bool  # an earlier row had the same prompt
+    first_token_s: float  # since the trial began
+    ended_s: float
+
+    def work_before(self, time_s: float) -> float:
+        """In generated tokens, or their worth."""
+        if time_s < self.first_token_s:
+            return 0
+        share = 1 if time_s >= self.ended_s else (time_s - self.first_token_s) / (self.ended_s - self.first_token_s)
+        return _PROMPT_TOKEN_COST * (self.prompt_tokens - self.cached_tokens) + share * self.generated_tokens
 
 
 class Work(NamedTuple):
@@ -35,16 +46,24 @@ class Forecast(NamedTuple):
     seconds: float
 
 
-def forecast(trial: Sequence[TrialRow], trial_s: float, work: Work) -> Forecast:
+def forecast(trial: Sequence[TrialRow], work: Work) -> Forecast:
     """`trial` holds the rows that generated something."""
-    spent = sum(row.generated_tokens + _PROMPT_TOKEN_COST * (row.prompt_tokens - row.cached_tokens) for row in trial)
     shared_tokens = fmean([row.cached_tokens for row in trial if not row.is_repeat] or [0])
     first_tokens = max(1, work.tokens_per_prompt - shared_tokens)
     repeats = [row.prompt_tokens - row.cached_tokens for row in trial if row.is_repeat]
     repeat_tokens = fmean(repeats) if repeats else min(first_tokens, _REPEAT_TOKENS)
     computed = work.prompts * first_tokens + (work.answers - work.prompts) * repeat_tokens
     generated = work.answers * mean_length(trial)
-    return Forecast(math.ceil(generated), trial_s * (generated + _PROMPT_TOKEN_COST * computed) / spent)
+    return Forecast(math.ceil(generated), _seconds_for(generated + _PROMPT_TOKEN_COST * computed, trial))
+
+
+def _seconds_for(work: float, trial: Sequence[TrialRow]) -> float:
+    trial_s = max(row.ended_s for row in trial)
+    warm_s = _WARM_UP_SHARE * trial_s
+    early, whole = (sum(row.work_before(time_s) for row in trial) for time_s in (warm_s, trial_s))
+    if work <= whole:
+        return trial_s * work / whole
+    return trial_s + (work - whole) * (trial_s - warm_s) / (whole - early)
 
 
 def mean_length(trial: Sequence[TrialRow]) -> float:

@@ -119,6 +119,10 @@ def pace(batch: Object, live_tokens_per_s: float | None = None) -> list[str]:
     return parts
 
 
+def _progress_line(done: int, total: int, text: str) -> str:
+    return f"{done:,}/{total:,} rows, {text}" if total else text
+
+
 @contextmanager
 def display() -> Iterator[Callable[[int, int, str], None]]:
     """A bar on a terminal; elsewhere a line now and then, which suits a log."""
@@ -126,9 +130,9 @@ def display() -> Iterator[Callable[[int, int, str], None]]:
         logged_at = [time.monotonic() - _LOG_EVERY_S + _FIRST_LOG_S]
 
         def log(done: int, total: int, text: str) -> None:
-            if total and time.monotonic() - logged_at[0] >= _LOG_EVERY_S:
+            if time.monotonic() - logged_at[0] >= _LOG_EVERY_S:
                 logged_at[0] = time.monotonic()
-                say(f"{done:,}/{total:,} rows, {text}")
+                say(_progress_line(done, total, text))
 
         yield log
         return
@@ -142,5 +146,5 @@ def display() -> Iterator[Callable[[int, int, str], None]]:
     ) as bar:
         task = bar.add_task("", total=None)
         yield lambda done, total, text: bar.update(
-            task, completed=done, total=total or None, description=f"{done:,}/{total:,} rows, {text}" if total else text
+            task, completed=done, total=total or None, description=_progress_line(done, total, text)
         )

@@ -42,7 +42,7 @@ def _remarks(manifest: Object) -> Iterator[str]:
     if manifest["status"] != "completed":
         yield f"The batch is {manifest['status'].replace('_', ' ')}, so this is not the whole dataset."
     if manifest["rejected"]:
-        yield "Rejected: " + ", ".join(f"{rows:,} {reason}" for reason, rows in manifest["rejected"].items()) + "."
+        yield "Left out: " + ", ".join(f"{rows:,} {reason}" for reason, rows in manifest["rejected"].items()) + "."
     if counts["cut_off"]:
         yield f"{counted(counts['cut_off'], 'row')} cut off at the token limit; --max-tokens raises it."
     if counts["closed_early"]:

@@ -11,18 +11,18 @@ from typing import NamedTuple
 import click
 
 from promptmill.cli.client import Client, Object, batch_path
+from promptmill.cli.messages import counted, duration
 from promptmill.cli.progress import display, refuse_if_failed
 from promptmill.jobs.formats.writer import json_line
 from promptmill.jobs.requests import JobRequest
 
-SHORTEST_S = 15
-LONGEST_S = 90
+_SHORTEST_S = 40
+_LONGEST_S = 120
 _POLL_S = 0.5
 
 
 class Trial(NamedTuple):
     rows: dict[int, Object]  # the jobs, by their place in the sample
-    seconds: float
     is_rough: bool  # it was stopped before one full load of rows had ended
 
 
@@ -52,9 +52,10 @@ def _watch(client: Client, path: str, first_load: int) -> Trial:
             rows |= {row["index"]: row for row in ended}
             if batch["status"] == "in_progress":
                 done, elapsed_s = sum(index in rows for index in range(first_load)), time.monotonic() - started_at
-                show(done, first_load, "timing a sample")
-                if elapsed_s > (SHORTEST_S if done == first_load else LONGEST_S):
+                left = f", {duration(_SHORTEST_S - elapsed_s)} left" if elapsed_s < _SHORTEST_S else ""
+                show(0, 0, f"timing a sample: {counted(len(rows), 'row')} so far{left}")
+                if elapsed_s > (_SHORTEST_S if done == first_load else _LONGEST_S):
                     is_rough = done < first_load
                     client.post(f"{path}/cancel")
     refuse_if_failed(batch)
-    return Trial(rows, client.get(f"{path}/manifest")["timings"]["generating_s"], is_rough)
+    return Trial(rows, is_rough)

@@ -20,9 +20,9 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 ASKS = ("In one sentence, describe", "Write a paragraph on", "List three facts about", "Write a short story about")
 # Rows and flags. Essays are mostly generation, of very different lengths; labels are mostly reading the prompt.
 WORKLOADS = {
-    "essays": (900, ["--max-tokens", "256", "--temperature", "0.7"]),
+    "essays": (1500, ["--max-tokens", "256", "--temperature", "0.7"]),
     "labels": (
-        3500,
+        8000,
         ["--choices", "positive,negative", "--system", "Say whether the reviews are positive or negative."],
     ),
 }

@@ -6,8 +6,8 @@ import pytest
 from promptmill.cli.forecast import TrialRow, Work, forecast, mean_length
 
 
-def row(generated, prompt=10, cached=0, *, stopped=False, repeat=False):
-    return TrialRow(prompt, cached, generated, 400, stopped, repeat)
+def row(generated, prompt=10, cached=0, *, stopped=False, ended_s=4):
+    return TrialRow(prompt, cached, generated, 400, stopped, False, ended_s - 0.5, ended_s)
 
 
 def test_rows_that_were_stopped_do_not_lower_the_mean_length():
@@ -23,10 +23,12 @@ def test_if_no_row_ended_all_are_taken_to_reach_the_limit():
     assert mean_length([row(20, stopped=True)]) == 400
 
 
-def test_a_run_like_its_trial_takes_proportionally_longer():
-    assert forecast([row(50, 100, 32)] * 10, 4, Work(1000, 1000, 100)) == (50_000, pytest.approx(400))
+def test_a_long_run_goes_at_the_pace_that_the_trial_reached_after_its_slow_start():
+    trial = [row(50, 100, 32, ended_s=second) for second in (2, 4, 5, 6, 7, 8, 9, 10)]
+    assert forecast(trial, Work(8, 8, 100)) == (400, pytest.approx(10))
+    assert forecast(trial, Work(1008, 1008, 100)) == (50_400, pytest.approx(1010))
 
 
 def test_repeated_prompts_cost_less_than_new_ones():
     trial = [row(2, 500)] * 10
-    assert forecast(trial, 4, Work(1000, 100, 500)).seconds < forecast(trial, 4, Work(1000, 1000, 500)).seconds / 5
+    assert forecast(trial, Work(1000, 100, 500)).seconds < forecast(trial, Work(1000, 1000, 500)).seconds / 5

@@ -21,7 +21,7 @@ from promptmill.jobs.logs import say_ready
 from promptmill.jobs.settings import Settings
 
 SPARE_THREADS = 32  # for short requests, when every stream is taken
-GRACEFUL_S = 2  # streams would go on for ever, and their clients can resume
+GRACEFUL_S = 1  # streams would go on for ever, and their clients can resume
 
 
 class ApiServer(BaseApplication):  # type: ignore[misc]

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import secrets
+import signal
 import socket
 import sys
 import tempfile
@@ -88,7 +89,9 @@ class LocalService:
         if server:
             self._start_redis(server)
         # The socket stays open here, so that requests wait for a restarted API instead of being refused.
-        self._start_part("API", ["api", "--listen-fd", str(listener.fileno())], [listener.fileno()])
+        api = self._start_part("API", ["api", "--listen-fd", str(listener.fileno())], [listener.fileno()])
+        if not self._public:
+            api.stop_signal = signal.SIGKILL  # its one client has finished, and gunicorn would wait for it
         for share in self._shares():
             self._start_part(
                 "worker", ["worker", "--cpus", cpus.format_cpus(share.cpus), "--threads", str(share.threads)]
@@ -172,11 +175,13 @@ class LocalService:
         redis.was_ready = True
         self.settings = self.settings.replace(redis_url=f"unix://{socket_path}")
 
-    def _start_part(self, name: str, arguments: list[str], fds: list[int] | None = None) -> None:
+    def _start_part(self, name: str, arguments: list[str], fds: list[int] | None = None) -> Child:
         # -P keeps the user's folder off the import path, where a file such as jobs.py could shadow a module.
         command = [sys.executable, "-P", "-m", "promptmill.cli.main", *arguments, "--supervised"]
         environment = {**os.environ, **self.settings.as_environment()}
-        self._supervisor.add(Child(name, command, environment, [*self._shared_fds, *(fds or [])]))
+        child = Child(name, command, environment, [*self._shared_fds, *(fds or [])])
+        self._supervisor.add(child)
+        return child
 
 
 def _close_quietly(file: TextIO) -> None:

@@ -29,6 +29,7 @@ class Child:
         self.name = name
         self.was_ready = False
         self.last_line = ""
+        self.stop_signal = signal.SIGTERM
         self._command = command
         self._environment = environment
         self._fds = fds
@@ -115,7 +116,7 @@ class Supervisor:
         try:
             for group in (self.children[1:], self.children[:1]):
                 for child in group:
-                    child.process.terminate()
+                    child.process.send_signal(child.stop_signal)
                     child.process.send_signal(signal.SIGCONT)
                 for child in group:
                     with suppress(subprocess.TimeoutExpired):

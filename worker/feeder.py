@@ -36,7 +36,7 @@ class Feeder:
             self._due.clear()
             with suppress(*UNAVAILABLE):
                 if time.monotonic() >= recover_due:
-                    recover_due = time.monotonic() + 0.9 * RECOVER_S
+                    recover_due = time.monotonic() + 0.9 * self._poll_s
                     self._dispatcher.recover()
                     with self._database.read() as connection:
                         peers = max(1, leases.live_variants(connection)[self._variant])

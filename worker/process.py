@@ -38,6 +38,7 @@ log = logging.getLogger(__name__)
 def open_engine(settings: Settings) -> "Engine":
     from promptmill.worker.engine.loading import load_engine  # only now that the process is pinned
 
+    log.info("Loading %s", settings.model)
     return load_engine(settings)
 
 

@@ -95,6 +95,10 @@ class Rig:
 def _end(processes, number=signal.SIGKILL):
     for process in processes:
         process.send_signal(number)
+    _wait_for_end(processes)
+
+
+def _wait_for_end(processes):
     wait_until(lambda: not any(map(is_alive, processes)), "the processes to end")
 
 
@@ -151,13 +155,15 @@ def cancel_during_a_rescue(rig, chance):
 
 
 def kill_the_api(rig, chance):
-    _end([chance.choice(rig.api_processes())])
+    doomed = rig.api_processes()[chance.choice([0, 1]) :]
+    doomed[0].kill()
+    _wait_for_end(doomed)
 
 
 def kill_the_supervisor(rig, chance):
     family = rig.service.process.family()
-    _end(family[:1])
-    wait_until(lambda: not any(map(is_alive, family)), "the supervisor's children to go with it")
+    family[0].kill()
+    _wait_for_end(family)
     rig.service.process.popen.wait()
     rig.service.process.start()
 

@@ -17,7 +17,7 @@ PROMPTMILL = [sys.executable, "-P", "-m", "promptmill.cli.main"]
 def environment(**settings):
     """This process's variables, and these Promptmill settings. None leaves one at its default."""
     given = {f"PROMPTMILL_{name.upper()}": "" if value is None else str(value) for name, value in settings.items()}
-    return os.environ | given
+    return os.environ | given | {"PYTHONDONTWRITEBYTECODE": ""}  # or each process compiles the package again
 
 
 def promptmill(*arguments, settings=None, **options):

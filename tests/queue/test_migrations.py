@@ -1,3 +1,4 @@
+import json
 import sqlite3
 from contextlib import closing
 
@@ -7,9 +8,19 @@ from alembic.migration import MigrationContext
 from sqlalchemy import inspect
 
 from promptmill.jobs.database import Database
-from promptmill.jobs.tables import metadata
+from promptmill.jobs.tables import SCHEMA_REVISION, metadata
 from promptmill.migrations.upgrade import upgrade
 from tests.harness.processes import promptmill
+from tests.queue.stored.make import FOLDER, MODEL
+
+
+def holds(reply, stored):
+    """A later version may add fields."""
+    if isinstance(stored, dict):
+        return all(name in reply and holds(reply[name], value) for name, value in stored.items())
+    if isinstance(stored, list):
+        return len(reply) == len(stored) and all(map(holds, reply, stored))
+    return reply == stored
 
 
 def schema_of(database):
@@ -56,3 +67,23 @@ def test_a_newer_database_is_refused_untouched(tmp_path, command):
     assert "from a newer Promptmill" in ended.stderr
     assert len(ended.stderr.splitlines()) == 1
     assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("revision", sorted({SCHEMA_REVISION, *(path.stem for path in FOLDER.glob("*.sql"))}))
+def test_a_stored_database_opens_and_its_work_goes_on(start_service, tiny_model, tmp_path, monkeypatch, revision):
+    stored = json.loads((FOLDER / f"{revision}.json").read_text())
+    with closing(sqlite3.connect(tmp_path / "promptmill.db")) as connection:
+        connection.execute("PRAGMA journal_mode = WAL")
+        connection.executescript((FOLDER / f"{revision}.sql").read_text())
+    (tmp_path / MODEL).symlink_to(tiny_model)
+    monkeypatch.chdir(tmp_path)
+    service = start_service(model=MODEL, data_dir=tmp_path)
+
+    with service.database.read() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+    for job in stored["jobs"]:
+        assert holds(service.result(job["id"]), job)
+    assert holds(service.batch(stored["batch"]["id"]), stored["batch"])
+    assert {file_id: service.file_lines(file_id) for file_id in stored["files"]} == stored["files"]
+    assert service.result(stored["waiting_job"])["status"] == "completed"
+    assert service.batch_result(stored["waiting_batch"])["request_counts"]["completed"] == 2

@@ -44,6 +44,19 @@ export async function whileBusy(button, action) {
   }
 }
 
+/** Tokens can arrive faster than a page can be laid out, so however often the result is called, `draw` waits. */
+export function oncePerFrame(draw) {
+  let isDue = false;
+  return () => {
+    if (isDue) return;
+    isDue = true;
+    requestAnimationFrame(() => {
+      isDue = false;
+      draw();
+    });
+  };
+}
+
 function build(selector, contents, create) {
   const [tag, ...classes] = selector.split(".");
   const element = create(tag);

@@ -31,7 +31,7 @@ export async function replaceKey(refusedKey) {
 }
 
 function askForKey(wasRefused) {
-  const input = h("input", { type: "password", autocomplete: "current-password", required: true, pattern: ".*\\S.*" });
+  const input = h("input", { type: "password", autocomplete: "off", required: true, pattern: ".*\\S.*" });
   const form = h(
     "form.stack",
     h("h2", { id: "key-title" }, "This service needs its API key"),

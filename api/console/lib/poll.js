@@ -3,6 +3,7 @@
 import { isAbort } from "./api.js";
 
 const REST_PER_WORK = 4;
+const REST_AFTER_ERROR_MS = 2000;
 const LONGEST_REST_MS = 10_000;
 
 /**
@@ -23,17 +24,23 @@ export function poll(refresh, { everyMs, signal, report }) {
     });
 
   async function repeat() {
+    let earlierWorkMs = 0;
     while (!signal?.aborted) {
       isWanted = false;
       const beganMs = performance.now();
+      let leastRestMs = everyMs;
       try {
         await refresh();
         report(null);
       } catch (error) {
         if (!isAbort(error)) report(error);
+        leastRestMs = REST_AFTER_ERROR_MS;
       }
-      const restMs = Math.min(LONGEST_REST_MS, REST_PER_WORK * (performance.now() - beganMs));
-      await rest(document.hidden ? LONGEST_REST_MS : Math.max(everyMs, restMs));
+      // One slow call is no trend: it may have waited for the user to type the key.
+      const workMs = performance.now() - beganMs;
+      const restMs = Math.min(LONGEST_REST_MS, REST_PER_WORK * Math.min(workMs, earlierWorkMs));
+      earlierWorkMs = workMs;
+      await rest(document.hidden ? LONGEST_REST_MS : Math.max(leastRestMs, restMs));
     }
   }
 

@@ -15,7 +15,7 @@ export function meter(label, total, parts) {
     return svg(`rect.${tone}`, { x: start - width, width, height: 100 });
   });
   const attributes = { role: "progressbar", "aria-label": label, "aria-valuenow": Math.floor(start + 1e-9) };
-  return h("div.meter", attributes, svg("svg", STRETCHED, segments));
+  return h("div.meter", attributes, svg("svg", { ...STRETCHED, "aria-hidden": "true" }, segments));
 }
 
 export function speedChart(speeds) {
@@ -36,7 +36,7 @@ export function speedChart(speeds) {
     ),
     svg(
       "svg",
-      STRETCHED,
+      { ...STRETCHED, "aria-hidden": "true" },
       svg("path.grid", { d: "M0 0H100M0 50H100M0 100H100" }),
       svg("polygon.area", { points: [[points[0][0], 100], ...points, [100, 100]].join(" ") }),
       svg("polyline.line", { points: points.join(" ") }),

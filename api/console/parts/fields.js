@@ -26,7 +26,7 @@ export function field(kind, name, label, { hint, options = [], ...attributes } =
     { name, type, "data-kind": kind, "aria-describedby": hintId, spellcheck: "false", ...attributes },
     options.map(([value, text]) => h("option", { value }, text)),
   );
-  return h(`div.field.${kind}`, h("label", h("span", label), control), hint && h("small", { id: hintId }, hint));
+  return h(`div.field.of-${kind}`, h("label", h("span", label), control), hint && h("small", { id: hintId }, hint));
 }
 
 export function modelField() {
@@ -64,7 +64,11 @@ export function labelOf(control) {
 
 function readNumber(control) {
   if (control.validity.badInput) throw fieldError(control, "is not a number");
-  return /^-?[1-9]\d*$/.test(control.value) ? parseJson(control.value) : Number(control.value);
+  const value = /^-?[1-9]\d*$/.test(control.value) ? parseJson(control.value) : Number(control.value);
+  if (typeof value === "number" && Math.abs(value) > Number.MAX_SAFE_INTEGER) {
+    throw fieldError(control, "is too large for this browser to send exactly");
+  }
+  return value;
 }
 
 function readJson(control) {

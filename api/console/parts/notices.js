@@ -16,8 +16,8 @@ export function withCode(message) {
 export function errorSlot() {
   const element = h("div.slot", { role: "alert" });
   const show = (error) => patch(element, error && notice("bad", error.message));
-  // The banner already says that the service is away.
-  const showOfPoll = (error) => show(error?.code === "unreachable" ? null : error);
+  // The banner already says these.
+  const showOfPoll = (error) => show(["unreachable", "database_unavailable"].includes(error?.code) ? null : error);
   return { element, show, showOfPoll };
 }
 

@@ -22,10 +22,8 @@ function pulse() {
   if (!workers) return h("span.pulse", "Connecting");
   if (!workers.length) return h("span.pulse.warn", "No workers");
   const { tokensPerS } = speeds.at(-1);
-  return h(
-    "span.pulse.good",
-    `${counted(workers.length, "worker")} · ${tokensPerS ? `${rate(tokensPerS)} tok/s` : "idle"}`,
-  );
+  const speed = h("span.speed", ` · ${tokensPerS ? `${rate(tokensPerS)} tok/s` : "idle"}`);
+  return h("span.pulse.good", counted(workers.length, "worker"), speed);
 }
 
 function banner() {

@@ -1,7 +1,7 @@
 // One job, with its text streamed while it runs.
 
 import { get, post } from "../lib/api.js";
-import { h, onPress, patch } from "../lib/dom.js";
+import { h, oncePerFrame, onPress, patch } from "../lib/dom.js";
 import { followJob } from "../lib/events.js";
 import { poll } from "../lib/poll.js";
 import { badge } from "../parts/blocks.js";
@@ -12,8 +12,10 @@ export function jobView(signal, id) {
   const errors = errorSlot();
   const body = h("div.stack", loading());
   let job = null;
+  let streamed = [];
+  const showSoon = oncePerFrame(show);
 
-  function show(streamed) {
+  function show() {
     const heading = h("div.title", h("h1.mono", job.id), badge(job.status));
     const batchLink =
       job.batch_id && h("p.muted", "A row of ", h("a.mono", { href: `#/batches/${job.batch_id}` }, job.batch_id));
@@ -31,9 +33,9 @@ export function jobView(signal, id) {
     errors.show(null);
     show();
     if (job.finished_at) return;
-    job = await followJob(id, signal, (streamed) => {
-      job.status = "running";
-      show(streamed);
+    job = await followJob(id, signal, (texts) => {
+      [job.status, streamed] = ["running", texts];
+      showSoon();
     });
     show();
   }

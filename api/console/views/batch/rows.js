@@ -22,7 +22,7 @@ export function rowsCard(path, currentBatch, signal) {
   const live = h("span.slot");
   const table = h("div", loading());
   const pager = h("footer.actions", { role: "group", "aria-label": "Pages" });
-  const element = card("Rows", h("div.actions", live, filters), errors.element, table, pager);
+  const element = card("Rows", h("div.actions.row-tools", live, filters), errors.element, table, pager);
   let wanted = { filter: hasChecks(currentBatch()) ? ACCEPTED : ALL, place: NEWEST };
   let shown = { rows: [] };
   let isPaused = false;
@@ -34,6 +34,7 @@ export function rowsCard(path, currentBatch, signal) {
     if (isHeld() || (asked === shown.asked && version === shown.version)) return;
     const page = await fetchPage(path, asked, signal);
     if (asked !== wanted || isHeld()) return;
+    if (!page.hasNewer && asked.place !== NEWEST) return want({});
     shown = { ...page, asked, version };
     patch(table, page.rows.length ? rowTable(page.rows) : noRows(asked.filter, currentBatch()));
     showControls();
@@ -71,7 +72,7 @@ export function rowsCard(path, currentBatch, signal) {
   }
 
   function pause() {
-    isPaused = !hasEnded(currentBatch());
+    isPaused ||= !hasEnded(currentBatch());
     showControls();
   }
 

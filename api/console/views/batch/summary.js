@@ -64,7 +64,7 @@ export function refusalCard(errors) {
 }
 
 function spreadCard(summary, batch) {
-  const isSample = summary.sampled_rows < batch.request_counts.completed && hasEnded(batch);
+  const isSample = summary.sampled_rows < batch.request_counts.completed;
   const cutOff = summary.finish_reasons.length;
   const note = `${isSample ? "A sample of" : "From"} ${counted(summary.sampled_rows, "row")}${cutOff ? ` · ${count(cutOff)} hit the token limit` : ""}`;
   const charts = HISTOGRAMS.map(([name, title, shown]) => histogram(title, summary.histograms[name], shown));

@@ -43,11 +43,7 @@ export function overviewView(signal) {
 
 function headlineFigures(stats) {
   const depth = (label, rows, jobs) =>
-    figure(
-      label,
-      stats ? count(rows + jobs) : UNKNOWN,
-      stats && `${counted(rows, "batch row")}, ${counted(jobs, "job")}`,
-    );
+    figure(label, stats ? count(rows + jobs) : UNKNOWN, stats && `${counted(rows, "row")}, ${counted(jobs, "job")}`);
   const { queue, totals } = stats ?? {};
   return [
     figure("Speed", rate(monitor.error ? null : monitor.speeds.at(-1)?.tokensPerS), "tokens a second"),

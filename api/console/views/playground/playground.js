@@ -15,9 +15,9 @@ const MODES = {
   chat: {
     label: "Chat",
     path: "v1/chat/completions",
-    placeholder: "Message. Enter sends, Shift+Enter breaks the line.",
+    placeholder: "Message. Enter sends it.",
   },
-  raw: { label: "Raw completion", path: "v1/completions", placeholder: "Text to continue. Ctrl+Enter sends." },
+  raw: { label: "Completion", path: "v1/completions", placeholder: "Text to continue. Ctrl+Enter sends." },
 };
 
 export function playgroundView() {

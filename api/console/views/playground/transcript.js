@@ -1,6 +1,6 @@
 // The conversation on screen.
 
-import { fill, h } from "../../lib/dom.js";
+import { fill, h, oncePerFrame } from "../../lib/dom.js";
 import { emptyState } from "../../parts/notices.js";
 
 const NEAR_END_PX = 48;
@@ -38,20 +38,27 @@ export function transcriptPane() {
     const turn = h("div.stack", asked, answer);
     turns.append(turn);
     element.scrollTop = element.scrollHeight;
+    const written = { thinking: "", content: "" };
+    const draw = oncePerFrame(() =>
+      following(() => {
+        thinking.appendData(written.thinking.slice(thinking.length));
+        content.appendData(written.content.slice(content.length));
+        folded.hidden = !thinking.length;
+      }),
+    );
     return {
-      add: (moreThinking, moreContent) =>
-        following(() => {
-          thinking.appendData(moreThinking);
-          content.appendData(moreContent);
-          folded.hidden = !thinking.length;
-        }),
+      add(moreThinking, moreContent) {
+        written.thinking += moreThinking;
+        written.content += moreContent;
+        draw();
+      },
       end: (job) =>
         following(() => {
           const ending = job ? ENDINGS[job.choices[0]?.finish_reason] : "Cut short";
           answer.ariaBusy = null;
           if (ending) answer.append(h("small", ending));
         }),
-      hasText: () => thinking.length + content.length > 0,
+      hasText: () => Boolean(written.thinking || written.content),
       remove: () => turn.remove(),
     };
   }

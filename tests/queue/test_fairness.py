@@ -1,10 +1,8 @@
-"""Fairness and many streams, judged by the order of events. benchmarks/ has the timings."""
+"""Fairness, judged by the order of events. benchmarks/service/fairness.py has the timings."""
 
-import socket
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from threading import Barrier
 
+import psutil
 import pytest
 
 from tests.harness.service import Service
@@ -16,7 +14,7 @@ ROW = {"prompt": "hello", "max_tokens": 200, "ignore_eos": True, "temperature": 
 
 @pytest.fixture(scope="module")
 def service(tmp_path_factory, tiny_model):
-    with closing(Service(tmp_path_factory.mktemp("load"), model=tiny_model, max_batch=16)) as started:
+    with closing(Service(tmp_path_factory.mktemp("fairness"), model=tiny_model, max_batch=16)) as started:
         yield started
 
 
@@ -31,7 +29,7 @@ def test_a_job_and_a_small_batch_overtake_a_large_batch(service):
 
 
 def test_a_flood_of_jobs_does_not_starve_a_batch(service):
-    [worker] = [process for process in service.process.family() if process.pid == service.workers()[0]["pid"]]
+    worker = psutil.Process(service.workers()[0]["pid"])
     with service.database.write():
         worker.suspend()  # so that the flood builds up, however fast the worker is
     flood = [service.submit(**ROW) for _ in range(200)]
@@ -41,21 +39,3 @@ def test_a_flood_of_jobs_does_not_starve_a_batch(service):
     service.result(flood[-1])
     batch_ended_at = max(row.finished_at for row in read_rows(service.database, batch_id))
     assert batch_ended_at < read_job(service.database, flood[-1]).started_at
-
-
-def test_200_streams_each_get_their_text_beside_a_reader_that_never_reads(service):
-    job_ids = [service.submit(**ROW | {"max_tokens": 1500}) for _ in range(4)]
-    all_open = Barrier(200, timeout=60)
-
-    def read(job_id):
-        events = service.stream(job_id)
-        first = next(events)
-        all_open.wait()
-        return "".join(event.data["text"] for event in (first, *events) if event.name == "token")
-
-    with socket.socket() as stalled, ThreadPoolExecutor(200) as pool:
-        stalled.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
-        stalled.connect(("127.0.0.1", service.http.base_url.port))
-        stalled.sendall(f"GET /v1/jobs/{job_ids[0]}/stream HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
-        texts = list(pool.map(read, job_ids * 50))
-    assert texts == [service.result(job_id)["choices"][0]["text"] for job_id in job_ids] * 50

@@ -19,7 +19,7 @@ from promptmill.jobs.tables import file_chunks, files
 CHUNK_BYTES = 2**20
 _CHUNKS_PER_DELETE = 8
 
-File = Row[Any]
+File = Row[*tuple[Any, ...]]
 VISIBLE = files.c.complete & ~files.c.deleted & or_(files.c.expires_at.is_(None), files.c.expires_at > NOW)
 
 

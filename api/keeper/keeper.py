@@ -7,16 +7,17 @@ import logging
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from sqlalchemy import Row, or_, select, update
+from sqlalchemy import or_, select, update
 
 from promptmill.api.keeper.housekeeping import housekeeping_interval_s, tidy_up
 from promptmill.api.keeper.steps import Steps
 from promptmill.api.service import Service
 from promptmill.jobs.batches import lifecycle
+from promptmill.jobs.batches.lifecycle import Batch
 from promptmill.jobs.columns import NOW
 from promptmill.jobs.database import UNAVAILABLE, describe
 from promptmill.jobs.ids import new_id
@@ -82,9 +83,9 @@ class Keeper:
                 self._start(batch.id, partial(self._tend, batch))
         return bool(mine)
 
-    def _leased_batches(self) -> list[Row[Any]]:
+    def _leased_batches(self) -> list[Batch]:
         with self._api.database.read() as connection:
-            active: Sequence[Row[Any]] = connection.execute(_STANDINGS).all()
+            active = connection.execute(_STANDINGS).all()
         if any(map(self._needs_lease, active)):
             mine_or_free = or_(
                 batches.c.keeper_id == self._id, batches.c.keeper_id.is_(None), batches.c.keeper_expires_at < NOW
@@ -95,17 +96,17 @@ class Keeper:
                 active = connection.execute(_STANDINGS).all()
         return [batch for batch in active if batch.keeper_id == self._id]
 
-    def _needs_lease(self, batch: Row[Any]) -> bool:
+    def _needs_lease(self, batch: Batch) -> bool:
         return batch.keeper_id is None or batch.lease_left_s < (LEASE_S / 2 if batch.keeper_id == self._id else 0)
 
-    def _is_due(self, batch: Row[Any]) -> bool:
+    def _is_due(self, batch: Batch) -> bool:
         if batch.status != "in_progress" or batch.is_late or batch.retry_through_seq or lifecycle.rows_to_insert(batch):
             return True
         if batch.selects:
             return self._judged.get(batch.id) != _progress(batch)
         return bool(lifecycle.ended_rows(batch) == batch.total)
 
-    def _tend(self, batch: Row[Any]) -> None:
+    def _tend(self, batch: Batch) -> None:
         Steps(self._api, self._id, batch.id).run()
         self._judged[batch.id] = _progress(batch)
 
@@ -116,7 +117,7 @@ class Keeper:
             self._tasks[name].start()
 
 
-def _progress(batch: Row[Any]) -> tuple[Any, ...]:
+def _progress(batch: Batch) -> tuple[Any, ...]:
     return batch.finish_seq, batch.in_progress_at
 
 

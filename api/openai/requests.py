@@ -42,7 +42,7 @@ class Nullable(Strict):
     def _drop_unused(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
-        return {name: value for name, value in data.items() if value is not None and name not in _LACKING}
+        return {name: _whole(value) for name, value in data.items() if value is not None and name not in _LACKING}
 
 
 class TextPart(Nullable):
@@ -149,6 +149,11 @@ class CompletionRequest(_Shared):
         if self.echo and self.logprobs is not None:
             fields["prompt_logprobs"] = True
         return [validate(JobRequest, fields | {"prompt": prompt}) for prompt in self.prompts]
+
+
+def _whole(value: Any) -> Any:
+    """pandas writes 100 as 100.0 once a column has a gap."""
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
 
 
 def _plain(value: Any) -> Any:

@@ -29,7 +29,7 @@ ROWS_PER_WRITE = 250  # every other writer waits meanwhile
 CANCELLED = transitions.job_error("The batch was cancelled before this row finished.", "batch_cancelled")
 EXPIRED = transitions.job_error("The completion window ended before this row finished.", "batch_expired")
 
-Batch = Row[Any]
+Batch = Row[*tuple[Any, ...]]
 _BY_ID = select(batches).where(batches.c.id == bindparam("batch_id"))
 _ENDED_ROWS = batches.c.completed + batches.c.failed + batches.c.cancelled
 _END_TIMES = ("finalizing_at", "completed_at", "expired_at", "cancelling_at", "cancelled_at")

@@ -2,18 +2,26 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, bindparam, func, select
 from typing_extensions import TypedDict
 
 from promptmill.jobs.batches.lifecycle import Batch
 from promptmill.jobs.tables import jobs
+from promptmill.jobs.transitions import Job
 
-SAMPLE_ROWS = 1000
+SAMPLE_RUNS = 50
+RUN_ROWS = 20
 MOST_BINS = 20
 _TOKEN_COUNTS = ("prompt_tokens", "completion_tokens")
 _TIMINGS = ("queue_s", "prefill_s", "decode_s", "tokens_per_s")
+
+_RUN = (
+    select(*jobs.c["state", "outcome", "timings"])
+    .where(jobs.c.batch_id == bindparam("batch_id"), jobs.c.finish_seq.between(bindparam("first"), bindparam("last")))
+    .order_by(jobs.c.finish_seq)
+)
 
 
 class Cause(TypedDict):
@@ -37,12 +45,9 @@ class Summary(TypedDict):
 
 def summary_of(connection: Connection, batch: Batch) -> Summary:
     """The errors are counted in full. The rest describes completed rows, sampled evenly over the run."""
-    stride = max(1, batch.finish_seq / SAMPLE_ROWS)
-    chosen = [int(place * stride) + 1 for place in range(min(batch.finish_seq, SAMPLE_ROWS))]
-    query = select(*jobs.c["state", "outcome", "timings"]).where(jobs.c.batch_id == batch.id)
     values: dict[str, list[float]] = {name: [] for name in (*_TOKEN_COUNTS, *_TIMINGS)}
     reasons: Counter[str] = Counter()
-    for row in connection.execute(query.where(jobs.c.finish_seq.is_not(None), jobs.c.finish_seq.in_(chosen))):
+    for row in _sample(connection, batch):
         if row.state == "completed":
             reasons.update(choice["finish_reason"] for choice in row.outcome["choices"])
             measured = row.outcome["usage"] | row.timings
@@ -56,12 +61,19 @@ def summary_of(connection: Connection, batch: Batch) -> Summary:
     }
 
 
+def _sample(connection: Connection, batch: Batch) -> Iterator[Job]:
+    """In short runs, because Postgres answers a long list of single rows by reading the whole batch."""
+    for first in range(1, batch.finish_seq + 1, max(RUN_ROWS, math.ceil(batch.finish_seq / SAMPLE_RUNS))):
+        yield from connection.execute(_RUN, {"batch_id": batch.id, "first": first, "last": first + RUN_ROWS - 1})
+
+
 def _causes(connection: Connection, batch_id: str) -> list[Cause]:
     failed = (jobs.c.batch_id == batch_id, jobs.c.error_code.is_not(None))
     counts = connection.execute(select(jobs.c.error_code, func.count()).where(*failed).group_by(jobs.c.error_code))
     causes: list[Cause] = []
     for code, rows in sorted(counts, key=lambda count: -count[1]):
-        if error := connection.scalar(select(jobs.c.error).where(*failed, jobs.c.error_code == code).limit(1)):
+        first = select(jobs.c.error).where(*failed, jobs.c.error_code == code).order_by(jobs.c.finish_seq).limit(1)
+        if error := connection.scalar(first):
             causes.append({"code": code, "rows": rows, "example": error["message"]})
     return causes
 

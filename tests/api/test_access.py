@@ -72,4 +72,6 @@ def test_keys_passwords_and_prompts_stay_out_of_the_log(on_postgres):
 
 def test_the_console_is_served_under_a_strict_policy_from_its_folder_alone(limited):
     assert limited.http.get("/console/..%2Fapp.py").status_code == 404
-    assert "default-src 'none'" in limited.http.get("/").headers["Content-Security-Policy"]
+    page = limited.http.get("/")
+    assert (page.status_code, page.headers["Content-Type"]) == (200, "text/html; charset=utf-8")
+    assert "default-src 'none'; script-src 'self';" in page.headers["Content-Security-Policy"]

@@ -1,4 +1,5 @@
 import codecs
+import gzip
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -141,8 +142,10 @@ def test_a_file_that_cannot_run_says_why(on_sqlite, content, code):
         lambda text: text.encode() + b"\n \n",
         lambda text: text.rstrip("\n").encode(),
         lambda text: text.encode("utf-16"),
+        lambda text: gzip.compress(text.encode()),
+        lambda text: text.replace('"max_tokens": 4', '"max_tokens": 4.0').encode(),
     ],
-    ids=["bom", "crlf", "blank lines", "no final newline", "utf-16"],
+    ids=["bom", "crlf", "blank lines", "no final newline", "utf-16", "gzip", "whole floats"],
 )
 def test_files_as_people_save_them(on_sqlite, save):
     ids = ["é\u2028", "\x00"]

@@ -12,7 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from promptmill.api.openai.reasoning import ReasoningSplitter, split_reasoning
+from promptmill.jobs.broker import connect_redis
+from promptmill.jobs.token_log import CHANNEL_PREFIX, Chunk, TokenLog
 from tests.api.helpers import HELD, SHORT, error_of, open_streams, openai_client
+from tests.harness.client import read_events
 from tests.harness.waiting import wait_until
 from tests.tiny_models import write_tiny_llama
 
@@ -28,6 +31,10 @@ def joined(chunks, part):
         for choice in chunk.choices:
             texts[choice.index] += part(choice) or ""
     return [texts[index] for index in range(len(texts))]
+
+
+def job_for(service, prompt):
+    return next((job["id"] for job in service.get("/v1/jobs")["data"] if job["request"].get("prompt") == prompt), None)
 
 
 def test_models_lists_the_default_first(client, on_sqlite):
@@ -178,9 +185,8 @@ def test_a_client_with_an_idempotency_key_can_come_back_for_its_answer(on_sqlite
     request = {"json": {**SHORT, "model": HELD, "prompt": "Come back"}, "headers": {"Idempotency-Key": "back"}}
     with pytest.raises(httpx.ReadTimeout):
         on_sqlite.http.post("/v1/completions", **request, timeout=0.2)
-    wait_until(lambda: on_sqlite.get("/v1/jobs")["data"][0]["request"]["prompt"] == "Come back")
+    job_id = wait_until(lambda: job_for(on_sqlite, "Come back"))
     wait_until(lambda: open_streams(on_sqlite) == 0)
-    job_id = on_sqlite.get("/v1/jobs")["first_id"]
     on_sqlite.release_jobs([job_id])
     assert on_sqlite.http.post("/v1/completions", **request).raise_for_status().headers["x-request-id"] == job_id
 
@@ -188,11 +194,29 @@ def test_a_client_with_an_idempotency_key_can_come_back_for_its_answer(on_sqlite
 def test_a_completion_whose_job_is_cancelled_from_elsewhere_is_an_error(on_sqlite):
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(on_sqlite.http.post, "/v1/completions", json={"model": HELD, "prompt": "Elsewhere"})
-        wait_until(
-            lambda: [job["request"]["prompt"] for job in on_sqlite.get("/v1/jobs", limit=1)["data"]] == ["Elsewhere"]
-        )
-        on_sqlite.post(f"/v1/jobs/{on_sqlite.get('/v1/jobs')['first_id']}/cancel")
+        job_id = wait_until(lambda: job_for(on_sqlite, "Elsewhere"))
+        on_sqlite.post(f"/v1/jobs/{job_id}/cancel")
         assert error_of(waiting.result(), 409)["code"] == "job_cancelled"
+
+
+def test_a_stream_that_began_with_other_text_than_the_stored_ends_in_an_error(on_sqlite):
+    request = {**SHORT, "model": HELD, "prompt": "Rerun", "stream": True}
+
+    def read():
+        with on_sqlite.http.stream("POST", "/v1/completions", json=request) as response:
+            for event in read_events(response):
+                events.append(event.data)
+
+    events = []
+    with ThreadPoolExecutor() as pool, connect_redis(on_sqlite.settings.redis_location) as redis:
+        reading = pool.submit(read)
+        job_id = wait_until(lambda: job_for(on_sqlite, "Rerun"))
+        wait_until(lambda: redis.pubsub_channels(CHANNEL_PREFIX + job_id))
+        TokenLog(redis).append({job_id: Chunk(1, 0, [(0, "From a worker that died", None)])})
+        wait_until(lambda: events)
+        on_sqlite.release_jobs([job_id])
+        reading.result()
+    assert events[-1]["error"]["code"] == "stream_reset"
 
 
 def assert_reasoning(service, text, expected):

@@ -31,7 +31,7 @@ _SERVING_ONLY = ("max_batch", "speculate", "lock_memory", "keep_warm")
     help=f"Tokens in a window.  [default: {DEFAULT_WINDOW_TOKENS}, or the context if that is less]",
 )
 @click.option("--max-windows", type=click.IntRange(min=1), metavar="N", help="Score only the first N windows.")
-@click.option("--encoding", help="The file's encoding, if it is not UTF-8 or UTF-16.")
+@click.option("--encoding", help="The file's encoding, if not Unicode or Windows-1252.")
 @json_option
 @settings_options(*(name for name in ENGINE if name not in _SERVING_ONLY))
 def score(
@@ -60,12 +60,12 @@ def _read(file: BinaryIO, encoding: str | None) -> str:
     except LookupError:
         raise BadInput(f"--encoding: {encoding} is not a text encoding.") from None
     except InputError as error:
-        raise BadInput(f"{file.name}: {error}.") from None
+        raise BadInput(f"The file cannot be read: {error}.") from None
     for notice in reading.notices:
         note(notice)
     for number, line in enumerate(lines, 1):
         if has_undecoded_bytes(line) or "\x00" in line:
-            raise BadInput(f"{file.name}: line {number} {NOT_TEXT}.")
+            raise BadInput(f"Line {number} {NOT_TEXT}.")
     return "".join(lines).replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -12,7 +12,7 @@ Precision = Literal["int8", "bf16", "fp32"]
 class EngineSettings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="PROMPTMILL_", env_ignore_empty=True, protected_namespaces=())
 
-    model: str = Field("HuggingFaceTB/SmolLM2-360M-Instruct", description="A hub id or a folder.")
+    model: str = Field("HuggingFaceTB/SmolLM2-360M-Instruct", description="A hub id, a folder or a weights file.")
     revision: str | None = Field(None, description="A branch, tag or commit of the hub model.")
     precision: Precision = Field("int8", description="int8 and bf16 run on the native kernels, fp32 on torch.")
     kernel: str | None = Field(None, description="Force avx512_vnni, avx2, neon_dot or plain. Default: the fastest.")

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from promptmill.models.bfloat16 import as_floats
+
 
 @dataclass(frozen=True)
 class Weight:
@@ -15,9 +17,10 @@ class Weight:
     read: Callable[[], NDArray[Any]]  # in the stored dtype, and mapped where the file format allows
 
     def floats(self) -> NDArray[np.float32]:
-        return np.array(self.read(), dtype=np.float32, order="C")
+        return np.array(as_floats(self.read()), order="C")
 
     def derived(self, how: str, shape: tuple[int, ...], change: Callable[[NDArray[Any]], NDArray[Any]]) -> "Weight":
+        """`change` gets the stored dtype, so it may only pick and move values."""
         return Weight(f"{self.name}.{how}", shape, lambda: change(self.read()))
 
     def transposed(self) -> "Weight":

@@ -5,8 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
-import numpy as np
-
+from promptmill.models.bfloat16 import as_floats
 from promptmill.models.checkpoint import Checkpoint
 from promptmill.models.config import Config
 from promptmill.models.ops.interface import Activation, Indices, Layer, Ops, Tensor
@@ -107,7 +106,7 @@ class Stateful(Architecture):
 def lookup(ops: Ops, table: Weight) -> Callable[[Indices], Tensor]:
     rows = table.read()
     ops.resident.append(rows)
-    return lambda indices: rows[indices].astype(np.float32)
+    return lambda indices: as_floats(rows[indices])
 
 
 def configured_activation(config: Config, name: str) -> Activation:

@@ -12,10 +12,11 @@ import transformers
 from promptmill.models.architectures.base import Advance, Feed, Stateful
 from promptmill.models.errors import ModelError, first_line
 from promptmill.models.ops.interface import Ops, Tensor
+from promptmill.models.readers.weight_files import read_weights
 from promptmill.models.source import ModelSource
 
 _LIMIT_NAMES = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_len", "context_length")
-_CACHE_NAMES = ("past_key_values", "cache_params", "state")
+_CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")  # by the model and the library's version
 _PROBE_TOKENS = 8
 
 
@@ -29,7 +30,7 @@ class TransformersModel(Stateful):
     needs_torch = True
     shares_states = False  # the library changes a cache in place
     _model: Any
-    _cache_name: str  # the argument and output that carry the cache; empty if there is none
+    _cache_name: str  # the argument that takes the cache; empty if there is none
 
     def __init__(self, source: ModelSource, trust_remote_code: bool) -> None:
         super().__init__(source)
@@ -52,6 +53,8 @@ class TransformersModel(Stateful):
         )
 
     def build(self, ops: Ops) -> Advance:
+        if {"model.safetensors", "model.safetensors.index.json"} & set(self.source.files):
+            read_weights(self.source)  # it names a damaged file, which the library does not
         with self._explained():
             loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
                 **self._where,
@@ -87,7 +90,7 @@ class TransformersModel(Stateful):
         offered = {"use_cache": bool(self._cache_name), "logits_to_keep": feed.logit_count, self._cache_name: cache}
         options = {name: value for name, value in offered.items() if name in self._parameters}
         output = self._model(input_ids=torch.tensor([token_ids[cached_tokens:]]), **options)
-        cache = getattr(output, self._cache_name, None)
+        cache = next((output[name] for name in _CACHE_NAMES if name in output), None) if self._cache_name else None
         return State(token_ids, len(token_ids), cache), output.logits[0, -feed.logit_count :].float().numpy().copy()
 
     def _probe(self) -> None:

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from promptmill.models.bfloat16 import as_floats, bfloat16_bits
 from promptmill.models.weight import Weight
 
 LAYOUT_VERSION = 1  # raise it with any change here, so that cached files are packed again
@@ -34,7 +34,7 @@ class Matrix:
 
     def pack(self, precision: str, out: NDArray[np.uint8]) -> None:
         stored = [part.read() for part in self.parts]
-        rows = stored[0] if len(stored) == 1 else np.concatenate(stored, dtype=np.float32)
+        rows = stored[0] if len(stored) == 1 else np.concatenate([as_floats(part) for part in stored])
         if self.gated:
             rows = _interleaved(rows)
         groups = out.shape[1]
@@ -42,7 +42,7 @@ class Matrix:
             target = out[first : first + _PANELS_AT_ONCE]
             chunk = rows[first * PANEL_OUTPUTS : (first + len(target)) * PANEL_OUTPUTS]
             padded = np.zeros((len(target) * PANEL_OUTPUTS, groups * GROUP_INPUTS), np.float32)
-            padded[: chunk.shape[0], : chunk.shape[1]] = chunk
+            padded[: chunk.shape[0], : chunk.shape[1]] = as_floats(chunk)
             blocks = padded.reshape(len(target), PANEL_OUTPUTS, groups, GROUP_INPUTS).swapaxes(1, 2)
             target[...] = _as_int8(blocks) if precision == "int8" else _as_bf16(blocks)
 
@@ -69,7 +69,7 @@ def _as_int8(blocks: NDArray[np.float32]) -> NDArray[np.uint8]:
 
 
 def _as_bf16(blocks: NDArray[np.float32]) -> NDArray[np.uint8]:
-    halves = blocks.astype(ml_dtypes.bfloat16).reshape(*blocks.shape[:2], 2, _HALF_PANEL, GROUP_INPUTS)
+    halves = bfloat16_bits(blocks).reshape(*blocks.shape[:2], 2, _HALF_PANEL, GROUP_INPUTS)
     return _block_bytes(halves.transpose(0, 1, 4, 3, 2))
 
 

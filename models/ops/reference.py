@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch.nn import functional
 
+from promptmill.models.bfloat16 import as_floats
 from promptmill.models.ops import reference_sampler
 from promptmill.models.ops.interface import (
     PAGE_TOKENS,
@@ -65,7 +66,7 @@ class TorchOps(Ops):
         return run
 
     def linear(self, *matrices: Weight, bias: Tensor | None = None, activation: Activation = "identity") -> Linear:
-        stacked = np.concatenate([matrix.read() for matrix in matrices], dtype=np.float32)
+        stacked = np.concatenate([as_floats(matrix.read()) for matrix in matrices])
         self.resident.append(stacked)
 
         def multiply(x: Tensor, residual: Tensor | None = None) -> Tensor:

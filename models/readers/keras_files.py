@@ -5,9 +5,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 from numpy.typing import NDArray
 
+from promptmill.models.bfloat16 import BFLOAT16
 from promptmill.models.errors import ModelError, first_line
 from promptmill.models.weight import Weight
 
@@ -43,7 +43,7 @@ def _read(path: Path, name: str) -> NDArray[Any]:
     except _H5PY_ERRORS as error:
         raise _damaged(path, error) from None
     if stated_dtype in ("bfloat16", b"bfloat16") and values.itemsize == 2:  # HDF5 holds them as opaque items
-        values = values.view(ml_dtypes.bfloat16)
+        values = values.view(BFLOAT16)
     elif values.dtype.kind != "f":
         raise ModelError(f"The tensor {name} in {path} is {values.dtype}. Only unquantised weights can be loaded.")
     return values

@@ -8,11 +8,11 @@ from functools import partial
 from pathlib import Path, PosixPath
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from promptmill.models.bfloat16 import BFLOAT16
 from promptmill.models.errors import ModelError, first_line
 from promptmill.models.weight import Weight
 
@@ -65,5 +65,5 @@ def _values(path: Path, name: str, tensor: torch.Tensor) -> NDArray[Any]:
         raise ModelError(f"The tensor {name} in {path} is {tensor.dtype}. Only unquantised weights can be loaded.")
     tensor = tensor.detach()
     if tensor.dtype == torch.bfloat16:
-        return np.asarray(tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16))
+        return tensor.view(torch.int16).numpy().view(BFLOAT16)
     return (tensor if tensor.itemsize > 1 else tensor.float()).numpy()  # NumPy has no 8-bit floats

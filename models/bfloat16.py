@@ -1,0 +1,26 @@
+"""bfloat16, which NumPy lacks. The ml_dtypes package has it, but takes longer to import than a worker to start."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+BFLOAT16 = np.dtype("V2")  # opaque, so that arithmetic on the bits is an error
+_QUIET_NAN = 0x7FC0
+
+
+def as_floats(stored: NDArray[Any]) -> NDArray[np.float32]:
+    """It may return its argument."""
+    if stored.dtype != BFLOAT16:
+        return stored.astype(np.float32, copy=False)
+    bits = stored.view(np.uint16).astype(np.uint32)
+    bits <<= 16
+    return bits.view(np.float32)
+
+
+def bfloat16_bits(values: NDArray[np.float32]) -> NDArray[np.uint16]:
+    """Rounds to the nearest, and a tie to the even one."""
+    bits = values.view(np.uint32)
+    rounded = ((bits + (0x7FFF + (bits >> 16 & 1))) >> 16).astype(np.uint16)
+    rounded[np.isnan(values)] = _QUIET_NAN
+    return rounded

@@ -1,6 +1,6 @@
 """A model's tensors by name. It notes which were taken, so that surplus ones are not silently left out."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
@@ -43,9 +43,14 @@ class Checkpoint:
     def ignore(self, *patterns: str) -> None:
         self._untaken = {name: None for name in self._untaken if not any(fnmatchcase(name, p) for p in patterns)}
 
-    def require_all_taken(self) -> None:
-        if self._untaken:
-            first, *others = self._untaken
+    @property
+    def untaken(self) -> list[str]:
+        return list(self._untaken)
+
+    def require_all_taken(self, *untaken_elsewhere: Container[str]) -> None:
+        """When several processes each build a part of the model, give what the others have left."""
+        if unused := [name for name in self._untaken if all(name in left for left in untaken_elsewhere)]:
+            first, *others = unused
             more = f" and {len(others)} more" if others else ""
             raise ModelError(f"{self.origin} has tensors that its architecture does not use: {first}{more}.")
 

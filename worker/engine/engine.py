@@ -1,6 +1,7 @@
 """Continuous batching. A step is: schedule, run, sample, publish."""
 
 import time
+from collections import deque
 
 from promptmill.jobs.engine_settings import EngineSettings
 from promptmill.jobs.outcomes import Outcome, RequestError
@@ -37,15 +38,16 @@ class Engine:
         self._runner = runner
         self._vocabulary = text.vocabulary
         self._preparer = Preparer(PromptEncoder(text, runner.context_tokens), settings.speculate)
-        self._scheduler = Scheduler(runner.memory, settings.max_batch)
+        self._scheduler = Scheduler(runner.memory, settings.max_batch, runner.depth)
+        self._in_flight: deque[list[Chunk]] = deque()
         self._jobs: dict[str, Job] = {}
-        self._generated_tokens = self._prefilled_tokens = 0
+        self._generated_tokens = self._prefilled_tokens = self._steps = 0
         self._keep_warm = settings.keep_warm
         self._warmed_at = 0.0
 
     @property
     def has_work(self) -> bool:
-        return bool(self._jobs)
+        return bool(self._jobs or self._in_flight)
 
     def prepare(self, task: Task) -> Prepared:
         """Raises RequestError if the request cannot be served."""
@@ -64,20 +66,10 @@ class Engine:
 
     def step(self) -> list[Event]:
         events: list[Event] = []
-        chunks, plan = self._scheduler.schedule(), SamplingPlan()
-        for chunk in chunks:
-            self._plan(chunk, plan, events)
-        picks = self._runner.run(chunks, plan) if chunks else Picks([], {})
-        first_pick = 0
-        for chunk in chunks:
-            job = chunk.row.job
-            try:
-                if chunk.logit_count and job.id in self._jobs:  # another of its choices may have just failed
-                    self._publish(chunk, picks, first_pick, events)
-            except RequestError as error:
-                self._end(job)
-                events.append(Failed(job.id, error))
-            first_pick += chunk.logit_count
+        while len(self._in_flight) < self._runner.depth and (chunks := self._scheduler.schedule()):
+            self._start(chunks, events)
+        if self._in_flight:
+            self._finish(self._in_flight.popleft(), events)
         return events
 
     def load(self) -> EngineLoad:
@@ -89,10 +81,11 @@ class Engine:
             generated_tokens=self._generated_tokens,
             prefilled_tokens=self._prefilled_tokens,
             preemptions=self._scheduler.preemptions,
-            steps=self._scheduler.steps,
+            steps=self._steps,
         )
 
     def idle(self) -> None:
+        self._runner.check()
         if self._keep_warm and time.monotonic() - self._warmed_at > _KEEP_WARM_EVERY_S:
             touch(self._runner.ops.resident)
             self._warmed_at = time.monotonic()
@@ -100,6 +93,28 @@ class Engine:
     def close(self) -> None:
         for job in list(self._jobs.values()):
             self._end(job)
+        self._runner.close()
+
+    def _start(self, chunks: list[Chunk], events: list[Event]) -> None:
+        plan = SamplingPlan()
+        for chunk in chunks:
+            self._plan(chunk, plan, events)
+        self._runner.start(chunks, plan)
+        self._in_flight.append(chunks)
+        self._steps += 1
+
+    def _finish(self, chunks: list[Chunk], events: list[Event]) -> None:
+        picks, first_pick = self._runner.finish(), 0
+        for chunk in chunks:
+            row = chunk.row
+            if row.awaited is chunk:  # and not ended or preempted since the step started
+                row.awaited = None
+                try:
+                    self._publish(chunk, picks, first_pick, events)
+                except RequestError as error:
+                    self._end(row.job)
+                    events.append(Failed(row.job.id, error))
+            first_pick += chunk.logit_count
 
     def _plan(self, chunk: Chunk, plan: SamplingPlan, events: list[Event]) -> None:
         row, job = chunk.row, chunk.row.job
@@ -115,6 +130,7 @@ class Engine:
         if chunk.end == len(row.token_ids):
             row.sampler.plan(plan, chunk.draft_ids)
         chunk.logit_count = len(plan.draws) - draws_before
+        row.awaited = chunk if chunk.logit_count else None
 
     def _publish(self, chunk: Chunk, picks: Picks, pick: int, events: list[Event]) -> None:
         row, job = chunk.row, chunk.row.job

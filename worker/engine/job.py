@@ -48,6 +48,7 @@ class Row:
         self.pages = array("i")
         self.page_keys: list[bytes] = []  # content hashes of the full pages, as far as they were needed
         self.shared_pages = 0  # how many of `pages` other rows can find
+        self.awaited: Chunk | None = None  # the chunk in flight whose logits it needs before it can go on
 
     @property
     def first_unread(self) -> int:

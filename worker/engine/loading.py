@@ -8,6 +8,7 @@ from promptmill.models.architectures.base import Stateful
 from promptmill.models.architectures.registry import Model, find_architecture
 from promptmill.models.errors import ModelError
 from promptmill.models.ops.choice import choose_ops
+from promptmill.models.ops.interface import Ops
 from promptmill.models.residency import lock_in_memory
 from promptmill.models.source import resolve_model, resolve_tokenizer
 from promptmill.models.text_format import TextFormat
@@ -29,8 +30,7 @@ def load_engine(settings: EngineSettings) -> Engine:
 
 def load_runner(model: Model, text: TextFormat, settings: EngineSettings) -> LocalRunner:
     precision = "fp32" if isinstance(model, Stateful) and model.needs_torch else settings.precision
-    threads = settings.threads or _usable_cpus()
-    ops = choose_ops(precision, settings.kernel, threads, weights_cache(settings), model.source.commit)
+    ops = open_ops(model, precision, settings)
     runner: LocalRunner
     if isinstance(model, Stateful):
         runner = StatefulRunner(model, ops, text.vocabulary.size, settings)
@@ -55,6 +55,11 @@ def open_model(settings: EngineSettings) -> tuple[Model, TextFormat]:
     text = model.text_format(resolve_tokenizer(settings.tokenizer) if settings.tokenizer else None)
     _require_row_for_each_token(model, text)
     return model, text
+
+
+def open_ops(model: Model, precision: str, settings: EngineSettings) -> Ops:
+    threads = settings.threads or _usable_cpus()
+    return choose_ops(precision, settings.kernel, threads, weights_cache(settings), model.source.commit)
 
 
 def weights_cache(settings: EngineSettings) -> Path:

@@ -1,19 +1,16 @@
-"""Runs the model on a step's tokens: one flat list, with no padding."""
+"""Turns a step's chunks into picked tokens."""
 
 from abc import ABC, abstractmethod
-from array import array
-from typing import NamedTuple, Protocol
-
-import numpy as np
+from typing import Protocol
 
 from promptmill.jobs.engine_settings import EngineSettings
 from promptmill.models.architectures.base import Transformer
-from promptmill.models.errors import ModelError
-from promptmill.models.ops.interface import PAGE_TOKENS, Indices, Ops, Placement, Tensor
+from promptmill.models.ops.interface import PAGE_TOKENS, Ops, Tensor
 from promptmill.worker.engine.job import Chunk
 from promptmill.worker.engine.pages import PagePool
 from promptmill.worker.engine.sampling import Picks, SamplingPlan, pick
 from promptmill.worker.engine.scheduler import Memory, most_step_tokens
+from promptmill.worker.engine.section import Section, flatten
 
 _IDLE_CACHE_BYTES = 256 * 2**20  # of pages that are kept only in case their prefix comes again
 
@@ -21,11 +18,21 @@ _IDLE_CACHE_BYTES = 256 * 2**20  # of pages that are kept only in case their pre
 class Runner(Protocol):
     ops: Ops
     context_tokens: int
+    depth: int  # how many steps may be in flight: started, and not yet finished
 
     @property
     def memory(self) -> Memory: ...
 
-    def run(self, chunks: list[Chunk], plan: SamplingPlan) -> Picks: ...
+    def start(self, chunks: list[Chunk], plan: SamplingPlan) -> None:
+        """Steps run in the order in which they start, so each may build on the pages of those before it."""
+
+    def finish(self) -> Picks:
+        """Waits for the oldest step in flight."""
+
+    def check(self) -> None:
+        """Raises if no step could run now."""
+
+    def close(self) -> None: ...
 
 
 class LocalRunner(ABC):
@@ -33,6 +40,7 @@ class LocalRunner(ABC):
 
     context_tokens: int
     memory: Memory
+    depth = 1
 
     def __init__(self, ops: Ops, vocab_size: int) -> None:
         """`vocab_size` is the tokenizer's: the model's logits beyond it are padding."""
@@ -46,66 +54,42 @@ class LocalRunner(ABC):
     def logits(self, chunks: list[Chunk]) -> Tensor:
         return self.forward(chunks)[:, : self._vocab_size]
 
-    def run(self, chunks: list[Chunk], plan: SamplingPlan) -> Picks:
+    def start(self, chunks: list[Chunk], plan: SamplingPlan) -> None:
         logits = self.logits(chunks)
-        return pick(self.ops, logits, plan) if plan.draws else Picks([], {})
+        self._picks = pick(self.ops, logits, plan) if plan.draws else Picks([], {})
 
+    def finish(self) -> Picks:
+        return self._picks
 
-class FlatStep(NamedTuple):
-    token_ids: Indices
-    placement: Placement
-    logit_rows: Indices  # the tokens that need logits
+    def check(self) -> None:
+        return
 
-
-def flatten(chunks: list[Chunk]) -> FlatStep:
-    token_ids: list[int] = []
-    positions: list[int] = []
-    tables: list[int] = []
-    logit_rows: list[int] = []
-    pages = array("i")
-    for chunk in chunks:
-        tokens = chunk.row.token_ids[chunk.start : chunk.end] + chunk.draft_ids
-        token_ids += tokens
-        positions += range(chunk.start, chunk.start + len(tokens))
-        tables += [len(pages)] * len(tokens)
-        logit_rows += range(len(token_ids) - chunk.logit_count, len(token_ids))
-        pages += chunk.row.pages
-    placement = Placement(np.array(positions, np.int32), np.array(tables, np.int32), np.frombuffer(pages, np.int32))
-    return FlatStep(np.array(token_ids, np.int32), placement, np.array(logit_rows, np.int32))
+    def close(self) -> None:
+        return
 
 
 class TransformerRunner(LocalRunner):
     def __init__(self, model: Transformer, ops: Ops, vocab_size: int, settings: EngineSettings) -> None:
         super().__init__(ops, vocab_size)
-        self._embed = model.embedding(ops)
-        layers = [model.layer(ops, index) for index in range(model.layer_count)]
-        head = model.head(ops)
-        model.weights.require_all_taken()
-
-        pages = settings.kv_memory // ops.page_bytes
-        if pages == 0:
-            raise ModelError(
-                f"--kv-memory is too small: one page of {PAGE_TOKENS} tokens takes {ops.page_bytes} bytes."
-            )
-        self.context_tokens = min(model.context_tokens, pages * PAGE_TOKENS)
-        if self.context_tokens < model.context_tokens:
-            ops.notices.append(
-                f"The context is capped at {self.context_tokens} of the model's {model.context_tokens} tokens, "
-                "which is what --kv-memory holds."
-            )
-        self.memory = PagePool(pages, _IDLE_CACHE_BYTES // ops.page_bytes)
-        ops.prepare(pages, self.context_tokens)
-
-        def body(x: Tensor) -> Tensor:
-            for layer in layers:
-                x = layer(x)
-            return x
-
-        most_tokens = most_step_tokens(settings.max_batch, settings.speculate)
-        self._body = ops.compile(body, model.width, most_tokens)
-        self._head = ops.compile(head, model.width, most_tokens)
+        self._section = Section(model, ops, range(model.layer_count), settings.kv_memory)
+        self._section.compile(most_step_tokens(settings.max_batch, settings.speculate))
+        self.context_tokens = capped_context(model, ops, self._section.pages)
+        self.memory = page_pool(self._section.pages, ops.page_bytes)
 
     def forward(self, chunks: list[Chunk]) -> Tensor:
         step = flatten(chunks)
-        hidden = self._body(self._embed(step.token_ids, step.placement.positions), step.placement)
-        return self._head(hidden[step.logit_rows]) if len(step.logit_rows) else hidden[:0]
+        return self._section.logits(self._section.begin(step), step.logit_rows)
+
+
+def capped_context(model: Transformer, ops: Ops, pages: int) -> int:
+    context_tokens = min(model.context_tokens, pages * PAGE_TOKENS)
+    if context_tokens < model.context_tokens:
+        ops.notices.append(
+            f"The context is capped at {context_tokens} of the model's {model.context_tokens} tokens, "
+            "which is what --kv-memory holds."
+        )
+    return context_tokens
+
+
+def page_pool(pages: int, page_bytes: int) -> PagePool:
+    return PagePool(pages, _IDLE_CACHE_BYTES // page_bytes)

@@ -42,8 +42,10 @@ class _Lane:
 
 
 class Scheduler:
-    def __init__(self, memory: Memory, max_batch: int) -> None:
-        self.steps = self.preemptions = 0
+    def __init__(self, memory: Memory, max_batch: int, depth: int) -> None:
+        """The `max_batch` slots are shared by the `depth` steps that may be in flight at once."""
+        self.preemptions = self._turns = 0
+        self._depth = depth
         self._memory = memory
         self._max_batch = max_batch
         self._interactive, self._bulk = _Lane(), _Lane()
@@ -63,19 +65,20 @@ class Scheduler:
         lane = self._lane_of(row)
         if row in lane.running:
             lane.running.remove(row)
-            self._memory.release(row)
+            self._release(row)
         elif row in lane.waiting:
             lane.waiting.remove(row)
 
     def schedule(self) -> list[Chunk]:
-        self.steps += 1
+        self._turns += 1
         chunks: list[Chunk] = []
-        bulk_tokens = PREFILL_TOKENS
+        slots_taken, bulk_tokens = 0, PREFILL_TOKENS
         if self._interactive:
-            bulk_slots = min(len(self._bulk), self._max_batch // _BULK_SHARE or self.steps % 2)
+            bulk_slots = min(len(self._bulk), self._max_batch // _BULK_SHARE or self._turns % 2)
             bulk_tokens = PREFILL_TOKENS // _BULK_SHARE if self._bulk else 0
-            chunks = self._fill(self._interactive, self._max_batch - bulk_slots, PREFILL_TOKENS - bulk_tokens)
-        chunks += self._fill(self._bulk, self._max_batch - len(chunks), bulk_tokens)
+            slots = self._max_batch - bulk_slots
+            slots_taken = self._fill(chunks, self._interactive, slots, PREFILL_TOKENS - bulk_tokens)
+        self._fill(chunks, self._bulk, self._max_batch - slots_taken, bulk_tokens)
         if len(chunks) <= _MOST_DRAFTING_ROWS:
             for chunk in chunks:
                 self._add_drafts(chunk)
@@ -84,23 +87,30 @@ class Scheduler:
     def _lane_of(self, row: Row) -> _Lane:
         return self._interactive if row.job.task.interactive else self._bulk
 
-    def _fill(self, lane: _Lane, slots: int, prefill_tokens: int) -> list[Chunk]:
-        chunks: list[Chunk] = []
-        index = 0
-        while len(chunks) < slots and (index < len(lane.running) or (prefill_tokens and self._admit(lane))):
+    def _fill(self, chunks: list[Chunk], lane: _Lane, slots: int, prefill_tokens: int) -> int:
+        """Returns the slots taken, also by rows that are in another step."""
+        index = taken = decoding = 0
+        while taken < slots and (index < len(lane.running) or (prefill_tokens and self._admit(lane))):
             row = lane.running[index]
             index += 1
             start, end = row.computed, len(row.token_ids)
+            step_is_full = decoding * self._depth >= min(slots, len(lane.running))  # steps in flight share evenly
+            if row.awaited or (end - start == 1 and step_is_full):
+                taken += 1
+                continue
             if end - start > 1:
                 end = min(end, start + prefill_tokens)
                 prefill_tokens -= end - start
+            else:
+                decoding += 1
             if not self._memory.grow(row, end) and not self._make_room(row, end):
                 break
             if end > start:
                 self._memory.share(row, end)
                 row.computed = end
                 chunks.append(Chunk(row, start, end, []))
-        return chunks
+                taken += 1
+        return taken
 
     def _admit(self, lane: _Lane) -> bool:
         """Reserves room for the whole prompt, and leaves the running rows a unit each to grow into."""
@@ -130,10 +140,14 @@ class Scheduler:
 
     def _preempt_newest(self, lane: _Lane) -> Row:
         row = lane.running.pop()
-        self._memory.release(row)
+        self._release(row)
         lane.waiting.appendleft(row)
         self.preemptions += 1
         return row
+
+    def _release(self, row: Row) -> None:
+        self._memory.release(row)
+        row.awaited = None
 
     def _add_drafts(self, chunk: Chunk) -> None:
         row = chunk.row

@@ -23,6 +23,7 @@ from promptmill.jobs.settings import Settings
 from promptmill.jobs.tables import batches, workers
 from promptmill.migrations.upgrade import upgrade
 from promptmill.worker import cpus
+from promptmill.worker.pipeline.address import free_loopback_address
 
 LOCK_WAIT_S = 5.0  # for the processes of a service that was just killed to go
 
@@ -92,9 +93,18 @@ class LocalService:
         api = self._start_part("API", ["api", "--listen-fd", str(listener.fileno())], [listener.fileno()])
         if not self._public:
             api.stop_signal = signal.SIGKILL  # its one client has finished, and gunicorn would wait for it
-        for share in self._shares():
+        shares, stages = self._shares(), self.settings.stages
+        for first in range(0, len(shares), stages):
+            self._start_worker(shares[first : first + stages])
+
+    def _start_worker(self, shares: list[cpus.Share]) -> None:
+        """With a share for each of its stages."""
+        head = ["--head", str(free_loopback_address())] if len(shares) > 1 else []
+        for number, share in enumerate(shares, 1):
+            name = "worker" if number == 1 else "stage"
+            part = [*head, "--layers", f"{number}/{len(shares)}"] if head else []
             self._start_part(
-                "worker", ["worker", "--cpus", cpus.format_cpus(share.cpus), "--threads", str(share.threads)]
+                name, [name, "--cpus", cpus.format_cpus(share.cpus), "--threads", str(share.threads), *part]
             )
 
     def _do_without_redis(self) -> None:
@@ -109,9 +119,14 @@ class LocalService:
     def _shares(self) -> list[cpus.Share]:
         allowed, quota = cpus.allowed_cpus(), cpus.cpu_quota()
         shares = cpus.share_out(allowed, quota, self.settings.workers, self.settings.threads)
+        if (stages := self.settings.stages) > 1:
+            pipelines = self.settings.workers or max(1, len(shares) // stages)
+            shares = cpus.share_out(allowed, quota, pipelines * stages, self.settings.threads)
         threads, usable = sum(share.threads for share in shares), min(len(allowed), quota or len(allowed))
         if threads > usable:
-            self._notices.append(f"{threads} threads share {usable} CPUs, which is slow. See --workers and --threads.")
+            self._notices.append(
+                f"{threads} threads share {usable} CPUs, which is slow. See --workers, --stages and --threads."
+            )
         return shares
 
     def _open_database(self, is_ours_alone: bool) -> None:

@@ -13,7 +13,7 @@ from promptmill.jobs.settings import Settings
 
 ENGINE = tuple(EngineSettings.model_fields)
 STORAGE = ("data_dir", "database_url")
-SERVICE = ("workers", *STORAGE, "redis_url", "stall_timeout_s", "log_level")
+SERVICE = ("workers", "stages", *STORAGE, "redis_url", "stall_timeout_s", "log_level")
 HTTP = tuple(name for name in Settings.model_fields if name not in (*ENGINE, *SERVICE))
 
 _METAVARS = {"int": "N", "float": "NUMBER", "ByteSize": "SIZE", "Path": "PATH"}

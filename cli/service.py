@@ -3,6 +3,7 @@
 import signal
 import socket
 import time
+from functools import partial
 
 import click
 
@@ -11,9 +12,23 @@ from promptmill.jobs.errors import SetupError
 from promptmill.jobs.logs import set_up_logging
 from promptmill.jobs.settings import Settings
 from promptmill.worker import cpus as cpu_sets
+from promptmill.worker.pipeline.address import Address, parse_address
 
 # The supervisor has made the checks. Its child must also start while Redis is restarting, or when there is none.
 supervised_option = click.option("--supervised", is_flag=True, hidden=True)
+cpus_option = click.option(
+    "--cpus", metavar="LIST", envvar="PROMPTMILL_CPUS", help="CPUs to pin to, as 0-3,8. Default: all."
+)
+layers_option = partial(click.option, "--layers", metavar="RANGE", envvar="PROMPTMILL_LAYERS")
+head_option = partial(
+    click.option,
+    "--head",
+    metavar="HOST:PORT",
+    envvar="PROMPTMILL_HEAD",
+    default=str(Address()),
+    show_default=True,
+    callback=lambda _context, _option, text: parse_address(text),
+)
 
 
 @click.command()
@@ -53,24 +68,30 @@ def api(settings: Settings, listen_fd: int | None, supervised: bool) -> None:
 
 
 @click.command()
-@click.option("--cpus", metavar="LIST", envvar="PROMPTMILL_CPUS", help="CPUs to pin to, as 0-3,8. Default: all.")
+@cpus_option
 @click.option("--check", is_flag=True, help="Start nothing; fail unless a worker on this host holds a lease.")
 @settings_options(*ENGINE, *(name for name in SERVICE if name != "workers"))
+@layers_option(help="With --stages: this worker's own layers, as 0-9. Default: a balanced part.")
+@head_option(help="With --stages: this machine's address on a private network, where each `promptmill stage` joins.")
 @supervised_option
-def worker(settings: Settings, cpus: str | None, check: bool, supervised: bool) -> None:
+def worker(
+    settings: Settings, cpus: str | None, check: bool, layers: str | None, head: Address, supervised: bool
+) -> None:
     """Run one worker alone."""
     if check:
         from promptmill.cli import preflight
 
         preflight.check_own_worker(settings)
         return
+    if settings.stages == 1 and (layers or head != Address()):
+        raise SetupError("--layers and --head apply only with --stages 2 or more.")
     share = cpu_sets.pin(cpu_sets.parse_cpus(cpus) if cpus else None, settings.threads)
     set_up_logging(settings, "worker")
     if not supervised:
         _check_shared_parts(settings)
     from promptmill.worker.process import open_engine, work
 
-    work(settings, share, open_engine(settings.replace(threads=share.threads)))
+    work(settings, share, open_engine(settings.replace(threads=share.threads), layers, head))
 
 
 @click.command()

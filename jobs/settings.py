@@ -10,6 +10,7 @@ from promptmill.jobs.engine_settings import EngineSettings
 
 class Settings(EngineSettings):
     workers: int | None = Field(None, ge=1, description="Worker processes. Default: as few as can use every CPU.")
+    stages: int = Field(1, ge=1, description="Split each worker's layers over this many processes, itself included.")
     stall_timeout_s: float = Field(120, gt=0, description="A worker exits when one engine step takes this long.")
     data_dir: Path = Field(Path("~/.local/share/promptmill"), description="Where the SQLite database is kept.")
     database_url: SecretStr | None = Field(None, description="A postgresql:// or sqlite:/// URL.")

@@ -33,6 +33,10 @@ class _Text:
         self.parts: list[str] = []
         self.logprobs: list[TokenLogprob] = []
 
+    def add(self, text: str, logprobs: list[TokenLogprob] | None) -> None:
+        self.parts.append(text)
+        self.logprobs += logprobs or []
+
 
 class Transcript:
     def __init__(self, last_event_id: str | None = None) -> None:
@@ -63,13 +67,15 @@ class Transcript:
             self._start_over()
             self.attempt = chunk.attempt
         self._reasoning = chunk.starts_in_reasoning
+        news: defaultdict[int, _Text] = defaultdict(_Text)
         for choice, text, logprobs in chunk.pieces[self._pieces_seen - chunk.start :]:
             self._pieces_seen += 1
-            self._texts[choice].parts.append(text)
-            self._texts[choice].logprobs += logprobs or []
-            if self._unconfirmed is None:
-                yield self._say(choice, text, logprobs)
-        if self._unconfirmed is not None and all(len(self._text(c)) >= said for c, said in self._said.items()):
+            self._texts[choice].add(text, logprobs)
+            news[choice].add(text, logprobs)
+        if self._unconfirmed is None:
+            for choice, new in news.items():
+                yield self._say(choice, "".join(new.parts), new.logprobs or None)
+        elif all(len(self._text(c)) >= said for c, said in self._said.items()):
             yield from self._confirm()
 
     def end(self, outcome: dict[str, Any] | None) -> Iterator[Token | Reset]:
@@ -77,8 +83,7 @@ class Transcript:
         self._start_over()
         self._reasoning = bool(outcome and outcome["starts_in_reasoning"])
         for index, choice in enumerate(outcome["choices"] if outcome else ()):
-            self._texts[index].parts.append(choice["text"])
-            self._texts[index].logprobs += choice["logprobs"] or []
+            self._texts[index].add(choice["text"], choice["logprobs"])
         yield from self._confirm()
 
     def _text(self, choice: int) -> str:

@@ -4,11 +4,13 @@ import logging
 import os
 import signal
 import socket
+import sys
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from sqlalchemy import select
@@ -24,6 +26,8 @@ from promptmill.worker.cpus import Share, format_cpus
 from promptmill.worker.feeder import Feeder
 from promptmill.worker.intake import Intake
 from promptmill.worker.ledger import Ledger
+from promptmill.worker.pipeline.address import Address
+from promptmill.worker.pipeline.errors import PipelineBroken
 from promptmill.worker.publisher import Publisher
 from promptmill.worker.runner import Runner
 
@@ -35,10 +39,15 @@ SHUTDOWN_S = 5  # then the process ends, and its lease gives the jobs back
 log = logging.getLogger(__name__)
 
 
-def open_engine(settings: Settings) -> "Engine":
+def open_engine(settings: Settings, layers: str | None, head: Address) -> "Engine":
+    """`layers` and `head` apply to the head of a pipeline."""
     from promptmill.worker.engine.loading import load_engine  # only now that the process is pinned
 
     log.info("Loading %s", settings.model)
+    if settings.stages > 1:
+        from promptmill.worker.pipeline.head import load_head  # it imports torch
+
+        return load_head(settings, layers, head)
     return load_engine(settings)
 
 
@@ -73,16 +82,34 @@ def work(settings: Settings, share: Share, engine: "Engine") -> NoReturn:
     if settings.redis_location:
         _start_vital("publisher", publisher.run)
 
-    crashed = False
+    crashed = lost_a_stage = False
     try:
         runner.run()
+    except PipelineBroken as error:
+        log.warning("The pipeline broke: %s", error)
+        crashed = lost_a_stage = not runner.was_stopped
     except Exception:
         log.exception("The engine broke")
         crashed = True
     signal.alarm(SHUTDOWN_S)
     ledger.retire(crashed=crashed)
     engine.close()
+    if lost_a_stage:
+        _start_afresh(runner)
     os._exit(os.EX_SOFTWARE if crashed else os.EX_OK)  # Celery's threads hold nothing that SQL lacks
+
+
+def _start_afresh(runner: Runner) -> None:
+    """Runs the same command in this process's place, so that a pipeline forms again even without a supervisor."""
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, signal.SIG_DFL)
+    if not runner.was_stopped:
+        signal.alarm(0)
+        for path in Path("/dev/fd").iterdir():
+            if int(path.name) > sys.stderr.fileno() and not path.is_file():  # gloo's sockets, but not the folder's lock
+                with suppress(OSError):
+                    os.set_inheritable(int(path.name), False)
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
 
 
 def _start_vital(name: str, target: Callable[[], None]) -> None:

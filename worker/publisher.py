@@ -14,6 +14,7 @@ from promptmill.worker.claim import Claim
 BULK_INTERVAL_S = 0.5
 # An interactive job's first token goes out at once, and later ones no oftener than a screen shows them.
 INTERACTIVE_INTERVAL_S = 0.03
+INTERACTIVE_CHUNKS_PER_S = 200  # over all jobs, since each chunk costs the API a write
 
 T = TypeVar("T")
 
@@ -46,16 +47,22 @@ class Publisher:
         self._urgent.set()
 
     def run(self) -> None:
-        bulk_due = 0.0
+        bulk_due = interactive_due = 0.0
         while self._log:
-            self._urgent.wait(BULK_INTERVAL_S)
             self._urgent.clear()
-            if with_bulk := time.monotonic() >= bulk_due:
-                bulk_due = time.monotonic() + BULK_INTERVAL_S * 0.9
+            now, claims = time.monotonic(), list(self._open.values())
+            interactive = [claim for claim in claims if claim.interactive]
+            if now >= interactive_due:
+                interactive_due = now + max(INTERACTIVE_INTERVAL_S, len(interactive) / INTERACTIVE_CHUNKS_PER_S)
+                due = interactive
+            else:
+                due = [claim for claim in interactive if not claim.pieces_published]
+            if now >= bulk_due:
+                bulk_due, due = now + BULK_INTERVAL_S, claims
             with suppress(*REDIS_UNAVAILABLE):
                 self._publish_endings(self._log)
-                if self._publish_text(self._log, with_bulk):
-                    time.sleep(INTERACTIVE_INTERVAL_S)
+                self._publish_text(self._log, due)
+            self._urgent.wait((min(interactive_due, bulk_due) if interactive else bulk_due) - time.monotonic())
 
     def _publish_endings(self, log: TokenLog) -> None:
         if closed := drain(self._closed):
@@ -64,12 +71,8 @@ class Publisher:
             self._batch_drained = False
             log.notify(BATCHES_TOPIC)
 
-    def _publish_text(self, log: TokenLog, with_bulk: bool) -> bool:
-        claims = {
-            claim.job_id: claim
-            for claim in list(self._open.values())
-            if (with_bulk or claim.interactive) and len(claim.pieces) > claim.pieces_published
-        }
+    def _publish_text(self, log: TokenLog, due: list[Claim]) -> None:
+        claims = {claim.job_id: claim for claim in due if len(claim.pieces) > claim.pieces_published}
         chunks = {
             job_id: Chunk(c.attempt, c.pieces_published, c.pieces[c.pieces_published :], c.starts_in_reasoning)
             for job_id, c in claims.items()
@@ -77,7 +80,6 @@ class Publisher:
         headless = log.append(chunks) if chunks else []
         for job_id, chunk in chunks.items():
             claims[job_id].pieces_published = 0 if job_id in headless else chunk.start + len(chunk.pieces)
-        return bool(chunks)
 
 
 def drain(items: deque[T]) -> list[T]:

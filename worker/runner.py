@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from promptmill.jobs.transitions import Ending, job_error
 from promptmill.worker.claim import Claim
-from promptmill.worker.engine.interface import Delta, Event, Failed, Finished
+from promptmill.worker.engine.interface import Delta, Event, Failed, Finished, Started
 from promptmill.worker.ledger import Ledger
 from promptmill.worker.publisher import Publisher
 
@@ -27,6 +27,7 @@ class Runner:
     def __init__(self, engine: "Engine", ledger: Ledger, publisher: Publisher, stall_timeout_s: float) -> None:
         self.rows_per_s = 0.0
         self.free_slots = engine.info.max_batch
+        self.was_stopped = False
         self._engine = engine
         self._ledger = ledger
         self._publisher = publisher
@@ -35,7 +36,6 @@ class Runner:
         self._claims: dict[str, Claim] = {}
         self._rows_ended = 0
         self._history: deque[tuple[float, int, int]] = deque(maxlen=RATE_WINDOW_REPORTS)  # time, tokens, rows
-        self._running = True
         self._report()
 
     def add(self, claim: Claim, prepared: "Prepared") -> None:
@@ -49,11 +49,17 @@ class Runner:
 
     def stop(self) -> None:
         """Safe in a signal handler."""
-        self._running = False
+        self.was_stopped = True
         self._commands.put(lambda: None)
 
     def run(self) -> None:
-        while self._running:
+        try:
+            self._loop()
+        finally:
+            faulthandler.cancel_dump_traceback_later()
+
+    def _loop(self) -> None:
+        while not self.was_stopped:
             if self._engine.has_work:
                 self._step()
             else:
@@ -65,18 +71,17 @@ class Runner:
                 self._report()
                 if not self._engine.has_work:
                     self._engine.idle()
-        faulthandler.cancel_dump_traceback_later()
 
     def _step(self) -> None:
-        urgent = False
+        has_first_text = False
         for event in self._engine.step():
             claim = self._claims[event.job_id]
             if type(event) is Delta:
                 claim.pieces.append((event.choice, event.text, event.logprobs))
-                urgent |= claim.interactive
+                has_first_text |= claim.interactive and len(claim.pieces) == 1
             else:
                 self._note(claim, event)
-        if urgent:
+        if has_first_text:
             self._publisher.hurry()
 
     def _note(self, claim: Claim, event: Event) -> None:
@@ -84,8 +89,8 @@ class Runner:
             self._end(claim, claim.ending("completed", event.outcome))
         elif isinstance(event, Failed):
             self._end(claim, claim.failure(job_error(event.error.message, event.error.code, event.error.param)))
-        else:
-            claim.starts_in_reasoning = getattr(event, "starts_in_reasoning", False)
+        elif isinstance(event, Started):
+            claim.starts_in_reasoning = event.starts_in_reasoning
             claim.admitted.set()
 
     def _add(self, claim: Claim, prepared: "Prepared") -> None:

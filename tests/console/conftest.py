@@ -1,6 +1,7 @@
 """One browser and one service with a key, so every flow is also a test that the key travels in a header."""
 
 from contextlib import closing
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -38,37 +39,47 @@ def api(keyed_service):
 
 
 @pytest.fixture(scope="package")
-def context(browser):
-    options = {"permissions": ["clipboard-read", "clipboard-write"], "reduced_motion": "reduce"}
-    with closing(browser.new_context(**options)) as opened:
+def tab(browser):
+    """Shared, because a new one costs as much as a short test."""
+    with browser.new_page(permissions=["clipboard-read", "clipboard-write"], reduced_motion="reduce") as opened:
         opened.set_default_timeout(1000 * DEADLINE_S)
         yield opened
 
 
 @pytest.fixture
-def new_tab(context):
+def page(tab, keyed_service):
     """Fails the test on a script error, a breach of the policy, a key in a URL or a request to a second host."""
     faults, urls = [], []
-    with closing(context.new_page()) as tab:
-        tab.on("pageerror", lambda error: faults.append(error.stack))
-        tab.on("console", lambda line: faults.append(line.text) if _is_fault(line) else None)
-        tab.on("request", lambda request: urls.append(request.url))
-        yield tab
-        assert not tab.locator("img[src=x], marquee").count(), "A user's text became markup"
+    listeners = {
+        "pageerror": lambda error: faults.append(error.stack),
+        "console": lambda line: faults.append(line.text) if _is_fault(line) else None,
+        "request": lambda request: urls.append(request.url),
+    }
+    tab.set_viewport_size({"width": 1280, "height": 720})
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+    yield tab
+    markup = tab.locator("img[src=x], marquee").count()
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
+    tab.goto(f"{keyed_service.url}/console/icon.svg")  # stops the polling
+    tab.evaluate("sessionStorage.clear()")
+    assert not markup, "A user's text became markup"
     assert not faults
-    assert not [url for url in urls if API_KEY in url or not url.startswith(urls[0].partition("#")[0])]
+    assert len({urlsplit(url).netloc for url in urls}) == 1
+    assert not [url for url in urls if API_KEY in url]
 
 
 @pytest.fixture
-def visit(new_tab, api):
-    """Opens a view in a tab that has the key already."""
+def visit(page, api):
+    """Opens a view with the key already given."""
 
     def go(view=""):
-        new_tab.goto(f"{api.url}/#/{view}")
-        return new_tab
+        page.goto(f"{api.url}/#/{view}")
+        return page
 
-    new_tab.add_init_script(f"sessionStorage.setItem('promptmill.key', '{API_KEY}')")
-    return go
+    with page.add_init_script(f"sessionStorage.setItem('promptmill.key', '{API_KEY}')"):
+        yield go
 
 
 def _is_fault(line):

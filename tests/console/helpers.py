@@ -35,5 +35,10 @@ def fill_in(page, values):
         field(page, label).fill(str(value))
 
 
+def hurry(page):
+    """Makes the console refresh now, as it does when its tab comes to the front."""
+    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+
+
 def answer_format(page):
     return page.get_by_role("combobox", name="Answer format")

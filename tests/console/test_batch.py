@@ -5,7 +5,7 @@ import pytest
 from playwright.sync_api import expect
 
 from promptmill.jobs.formats.writer import FileFormat
-from tests.console.helpers import CONTEXT_TOKENS, MARKUP, button, card, figure, start_dataset
+from tests.console.helpers import CONTEXT_TOKENS, MARKUP, button, card, figure, hurry, start_dataset
 from tests.harness.waiting import wait_until
 
 ROWS = 47
@@ -96,7 +96,8 @@ def test_rows_arrive_live_and_the_batch_can_be_cancelled_and_retried(api, visit)
     expect(button(page, "Paused")).to_be_visible()
     held, completed = newest.text_content(), figure(page, "Rows completed")
     for _ in range(2):
-        expect(completed).not_to_have_text(completed.text_content())
+        before = completed.text_content()
+        wait_until(lambda before=before: hurry(page) or completed.text_content() != before, "more rows")
     assert newest.text_content() == held
     button(page, "Paused").click()
     expect(newest).not_to_have_text(held)
@@ -107,8 +108,9 @@ def test_rows_arrive_live_and_the_batch_can_be_cancelled_and_retried(api, visit)
     assert api.batch(batch_id)["status"] == "in_progress"
     button(page, "Cancel").click()
     button(page, "Cancel batch").click()
+    kept = api.batch_result(batch_id)["request_counts"]["completed"]
+    hurry(page)
     expect(status).to_have_text("Cancelled")
-    kept = api.batch(batch_id)["request_counts"]["completed"]
     expect(figure(page, "Failed or cancelled")).to_have_text(f"{1500 - kept:,}")
 
     button(page, "Retry").click()

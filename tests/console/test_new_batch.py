@@ -3,7 +3,7 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.console.helpers import MARKUP, answer_format, button, card, field, figure, fill_in
+from tests.console.helpers import MARKUP, answer_format, button, card, field, figure, fill_in, hurry
 from tests.harness.waiting import wait_until
 
 SCHEMA = {"type": "object", "properties": {"n": {"type": "integer", "minimum": 0, "maximum": 999}}, "required": ["n"]}
@@ -20,8 +20,11 @@ def choose(page, name, text):
 
 def started_rows(api, page):
     button(page, "Start batch").click()
+    page.wait_for_url(re.compile("#/batches/"))
+    batch = api.batch_result(page.url.rpartition("/")[2])
+    hurry(page)
     expect(page.locator(".title .badge")).to_have_text("Completed")
-    return api.get(f"/v1/batches/{page.url.rpartition('/')[2]}/rows")["data"]
+    return api.get(f"/v1/batches/{batch['id']}/rows")["data"]
 
 
 def test_a_dropped_file_becomes_a_dataset(api, visit):

@@ -27,8 +27,8 @@ def test_it_shows_the_worker_the_queue_the_speed_and_a_running_batch(api, visit)
 
 
 def test_a_recent_job_opens_streams_and_can_be_cancelled(api, visit):
-    page = visit()
     job_id = api.submit(prompt=MARKUP, seed=2**63 - 1, **ENDLESS)
+    page = visit()
     expect(card(page, "Recent jobs")).to_contain_text(MARKUP)
     page.get_by_role("link", name=job_id).click()
 

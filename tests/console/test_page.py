@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import Error, expect
 
-from tests.console.helpers import API_KEY, button, card, field, start_dataset
+from tests.console.helpers import API_KEY, button, card, field, hurry, start_dataset
 from tests.harness.processes import PROMPTMILL, Process, environment, free_port
 from tests.harness.service import api_url
 
@@ -18,8 +18,7 @@ def tab_to(page, target):
     pytest.fail(f"Tab never reached {target}")
 
 
-def test_it_asks_for_the_key_and_works_by_keyboard_alone(api, new_tab):
-    page = new_tab
+def test_it_asks_for_the_key_and_works_by_keyboard_alone(api, page):
     page.goto(api.url)
     expect(field(page, "API key")).to_be_focused()
     page.keyboard.press("Escape")
@@ -40,10 +39,10 @@ def test_it_asks_for_the_key_and_works_by_keyboard_alone(api, new_tab):
     expect(field(page, "API key")).to_be_focused()
 
 
-def test_a_service_that_is_empty_without_workers_or_away_says_what_to_do(new_tab, redis_server, tiny_model, tmp_path):
+def test_a_service_that_is_empty_without_workers_or_away_says_what_to_do(page, redis_server, tiny_model, tmp_path):
     settings = {"data_dir": tmp_path, "redis_url": redis_server.url, "model": tiny_model, "port": free_port()}
     process = Process([*PROMPTMILL, "api"], tmp_path / "api.log", env=environment(**settings))
-    page, banner = new_tab, new_tab.locator("#banner")
+    banner = page.locator("#banner")
     try:
         page.goto(api_url(process))
         expect(banner).to_contain_text(re.compile("No worker is running.*promptmill worker"))
@@ -51,8 +50,10 @@ def test_a_service_that_is_empty_without_workers_or_away_says_what_to_do(new_tab
         expect(card(page, "Recent jobs").get_by_role("link")).to_have_text("Try a prompt in the playground")
         expect(button(page, "Forget key")).to_be_hidden()
         process.kill()
+        hurry(page)
         expect(banner).to_contain_text("The service does not answer")
         process.start()
+        api_url(process)
         expect(banner).to_contain_text("No worker is running")
     finally:
         process.kill()
@@ -79,10 +80,10 @@ def test_every_view_fits_a_phone_in_light_and_dark(api, visit):
         assert sign * (brightness("backgroundColor") - brightness("color")) > 180
 
 
-def test_the_policy_makes_the_browser_refuse_markup_from_a_string(api, context):
+def test_the_policy_makes_the_browser_refuse_markup_from_a_string(api, browser):
     policy = api.http.get("/").headers["Content-Security-Policy"]
     assert {"'none'", "'self'", "'script'"} == {source for rule in policy.split(";") for source in rule.split()[1:]}
-    with context.new_page() as page:
+    with browser.new_page() as page:
         page.goto(api.url)
         with pytest.raises(Error, match="TrustedHTML"):
             page.evaluate("document.body.innerHTML = '<b>bold</b>'")

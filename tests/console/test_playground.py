@@ -67,7 +67,7 @@ def test_thinking_is_folded_and_kept_out_of_the_next_turn(api, visit):
 def test_a_raw_completion_streams_with_every_control_and_stops(api, visit):
     page = visit("playground")
     button(page, "Completion").click()
-    page.get_by_text("Penalties and stopping").click()
+    page.get_by_text("Penalties and limits").click()
     tokens = ENDLESS["max_tokens"]
     controls = {
         "Max tokens": ("max_tokens", tokens),
@@ -82,6 +82,7 @@ def test_a_raw_completion_streams_with_every_control_and_stops(api, visit):
         "Frequency penalty": ("frequency_penalty", 0),
         "Decaying penalty": ("penalty_add", 0.3),
         "Decay per token": ("penalty_decay", 0.9),
+        "Truncate prompt to": ("truncate_prompt_tokens", 100),
     }
     fill_in(page, {label: value for label, (_, value) in controls.items()} | {"Stop strings": "END\n\\n\\n"})
     job_id = say(page, "Once upon")

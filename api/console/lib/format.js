@@ -46,7 +46,7 @@ export function size(bytes) {
 
 /** `context_length_exceeded` as "Context length exceeded". */
 export function words(code) {
-  return code[0].toUpperCase() + code.slice(1).replaceAll("_", " ");
+  return code[0].toUpperCase() + code.slice(1).replaceAll("_", " ").replace("json", "JSON");
 }
 
 /** [0, 1, 2, 5] as "0–2, 5". */

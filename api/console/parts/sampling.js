@@ -19,7 +19,7 @@ export function samplingControls({ maxTokens } = {}) {
     ),
     h(
       "details",
-      h("summary", "Penalties and stopping"),
+      h("summary", "Penalties and limits"),
       fieldGrid(
         number("repetition_penalty", "Repetition penalty", 0.05),
         number("presence_penalty", "Presence penalty", 0.1),
@@ -27,6 +27,7 @@ export function samplingControls({ maxTokens } = {}) {
         number("penalty_add", "Decaying penalty", 0.1),
         number("penalty_decay", "Decay per token", 0.01),
         number("min_tokens", "Min tokens", 1),
+        number("truncate_prompt_tokens", "Truncate prompt to", 1, { placeholder: "never" }),
         field("lines", "stop", "Stop strings", { rows: 2, hint: "One a line. Write a line break as \\n." }),
       ),
     ),

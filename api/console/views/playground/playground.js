@@ -97,7 +97,7 @@ export function playgroundView() {
       turn.remove();
       input.value ||= text;
     }
-    if (error?.code === "context_length_exceeded") error.message += " Shorten it, or press Reset.";
+    if (error?.code === "context_length_exceeded" && mode === "chat") error.message += " Reset clears earlier turns.";
     if (error) throw error;
   }
 

@@ -83,6 +83,7 @@ def pin(cpus: list[int] | None, threads: int | None) -> Share:
     os.environ["OMP_NUM_THREADS"] = str(share.threads)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # a stage would warn of each address that has no name
     return share
 
 

@@ -17,7 +17,7 @@ from promptmill.worker.engine.sampling import NO_TOKEN, Picks, SamplingPlan
 from promptmill.worker.engine.scheduler import Scheduler
 
 Prepared = Job
-_KEEP_WARM_EVERY_S = 5
+KEEP_WARM_EVERY_S = 5
 
 
 class Engine:
@@ -86,7 +86,7 @@ class Engine:
 
     def idle(self) -> None:
         self._runner.check()
-        if self._keep_warm and time.monotonic() - self._warmed_at > _KEEP_WARM_EVERY_S:
+        if self._keep_warm and time.monotonic() - self._warmed_at > KEEP_WARM_EVERY_S:
             touch(self._runner.ops.resident)
             self._warmed_at = time.monotonic()
 

@@ -8,7 +8,7 @@ from contextlib import closing
 import click
 
 from benchmarks.service.common import conclude, database_option, workspace
-from tests.harness.faults import FAULTS, Rig, can_suffer
+from tests.harness.faults import FAULTS, Rig, can_suffer, strike
 from tests.harness.trial import ROWS, damage
 from tests.harness.waiting import wait_until
 
@@ -33,8 +33,7 @@ def main(database, faults, seed):
                     break
                 fault = chance.choice(possible)
                 struck[fault.__name__] += 1
-                fault(rig, chance)
-                rig.wait_until_whole()
+                strike(rig, fault, chance)
             harm += damage(trial.results(), rig.undisturbed)
             batches += 1
     for name, count in struck.most_common():

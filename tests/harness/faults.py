@@ -55,19 +55,19 @@ class Rig:
         def whole():
             with suppress(httpx.TransportError):
                 if self.service.http.get("/ready").is_success:
-                    return sum(psutil.pid_exists(worker["pid"]) for worker in self.service.workers()) == WORKERS
+                    return len(self.live_workers()) == WORKERS
             return False
 
         self.service.process.wait_for(whole, "the service to be whole again")
 
-    def worker_processes(self):
-        """By worker id, those with most of the trial's rows first."""
-        held = self.trial.running_rows()
-        workers = sorted(self.service.workers(), key=lambda worker: -len(held.get(worker["id"], ())))
-        return {worker["id"]: psutil.Process(worker["pid"]) for worker in workers}
+    def live_workers(self):
+        """Their processes, by worker id. The API also lists a dead worker until its lease ends."""
+        children = {child.pid: child for child in self.service.process.family() if is_alive(child)}
+        return {worker["id"]: children[worker["pid"]] for worker in self.service.workers() if worker["pid"] in children}
 
     def busiest_worker(self):
-        return next(iter(self.worker_processes().items()))
+        held = self.trial.running_rows()
+        return max(self.live_workers().items(), key=lambda worker: len(held.get(worker[0], ())))
 
     def api_processes(self):
         """gunicorn's master, then its worker."""
@@ -106,10 +106,11 @@ def kill_a_worker(rig, chance):
     worker_id, process = rig.busiest_worker()
     process.kill()
     rig.wait_for_rescue(worker_id, "killed")
+    _wait_for_end([process])
 
 
 def kill_all_workers(rig, chance):
-    _end(rig.worker_processes().values())
+    _end(rig.live_workers().values())
 
 
 def terminate_a_worker(rig, chance):
@@ -141,7 +142,7 @@ def cancel_during_a_rescue(rig, chance):
         job_id = rig.service.submit(**STREAMED)
         next(rig.service.stream(job_id))
         job = rig.service.get(f"/v1/jobs/{job_id}")
-        process = rig.worker_processes()[job["worker"]]
+        process = rig.live_workers()[job["worker"]]
         rig.freeze(process)
         return (job, process) if rig.service.get(f"/v1/jobs/{job_id}")["status"] == "running" else process.resume()
 
@@ -239,6 +240,17 @@ FAULTS = [
     restart_postgres,
     fill_the_disk,
 ]
+
+
+END_WORKERS = (kill_a_worker, kill_all_workers, terminate_a_worker, kill_the_supervisor, terminate_the_service)
+
+
+def strike(rig, fault, chance):
+    """The supervisor would hide a worker that died of another part's fault, so that is checked too."""
+    workers = [child for child in rig.service.process.family() if is_alive(child) and "worker" in child.cmdline()]
+    fault(rig, chance)
+    rig.wait_until_whole()
+    assert fault in END_WORKERS or all(map(is_alive, workers)), rig.service.log
 
 
 def can_suffer(rig, fault):

@@ -11,14 +11,7 @@ from tests.harness.trial import ROWS, damage
 from tests.harness.waiting import wait_until
 from tests.queue.ledger import read_rows
 
-FORCE_A_RERUN = (
-    faults.kill_a_worker,
-    faults.kill_all_workers,
-    faults.terminate_a_worker,
-    faults.freeze_a_worker_past_its_lease,
-    faults.kill_the_supervisor,
-    faults.terminate_the_service,
-)
+FORCE_A_RERUN = (*faults.END_WORKERS, faults.freeze_a_worker_past_its_lease)
 
 
 @pytest.fixture(scope="module")
@@ -37,8 +30,7 @@ def suffer(rig, fault):
     rig.wait_until_whole()
     trial = rig.begin()
     wait_until(trial.running_rows, "rows to be running")
-    fault(rig, random.Random(fault.__name__))
-    rig.wait_until_whole()
+    faults.strike(rig, fault, random.Random(fault.__name__))
     harm = damage(trial.results(), rig.undisturbed)
     if fault in FORCE_A_RERUN:
         assert any(row.attempt > 1 for row in read_rows(rig.service.database, trial.batch_id)), "the fault missed"

@@ -48,8 +48,9 @@ function askForKey(wasRefused) {
     h("button.primary", "Connect"),
   );
   const dialog = h("dialog", { "aria-labelledby": "key-title" }, form);
-  const reopen = () => dialog.isConnected && dialog.showModal();
-  dialog.addEventListener("close", reopen);
+  // Nothing works without the key, so Escape does not close it, and a phone's back gesture only does so briefly.
+  dialog.addEventListener("keydown", (event) => event.key === "Escape" && event.preventDefault());
+  dialog.addEventListener("close", () => dialog.isConnected && dialog.showModal());
   document.body.append(dialog);
   dialog.showModal();
   return new Promise((resolve) => {

@@ -12,9 +12,9 @@ import pytest
 from promptmill.jobs.engine_settings import EngineSettings
 from promptmill.jobs.requests import JobRequest
 from promptmill.models.errors import ModelError
-from promptmill.worker.engine.interface import Failed, Finished, Task
 from promptmill.worker.engine.loading import load_engine, load_prompt_encoder
 from promptmill.worker.engine.scoring import Scorer
+from tests.engine import driving
 
 FIXTURES = Path(__file__).parent / "fixtures"
 GREEDY = {"temperature": 0, "repetition_penalty": 1, "ignore_eos": True}
@@ -36,15 +36,7 @@ def logits_of(model, token_ids, precision="fp32", **changes):
 
 def generate(engine, *requests):
     """Runs the requests together, and returns their outcomes in order."""
-    for index, request in enumerate(requests):
-        engine.add(engine.prepare(Task(str(index), JobRequest(**request), request.get("seed", 0), datetime.now(UTC))))
-    outcomes = {}
-    while engine.has_work:
-        for event in engine.step():
-            assert not isinstance(event, Failed), event
-            if isinstance(event, Finished):
-                outcomes[int(event.job_id)] = event.outcome
-    return [outcomes[index] for index in range(len(requests))]
+    return driving.generate(engine, requests)
 
 
 def greedy(engine, prompts, max_tokens):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks.codva2_torch import CodVa2, Config
+from benchmarks.speed.codva2_torch import CodVa2, Config
 from promptmill.models.readers.weight_files import newest_step_file
 from promptmill.models.source import ModelSource
 from tests.models.running import (

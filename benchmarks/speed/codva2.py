@@ -3,7 +3,7 @@
 The loop serves one request at a time and quantises what the authors' server does: every linear layer but the head.
 Settings come from PROMPTMILL_* variables.
 
-    python -m benchmarks.codva2
+    python -m benchmarks.speed.codva2
 """
 
 import argparse
@@ -16,8 +16,8 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.bare_engine import tokens_per_s
-from benchmarks.codva2_torch import Cache, CodVa2, Config
+from benchmarks.speed.bare_engine import tokens_per_s
+from benchmarks.speed.codva2_torch import Cache, CodVa2, Config
 from promptmill.cli.bench.workloads import Body
 from promptmill.jobs.engine_settings import EngineSettings
 

@@ -14,7 +14,7 @@ from promptmill.jobs import files, transitions
 from promptmill.jobs.batches import lifecycle
 from promptmill.jobs.batches.lifecycle import DELETING, ROWS_PER_WRITE, Batch
 from promptmill.jobs.columns import NOW
-from promptmill.jobs.database import UNAVAILABLE
+from promptmill.jobs.database import LOCK_POLL_S, UNAVAILABLE
 from promptmill.jobs.datasets import selection
 from promptmill.jobs.datasets.spec import DatasetSpec
 from promptmill.jobs.tables import batches, jobs
@@ -22,7 +22,7 @@ from promptmill.jobs.transitions import NewRow
 
 CHARS_PER_WRITE = 2**20
 # SQLite's other writers poll for the lock, and would never find it free between two writes of a tight loop.
-PAUSE_S = 0.02
+PAUSE_S = 2 * LOCK_POLL_S
 
 log = logging.getLogger(__name__)
 

@@ -33,14 +33,16 @@ class Reading:
 @contextmanager
 def fresh_service(settings: Settings) -> Iterator[Client]:
     """A service of its own for each reading, so that none finds an earlier one's prompts in the prefix cache."""
-    with tempfile.TemporaryDirectory(prefix="promptmill-bench-") as folder:
-        with LocalService(settings.replace(data_dir=Path(folder))) as service:
-            service.wait_until_ready()
-            for notice in service.notices:
-                note(notice)
-            with closing(Client(service.url, service.api_key, private=service)) as client:
-                client.post(_CHAT, {"model": settings.model, **WARM_UP})
-                yield client
+    with (
+        tempfile.TemporaryDirectory(prefix="promptmill-bench-") as folder,
+        LocalService(settings.replace(data_dir=Path(folder))) as service,
+        closing(Client(service.url, service.api_key, private=service)) as client,
+    ):
+        service.wait_until_ready()
+        for notice in service.notices:
+            note(notice)
+        client.post(_CHAT, {"model": settings.model, **WARM_UP})
+        yield client
 
 
 def run_workload(client: Client, model: str, workload: Workload) -> Reading:

@@ -7,6 +7,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "prefetch.h"
+
 namespace promptmill {
 
 constexpr int kGroupInputs = 32;   // inputs that share one int8 scale
@@ -15,7 +17,6 @@ constexpr int kHalfPanel = kPanelOutputs / 2;
 constexpr int kPageTokens = 16;    // positions in one KV page
 constexpr int kLogitBlock = 64;    // logits that the sampler summarises with one number
 constexpr int kTileQueries = 6;    // attention queries that share one pass over a page
-constexpr int kCacheLineBytes = 64;
 
 using Half = uint16_t;  // IEEE binary16
 
@@ -47,16 +48,11 @@ struct Linear {
   bool gated;
 };
 
-// Weights that the thread will need next, fetched from memory while it multiplies.
-struct Upcoming {
-  const char* data = nullptr;
-  size_t bytes = 0;
-};
-
 struct LinearKernels {
   int tile_rows;
   size_t staged_group_bytes;  // room for one group of one row's inputs, once staged
   void (*stage_tile)(const Linear&, int rows, int tile, char* staged);
+  // Fetches the upcoming weights while it multiplies.
   void (*multiply_panel)(const Linear&, int rows, int first_tile, int end_tile, int panel, const char* staged, Upcoming);
 };
 

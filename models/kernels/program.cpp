@@ -9,6 +9,13 @@ namespace {
 
 constexpr int kRowsPerTask = 8;
 constexpr int kTasksPerThread = 4;  // enough that threads finish at about the same time
+constexpr int kBandRows = 32;       // with fewer rows, a product is bound by reading the weights
+constexpr size_t kIdleFetchBytes = 256 * 1024;  // well within a core's L2 cache
+
+Upcoming weights_from(const Linear& op, int panel, size_t most_bytes) {
+  if (panel < 0 || panel >= op.panels) return {};
+  return {op.weights + panel * op.panel_bytes, std::min(most_bytes, (op.panels - panel) * op.panel_bytes)};
+}
 
 void attend_densely(const DenseAttention& op, int row, std::vector<float>& weights) {
   const int width = op.queries.width, entries = op.visible[row];
@@ -31,6 +38,9 @@ void attend_densely(const DenseAttention& op, int row, std::vector<float>& weigh
 }
 
 }  // namespace
+
+// A thread that has the same band of rows in every kernel finds their activations in its own cache.
+int Program::bands(int rows) const { return std::clamp(rows / kBandRows, 1, cpu_.pool.threads()); }
 
 void Program::run(const Placement& placement) {
   if (placement.tokens == 0) return;
@@ -98,22 +108,23 @@ void Program::run_linear(size_t index, const LinearKernels& kernels, int rows) {
                                             kernels.staged_group_bytes);
   pool.run(tiles, [&](int tile, int) { kernels.stage_tile(op, rows, tile, staged); });
 
-  // A task is one panel. Only when there are too few panels for the threads are the rows divided as well.
-  const int parts = std::min(tiles, ceil_div(kTasksPerThread * pool.threads(), op.panels));
-  const int tasks = op.panels * parts;
-  auto panel_of = [](const Linear& linear, int panel) {
-    return panel < linear.panels ? Upcoming{linear.weights + panel * linear.panel_bytes, linear.panel_bytes} : Upcoming{};
+  // A task is one panel for one part of the rows. Too few panels for the threads make more parts.
+  auto parts_of = [&](const Linear& linear) {
+    return std::min(tiles, std::max(bands(rows), ceil_div(kTasksPerThread * pool.threads(), linear.panels)));
   };
-  auto upcoming_after = [&](int task, int thread) {
-    if (task + 1 != pool.share_begin(tasks, thread + 1)) return panel_of(op, (task + 1) / parts);
-    if (index + 1 == linears_.size()) return Upcoming{};
-    const Linear& next = linears_[index + 1];
-    return panel_of(next, pool.share_begin(next.panels, thread));
-  };
+  const int parts = parts_of(op), tasks = parts * op.panels;
   pool.run(tasks, [&](int task, int thread) {
-    int part = task % parts;
-    kernels.multiply_panel(op, rows, tiles * part / parts, tiles * (part + 1) / parts, task / parts, staged,
-                           upcoming_after(task, thread));
+    const int part = task / op.panels, panel = task % op.panels;
+    const int own_begin = pool.share_begin(tasks, thread), own_end = pool.share_begin(tasks, thread + 1);
+    Upcoming upcoming = weights_from(op, own_begin <= task && task < own_end ? panel + 1 : panel - 1, op.panel_bytes);
+    if (task == own_begin) pool.upcoming(thread) = {};
+    if (task + 1 == own_end && index + 1 < linears_.size()) {
+      const Linear& next = linears_[index + 1];
+      const int first_panel = pool.share_begin(parts_of(next) * next.panels, thread) % next.panels;
+      upcoming = weights_from(next, first_panel, next.panel_bytes);
+      pool.upcoming(thread) = weights_from(next, first_panel, kIdleFetchBytes);
+    }
+    kernels.multiply_panel(op, rows, tiles * part / parts, tiles * (part + 1) / parts, panel, staged, upcoming);
   });
 }
 
@@ -124,10 +135,9 @@ void Program::attention(const Attention& op) {
 void Program::run_attention(const Attention& op, const Placement& placement) {
   const int tokens = placement.tokens;
   // Every key is stored before any is read, because a token may attend to a page that this same step fills.
-  const int stores = ceil_div(tokens, kPageTokens);
-  cpu_.pool.run(op.kv_heads * stores, [&](int task, int) {
-    int first = task % stores * kPageTokens;
-    cpu_.kernels.store_keys_values(op, placement, task / stores, first, std::min(tokens, first + kPageTokens));
+  cpu_.pool.run(ceil_div(tokens, kPageTokens), [&](int task, int) {
+    const int first = task * kPageTokens, end = std::min(tokens, first + kPageTokens);
+    for (int head = 0; head < op.kv_heads; ++head) cpu_.kernels.store_keys_values(op, placement, head, first, end);
   });
 
   const int longest = *std::max_element(placement.positions, placement.positions + tokens) + 1;
@@ -136,14 +146,17 @@ void Program::run_attention(const Attention& op, const Placement& placement) {
     scratch.reserve(size_t(kTileQueries) * stride * sizeof(float));
     scratch.last_task = -1;
   }
-  // Tasks go head by head, so the pages of a common prefix stay in the cache from one tile to the next.
-  const int tile_tokens = std::max(1, kTileQueries / op.queries_per_kv_head), tiles = ceil_div(tokens, tile_tokens);
-  cpu_.pool.run(op.kv_heads * tiles, [&](int task, int thread) {
+  // Within a band, tasks go head by head, so the pages of a common prefix stay in the cache from one tile to the next.
+  const int tile_tokens = std::max(1, kTileQueries / op.queries_per_kv_head);
+  const int band_tiles = ceil_div(ceil_div(tokens, tile_tokens), bands(tokens)), band_tasks = op.kv_heads * band_tiles;
+  cpu_.pool.run(bands(tokens) * band_tasks, [&](int task, int thread) {
     Cpu::Scratch& scratch = cpu_.scratch[thread];
-    int first = task % tiles * tile_tokens;
-    bool follows_previous = first > 0 && scratch.last_task == task - 1;
+    const int tile = task % band_tiles, head = task % band_tasks / band_tiles;
+    const int first = (task / band_tasks * band_tiles + tile) * tile_tokens;
+    if (first >= tokens) return;
+    bool follows_previous = tile > 0 && scratch.last_task == task - 1;
     scratch.last_task = task;
-    cpu_.kernels.attend(op, placement, task / tiles, first, std::min(tokens, first + tile_tokens), follows_previous,
+    cpu_.kernels.attend(op, placement, head, first, std::min(tokens, first + tile_tokens), follows_previous,
                         reinterpret_cast<float*>(scratch.lines.data()), stride);
   });
 }

@@ -62,6 +62,7 @@ class Program {
   void add_rowwise(Body body);
   template <class Combine>
   void add_elementwise(Rows a, Rows b, Rows out, Combine combine);
+  int bands(int rows) const;
   void run_linear(size_t index, const LinearKernels& kernels, int rows);
   void run_attention(const Attention& op, const Placement& placement);
 

@@ -5,8 +5,10 @@
 namespace promptmill {
 namespace {
 
-// Long enough to bridge the gap between two kernels, short enough to free the core when a thread is held up.
-constexpr std::chrono::microseconds kSpinTime{100};
+// Long enough to bridge the Python between two small steps, short enough to free the core when a thread is held up.
+constexpr std::chrono::microseconds kSpinTime{400};
+constexpr int kLinesPerCheck = 8;
+constexpr int64_t kEndUnit = int64_t(1) << 32;
 
 void relax() {
 #if defined(__x86_64__)
@@ -29,7 +31,10 @@ ThreadPool::~ThreadPool() {
 }
 
 template <class Condition>
-void ThreadPool::wait_until(Condition condition) {
+void ThreadPool::wait_until(int thread, Condition condition) {
+  for (Upcoming& ahead = upcoming(thread); !ahead.empty(); ahead.fetch(kLinesPerCheck)) {
+    if (condition()) return;
+  }
   if (condition()) return;
   auto spin_end = std::chrono::steady_clock::now() + kSpinTime;
   do {
@@ -37,6 +42,7 @@ void ThreadPool::wait_until(Condition condition) {
       if (condition()) return;
       relax();
     }
+    std::this_thread::yield();  // to Redis, the API, or the very thread that this one waits for
   } while (std::chrono::steady_clock::now() < spin_end);
   std::unique_lock lock(mutex_);
   ++sleepers_;
@@ -52,8 +58,8 @@ void ThreadPool::wake_sleepers() {
 
 void ThreadPool::run_shared(int tasks, const void* body, Call call) {
   for (int thread = 0; thread < threads(); ++thread) {
-    shares_[thread].next.store(share_begin(tasks, thread), std::memory_order_relaxed);
-    shares_[thread].end = share_begin(tasks, thread + 1);
+    int64_t share = share_begin(tasks, thread) + share_begin(tasks, thread + 1) * kEndUnit;
+    shares_[thread].tasks.store(share, std::memory_order_relaxed);
   }
   body_ = body;
   call_ = call;
@@ -61,13 +67,18 @@ void ThreadPool::run_shared(int tasks, const void* body, Call call) {
   wake_sleepers();
   work(0);
   state_ -= kOpen;
-  wait_until([this] { return (state_ & kHelperMask) == 0; });
+  wait_until(0, [this] { return (state_ & kHelperMask) == 0; });
 }
 
 void ThreadPool::work(int thread) {
   for (int offset = 0; offset < threads(); ++offset) {
     Share& share = shares_[(thread + offset) % threads()];
-    for (int task; (task = share.next.fetch_add(1, std::memory_order_relaxed)) < share.end;) call_(body_, task, thread);
+    while (true) {
+      int64_t tasks = share.tasks.fetch_add(offset == 0 ? 1 : -kEndUnit, std::memory_order_relaxed);
+      int next = int32_t(tasks), end = int(tasks >> 32);
+      if (next >= end) break;
+      call_(body_, offset == 0 ? next : end - 1, thread);
+    }
   }
 }
 
@@ -75,7 +86,7 @@ void ThreadPool::help(int thread) {
   uint64_t last_round = 0;
   while (true) {
     // Any new round ends the wait, even one that has closed again, so a helper stays awake through short rounds.
-    wait_until([&] { return state_ / kRound != last_round || stopping_; });
+    wait_until(thread, [&] { return state_ / kRound != last_round || stopping_; });
     if (stopping_) return;
     uint64_t state = state_;
     while ((state & kOpen) && !state_.compare_exchange_weak(state, state + 1)) {}

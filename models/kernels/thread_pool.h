@@ -13,7 +13,7 @@ namespace promptmill {
 // Runs numbered tasks on the calling thread and its helpers.
 //
 // Each thread works through a contiguous share, which lets a task prefetch for the next one, and then takes what
-// is left of the others' shares. Nobody waits for a helper that has not joined in: other processes share the
+// is left of the others' shares, from their far ends. Nobody waits for a helper that has not joined in: other processes share the
 // cores, so one may be off the CPU for milliseconds.
 class ThreadPool {
  public:
@@ -22,6 +22,9 @@ class ThreadPool {
 
   int threads() const { return int(shares_.size()); }
   int share_begin(int tasks, int thread) const { return int((int64_t(tasks) * thread + threads() - 1) / threads()); }
+
+  // What `thread` fetches instead of spinning. Only that thread may use it.
+  Upcoming& upcoming(int thread) { return shares_[thread].upcoming; }
 
   // Calls body(task, thread) for each task. One caller at a time.
   template <class Body>
@@ -37,15 +40,15 @@ class ThreadPool {
   using Call = void (*)(const void* body, int task, int thread);
 
   struct alignas(kCacheLineBytes) Share {
-    std::atomic<int> next{0};
-    int end = 0;
+    std::atomic<int64_t> tasks{0};  // the next task in the low half, the end in the high half
+    alignas(kCacheLineBytes) Upcoming upcoming;
   };
 
   void run_shared(int tasks, const void* body, Call call);
   void work(int thread);
   void help(int thread);
   template <class Condition>
-  void wait_until(Condition condition);
+  void wait_until(int thread, Condition condition);
   void wake_sleepers();
 
   // state_ is: the round's number, whether it is open to join, and how many helpers are in it.

@@ -128,6 +128,10 @@ class Ops(ABC):
         self._cache = lazy_zeros((pages, self._page_items), self._cache_dtype)
         self._angles = {key: _angle_table(key, context_tokens) for key in self._frequencies}
 
+    def touch_pages(self, count: int) -> None:
+        """Has the system supply the first pages' memory now. Doing so in a step stalls every thread."""
+        self._cache[:count, :: mmap.PAGESIZE // self._cache.itemsize] = 0
+
     def _reserve_cache(self, items_per_page: int) -> Callable[[], NDArray[Any]]:
         columns = slice(self._page_items, self._page_items + items_per_page)
         self._page_items = columns.stop

@@ -39,7 +39,7 @@ def test_arm(arm_check, cpu, kernels):
         assert result["same_samples"], result
 
 
-@pytest.mark.parametrize(("cpu", "kernel"), [("Haswell", "avx2"), ("Nehalem", "plain")])
+@pytest.mark.parametrize(("cpu", "kernel"), [("Haswell", "avx2"), ("SandyBridge", "plain")])
 def test_an_older_x86_cpu_gets_a_kernel_that_it_can_run(tiny_model, cpu, kernel):
     script = (
         "import sys; from tests.engine.driving import *\n"

@@ -12,7 +12,7 @@ from promptmill.worker.engine.sampling import Picks, SamplingPlan, pick
 from promptmill.worker.engine.scheduler import Memory, most_step_tokens
 from promptmill.worker.engine.section import Section, flatten
 
-_IDLE_CACHE_BYTES = 256 * 2**20  # of pages that are kept only in case their prefix comes again
+_IDLE_CACHE_BYTES = 128 * 2**20  # of pages that are kept only in case their prefix comes again
 
 
 class Runner(Protocol):

@@ -10,6 +10,10 @@ from promptmill.models.errors import ModelError
 from promptmill.models.ops.interface import PAGE_TOKENS, Indices, Ops, Placement, Tensor
 from promptmill.worker.engine.job import Chunk
 
+# The part of the KV cache that is made ready at start-up: about what a first batch of short prompts fills.
+_READY_CACHE_BYTES = 320 * 2**20
+_READY_CACHE_PAGES = 1024
+
 
 class FlatStep(NamedTuple):
     token_ids: Indices
@@ -40,6 +44,7 @@ class Section:
     def __init__(self, model: Transformer, ops: Ops, layers: range, kv_memory: int) -> None:
         self._ops = ops
         self._width = model.width
+        self._share_of_layers = len(layers) / model.layer_count
         self._embed = model.embedding(ops) if layers.start == 0 else None
         self._layers = [model.layer(ops, index) for index in layers]
         self._head = model.head(ops) if layers.stop == model.layer_count else None
@@ -56,6 +61,8 @@ class Section:
 
     def compile(self, most_tokens: int) -> None:
         """Call it before the first step."""
+        most_pages = int(_READY_CACHE_BYTES * self._share_of_layers / self._ops.page_bytes)
+        self._ops.touch_pages(min(_READY_CACHE_PAGES, most_pages))
         self._compiled_layers = self._ops.compile(self._through_layers, self._width, most_tokens)
         if self._head is not None:
             self._compiled_head = self._ops.compile(self._head, self._width, most_tokens)

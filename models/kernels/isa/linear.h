@@ -8,16 +8,27 @@ namespace promptmill {
 namespace {
 
 constexpr int kGroupVectors = kGroupInputs / kLanes;
+constexpr int kStreamAheadBytes = 4096;
 
-// Spreads the fetching of upcoming weights evenly over the work on the present panel.
-struct WeightPrefetch {
-  const char *next, *end;
-  int lines_per_group;
-
-  INLINE void advance() {
-    if (next >= end) return;
-    for (int line = 0; line < lines_per_group; ++line, next += kCacheLineBytes) __builtin_prefetch(next, 0, 2);
+// Spreads the fetching of weights evenly over the passes through a panel's groups.
+class WeightPrefetch {
+ public:
+  WeightPrefetch(Upcoming panel, Upcoming following, int groups, int passes) : weights_(following), streams_(passes == 1) {
+    // A single pass runs at the speed of memory. It is fastest with a short lead and with the caches left alone.
+    if (streams_) {
+      weights_ = panel;
+      weights_.next += kStreamAheadBytes;
+      if (following.next == panel.end) weights_.end += kStreamAheadBytes;
+    }
+    lines_per_group_ = ceil_div(panel.lines(), groups * passes);
   }
+
+  INLINE void advance() { streams_ ? weights_.fetch<true>(lines_per_group_) : weights_.fetch(lines_per_group_); }
+
+ private:
+  Upcoming weights_;
+  bool streams_;
+  int lines_per_group_;
 };
 
 struct Int8 {
@@ -45,7 +56,7 @@ struct Int8 {
     Ints total = {};
     UNROLLED for (int part = 0; part < kGroupVectors; ++part) {
       Ints levels = (Ints)multiply_add(x[part], inverse, splat(kRounder)) - kRounderBits;
-      store(staged.values[part * kLanes / 4], __builtin_convertvector(levels, Bytes));
+      store(staged.values[part * kLanes / 4], low_bytes(levels));
       total += levels;
     }
     staged.scale = scale;
@@ -171,10 +182,8 @@ template <class Format>
 void multiply_panel(const Linear& op, int rows, int first_tile, int end_tile, int panel, const char* staged,
                     Upcoming upcoming) {
   int groups = ceil_div(op.x.width, kGroupInputs);
-  int group_passes = (end_tile - first_tile) * (kHalfPanel / kLanes) * groups;
-  WeightPrefetch prefetch{upcoming.data, upcoming.data + upcoming.bytes,
-                          ceil_div(upcoming.bytes / kCacheLineBytes, group_passes)};
   auto* weights = reinterpret_cast<const typename Format::Weights*>(op.weights + panel * op.panel_bytes);
+  WeightPrefetch prefetch({weights, op.panel_bytes}, upcoming, groups, (end_tile - first_tile) * (kHalfPanel / kLanes));
   for (int tile = first_tile; tile < end_tile; ++tile) {
     int first_row = tile * Format::kTileRows, tile_rows = smaller(Format::kTileRows, rows - first_row);
     auto* inputs = reinterpret_cast<const typename Format::Inputs*>(staged) + size_t(first_row) * groups;

@@ -57,6 +57,7 @@ INLINE Floats magnitude(Floats x) { return (Floats)((Ints)x & 0x7fffffff); }
 //   maximum, minimum(a, b)   b when a is NaN
 //   widen, narrow            between float32 and binary16
 //   dot_quads(sums, w, a)    adds to each lane the dot product of its four weight bytes and four activation bytes
+//   low_bytes(x)             each lane's value as an int8
 // Weights are stored as value + 128. With kDotsOffsetWeights the dot product takes them so; else it takes the value.
 #if defined(ISA_avx512_vnni)
 
@@ -80,6 +81,11 @@ INLINE Floats maximum(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 INLINE Floats minimum(Floats a, Floats b) { return _mm256_min_ps(a, b); }
 INLINE Floats widen(Halfs x) { return _mm256_cvtph_ps((__m128i)x); }
 INLINE Halfs narrow(Floats x) { return (Halfs)_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT); }
+INLINE Bytes low_bytes(Ints x) {  // GCC's own conversion goes lane by lane
+  __m128i words = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)x), _mm256_extracti128_si256((__m256i)x, 1));
+  __m128i bytes = _mm_packs_epi16(words, words);
+  return load<Bytes>(&bytes);
+}
 INLINE Ints dot_quads(Ints sums, Ints weights, Ints inputs) {
   // Moving the weights' signs onto the inputs keeps each 16-bit pair sum from saturating.
   __m256i pairs = _mm256_maddubs_epi16(_mm256_abs_epi8((__m256i)weights),
@@ -130,6 +136,10 @@ INLINE Ints dot_quads(Ints sums, Ints weights, Ints inputs) {
   return sums + (pairs >> 16) + ((Ints)((Words)pairs << 16) >> 16);
 }
 
+#endif
+
+#ifndef ISA_avx2
+INLINE Bytes low_bytes(Ints x) { return __builtin_convertvector(x, Bytes); }
 #endif
 
 }  // namespace

@@ -33,7 +33,9 @@ INLINE Ints lane_numbers() {
 template <int Distance, class Vector>
 INLINE Vector swap_lanes(Vector x) {
 #ifdef __clang__
-  return __builtin_shufflevector(x, lane_numbers() ^ Distance);
+  Vector swapped;  // Clang turns this loop into one shuffle, and has no __builtin_shuffle
+  UNROLLED for (int lane = 0; lane < kLanes; ++lane) swapped[lane] = x[lane ^ Distance];
+  return swapped;
 #else
   return __builtin_shuffle(x, lane_numbers() ^ Distance);
 #endif

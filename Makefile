@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV := .venv
+KERNELS := $(shell find models/kernels -type f)
+PIP_INSTALL := $(VENV)/bin/python -m pip install --quiet --constraint constraints.txt
+export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
+
+.PHONY: demo test lint check-install
+
+demo: $(VENV)/installed
+	@scripts/install-programs $(VENV) redis
+	mkdir -p out
+	$(VENV)/bin/promptmill run examples/prompts.jsonl -o out/demo.jsonl --temperature 0.3
+	@head -n 2 out/demo.jsonl
+
+test: $(VENV)/installed-dev
+	@scripts/install-programs $(VENV) redis postgres chromium
+	$(VENV)/bin/pytest
+
+lint: $(VENV)/installed-dev
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+
+check-install: $(VENV)/installed-dev
+	scripts/check-install $(VENV)
+
+$(VENV)/bin/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed: pyproject.toml $(KERNELS) | $(VENV)/bin/python
+	@echo "Installing Promptmill into $(VENV) and compiling its kernels. This takes a few minutes."
+	$(PIP_INSTALL) --editable .
+	@touch $@
+
+$(VENV)/installed-dev: pyproject.toml $(KERNELS) | $(VENV)/bin/python
+	@echo "Installing Promptmill and its test tools into $(VENV). This takes a few minutes."
+	PROMPTMILL_REQUIRE_NATIVE=1 $(PIP_INSTALL) --editable '.[dev]'
+	@touch $@ $(VENV)/installed

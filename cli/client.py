@@ -35,6 +35,7 @@ class Client:
 
     def __init__(self, url: str, api_key: str | None, *, private: "LocalService | None" = None) -> None:
         self.url = (url if "://" in url else f"http://{url}").rstrip("/").removesuffix("/v1")
+        api_key = (api_key or "").partition(",")[0].strip()  # a service's own variable may list several
         self._private = private
         self.is_private = self._was_reached = private is not None
         try:
@@ -63,7 +64,9 @@ class Client:
         return self._json("GET", path, params=query, timeout=60 + query["wait"] if "wait" in query else None)
 
     def post(self, path: str, body: Object | None = None, *, key: str | None = None) -> Object:
-        return self._json("POST", path, json=body, headers={"Idempotency-Key": key} if key else None)
+        # As ASCII, so that an argument with bytes that are not text reaches the service, which names the field.
+        headers = {"Content-Type": "application/json"} | ({"Idempotency-Key": key} if key else {})
+        return self._json("POST", path, content=json.dumps(body) if body else None, headers=headers)
 
     def delete(self, path: str) -> Object:
         return self._json("DELETE", path)

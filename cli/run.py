@@ -64,14 +64,15 @@ def run(
     with _interruptible(), checked_input(input_name, spec) as checked:
         model = choose_model(settings.model if "model" in settings.model_fields_set else None, checked)
         settings = settings.replace(model=model or settings.model)
-        with closing(Client(server, api_key)) if server else _private_service(settings, checked, dry_run) as client:
+        run_id = None if server else _run_id(settings, checked)
+        with closing(Client(server, api_key)) if server else _private_service(settings, run_id, dry_run) as client:
             if server:
                 settings = settings.replace(model=model or default_model(client))
             if dry_run or destination is None:
                 from promptmill.cli.dry_run import rehearse
 
                 raise SystemExit(rehearse(client, checked, settings, as_json))
-            batch = submit_input(client, checked, settings.model)
+            batch = submit_input(client, checked, settings.model, run_id)
             try:
                 if batch["status"] != "completed" and not server:
                     warn_of_long_prompts(checked, settings)
@@ -104,13 +105,12 @@ def _interruptible() -> Iterator[None]:
 
 
 @contextmanager
-def _private_service(settings: Settings, checked: Input, is_throwaway: bool) -> Iterator[Client]:
+def _private_service(settings: Settings, run_id: str | None, is_throwaway: bool) -> Iterator[Client]:
     """Each run has a folder of its own, so that it never waits for another run's rows, or for `serve`."""
     from promptmill.cli.local_service import LocalService
 
+    folder = settings.data_dir / f"runs/{run_id}"
     try:
-        weights = _commit(settings, checked), settings.model_dump(include=_SETTINGS_THAT_CHANGE_ANSWERS)
-        folder = settings.data_dir / "runs" / digest(checked.identity(settings.model), weights)[:16]
         with (
             tempfile.TemporaryDirectory(prefix="promptmill-") if is_throwaway else nullcontext(folder) as data_dir,
             LocalService(settings.replace(data_dir=Path(data_dir))) as service,
@@ -123,14 +123,16 @@ def _private_service(settings: Settings, checked: Input, is_throwaway: bool) -> 
         raise NoService(str(error)) from None
 
 
-def _commit(settings: Settings, checked: Input) -> str:
+def _run_id(settings: Settings, checked: Input) -> str:
     from promptmill.models.source import resolve_model
 
     try:
-        return resolve_model(settings.model, settings.revision, settings.cache_dir).commit
+        commit = resolve_model(settings.model, settings.revision, settings.cache_dir).commit
     except ModelError as error:
         advice = " The input file names that model; --model overrides it." if settings.model == checked.model else ""
-        raise ModelError(f"{error}{advice}") from None
+        raise NoService(f"{error}{advice}") from None
+    engine = settings.model_dump(include=_SETTINGS_THAT_CHANGE_ANSWERS)
+    return digest(checked.identity(settings.model), commit, engine)[:16]
 
 
 def _say_how_to_go_on(client: Client, batch: Object, destination: Output) -> None:

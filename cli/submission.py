@@ -25,11 +25,11 @@ def default_model(client: Client) -> str:
     return str(client.get("/v1/models")["data"][0]["id"])
 
 
-def submit_input(client: Client, checked: Input, model: str) -> Object:
+def submit_input(client: Client, checked: Input, model: str, run_id: str | None = None) -> Object:
     """A new batch, or the one that this input started before, with its unfinished and failed rows queued again."""
     file = client.upload(checked.path, checked.summary.filename, digest(checked.identity(model)))
     body = {"input_file_id": file["id"], **checked.batch_fields(model)}
-    key = digest(body)
+    key = digest(body, run_id)
     batch = client.post("/v1/batches", body, key=key)
     while batch["status"] != "validating" and _is_dead_end(client, batch):
         key = digest(key, batch["id"])

@@ -22,7 +22,7 @@ ASKS = ("In one sentence, describe", "Write a paragraph on", "List three facts a
 WORKLOADS = {
     "essays": (1500, ["--max-tokens", "256", "--temperature", "0.7"]),
     "labels": (
-        8000,
+        10000,
         ["--choices", "positive,negative", "--system", "Say whether the reviews are positive or negative."],
     ),
 }

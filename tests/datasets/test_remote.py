@@ -30,6 +30,10 @@ def test_a_job_that_fails_exits_with_its_error(cli):
         assert "context_length_exceeded" in cli(command, result.stdout.strip(), code=1).output
 
 
+def test_a_prompt_that_is_not_text_is_bad_input(cli):
+    assert "`prompt`" in cli("submit", "--prompt", "caf\udce9", code=2).stderr
+
+
 def test_a_file_is_submitted_followed_and_downloaded(cli, write, folder):
     batch_id = cli("submit", write([{"prompt": f"Row {number}"} for number in range(150)]), *SHORT).stdout.strip()
     streamed = [json.loads(line) for line in cli("stream", batch_id, "--json").stdout.splitlines()]
@@ -73,4 +77,4 @@ def test_the_key_comes_from_the_flag_or_the_variable(offline, start_service):
     server = ("--server", start_service(api_key="open sesame", wait_for_workers=False).url)
     assert "--api-key" in offline("status", *server, code=3).stderr
     offline("status", *server, "--api-key", "open sesame")
-    offline("status", *server, env={"PROMPTMILL_API_KEY": "open sesame"})
+    offline("status", *server, env={"PROMPTMILL_API_KEY": "open sesame,another"})

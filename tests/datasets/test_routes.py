@@ -4,12 +4,18 @@ import json
 
 import pytest
 
+from tests.harness.waiting import wait_until
+
 TABLE = "ID;Topic\n007;tea\n008;\n009;<b>coffee</b>\n".encode("utf-16")
+
+
+def upload(service):
+    return service.http.post("/v1/files", data={"purpose": "batch"}, files={"file": ("topics.csv", TABLE)}).json()["id"]
 
 
 @pytest.fixture
 def file_id(service):
-    return service.http.post("/v1/files", data={"purpose": "batch"}, files={"file": ("topics.csv", TABLE)}).json()["id"]
+    return upload(service)
 
 
 def test_a_preview_shows_the_columns_before_there_is_a_template(service, file_id):
@@ -49,3 +55,23 @@ def test_the_service_meets_a_target_by_itself(service, file_id):
         response = service.http.get(export, params={"format": file_format})
         assert response.headers["Content-Disposition"] == f"attachment; filename={batch['id']}.{file_format}"
         assert int(response.headers["Content-Length"]) == len(response.content) > 0
+
+
+def test_the_chosen_rows_survive_the_death_of_the_process_that_judges_them(service, start_service, postgres_server):
+    spec = {"template": "{{ topic }}", "skip_invalid": True, "regex": "[a-t]{2}", "seed": 1, "target": 250}
+
+    def create(server):
+        return server.post("/v1/batches", input_file_id=upload(server), dataset=spec)["id"]
+
+    def dataset(server, batch_id):
+        batch = server.batch_result(batch_id)
+        return server.file_lines(batch["output_file_id"]), batch["dataset"]
+
+    disturbed = start_service(database_url=postgres_server.new_database(), max_batch=2)
+    batch_id = create(disturbed)
+    wait_until(lambda: disturbed.batch(batch_id)["dataset"]["accepted"], "the first verdicts")
+    for process in [process for process in disturbed.process.family() if "api" in process.cmdline()]:
+        process.kill()
+    expected = dataset(service, create(service))
+    assert expected[1]["rejected"]["duplicate"]
+    assert dataset(disturbed, batch_id) == expected

@@ -27,12 +27,12 @@ def finished_jobs(settings):
 
 
 def test_a_run_resumes_after_ctrl_c_and_kill_and_regenerates_nothing(folder, write, settings, cli):
-    rows = [{"prompt": f"Row {number}"} for number in range(80)]
-    command = ["run", write(rows), "--max-tokens", 150, "--ignore-eos", "-o"]
-    settings["max_batch"] = 2
+    rows = [{"prompt": f"Row {number}"} for number in range(56)]
+    command = ["run", write(rows), "--max-tokens", 400, "--ignore-eos", "-o"]
+    slowly = environment(**settings, max_batch=1)
     kept = set()
     for stop, status in ((signal.SIGINT, 130), (signal.SIGKILL, -9)):
-        run = Process([*PROMPTMILL, *command, "out.jsonl"], folder / "run.log", env=environment(**settings))
+        run = Process([*PROMPTMILL, *command, "out.jsonl"], folder / "run.log", env=slowly)
         try:
             run.wait_for(lambda before=kept: finished_jobs(settings) > before, "more rows")
             family = run.family()

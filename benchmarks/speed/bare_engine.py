@@ -21,10 +21,10 @@ from promptmill.worker.engine.loading import load_engine
 def generate(engine: Engine, bodies: list[Body]) -> list[Usage]:
     for row, body in enumerate(bodies):
         engine.add(engine.prepare(Task(str(row), JobRequest(**body), body.get("seed", 0), datetime.now(UTC))))
-    usages = []
+    usages = {}
     while engine.has_work:
-        usages += [event.outcome.usage for event in engine.step() if isinstance(event, Finished)]
-    return usages
+        usages |= {event.job_id: event.outcome.usage for event in engine.step() if isinstance(event, Finished)}
+    return [usages[str(row)] for row in range(len(bodies))]
 
 
 def tokens_per_s(settings: EngineSettings, bodies: list[Body], one_at_a_time: bool = False) -> float:

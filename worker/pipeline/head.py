@@ -50,7 +50,7 @@ class HeadRunner:
         pages = min(member.pages for member in members)
         self.ops = own.ops
         self.context_tokens = capped_context(own.model, own.ops, pages)
-        self.memory = page_pool(pages, max(member.page_bytes for member in members))
+        self.memory = page_pool(pages, sum(member.page_bytes for member in members))
         self.depth = len(members)
         self._section = own.section
         self._ring = ring

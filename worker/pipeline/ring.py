@@ -1,24 +1,32 @@
 """Passes messages from each member of a pipeline to the next, and from the last to the head, over gloo.
 
-A member with nothing to say sends an empty message, so silence means trouble. Whoever notices it closes every
+Each member also sends an empty message twice a second, so silence means trouble. Whoever notices it closes every
 connection, and the others then learn of it at once.
+
+gloo writes a message only when the peer has posted a buffer for it. Buffers are therefore posted ahead, so that a
+message leaves within `send`. Otherwise a thread has to take the CPU from the next step, which costs milliseconds.
 """
 
 import queue
+import struct
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any
 
 import torch
-from torch.distributed import ProcessGroupGloo, Store
+from torch.distributed import ProcessGroupGloo, Store, Work
 
 from promptmill.worker.pipeline.errors import PipelineBroken
 
 SILENCE_S = 5.0
 _BEAT_S = 0.5
-_SIZE, _BODY, _NEVER_SENT = range(3)  # gloo's tags
+_FRAME_BYTES = 2**20  # of a message. A frame may be shorter than the buffer that receives it.
+_BYTES_LEFT = struct.Struct("<Q")  # of the message, this frame's included; it begins each frame
+_POSTED_FRAMES = 8
+_FRAME, _NEVER_SENT = range(2)  # gloo's tags
 
 
 class Ring:
@@ -32,13 +40,22 @@ class Ring:
         self._names = names
         self._previous, self._next = (rank - 1) % len(names), (rank + 1) % len(names)
         self._inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        self._outbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        self._failure: str | None = None
-        # With threads of their own, messages travel while the layers run.
-        self._threads = [self._repeat(self._receive_one, self._previous), self._repeat(self._send_one, self._next)]
+        self._posted: deque[tuple[Work, bytearray]] = deque()
+        self._sending: deque[Work] = deque()  # each keeps its frame alive
+        self._send_lock = threading.Lock()
+        self._broken = threading.Event()
+        self._failure = ""
+        for _ in range(_POSTED_FRAMES):
+            self._post(bytearray(_BYTES_LEFT.size + _FRAME_BYTES))
+        self._threads = [self._repeat(self._receive_message, self._previous), self._repeat(self._beat, self._next)]
 
     def send(self, message: bytes) -> None:
-        self._outbox.put(message)
+        """Does not wait for the peer."""
+        with self._send_lock, self._breaking_on_error(self._next):
+            for start in range(0, max(1, len(message)), _FRAME_BYTES):
+                frame = bytearray(_BYTES_LEFT.pack(len(message) - start))
+                frame += memoryview(message)[start : start + _FRAME_BYTES]
+                self._sending.append(self._group.send([_as_tensor(frame)], self._next, _FRAME))
 
     def receive(self, timeout_s: float) -> bytes | None:
         """None if nothing came in time."""
@@ -49,7 +66,7 @@ class Ring:
         return message
 
     def check(self) -> None:
-        if self._failure:
+        if self._broken.is_set():
             raise PipelineBroken(self._failure)
 
     def close(self) -> None:
@@ -59,41 +76,54 @@ class Ring:
 
     def _repeat(self, action: Callable[[], None], peer: int) -> threading.Thread:
         def run() -> None:
-            try:
-                while not self._failure:
+            with self._breaking_on_error(peer):
+                while not self._broken.is_set():
                     action()
-            except RuntimeError as error:
-                silent = any(words in str(error).lower() for words in ("timed out", "timeout"))
-                if silent:
-                    self._break(f"{self._names[peer]} was silent for {SILENCE_S:g} s")
-                else:
-                    self._break(f"the connection to {self._names[peer]} was lost")
 
         thread = threading.Thread(target=run, name="ring", daemon=True)
         thread.start()
         return thread
 
-    def _receive_one(self) -> None:
-        size = torch.zeros(1, dtype=torch.int64)
-        self._group.recv([size], self._previous, _SIZE).wait()
-        if size_bytes := int(size):
-            body = torch.empty(size_bytes, dtype=torch.uint8)
-            self._group.recv([body], self._previous, _BODY).wait()
-            self._inbox.put(body.numpy().tobytes())
+    def _post(self, buffer: bytearray) -> None:
+        self._posted.append((self._group.recv([_as_tensor(buffer)], self._previous, _FRAME), buffer))
 
-    def _send_one(self) -> None:
-        message = b""
-        with suppress(queue.Empty):
-            message = self._outbox.get(timeout=_BEAT_S)
-        self._group.send([torch.tensor([len(message)])], self._next, _SIZE).wait()
-        if message:
-            self._group.send([torch.frombuffer(bytearray(message), dtype=torch.uint8)], self._next, _BODY).wait()
+    def _receive_message(self) -> None:
+        parts, is_whole = [], False
+        while not is_whole:
+            work, buffer = self._posted.popleft()
+            work.wait()
+            (bytes_left,) = _BYTES_LEFT.unpack_from(buffer)
+            parts.append(buffer[_BYTES_LEFT.size : _BYTES_LEFT.size + bytes_left])
+            is_whole = bytes_left <= _FRAME_BYTES
+            self._post(buffer)
+        if message := b"".join(parts):
+            self._inbox.put(message)
+
+    def _beat(self) -> None:
+        self.send(b"")
+        for _ in range(len(self._sending)):
+            self._sending.popleft().wait()
+        self._broken.wait(_BEAT_S)
+
+    @contextmanager
+    def _breaking_on_error(self, peer: int) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError as error:
+            if any(words in str(error).lower() for words in ("timed out", "timeout")):
+                self._break(f"{self._names[peer]} was silent for {SILENCE_S:g} s")
+            else:
+                self._break(f"the connection to {self._names[peer]} was lost")
 
     def _break(self, reason: str) -> None:
         self._failure = self._failure or reason
+        self._broken.set()
+        self._inbox.put(b"")
         # gloo has no call that closes its connections, but it closes them all when a wait times out.
         for peer in {self._previous, self._next}:
             with suppress(RuntimeError):
                 self._group.recv([torch.zeros(1)], peer, _NEVER_SENT).wait(timedelta(milliseconds=1))
-        for waiting in (self._inbox, self._outbox):
-            waiting.put(b"")
+
+
+def _as_tensor(buffer: bytearray) -> torch.Tensor:
+    return torch.frombuffer(buffer, dtype=torch.uint8)

@@ -9,6 +9,7 @@ from promptmill.models.checkpoint import Checkpoint
 from promptmill.models.ops.interface import Activation, Layer, Linear, Ops, Tensor
 from promptmill.models.readers.weight_files import read_weights
 from promptmill.models.source import ModelSource
+from promptmill.models.weight import Weight
 
 
 class Gpt2(Transformer):
@@ -60,13 +61,18 @@ class Gpt2(Transformer):
         return forward
 
     def head(self, ops: Ops) -> Layer:
-        norm = self._norm(ops, "ln_f")
+        # A few channels have huge gains, and in int8 they would drown their neighbours. About the square root of
+        # each gain moves into the matrix, as a power of two, which changes nothing in the other precisions.
+        _, exponents = np.frexp(self.weights.vector("ln_f.weight", self.width))
+        moved = np.ldexp(np.float32(1), exponents // 2)
+        norm = self._norm(ops, "ln_f", divisor=moved)
         name = "wte.weight" if self.tied and "lm_head.weight" not in self.weights else "lm_head.weight"
-        score = ops.linear(self.weights.take(name, self.vocab_size, self.width))
+        table = self.weights.take(name, self.vocab_size, self.width)
+        score = ops.linear(Weight(name + ".with_gains", table.shape, lambda: table.floats() * moved))
         return lambda x: score(norm(x))
 
-    def _norm(self, ops: Ops, name: str) -> Layer:
-        gain, bias = (self.weights.vector(f"{name}.{part}", self.width) for part in ("weight", "bias"))
+    def _norm(self, ops: Ops, name: str, divisor: Tensor | float = 1) -> Layer:
+        gain, bias = (self.weights.vector(f"{name}.{part}", self.width) / divisor for part in ("weight", "bias"))
         return ops.norm(gain, self.epsilon, bias, centered=True)
 
     def _linear(self, ops: Ops, name: str, inputs: int, outputs: int, activation: Activation = "identity") -> Linear:

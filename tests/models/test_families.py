@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 import transformers
 
 from promptmill.models.ops.choice import native_kernels
@@ -115,6 +116,10 @@ def test_gpt2_on_its_real_weights():
     assert encode(name, {"prompt": text})[0] == prompt
     assert_matches(name, model, prompt=prompt)
     assert greedy(engine_for(name, precision="fp32"), [prompt], 6) == [reference_greedy(model, prompt, 6, None)]
+    exact, own = (
+        torch.tensor(x).log_softmax(1) for x in (reference_logits(model, prompt), logits_of(name, prompt, "int8"))
+    )
+    assert torch.nn.functional.kl_div(own, exact, log_target=True, reduction="batchmean") < 0.01
 
 
 @pytest.mark.parametrize(

@@ -36,6 +36,7 @@ def server_command(server: str, socket_path: Path) -> list[str]:
         "save": "",
         "maxmemory": "512mb",
         "maxmemory-policy": "noeviction",
+        "hz": "2",  # its housekeeping, which would be a sixth of an idle service's CPU time
         "loglevel": "warning",
         "logfile": "/dev/null",  # its advice on kernel settings concerns persistence, which is off
     }

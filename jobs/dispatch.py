@@ -80,6 +80,12 @@ _MESSAGES_TAKEN = (
     .order_by(func.max(jobs.c.sent_at).desc())
     .offset(bindparam("length"))
 )
+# One statement, because an idle service does little else.
+_TROUBLES = select(
+    leases.EXPIRED.exists(),
+    _SLOW_QUEUES.exists(),
+    _UNSENT_JOBS.with_only_columns(jobs.c.id).limit(1).scalar_subquery(),
+)
 
 
 class Message(NamedTuple):
@@ -113,30 +119,35 @@ class Dispatcher:
         for variant, workers in live.items():
             self.fill(variant, workers, FIRST_SLICE_ROWS)
 
-    def fill(self, variant: Variant, workers: int, slice_rows: int) -> None:
-        """Top the variant's bulk queue up to one slice more than it has workers."""
+    def fill(self, variant: Variant, workers: int, slice_rows: int) -> bool:
+        """Top the variant's bulk queue up to one slice more than it has workers. Returns whether rows were waiting."""
         wanted = {"name": variant.model, "pinned_commit": variant.commit, "pinned_precision": variant.precision}
         with self._filling:
             with self._database.read() as connection:
                 if connection.execute(_WAITING_BATCHES, wanted).first() is None:
-                    return
+                    return False
             length = self._length(variant.bulk_queue)
             if length is None or length > workers:
-                return
+                return True
             with self._database.write() as connection:
                 slices = [_send_slice(connection, variant, wanted, slice_rows) for _ in range(workers + 1 - length)]
             self._publish([Message(variant.bulk_queue, job_ids) for job_ids in slices if job_ids])
+            return True
 
     def recover(self) -> None:
         """Requeue the jobs of dead workers and of lost messages. Call it every RECOVER_S."""
-        leases.reap(self._database)
-        self._recall_lost()
-        self._resend_single_jobs()
+        with self._database.read() as connection:
+            has_expired, has_slow, has_unsent = connection.execute(_TROUBLES).one()
+        if has_expired:
+            leases.reap(self._database)
+        recalled = self._recall_lost() if has_slow else 0
+        if (has_expired or recalled or has_unsent) and self.redis_is_up():
+            self._resend_single_jobs()
 
     def redis_is_up(self) -> bool:
         return self._length("promptmill.probe") is not None
 
-    def _recall_lost(self) -> None:
+    def _recall_lost(self) -> int:
         """A queue is first in, first out: if it holds N messages, any but the N newest should have been claimed."""
         with self._database.read() as connection:
             slow_queues = connection.execute(_SLOW_QUEUES).all()
@@ -146,15 +157,14 @@ class Dispatcher:
                 with self._database.read() as connection:
                     taken = connection.execute(_MESSAGES_TAKEN, {"queue": queue, "name": model, "length": length})
                     lost += [message_id for message_id, age_s in taken if age_s > LOST_AFTER_S]
-        if lost:
-            with self._database.write() as connection:
-                recalled = transitions.recall(connection, jobs.c.message_id.in_(lost[-RESEND_JOBS:]))
-            log.info("Sending %d jobs again, as their messages were lost", recalled)
+        if not lost:
+            return 0
+        with self._database.write() as connection:
+            recalled = transitions.recall(connection, jobs.c.message_id.in_(lost[-RESEND_JOBS:]))
+        log.info("Sending %d jobs again, as their messages were lost", recalled)
+        return recalled
 
     def _resend_single_jobs(self) -> None:
-        with self._database.read() as connection:
-            if connection.execute(_UNSENT_JOBS).first() is None or not self.redis_is_up():
-                return
         with self._database.write() as connection:
             unsent = sorted(connection.execute(_UNSENT_JOBS))
             for job in unsent:

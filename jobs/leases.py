@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 _LIVE = select(workers).where(workers.c.lease_expires_at + GRACE_S > NOW).order_by(workers.c.started_at)
 _LIVE_VARIANTS = _LIVE.with_only_columns(*workers.c["model", "commit", "precision"])
-_EXPIRED = select(workers.c.id, (NOW - workers.c.missed_at).label("missed_s")).where(workers.c.lease_expires_at < NOW)
+EXPIRED = select(workers.c.id, (NOW - workers.c.missed_at).label("missed_s")).where(workers.c.lease_expires_at < NOW)
 _RENEW = (
     update(workers).where(workers.c.id == bindparam("worker_id")).values(lease_expires_at=NOW + LEASE_S, missed_at=None)
 )
@@ -62,16 +62,11 @@ def retire(connection: Connection, worker_id: str, *, crashed: bool) -> list[str
     return job_ids
 
 
-def reap(database: Database) -> bool:
-    """Retire the workers whose leases have run out. Returns whether any jobs were requeued."""
-    with database.read() as connection:
-        if connection.execute(_EXPIRED).first() is None:
-            return False
-    job_ids = []
+def reap(database: Database) -> None:
+    """Retire the workers whose leases have run out."""
     with database.write() as connection:
-        for worker in connection.execute(_EXPIRED).all():
+        for worker in connection.execute(EXPIRED).all():
             if worker.missed_s is None:
                 connection.execute(update(workers).where(workers.c.id == worker.id).values(missed_at=NOW))
             elif worker.missed_s >= GRACE_S:
-                job_ids += retire(connection, worker.id, crashed=True)
-    return bool(job_ids)
+                retire(connection, worker.id, crashed=True)

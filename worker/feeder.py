@@ -35,12 +35,12 @@ class Feeder:
             self._due.wait(self._poll_s)
             self._due.clear()
             with suppress(*UNAVAILABLE):
-                if time.monotonic() >= recover_due:
+                if recovers := time.monotonic() >= recover_due:
                     recover_due = time.monotonic() + 0.9 * self._poll_s
                     self._dispatcher.recover()
+                if self._dispatcher.fill(self._variant, peers, self._slice_rows()) and recovers:
                     with self._database.read() as connection:
                         peers = max(1, leases.live_variants(connection)[self._variant])
-                self._dispatcher.fill(self._variant, peers, self._slice_rows())
 
     def _slice_rows(self) -> int:
         rows = max(self._runner.rows_per_s * SLICE_S, self._runner.free_slots / 8)

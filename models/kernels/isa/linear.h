@@ -48,10 +48,25 @@ struct Int8 {
     int32_t start;
   };
 
-  static INLINE void stage(const Floats (&x)[kGroupVectors], Inputs& staged) {
+  static INLINE float scale_of(const Floats (&x)[kGroupVectors]) {
     Floats peak = splat(1e-20f);
+#ifdef ISA_avx2
+    // Of the four inputs whose products share 16 bits, those of one sign may add up to 128, as weights reach 255.
+    // Rounding can add 2. This raises the KL from fp32 by a quarter, and speeds the products up 1.5 times.
+    auto over_four = [](Floats each) {
+      Floats pairs = each + swap_lanes<1>(each);
+      return pairs + swap_lanes<4>(pairs);
+    };
+    UNROLLED for (Floats part : x) peak = maximum(0.5f * (over_four(magnitude(part)) + magnitude(over_four(part))), peak);
+    return lane_maximum(peak)[0] * (1 / 126.0f);
+#else
     UNROLLED for (Floats part : x) peak = maximum(magnitude(part), peak);
-    float scale = lane_maximum(peak)[0] * (1 / 127.0f);
+    return lane_maximum(peak)[0] * (1 / 127.0f);
+#endif
+  }
+
+  static INLINE void stage(const Floats (&x)[kGroupVectors], Inputs& staged) {
+    float scale = scale_of(x);
     Floats inverse = splat(1 / scale);
     Ints total = {};
     UNROLLED for (int part = 0; part < kGroupVectors; ++part) {
@@ -67,14 +82,17 @@ struct Int8 {
   static INLINE void accumulate(const Weights& weights, int column, const Inputs* inputs, Floats (&sums)[R][2]) {
     Ints dots[R][2];
     UNROLLED for (int row = 0; row < R; ++row) dots[row][0] = dots[row][1] = splat(inputs[row].start);
-    UNROLLED for (int quad = 0; quad < kQuads; ++quad) {
+    UNROLLED for (int quad = 0; quad < kQuads; quad += kDotQuads) {
       constexpr int32_t kOffset = kDotsOffsetWeights ? 0 : int32_t(0x80808080);
-      Ints first = load<Ints>(weights.values[quad][column]) ^ kOffset;
-      Ints second = load<Ints>(weights.values[quad][column + kHalfPanel]) ^ kOffset;
+      Quads first, second, levels;
+      UNROLLED for (int i = 0; i < kDotQuads; ++i) {
+        first[i] = load<Ints>(weights.values[quad + i][column]) ^ kOffset;
+        second[i] = load<Ints>(weights.values[quad + i][column + kHalfPanel]) ^ kOffset;
+      }
       UNROLLED for (int row = 0; row < R; ++row) {
-        Ints four_inputs = splat(load<int32_t>(inputs[row].values[quad]));
-        dots[row][0] = dot_quads(dots[row][0], first, four_inputs);
-        dots[row][1] = dot_quads(dots[row][1], second, four_inputs);
+        UNROLLED for (int i = 0; i < kDotQuads; ++i) levels[i] = splat(load<int32_t>(inputs[row].values[quad + i]));
+        dots[row][0] = dot_quads(dots[row][0], first, levels);
+        dots[row][1] = dot_quads(dots[row][1], second, levels);
       }
     }
     UNROLLED for (int half = 0; half < 2; ++half) {

@@ -37,6 +37,14 @@ typedef uint32_t Words __attribute__((vector_size(4 * kLanes)));
 typedef Half Halfs __attribute__((vector_size(2 * kLanes)));
 typedef int8_t Bytes __attribute__((vector_size(kLanes)));
 
+// A quad is the four bytes of a lane. One dot product takes this many from each side.
+#ifdef ISA_avx2
+constexpr int kDotQuads = 2;
+#else
+constexpr int kDotQuads = 1;
+#endif
+typedef Ints Quads[kDotQuads];
+
 template <class Value>
 INLINE Value load(const void* from) {
   Value value;
@@ -56,7 +64,7 @@ INLINE Floats magnitude(Floats x) { return (Floats)((Ints)x & 0x7fffffff); }
 //   multiply_add(a, b, c)    a * b + c
 //   maximum, minimum(a, b)   b when a is NaN
 //   widen, narrow            between float32 and binary16
-//   dot_quads(sums, w, a)    adds to each lane the dot product of its four weight bytes and four activation bytes
+//   dot_quads(sums, w, a)    adds to each lane the dot product of its weight bytes and activation bytes
 //   low_bytes(x)             each lane's value as an int8
 // Weights are stored as value + 128. With kDotsOffsetWeights the dot product takes them so; else it takes the value.
 #if defined(ISA_avx512_vnni)
@@ -67,15 +75,15 @@ INLINE Floats maximum(Floats a, Floats b) { return _mm512_max_ps(a, b); }
 INLINE Floats minimum(Floats a, Floats b) { return _mm512_min_ps(a, b); }
 INLINE Floats widen(Halfs x) { return _mm512_cvtph_ps((__m256i)x); }
 INLINE Halfs narrow(Floats x) { return (Halfs)_mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT); }
-INLINE Ints dot_quads(Ints sums, Ints weights, Ints inputs) {
+INLINE Ints dot_quads(Ints sums, const Quads& weights, const Quads& inputs) {
   // With the intrinsic, GCC copies every accumulator to another register and back.
-  asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(weights), "v"(inputs));
+  asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(weights[0]), "v"(inputs[0]));
   return sums;
 }
 
 #elif defined(ISA_avx2)
 
-constexpr bool kDotsOffsetWeights = false;
+constexpr bool kDotsOffsetWeights = true;
 INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
 INLINE Floats maximum(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 INLINE Floats minimum(Floats a, Floats b) { return _mm256_min_ps(a, b); }
@@ -86,11 +94,11 @@ INLINE Bytes low_bytes(Ints x) {  // GCC's own conversion goes lane by lane
   __m128i bytes = _mm_packs_epi16(words, words);
   return load<Bytes>(&bytes);
 }
-INLINE Ints dot_quads(Ints sums, Ints weights, Ints inputs) {
-  // Moving the weights' signs onto the inputs keeps each 16-bit pair sum from saturating.
-  __m256i pairs = _mm256_maddubs_epi16(_mm256_abs_epi8((__m256i)weights),
-                                       _mm256_sign_epi8((__m256i)inputs, (__m256i)weights));
-  sums += (Ints)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
+// Four products meet in 16 bits. Int8::scale_of in linear.h keeps the inputs small enough for that.
+INLINE Ints dot_quads(Ints sums, const Quads& weights, const Quads& inputs) {
+  __m256i short_sums = _mm256_add_epi16(_mm256_maddubs_epi16((__m256i)weights[0], (__m256i)inputs[0]),
+                                        _mm256_maddubs_epi16((__m256i)weights[1], (__m256i)inputs[1]));
+  sums += (Ints)_mm256_madd_epi16(short_sums, _mm256_set1_epi16(1));
   asm("" : "+x"(sums));  // or GCC regroups the additions and runs out of registers
   return sums;
 }
@@ -105,8 +113,8 @@ INLINE Floats maximum(Floats a, Floats b) { return select(a > b, a, b); }
 INLINE Floats minimum(Floats a, Floats b) { return select(a < b, a, b); }
 INLINE Floats widen(Halfs x) { return (Floats)vcvt_f32_f16((float16x4_t)x); }
 INLINE Halfs narrow(Floats x) { return (Halfs)vcvt_f16_f32((float32x4_t)x); }
-INLINE Ints dot_quads(Ints sums, Ints weights, Ints inputs) {
-  return (Ints)vdotq_s32((int32x4_t)sums, (int8x16_t)weights, (int8x16_t)inputs);
+INLINE Ints dot_quads(Ints sums, const Quads& weights, const Quads& inputs) {
+  return (Ints)vdotq_s32((int32x4_t)sums, (int8x16_t)weights[0], (int8x16_t)inputs[0]);
 }
 
 #else
@@ -127,12 +135,12 @@ INLINE Halfs narrow(Floats x) {
   return __builtin_convertvector(rounded | ((Words)x >> 16 & 0x8000), Halfs);
 }
 
-INLINE Ints dot_quads(Ints sums, Ints weights, Ints inputs) {
+INLINE Ints dot_quads(Ints sums, const Quads& weights, const Quads& inputs) {
   typedef int16_t Pairs __attribute__((vector_size(4 * kLanes)));
   typedef uint16_t PairBits __attribute__((vector_size(4 * kLanes)));
   auto low = [](Ints x) { return (Pairs)((PairBits)x << 8) >> 8; };
   auto high = [](Ints x) { return (Pairs)x >> 8; };
-  Ints pairs = (Ints)(low(weights) * low(inputs) + high(weights) * high(inputs));
+  Ints pairs = (Ints)(low(weights[0]) * low(inputs[0]) + high(weights[0]) * high(inputs[0]));
   return sums + (pairs >> 16) + ((Ints)((Words)pairs << 16) >> 16);
 }
 

@@ -1,6 +1,6 @@
 """The `promptmill` command. A subcommand's module is imported only when it is used."""
 
-import importlib.util
+import importlib
 
 import click
 
@@ -31,7 +31,7 @@ class Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS or not importlib.util.find_spec(f"promptmill.cli.{COMMANDS[cmd_name]}"):
+        if cmd_name not in COMMANDS:
             return None
         command: click.Command = getattr(importlib.import_module(f"promptmill.cli.{COMMANDS[cmd_name]}"), cmd_name)
         return command

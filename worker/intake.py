@@ -71,7 +71,7 @@ class Intake:
             self._runner.add(claim, self._engine.prepare(claim.task()))
         except RequestError as error:
             self._runner.end(claim, claim.failure(job_error(error.message, error.code, error.param)))
-        except Exception as error:
+        except BaseException as error:  # a panic in the tokenizer is no Exception, and would strand the whole message
             log.exception("%s could not be prepared", claim.job_id)
             message = f"The worker could not prepare this job: {type(error).__name__}: {error}"
             self._runner.end(claim, claim.failure(job_error(message, "internal_error", our_fault=True)))

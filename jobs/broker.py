@@ -2,7 +2,7 @@
 
 import hashlib
 from typing import NamedTuple
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import SplitResult, parse_qsl, urlencode, urlsplit
 
 from celery import Celery
 from kombu.exceptions import KombuError
@@ -16,6 +16,7 @@ TASK_NAME = "promptmill.generate"
 REDIS_TIMEOUT_S = 2
 # Redis is down, frozen or full. SQL has everything, so no job fails for that.
 REDIS_UNAVAILABLE = (RedisError, KombuError, OSError)
+_URL_FORMS = "--redis-url must be redis://:password@host:port/0, rediss://... or unix:///path."
 
 
 class Variant(NamedTuple):
@@ -30,6 +31,12 @@ class Variant(NamedTuple):
         return f"promptmill.bulk.{_digest(repr(tuple(self)))}"
 
 
+class _Location(NamedTuple):
+    url: SplitResult
+    database: str
+    tls_options: dict[str, str]
+
+
 def interactive_queue(model: str) -> str:
     return f"promptmill.interactive.{_digest(model)}"
 
@@ -40,6 +47,7 @@ def _digest(name: str) -> str:
 
 def connect_redis(location: str) -> Redis:
     """A client that fails fast, but replaces a connection that a restart has closed."""
+    _parse(location)
     try:
         client: Redis = Redis.from_url(
             location,
@@ -49,7 +57,7 @@ def connect_redis(location: str) -> Redis:
             protocol=2,
         )
     except ValueError:
-        raise SetupError("--redis-url must be redis://:password@host:port/0, rediss://... or unix:///path.") from None
+        raise SetupError(_URL_FORMS) from None
     return client
 
 
@@ -78,14 +86,28 @@ def make_celery(location: str | None, *, fail_fast: bool) -> Celery:
     return app
 
 
+def _parse(location: str) -> _Location:
+    """Refuses what only one of redis-py and kombu understands, so that both reach the same database."""
+    try:
+        url = urlsplit(location)
+    except ValueError:
+        raise SetupError(_URL_FORMS) from None
+    options = dict(parse_qsl(url.query))
+    database = options.pop("db", "" if url.scheme == "unix" else url.path.strip("/")) or "0"
+    if url.scheme not in ("redis", "rediss", "unix") or not database.isdecimal():
+        raise SetupError(_URL_FORMS)
+    for name in options:
+        if not (url.scheme == "rediss" and name.startswith("ssl_")):
+            raise SetupError(f"--redis-url cannot have `{name}`. After ? it takes `db`, and `ssl_*` with rediss://.")
+    return _Location(url, database, options)
+
+
 def _kombu_url(location: str | None) -> str:
-    """kombu spells a socket differently from redis-py, and checks no certificate unless it is told to."""
+    """kombu spells sockets and databases differently from redis-py, and checks no certificate unless told to."""
     if location is None:
         return "memory://"
-    url = urlsplit(location)
-    query = dict(parse_qsl(url.query))
+    url, database, tls = _parse(location)
     if url.scheme == "unix":
-        return f"redis+socket://{url.netloc}{url.path}?virtual_host={query.get('db', 0)}"
-    if url.scheme == "rediss":
-        return url._replace(query=urlencode({"ssl_cert_reqs": "required", **query})).geturl()
-    return location
+        return f"redis+socket://{url.netloc}{url.path}?virtual_host={database}"
+    query = urlencode({"ssl_cert_reqs": "required", **tls}) if url.scheme == "rediss" else ""
+    return f"{url.scheme}://{url.netloc}/{database}?{query}"

@@ -1,6 +1,7 @@
 """Connections to SQLite or Postgres, with the same rule on both: one writer at a time."""
 
 import fcntl
+import os
 import sqlite3
 import threading
 import time
@@ -79,7 +80,9 @@ class Database:
                 found: str | None = connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
         except DBAPIError as error:
             raise SetupError(f"Cannot open the database {self}: {describe(error)}") from error
-        if found is not None and not (len(found) == 4 and found.isdigit() and found <= SCHEMA_REVISION):
+        if found is not None and not (len(found) == 4 and found.isdigit()):
+            raise SetupError(f"The database {self} belongs to another program. Give Promptmill one of its own.")
+        if found is not None and found > SCHEMA_REVISION:
             raise SetupError(
                 f"The database {self} has schema {found}, from a newer Promptmill; this one knows {SCHEMA_REVISION}."
                 " Upgrade Promptmill. The database was not changed."
@@ -122,8 +125,8 @@ def _parse(location: str) -> URL:
         url = URL.create("unknown")
     if url.get_backend_name() in ("postgres", "postgresql"):
         return url.set(drivername="postgresql+psycopg")
-    if url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:"):
-        return url
+    if url.get_backend_name() == "sqlite" and not url.host and url.database and url.database != ":memory:":
+        return url.set(drivername="sqlite", database=os.path.expanduser(url.database))
     raise SetupError("--database-url must be postgresql://user:password@host/name or sqlite:///path/to/file.")
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import ByteSize, Field, SecretStr
+from pydantic import ByteSize, Field, SecretStr, field_validator
 
 from promptmill.jobs.engine_settings import EngineSettings
 
@@ -35,6 +35,15 @@ class Settings(EngineSettings):
     max_backlog_rows: int = Field(50_000_000, ge=1, description="Most unfinished rows in all batches.")
     max_streams: int = Field(512, ge=1, description="Most streams, long polls and waiting completions per API process.")
 
+    @field_validator("data_dir", "cache_dir")
+    @classmethod
+    def _has_a_known_home(cls, folder: Path) -> Path:
+        try:
+            folder.expanduser()
+        except RuntimeError:
+            raise ValueError(f"{folder.parts[0]} is nobody's home folder") from None
+        return folder
+
     @property
     def api_keys(self) -> list[str]:
         keys = self.api_key.get_secret_value().split(",") if self.api_key else []
@@ -44,7 +53,9 @@ class Settings(EngineSettings):
     def database_location(self) -> str:
         if self.database_url:
             return self.database_url.get_secret_value()
-        return f"sqlite:///{self.data_dir.expanduser().resolve() / 'promptmill.db'}"
+        from sqlalchemy import URL  # slow to import, and most commands never open the database
+
+        return str(URL.create("sqlite", database=str(self.data_dir.expanduser().resolve() / "promptmill.db")))
 
     @property
     def redis_location(self) -> str | None:

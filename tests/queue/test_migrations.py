@@ -8,6 +8,7 @@ from alembic.migration import MigrationContext
 from sqlalchemy import inspect
 
 from promptmill.jobs.database import Database
+from promptmill.jobs.errors import SetupError
 from promptmill.jobs.tables import SCHEMA_REVISION, metadata
 from promptmill.migrations.upgrade import upgrade
 from tests.harness.processes import promptmill
@@ -67,6 +68,13 @@ def test_a_newer_database_is_refused_untouched(tmp_path, command):
     assert "from a newer Promptmill" in ended.stderr
     assert len(ended.stderr.splitlines()) == 1
     assert path.read_bytes() == before
+
+
+def test_another_programs_database_is_not_called_newer(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "other.db")) as connection, connection:
+        connection.execute("CREATE TABLE alembic_version AS SELECT 'ae1027a6acf0' AS version_num")
+    with closing(Database(f"sqlite:///{tmp_path}/other.db")) as database, pytest.raises(SetupError, match="another"):
+        upgrade(database)
 
 
 @pytest.mark.parametrize("revision", sorted({SCHEMA_REVISION, *(path.stem for path in FOLDER.glob("*.sql"))}))

@@ -1,7 +1,6 @@
 """Column types that accept any Python value on both databases, and the database's clock."""
 
 import json
-import re
 from typing import Any
 
 from sqlalchemy import Dialect, Double, Text, TypeDecorator
@@ -9,7 +8,7 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
-_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+from promptmill.jobs.requests import UNSTORABLE
 
 
 class SafeText(TypeDecorator[str]):
@@ -19,7 +18,7 @@ class SafeText(TypeDecorator[str]):
     cache_ok = True
 
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
-        return None if value is None else _UNSTORABLE.sub("\ufffd", value)
+        return None if value is None else UNSTORABLE.sub("\ufffd", value)
 
 
 class Json(TypeDecorator[Any]):

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 _Value = TypeVar("_Value")
-_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
 def _storable(value: _Value) -> _Value:
@@ -17,7 +17,7 @@ def _storable(value: _Value) -> _Value:
     while pending:
         item = pending.pop()
         if isinstance(item, str):
-            if found := _UNSTORABLE.search(item):
+            if found := UNSTORABLE.search(item):
                 what = "a NUL character" if found[0] == "\x00" else f"a lone surrogate (U+{ord(found[0]):04X})"
                 raise ValueError(f"has {what} at position {found.start()}, which is not valid text")
         elif isinstance(item, dict):

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -66,7 +67,7 @@ class ModelSource:
 
 
 def resolve_model(model: str, revision: str | None, cache_dir: Path) -> ModelSource:
-    path = Path(model).expanduser()
+    path = Path(os.path.expanduser(model))  # unlike pathlib, it leaves an unknown ~name as it is
     if revision is not None and path.exists():
         kind = "folder" if path.is_dir() else "file"
         raise ModelError(f"--revision applies to hub models, and {model} is a {kind}.")
@@ -86,7 +87,7 @@ def resolve_model(model: str, revision: str | None, cache_dir: Path) -> ModelSou
 
 def resolve_tokenizer(tokenizer: str) -> ModelSource:
     """A local one gets no commit, so that the weights beside it are not read."""
-    path = Path(tokenizer).expanduser()
+    path = Path(os.path.expanduser(tokenizer))
     if path.is_dir():
         return ModelSource(tokenizer, "", path, _files_in(path))
     if path.is_file():

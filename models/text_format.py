@@ -8,6 +8,7 @@ from typing import Any
 
 from promptmill.models.chat_template import ChatTemplate, Messages
 from promptmill.models.config import Config
+from promptmill.models.errors import ModelError
 from promptmill.models.source import ModelSource
 from promptmill.models.vocabulary import Vocabulary
 
@@ -83,9 +84,16 @@ def _special_tokens(settings: dict[str, Any]) -> dict[str, str]:
 def _template_text(source: ModelSource, embedded: Any) -> str | None:
     if "chat_template.jinja" in source.files:
         return source.text("chat_template.jinja")
-    if isinstance(embedded, list):
-        embedded = {entry.get("name"): entry.get("template") for entry in embedded}.get("default")
-    return embedded if isinstance(embedded, str) else None
+    if isinstance(embedded, list) and all(isinstance(entry, dict) for entry in embedded):
+        embedded = {str(entry.get("name")): entry.get("template") for entry in embedded}
+    if isinstance(embedded, dict):
+        embedded = embedded.get("default", embedded)
+    if embedded and not isinstance(embedded, str):  # ignoring it would send a chat model raw prompts
+        raise ModelError(
+            f"tokenizer_config.json of {source.name} has a `chat_template` that is neither text "
+            'nor a set of named templates with a "default".'
+        )
+    return embedded or None
 
 
 def _sampling_defaults(generation: Config) -> SamplingDefaults:

@@ -80,3 +80,17 @@ def test_wrong_tokenizers_are_explained(model, tmp_path):
     larger = Vocabulary(sentencepiece_style()).with_special_tokens(*"ABCD")
     larger.tokenizer.save(str(tmp_path / "larger.json"))
     assert "has 269 tokens, but" in refusal(model, tokenizer=str(tmp_path / "larger.json"))
+
+
+def test_named_chat_templates_need_a_default(tmp_path):
+    named = [{"name": "tool_use", "template": "a"}, {"name": "default", "template": "b"}]
+    for template in (named, {"tool_use": "a", "default": "b"}):
+        token_ids, text = encode(write_tiny_llama(tmp_path, chat_template=template), chat("hi"))
+        assert text.vocabulary.decode(token_ids) == "b"
+    for template in (named[:1], ["line one", "line two"], 7):
+        assert "`chat_template`" in refusal(write_tiny_llama(tmp_path, chat_template=template))
+
+
+def test_a_path_in_an_unknown_home_folder_is_explained(model):
+    assert "no model folder" in refusal("~no-such-user/model")
+    assert "no file or folder" in refusal(model, tokenizer="~no-such-user/tokenizer.json")

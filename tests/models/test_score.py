@@ -8,6 +8,7 @@ from click.testing import CliRunner
 from tokenizers import Tokenizer, processors
 
 from promptmill.cli.main import main
+from promptmill.models.vocabulary import Vocabulary
 from tests.models.families import reference_logits
 from tests.models.running import FIXTURES, copy_of, logits_of
 
@@ -57,6 +58,20 @@ def test_the_kl_is_from_the_reference(name):
     assert reference["top_token_agreement"] == (own.argmax(1) == exact.argmax(1)).double().mean()
     assert reference["mean_nll"] == scored(folder, "--precision", "fp32", *limits)["mean_nll"]
     assert f"int8 against fp32: KL {kl:.6f}" in run(folder, "--compare", "fp32", *limits).stdout
+
+
+def test_only_the_start_of_a_large_file_is_tokenized(tiny_model, monkeypatch):
+    limits, lengths, encode = ("--window", "50", "--max-windows", "2"), [], Vocabulary.encode
+    expected = scored(tiny_model, *limits)
+
+    def watched(vocabulary, text, **options):
+        lengths.append(len(text))
+        return encode(vocabulary, text, **options)
+
+    monkeypatch.setattr(Vocabulary, "encode", watched)
+    assert scored(tiny_model, *limits, data=TEXT * 100) == expected
+    assert expected["scored_tokens"] == 98
+    assert max(lengths) < 2 * len(TEXT)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])

@@ -1,6 +1,7 @@
 """How well a model predicts a text, computed as generation computes it: in chunks, through the KV cache."""
 
 import math
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -14,6 +15,7 @@ from promptmill.jobs.requests import JobRequest
 from promptmill.models.errors import ModelError
 from promptmill.models.ops.interface import Tensor
 from promptmill.models.text_format import TextFormat
+from promptmill.models.vocabulary import Vocabulary
 from promptmill.worker.engine.interface import Task
 from promptmill.worker.engine.job import Chunk
 from promptmill.worker.engine.loading import load_runner, open_model
@@ -22,6 +24,7 @@ from promptmill.worker.engine.prompt import PromptEncoder
 from promptmill.worker.engine.scheduler import PREFILL_TOKENS
 
 DEFAULT_WINDOW_TOKENS = 512
+_CUT_MARGIN_TOKENS = 256  # cutting a text can change the last tokens before the cut
 
 
 @dataclass(frozen=True)
@@ -83,7 +86,7 @@ def score_text(
     window_tokens = window_tokens or min(DEFAULT_WINDOW_TOKENS, context_tokens)
     if not 2 <= window_tokens <= context_tokens:
         raise SetupError(f"--window is {window_tokens}, and must be from 2 to the context's {context_tokens} tokens.")
-    windows = _windows(scorers[0].text, text, window_tokens)[:max_windows]
+    windows = _windows(scorers[0].text, text, window_tokens, max_windows)
     if not windows:
         raise SetupError("The text is too short to score: it needs at least two tokens.")
 
@@ -105,13 +108,22 @@ def score_text(
     )
 
 
-def _windows(text_format: TextFormat, text: str, window_tokens: int) -> list[list[int]]:
+def _windows(text_format: TextFormat, text: str, window_tokens: int, max_windows: int | None) -> list[list[int]]:
     """A model that is used to a start token predicts badly without it, so every window gets one."""
     probe = text_format.vocabulary.encode("a")
     opening = [token_id for token_id in text_format.encode_text("a")[:1] if token_id not in probe]
-    token_ids, stride = text_format.vocabulary.encode(text), window_tokens - len(opening)
+    stride = window_tokens - len(opening)
+    token_ids = _first_tokens(text_format.vocabulary, text, stride * max_windows if max_windows else sys.maxsize)
     windows = (opening + token_ids[start : start + stride] for start in range(0, len(token_ids), stride))
     return [window for window in windows if len(window) > 1]
+
+
+def _first_tokens(vocabulary: Vocabulary, text: str, count: int) -> list[int]:
+    """Tokenizing takes over 100 bytes a character, so a large file is read only as far as needed."""
+    characters = enough = count + _CUT_MARGIN_TOKENS
+    while len(token_ids := vocabulary.encode(text[:characters])) < enough and characters < len(text):
+        characters *= 4
+    return token_ids[:count]
 
 
 def _measures(scorers: list[Scorer], window: list[int]) -> Iterator[NDArray[np.float64]]:

@@ -1,12 +1,11 @@
 """Connections to SQLite or Postgres, with the same rule on both: one writer at a time."""
 
 import fcntl
-import os
 import sqlite3
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -126,7 +125,8 @@ def _parse(location: str) -> URL:
     if url.get_backend_name() in ("postgres", "postgresql"):
         return url.set(drivername="postgresql+psycopg")
     if url.get_backend_name() == "sqlite" and not url.host and url.database and url.database != ":memory:":
-        return url.set(drivername="sqlite", database=os.path.expanduser(url.database))
+        with suppress(RuntimeError):  # an unknown ~name
+            return url.set(drivername="sqlite", database=str(Path(url.database).expanduser()))
     raise SetupError("--database-url must be postgresql://user:password@host/name or sqlite:///path/to/file.")
 
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -67,7 +66,7 @@ class ModelSource:
 
 
 def resolve_model(model: str, revision: str | None, cache_dir: Path) -> ModelSource:
-    path = Path(os.path.expanduser(model))  # unlike pathlib, it leaves an unknown ~name as it is
+    path = _local_path(model)
     if revision is not None and path.exists():
         kind = "folder" if path.is_dir() else "file"
         raise ModelError(f"--revision applies to hub models, and {model} is a {kind}.")
@@ -87,7 +86,7 @@ def resolve_model(model: str, revision: str | None, cache_dir: Path) -> ModelSou
 
 def resolve_tokenizer(tokenizer: str) -> ModelSource:
     """A local one gets no commit, so that the weights beside it are not read."""
-    path = Path(os.path.expanduser(tokenizer))
+    path = _local_path(tokenizer)
     if path.is_dir():
         return ModelSource(tokenizer, "", path, _files_in(path))
     if path.is_file():
@@ -115,6 +114,12 @@ def resolve_repository(name: str, revision: str | None = None, repo_type: str = 
     return ModelSource(
         name, commit, Path(hub.constants.HF_HUB_CACHE, repository, "snapshots", commit), files, repo_type
     )
+
+
+def _local_path(name: str) -> Path:
+    with suppress(RuntimeError):  # an unknown ~name
+        return Path(name).expanduser()
+    return Path(name)
 
 
 def _cached_listing(name: str, where: dict[str, Any]) -> tuple[str, ...]:

@@ -40,6 +40,8 @@ class Client:
         self.is_private = self._was_reached = private is not None
         try:
             base_url = httpx.URL(self.url)
+            if not (url and base_url.host) or (base_url.port or 0) >= 2**16:  # such a port would wrap round
+                raise httpx.InvalidURL(url)
             headers = httpx.Headers({"Authorization": f"Bearer {api_key}"} if api_key else {})
         except (httpx.InvalidURL, UnicodeError):
             raise BadInput("--server must be a URL such as http://127.0.0.1:8000, and --api-key ASCII.") from None
@@ -143,6 +145,8 @@ def batch_path(batch_id: str) -> str:
 
 
 def job_path(job_id: str) -> str:
+    if not job_id.startswith("job_"):
+        raise BadInput(f"{job_id!r} is not an ID. `promptmill submit` prints one, which begins with job_ or batch_.")
     return f"/v1/jobs/{quote(job_id, safe='', errors='replace')}"
 
 

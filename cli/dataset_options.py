@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
 from promptmill.cli.messages import BadInput, visible
-from promptmill.cli.options import flag
+from promptmill.cli.options import flag, user_path
 from promptmill.jobs.datasets.spec import DEFAULT_MAX_TOKENS, DatasetSpec
 from promptmill.jobs.formats.jsonl import parse_json
 from promptmill.jobs.formats.records import InputError, Reading
@@ -102,7 +101,7 @@ def _names_a_file(template: str) -> bool:
 
 def _read_text(option: str, name: str) -> str:
     try:
-        with Path(name).expanduser().open("rb") as stream:
+        with user_path(name).open("rb") as stream:
             return "".join(text_lines(stream, Reading()))
     except (OSError, InputError) as error:
         raise BadInput(f"Cannot read {option} {name}: {getattr(error, 'strerror', error)}.") from None

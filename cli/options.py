@@ -1,7 +1,9 @@
 """Flags made from the fields of `Settings`, so that a flag, its variable and its default are defined once."""
 
 import functools
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 import click
@@ -21,14 +23,14 @@ _METAVARS = {"int": "N", "float": "NUMBER", "ByteSize": "SIZE", "Path": "PATH"}
 Command = Callable[..., Any]
 
 
-def settings_options(*names: str) -> Callable[[Command], Command]:
+def settings_options(*names: str, refusal: type[Exception] = SetupError) -> Callable[[Command], Command]:
     """Give a command these settings as flags. It receives them, over the variables and defaults, as `settings`."""
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def with_settings(*arguments: Any, **options: Any) -> Any:
             given = {name: value for name in names if (value := options.pop(name)) is not None}
-            return command(*arguments, settings=_load(given), **options)
+            return command(*arguments, settings=_load(given, refusal), **options)
 
         decorated: Command = with_settings
         for name in reversed(names):
@@ -40,6 +42,11 @@ def settings_options(*names: str) -> Callable[[Command], Command]:
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def user_path(name: str) -> Path:
+    """Unlike Path.expanduser, takes `~out.csv` for a file's name."""
+    return Path(os.path.expanduser(name))  # noqa: PTH111
 
 
 def default_text(name: str) -> str:
@@ -62,11 +69,11 @@ def _option(name: str) -> Callable[[Command], Command]:
     return click.option(flag(name), name, metavar=metavar, help=f"{field.description}{default}")
 
 
-def _load(given: dict[str, Any]) -> Settings:
+def _load(given: dict[str, Any], refusal: type[Exception]) -> Settings:
     try:
         return Settings(**given)
     except ValidationError as error:
         fault = error.errors()[0]
         name = str(fault["loc"][0]) if fault["loc"] else ""
         source = flag(name) if name in given else f"PROMPTMILL_{name.upper()}"
-        raise SetupError(f"{source}: {fault['msg']}." if name else fault["msg"]) from None
+        raise refusal(f"{source}: {fault['msg']}." if name else fault["msg"]) from None

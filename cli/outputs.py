@@ -6,7 +6,7 @@ import os
 import secrets
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, cast, get_args
@@ -15,6 +15,8 @@ import click
 
 from promptmill.cli.client import Client, Object, batch_path
 from promptmill.cli.messages import BadInput, note, visible
+from promptmill.cli.options import user_path
+from promptmill.jobs.datasets.planning import file_sha256
 from promptmill.jobs.formats.records import InputError, require_extra
 from promptmill.jobs.formats.writer import FileFormat
 
@@ -61,7 +63,7 @@ def checked_output(
 ) -> Output:
     if name == "-" and as_json:
         raise BadInput("--json and -o - both need standard output; write the dataset to a file.")
-    path = None if name == "-" else Path(name).expanduser()
+    path = None if name == "-" else user_path(name)
     suffix = Path(name.lower().removesuffix(".gz")).suffix
     file_format = output_format if output_format in _FORMATS else _BY_SUFFIX.get(suffix)
     if file_format is None and suffix and not output_format:
@@ -134,7 +136,8 @@ def save(client: Client, manifest: Object, output: Output) -> dict[str, str]:
     """Writes the dataset, the rows left out of it and the manifest. Returns the files by those roles."""
     export = f"{batch_path(manifest['batch_id'])}/export"
     query = {"format": output.file_format, "rows": "chat" if output.chat else "dataset"}
-    with _sink(output) as sink:
+    _spare_the_input(manifest, output)
+    with opened(output) as sink:
         client.download(export, sink, **query, schema_columns=output.schema_columns)
     if not output.is_file:
         return {}
@@ -151,6 +154,13 @@ def save(client: Client, manifest: Object, output: Output) -> dict[str, str]:
     with replacing(output.beside(_MANIFEST)) as stream:
         stream.write(json.dumps(manifest, indent=2, ensure_ascii=False).encode(errors="backslashreplace") + b"\n")
     return written | {"manifest": str(output.beside(_MANIFEST))}
+
+
+def _spare_the_input(manifest: Object, output: Output) -> None:
+    """`results` is not told where the input is, so it is known by its content."""
+    with suppress(OSError):  # there is usually no such file yet
+        if output.path and output.is_file and file_sha256(output.path) == manifest["input"].get("sha256"):
+            raise _cannot_write(output.path, InputError("that would overwrite the batch's input"))
 
 
 def _warn_of_late_errors(manifest: Object, output: Output) -> None:
@@ -170,16 +180,16 @@ def save_partial(client: Client, batch_id: str, output: Output) -> Path:
 
 
 @contextmanager
-def _sink(output: Output) -> Iterator[IO[bytes]]:
-    if output.path is None:
-        yield sys.stdout.buffer
-        sys.stdout.buffer.flush()
-    elif not output.is_file:
+def opened(output: Output) -> Iterator[IO[bytes]]:
+    if output.path is None or not output.is_file:
         try:
-            with output.path.open("wb") as stream:
+            with output.path.open("wb") if output.path else nullcontext(sys.stdout.buffer) as stream:
                 yield stream
+                stream.flush()
+        except BrokenPipeError:
+            raise  # the reader has had enough, as `head` does, and click exits quietly
         except OSError as error:
-            raise _cannot_write(output.path, error) from None
+            raise _cannot_write(output.path or "to standard output", error) from None
     elif output.path.suffix.lower() == ".gz":
         with replacing(output.path) as file, gzip.GzipFile("", "wb", fileobj=file, mtime=0) as packed:
             yield cast(IO[bytes], packed)

@@ -58,8 +58,9 @@ def results(
     if not is_batch(object_id):
         if output_format or schema_columns:
             raise BadInput("--format and --schema-columns apply to a batch, not to a job.")
+        destination = checked_output(output or "-", "json", False, False, inputs=[])  # whatever its extension
         job = client.get(job_path(object_id))
-        return reports.show_answer(until_ended(client, job) if wait else job, as_json, output)
+        return reports.show_answer(until_ended(client, job) if wait else job, as_json, destination)
     as_json = as_json and output not in (None, "-")  # the rows themselves are JSON lines
     destination = checked_output(output or "-", output_format, schema_columns, as_json, inputs=[])
     batch = client.get(batch_path(object_id))

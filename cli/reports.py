@@ -3,13 +3,12 @@
 import json
 import sys
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 import click
 
 from promptmill.cli.client import BATCH_ENDED, JOB_ENDED, Object, is_batch
 from promptmill.cli.messages import INCOMPLETE, counted, duration, print_json, say, visible
-from promptmill.cli.outputs import replacing
+from promptmill.cli.outputs import Output, opened
 from promptmill.cli.progress import has_rows_to_retry, pace, rows_done
 
 
@@ -31,13 +30,13 @@ def show(found: Object, as_json: bool) -> int:
     return exit_code(found)
 
 
-def show_answer(job: Object, as_json: bool, output: str | None) -> int:
+def show_answer(job: Object, as_json: bool, output: Output) -> int:
     texts = [choice["text"] for choice in job["choices"]]
     text = json.dumps(job) + "\n" if as_json else "\n\n".join(texts) + "\n" * bool(texts)
-    if output in (None, "-"):
+    if output.path is None:
         print_text(text)
     else:
-        with replacing(Path(output).expanduser()) as stream:
+        with opened(output) as stream:
             stream.write(text.encode())
     if job["status"] not in JOB_ENDED:
         say(f"The job is still {job['status']}; --wait waits for it.")

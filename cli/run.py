@@ -36,7 +36,7 @@ _SETTINGS_THAT_CHANGE_ANSWERS = {"precision", "tokenizer", "model_class"}
 @spec_options
 @server_option(help="Use this running service, instead of starting one.")
 @api_key_option
-@settings_options(*ENGINE, *SERVICE)
+@settings_options(*ENGINE, *SERVICE, refusal=BadInput)
 def run(
     input_name: str,
     output: str | None,
@@ -54,7 +54,7 @@ def run(
     INPUT is JSONL, JSON, CSV, TSV, xlsx, Parquet, plain text or an OpenAI batch file; - is standard input.
     If the run is interrupted, the same command resumes it.
     """
-    if output is None and not dry_run:
+    if not output and not dry_run:
         raise BadInput("Name the dataset to write, as in -o out.jsonl; -o - is standard output.")
     if server:
         _refuse_local_flags()

@@ -1,6 +1,7 @@
 """The commands that talk to a running service."""
 
 import json
+import os
 import socket
 
 import pytest
@@ -45,6 +46,21 @@ def test_a_file_is_submitted_followed_and_downloaded(cli, write, folder):
     assert "no rows to retry" in cli("retry", batch_id).stderr
 
 
+def test_results_never_replace_the_input(cli, write, folder):
+    name = write([{"prompt": "Hi"}])
+    batch_id = cli("submit", name, "--wait", *SHORT).stdout.strip()
+    assert "overwrite the batch's input" in cli("results", batch_id, "-o", name, code=2).stderr
+    assert read_lines(folder / name) == [{"prompt": "Hi"}]
+
+
+def test_an_answer_goes_into_a_pipe_and_does_not_replace_it(cli, folder):
+    os.mkfifo("pipe")
+    with os.fdopen(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
+        cli("results", cli("submit", "--prompt", "Hi", *SHORT).stdout.strip(), "--wait", "-o", "pipe")
+        assert pipe.read()
+    assert (folder / "pipe").is_fifo()
+
+
 def test_a_cancelled_batch_keeps_its_rows_and_a_retry_runs_the_rest(cli, write, folder, service):
     rows = [{"prompt": "Quick", "max_tokens": 1}] + [{"prompt": f"Row {number}"} for number in range(400)]
     batch_id = cli("submit", write(rows), "--max-tokens", 150, "--ignore-eos").stdout.strip()
@@ -61,7 +77,7 @@ def test_a_cancelled_batch_keeps_its_rows_and_a_retry_runs_the_rest(cli, write, 
 
 
 @pytest.mark.parametrize("command", ["status", "results", "stream", "cancel", "retry"])
-@pytest.mark.parametrize("object_id", ["batch_none", "job_none", "", "..", "a/b?c"])
+@pytest.mark.parametrize("object_id", ["batch_none", "job_none", "", ".", "..", "a/b?c"])
 def test_an_unknown_id_is_bad_input(cli, command, object_id):
     assert cli(command, object_id, code=2).stderr.startswith("Error: ")
 
@@ -71,6 +87,11 @@ def test_a_service_that_is_not_there_is_named(offline):
         unserved.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{unserved.getsockname()[1]}"
         assert f"Cannot reach {url}" in offline("status", "--server", url, code=3).stderr
+
+
+@pytest.mark.parametrize("url", ["", "127.0.0.1:80000"])
+def test_an_impossible_address_is_bad_input(offline, url):
+    assert "--server must be a URL" in offline("status", "--server", url, code=2).stderr
 
 
 def test_the_key_comes_from_the_flag_or_the_variable(offline, start_service):

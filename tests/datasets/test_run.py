@@ -93,6 +93,9 @@ def test_a_model_that_cannot_load_is_one_line(folder, write, settings):
     ("arguments", "complaint"),
     [
         (["in.jsonl"], "-o out.jsonl"),
+        (["in.jsonl", "-o", ""], "-o out.jsonl"),
+        (["in.jsonl", "-o", "~no-such-user/out.jsonl"], "there is no folder ~no-such-user"),
+        (["in.jsonl", "-o", "out.jsonl", "--precision", "int4"], "--precision"),
         (["missing.jsonl", "-o", "out.jsonl"], "Cannot read missing.jsonl: No such file"),
         ([".", "-o", "out.jsonl"], "Is a directory"),
         (["in.jsonl", "-o", "no/such/out.jsonl"], "there is no folder no/such"),

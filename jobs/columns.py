@@ -28,10 +28,26 @@ class Json(TypeDecorator[Any]):
     cache_ok = True
 
     def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
+        if isinstance(value, Encoded):
+            return value.text
         return None if value is None else to_json(value)
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
         return None if value is None else json.loads(value)
+
+
+class Encoded(dict[str, Any]):
+    """A large object whose JSON is made now, so that no transaction waits for it."""
+
+    def __init__(self, fields: dict[str, Any]) -> None:
+        super().__init__(fields)
+        members = (f"{to_json(name)}:{_item_by_item(value)}" for name, value in fields.items())
+        self.text = f"{{{','.join(members)}}}"
+
+
+def _item_by_item(value: Any) -> str:
+    """One call of the encoder holds the GIL throughout, which could outlast a lease."""
+    return f"[{','.join(map(to_json, value))}]" if isinstance(value, list) else to_json(value)
 
 
 def to_json(value: Any) -> str:

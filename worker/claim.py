@@ -5,11 +5,20 @@ import time
 from datetime import UTC, datetime
 from typing import Any
 
+from promptmill.jobs.columns import Encoded
 from promptmill.jobs.outcomes import Outcome
 from promptmill.jobs.requests import JobRequest
 from promptmill.jobs.token_log import Piece
-from promptmill.jobs.transitions import CRASHES_BEFORE_RUNNING_ALONE, Ending, EndState, Job
+from promptmill.jobs.transitions import CRASHES_BEFORE_RUNNING_ALONE, Ending, EndState, Job, job_error
 from promptmill.worker.engine.interface import Task
+
+MOST_OUTCOME_BYTES = 200 * 2**20  # storing more could hold the write lock for longer than a lease
+_TOO_LARGE = job_error(
+    f"The answers and their log-probabilities take over {MOST_OUTCOME_BYTES // 2**20} MiB, which is too much to store."
+    " Lower `logprobs`, `n` or `max_tokens`.",
+    "result_too_large",
+    "logprobs",
+)
 
 
 class Claim:
@@ -52,6 +61,10 @@ class Claim:
             "usage": vars(outcome.usage),
         }
         del stored["timings"]
+        if any(choice.logprobs for choice in outcome.choices):  # they can run to hundreds of megabytes
+            stored = Encoded(stored)
+            if len(stored.text) > MOST_OUTCOME_BYTES:
+                return self.failure(_TOO_LARGE)
         return Ending(self.job_id, self.attempt, state, stored, self._timings(outcome))
 
     def _timings(self, outcome: Outcome) -> dict[str, float]:

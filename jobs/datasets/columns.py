@@ -43,5 +43,7 @@ def no_such_column(name: str, columns: Iterable[str]) -> str:
     names = list(columns)
     listed = ", ".join(repr(column[:60]) for column in names[:_SHOWN_COLUMNS]) or "none"
     more = ", ..." if len(names) > _SHOWN_COLUMNS else ""
-    hint = suggestion(column_key(name), map(column_key, names))
+    key, keys = column_key(name), list(map(column_key, names))
+    # Jinja reads {{ main-topic }} as a subtraction, so `name` may be only one word of the column.
+    hint = suggestion(key, keys) or next((f" Did you mean `{k}`?" for k in keys if key in k.split("_")), "")
     return printable(f"there is no column `{name}`.{hint} The columns are {listed}{more}.")

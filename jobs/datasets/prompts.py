@@ -30,6 +30,7 @@ class PromptMaker:
         self._template = Template(spec.template) if spec.template else None
         self._system = Template(spec.system) if spec.system else None
         self._defaults = {"max_tokens": max(DEFAULT_MAX_TOKENS, spec.min_tokens)} | spec.sampling()
+        self._first_blank_lines: dict[str, int] = {}
         own = [spec.prompt_column] if spec.prompt_column else []
         self._prompt_columns = self._template.columns if self._template else own or list(_USUAL_COLUMNS)
         self._data_keys = frozenset(
@@ -59,7 +60,10 @@ class PromptMaker:
     def notices(self) -> list[str]:
         if self._template and not self._template.reads_row:
             return ["The template uses no column, so every row gets the same prompt. A column is written {{ name }}."]
-        return []
+        return [
+            f"Some rows have nothing in `{name}`, which the template uses; the first is on line {line}."
+            for name, line in self._first_blank_lines.items()
+        ]
 
     def make(self, record: Record) -> Prompt:
         """Raises RowError."""
@@ -70,7 +74,7 @@ class PromptMaker:
         samples = fields.pop("n") if "n" in own else self._spec.samples
         if "n" in own and (type(samples) is not int or not 1 <= samples <= _MAX_ROW_SAMPLES):
             raise RowError(f"`n` must be an integer from 1 to {_MAX_ROW_SAMPLES}, not {shown(samples)}. {ADVICE}")
-        fields |= self._input(Columns(record.fields), fields.pop("system", None))
+        fields |= self._input(Columns(record.fields), record.line, fields.pop("system", None))
         try:
             request = validate(JobRequest, fields)
             if own.keys() & CONSTRAINTS:
@@ -81,8 +85,8 @@ class PromptMaker:
             raise RowError(str(error)) from None
         return Prompt(record, request, samples, tuple(own))
 
-    def _input(self, row: Columns, system: Any) -> dict[str, Any]:
-        content = self._content(row)
+    def _input(self, row: Columns, line: int, system: Any) -> dict[str, Any]:
+        content = self._rendered(self._template, row, line) if self._template else self._cell(row)
         if system is None and self._system:
             system = self._system.render(row)
         if isinstance(content, str) or all(type(item) is int for item in content):
@@ -96,12 +100,15 @@ class PromptMaker:
             "messages": content if has_system or is_blank(system) else [{"role": "system", "content": system}, *content]
         }
 
-    def _content(self, row: Columns) -> str | list[Any]:
-        if self._template:
-            text = self._template.render(row)
-            if self._template.has_only_blanks(row) or is_blank(text):
-                raise RowError(f"the template's cells are empty ({', '.join(self._template.columns)})")
-            return text
+    def _rendered(self, template: Template, row: Columns, line: int) -> str:
+        text, blanks = template.render(row), template.blank_columns(row)
+        if is_blank(text) or (blanks and blanks == template.columns):
+            raise RowError(f"the template's cells are empty ({', '.join(template.columns)})")
+        for name in blanks:
+            self._first_blank_lines.setdefault(name, line)
+        return text
+
+    def _cell(self, row: Columns) -> str | list[Any]:
         present = [name for name in self._prompt_columns if name in row]
         filled = [name for name in present if not is_blank(row[name]) and row[name] != []]
         if not present:

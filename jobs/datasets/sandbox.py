@@ -6,7 +6,7 @@ listed syntax, filters and methods exist, and every value computed and every tur
 
 import json
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, MappingView
 from functools import wraps
 from typing import Any
 
@@ -62,7 +62,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
             "join": self._join,
             "replace": self._replace,
             "round": lambda number, precision=0: round(float(number), precision),
-            "tojson": lambda value: self._pay(json.dumps(value, ensure_ascii=False)),
+            "tojson": lambda value: self._pay(_as_json(value)),
             "fromjson": lambda text: self._pay(json.loads(text)),
             # A filter that takes the context is never run while the template is compiled.
             "$pay": pass_context(lambda _, value: self._pay(value)),
@@ -140,8 +140,8 @@ class Sandbox(ImmutableSandboxedEnvironment):
             item = pending.pop()
             if isinstance(item, int) and item.bit_length() > _MAX_NUMBER_BITS:
                 raise SecurityError("a number grew too large")
-            if isinstance(item, dict | list | tuple):
-                pending += [*item, *item.values()] if isinstance(item, dict) else item
+            if not isinstance(item, str) and isinstance(item, Mapping | MappingView | list | tuple):
+                pending += [*item, *item.values()] if isinstance(item, Mapping) else item
             self._charge(len(item) if isinstance(item, str | dict | list | tuple | range) else 1)
         return value
 
@@ -154,9 +154,20 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
 
 def _printed(value: Any) -> str:
-    if isinstance(value, dict | list):
-        return json.dumps(value, ensure_ascii=False, default=str)
+    if isinstance(value, Mapping | MappingView | list):
+        return _as_json(value)
+    if callable(value) and not isinstance(value, _Missing):
+        raise TypeError(f"`{getattr(value, '__name__', 'this')}` is a function; put () after it to call it")
     return "" if value is None else str(value)
+
+
+def _as_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=_plain)
+
+
+def _plain(value: Any) -> Any:
+    """A whole row, or a view such as `row.keys()`."""
+    return dict(value) if isinstance(value, Mapping) else list(value)
 
 
 class _Meter(NodeTransformer):

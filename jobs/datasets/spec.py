@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from promptmill.jobs.datasets.patterns import check_constraint, compile_search
+from promptmill.jobs.datasets.patterns import check_constraint, compile_search, schema_of
 from promptmill.jobs.datasets.templates import MAX_TEMPLATE_CHARS, Template
 from promptmill.jobs.formats.records import InputFormat
 from promptmill.jobs.requests import FilledText, Sampling
@@ -14,6 +14,7 @@ from promptmill.jobs.requests import FilledText, Sampling
 DEFAULT_MAX_TOKENS = 512
 DEFAULT_ATTEMPTS_PER_TARGET_ROW = 10
 MAX_SAMPLES = 1_000_000
+_SCHEMA_KEYWORDS = {"type", "properties", "items", "enum", "const", "$ref", "anyOf", "oneOf", "allOf"}
 
 
 def _compiles(source: str) -> str:
@@ -93,6 +94,11 @@ class DatasetSpec(Sampling):
         for message, applies in contradictions.items():
             if applies:
                 raise ValueError(message)
+        if (schema := schema_of(self)) and not schema.keys() & _SCHEMA_KEYWORDS:
+            raise ValueError(
+                "the JSON schema has no type, so it would allow any JSON. It is not an example of an answer, but "
+                'reads like {"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}'
+            )
         check_constraint(self)
         return self
 

@@ -1,6 +1,9 @@
 """Prompt templates. A cell is only ever a value in one, never template code."""
 
+from typing import Any
+
 from jinja2 import TemplateSyntaxError, UndefinedError, meta, nodes
+from jinja2.visitor import NodeTransformer
 
 from promptmill.jobs.datasets.columns import Columns, RowError, is_blank, no_such_column
 from promptmill.jobs.datasets.sandbox import Sandbox, TooSlowError
@@ -19,6 +22,7 @@ class Template:
             tree = sandbox.parse(source)
             if sum(1 for _ in tree.find_all(nodes.Node)) > _MAX_NODES:
                 raise ValueError(f"has more than the limit of {_MAX_NODES:,} expressions")
+            tree = _CellsFirst(tree).visit(tree)
             self.optional = _names_with_fallback(tree)
             looked_up = _names_looked_up_in_row(tree)
             self._render = sandbox.prepare(tree)
@@ -46,8 +50,27 @@ class Template:
                 raise RowError(no_such_column(missing[0], row)) from None
             raise RowError(f"the template failed: {str(error)[:200]}") from None
 
-    def has_only_blanks(self, row: Columns) -> bool:
-        return bool(self.columns) and not self.optional and all(is_blank(row.get(name)) for name in self.columns)
+    def blank_columns(self, row: Columns) -> list[str]:
+        """Those without a fallback."""
+        return [name for name in self.columns if name not in self.optional and is_blank(row.get(name))]
+
+
+class _CellsFirst(NodeTransformer):
+    """To Jinja, `range` and `order.items` are functions. Unless they are called, the user means a cell."""
+
+    def __init__(self, tree: nodes.Template) -> None:
+        self._called = {id(call.node) for call in tree.find_all(nodes.Call)}
+        self._shadowed = {"range", "self"} - {name.name for name in tree.find_all(nodes.Name) if name.ctx != "load"}
+
+    def generic_visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> nodes.Node:
+        match node := super().generic_visit(node):
+            case nodes.Name(name=name) if name in self._shadowed and id(node) not in self._called:
+                owner: nodes.Node = nodes.Name(_WHOLE_ROW, "load")
+            case nodes.Getattr(node=owner, attr=name) if name in vars(dict) and id(node) not in self._called:
+                pass
+            case _:
+                return node
+        return nodes.Getitem(owner, nodes.Const(name), "load").set_lineno(node.lineno)
 
 
 def _names_with_fallback(tree: nodes.Template) -> set[str]:
@@ -57,14 +80,13 @@ def _names_with_fallback(tree: nodes.Template) -> set[str]:
 
 
 def _names_looked_up_in_row(tree: nodes.Template) -> set[str]:
-    names = {_looked_up(node) for node in tree.find_all((nodes.Getitem, nodes.Getattr))}
-    return {name for name in names if name} - {"get", "items", "keys", "values"}
+    return {name for node in tree.find_all((nodes.Getitem, nodes.Getattr)) if (name := _looked_up(node))}
 
 
 def _looked_up(node: nodes.Node | None) -> str | None:
     match node:
         case nodes.Getitem(node=nodes.Name(name=owner), arg=nodes.Const(value=str(name))) if owner == _WHOLE_ROW:
             return name
-        case nodes.Getattr(node=nodes.Name(name=owner), attr=name) if owner == _WHOLE_ROW:
+        case nodes.Getattr(node=nodes.Name(name=owner), attr=name) if owner == _WHOLE_ROW and name not in vars(dict):
             return name
     return None

@@ -50,7 +50,12 @@ def table_records(rows: Iterator[Cells | BadLine], reading: Reading) -> Iterator
         reading.notice(f"The header is on line {header.line}; what is above it was skipped. --header-row sets another.")
     names = _column_names(header, reading)
     for row in chain(sample[start + 1 :], rows):
-        yield row if isinstance(row, BadLine) else _record(row, names)
+        if isinstance(row, BadLine):
+            yield row
+        elif row.values == header.values and header.extent > 1:  # as when files are joined
+            reading.notice("Lines that repeat the header were skipped.")
+        else:
+            yield _record(row, names)
 
 
 def _column_names(header: Cells, reading: Reading) -> list[str]:

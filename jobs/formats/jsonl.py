@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from promptmill.jobs.formats.records import MAX_ROW_CHARS, BadLine, InputError, Reading, Record
-from promptmill.jobs.formats.text import NOT_TEXT, Readable, has_undecoded_bytes, text_lines, text_pieces
+from promptmill.jobs.formats.text import NOT_TEXT, Readable, has_undecoded_bytes, text_pieces
 
 MAX_DEPTH = 64
 _PIECE_CHARS = 2**16
@@ -73,12 +73,23 @@ def _record(line: int, text: str, text_column: str | None = None) -> Record | Ba
     return BadLine(line, f"expected a JSON object, found {_KINDS.get(type(value), 'a number')}")
 
 
-def read_json_lines(stream: Readable, encoding: str | None = None) -> Iterator[Record | BadLine]:
-    """Every line that is not blank, as a record or as its fault."""
-    return json_line_records(text_lines(stream, Reading(encoding=encoding)))
+def noting_a_lone_table(records: Iterator[Record | BadLine], reading: Reading) -> Iterator[Record | BadLine]:
+    """{"data": [...]} and pandas' default layout are valid JSON, but a single row."""
+    count, record = 0, None
+    for count, record in enumerate(records, 1):  # noqa: B007
+        yield record
+    if count == 1 and isinstance(record, Record) and record.fields and "messages" not in record.fields:
+        values = record.fields.values()
+        holds_rows = any(isinstance(value, list) and value and isinstance(value[0], dict) for value in values)
+        if holds_rows or all(isinstance(value, dict | list) for value in values):
+            reading.notice(
+                "The file is one JSON object, and so one row. For a row for each item, save the items as an array or "
+                'one a line, as `jq .data` or pandas\' to_json(orient="records") does.'
+            )
 
 
 def json_line_records(lines: Iterable[str]) -> Iterator[Record | BadLine]:
+    """Every line that is not blank, as a record or as its fault."""
     for number, line in enumerate(lines, 1):
         if line.strip():
             yield _record(number, line.rstrip())

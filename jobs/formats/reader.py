@@ -10,7 +10,7 @@ from pathlib import Path, PurePath
 from typing import IO
 
 from promptmill.jobs.formats.delimited import delimited_records, find_layout, read_head
-from promptmill.jobs.formats.jsonl import json_array_records, json_line_records
+from promptmill.jobs.formats.jsonl import json_array_records, json_line_records, noting_a_lone_table
 from promptmill.jobs.formats.records import BadLine, InputError, InputFormat, Reading, Record, require_extra
 from promptmill.jobs.formats.text import (
     GZIP_ERRORS,
@@ -33,19 +33,31 @@ _BY_SUFFIX: dict[str, InputFormat] = {
     ".parquet": "parquet",
     ".txt": "text",
 }
+_OPTIONS_OF_TABLES = {"sheet": ("xlsx",), "delimiter": ("csv", "tsv"), "header_row": ("csv", "tsv", "xlsx")}
+_OTHER_FILES = {
+    "an old or password-protected Excel file; save it as a plain .xlsx or as CSV": rb"\xd0\xcf\x11\xe0",
+    "compressed, but not with gzip; unpack it first": rb"\x28\xb5\x2f\xfd|\xfd7zXZ|BZh[1-9]1AY&|7z\xbc\xaf",
+    "a rich text (RTF) file; save it as plain text": rb"\{\\rtf",
+    "a binary file; the formats are JSONL, JSON, CSV, TSV, xlsx, Parquet, text and gzip": (
+        rb"%PDF-|\x89PNG|\xff\xd8\xff|ARROW1"
+    ),
+}
 
 
 def read_records(path: Path, filename: str, reading: Reading) -> Iterator[Record | BadLine]:
     """Sets `reading.input_format` if it was not given. Raises InputError where the whole file is at fault."""
     reading.input_format = reading.input_format or _detect_format(path, filename, reading)
     require_extra(reading.input_format)
+    for name, formats in _OPTIONS_OF_TABLES.items():
+        if getattr(reading, name) and reading.input_format not in formats:
+            reading.notice(f"--{name.replace('_', '-')} has no effect, as the file is read as {reading.input_format}.")
     with ExitStack() as stack:
         stream = stack.enter_context(path.open("rb"))
         match reading.input_format:
             case "jsonl":
-                yield from json_line_records(text_lines(stream, reading))
+                yield from noting_a_lone_table(json_line_records(text_lines(stream, reading)), reading)
             case "json":
-                yield from json_array_records(stream, reading)
+                yield from noting_a_lone_table(json_array_records(stream, reading), reading)
             case "csv" | "tsv":
                 yield from delimited_records(text_lines(stream, reading), reading)
             case "text":
@@ -117,10 +129,9 @@ def _binary_format(path: Path) -> InputFormat | None:
             magic = gzip.GzipFile(fileobj=stream).read(8) if _is_gzip(stream) else stream.read(8)
     except GZIP_ERRORS as error:
         raise InputError(f"the gzip data is damaged or cut short: {error}") from None
-    if magic.startswith(b"\xd0\xcf\x11\xe0"):
-        raise InputError("this is an old or password-protected Excel file; save it as a plain .xlsx or as CSV")
-    if magic.startswith((b"%PDF-", b"\x89PNG", b"\xff\xd8\xff", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"ARROW1")):
-        raise InputError("this is a binary file; the formats are JSONL, JSON, CSV, TSV, xlsx, Parquet, text and gzip")
+    for kind, pattern in _OTHER_FILES.items():
+        if re.match(pattern, magic):
+            raise InputError(f"this is {kind}")
     return "xlsx" if magic.startswith(b"PK\x03\x04") else "parquet" if magic.startswith(b"PAR1\x15") else None
 
 
@@ -140,4 +151,6 @@ def _table_or_text(path: Path, reading: Reading, *, named_text: bool) -> InputFo
         if has_columns and layout.agreement == 1 and all(re.fullmatch(r"\w[\w -]{0,30}", n) for n in layout.header):
             return "csv"  # whose missing column is then reported, together with --input-format
         reading.notice("The input was read as plain text, a prompt a line; --input-format sets another format.")
+    elif is_first and reading.count_wanted(layout.header):
+        reading.notice("Line 1 looks like a header, but was read as a prompt; --input-format csv reads a table.")
     return "text"

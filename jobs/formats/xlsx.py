@@ -35,6 +35,8 @@ def xlsx_records(stream: IO[bytes], reading: Reading) -> Iterator[Record | BadLi
 
 def _open(stream: IO[bytes]) -> Any:
     parts = zipfile.ZipFile(stream).infolist()
+    if not any(part.filename.startswith("xl/") for part in parts):
+        raise InputError("this is a zip archive or a document, not an xlsx workbook; unpack it, or save it as CSV")
     if sum(part.file_size for part in parts if "worksheets/" not in part.filename) > _MAX_SHARED_TEXT_BYTES:
         raise InputError(f"the workbook holds over {_MAX_SHARED_TEXT_BYTES >> 20} MiB of text; save it as CSV")
     with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which are not read

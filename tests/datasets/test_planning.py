@@ -46,6 +46,33 @@ def test_a_template_finds_columns_whatever_their_case_and_spacing(plan):
     assert plan("Main Topic,Price (USD)\ntea,007\n", template=template)[0].prompt == "tea at 007"
 
 
+@pytest.mark.parametrize(
+    ("template", "row", "prompt"),
+    [
+        ("{{ range }} {{ self }}", {"Range": "far", "self": "me"}, "far me"),
+        ("{{ order.items }} {{ row.values }}", {"order": {"items": ["tea"]}, "values": "kind"}, '["tea"] kind'),
+        ("{% for _ in range(2) %}{% for k, v in row.items() %}{{ v }}{% endfor %}{% endfor %}", {"items": "a"}, "aa"),
+        ("{{ row }} {{ row | tojson }} {{ row.keys() }}", {"a": 1}, '{"a": 1} {"a": 1} ["a"]'),
+    ],
+)
+def test_a_template_prints_cells_and_never_pythons_objects(plan, template, row, prompt):
+    assert plan([row], template=template)[0].prompt == prompt
+
+
+def test_a_method_without_brackets_is_an_error(errors):
+    assert "`upper` is a function" in errors("topic\ntea\n", template="{{ topic.upper }}")[0]
+
+
+def test_a_hyphen_in_a_name_gets_a_suggestion(errors):
+    assert "Did you mean `main_topic`?" in errors("main-topic\ntea\n", template="{{ main-topic }}")[0]
+
+
+def test_a_gap_in_a_prompt_gets_a_notice(check):
+    (notice,) = check("a,b\n1,2\n3,\n4,\n", template="{{ a }} for {{ b }}")[2].summary.notices
+    assert "`b`" in notice
+    assert "line 3" in notice
+
+
 def test_a_cell_is_never_template_code(plan):
     cell = "{{ 7 * 7 }} {% raw %} <b>"
     assert plan([{"topic": cell}], template="On {{ topic }}")[0].prompt == f"On {cell}"
@@ -145,6 +172,7 @@ def json_schema(schema):
         (json_schema({"type": "array", "uniqueItems": True}), "uniqueItems"),
         (json_schema({"type": "integer", "minimum": 3, "maximum": 2}), "schema"),
         (json_schema({"$ref": "other.json"}), "schema"),
+        (json_schema({"name": "string", "age": "integer"}), "not an example"),
         ({"target": 5, "max_attempts": 4}, "below `target`"),
         ({"regex": "a", "choices": ["a"]}, "at most one"),
     ],

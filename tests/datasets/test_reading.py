@@ -1,10 +1,12 @@
 """Files as people really save them give the same rows as clean ones."""
 
+import bz2
 import csv
 import gzip
 import io
 import json
 import tracemalloc
+import zipfile
 
 import openpyxl
 import pyarrow as pa
@@ -60,6 +62,7 @@ SAVED_AS = {
     "sep-hint.csv": "sep=;\n" + table(delimiter=";"),
     "blank-rows.csv": "\n" + CSV.replace("\n1e3", "\n,\n\n1e3") + ",\n\n",
     "title.csv": "Topics for March,\n\n" + CSV,
+    "joined.csv": table(ROWS[:1]) + table(ROWS[1:]),
     "trailing-commas.csv": table([row | {"": ""} for row in ROWS]),
     "padded-header.csv": CSV.replace("id,topic", " id ,topic "),
     "tabs.tsv": table(delimiter="\t"),
@@ -152,6 +155,37 @@ def test_what_is_ambiguous_names_the_flag_that_settles_it(tmp_path, name, conten
 def test_a_file_that_was_cut_short_is_refused(tmp_path, name):
     with pytest.raises(InputError):
         read(tmp_path, name, SAVED_AS[name][:-12])
+
+
+def zipped():
+    with zipfile.ZipFile(stream := io.BytesIO(), "w") as archive:
+        archive.writestr("a.csv", CSV)
+    return stream.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("content", "advice"),
+    [(zipped(), "unpack it"), (bz2.compress(CSV.encode()), "unpack it"), ("{\\rtf1\\ansi\nHi}", "plain text")],
+    ids=["zip", "bzip2", "rtf"],
+)
+def test_another_kind_of_file_is_named(tmp_path, content, advice):
+    with pytest.raises(InputError, match=advice):
+        read(tmp_path, "a.txt", content)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "options", "notice"),
+    [
+        ("a.txt", "topic\ncats\n", {}, "--input-format csv"),
+        ("a.json", json.dumps({"count": 3, "data": ROWS}), {}, "one row"),
+        ("a.json", json.dumps({"topic": {"0": "a", "1": "b"}}, indent=1), {}, "one row"),
+        ("a.csv", CSV, {"sheet": "data"}, "--sheet has no effect"),
+    ],
+    ids=["header-in-text", "wrapped", "pandas", "sheet"],
+)
+def test_a_likely_misreading_gets_a_notice(tmp_path, name, content, options, notice):
+    read(tmp_path, name, content, notices=(notices := []), **options)
+    assert notice in "".join(notices)
 
 
 cell = st.text(st.characters(codec="utf-8", exclude_characters="\r\x00\ufeff"), max_size=12)

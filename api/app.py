@@ -8,12 +8,11 @@ from flask.json.provider import DefaultJSONProvider
 from werkzeug.exceptions import HTTPException, MethodNotAllowed, NotFound
 from werkzeug.routing import PathConverter
 
-from promptmill.api import datasets
 from promptmill.api.access import check_access
 from promptmill.api.connections import ClientGone
 from promptmill.api.errors import ApiError
 from promptmill.api.keeper.keeper import Keeper
-from promptmill.api.routes import batches, completions, console, files, jobs, metrics, rows, status
+from promptmill.api.routes import batches, completions, console, datasets, files, jobs, metrics, rows, status
 from promptmill.api.service import Service
 from promptmill.jobs.database import UNAVAILABLE, describe
 from promptmill.jobs.files import FileGone
@@ -69,6 +68,14 @@ def _error_reply(exception: Exception) -> Response:
     return response
 
 
+def _route_advice(error: NotFound | MethodNotAllowed) -> str:
+    if isinstance(error, MethodNotAllowed):
+        return "that path takes " + " or ".join(sorted(set(error.valid_methods or ()) - {"HEAD", "OPTIONS"}))
+    if not request.path.startswith("/v1/") or request.path.startswith("/v1/v1/"):
+        return "an OpenAI client's base_url ends in /v1, and /openapi.json lists the routes"
+    return "/openapi.json lists them"
+
+
 def _as_api_error(error: Exception) -> ApiError:
     match error:
         case ApiError():
@@ -83,7 +90,7 @@ def _as_api_error(error: Exception) -> ApiError:
         case ClientGone() | ConnectionError():
             return ApiError(400, "The client closed the connection.", code="client_closed")
         case NotFound() | MethodNotAllowed():
-            message = f"There is no route {request.method} {shown(request.path)}; /openapi.json lists them."
+            message = f"There is no route {request.method} {shown(request.path)}; {_route_advice(error)}."
             return ApiError(error.code or 404, message, code="unknown_route")
         case HTTPException():
             return ApiError(error.code or 400, error.description or error.name, code="invalid_request")

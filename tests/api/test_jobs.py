@@ -150,6 +150,8 @@ def test_other_mistakes_have_the_same_error_shape(limited):
     assert error_of(limited.http.get("/v1/jobs?after=nothing"), 400)["param"] == "after"
     assert error_of(limited.http.post("/v1/embeddings"), 404)["code"] == "unknown_route"
     assert error_of(limited.http.put("/v1/jobs"), 405)["code"] == "unknown_route"
+    assert "takes POST" in error_of(limited.http.get("/v1/completions"), 405)["message"]
+    assert "base_url" in error_of(limited.http.post("/chat/completions"), 404)["message"]
 
 
 def test_a_prompt_beyond_the_context_fails_with_both_sizes_and_one_that_fits_runs(on_sqlite):

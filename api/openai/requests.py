@@ -59,6 +59,7 @@ class ChatMessage(Nullable):
     refusal: str | None = None
     annotations: list[Any] | None = None
     reasoning_content: str | None = None
+    parsed: Any = None  # added by the openai package's parse()
 
     def for_template(self) -> dict[str, str]:
         text = self.content if isinstance(self.content, str) else "\n".join(part.text for part in self.content)

@@ -73,6 +73,11 @@ def test_the_clients_own_stream_reader_and_parser_work(smol_service):
         assert isinstance(stream.get_final_completion().choices[0].message.parsed, Answer)
 
 
+def test_a_parsed_reply_can_be_appended_to_the_conversation(client, on_sqlite):
+    reply = {"role": "assistant", "content": '{"a": 1}', "parsed": {"a": 1}, "refusal": None}
+    assert client.chat.completions.create(model=on_sqlite.model, messages=[*HELLO, reply, *HELLO], **FIXED).choices
+
+
 def test_newer_spellings_and_harmless_fields_change_nothing(client, on_sqlite):
     plain = client.chat.completions.create(
         model=on_sqlite.model, messages=[{"role": "system", "content": "Be brief"}, *HELLO], **FIXED

@@ -190,7 +190,9 @@ def _described(report: Object) -> Iterator[str]:
         basis = f"from {counted(expected['sample_rows'], 'row')} timed for {duration(expected['sample_s'])}"
         roughly = "very roughly" if expected["is_rough"] else "about"
         yield f"Forecast: {roughly} {duration(expected['seconds'])} for {work}, {basis}."
-        if verdicts:
+        if verdicts and ACCEPTED not in verdicts:
+            yield "No answer in the sample passed, so the dataset may be empty. Relax the checks or raise --max-tokens."
+        elif verdicts:
             yield "Duplicates grow more common as a dataset grows, so a large one may take more attempts."
 
 

@@ -62,6 +62,8 @@ def run(
     sources = [input_name, *filter(None, map(flags.get, ("template", "template_file", "schema")))]
     destination = checked_output(output, output_format, schema_columns, as_json, inputs=sources) if output else None
     with _interruptible(), checked_input(input_name, spec) as checked:
+        if schema_columns and not checked.summary.has_constraints and checked.summary.format != "openai":
+            note("Without --schema, --schema-columns adds columns only for answers that happen to be JSON objects.")
         model = choose_model(settings.model if "model" in settings.model_fields_set else None, checked)
         settings = settings.replace(model=model or settings.model)
         run_id = None if server else _run_id(settings, checked)

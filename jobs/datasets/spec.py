@@ -71,7 +71,7 @@ class DatasetSpec(Sampling):
 
     target: Count | None = Field(None, description="Keep sampling until this many rows pass and are distinct.")
     max_attempts: Count | None = Field(
-        None, description="Give up the target after this many. Default: 10 for each row."
+        None, description="Give up after this many answers. Default: 10 times the target."
     )
     min_chars: Count | None = Field(None, description="Reject shorter answers.")
     max_chars: Count | None = Field(None, description="Reject longer answers.")

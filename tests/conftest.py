@@ -1,5 +1,6 @@
 """Fixtures for real servers and services. Those with session scope are shared: leave them as you found them."""
 
+import signal
 from contextlib import ExitStack, closing
 
 import pytest
@@ -23,6 +24,12 @@ def _own_settings(tmp_path_factory):
         patch.setenv("PROMPTMILL_DATA_DIR", str(tmp_path_factory.mktemp("data")))
         patch.setenv("PROMPTMILL_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _children_hear_ctrl_c():
+    """A shell starts background jobs with SIGINT ignored, and their children would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@ listed syntax, filters and methods exist, and every value computed and every tur
 
 import json
 import time
-from collections.abc import Callable, Iterator, Mapping, MappingView
+from collections.abc import Callable, Iterator, Mapping, MappingView, Set, ValuesView
 from functools import wraps
 from typing import Any
 
@@ -140,7 +140,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
             item = pending.pop()
             if isinstance(item, int) and item.bit_length() > _MAX_NUMBER_BITS:
                 raise SecurityError("a number grew too large")
-            if not isinstance(item, str) and isinstance(item, Mapping | MappingView | list | tuple):
+            if not isinstance(item, str) and isinstance(item, Mapping | Set | ValuesView | list | tuple):
                 pending += [*item, *item.values()] if isinstance(item, Mapping) else item
             self._charge(len(item) if isinstance(item, str | dict | list | tuple | range) else 1)
         return value

@@ -14,6 +14,7 @@ from promptmill.models.vocabulary import Vocabulary
 
 # From a conversation, today's date and `chat_template_kwargs` to token ids. It may raise TemplateRefusal.
 ChatEncoder = Callable[[Messages, datetime, dict[str, Any]], list[int]]
+_LARGEST_TOP_K = 2**31 - 1  # the sampler's field has 32 bits
 
 
 @dataclass(frozen=True)
@@ -98,11 +99,10 @@ def _template_text(source: ModelSource, embedded: Any) -> str | None:
 
 def _sampling_defaults(generation: Config) -> SamplingDefaults:
     usual = SamplingDefaults()
-    given = generation.fields
     return SamplingDefaults(
-        max_tokens=generation.size("max_new_tokens") if "max_new_tokens" in given else usual.max_tokens,
+        max_tokens=generation.size("max_new_tokens") if "max_new_tokens" in generation else usual.max_tokens,
         temperature=generation.number("temperature", usual.temperature) if generation.flag("do_sample", True) else 0,
-        top_k=generation.size("top_k") if given.get("top_k", -1) not in (-1, 0) else usual.top_k,
+        top_k=min(generation.size("top_k", usual.top_k, least=-1), _LARGEST_TOP_K),
         top_p=generation.number("top_p", usual.top_p),
         min_p=generation.number("min_p", usual.min_p),
         repetition_penalty=generation.number("repetition_penalty", 0) or usual.repetition_penalty,

@@ -94,3 +94,11 @@ def test_named_chat_templates_need_a_default(tmp_path):
 def test_a_path_in_an_unknown_home_folder_is_explained(model):
     assert "no model folder" in refusal("~no-such-user/model")
     assert "no file or folder" in refusal(model, tokenizer="~no-such-user/tokenizer.json")
+
+
+@pytest.mark.parametrize("top_k", [-1, 0, 10**10])
+def test_every_way_to_turn_the_default_top_k_off(tmp_path, top_k):
+    request = {"prompt": "hi", "max_tokens": 8}
+    [expected] = generate(engine_for(write_tiny_llama(tmp_path)), request)
+    (tmp_path / "generation_config.json").write_text(json.dumps({"top_k": top_k}))
+    assert generate(engine_for(tmp_path), request)[0].choices == expected.choices

@@ -12,7 +12,7 @@ from contextlib import suppress
 from datetime import timedelta
 
 from pydantic import BaseModel
-from torch.distributed import PrefixStore, Store, TCPStore
+from torch.distributed import PrefixStore, Store, TCPStore  # type: ignore[attr-defined]
 
 from promptmill.models.errors import ModelError, first_line
 from promptmill.worker.pipeline.address import Address, listen, route_to
@@ -120,7 +120,7 @@ def _answer_calls(store: Store, member: Member, while_waiting: Callable[[], None
             called_at = time.monotonic()
             if notice.call != answered:
                 answered = notice.call
-                store.append(_answers_key(answered), member.model_dump_json() + "\n")
+                store.append(_answers_key(answered), member.model_dump_json() + "\n")  # type: ignore[attr-defined]
         elif time.monotonic() - called_at > _SURPLUS_S:
             others = ", ".join(notice.names.values())
             raise ModelError(f"The pipeline has all of its stages without this one: {others}. See --stages.")

@@ -17,7 +17,7 @@ from datetime import timedelta
 from typing import Any
 
 import torch
-from torch.distributed import ProcessGroupGloo, Store, Work
+from torch.distributed import ProcessGroupGloo, Store, Work  # type: ignore[attr-defined]
 
 from promptmill.worker.pipeline.errors import PipelineBroken
 

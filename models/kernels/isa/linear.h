@@ -8,27 +8,40 @@ namespace promptmill {
 namespace {
 
 constexpr int kGroupVectors = kGroupInputs / kLanes;
+constexpr int kPassesPerTile = kHalfPanel / kLanes;
 constexpr int kStreamAheadBytes = 4096;
 
 // Spreads the fetching of weights evenly over the passes through a panel's groups.
 class WeightPrefetch {
  public:
-  WeightPrefetch(Upcoming panel, Upcoming following, int groups, int passes) : weights_(following), streams_(passes == 1) {
-    // A single pass runs at the speed of memory. It is fastest with a short lead and with the caches left alone.
-    if (streams_) {
+  WeightPrefetch(Upcoming panel, Upcoming following, int groups, int tiles)
+      : weights_(following), lines_per_group_(ceil_div(panel.lines(), groups * tiles * kPassesPerTile)) {
+    // One tile runs at the speed of memory, and so the order of the fetches matters.
+    if (tiles > 1) return;
+    if constexpr (kPassesPerTile == 1) {  // fastest with a short lead and with the caches left alone
       weights_ = panel;
       weights_.next += kStreamAheadBytes;
       if (following.next == panel.end) weights_.end += kStreamAheadBytes;
+    } else {  // fastest when the next panel's quarters are read side by side
+      quarter_bytes_ = ceil_div(following.lines(), 4) * kCacheLineBytes;
+      weights_.end = weights_.next + quarter_bytes_;
+      lines_per_group_ = larger(1, lines_per_group_ / 4);
     }
-    lines_per_group_ = ceil_div(panel.lines(), groups * passes);
+    is_one_tile_ = true;
   }
 
-  INLINE void advance() { streams_ ? weights_.fetch<true>(lines_per_group_) : weights_.fetch(lines_per_group_); }
+  INLINE void advance() {
+    if (!is_one_tile_) return weights_.fetch(lines_per_group_);
+    if constexpr (kPassesPerTile == 1) return weights_.fetch<true>(lines_per_group_);
+    for (int line = 0; line < lines_per_group_ && !weights_.empty(); ++line, weights_.next += kCacheLineBytes) {
+      UNROLLED for (int quarter = 0; quarter < 4; ++quarter) __builtin_prefetch(weights_.next + quarter * quarter_bytes_, 0, 2);
+    }
+  }
 
  private:
   Upcoming weights_;
-  bool streams_;
-  int lines_per_group_;
+  int lines_per_group_, quarter_bytes_ = 0;
+  bool is_one_tile_ = false;
 };
 
 struct Int8 {
@@ -201,7 +214,7 @@ void multiply_panel(const Linear& op, int rows, int first_tile, int end_tile, in
                     Upcoming upcoming) {
   int groups = ceil_div(op.x.width, kGroupInputs);
   auto* weights = reinterpret_cast<const typename Format::Weights*>(op.weights + panel * op.panel_bytes);
-  WeightPrefetch prefetch({weights, op.panel_bytes}, upcoming, groups, (end_tile - first_tile) * (kHalfPanel / kLanes));
+  WeightPrefetch prefetch({weights, op.panel_bytes}, upcoming, groups, end_tile - first_tile);
   for (int tile = first_tile; tile < end_tile; ++tile) {
     int first_row = tile * Format::kTileRows, tile_rows = smaller(Format::kTileRows, rows - first_row);
     auto* inputs = reinterpret_cast<const typename Format::Inputs*>(staged) + size_t(first_row) * groups;

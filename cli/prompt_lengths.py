@@ -33,8 +33,7 @@ class Lengths:
     def add(self, encoder: "PromptEncoder", row: InputRow) -> bool:
         """Whether the row can run."""
         try:
-            prompt = encoder.encode(row.request, datetime.now(UTC))
-            encoder.require_fit(prompt, row.request)
+            prompt = encoder.encode_to_fit(row.request, datetime.now(UTC))
         except RequestError as error:
             self.refused_lines.append(row.line)
             if len(self.refusals) < _EXPLAINED_ROWS:

@@ -57,7 +57,7 @@ def explain(error: ValidationError, model: type[BaseModel], data: Any) -> Reques
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(name.lower(), list(known), n=1)
+    close = difflib.get_close_matches(name.lower(), list(known), n=1, cutoff=0.65)
     return f" Did you mean `{close[0]}`?" if close else ""
 
 

@@ -41,9 +41,10 @@ def test_an_interactive_job_starts_at_once_in_a_full_batch(tiny_model, pages):
     for _ in range(20):
         engine.step()
     add(engine, "urgent", interactive=True, prompt="now " * 10, max_tokens=5, **ENDLESS)
-    deltas = [event.job_id for event in engine.step() if isinstance(event, Delta)]
-    assert "urgent" in deltas
-    assert len(deltas) <= 4
+    first, second = ([event.job_id for event in engine.step() if isinstance(event, Delta)] for _ in range(2))
+    assert first == ["urgent"]
+    assert "urgent" in second
+    assert 2 <= len(second) <= 4
 
 
 @pytest.mark.parametrize(("max_batch", "pages"), [(1, 1000), (8, 1000), (8, 6)])

@@ -102,6 +102,8 @@ def test_the_context_is_a_stated_limit(tmp_path):
     with pytest.raises(RequestError, match=r"49 tokens.*holds 48") as refusal:
         engine.prepare(task(0, prompt=[5] * 49))
     assert refusal.value.code == "context_length_exceeded"
+    with pytest.raises(RequestError, match=r"5000000 characters.*holds 48"):
+        engine.prepare(task(0, messages=[{"role": "user", "content": "word " * 10**6}]))
     requests = [{"prompt": [5] * 48}, {"prompt": [5] * 40}, {"prompt": [5] * 60, "truncate_prompt_tokens": 44}]
     outcomes = generate(engine, [{**request, "max_tokens": 99, "ignore_eos": True} for request in requests])
     assert [(o.usage.completion_tokens, o.usage.truncated_tokens) for o in outcomes] == [(1, 0), (8, 0), (4, 16)]

@@ -25,8 +25,7 @@ class Preparer:
 
     def prepare(self, task: Task) -> Job:
         request, vocabulary = task.request, self._text.vocabulary
-        prompt = self._encoder.encode(request, task.created_at)
-        self._encoder.require_fit(prompt, request)
+        prompt = self._encoder.encode_to_fit(request, task.created_at)
         self._encoder.require_known(request.stop_token_ids or [], "stop_token_ids")
         self._encoder.require_known([int(token_id) for token_id in request.logit_bias or {}], "logit_bias")
 

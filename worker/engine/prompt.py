@@ -10,6 +10,7 @@ from promptmill.models.text_format import TextFormat
 from promptmill.models.vocabulary import REASONING_START
 
 _TAIL_TOKENS = 8  # enough to spell <think> and the line break after it
+_MOST_CHARACTERS_PER_TOKEN = 64  # over a whole prompt. Prose has about 4.
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class PromptEncoder:
     context_tokens: int
 
     def encode(self, request: JobRequest, created_at: datetime) -> Prompt:
-        """The prompt may be longer than the context: `require_fit` checks that."""
+        """The prompt may be longer than the context."""
         messages = self._messages(request)
         if messages is not None:
             token_ids = self._encode_chat(messages, request, created_at)
@@ -42,20 +43,30 @@ class PromptEncoder:
         in_reasoning = self.text.vocabulary.decode(kept[-_TAIL_TOKENS:]).rstrip().endswith(REASONING_START)
         return Prompt(kept, len(token_ids) - len(kept), messages is not None, in_reasoning)
 
-    def require_fit(self, prompt: Prompt, request: JobRequest) -> None:
+    def encode_to_fit(self, request: JobRequest, created_at: datetime) -> Prompt:
+        # Tokenizing takes about 150 bytes for each character, so a text that is far too long is refused unread.
+        characters = sum(len(message.content) for message in request.messages or [])
+        characters += len(request.prompt) if isinstance(request.prompt, str) else 0
+        if characters > _MOST_CHARACTERS_PER_TOKEN * self.context_tokens and not request.truncate_prompt_tokens:
+            raise self._too_long(request, f"{characters} characters")
+        prompt = self.encode(request, created_at)
         if len(prompt.token_ids) > self.context_tokens:
-            raise RequestError(
-                f"The prompt has {len(prompt.token_ids)} tokens, and the model's context holds {self.context_tokens}. "
-                "Shorten it, or set `truncate_prompt_tokens`.",
-                param=_param(request),
-                code="context_length_exceeded",
-            )
+            raise self._too_long(request, f"{len(prompt.token_ids)} tokens")
+        return prompt
 
     def require_known(self, token_ids: list[int], param: str) -> list[int]:
         size = self.text.vocabulary.size
         if token_ids and max(token_ids) >= size:
             raise RequestError(f"`{param}` has the token id {max(token_ids)}; the last is {size - 1}.", param=param)
         return token_ids
+
+    def _too_long(self, request: JobRequest, length: str) -> RequestError:
+        return RequestError(
+            f"The prompt has {length}, and the model's context holds {self.context_tokens} tokens. "
+            "Shorten it, or set `truncate_prompt_tokens`.",
+            param=_param(request),
+            code="context_length_exceeded",
+        )
 
     def _messages(self, request: JobRequest) -> list[dict[str, str]] | None:
         if request.messages is not None:

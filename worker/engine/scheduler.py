@@ -49,6 +49,7 @@ class Scheduler:
         self._memory = memory
         self._max_batch = max_batch
         self._interactive, self._bulk = _Lane(), _Lane()
+        self._bulk_sits_out = False
 
     @property
     def running(self) -> int:
@@ -78,7 +79,11 @@ class Scheduler:
             bulk_tokens = PREFILL_TOKENS // _BULK_SHARE if self._bulk else 0
             slots = self._max_batch - bulk_slots
             slots_taken = self._fill(chunks, self._interactive, slots, PREFILL_TOKENS - bulk_tokens)
-        self._fill(chunks, self._bulk, self._max_batch - slots_taken, bulk_tokens)
+        # A first token comes sooner from a step without the bulk rows. They never sit out two steps running.
+        starts_answer = any(chunk.end == chunk.row.job.usage.prompt_tokens for chunk in chunks)
+        self._bulk_sits_out = starts_answer and not self._bulk_sits_out
+        if not self._bulk_sits_out:
+            self._fill(chunks, self._bulk, self._max_batch - slots_taken, bulk_tokens)
         if len(chunks) <= _MOST_DRAFTING_ROWS:
             for chunk in chunks:
                 self._add_drafts(chunk)

@@ -14,7 +14,7 @@ demo: $(VENV)/installed
 
 test: $(VENV)/installed-dev
 	@scripts/install-programs $(VENV) redis postgres chromium
-	$(VENV)/bin/pytest --numprocesses 2 --dist loadfile
+	$(VENV)/bin/pytest --numprocesses 3 --dist loadfile
 
 lint: $(VENV)/installed-dev
 	$(VENV)/bin/ruff check

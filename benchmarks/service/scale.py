@@ -4,15 +4,17 @@ import statistics
 import time
 
 import click
+import psutil
 
 from benchmarks.service.common import conclude, database_option, elapsed_ms, running_service, stored_rows
+from promptmill.jobs.batches.pace import WINDOW_ROWS
 from promptmill.jobs.broker import Variant, connect_redis
 from promptmill.jobs.dispatch import Dispatcher
 from tests.harness.waiting import wait_until
 
 FEW_ROWS = 10_000
 REPEATS = 100
-ROW = {"prompt": "hello", "max_tokens": 1500, "ignore_eos": True}
+ROW = {"prompt": "hello", "max_tokens": 400, "ignore_eos": True}
 MOST_GROWTH = 1.5
 
 
@@ -21,7 +23,10 @@ def enqueue(service, rows):
     batch_id = service.submit_batch(ROW for _ in range(rows))
     wait_until(lambda: stored_rows(service, batch_id) == rows, "the rows to be stored", timeout_s=1800, every_s=0.5)
     print(f"{rows:,} rows uploaded, checked and stored in {time.monotonic() - began:.0f} s", flush=True)
-    wait_until(lambda: service.batch(batch_id)["request_counts"]["completed"] >= 10, "some rows to end", every_s=0.5)
+    # A poll reads the latest rows for the batch's pace, so both batches need a full window of them.
+    wait_until(
+        lambda: service.batch(batch_id)["request_counts"]["completed"] >= WINDOW_ROWS, timeout_s=300, every_s=0.5
+    )
     return batch_id
 
 
@@ -30,7 +35,7 @@ def measure(service, batch_id):
     [worker] = service.workers()
     variant = Variant(worker["model"], worker["commit"], worker["precision"])
     # A Redis database that no worker reads, so that each call finds its queue empty. The rows are sent again later.
-    aside = f"unix://{service.settings.data_dir / 'redis.sock'}?db=1"
+    aside = psutil.Process(worker["pid"]).environ()["PROMPTMILL_REDIS_URL"] + "?db=1"
     dispatcher, redis = Dispatcher(service.database, aside), connect_redis(aside)
 
     def dispatch():
@@ -59,7 +64,8 @@ def measure(service, batch_id):
 @database_option
 @click.option("--rows", default=1_000_000)
 def main(database, rows):
-    with running_service(database, max_batch=8) as service:
+    # A KV cache so small that it is full by the first reading: it grows with the rows run, not the rows queued.
+    with running_service(database, max_batch=8, kv_memory="16MiB") as service:
         few = measure(service, enqueue(service, FEW_ROWS))
         many = measure(service, enqueue(service, rows))
     print(f"{database:24}{FEW_ROWS:>12,}{rows:>12,}")

@@ -15,7 +15,9 @@ class EngineSettings(BaseSettings):
     model: str = Field("HuggingFaceTB/SmolLM2-360M-Instruct", description="A hub id, a folder or a weights file.")
     revision: str | None = Field(None, description="A branch, tag or commit of the hub model.")
     precision: Precision = Field("int8", description="int8 and bf16 run on the native kernels, fp32 on torch.")
-    kernel: str | None = Field(None, description="Force avx512_vnni, avx2, neon_dot or plain. Default: the fastest.")
+    kernel: str | None = Field(
+        None, description="Force avx512_vnni, avx512, avx2, neon_dot or plain. Default: the fastest."
+    )
     threads: int | None = Field(None, ge=1, description="Threads per worker. Default: one for each of its CPUs.")
     kv_memory: ByteSize = Field(ByteSize(2 * 2**30), gt=0, description="Most memory for a worker's KV cache, as 2GiB.")
     max_batch: int = Field(64, ge=1, le=1024, description="Rows that a worker decodes at once.")

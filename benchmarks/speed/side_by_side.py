@@ -38,7 +38,7 @@ def engines(settings: Settings, folder: Path) -> dict[str, Measure]:
         "llama.cpp": partial(peers.llama_cpp, folder, settings.model, threads),
         "int8": service,
         "bf16": partial(service, precision="bf16"),
-        "avx2": partial(service, kernel="avx2"),
+        **{kernel: partial(service, kernel=kernel) for kernel in ("avx512", "avx2")},
         "speculate": partial(service, speculate=8),
         "one-thread-workers": partial(service, workers=threads, threads=1),
         "bare": bare,

@@ -8,16 +8,17 @@
 namespace promptmill {
 
 namespace avx512_vnni { extern const Kernels table; }
+namespace avx512 { extern const Kernels table; }
 namespace avx2 { extern const Kernels table; }
 namespace neon_dot { extern const Kernels table; }
 namespace plain { extern const Kernels table; }
 
 std::vector<const Kernels*> supported_kernels() {
   std::vector<const Kernels*> found;
-#ifdef HAS_avx512_vnni
-  if (__builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw") &&
-      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq")) {
-    found.push_back(&avx512_vnni::table);
+#if defined(HAS_avx512) && defined(HAS_avx512_vnni)
+  if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq")) {
+    if (__builtin_cpu_supports("avx512vnni")) found.push_back(&avx512_vnni::table);
+    found.push_back(&avx512::table);
   }
 #endif
 #ifdef HAS_avx2

@@ -34,7 +34,7 @@ def reference(windows):
 
 
 @pytest.mark.parametrize(
-    ("precision", "kernel"), [("bf16", None), *(("int8", kernel) for kernel in native_kernels()[:2])]
+    ("precision", "kernel"), [("bf16", None), *(("int8", kernel) for kernel in native_kernels()[:3])]
 )
 def test_close_to_fp32(windows, reference, precision, kernel):
     native = log_probabilities(windows, precision=precision, kernel=kernel)

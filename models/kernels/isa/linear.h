@@ -63,7 +63,10 @@ struct Int8 {
 
   static INLINE float scale_of(const Floats (&x)[kGroupVectors]) {
     Floats peak = splat(1e-20f);
-#ifdef ISA_avx2
+    if constexpr (!kShortSums) {
+      UNROLLED for (Floats part : x) peak = maximum(magnitude(part), peak);
+      return lane_maximum(peak)[0] * (1 / 127.0f);
+    }
     // Of the four inputs whose products share 16 bits, those of one sign may add up to 128, as weights reach 255.
     // Rounding can add 2. This raises the KL from fp32 by a quarter, and speeds the products up 1.5 times.
     auto over_four = [](Floats each) {
@@ -72,10 +75,6 @@ struct Int8 {
     };
     UNROLLED for (Floats part : x) peak = maximum(0.5f * (over_four(magnitude(part)) + magnitude(over_four(part))), peak);
     return lane_maximum(peak)[0] * (1 / 126.0f);
-#else
-    UNROLLED for (Floats part : x) peak = maximum(magnitude(part), peak);
-    return lane_maximum(peak)[0] * (1 / 127.0f);
-#endif
   }
 
   static INLINE void stage(const Floats (&x)[kGroupVectors], Inputs& staged) {

@@ -8,7 +8,7 @@
 
 #include "../kernels.h"
 
-#if defined(ISA_avx512_vnni) || defined(ISA_avx2)
+#if defined(ISA_avx512_vnni) || defined(ISA_avx512) || defined(ISA_avx2)
 #include <immintrin.h>
 #elif defined(ISA_neon_dot)
 #include <arm_neon.h>
@@ -21,7 +21,7 @@ namespace promptmill {
 namespace {
 
 // Tiles are as large as the registers allow.
-#if defined(ISA_avx512_vnni)
+#if defined(ISA_avx512_vnni) || defined(ISA_avx512)
 constexpr int kLanes = 16, kInt8TileRows = 6, kBf16TileRows = 12, kAttentionVectors = 4;
 #elif defined(ISA_avx2)
 constexpr int kLanes = 8, kInt8TileRows = 4, kBf16TileRows = 6, kAttentionVectors = 2;
@@ -37,12 +37,15 @@ typedef uint32_t Words __attribute__((vector_size(4 * kLanes)));
 typedef Half Halfs __attribute__((vector_size(2 * kLanes)));
 typedef int8_t Bytes __attribute__((vector_size(kLanes)));
 
-// A quad is the four bytes of a lane. One dot product takes this many from each side.
-#ifdef ISA_avx2
-constexpr int kDotQuads = 2;
+// Without a dot-product instruction, four products meet in 16 bits. Int8::scale_of in linear.h makes them fit.
+#if defined(ISA_avx512) || defined(ISA_avx2)
+constexpr bool kShortSums = true;
 #else
-constexpr int kDotQuads = 1;
+constexpr bool kShortSums = false;
 #endif
+
+// A quad is the four bytes of a lane. One dot product takes this many from each side.
+constexpr int kDotQuads = kShortSums ? 2 : 1;
 typedef Ints Quads[kDotQuads];
 
 template <class Value>
@@ -67,7 +70,7 @@ INLINE Floats magnitude(Floats x) { return (Floats)((Ints)x & 0x7fffffff); }
 //   dot_quads(sums, w, a)    adds to each lane the dot product of its weight bytes and activation bytes
 //   low_bytes(x)             each lane's value as an int8
 // Weights are stored as value + 128. With kDotsOffsetWeights the dot product takes them so; else it takes the value.
-#if defined(ISA_avx512_vnni)
+#if defined(ISA_avx512_vnni) || defined(ISA_avx512)
 
 constexpr bool kDotsOffsetWeights = true;
 INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
@@ -76,8 +79,15 @@ INLINE Floats minimum(Floats a, Floats b) { return _mm512_min_ps(a, b); }
 INLINE Floats widen(Halfs x) { return _mm512_cvtph_ps((__m256i)x); }
 INLINE Halfs narrow(Floats x) { return (Halfs)_mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT); }
 INLINE Ints dot_quads(Ints sums, const Quads& weights, const Quads& inputs) {
+#ifdef ISA_avx512_vnni
   // With the intrinsic, GCC copies every accumulator to another register and back.
   asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(weights[0]), "v"(inputs[0]));
+#else
+  __m512i short_sums = _mm512_add_epi16(_mm512_maddubs_epi16((__m512i)weights[0], (__m512i)inputs[0]),
+                                        _mm512_maddubs_epi16((__m512i)weights[1], (__m512i)inputs[1]));
+  sums += (Ints)_mm512_madd_epi16(short_sums, _mm512_set1_epi16(1));
+  asm("" : "+v"(sums));  // or GCC regroups the additions and runs out of registers
+#endif
   return sums;
 }
 
@@ -94,7 +104,6 @@ INLINE Bytes low_bytes(Ints x) {  // GCC's own conversion goes lane by lane
   __m128i bytes = _mm_packs_epi16(words, words);
   return load<Bytes>(&bytes);
 }
-// Four products meet in 16 bits. Int8::scale_of in linear.h keeps the inputs small enough for that.
 INLINE Ints dot_quads(Ints sums, const Quads& weights, const Quads& inputs) {
   __m256i short_sums = _mm256_add_epi16(_mm256_maddubs_epi16((__m256i)weights[0], (__m256i)inputs[0]),
                                         _mm256_maddubs_epi16((__m256i)weights[1], (__m256i)inputs[1]));

@@ -11,6 +11,15 @@ constexpr int kGroupVectors = kGroupInputs / kLanes;
 constexpr int kPassesPerTile = kHalfPanel / kLanes;
 constexpr int kStreamAheadBytes = 4096;
 
+// AMD's AVX-512 cores stream best through the non-temporal hint, which halves the speed of Intel's.
+INLINE bool streams_past_caches() {
+#ifdef ISA_avx512_vnni
+  return __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
 // Spreads the fetching of weights evenly over the passes through a panel's groups.
 class WeightPrefetch {
  public:
@@ -18,30 +27,33 @@ class WeightPrefetch {
       : weights_(following), lines_per_group_(ceil_div(panel.lines(), groups * tiles * kPassesPerTile)) {
     // One tile runs at the speed of memory, and so the order of the fetches matters.
     if (tiles > 1) return;
-    if constexpr (kPassesPerTile == 1) {  // fastest with a short lead and with the caches left alone
+    if (streams_past_caches()) {
+      order_ = Order::kShortLead;
       weights_ = panel;
       weights_.next += kStreamAheadBytes;
       if (following.next == panel.end) weights_.end += kStreamAheadBytes;
-    } else {  // fastest when the next panel's quarters are read side by side
+    } else {
+      order_ = Order::kQuartersSideBySide;
       quarter_bytes_ = ceil_div(following.lines(), 4) * kCacheLineBytes;
       weights_.end = weights_.next + quarter_bytes_;
       lines_per_group_ = larger(1, lines_per_group_ / 4);
     }
-    is_one_tile_ = true;
   }
 
   INLINE void advance() {
-    if (!is_one_tile_) return weights_.fetch(lines_per_group_);
-    if constexpr (kPassesPerTile == 1) return weights_.fetch<true>(lines_per_group_);
+    if (order_ == Order::kNextPanel) return weights_.fetch(lines_per_group_);
+    if (order_ == Order::kShortLead) return weights_.fetch<true>(lines_per_group_);
     for (int line = 0; line < lines_per_group_ && !weights_.empty(); ++line, weights_.next += kCacheLineBytes) {
-      UNROLLED for (int quarter = 0; quarter < 4; ++quarter) __builtin_prefetch(weights_.next + quarter * quarter_bytes_, 0, 2);
+      UNROLLED for (int quarter = 0; quarter < 4; ++quarter) __builtin_prefetch(weights_.next + quarter * quarter_bytes_);
     }
   }
 
  private:
+  enum class Order { kNextPanel, kShortLead, kQuartersSideBySide };
+
   Upcoming weights_;
   int lines_per_group_, quarter_bytes_ = 0;
-  bool is_one_tile_ = false;
+  Order order_ = Order::kNextPanel;
 };
 
 struct Int8 {

@@ -164,8 +164,10 @@ def test_an_idle_head_and_the_other_stages_notice_a_stage_go(deep_model):
             raise MemoryError
 
     start_stage(address, settings, "2/3", fail_on_cue)
-    last = start_stage(address, settings, "3/3")
+    joined = threading.Event()
+    last = start_stage(address, settings, "3/3", on_joined=joined.set)
     with closing(load_head(settings, None, address)) as engine:
+        assert joined.wait(DEADLINE_S)
         leave.set()
         assert last.result(DEADLINE_S) is None
         with pytest.raises(PipelineBroken, match="was lost"):

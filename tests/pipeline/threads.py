@@ -2,7 +2,7 @@
 
 from concurrent.futures import Future
 from contextlib import closing, contextmanager
-from threading import Thread
+from threading import Semaphore, Thread
 
 from promptmill.jobs.settings import Settings
 from promptmill.worker.pipeline.address import free_loopback_address
@@ -28,16 +28,19 @@ def in_thread(action, *arguments):
     return future
 
 
-def start_stage(address, settings, layers, on_progress=lambda: None):
-    return in_thread(Stage(settings, layers).serve, address, lambda: None, on_progress)
+def start_stage(address, settings, layers, on_progress=lambda: None, on_joined=lambda: None):
+    return in_thread(Stage(settings, layers).serve, address, on_joined, on_progress)
 
 
 @contextmanager
 def pipeline(model, layers=("1/2", "2/2"), on_stages=None, **settings):
     """Yields the head's engine. `on_stages` are settings that the head does not share."""
     address, settings = free_loopback_address(), settings_for(model, stages=len(layers), **settings)
-    stages = [start_stage(address, settings.replace(**on_stages or {}), part) for part in layers[1:]]
+    stage_settings, joined = settings.replace(**on_stages or {}), Semaphore(0)
+    stages = [start_stage(address, stage_settings, part, on_joined=joined.release) for part in layers[1:]]
     with closing(load_head(settings, layers[0], address)) as engine:
+        # A stage whose head closes during the handshake would try to join again, instead of returning.
+        assert all(joined.acquire(timeout=DEADLINE_S) for _ in stages)
         yield engine
     for stage in stages:
         stage.result(DEADLINE_S)

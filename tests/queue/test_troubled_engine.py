@@ -43,6 +43,6 @@ def test_a_step_longer_than_the_lease_on_a_busy_machine_keeps_it(start_service):
             rival = stack.enter_context(subprocess.Popen([sys.executable, "-S", "-c", "while True: pass"]))
             stack.callback(rival.kill)
             os.sched_setaffinity(rival.pid, worker["cpus"])
-        job = service.generate(prompt="take_long", max_tokens=2)
+        job = service.generate(prompt="take_long", max_tokens=2, ignore_eos=True)
     assert (job["status"], job["attempt"]) == ("completed", 1)
     assert job["timings"]["total_s"] > 4

@@ -42,7 +42,8 @@ class PostgresServer(Process):
     def __init__(self, host="127.0.0.1", certificate=None, parent=None, durable=False):
         # Postgres refuses to run as root, and other users cannot enter pytest's folders.
         user = pwd.getpwnam("nobody") if os.geteuid() == 0 else None
-        as_user = {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []} if user else {}
+        # Popen's own `user` needs a full fork, which Linux refuses once earlier tests have reserved many KV caches.
+        as_user = ["setpriv", f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}", "--clear-groups"] if user else []
         self.folder = Path(tempfile.mkdtemp(prefix="promptmill-postgres-", dir=parent))
         (self.folder / "password").write_text(PASSWORD)
         port, data = free_port(), self.folder / "data"
@@ -58,11 +59,11 @@ class PostgresServer(Process):
             os.chown(path, user.pw_uid, user.pw_gid)
         programs = _postgres_programs()
         create = [programs / "initdb", data, "-U", "promptmill", "-E", "UTF8", "--no-sync", "--no-locale"]
-        subprocess.run([*create, "--pwfile=password"], check=True, capture_output=True, cwd=self.folder, **as_user)
+        subprocess.run([*as_user, *create, "--pwfile=password"], check=True, capture_output=True, cwd=self.folder)
         (data / "pg_hba.conf").write_text(f"{'hostssl' if certificate else 'host'} all all all scram-sha-256\n")
         self._numbers = itertools.count()
         command = [programs / "postgres", "-D", data, *(f"--{name}={value}" for name, value in options.items())]
-        super().__init__(command, self.folder / "postgres.log", cwd=self.folder, **as_user)
+        super().__init__([*as_user, *command], self.folder / "postgres.log", cwd=self.folder)
 
     def start(self):
         super().start()

@@ -177,6 +177,7 @@ def test_a_stopped_batch_keeps_its_rows_and_a_retry_runs_only_the_rest(on_both, 
     batch_id = on_both.held_batch(10, completion_window="7d")
     path = f"/v1/batches/{batch_id}"
     on_both.run_rows(batch_id, [6, 0, 3, 2])
+    wait_until(lambda: on_both.batch(batch_id)["progress"]["seconds_left"], "an estimate that does not round to 0")
     running = on_both.batch(batch_id)
     assert counts(running) == ("in_progress", 10, 4, 0)
     assert min(running["progress"].values()) > 0

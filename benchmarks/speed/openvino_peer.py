@@ -1,6 +1,7 @@
 """Runs requests through OpenVINO GenAI's continuous batching and prints generated tokens a second.
 
-It runs in the venv that install_peers.sh makes. FILE has one chat completion request a line.
+It runs in the venv that install_peers.sh makes. FILE has one chat completion request a line, of which the first
+only warms up and is not timed.
 
     openvino_peer.py EXPORTED_MODEL_DIR FILE [--threads 2] [--max-batch 64]
 """
@@ -45,9 +46,9 @@ def main() -> None:
             config.temperature, config.top_k, config.top_p = body["temperature"], body["top_k"], body["top_p"]
         configs.append(config)
 
-    pipeline.generate([ov.Tensor(np.arange(100, 132, dtype=np.int64)[None])], configs[:1])  # warm-up
+    pipeline.generate(prompts[:1], configs[:1])
     started = time.perf_counter()
-    results = pipeline.generate(prompts, configs)
+    results = pipeline.generate(prompts[1:], configs[1:])
     seconds = time.perf_counter() - started
     tokens = sum(len(result.m_generation_ids[0]) for result in results)
     print(tokens / seconds)

@@ -12,15 +12,23 @@ from pathlib import Path
 import httpx
 
 from promptmill.cli.bench.drive import as_completions
-from promptmill.cli.bench.workloads import WARM_UP, Workload
+from promptmill.cli.bench.workloads import WARM_UP, Body, Workload
 from promptmill.cli.client import Client
 
 _LLAMA_SLOTS = 32
 
 
+def warm_up_for(workload: Workload) -> Body:
+    """It has the instruction that the rows share, if they do. The peers share no prefix among rows that arrive
+    together, so with a cold cache they would compute it again and again, as they would not over a night's run."""
+    first, second = (body["messages"][0] for body in workload.bodies()[:2])
+    messages = [first, *WARM_UP["messages"][1:]] if first == second else WARM_UP["messages"]
+    return WARM_UP | {"messages": messages, "temperature": 0}
+
+
 def openvino(folder: Path, model: str, threads: int, workload: Workload, avx2_only: bool = False) -> float:
     with tempfile.NamedTemporaryFile("w") as requests:
-        requests.writelines(json.dumps(body) + "\n" for body in workload.bodies())
+        requests.writelines(json.dumps(body) + "\n" for body in [warm_up_for(workload), *workload.bodies()])
         requests.flush()
         script, exported = Path(__file__).with_name("openvino_peer.py"), folder / f"{Path(model).name}.openvino"
         command = [folder / "venv/bin/python", script, exported, requests.name, f"--threads={threads}"]
@@ -45,7 +53,8 @@ def llama_cpp(folder: Path, model: str, threads: int, workload: Workload) -> flo
                 raise RuntimeError(f"llama-server exited with status {server.returncode}")
             time.sleep(0.1)
         with closing(Client(url, None)) as client:
-            as_completions(client, [WARM_UP], clients=1)
+            # Each slot has a prefix cache of its own.
+            as_completions(client, [warm_up_for(workload) | {"id_slot": slot} for slot in range(slots)], clients=slots)
             return as_completions(client, workload.bodies(), clients=slots).tokens_per_s
     finally:
         server.terminate()

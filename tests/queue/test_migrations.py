@@ -12,7 +12,7 @@ from promptmill.jobs.errors import SetupError
 from promptmill.jobs.tables import SCHEMA_REVISION, metadata
 from promptmill.migrations.upgrade import upgrade
 from tests.harness.processes import promptmill
-from tests.queue.stored.make import FOLDER, MODEL
+from tests.release.stored.make import FOLDER, MODEL
 
 
 def holds(reply, stored):
@@ -61,7 +61,7 @@ def test_a_newer_database_is_refused_untouched(tmp_path, command):
     with closing(Database(f"sqlite:///{path}")) as database:
         upgrade(database)
     with closing(sqlite3.connect(path)) as connection, connection:
-        connection.execute("UPDATE alembic_version SET version_num = '0002'")
+        connection.execute("UPDATE alembic_version SET version_num = ?", [f"{int(SCHEMA_REVISION) + 1:04}"])
     before = path.read_bytes()
     ended = promptmill(command, settings={"data_dir": tmp_path, "port": 0})
     assert ended.returncode == 1

@@ -1,6 +1,6 @@
 """Stores a small database of the current schema, and what the API says of it, for later versions to open.
 
-Run `python -m tests.queue.stored.make` for each new migration. Keep the files of released schemas as they are.
+Run `python -m tests.release.stored.make` for each new migration. Keep the files of released schemas as they are.
 """
 
 import json

@@ -1,0 +1,38 @@
+import json
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from tests.harness.processes import promptmill
+from tests.release.stored.make import FOLDER, MODEL
+from tests.release.stored.make_runs import COMMANDS, ROWS, SETTINGS, finished_rows, write_inputs
+
+
+def answer(row):
+    return row["output"] if "output" in row else row["response"]["body"]["choices"][0]["message"]["content"]
+
+
+@pytest.mark.parametrize("dump", sorted(FOLDER.glob("runs/*/*/*.sql")), ids=lambda path: "-".join(path.parts[-3:-1]))
+def test_a_run_that_a_release_left_half_done_resumes(tiny_model, tmp_path, monkeypatch, dump):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / MODEL).symlink_to(tiny_model)
+    write_inputs(tmp_path)
+    run_folder = tmp_path / "data" / "runs" / dump.stem
+    run_folder.mkdir(parents=True)
+    with closing(sqlite3.connect(run_folder / "promptmill.db")) as connection:
+        connection.execute("PRAGMA journal_mode = WAL")
+        connection.executescript(dump.read_text())
+    kept = finished_rows(tmp_path / "data")
+    assert 0 < len(kept) < ROWS
+
+    result = promptmill(*COMMANDS[dump.parent.name], settings=SETTINGS)
+
+    assert result.returncode == 0, result.stderr
+    assert list(run_folder.parent.iterdir()) == [run_folder]
+    assert kept < finished_rows(tmp_path / "data")
+    with closing(sqlite3.connect(run_folder / "promptmill.db")) as connection:
+        assert connection.execute("SELECT count(*) FROM batches").fetchone() == (1,)
+    answers = [answer(json.loads(line)) for line in (tmp_path / "out.jsonl").read_text().splitlines()]
+    assert len(answers) == ROWS
+    assert {json.loads(outcome)["choices"][0]["text"] for *_, outcome in kept} <= set(answers)

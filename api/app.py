@@ -11,15 +11,15 @@ from werkzeug.routing import PathConverter
 from promptmill.api.access import check_access
 from promptmill.api.connections import ClientGone
 from promptmill.api.errors import ApiError
-from promptmill.api.keeper.keeper import Keeper
 from promptmill.api.routes import batches, completions, console, datasets, files, jobs, metrics, rows, status
 from promptmill.api.service import Service
-from promptmill.jobs.database import UNAVAILABLE, describe
-from promptmill.jobs.files import FileGone
-from promptmill.jobs.idempotency import KeyReused
-from promptmill.jobs.outcomes import RequestError
-from promptmill.jobs.settings import Settings
-from promptmill.jobs.validation import shown
+from promptmill.jobs.batches.keeper import Keeper
+from promptmill.jobs.core.outcomes import RequestError
+from promptmill.jobs.core.settings import Settings
+from promptmill.jobs.core.validation import shown
+from promptmill.jobs.ledger.database import UNAVAILABLE, describe
+from promptmill.jobs.ledger.files import FileGone
+from promptmill.jobs.ledger.idempotency import KeyReused
 
 log = logging.getLogger(__name__)
 

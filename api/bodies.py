@@ -6,8 +6,8 @@ from typing import Any, NoReturn
 from flask import g, request
 
 from promptmill.api.errors import ApiError, over_limit
-from promptmill.api.limits import check_depth, too_deep
 from promptmill.api.service import service
+from promptmill.jobs.core.limits import check_depth, too_deep
 
 
 def json_body() -> Any:

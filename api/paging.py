@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 
 from promptmill.api.errors import ApiError
 from promptmill.api.routing import Query
-from promptmill.jobs.validation import shown
+from promptmill.jobs.core.validation import shown
 
 Item = TypeVar("Item")
 _ID = re.compile("[a-z]+[-_][0-9a-f]{26}")

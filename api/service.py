@@ -5,13 +5,13 @@ from sqlalchemy import select
 
 from promptmill.api.connections import Slots
 from promptmill.api.errors import ApiError
-from promptmill.jobs.database import Database
-from promptmill.jobs.dispatch import Dispatcher
-from promptmill.jobs.feed import Feed
-from promptmill.jobs.settings import Settings
-from promptmill.jobs.tables import models
-from promptmill.jobs.token_log import BATCHES_TOPIC
-from promptmill.jobs.validation import printable, shown
+from promptmill.jobs.core.settings import Settings
+from promptmill.jobs.core.validation import printable, shown
+from promptmill.jobs.ledger.database import Database
+from promptmill.jobs.ledger.tables import models
+from promptmill.jobs.queue.dispatch import Dispatcher
+from promptmill.jobs.queue.follower import Feed
+from promptmill.jobs.queue.token_log import BATCHES_TOPIC
 
 
 class Service:

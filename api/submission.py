@@ -10,12 +10,12 @@ from sqlalchemy import Connection, func, select
 
 from promptmill.api.bodies import json_body
 from promptmill.api.errors import ApiError, over_limit
-from promptmill.api.limits import check_limits
 from promptmill.api.service import Service, service
-from promptmill.jobs import idempotency, transitions
-from promptmill.jobs.idempotency import Key
-from promptmill.jobs.requests import JobRequest
-from promptmill.jobs.tables import jobs
+from promptmill.jobs.core.limits import check_limits
+from promptmill.jobs.core.requests import JobRequest
+from promptmill.jobs.ledger import idempotency, transitions
+from promptmill.jobs.ledger.idempotency import Key
+from promptmill.jobs.ledger.tables import jobs
 
 log = logging.getLogger(__name__)
 

@@ -6,13 +6,12 @@ from sqlalchemy import Connection
 from typing_extensions import TypedDict
 
 from promptmill.api.errors import ErrorDetail
-from promptmill.jobs.batches import lifecycle
+from promptmill.jobs.batches import lifecycle, selection
 from promptmill.jobs.batches.lifecycle import Batch
 from promptmill.jobs.batches.pace import Pace, pace_of
-from promptmill.jobs.datasets import selection
 from promptmill.jobs.datasets.spec import DatasetSpec
-from promptmill.jobs.files import File
-from promptmill.jobs.transitions import Job
+from promptmill.jobs.ledger.files import File
+from promptmill.jobs.ledger.transitions import Job
 
 JobStatus = Literal["queued", "running", "completed", "failed", "cancelled"]
 

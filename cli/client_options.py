@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from promptmill.cli.client import Client
 from promptmill.cli.messages import INTERRUPTED, say
+from promptmill.client.connection import Client
 
 DEFAULT_SERVER = "http://127.0.0.1:8000"
 

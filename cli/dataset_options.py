@@ -8,12 +8,12 @@ import click
 
 from promptmill.cli.messages import BadInput, visible
 from promptmill.cli.options import flag, user_path
+from promptmill.jobs.core.outcomes import RequestError
+from promptmill.jobs.core.validation import validate
 from promptmill.jobs.datasets.spec import DEFAULT_MAX_TOKENS, DatasetSpec
 from promptmill.jobs.formats.jsonl import parse_json
 from promptmill.jobs.formats.records import InputError, Reading
 from promptmill.jobs.formats.text import text_lines
-from promptmill.jobs.outcomes import RequestError
-from promptmill.jobs.validation import validate
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

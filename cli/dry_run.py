@@ -10,7 +10,6 @@ from dataclasses import replace
 from itertools import chain, count, islice, takewhile
 from typing import Any
 
-from promptmill.cli.client import Client, Object
 from promptmill.cli.forecast import TrialRow, Work, forecast
 from promptmill.cli.inputs import Input, InputRow
 from promptmill.cli.messages import INCOMPLETE, NoService, counted, duration, note, print_json
@@ -18,10 +17,11 @@ from promptmill.cli.progress import display, idle_text, tell_notices, workers_fo
 from promptmill.cli.prompt_lengths import Lengths, load_encoder
 from promptmill.cli.reports import print_lines
 from promptmill.cli.trial import Trial, run_trial
+from promptmill.client.connection import Client, Object
+from promptmill.jobs.core.requests import JobRequest
+from promptmill.jobs.core.settings import Settings
 from promptmill.jobs.datasets.checks import ACCEPTED, Judge
 from promptmill.jobs.datasets.spec import DatasetSpec
-from promptmill.jobs.requests import JobRequest
-from promptmill.jobs.settings import Settings
 from promptmill.models.errors import ModelError
 
 _SHOWN_ROWS = 3

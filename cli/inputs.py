@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 from promptmill.cli.dataset_options import DEFAULT_SEED
 from promptmill.cli.messages import BadInput, counted, note, say, visible
 from promptmill.cli.progress import display
+from promptmill.jobs.core.requests import JobRequest
+from promptmill.jobs.core.validation import printable
 from promptmill.jobs.datasets.planning import InputReport, InputSummary, check_input, seeded, valid_prompts
 from promptmill.jobs.datasets.preview import preview
 from promptmill.jobs.datasets.spec import DatasetSpec
-from promptmill.jobs.requests import JobRequest
-from promptmill.jobs.validation import printable
 
 _ROWS_THAT_TELL_THE_KIND = 20
 

@@ -4,7 +4,7 @@ import importlib
 
 import click
 
-from promptmill.jobs.errors import SetupError
+from promptmill.jobs.core.errors import SetupError
 from promptmill.models.errors import ModelError
 
 # Each name is a function in the given module of this package.

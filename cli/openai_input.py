@@ -6,18 +6,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from promptmill.api.openai.batch_lines import read_line, to_request
 from promptmill.cli.inputs import Input, InputRow
 from promptmill.cli.messages import BadInput
 from promptmill.cli.options import flag
+from promptmill.jobs.core.outcomes import RequestError
+from promptmill.jobs.core.requests import Sampling, derive_seed
+from promptmill.jobs.core.validation import shown
 from promptmill.jobs.datasets.patterns import check_constraint
 from promptmill.jobs.datasets.planning import InputReport, InputSummary, file_sha256
 from promptmill.jobs.datasets.spec import DatasetSpec
 from promptmill.jobs.formats.reader import read_records
 from promptmill.jobs.formats.records import BadLine, InputError, Reading, Record
-from promptmill.jobs.outcomes import RequestError
-from promptmill.jobs.requests import Sampling, derive_seed
-from promptmill.jobs.validation import shown
+from promptmill.jobs.openai.batch_lines import read_line, to_request
 
 _APPLICABLE = {*Sampling.model_fields, "input_format", "encoding", "skip_invalid", "limit"}
 

@@ -9,9 +9,9 @@ from typing import Any, Literal, get_args, get_origin
 import click
 from pydantic import ByteSize, ValidationError
 
-from promptmill.jobs.engine_settings import EngineSettings
-from promptmill.jobs.errors import SetupError
-from promptmill.jobs.settings import Settings
+from promptmill.jobs.core.engine_settings import EngineSettings
+from promptmill.jobs.core.errors import SetupError
+from promptmill.jobs.core.settings import Settings
 
 ENGINE = tuple(EngineSettings.model_fields)
 STORAGE = ("data_dir", "database_url")

@@ -13,9 +13,9 @@ from typing import IO, Any, cast, get_args
 
 import click
 
-from promptmill.cli.client import Client, Object, batch_path
 from promptmill.cli.messages import BadInput, note, visible
 from promptmill.cli.options import user_path
+from promptmill.client.connection import Client, Object, batch_path
 from promptmill.jobs.datasets.planning import file_sha256
 from promptmill.jobs.formats.records import InputError, require_extra
 from promptmill.jobs.formats.writer import FileFormat

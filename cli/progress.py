@@ -6,8 +6,8 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from promptmill.cli.client import BATCH_ENDED, Client, Object, batch_path
 from promptmill.cli.messages import BadInput, duration, note, say, visible
+from promptmill.client.connection import BATCH_ENDED, Client, Object, batch_path
 
 _POLL_S = 0.5
 _WORKER_POLL_S = 2

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from promptmill.cli.inputs import Input, InputRow, line_ranges
 from promptmill.cli.messages import counted, note, say
+from promptmill.jobs.core.outcomes import RequestError
+from promptmill.jobs.core.settings import Settings
 from promptmill.jobs.datasets.planning import prompt_bytes
-from promptmill.jobs.outcomes import RequestError
-from promptmill.jobs.settings import Settings
 
 if TYPE_CHECKING:
     from promptmill.worker.engine.prompt import PromptEncoder

@@ -5,12 +5,12 @@ import json
 import click
 
 from promptmill.cli import reports
-from promptmill.cli.client import BATCH_ENDED, JOB_ENDED, Client, Object, batch_path, is_batch, job_path, path_of
 from promptmill.cli.client_options import with_client
 from promptmill.cli.messages import BadInput, print_json, say
 from promptmill.cli.outputs import checked_output, output_options
 from promptmill.cli.progress import follow, has_rows_to_retry, refuse_if_failed
 from promptmill.cli.summary import deliver
+from promptmill.client.connection import BATCH_ENDED, JOB_ENDED, Client, Object, batch_path, is_batch, job_path, path_of
 
 _LONG_POLL_S = 30
 _ROWS_POLL_S = 0.3

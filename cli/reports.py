@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 
 import click
 
-from promptmill.cli.client import BATCH_ENDED, JOB_ENDED, Object, is_batch
 from promptmill.cli.messages import INCOMPLETE, counted, duration, print_json, say, visible
 from promptmill.cli.outputs import Output, opened
 from promptmill.cli.progress import has_rows_to_retry, pace, rows_done
+from promptmill.client.connection import BATCH_ENDED, JOB_ENDED, Object, is_batch
 
 
 def print_lines(lines: Iterable[str]) -> None:

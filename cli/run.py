@@ -10,7 +10,6 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from promptmill.cli.client import Client, Object, batch_path
 from promptmill.cli.client_options import api_key_option, json_option, server_option
 from promptmill.cli.dataset_options import spec_from_flags, spec_options
 from promptmill.cli.inputs import Input, checked_input
@@ -21,8 +20,9 @@ from promptmill.cli.progress import follow
 from promptmill.cli.prompt_lengths import warn_of_long_prompts
 from promptmill.cli.submission import choose_model, default_model, digest, submit_input
 from promptmill.cli.summary import deliver
-from promptmill.jobs.errors import SetupError
-from promptmill.jobs.settings import Settings
+from promptmill.client.connection import Client, Object, batch_path
+from promptmill.jobs.core.errors import SetupError
+from promptmill.jobs.core.settings import Settings
 from promptmill.models.errors import ModelError
 
 _SETTINGS_THAT_CHANGE_ANSWERS = {"precision", "tokenizer", "model_class"}
@@ -109,7 +109,7 @@ def _interruptible() -> Iterator[None]:
 @contextmanager
 def _private_service(settings: Settings, run_id: str | None, is_throwaway: bool) -> Iterator[Client]:
     """Each run has a folder of its own, so that it never waits for another run's rows, or for `serve`."""
-    from promptmill.cli.local_service import LocalService
+    from promptmill.launcher.local_service import LocalService
 
     folder = settings.data_dir / f"runs/{run_id}"
     try:

@@ -8,10 +8,10 @@ import click
 from promptmill.cli.client_options import json_option
 from promptmill.cli.messages import BadInput, counted, note, print_json
 from promptmill.cli.options import ENGINE, settings_options
-from promptmill.jobs.engine_settings import Precision
+from promptmill.jobs.core.engine_settings import Precision
+from promptmill.jobs.core.settings import Settings
 from promptmill.jobs.formats.records import InputError, Reading
 from promptmill.jobs.formats.text import NOT_TEXT, has_undecoded_bytes, text_lines
-from promptmill.jobs.settings import Settings
 from promptmill.worker.engine.scoring import DEFAULT_WINDOW_TOKENS, Fit, Score, score_text
 
 _SERVING_ONLY = ("max_batch", "speculate", "lock_memory", "keep_warm")

@@ -8,11 +8,11 @@ from functools import partial
 import click
 
 from promptmill.cli.options import ENGINE, HTTP, SERVICE, STORAGE, settings_options
-from promptmill.jobs.errors import SetupError
-from promptmill.jobs.logs import set_up_logging
-from promptmill.jobs.settings import Settings
+from promptmill.jobs.core.errors import SetupError
+from promptmill.jobs.core.logs import set_up_logging
+from promptmill.jobs.core.settings import Settings
 from promptmill.worker import cpus as cpu_sets
-from promptmill.worker.pipeline.address import Address, parse_address
+from promptmill.worker.stages.address import Address, parse_address
 
 # The supervisor has made the checks. Its child must also start while Redis is restarting, or when there is none.
 supervised_option = click.option("--supervised", is_flag=True, hidden=True)
@@ -35,7 +35,7 @@ head_option = partial(
 @settings_options(*ENGINE, *SERVICE, *HTTP)
 def serve(settings: Settings) -> None:
     """Run the whole service on this machine."""
-    from promptmill.cli.local_service import LocalService
+    from promptmill.launcher.local_service import LocalService
 
     set_up_logging(settings, "serve")
     stop_signals: list[int] = []
@@ -56,13 +56,13 @@ def serve(settings: Settings) -> None:
 @supervised_option
 def api(settings: Settings, listen_fd: int | None, supervised: bool) -> None:
     """Run the HTTP API alone."""
-    from promptmill.cli import preflight
+    from promptmill.launcher import preflight
 
     set_up_logging(settings, "api")
     listener = preflight.listen(settings) if listen_fd is None else socket.socket(fileno=listen_fd)
     if not supervised:
         _check_shared_parts(settings)
-    from promptmill.cli.api_server import ApiServer
+    from promptmill.launcher.api_server import ApiServer
 
     ApiServer(settings, listener).run()
 
@@ -79,7 +79,7 @@ def worker(
 ) -> None:
     """Run one worker alone."""
     if check:
-        from promptmill.cli import preflight
+        from promptmill.launcher import preflight
 
         preflight.check_own_worker(settings)
         return
@@ -98,7 +98,7 @@ def worker(
 @settings_options(*STORAGE)
 def migrate(settings: Settings) -> None:
     """Create the database's tables, or bring them up to date."""
-    from promptmill.jobs.database import Database
+    from promptmill.jobs.ledger.database import Database
     from promptmill.migrations.upgrade import upgrade
 
     database = Database(settings.database_location)
@@ -107,7 +107,7 @@ def migrate(settings: Settings) -> None:
 
 
 def _check_shared_parts(settings: Settings) -> None:
-    from promptmill.cli import preflight
+    from promptmill.launcher import preflight
 
     if not settings.redis_location:
         raise SetupError("Set --redis-url to the Redis that the API and the workers share, or use `promptmill serve`.")

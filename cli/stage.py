@@ -9,10 +9,10 @@ import click
 
 from promptmill.cli.options import settings_options
 from promptmill.cli.service import cpus_option, head_option, layers_option, supervised_option
-from promptmill.jobs.logs import say_ready, set_up_logging
-from promptmill.jobs.settings import Settings
+from promptmill.jobs.core.logs import say_ready, set_up_logging
+from promptmill.jobs.core.settings import Settings
 from promptmill.worker import cpus as cpu_sets
-from promptmill.worker.pipeline.address import Address
+from promptmill.worker.stages.address import Address
 
 _SETTINGS = ("model", "revision", "precision", "kernel", "threads", "kv_memory", "lock_memory", "keep_warm")
 
@@ -34,9 +34,9 @@ def stage(settings: Settings, layers: str, head: Address, cpus: str | None, supe
     set_up_logging(settings, "stage")
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: os._exit(os.EX_OK))  # it holds nothing that the head lacks
-    from promptmill.worker.pipeline.layers import describe_layers  # only now that the process is pinned
-    from promptmill.worker.pipeline.ring import SILENCE_S
-    from promptmill.worker.pipeline.stage import Stage
+    from promptmill.worker.stages.layers import describe_layers  # only now that the process is pinned
+    from promptmill.worker.stages.ring import SILENCE_S
+    from promptmill.worker.stages.stage import Stage
 
     log.info("Loading %s", settings.model)
     loaded = Stage(settings.replace(threads=share.threads), layers)

@@ -4,10 +4,10 @@ import hashlib
 import json
 from typing import Any
 
-from promptmill.cli.client import BATCH_ENDED, Client, Object, batch_path
 from promptmill.cli.inputs import Input
 from promptmill.cli.messages import counted, note, say
 from promptmill.cli.progress import has_rows_to_retry, rows_done, workers_for
+from promptmill.client.connection import BATCH_ENDED, Client, Object, batch_path
 
 
 def digest(*parts: Any) -> str:

@@ -6,7 +6,6 @@ from typing import Any
 import click
 
 from promptmill.cli import reports
-from promptmill.cli.client import Client, Object
 from promptmill.cli.client_options import with_client
 from promptmill.cli.dataset_options import spec_from_flags, spec_options
 from promptmill.cli.inputs import checked_input
@@ -14,8 +13,9 @@ from promptmill.cli.messages import BadInput, print_json
 from promptmill.cli.options import flag
 from promptmill.cli.remote import until_ended, wait_option
 from promptmill.cli.submission import choose_model, default_model, submit_input
+from promptmill.client.connection import Client, Object
+from promptmill.jobs.core.requests import Sampling
 from promptmill.jobs.datasets.spec import DEFAULT_MAX_TOKENS, DatasetSpec
-from promptmill.jobs.requests import Sampling
 
 
 @click.command()

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from promptmill.cli.client import Client, Object, batch_path
 from promptmill.cli.messages import INCOMPLETE, counted, duration, print_json, say
 from promptmill.cli.outputs import Output, save
+from promptmill.client.connection import Client, Object, batch_path
 
 
 def deliver(client: Client, batch_id: str, output: Output, as_json: bool) -> int:

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import click
 
-from promptmill.cli.client import Client, Object, batch_path
 from promptmill.cli.messages import counted, duration
 from promptmill.cli.progress import display, refuse_if_failed
+from promptmill.client.connection import Client, Object, batch_path
+from promptmill.jobs.core.requests import JobRequest
 from promptmill.jobs.formats.writer import json_line
-from promptmill.jobs.requests import JobRequest
 
 _SHORTEST_S = 40
 _LONGEST_S = 120

@@ -2,9 +2,9 @@ from pathlib import Path
 
 from sqlalchemy.exc import DBAPIError
 
-from promptmill.jobs.database import Database, describe
-from promptmill.jobs.errors import SetupError
-from promptmill.jobs.tables import SCHEMA_REVISION
+from promptmill.jobs.core.errors import SetupError
+from promptmill.jobs.ledger.database import Database, describe
+from promptmill.jobs.ledger.tables import SCHEMA_REVISION
 
 
 def upgrade(database: Database) -> bool:

@@ -5,11 +5,12 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from promptmill.jobs.database import Database
-from promptmill.jobs.settings import Settings
+from promptmill.jobs.core.settings import Settings
+from promptmill.jobs.ledger.database import Database
 from promptmill.migrations.upgrade import upgrade
 
 pytest.register_assert_rewrite("tests.harness")
+pytest_plugins = ["tests.harness.commands"]
 
 from tests.harness.servers import PostgresServer, RedisServer  # noqa: E402
 from tests.harness.service import SMOL_MODEL, Service  # noqa: E402

@@ -5,11 +5,11 @@ import time
 from datetime import UTC, datetime
 from typing import Any
 
-from promptmill.jobs.columns import Encoded
-from promptmill.jobs.outcomes import Outcome
-from promptmill.jobs.requests import JobRequest
-from promptmill.jobs.token_log import Piece
-from promptmill.jobs.transitions import CRASHES_BEFORE_RUNNING_ALONE, Ending, EndState, Job, job_error
+from promptmill.jobs.core.outcomes import Outcome
+from promptmill.jobs.core.requests import JobRequest
+from promptmill.jobs.ledger.columns import Encoded
+from promptmill.jobs.ledger.transitions import CRASHES_BEFORE_RUNNING_ALONE, Ending, EndState, Job, job_error
+from promptmill.jobs.queue.token_log import Piece
 from promptmill.worker.engine.interface import Task
 
 MOST_OUTCOME_BYTES = 200 * 2**20  # storing more could hold the write lock for longer than a lease

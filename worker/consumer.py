@@ -9,7 +9,7 @@ from kombu.common import ignore_errors
 from kombu.entity import Exchange, Queue
 from kombu.messaging import Consumer
 
-from promptmill.jobs.broker import TASK_NAME, Variant, interactive_queue, make_celery
+from promptmill.jobs.queue.broker import TASK_NAME, Variant, interactive_queue, make_celery
 
 # Messages whose jobs may be waiting in the engine for a slot. Two slices keep it full; more would be hoarding.
 INTERACTIVE_PREFETCH = 16

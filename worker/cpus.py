@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from promptmill.jobs.errors import SetupError
+from promptmill.jobs.core.errors import SetupError
 
 MOST_THREADS_PER_WORKER = 8  # by default; further CPUs go to further workers
 

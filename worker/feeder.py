@@ -4,11 +4,11 @@ import threading
 import time
 from contextlib import suppress
 
-from promptmill.jobs import leases
-from promptmill.jobs.broker import Variant
-from promptmill.jobs.database import UNAVAILABLE, Database
-from promptmill.jobs.dispatch import RECOVER_S, Dispatcher
-from promptmill.worker.runner import Runner
+from promptmill.jobs.ledger import leases
+from promptmill.jobs.ledger.database import UNAVAILABLE, Database
+from promptmill.jobs.queue.broker import Variant
+from promptmill.jobs.queue.dispatch import RECOVER_S, Dispatcher
+from promptmill.worker.engine_loop import Runner
 
 # A longer slice costs less per row; a shorter one lets a new batch start sooner.
 SLICE_S = 0.5

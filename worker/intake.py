@@ -6,12 +6,12 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from promptmill.jobs.database import UNAVAILABLE
-from promptmill.jobs.outcomes import RequestError
-from promptmill.jobs.transitions import job_error
+from promptmill.jobs.core.outcomes import RequestError
+from promptmill.jobs.ledger.database import UNAVAILABLE
+from promptmill.jobs.ledger.transitions import job_error
 from promptmill.worker.claim import Claim
-from promptmill.worker.ledger import RETRY_S, Ledger
-from promptmill.worker.runner import Runner
+from promptmill.worker.engine_loop import Runner
+from promptmill.worker.recorder import RETRY_S, Ledger
 
 if TYPE_CHECKING:
     from promptmill.worker.engine.engine import Engine

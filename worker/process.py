@@ -15,21 +15,21 @@ from typing import TYPE_CHECKING, NoReturn
 
 from sqlalchemy import select
 
-from promptmill.jobs.broker import Variant
-from promptmill.jobs.database import UNAVAILABLE, Database
-from promptmill.jobs.ids import new_id
-from promptmill.jobs.logs import say_ready
-from promptmill.jobs.settings import Settings
-from promptmill.jobs.tables import batches
+from promptmill.jobs.core.ids import new_id
+from promptmill.jobs.core.logs import say_ready
+from promptmill.jobs.core.settings import Settings
+from promptmill.jobs.ledger.database import UNAVAILABLE, Database
+from promptmill.jobs.ledger.tables import batches
+from promptmill.jobs.queue.broker import Variant
 from promptmill.worker.consumer import consume
 from promptmill.worker.cpus import Share, format_cpus
+from promptmill.worker.engine_loop import Runner
 from promptmill.worker.feeder import Feeder
 from promptmill.worker.intake import Intake
-from promptmill.worker.ledger import Ledger
-from promptmill.worker.pipeline.address import Address
-from promptmill.worker.pipeline.errors import PipelineBroken
 from promptmill.worker.publisher import Publisher
-from promptmill.worker.runner import Runner
+from promptmill.worker.recorder import Ledger
+from promptmill.worker.stages.address import Address
+from promptmill.worker.stages.errors import PipelineBroken
 
 if TYPE_CHECKING:
     from promptmill.worker.engine.engine import Engine
@@ -45,7 +45,7 @@ def open_engine(settings: Settings, layers: str | None, head: Address) -> "Engin
 
     log.info("Loading %s", settings.model)
     if settings.stages > 1:
-        from promptmill.worker.pipeline.head import load_head  # it imports torch
+        from promptmill.worker.stages.head import load_head  # it imports torch
 
         return load_head(settings, layers, head)
     return load_engine(settings)

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import TypeVar
 
-from promptmill.jobs.broker import REDIS_UNAVAILABLE, connect_redis
-from promptmill.jobs.token_log import BATCHES_TOPIC, Chunk, TokenLog
+from promptmill.jobs.queue.broker import REDIS_UNAVAILABLE, connect_redis
+from promptmill.jobs.queue.token_log import BATCHES_TOPIC, Chunk, TokenLog
 from promptmill.worker.claim import Claim
 
 BULK_INTERVAL_S = 0.5

@@ -12,23 +12,23 @@ from sqlalchemy import Connection
 from promptmill.api.bodies import json_body
 from promptmill.api.connections import client_check
 from promptmill.api.errors import ApiError, not_found, over_limit
-from promptmill.api.limits import check_limits
-from promptmill.api.openai.batch_lines import CHAT, Endpoint
-from promptmill.api.openai.requests import Metadata, Nullable
 from promptmill.api.paging import Deleted, Page, Paging, page
 from promptmill.api.routes.files import MAX_EXPIRY_S
 from promptmill.api.routing import Waiting, route
 from promptmill.api.service import service
 from promptmill.api.submission import idempotency_key
 from promptmill.api.views import BatchObject, batch_view
-from promptmill.jobs import files, idempotency, tables
 from promptmill.jobs.batches import lifecycle
 from promptmill.jobs.batches.lifecycle import Batch
+from promptmill.jobs.core.limits import check_limits
+from promptmill.jobs.core.outcomes import RequestError
+from promptmill.jobs.core.requests import FilledText, Sampling, Seed, Strict
 from promptmill.jobs.datasets.spec import DatasetSpec
-from promptmill.jobs.feed import IDLE_S
-from promptmill.jobs.outcomes import RequestError
-from promptmill.jobs.requests import FilledText, Sampling, Seed, Strict
-from promptmill.jobs.token_log import BATCHES_TOPIC
+from promptmill.jobs.ledger import files, idempotency, tables
+from promptmill.jobs.openai.batch_lines import CHAT, Endpoint
+from promptmill.jobs.openai.requests import Metadata, Nullable
+from promptmill.jobs.queue.follower import IDLE_S
+from promptmill.jobs.queue.token_log import BATCHES_TOPIC
 
 routes = Blueprint("batches", __name__)
 

@@ -11,18 +11,18 @@ from sqlalchemy import select
 from promptmill.api import submission
 from promptmill.api.connections import client_check, event_stream, server_event
 from promptmill.api.errors import ApiError, job_failure
-from promptmill.api.openai import replies
-from promptmill.api.openai.chunks import ChatChunker, Chunker, TextChunker
-from promptmill.api.openai.replies import ChatCompletion, TextCompletion
-from promptmill.api.openai.requests import ChatRequest, CompletionRequest
 from promptmill.api.routing import route
 from promptmill.api.service import service
-from promptmill.jobs.database import UNAVAILABLE
-from promptmill.jobs.feed import Done, Idle
-from promptmill.jobs.requests import JobRequest
-from promptmill.jobs.tables import jobs
-from promptmill.jobs.transcript import Reset, Token
-from promptmill.jobs.transitions import Job
+from promptmill.jobs.core.requests import JobRequest
+from promptmill.jobs.ledger.database import UNAVAILABLE
+from promptmill.jobs.ledger.tables import jobs
+from promptmill.jobs.ledger.transitions import Job
+from promptmill.jobs.openai import replies
+from promptmill.jobs.openai.chunks import ChatChunker, Chunker, TextChunker
+from promptmill.jobs.openai.replies import ChatCompletion, TextCompletion
+from promptmill.jobs.openai.requests import ChatRequest, CompletionRequest
+from promptmill.jobs.queue.follower import Done, Idle
+from promptmill.jobs.queue.transcript import Reset, Token
 
 routes = Blueprint("completions", __name__)
 

@@ -8,19 +8,19 @@ from flask import Blueprint, Response, send_file
 from pydantic import Field
 
 from promptmill.api.errors import ApiError, not_found
-from promptmill.api.openai.batch_lines import output_line
 from promptmill.api.routes.batches import visible_batch
 from promptmill.api.routing import Query, route
 from promptmill.api.service import service
-from promptmill.jobs import files
+from promptmill.jobs.batches.export import Export
 from promptmill.jobs.batches.lifecycle import Batch
-from promptmill.jobs.datasets.export import Export
-from promptmill.jobs.datasets.manifest import Manifest, manifest_of
+from promptmill.jobs.batches.manifest import Manifest, manifest_of
+from promptmill.jobs.core.requests import Strict
 from promptmill.jobs.datasets.preview import Preview, preview
 from promptmill.jobs.datasets.spec import DatasetSpec
 from promptmill.jobs.formats.records import InputError
 from promptmill.jobs.formats.writer import FileFormat, write_rows
-from promptmill.jobs.requests import Strict
+from promptmill.jobs.ledger import files
+from promptmill.jobs.openai.batch_lines import output_line
 
 routes = Blueprint("datasets", __name__)
 

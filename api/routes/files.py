@@ -16,10 +16,10 @@ from promptmill.api.routing import Query, route
 from promptmill.api.service import service
 from promptmill.api.submission import idempotency_key
 from promptmill.api.views import FileObject, file_view
-from promptmill.jobs import files, idempotency, tables
-from promptmill.jobs.files import File
-from promptmill.jobs.idempotency import Key
-from promptmill.jobs.validation import validate
+from promptmill.jobs.core.validation import validate
+from promptmill.jobs.ledger import files, idempotency, tables
+from promptmill.jobs.ledger.files import File
+from promptmill.jobs.ledger.idempotency import Key
 
 MAX_EXPIRY_S = 10 * 365 * 86400
 MAX_FILENAME_CHARS = 1024

@@ -15,12 +15,12 @@ from promptmill.api.paging import Deleted, Page, Paging, page
 from promptmill.api.routing import Waiting, route
 from promptmill.api.service import service
 from promptmill.api.views import JobObject, JobStatus, job_view
-from promptmill.jobs import idempotency
-from promptmill.jobs.feed import Done, Idle
-from promptmill.jobs.requests import JobRequest
-from promptmill.jobs.tables import jobs
-from promptmill.jobs.transcript import Reset, Token
-from promptmill.jobs.transitions import Job
+from promptmill.jobs.core.requests import JobRequest
+from promptmill.jobs.ledger import idempotency
+from promptmill.jobs.ledger.tables import jobs
+from promptmill.jobs.ledger.transitions import Job
+from promptmill.jobs.queue.follower import Done, Idle
+from promptmill.jobs.queue.transcript import Reset, Token
 
 CANCEL_WAIT_S = 5
 

@@ -12,10 +12,10 @@ from sqlalchemy import Row
 from promptmill.api.routes.status import QueueDepth, queue_depth
 from promptmill.api.routing import route
 from promptmill.api.service import service
-from promptmill.jobs import leases
-from promptmill.jobs.tables import ENDED_STATES
-from promptmill.jobs.totals import HISTOGRAMS, Totals, read_totals
-from promptmill.jobs.transitions import TOKEN_COUNTS
+from promptmill.jobs.ledger import leases
+from promptmill.jobs.ledger.tables import ENDED_STATES
+from promptmill.jobs.ledger.totals import HISTOGRAMS, Totals, read_totals
+from promptmill.jobs.ledger.transitions import TOKEN_COUNTS
 
 routes = Blueprint("metrics", __name__)
 

@@ -14,9 +14,9 @@ from promptmill.api.service import service
 from promptmill.api.views import JobObject, job_view
 from promptmill.jobs.batches import lifecycle
 from promptmill.jobs.batches.summary import Summary, summary_of
-from promptmill.jobs.outcomes import RequestError
-from promptmill.jobs.tables import in_state, jobs
-from promptmill.jobs.transitions import EndState, Job
+from promptmill.jobs.core.outcomes import RequestError
+from promptmill.jobs.ledger.tables import in_state, jobs
+from promptmill.jobs.ledger.transitions import EndState, Job
 
 routes = Blueprint("rows", __name__)
 

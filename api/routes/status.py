@@ -13,11 +13,11 @@ from promptmill.api.openapi import describe
 from promptmill.api.routing import route
 from promptmill.api.service import service
 from promptmill.api.submission import unfinished_jobs
-from promptmill.jobs import leases
 from promptmill.jobs.batches import lifecycle
-from promptmill.jobs.tables import ENDED_STATES, in_state, jobs, models
-from promptmill.jobs.totals import read_totals
-from promptmill.jobs.transitions import TOKEN_COUNTS
+from promptmill.jobs.ledger import leases
+from promptmill.jobs.ledger.tables import ENDED_STATES, in_state, jobs, models
+from promptmill.jobs.ledger.totals import read_totals
+from promptmill.jobs.ledger.transitions import TOKEN_COUNTS
 
 routes = Blueprint("status", __name__)
 

@@ -7,9 +7,9 @@ import time
 import click
 
 from benchmarks.service.common import bulk_rows, conclude, database_option, elapsed_ms, p95, running_service
+from tests.harness.ledger import read_rows
 from tests.harness.service import SMOL_MODEL
 from tests.harness.waiting import wait_until
-from tests.queue.ledger import read_rows
 
 QUEUED_ROWS = 50_000
 FLOOD_JOBS = 1000

@@ -8,8 +8,8 @@ import psutil
 
 from benchmarks.service.common import conclude, database_option, elapsed_ms, running_service, stored_rows
 from promptmill.jobs.batches.pace import WINDOW_ROWS
-from promptmill.jobs.broker import Variant, connect_redis
-from promptmill.jobs.dispatch import Dispatcher
+from promptmill.jobs.queue.broker import Variant, connect_redis
+from promptmill.jobs.queue.dispatch import Dispatcher
 from tests.harness.waiting import wait_until
 
 FEW_ROWS = 10_000

@@ -13,7 +13,7 @@ import httpx
 
 from promptmill.cli.bench.drive import as_completions
 from promptmill.cli.bench.workloads import WARM_UP, Body, Workload
-from promptmill.cli.client import Client
+from promptmill.client.connection import Client
 
 _LLAMA_SLOTS = 32
 

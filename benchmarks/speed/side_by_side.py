@@ -17,7 +17,7 @@ from typing import Any
 from benchmarks.speed import bare_engine, peers
 from promptmill.cli.bench.drive import fresh_service, run_workload
 from promptmill.cli.bench.workloads import WORKLOADS, Workload
-from promptmill.jobs.settings import Settings
+from promptmill.jobs.core.settings import Settings
 
 Measure = Callable[[Workload], float]
 

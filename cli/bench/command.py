@@ -6,10 +6,10 @@ import click
 
 from promptmill.cli.bench.drive import fresh_service, run_workload
 from promptmill.cli.bench.workloads import WORKLOADS
-from promptmill.cli.client import Object
 from promptmill.cli.messages import print_json, say
 from promptmill.cli.options import ENGINE, settings_options
-from promptmill.jobs.settings import Settings
+from promptmill.client.connection import Object
+from promptmill.jobs.core.settings import Settings
 
 if TYPE_CHECKING:
     from promptmill.cli.bench.limit import Limit

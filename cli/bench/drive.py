@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from promptmill.cli.bench.workloads import WARM_UP, Body, Workload
-from promptmill.cli.client import BATCH_ENDED, Client, Object, batch_path
-from promptmill.cli.local_service import LocalService
 from promptmill.cli.messages import NoService, note
-from promptmill.jobs.settings import Settings
+from promptmill.client.connection import BATCH_ENDED, Client, Object, batch_path
+from promptmill.jobs.core.settings import Settings
+from promptmill.launcher.local_service import LocalService
 
 _CHAT = "/v1/chat/completions"
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from promptmill.cli.bench.drive import Reading
-from promptmill.jobs.engine_settings import EngineSettings
+from promptmill.jobs.core.engine_settings import EngineSettings
 from promptmill.models.architectures.base import Transformer
 from promptmill.models.ops.interface import Attention, Layer, Tensor
 from promptmill.models.ops.native import NativeOps

@@ -9,12 +9,12 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, func, insert, select, update
 
-from promptmill.jobs import files, idempotency, transitions
-from promptmill.jobs.columns import NOW
-from promptmill.jobs.datasets import selection
+from promptmill.jobs.batches import selection
+from promptmill.jobs.core.ids import new_id
 from promptmill.jobs.datasets.spec import DatasetSpec
-from promptmill.jobs.ids import new_id
-from promptmill.jobs.tables import batches
+from promptmill.jobs.ledger import files, idempotency, transitions
+from promptmill.jobs.ledger.columns import NOW
+from promptmill.jobs.ledger.tables import batches
 
 ENDED = ("completed", "failed", "expired", "cancelled")
 UNFINISHED = ("validating", "in_progress", "finalizing", "cancelling")

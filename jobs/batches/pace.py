@@ -5,9 +5,9 @@ from typing_extensions import TypedDict
 
 from promptmill.jobs.batches import lifecycle
 from promptmill.jobs.batches.lifecycle import Batch
-from promptmill.jobs.columns import NOW
-from promptmill.jobs.datasets.selection import tally_of
-from promptmill.jobs.tables import in_state, jobs, workers
+from promptmill.jobs.batches.selection import tally_of
+from promptmill.jobs.ledger.columns import NOW
+from promptmill.jobs.ledger.tables import in_state, jobs, workers
 
 WINDOW_ROWS = 500
 

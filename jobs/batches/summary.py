@@ -8,8 +8,8 @@ from sqlalchemy import Connection, bindparam, func, select
 from typing_extensions import TypedDict
 
 from promptmill.jobs.batches.lifecycle import Batch
-from promptmill.jobs.tables import jobs
-from promptmill.jobs.transitions import Job
+from promptmill.jobs.ledger.tables import jobs
+from promptmill.jobs.ledger.transitions import Job
 
 SAMPLE_RUNS = 50
 RUN_ROWS = 20

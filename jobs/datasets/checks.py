@@ -6,9 +6,9 @@ import re
 import unicodedata
 from typing import Any
 
+from promptmill.jobs.core.requests import Sampling
 from promptmill.jobs.datasets.patterns import compile_search, fits_schema, schema_of
 from promptmill.jobs.datasets.spec import DatasetSpec
-from promptmill.jobs.requests import Sampling
 
 ACCEPTED = "accepted"
 SURPLUS = "surplus"  # not needed, since earlier rows met the target

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from promptmill.jobs.core.validation import printable, suggestion
 from promptmill.jobs.formats.records import column_key
-from promptmill.jobs.validation import printable, suggestion
 
 _SHOWN_COLUMNS = 20
 

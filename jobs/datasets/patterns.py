@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from pydantic_core import SchemaError, SchemaValidator, core_schema
 
-from promptmill.jobs.requests import Sampling
+from promptmill.jobs.core.requests import Sampling
 
 _OTHER_ENDINGS = ("stop", "stop_token_ids", "min_tokens", "ignore_eos")
 

@@ -9,14 +9,14 @@ from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from promptmill.jobs.core.requests import JobRequest, derive_seed
+from promptmill.jobs.core.validation import printable
 from promptmill.jobs.datasets.columns import RowError
 from promptmill.jobs.datasets.patterns import is_constrained
 from promptmill.jobs.datasets.prompts import Prompt, PromptMaker
 from promptmill.jobs.datasets.spec import DatasetSpec
 from promptmill.jobs.formats.reader import read_records
 from promptmill.jobs.formats.records import BadLine, InputError, Reading, Record, column_key
-from promptmill.jobs.requests import JobRequest, derive_seed
-from promptmill.jobs.validation import printable
 
 ADDED_FIELDS = ("output", "finish_reason", "seed", "prompt_tokens", "completion_tokens", "error")
 MAX_LISTED_LINES = 1000

@@ -2,6 +2,9 @@
 
 from typing import Any, NamedTuple
 
+from promptmill.jobs.core.outcomes import RequestError
+from promptmill.jobs.core.requests import JobRequest
+from promptmill.jobs.core.validation import shown, validate
 from promptmill.jobs.datasets.columns import Columns, RowError, is_blank, no_such_column
 from promptmill.jobs.datasets.patterns import check_constraint
 from promptmill.jobs.datasets.row_settings import ADVICE, CONSTRAINTS, row_settings
@@ -9,9 +12,6 @@ from promptmill.jobs.datasets.spec import DEFAULT_MAX_TOKENS, DatasetSpec
 from promptmill.jobs.datasets.templates import Template
 from promptmill.jobs.formats.jsonl import parse_json
 from promptmill.jobs.formats.records import Reading, Record, column_key
-from promptmill.jobs.outcomes import RequestError
-from promptmill.jobs.requests import JobRequest
-from promptmill.jobs.validation import shown, validate
 
 _USUAL_COLUMNS = ("prompt", "messages")
 _MAX_ROW_SAMPLES = 128

@@ -5,10 +5,10 @@ import difflib
 from functools import lru_cache
 from typing import Any
 
+from promptmill.jobs.core.requests import Sampling
 from promptmill.jobs.datasets.columns import RowError, is_blank
 from promptmill.jobs.formats.jsonl import parse_json
 from promptmill.jobs.formats.records import column_key
-from promptmill.jobs.requests import Sampling
 
 ADVICE = "If that column is data and not a setting, pass --ignore-row-settings."
 CONSTRAINTS = ("response_format", "regex", "choices")

@@ -6,10 +6,10 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from promptmill.jobs.core.requests import FilledText, Sampling
 from promptmill.jobs.datasets.patterns import check_constraint, compile_search, schema_of
 from promptmill.jobs.datasets.templates import MAX_TEMPLATE_CHARS, Template
 from promptmill.jobs.formats.records import InputFormat
-from promptmill.jobs.requests import FilledText, Sampling
 
 DEFAULT_MAX_TOKENS = 512
 DEFAULT_ATTEMPTS_PER_TARGET_ROW = 10

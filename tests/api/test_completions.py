@@ -11,9 +11,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from promptmill.api.openai.reasoning import ReasoningSplitter, split_reasoning
-from promptmill.jobs.broker import connect_redis
-from promptmill.jobs.token_log import CHANNEL_PREFIX, Chunk, TokenLog
+from promptmill.jobs.openai.reasoning import ReasoningSplitter, split_reasoning
+from promptmill.jobs.queue.broker import connect_redis
+from promptmill.jobs.queue.token_log import CHANNEL_PREFIX, Chunk, TokenLog
 from tests.api.helpers import HELD, SHORT, error_of, open_streams, openai_client
 from tests.harness.client import read_events
 from tests.harness.waiting import wait_until

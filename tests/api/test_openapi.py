@@ -4,9 +4,9 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 from tests.api.helpers import SHORT, batch_file, run_batch, upload
+from tests.harness.paths import ROOT
 
 EXAMPLES_PER_ROUTE = os.environ.get("SCHEMATHESIS_EXAMPLES", "8")
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
@@ -32,7 +32,7 @@ def test_made_up_requests_never_cause_a_500_and_replies_fit_the_schema(start_ser
 
 
 def test_the_reference_lists_every_route(limited):
-    reference = (Path(__file__).parents[2] / "docs" / "api.md").read_text()
+    reference = (ROOT / "docs" / "api.md").read_text()
     routes = [
         f"{method.upper()} {re.sub(r'{[a-z_]+}', '{id}', path)}"
         for path, methods in limited.get("/openapi.json")["paths"].items()

@@ -9,9 +9,9 @@ import httpx
 import psutil
 from sqlalchemy import select
 
-from promptmill.jobs.broker import TASK_NAME, Variant, interactive_queue, make_celery
-from promptmill.jobs.database import UNAVAILABLE
-from promptmill.jobs.tables import in_state, jobs
+from promptmill.jobs.ledger.database import UNAVAILABLE
+from promptmill.jobs.ledger.tables import in_state, jobs
+from promptmill.jobs.queue.broker import TASK_NAME, Variant, interactive_queue, make_celery
 from tests.harness.disk import Disk
 from tests.harness.locks import holds_write_lock
 from tests.harness.processes import free_port, is_alive

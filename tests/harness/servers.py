@@ -13,7 +13,7 @@ from urllib.parse import quote
 import psycopg
 import redis
 
-from promptmill.cli.private_redis import find_server, install_command
+from promptmill.launcher.private_redis import find_server, install_command
 from tests.harness.processes import Process, free_port
 
 PASSWORD = "p@ss/w0rd#1"  # needs quoting in a URL

@@ -2,9 +2,9 @@
 
 import re
 
-from promptmill.jobs.database import Database
-from promptmill.jobs.logs import READY
-from promptmill.jobs.settings import Settings
+from promptmill.jobs.core.logs import READY
+from promptmill.jobs.core.settings import Settings
+from promptmill.jobs.ledger.database import Database
 from tests.harness.client import Client
 from tests.harness.processes import PROMPTMILL, Process, environment
 

@@ -9,7 +9,7 @@ from threading import Thread
 import httpx
 from sqlalchemy import select
 
-from promptmill.jobs.tables import in_state, jobs
+from promptmill.jobs.ledger.tables import in_state, jobs
 from tests.harness.client import BATCH_ENDS
 from tests.harness.waiting import DEADLINE_S
 

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from promptmill.jobs.engine_settings import EngineSettings
-from promptmill.jobs.requests import JobRequest
+from promptmill.jobs.core.engine_settings import EngineSettings
+from promptmill.jobs.core.requests import JobRequest
 from promptmill.models.errors import ModelError
 from promptmill.worker.engine.loading import load_engine, load_prompt_encoder
 from promptmill.worker.engine.scoring import Scorer
-from tests.engine import driving
+from tests.worker.engine import driving
 
 FIXTURES = Path(__file__).parent / "fixtures"
 GREEDY = {"temperature": 0, "repetition_penalty": 1, "ignore_eos": True}

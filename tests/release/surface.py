@@ -11,12 +11,12 @@ from pathlib import Path
 import click
 
 from promptmill.cli.main import main
-from promptmill.jobs.settings import Settings
+from promptmill.jobs.core.settings import Settings
+from tests.harness.paths import ROOT
 from tests.harness.service import Service
 from tests.tiny_models import write_tiny_llama
 
 FOLDER = Path(__file__).with_name("surfaces")
-ROOT = Path(__file__).parents[2]
 _NAMES_IN_DOCS = re.compile(r"^\| `(promptmill[\w.]*)` \| (.+?) \|", re.MULTILINE)
 
 

@@ -3,8 +3,8 @@
 import time
 from collections import deque
 
-from promptmill.jobs.engine_settings import EngineSettings
-from promptmill.jobs.outcomes import Outcome, RequestError
+from promptmill.jobs.core.engine_settings import EngineSettings
+from promptmill.jobs.core.outcomes import Outcome, RequestError
 from promptmill.models.residency import touch
 from promptmill.models.text_format import TextFormat
 from promptmill.worker.engine.interface import Delta, EngineInfo, EngineLoad, Event, Failed, Finished, Started, Task

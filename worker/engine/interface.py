@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
-from promptmill.jobs.outcomes import Outcome, RequestError, TokenLogprob
-from promptmill.jobs.requests import JobRequest
+from promptmill.jobs.core.outcomes import Outcome, RequestError, TokenLogprob
+from promptmill.jobs.core.requests import JobRequest
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ import time
 from array import array
 from dataclasses import dataclass
 
-from promptmill.jobs.outcomes import EngineTimings, Outcome, TokenLogprob, Usage
-from promptmill.worker.engine.answer import Answer
+from promptmill.jobs.core.outcomes import EngineTimings, Outcome, TokenLogprob, Usage
+from promptmill.worker.engine.answers.text import Answer
 from promptmill.worker.engine.drafts import Drafter
 from promptmill.worker.engine.interface import Task
 from promptmill.worker.engine.prompt import Prompt

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from promptmill.jobs.engine_settings import EngineSettings
+from promptmill.jobs.core.engine_settings import EngineSettings
 from promptmill.models.architectures.base import Stateful
 from promptmill.models.architectures.registry import Model, find_architecture
 from promptmill.models.errors import ModelError

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from promptmill.jobs.outcomes import Rival, TokenLogprob
+from promptmill.jobs.core.outcomes import Rival, TokenLogprob
 from promptmill.models.ops.interface import Tensor
 from promptmill.models.vocabulary import Vocabulary
 

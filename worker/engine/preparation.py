@@ -2,17 +2,17 @@
 
 import threading
 
-from promptmill.jobs.outcomes import RequestError
-from promptmill.jobs.requests import JobRequest
-from promptmill.worker.engine.answer import Answer
+from promptmill.jobs.core.outcomes import RequestError
+from promptmill.jobs.core.requests import JobRequest
+from promptmill.worker.engine.answers.structured.answer import StructuredAnswer
+from promptmill.worker.engine.answers.structured.grammar import GrammarCompiler, constraint_param
+from promptmill.worker.engine.answers.text import Answer
 from promptmill.worker.engine.drafts import Drafter
 from promptmill.worker.engine.interface import Task
 from promptmill.worker.engine.job import Job, Row
 from promptmill.worker.engine.logprobs import Report, describe
 from promptmill.worker.engine.prompt import Prompt, PromptEncoder
 from promptmill.worker.engine.sampler import RowSampler
-from promptmill.worker.engine.structured.answer import StructuredAnswer
-from promptmill.worker.engine.structured.grammar import GrammarCompiler, constraint_param
 
 
 class Preparer:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from promptmill.jobs.outcomes import RequestError
-from promptmill.jobs.requests import JobRequest
+from promptmill.jobs.core.outcomes import RequestError
+from promptmill.jobs.core.requests import JobRequest
 from promptmill.models.chat_template import TemplateRefusal
 from promptmill.models.text_format import TextFormat
 from promptmill.models.vocabulary import REASONING_START

@@ -3,14 +3,14 @@
 from abc import ABC, abstractmethod
 from typing import Protocol
 
-from promptmill.jobs.engine_settings import EngineSettings
+from promptmill.jobs.core.engine_settings import EngineSettings
 from promptmill.models.architectures.base import Transformer
 from promptmill.models.ops.interface import PAGE_TOKENS, Ops, Tensor
 from promptmill.worker.engine.job import Chunk
-from promptmill.worker.engine.pages import PagePool
+from promptmill.worker.engine.layer_stack import Section, flatten
+from promptmill.worker.engine.memory.pages import PagePool
 from promptmill.worker.engine.sampling import Picks, SamplingPlan, pick
 from promptmill.worker.engine.scheduler import Memory, most_step_tokens
-from promptmill.worker.engine.section import Section, flatten
 
 _IDLE_CACHE_BYTES = 128 * 2**20  # of pages that are kept only in case their prefix comes again
 

@@ -5,9 +5,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from promptmill.jobs.requests import Sampling
+from promptmill.jobs.core.requests import Sampling
 from promptmill.models.text_format import SamplingDefaults
-from promptmill.worker.engine.answer import Answer
+from promptmill.worker.engine.answers.text import Answer
 from promptmill.worker.engine.penalties import Penalties
 from promptmill.worker.engine.sampling import NO_MASK, NO_TOKEN, Edit, SamplingPlan, Wanted
 

@@ -9,9 +9,9 @@ from datetime import UTC, datetime
 import numpy as np
 from numpy.typing import NDArray
 
-from promptmill.jobs.engine_settings import EngineSettings, Precision
-from promptmill.jobs.errors import SetupError
-from promptmill.jobs.requests import JobRequest
+from promptmill.jobs.core.engine_settings import EngineSettings, Precision
+from promptmill.jobs.core.errors import SetupError
+from promptmill.jobs.core.requests import JobRequest
 from promptmill.models.errors import ModelError
 from promptmill.models.ops.interface import Tensor
 from promptmill.models.text_format import TextFormat

@@ -2,13 +2,13 @@
 
 from bisect import bisect_right
 
-from promptmill.jobs.engine_settings import EngineSettings
+from promptmill.jobs.core.engine_settings import EngineSettings
 from promptmill.models.architectures.base import Feed, Stateful
 from promptmill.models.errors import ModelError
 from promptmill.models.ops.interface import Ops, Tensor
 from promptmill.worker.engine.job import Chunk
+from promptmill.worker.engine.memory.states import PAGE_BYTES, StatePool
 from promptmill.worker.engine.runner import LocalRunner
-from promptmill.worker.engine.states import PAGE_BYTES, StatePool
 
 
 class StatefulRunner(LocalRunner):

@@ -1,0 +1,190 @@
+"""The HTTP client behind every command that talks to a service, its own private one included."""
+
+import json
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+from urllib.parse import quote
+
+import httpx
+
+from promptmill.cli.messages import BadInput, NoService, visible
+
+if TYPE_CHECKING:
+    from promptmill.launcher.local_service import LocalService
+
+Object = dict[str, Any]
+
+BATCH_ENDED = ("completed", "failed", "expired", "cancelled")
+JOB_ENDED = ("completed", "failed", "cancelled")
+OUTAGE_PATIENCE_S = 120
+_RETRY_PAUSE_S = 0.5
+_TEMPORARY = (429, 502, 503, 504)
+
+
+class Refused(BadInput):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(visible(message))
+        self.status = status
+
+
+class Client:
+    """Once the service has answered, the client waits out a restart. Every request it makes is safe to repeat."""
+
+    def __init__(self, url: str, api_key: str | None, *, private: "LocalService | None" = None) -> None:
+        self.url = (url if "://" in url else f"http://{url}").rstrip("/").removesuffix("/v1")
+        api_key = (api_key or "").partition(",")[0].strip()  # a service's own variable may list several
+        self._private = private
+        self.is_private = self._was_reached = private is not None
+        try:
+            base_url = httpx.URL(self.url)
+            if not (url and base_url.host) or (base_url.port or 0) >= 2**16:  # such a port would wrap round
+                raise httpx.InvalidURL(url)
+            headers = httpx.Headers({"Authorization": f"Bearer {api_key}"} if api_key else {})
+        except (httpx.InvalidURL, UnicodeError):
+            raise BadInput("--server must be a URL such as http://127.0.0.1:8000, and --api-key ASCII.") from None
+        self._http = httpx.Client(
+            base_url=base_url,
+            headers=headers,
+            timeout=httpx.Timeout(None, connect=10),  # a large export is silent while it is being written
+            trust_env=base_url.host not in ("127.0.0.1", "localhost", "::1"),  # no proxy for loopback
+            verify=base_url.scheme == "https",  # loading the certificates is slow
+        )
+
+    def close(self) -> None:
+        self._http.close()
+
+    def is_starting(self) -> bool:
+        """Whether a private service is still loading its model. Raises if it has failed for good."""
+        if self._private:
+            self._private.check()
+        return self._private is not None and not self._private.ready
+
+    def get(self, path: str, **query: Any) -> Object:
+        return self._json("GET", path, params=query, timeout=60 + query["wait"] if "wait" in query else None)
+
+    def post(self, path: str, body: Object | None = None, *, key: str | None = None) -> Object:
+        # As ASCII, so that an argument with bytes that are not text reaches the service, which names the field.
+        headers = {"Content-Type": "application/json"} | ({"Idempotency-Key": key} if key else {})
+        return self._json("POST", path, content=json.dumps(body) if body else None, headers=headers)
+
+    def delete(self, path: str) -> Object:
+        return self._json("DELETE", path)
+
+    def upload(self, path: Path, filename: str, key: str) -> Object:
+        with path.open("rb") as stream:
+            form = {"files": {"file": (filename, stream)}, "data": {"purpose": "batch"}}
+            return self._json("POST", "/v1/files", headers={"Idempotency-Key": key}, **form)
+
+    def download(self, path: str, sink: IO[bytes], **query: Any) -> None:
+        with closing(self._send("GET", path, stream=True, params=query)) as response:
+            try:
+                sink.writelines(response.iter_bytes())
+            except httpx.TransportError as error:
+                raise NoService(f"The download from {self.url} broke off ({error}). Run the command again.") from None
+
+    def events(self, path: str) -> Iterator[tuple[str, Object]]:
+        """Server-sent events up to `done`, reconnecting where the stream broke off."""
+        headers: dict[str, str] = {}
+        while True:
+            with closing(self._send("GET", path, stream=True, headers=headers, timeout=60)) as response:
+                for event in _parse_events(response):
+                    if "id" in event:
+                        headers["Last-Event-ID"] = event["id"]
+                    yield event.get("event", "message"), json.loads(event["data"])
+                    if event.get("event") == "done":
+                        return
+            time.sleep(_RETRY_PAUSE_S)
+
+    def ended_rows(self, path: str, every_s: float) -> Iterator[tuple[Object, list[Object]]]:
+        """The batch, and rows that have ended since the last time, until there can be no more."""
+        cursor: Object = {}
+        while True:
+            # The status is read first, so that no row can end unseen after the last page.
+            batch, has_more = self.get(path, wait=every_s), True
+            while has_more:
+                page = self.get(f"{path}/rows", **cursor)
+                cursor, has_more = {"after": page["next_after"]}, page["has_more"]
+                yield batch, page["data"]
+            if batch["status"] in BATCH_ENDED:
+                return
+
+    def _json(self, method: str, path: str, **options: Any) -> Object:
+        response = self._send(method, path, **options)
+        try:
+            return dict(response.json())
+        except (ValueError, TypeError):
+            raise NoService(f"{self.url} does not answer like a Promptmill service; check --server.") from None
+
+    def _send(self, method: str, path: str, *, stream: bool = False, **options: Any) -> httpx.Response:
+        options = {name: value for name, value in options.items() if value is not None}
+        deadline = None
+        while True:
+            if self._private:
+                self._private.check()
+            try:
+                response = self._http.send(self._http.build_request(method, path, **options), stream=stream)
+                self._was_reached = True
+                if response.is_success:
+                    return response
+                trouble = _error_message(response)
+                if response.status_code not in _TEMPORARY:
+                    raise _refusal(response.status_code, trouble, self.url)
+            except httpx.TransportError as error:
+                trouble = f"Cannot reach {self.url} ({error}). Start it with `promptmill serve`, or set --server."
+            deadline = deadline or time.monotonic() + OUTAGE_PATIENCE_S
+            if not self._was_reached or time.monotonic() > deadline:
+                raise NoService(visible(trouble))
+            time.sleep(_RETRY_PAUSE_S)
+
+
+def batch_path(batch_id: str) -> str:
+    return f"/v1/batches/{quote(batch_id, safe='', errors='replace')}"
+
+
+def job_path(job_id: str) -> str:
+    if not job_id.startswith("job_"):
+        raise BadInput(f"{job_id!r} is not an ID. `promptmill submit` prints one, which begins with job_ or batch_.")
+    return f"/v1/jobs/{quote(job_id, safe='', errors='replace')}"
+
+
+def is_batch(object_id: str) -> bool:
+    return object_id.startswith("batch_")
+
+
+def path_of(object_id: str) -> str:
+    return batch_path(object_id) if is_batch(object_id) else job_path(object_id)
+
+
+def _error_message(response: httpx.Response) -> str:
+    try:
+        return str(json.loads(response.read())["error"]["message"])
+    except (ValueError, KeyError, TypeError):
+        return f"{response.url} answered {response.status_code}, and not like a Promptmill service; check --server."
+
+
+def _refusal(status: int, message: str, url: str) -> Exception:
+    if status == 401:
+        return NoService(f"{url} needs a valid key: pass --api-key or set PROMPTMILL_API_KEY.")
+    return Refused(status, message) if 400 <= status < 500 and status != 403 else NoService(visible(message))
+
+
+def _parse_events(response: httpx.Response) -> Iterator[dict[str, str]]:
+    """Lines are split here, as bytes: httpx would also split them at U+2028 and the like."""
+    event: dict[str, str] = {}
+    rest = b""
+    try:
+        for chunk in response.iter_bytes():
+            *lines, rest = (rest + chunk).split(b"\n")
+            for line in lines:
+                name, _, value = line.decode().rstrip("\r").partition(":")
+                if name:
+                    event[name] = value.removeprefix(" ")
+                elif not line.strip():
+                    if "data" in event:
+                        yield event
+                    event = {}
+    except httpx.TransportError:
+        return

@@ -1,0 +1,141 @@
+"""How a dataset was made: enough to judge it, and to make it again."""
+
+from collections import Counter
+from datetime import UTC, datetime
+from importlib.metadata import version
+from typing import Any
+
+from sqlalchemy import select
+from typing_extensions import TypedDict
+
+from promptmill.jobs.batches.export import Export, error_of
+from promptmill.jobs.batches.lifecycle import Batch
+from promptmill.jobs.core.validation import shown
+from promptmill.jobs.ledger.database import Database
+from promptmill.jobs.ledger.tables import files
+from promptmill.jobs.ledger.transitions import Job
+
+_PAUSE_S = 1.0  # a shorter gap between rows is part of the work
+_COUNTS = ("rows", "completed", "failed", "cut_off", "closed_early", "truncated", "prompt_tokens", "completion_tokens")
+
+
+class Manifest(TypedDict):
+    promptmill_version: str
+    batch_id: str
+    status: str
+    model: str | None
+    commit: str | None
+    precision: str | None
+    kernel: str | None
+    seed: int | None
+    settings: dict[str, Any]
+    input: dict[str, Any]
+    counts: dict[str, int]
+    rejected: dict[str, int]
+    errors: list[dict[str, Any]]
+    timings: dict[str, Any]
+    notices: list[str]
+
+
+def manifest_of(database: Database, batch: Batch) -> Manifest:
+    export, state = Export(database, batch), batch.dataset_state or {}
+    counts, rejected, errors = Counter(dict.fromkeys(_COUNTS, 0)), Counter[str](), Counter[str]()
+    examples: dict[str, dict[str, str]] = {}
+    working = _WorkingTime()
+    kernels: set[str] = set()
+    for job in export.ended_jobs():
+        counts.update(_counts(job))
+        working.add(job)
+        kernels.add(job.kernel or "")
+        if export.selects and (reason := export.rejection(job)):
+            rejected[reason] += 1
+        if error := error_of(job):
+            errors[error["code"]] += 1
+            examples.setdefault(error["code"], {"first": _place(job, export), "example": error["message"]})
+    if export.spec and export.selects:
+        counts["accepted"] = counts["rows"] - rejected.total()
+        if export.spec.target:
+            counts.update(target=export.spec.target, shortfall=export.spec.target - counts["accepted"])
+    return {
+        "promptmill_version": version("promptmill"),
+        "batch_id": batch.id,
+        "status": batch.status,
+        "model": batch.model,
+        "commit": batch.commit,
+        "precision": batch.precision,
+        "kernel": ", ".join(sorted(kernels - {""})) or None,
+        "seed": export.spec.seed if export.spec else batch.seed,
+        "settings": batch.dataset if export.spec else batch.defaults or {},
+        "input": _input(database, batch),
+        "counts": dict(counts),
+        "rejected": dict(rejected.most_common()),
+        "errors": [{"code": code, "rows": rows, **examples[code]} for code, rows in errors.most_common()],
+        "timings": _timings(batch, working.seconds(), counts["completion_tokens"]),
+        "notices": state.get("notices", []),
+    }
+
+
+def _counts(job: Job) -> dict[str, int]:
+    if job.state != "completed":
+        return {"rows": 1, "failed": 1}
+    usage, choices = job.outcome["usage"], job.outcome["choices"]
+    return {
+        "rows": 1,
+        "completed": 1,
+        "cut_off": any(choice["finish_reason"] == "length" and not choice["closed_early"] for choice in choices),
+        "closed_early": any(choice["closed_early"] for choice in choices),
+        "truncated": usage.get("truncated_tokens", 0) > 0,
+        "prompt_tokens": usage["prompt_tokens"],
+        "completion_tokens": usage["completion_tokens"],
+    }
+
+
+def _input(database: Database, batch: Batch) -> dict[str, Any]:
+    if batch.dataset_state:
+        names = ("filename", "sha256", "format", "columns", "rows", "invalid_rows", "invalid_lines")
+        return {name: batch.dataset_state[name] for name in names}
+    with database.read() as connection:
+        file = connection.execute(
+            select(*files.c["filename", "sha256"]).where(files.c.id == batch.input_file_id)
+        ).first()
+    return {**(file._asdict() if file else {}), "rows": batch.total}
+
+
+def _place(job: Job, export: Export) -> str:
+    return f"line {job.custom_id.split('-')[1]}" if export.spec else f"custom_id {shown(job.custom_id)}"
+
+
+class _WorkingTime:
+    """How long at least one row was running, which leaves out any time that the run was interrupted."""
+
+    def __init__(self) -> None:
+        self._spans: list[tuple[float, float]] = []
+
+    def add(self, job: Job) -> None:
+        if job.started_at is None:
+            return
+        start, end = job.started_at, job.finished_at
+        while self._spans and start <= self._spans[-1][1] + _PAUSE_S and self._spans[-1][0] <= end + _PAUSE_S:
+            earlier = self._spans.pop()
+            start, end = min(start, earlier[0]), max(end, earlier[1])
+        self._spans.append((start, end))
+
+    def seconds(self) -> float:
+        total = counted_to = 0.0
+        for start, end in sorted(self._spans):
+            total += max(0, end - max(start, counted_to))
+            counted_to = max(counted_to, end)
+        return total
+
+
+def _timings(batch: Batch, generating_s: float, tokens: int) -> dict[str, Any]:
+    return {
+        "created_at": _iso(batch.created_at),
+        "finished_at": _iso(batch.last_finished_at),
+        "generating_s": round(generating_s, 3),
+        "tokens_per_s": round(tokens / generating_s, 1) if generating_s else None,
+    }
+
+
+def _iso(unix_s: float | None) -> str | None:
+    return None if unix_s is None else datetime.fromtimestamp(unix_s, UTC).isoformat(timespec="seconds")

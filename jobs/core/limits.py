@@ -1,0 +1,34 @@
+"""The configurable limits on one request. They hold alike for a job, a completion and a batch's row."""
+
+from typing import Any
+
+from promptmill.api.errors import over_limit
+from promptmill.jobs.core.outcomes import RequestError
+from promptmill.jobs.core.requests import Sampling
+from promptmill.jobs.core.settings import Settings
+
+
+def check_limits(request: Sampling, settings: Settings) -> None:
+    if request.n > settings.max_n:
+        message = over_limit(f"`n` is {request.n:,}", settings.max_n, "max_n")
+        raise RequestError(message, param="n", code="limit_exceeded")
+    if (count := len(request.stop_strings)) > settings.max_stop_strings:
+        message = over_limit(f"`stop` has {count:,} strings", settings.max_stop_strings, "max_stop_strings")
+        raise RequestError(message, param="stop", code="limit_exceeded")
+    if (length := max(map(len, request.stop_strings), default=0)) > settings.max_stop_length:
+        message = over_limit(f"A `stop` string has {length:,} characters", settings.max_stop_length, "max_stop_length")
+        raise RequestError(message, param="stop", code="limit_exceeded")
+
+
+def check_depth(data: Any, settings: Settings) -> None:
+    level = [data] if isinstance(data, dict | list) else []
+    for _ in range(settings.max_nesting):
+        children = (child for item in level for child in (item.values() if isinstance(item, dict) else item))
+        if not (level := [child for child in children if isinstance(child, (dict, list))]):
+            return
+    raise too_deep(settings)
+
+
+def too_deep(settings: Settings) -> RequestError:
+    message = over_limit("The JSON is nested too many levels deep", settings.max_nesting, "max_nesting")
+    return RequestError(message, code="limit_exceeded")

@@ -1,0 +1,160 @@
+"""Connections to SQLite or Postgres, with the same rule on both: one writer at a time."""
+
+import fcntl
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url
+from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, InternalError, OperationalError
+from sqlalchemy.exc import TimeoutError as WaitTimeout
+
+from promptmill.jobs.core.errors import SetupError
+from promptmill.jobs.ledger.tables import SCHEMA_REVISION
+
+# The database is down, locked or full. Trying again later is safe.
+UNAVAILABLE = (OperationalError, InterfaceError, InternalError, WaitTimeout)
+
+LOCK_TIMEOUT_S = 15
+LOCK_POLL_S = 0.002
+# Postgres ends a writer that falls silent, so a frozen or cut-off process cannot keep the lock.
+SILENT_WRITER_TIMEOUT_MS = 3000
+_BEGIN_POSTGRES_WRITE = (
+    f"BEGIN; SET LOCAL idle_in_transaction_session_timeout = {SILENT_WRITER_TIMEOUT_MS};"
+    f" SET LOCAL lock_timeout = '{LOCK_TIMEOUT_S}s'; SELECT pg_advisory_xact_lock({int.from_bytes(b'pmill')})"
+)
+# Without these, a connection to a machine that has vanished blocks for a quarter of an hour.
+_POSTGRES_TIMEOUTS = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 5, "keepalives_interval": 2}
+# A plan made while a table was small would go on scanning it once it has a million rows. A bitmap scan never clears
+# the dead entries that a queue leaves in its indexes. With both off, some plans look costly enough to compile.
+_POSTGRES_PLANNING = "SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off"
+_POOL: dict[str, Any] = {"pool_size": 8, "max_overflow": 8, "pool_timeout": LOCK_TIMEOUT_S, "pool_use_lifo": True}
+
+
+class Database:
+    def __init__(self, location: str, *, sync_commits: bool = True) -> None:
+        """Without `sync_commits` a power cut may undo SQLite's last commits; that suits work that can be redone."""
+        self.url = _parse(location)
+        self.is_sqlite = self.url.get_backend_name() == "sqlite"
+        self.engine = _open_sqlite(self.url, sync_commits) if self.is_sqlite else _open_postgres(self.url)
+        self._writer = threading.Lock()  # so that only one thread of a process waits for the database's lock
+
+    def __str__(self) -> str:
+        return self.url.set(query={}).render_as_string(hide_password=True)
+
+    def read(self) -> Connection:
+        """Use with `with`. Each statement sees what is committed when it starts."""
+        return self.engine.connect()
+
+    @contextmanager
+    def write(self) -> Iterator[Connection]:
+        """A transaction that excludes all other writers. Keep it short, and never nest it.
+
+        What it reads cannot change under it, nothing deadlocks, and sequence numbers are committed in order.
+        """
+        if not self._writer.acquire(timeout=LOCK_TIMEOUT_S):
+            raise WaitTimeout("the database is locked")
+        try:
+            with ExitStack() as stack:
+                if self.is_sqlite:
+                    _lock_file(Path(f"{self.url.database}-lock"), stack)
+                connection = stack.enter_context(self.engine.begin())
+                connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else _BEGIN_POSTGRES_WRITE)
+                yield connection
+        finally:
+            self._writer.release()
+
+    def revision(self) -> str | None:
+        """The schema's revision, or None for an empty database. Refuses one from a later version."""
+        if self.is_sqlite and not Path(self.url.database or "").exists():
+            return None
+        try:
+            with self.read() as connection:
+                if not inspect(connection).has_table("alembic_version"):
+                    return None
+                found: str | None = connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
+        except DBAPIError as error:
+            raise SetupError(f"Cannot open the database {self}: {describe(error)}") from error
+        if found is not None and not (len(found) == 4 and found.isdigit()):
+            raise SetupError(f"The database {self} belongs to another program. Give Promptmill one of its own.")
+        if found is not None and found > SCHEMA_REVISION:
+            raise SetupError(
+                f"The database {self} has schema {found}, from a newer Promptmill; this one knows {SCHEMA_REVISION}."
+                " Upgrade Promptmill. The database was not changed."
+            )
+        return found
+
+    def require_current_schema(self) -> None:
+        if self.revision() != SCHEMA_REVISION:
+            raise SetupError(f"The database {self} is not set up for this version. Run `promptmill migrate`.")
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+
+def describe(error: Exception) -> str:
+    """The driver's first line only: later ones can quote a row, and with it a prompt."""
+    return str(getattr(error, "orig", None) or error).strip().partition("\n")[0]
+
+
+def _lock_file(path: Path, held: ExitStack) -> None:
+    """SQLite's own lock ends before the checkpoint that follows a commit, and until 3.51.3 a write during a
+    checkpoint could corrupt the file. This one covers both, and its waiters do not back off to 100 ms."""
+    deadline = time.monotonic() + LOCK_TIMEOUT_S
+    try:
+        file = held.enter_context(path.open("ab", buffering=0))
+    except OSError as error:
+        raise OperationalError(None, None, error) from error
+    while time.monotonic() < deadline:
+        try:
+            return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            time.sleep(LOCK_POLL_S)
+    raise WaitTimeout("the database is locked")
+
+
+def _parse(location: str) -> URL:
+    try:
+        url = make_url(location)
+    except (ArgumentError, ValueError):
+        url = URL.create("unknown")
+    if url.get_backend_name() in ("postgres", "postgresql"):
+        return url.set(drivername="postgresql+psycopg")
+    if url.get_backend_name() == "sqlite" and not url.host and url.database and url.database != ":memory:":
+        with suppress(RuntimeError):  # an unknown ~name
+            return url.set(drivername="sqlite", database=str(Path(url.database).expanduser()))
+    raise SetupError("--database-url must be postgresql://user:password@host/name or sqlite:///path/to/file.")
+
+
+def _open_sqlite(url: URL, sync_commits: bool) -> Engine:
+    arguments = {"timeout": LOCK_TIMEOUT_S, "isolation_level": None}
+    engine = create_engine(url, hide_parameters=True, connect_args=arguments, **_POOL)
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, record: object) -> None:
+        connection.execute("PRAGMA foreign_keys = ON")
+        connection.execute(f"PRAGMA synchronous = {'FULL' if sync_commits else 'NORMAL'}")
+        connection.execute(f"PRAGMA journal_size_limit = {64 * 2**20}")
+
+    return engine
+
+
+def _open_postgres(url: URL) -> Engine:
+    # The driver opens no transaction of its own: `write` does, and commit and rollback end it.
+    arguments = {name: value for name, value in _POSTGRES_TIMEOUTS.items() if name not in url.query}
+    try:
+        engine = create_engine(
+            url, hide_parameters=True, pool_pre_ping=True, connect_args={**arguments, "autocommit": True}, **_POOL
+        )
+    except ImportError as error:
+        raise SetupError("Postgres needs its driver: install Promptmill with the `postgres` extra.") from error
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, record: object) -> None:
+        connection.execute(_POSTGRES_PLANNING)
+
+    return engine

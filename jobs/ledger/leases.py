@@ -1,0 +1,72 @@
+"""Workers' leases: who is alive, and what becomes of a dead worker's jobs."""
+
+import logging
+from collections import Counter
+from typing import Any
+
+from sqlalchemy import Connection, Row, bindparam, delete, insert, select, update
+
+from promptmill.jobs.ledger import transitions
+from promptmill.jobs.ledger.columns import NOW
+from promptmill.jobs.ledger.database import Database
+from promptmill.jobs.ledger.tables import jobs, models, workers
+from promptmill.jobs.queue.broker import Variant
+
+LEASE_S = 2.5
+# A database outage expires every lease at once. The living get this long to renew after writes work again.
+GRACE_S = 0.9
+
+log = logging.getLogger(__name__)
+
+_LIVE = select(workers).where(workers.c.lease_expires_at + GRACE_S > NOW).order_by(workers.c.started_at)
+_LIVE_VARIANTS = _LIVE.with_only_columns(*workers.c["model", "commit", "precision"])
+EXPIRED = select(workers.c.id, (NOW - workers.c.missed_at).label("missed_s")).where(workers.c.lease_expires_at < NOW)
+_RENEW = (
+    update(workers).where(workers.c.id == bindparam("worker_id")).values(lease_expires_at=NOW + LEASE_S, missed_at=None)
+)
+
+
+def live_workers(connection: Connection) -> list[Row[Any]]:
+    return list(connection.execute(_LIVE))
+
+
+def live_variants(connection: Connection) -> Counter[Variant]:
+    return Counter(Variant(*row) for row in connection.execute(_LIVE_VARIANTS))
+
+
+def hold_lease(connection: Connection, worker: dict[str, Any], **changes: Any) -> None:
+    """Renew a worker's lease, or register it if it is new or was given up for dead."""
+    if connection.execute(_RENEW, {"worker_id": worker["id"], **changes}).rowcount:
+        return
+    connection.execute(insert(workers).values(**worker, **changes, started_at=NOW, lease_expires_at=NOW + LEASE_S))
+    context = {"context_tokens": worker["context_tokens"]}
+    if not connection.execute(update(models).where(models.c.name == worker["model"]).values(context)).rowcount:
+        connection.execute(insert(models).values(name=worker["model"], created_at=NOW, **context))
+
+
+def retire(connection: Connection, worker_id: str, *, crashed: bool) -> list[str]:
+    """Remove a worker and requeue its jobs. Returns their ids."""
+    gone = delete(workers).where(workers.c.id == worker_id).returning(workers.c.lone_job_id)
+    lone_job_id = connection.execute(gone).scalar()
+    held = jobs.c.worker_id == worker_id
+    job_ids = []
+    if crashed:
+        # A job that was only waiting for its turn alone cannot have been the cause.
+        in_company = jobs.c.crashes < transitions.CRASHES_BEFORE_RUNNING_ALONE
+        suspects = jobs.c.id == lone_job_id if lone_job_id else in_company
+        job_ids += transitions.release(connection, held & suspects, blame=True)
+    job_ids += transitions.release(connection, held)
+    if job_ids:
+        transitions.recall(connection, jobs.c.queue.is_not(None))  # or rows already in Redis would go first
+        log.warning("Worker %s %s; took back %s", worker_id, "died" if crashed else "stopped", " ".join(job_ids))
+    return job_ids
+
+
+def reap(database: Database) -> None:
+    """Retire the workers whose leases have run out."""
+    with database.write() as connection:
+        for worker in connection.execute(EXPIRED).all():
+            if worker.missed_s is None:
+                connection.execute(update(workers).where(workers.c.id == worker.id).values(missed_at=NOW))
+            elif worker.missed_s >= GRACE_S:
+                retire(connection, worker.id, crashed=True)

@@ -1,0 +1,228 @@
+"""The SQL ledger. Times are Unix seconds. Only `transitions` changes a job's state or a batch's counts."""
+
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    CheckConstraint,
+    Column,
+    ColumnElement,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    literal_column,
+    text,
+)
+
+from promptmill.jobs.ledger.columns import Json, SafeText
+
+SCHEMA_REVISION = "0001"
+ENDED_STATES = ("completed", "failed", "cancelled")
+
+metadata = MetaData()
+
+
+def _number() -> Column[int]:
+    """Order of creation. SQLite numbers rows only for a key declared as INTEGER."""
+    return Column("number", BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
+
+
+def _count(name: str) -> Column[int]:
+    return Column(name, BigInteger, nullable=False, server_default="0")
+
+
+def _flag(name: str) -> Column[bool]:
+    return Column(name, Boolean, nullable=False, server_default="0")
+
+
+def _partial_index(name: str, *columns: str, where: str, **options: Any) -> Index:
+    return Index(name, *columns, sqlite_where=text(where), postgresql_where=text(where), **options)
+
+
+jobs = Table(
+    "jobs",
+    metadata,
+    _number(),
+    Column("id", SafeText, nullable=False, unique=True),
+    Column("model", SafeText, nullable=False),
+    Column("state", SafeText, nullable=False),
+    Column("seed", BigInteger, nullable=False),
+    _count("attempt"),  # raised by each claim; an outcome is stored only for the latest
+    _count("crashes"),  # workers that died while this job could have been the cause
+    _flag("rescued"),  # lost its worker, so it goes ahead of other rows
+    _flag("cancel_requested"),
+    Column("queue", SafeText),
+    Column("message_id", SafeText),
+    Column("worker_id", SafeText),
+    Column("commit", SafeText),
+    Column("precision", SafeText),
+    Column("kernel", SafeText),
+    Column("created_at", Double, nullable=False),
+    Column("sent_at", Double),
+    Column("started_at", Double),
+    Column("finished_at", Double),
+    Column("batch_id", SafeText, ForeignKey("batches.id")),
+    Column("row_index", BigInteger),
+    Column("finish_seq", BigInteger),  # 1, 2, ... within the batch, in the order of commits
+    Column("verdict", SafeText),  # of a dataset's checks: accepted, surplus, or why the row was rejected
+    Column("error_code", SafeText),
+    Column("custom_id", Json),  # JSON, so that any string comes back unchanged
+    Column("fields", Json),  # the input row's own
+    Column("request", Json, nullable=False),
+    Column("outcome", Json),
+    Column("timings", Json),
+    Column("error", Json),
+    CheckConstraint("state IN ('pending', 'sent', 'running', 'completed', 'failed', 'cancelled')", name="known_state"),
+    CheckConstraint("(state IN ('pending', 'sent', 'running')) = (finished_at IS NULL)", name="ended_has_time"),
+    CheckConstraint("state <> 'running' OR worker_id IS NOT NULL", name="running_has_worker"),
+    CheckConstraint("state <> 'completed' OR outcome IS NOT NULL", name="completed_has_outcome"),
+    CheckConstraint("state <> 'failed' OR error IS NOT NULL", name="failed_has_error"),
+    _partial_index("jobs_by_row", "batch_id", "row_index", where="batch_id IS NOT NULL", unique=True),
+    _partial_index("jobs_by_finish", "batch_id", "finish_seq", where="finish_seq IS NOT NULL", unique=True),
+    _partial_index("jobs_pending", "batch_id", "row_index", where="state = 'pending'"),
+    _partial_index("jobs_rescued", "number", where="rescued AND finished_at IS NULL"),
+    _partial_index("jobs_sent", "sent_at", where="state = 'sent'"),
+    _partial_index("jobs_running", "worker_id", where="state = 'running'"),
+    _partial_index("jobs_by_end_state", "batch_id", "state", "finish_seq", where="finish_seq IS NOT NULL"),
+    _partial_index("jobs_by_error", "batch_id", "error_code", "finish_seq", where="error_code IS NOT NULL"),
+    _partial_index("jobs_by_verdict", "batch_id", "verdict", "finish_seq", where="verdict IS NOT NULL"),
+    _partial_index("jobs_single", "number", where="batch_id IS NULL"),
+    _partial_index("jobs_single_by_end", "finished_at", where="batch_id IS NULL"),
+)
+
+batches = Table(
+    "batches",
+    metadata,
+    _number(),
+    Column("id", SafeText, nullable=False, unique=True),
+    Column("status", SafeText, nullable=False),  # rows are dispatched only while it is in_progress
+    Column("model", SafeText),
+    Column("commit", SafeText),  # with precision, pinned when the first row is dispatched
+    Column("precision", SafeText),
+    Column("endpoint", SafeText, nullable=False),
+    Column("input_file_id", SafeText, nullable=False),
+    Column("output_file_id", SafeText),
+    Column("error_file_id", SafeText),
+    Column("completion_window", SafeText, nullable=False),
+    Column("metadata", Json),
+    Column("defaults", Json),  # sampling fields for the rows that name none
+    Column("dataset", Json),
+    Column("errors", Json),
+    Column("dataset_state", Json),
+    Column("tally", Json),  # how many rows a dataset's checks have judged, by verdict
+    Column("seed", BigInteger),
+    Column("output_expires_s", Integer),
+    Column("file_rows", BigInteger),  # what the file holds; `total` counts the rows inserted so far
+    Column("retry_after_seq", BigInteger),  # with retry_through_seq, the rows that a retry has yet to look at
+    Column("retry_through_seq", BigInteger),
+    _flag("deleted"),
+    Column("keeper_id", SafeText),
+    Column("keeper_expires_at", Double),
+    Column("created_at", Double, nullable=False),
+    Column("expires_at", Double),
+    Column("in_progress_at", Double),
+    Column("finalizing_at", Double),
+    Column("completed_at", Double),
+    Column("failed_at", Double),
+    Column("expired_at", Double),
+    Column("cancelling_at", Double),
+    Column("cancelled_at", Double),
+    Column("first_sent_at", Double),
+    Column("last_finished_at", Double),
+    _count("turn"),  # the batch with the lowest turn is served next
+    _count("finish_seq"),
+    _count("total"),
+    _count("completed"),
+    _count("failed"),
+    _count("cancelled"),
+    _count("prompt_tokens"),
+    _count("cached_tokens"),
+    _count("completion_tokens"),
+    Index("batches_by_status", "status"),
+)
+
+files = Table(
+    "files",
+    metadata,
+    _number(),
+    Column("id", SafeText, nullable=False, unique=True),
+    Column("filename", SafeText, nullable=False),
+    Column("purpose", SafeText, nullable=False),
+    _count("bytes"),
+    Column("sha256", SafeText),
+    _flag("complete"),  # every chunk is stored
+    _flag("deleted"),  # hidden, but kept while a batch needs it
+    Column("created_at", Double, nullable=False),
+    Column("expires_at", Double),
+)
+
+file_chunks = Table(
+    "file_chunks",
+    metadata,
+    Column("file_id", SafeText, ForeignKey("files.id"), primary_key=True),
+    Column("position", Integer, primary_key=True),
+    Column("data", LargeBinary, nullable=False),
+)
+
+idempotency_keys = Table(
+    "idempotency_keys",
+    metadata,
+    Column("key", SafeText, primary_key=True),
+    Column("request_hash", SafeText, nullable=False),
+    Column("object_ids", Json, nullable=False),
+    Column("created_at", Double, nullable=False, index=True),
+)
+
+workers = Table(
+    "workers",
+    metadata,
+    Column("id", SafeText, primary_key=True),
+    Column("hostname", SafeText, nullable=False),
+    Column("pid", Integer, nullable=False),
+    Column("cpus", Json, nullable=False),
+    Column("model", SafeText, nullable=False),
+    Column("commit", SafeText, nullable=False),
+    Column("precision", SafeText, nullable=False),
+    Column("kernel", SafeText, nullable=False),
+    Column("threads", Integer, nullable=False),
+    Column("context_tokens", Integer, nullable=False),
+    Column("max_batch", Integer, nullable=False),
+    Column("notices", Json, nullable=False),
+    Column("load", Json, nullable=False),
+    Column("started_at", Double, nullable=False),
+    Column("lease_expires_at", Double, nullable=False),  # one lease covers all of the worker's jobs
+    Column("missed_at", Double),  # when another process first saw the lease expired
+    Column("lone_job_id", SafeText),  # the job that has the engine to itself
+)
+
+models = Table(
+    "models",
+    metadata,
+    Column("name", SafeText, primary_key=True),
+    Column("context_tokens", Integer, nullable=False),
+    Column("created_at", Double, nullable=False),
+)
+
+totals = Table(
+    "totals",
+    metadata,
+    Column("name", SafeText, primary_key=True),
+    Column("value", Double, nullable=False),
+)
+
+
+def unindexed(column: Column[str]) -> ColumnElement[str]:
+    """For a condition beside a far narrower one. With stale statistics Postgres would walk a million-row index."""
+    return column.concat("")
+
+
+def in_state(state: str) -> ColumnElement[bool]:
+    """The state is written into the statement, because a bound value cannot select a partial index."""
+    if state not in ("pending", "sent", "running", *ENDED_STATES):
+        raise ValueError(f"unknown job state {state!r}")
+    return jobs.c.state == literal_column(f"'{state}'")

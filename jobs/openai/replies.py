@@ -1,0 +1,171 @@
+"""Ended jobs as OpenAI's completion objects."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple, NotRequired
+
+from typing_extensions import TypedDict
+
+from promptmill.jobs.core.outcomes import TokenLogprob
+from promptmill.jobs.ledger.transitions import Job
+from promptmill.jobs.openai.reasoning import split_reasoning
+
+
+class Echo(NamedTuple):
+    """The parts of a text completion request that shape only its reply."""
+
+    with_prompt: bool = False
+    without_answer: bool = False  # max_tokens was 0
+
+
+class Usage(TypedDict):
+    prompt_tokens: int
+    completion_tokens: int
+    total_tokens: int
+    prompt_tokens_details: dict[str, int]
+
+
+class Head(TypedDict):
+    id: str
+    created: int
+    model: str
+
+
+class AssistantMessage(TypedDict):
+    role: Literal["assistant"]
+    content: str
+    refusal: None
+    reasoning_content: NotRequired[str]
+
+
+class ChatChoice(TypedDict):
+    index: int
+    message: AssistantMessage
+    logprobs: dict[str, Any] | None
+    finish_reason: Literal["stop", "length"]
+    closed_early: NotRequired[bool]
+
+
+class ChatCompletion(Head):
+    object: Literal["chat.completion"]
+    system_fingerprint: str
+    choices: list[ChatChoice]
+    usage: Usage
+
+
+class TextChoice(TypedDict):
+    index: int
+    text: str
+    logprobs: dict[str, Any] | None
+    finish_reason: Literal["stop", "length"]
+    closed_early: NotRequired[bool]
+
+
+class TextCompletion(Head):
+    object: Literal["text_completion"]
+    system_fingerprint: str
+    choices: list[TextChoice]
+    usage: Usage
+
+
+def head(prefix: str, job: Job) -> Head:
+    return {"id": prefix + job.id.removeprefix("job_"), "created": int(job.created_at), "model": job.model}
+
+
+def fingerprint(job: Job) -> str:
+    """Equal fingerprints, requests and seeds give equal answers."""
+    return f"{job.commit[:12]}-{job.precision}-{job.kernel}"
+
+
+def usage(jobs: Sequence[Job], *, without_answer: bool = False) -> Usage:
+    def total(name: str) -> int:
+        return sum(job.outcome["usage"][name] for job in jobs)
+
+    prompt_tokens, completion_tokens = total("prompt_tokens"), 0 if without_answer else total("completion_tokens")
+    details = {"cached_tokens": total("cached_tokens")}
+    if truncated_tokens := total("truncated_tokens"):
+        details["truncated_tokens"] = truncated_tokens
+    return {
+        "prompt_tokens": prompt_tokens,
+        "completion_tokens": completion_tokens,
+        "total_tokens": prompt_tokens + completion_tokens,
+        "prompt_tokens_details": details,
+    }
+
+
+def chat_completion(job: Job) -> ChatCompletion:
+    return {
+        **head("chatcmpl-", job),
+        "object": "chat.completion",
+        "system_fingerprint": fingerprint(job),
+        "choices": [_chat_choice(job, index) for index in range(len(job.outcome["choices"]))],
+        "usage": usage([job]),
+    }
+
+
+def chat_logprobs(logprobs: list[TokenLogprob] | None) -> dict[str, Any] | None:
+    return None if logprobs is None else {"content": logprobs, "refusal": None}
+
+
+def _chat_choice(job: Job, index: int) -> ChatChoice:
+    stored = job.outcome["choices"][index]
+    reasoning, content = split_reasoning(stored["text"], job.outcome["starts_in_reasoning"])
+    choice: ChatChoice = {
+        "index": index,
+        "message": {"role": "assistant", "content": content, "refusal": None},
+        "logprobs": chat_logprobs(stored["logprobs"]),
+        "finish_reason": stored["finish_reason"],
+    }
+    if reasoning:
+        choice["message"]["reasoning_content"] = reasoning
+    if stored["closed_early"]:
+        choice["closed_early"] = True
+    return choice
+
+
+def text_completion(jobs: Sequence[Job], echo: Echo) -> TextCompletion:
+    return {
+        **head("cmpl-", jobs[0]),
+        "object": "text_completion",
+        "system_fingerprint": fingerprint(jobs[0]),
+        "choices": [choice for place, job in enumerate(jobs) for choice in text_choices(job, place, echo)],
+        "usage": usage(jobs, without_answer=echo.without_answer),
+    }
+
+
+def text_choices(job: Job, place: int, echo: Echo) -> list[TextChoice]:
+    """The choices for the prompt at `place` in the request's list."""
+    outcome, prompt = job.outcome, job.request["prompt"]
+    prompt_text = (prompt if isinstance(prompt, str) else outcome["prompt_text"]) if echo.with_prompt else ""
+    choices = []
+    for index, stored in enumerate(outcome["choices"], place * len(outcome["choices"])):
+        text, logprobs = ("", []) if echo.without_answer else (stored["text"], stored["logprobs"] or [])
+        wants_logprobs = job.request.get("logprobs") is not None
+        choice: TextChoice = {
+            "index": index,
+            "text": prompt_text + text,
+            "logprobs": text_logprobs((outcome["prompt_logprobs"] or []) + logprobs, 0) if wants_logprobs else None,
+            "finish_reason": "length" if echo.without_answer else stored["finish_reason"],
+        }
+        if stored["closed_early"]:
+            choice["closed_early"] = True
+        choices.append(choice)
+    return choices
+
+
+def text_logprobs(logprobs: list[TokenLogprob], offset: int) -> dict[str, Any]:
+    """OpenAI's older shape, in which a token's rivals always include the token itself."""
+    offsets = []
+    for entry in logprobs:
+        offsets.append(offset)
+        offset += characters_begun(entry)
+    return {
+        "tokens": [entry["token"] for entry in logprobs],
+        "token_logprobs": [entry["logprob"] for entry in logprobs],
+        "top_logprobs": [{r["token"]: r["logprob"] for r in (*entry["top_logprobs"], entry)} for entry in logprobs],
+        "text_offset": offsets,
+    }
+
+
+def characters_begun(entry: TokenLogprob) -> int:
+    """Counted in bytes that do not continue a character, as a token may hold only part of one."""
+    return sum(byte & 0xC0 != 0x80 for byte in entry["bytes"])

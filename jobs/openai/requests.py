@@ -1,0 +1,189 @@
+"""OpenAI's two completion requests, and the jobs that they stand for."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, Field, model_validator
+
+from promptmill.jobs.core.outcomes import RequestError
+from promptmill.jobs.core.requests import FilledText, JobRequest, Sampling, Strict, Text, TokenId
+from promptmill.jobs.core.validation import shown, validate
+from promptmill.jobs.openai.replies import Echo
+
+DEFAULT_COMPLETION_TOKENS = 16  # OpenAI's default for /v1/completions; chat has none
+MAX_PROMPTS = 2048  # they are accepted in one transaction, which every other writer waits for
+
+Metadata = Annotated[
+    dict[Annotated[str, Field(max_length=64)], Annotated[str, Field(max_length=512)]], Field(max_length=16)
+]
+
+# Features that Promptmill lacks, with the values that mean "not used" and so are accepted.
+_LACKING: dict[str, tuple[str, tuple[Any, ...]]] = {
+    "tools": ("Tool calling", ([],)),
+    "tool_choice": ("Tool calling", ("none", "auto")),
+    "tool_calls": ("Tool calling", ([],)),
+    "functions": ("Function calling", ([],)),
+    "function_call": ("Function calling", ("none", "auto")),
+    "audio": ("Audio", ()),
+    "modalities": ("Output other than text", (["text"],)),
+    "moderation": ("Moderation", ()),
+    "prediction": ("Predicted output", ()),
+    "reasoning_effort": ("Setting the reasoning effort (see `chat_template_kwargs`)", ()),
+    "verbosity": ("Setting the verbosity", ("medium",)),
+    "web_search_options": ("Web search", ()),
+    "suffix": ("Inserting before a suffix", ("",)),
+}
+
+
+class Nullable(Strict):
+    """In OpenAI's protocol, null means the same as leaving the field out."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_unused(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        return {name: _whole(value) for name, value in data.items() if value is not None and name not in _LACKING}
+
+
+class TextPart(Nullable):
+    type: Literal["text"]
+    text: Text
+    prompt_cache_breakpoint: Any = None
+
+
+class ChatMessage(Nullable):
+    role: Literal["system", "developer", "user", "assistant"]
+    content: Text | list[TextPart]
+    # Accepted so that a reply can be appended to the conversation as it is. The model sees none of them.
+    name: str | None = None
+    refusal: str | None = None
+    annotations: list[Any] | None = None
+    reasoning_content: str | None = None
+    parsed: Any = None  # added by the openai package's parse()
+
+    def for_template(self) -> dict[str, str]:
+        text = self.content if isinstance(self.content, str) else "\n".join(part.text for part in self.content)
+        return {"role": "system" if self.role == "developer" else self.role, "content": text}
+
+
+class StreamOptions(Nullable):
+    include_usage: bool = False
+    include_obfuscation: bool | None = None
+
+
+class _Shared(Sampling, Nullable):
+    model: FilledText | None = Field(None, description="Defaults to the service's model.")
+    stream: bool = False
+    stream_options: StreamOptions | None = None
+    # These cannot change an answer, so they are accepted and dropped.
+    user: str | None = None
+    metadata: Metadata | None = None
+    store: bool | None = None
+    service_tier: str | None = None
+    safety_identifier: str | None = None
+    prompt_cache_key: str | None = None
+    prompt_cache_retention: str | None = None
+    prompt_cache_options: dict[str, Any] | None = None
+
+    @classmethod
+    def parse(cls, data: Any) -> Self:
+        _refuse_lacking_features(data)
+        return validate(cls, data)
+
+    @property
+    def include_usage(self) -> bool:
+        return self.stream_options is not None and self.stream_options.include_usage
+
+    def _job_fields(self, defaults: dict[str, Any]) -> dict[str, Any]:
+        given = self.model_fields_set & JobRequest.model_fields.keys() - {"prompt", "messages"}
+        return defaults | {name: _plain(getattr(self, name)) for name in given}
+
+
+class ChatRequest(_Shared):
+    messages: list[ChatMessage] = Field(min_length=1)
+    max_completion_tokens: int | None = Field(None, ge=1, lt=2**31, description="Takes the place of `max_tokens`.")
+    logprobs: bool = Field(False, description="Report the log-probability of each token.")
+    top_logprobs: int | None = Field(None, ge=0, le=20, description="With `logprobs`, report this many rivals.")
+    parallel_tool_calls: bool | None = None
+
+    def to_jobs(self, defaults: dict[str, Any]) -> list[JobRequest]:
+        if self.top_logprobs and not self.logprobs:
+            raise RequestError("`top_logprobs` needs `logprobs` to be true.", param="top_logprobs")
+        if self.prompt_logprobs:
+            raise _lacking("`prompt_logprobs` in a chat completion (use /v1/jobs)", "prompt_logprobs")
+        fields = self._job_fields(defaults)
+        if "logprobs" in self.model_fields_set:
+            fields["logprobs"] = (self.top_logprobs or 0) if self.logprobs else None
+        if self.max_completion_tokens is not None:
+            fields["max_tokens"] = self.max_completion_tokens
+        return [validate(JobRequest, fields | {"messages": [message.for_template() for message in self.messages]})]
+
+
+class CompletionRequest(_Shared):
+    prompt: Text | list[TokenId] | list[Text] | list[list[TokenId]] = Field(description="One prompt, or several.")
+    max_tokens: int | None = Field(None, ge=0, lt=2**31, description="16 by default. 0 with `echo` scores the prompt.")
+    echo: bool = Field(False, description="Put the prompt before the answer.")
+    best_of: int | None = Field(None, description="Accepted only if it equals `n`.")
+
+    @property
+    def echoing(self) -> Echo:
+        return Echo(self.echo, self.max_tokens == 0)
+
+    @property
+    def prompts(self) -> list[Any]:
+        several = isinstance(self.prompt, list) and self.prompt and not isinstance(self.prompt[0], int)
+        return list(self.prompt) if several else [self.prompt]
+
+    def to_jobs(self, defaults: dict[str, Any]) -> list[JobRequest]:
+        if self.best_of not in (None, self.n):
+            raise _lacking("Ranking `best_of` candidates", "best_of")
+        if self.prompt_logprobs:
+            raise _lacking("`prompt_logprobs` in a completion (use `echo` with `logprobs`)", "prompt_logprobs")
+        if self.prompt == []:
+            raise RequestError("`prompt` is an empty array.", param="prompt")
+        if len(self.prompts) > MAX_PROMPTS:
+            message = f"`prompt` lists {len(self.prompts):,} prompts; the limit is {MAX_PROMPTS:,}. Use a batch."
+            raise RequestError(message, param="prompt", code="limit_exceeded")
+        fields = {"max_tokens": DEFAULT_COMPLETION_TOKENS} | self._job_fields(defaults)
+        if self.max_tokens == 0:
+            fields["max_tokens"] = 1  # the engine always makes a token; the reply leaves it out
+        if self.echo and self.logprobs is not None:
+            fields["prompt_logprobs"] = True
+        return [validate(JobRequest, fields | {"prompt": prompt}) for prompt in self.prompts]
+
+
+def _whole(value: Any) -> Any:
+    """pandas writes 100 as 100.0 once a column has a gap."""
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
+
+
+def _plain(value: Any) -> Any:
+    return value.model_dump(exclude_unset=True, by_alias=True) if isinstance(value, BaseModel) else value
+
+
+def _lacking(feature: str, param: str) -> RequestError:
+    return RequestError(f"{feature} is not supported (`{param}`).", param=param, code="unsupported_parameter")
+
+
+def _refuse_lacking_features(data: Any, place: str = "") -> None:
+    """Runs before validation, so that the error names the feature instead of calling its field unknown."""
+    if not isinstance(data, dict):
+        return
+    for name in data.keys() & _LACKING.keys():
+        feature, unused_values = _LACKING[name]
+        if data[name] is not None and data[name] not in unused_values:
+            raise _lacking(feature, place + name)
+    if place:
+        _refuse_lacking_content(data, place)
+    elif isinstance(data.get("messages"), list):
+        for index, message in enumerate(data["messages"]):
+            _refuse_lacking_features(message, f"messages[{index}].")
+
+
+def _refuse_lacking_content(message: dict[str, Any], place: str) -> None:
+    if message.get("role") in ("tool", "function"):
+        raise _lacking("Tool calling", f"{place}role")
+    parts = message.get("content")
+    for index, part in enumerate(parts if isinstance(parts, list) else []):
+        if isinstance(part, dict) and part.get("type", "text") != "text":
+            raise _lacking(f"Content of type {shown(part['type'])}", f"{place}content[{index}].type")

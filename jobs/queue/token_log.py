@@ -1,0 +1,78 @@
+"""Running jobs' text in Redis. Each chunk is published, and appended to a list because pub/sub cannot replay."""
+
+import json
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from redis import Redis
+
+from promptmill.jobs.core.outcomes import TokenLogprob
+from promptmill.jobs.ledger.columns import to_json
+
+CHANNEL_PREFIX = "promptmill:events:"
+LOG_PREFIX = "promptmill:text:"
+LOG_TTL_S = 600
+BATCHES_TOPIC = "batches"  # told when a batch may have no rows left to run
+
+Piece = tuple[int, str, list[TokenLogprob] | None]  # choice, text, logprobs
+
+
+class Chunk(NamedTuple):
+    attempt: int
+    start: int  # how many pieces of this attempt came before
+    pieces: Sequence[Piece]
+    starts_in_reasoning: bool = False
+
+
+# One call for a whole step's rows: a pipeline of three commands a row costs the worker ten times the CPU.
+_APPEND = f"""
+local headless = {{}}
+for _, entry in ipairs(cjson.decode(ARGV[1])) do
+    local job_id, key, is_first, chunk = unpack(entry)
+    if redis.call(is_first and 'RPUSH' or 'RPUSHX', key, chunk) == 0 then
+        table.insert(headless, job_id)
+    else
+        redis.call('EXPIRE', key, {LOG_TTL_S})
+        redis.call('PUBLISH', '{CHANNEL_PREFIX}' .. job_id, chunk)
+    end
+end
+return headless
+"""
+_CLOSE = f"""
+for _, entry in ipairs(cjson.decode(ARGV[1])) do
+    redis.call('DEL', entry[2])
+    redis.call('PUBLISH', '{CHANNEL_PREFIX}' .. entry[1], '')
+end
+"""
+
+
+class TokenLog:
+    def __init__(self, redis: Redis) -> None:
+        self._redis = redis
+        self._append = redis.register_script(_APPEND)
+        self._close = redis.register_script(_CLOSE)
+
+    def append(self, chunks: dict[str, Chunk]) -> list[str]:
+        """Returns the jobs whose earlier text Redis has lost. Append theirs again from the start."""
+        entries = [
+            (job_id, _key(job_id, chunk.attempt), chunk.start == 0, to_json(chunk)) for job_id, chunk in chunks.items()
+        ]
+        return [job_id.decode() for job_id in self._append(args=[to_json(entries)])]
+
+    def close(self, attempts: Sequence[tuple[str, int]]) -> None:
+        """Drop these attempts' text, and tell their readers to look in SQL."""
+        self._close(args=[to_json([(job_id, _key(job_id, attempt)) for job_id, attempt in attempts])])
+
+    def notify(self, topic: str) -> None:
+        self._redis.publish(CHANNEL_PREFIX + topic, "")
+
+    def read(self, job_id: str, attempt: int) -> list[Chunk]:
+        return [parse_chunk(entry) for entry in self._redis.lrange(_key(job_id, attempt), 0, -1)]
+
+
+def parse_chunk(entry: bytes | str) -> Chunk:
+    return Chunk(*json.loads(entry))
+
+
+def _key(job_id: str, attempt: int) -> str:
+    return f"{LOG_PREFIX}{job_id}:{attempt}"

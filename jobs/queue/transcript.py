@@ -1,0 +1,124 @@
+"""Turns chunks that may repeat, go missing or start over into a stream that says each character once."""
+
+import re
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from promptmill.jobs.core.outcomes import TokenLogprob
+from promptmill.jobs.queue.token_log import Chunk
+
+_EVENT_ID = re.compile(r"([0-9]{1,9}(?:,[0-9]{1,9})*)-([0-9a-f]{8})")
+
+
+class Token(NamedTuple):
+    choice: int
+    text: str
+    logprobs: list[TokenLogprob] | None
+    event_id: str  # the characters said of each choice, and their checksum
+    starts_in_reasoning: bool
+
+
+class Reset(NamedTuple):
+    """What was streamed is not how the text begins after all. Discard it; the stream starts again."""
+
+    event_id: str = "0-00000000"
+
+
+class _Text:
+    """One choice, as the current attempt has it."""
+
+    def __init__(self) -> None:
+        self.parts: list[str] = []
+        self.logprobs: list[TokenLogprob] = []
+
+    def add(self, text: str, logprobs: list[TokenLogprob] | None) -> None:
+        self.parts.append(text)
+        self.logprobs += logprobs or []
+
+
+class Transcript:
+    def __init__(self, last_event_id: str | None = None) -> None:
+        """An id that is malformed, or from another job, leads to a `Reset`."""
+        self.attempt = 0
+        self._pieces_seen = 0
+        self._texts: defaultdict[int, _Text] = defaultdict(_Text)
+        self._reasoning = False
+        self._said: defaultdict[int, int] = defaultdict(int)  # characters, by choice
+        self._said_logprobs: defaultdict[int, int] = defaultdict(int)
+        self._checksums: defaultdict[int, int] = defaultdict(int)
+        self._unconfirmed: int | None = None  # the checksum of what was said, until this attempt has got as far
+        if last_event_id:
+            match = _EVENT_ID.fullmatch(last_event_id)
+            self._said.update(enumerate(map(int, match[1].split(","))) if match else ())
+            self._unconfirmed = int(match[2], 16) if match else -1
+
+    def follows(self, chunk: Chunk) -> bool:
+        """False if pieces before this chunk are missing."""
+        return chunk.attempt < self.attempt or chunk.start <= (
+            self._pieces_seen if chunk.attempt == self.attempt else 0
+        )
+
+    def add(self, chunk: Chunk) -> Iterator[Token | Reset]:
+        if chunk.attempt < self.attempt or not self.follows(chunk):
+            return
+        if chunk.attempt > self.attempt:
+            self._start_over()
+            self.attempt = chunk.attempt
+        self._reasoning = chunk.starts_in_reasoning
+        news: defaultdict[int, _Text] = defaultdict(_Text)
+        for choice, text, logprobs in chunk.pieces[self._pieces_seen - chunk.start :]:
+            self._pieces_seen += 1
+            self._texts[choice].add(text, logprobs)
+            news[choice].add(text, logprobs)
+        if self._unconfirmed is None:
+            for choice, new in news.items():
+                yield self._say(choice, "".join(new.parts), new.logprobs or None)
+        elif all(len(self._text(c)) >= said for c, said in self._said.items()):
+            yield from self._confirm()
+
+    def end(self, outcome: dict[str, Any] | None) -> Iterator[Token | Reset]:
+        """The stored outcome has the last word."""
+        self._start_over()
+        self._reasoning = bool(outcome and outcome["starts_in_reasoning"])
+        for index, choice in enumerate(outcome["choices"] if outcome else ()):
+            self._texts[index].add(choice["text"], choice["logprobs"])
+        yield from self._confirm()
+
+    def _text(self, choice: int) -> str:
+        return "".join(self._texts[choice].parts)
+
+    def _start_over(self) -> None:
+        if self._unconfirmed is None and (self._checksums or self._said_logprobs):
+            self._unconfirmed = self._checksum()
+        self._pieces_seen = 0
+        self._texts.clear()
+
+    def _confirm(self) -> Iterator[Token | Reset]:
+        """Compare this attempt's text with what was said, then say the rest."""
+        self._checksums = defaultdict(int, {c: _crc(self._text(c)[:said], 0) for c, said in self._said.items()})
+        if self._unconfirmed not in (None, self._checksum()):
+            for counts in (self._said, self._said_logprobs, self._checksums):
+                counts.clear()
+            yield Reset()
+        self._unconfirmed = None
+        for choice in sorted(self._texts):
+            text = self._text(choice)[self._said[choice] :]
+            logprobs = self._texts[choice].logprobs[self._said_logprobs[choice] :]
+            if text or logprobs:
+                yield self._say(choice, text, logprobs or None)
+
+    def _say(self, choice: int, text: str, logprobs: list[TokenLogprob] | None) -> Token:
+        self._said[choice] += len(text)
+        self._said_logprobs[choice] += len(logprobs or ())
+        self._checksums[choice] = _crc(text, self._checksums[choice])
+        lengths = ",".join(str(self._said[index]) for index in range(max(self._said) + 1))
+        return Token(choice, text, logprobs, f"{lengths}-{self._checksum():08x}", self._reasoning)
+
+    def _checksum(self) -> int:
+        return sum((2 * choice + 1) * checksum for choice, checksum in self._checksums.items()) % 2**32
+
+
+def _crc(text: str, so_far: int) -> int:
+    return zlib.crc32(text.encode(errors="surrogatepass"), so_far)

@@ -1,0 +1,76 @@
+"""Runs the Flask app under gunicorn, with a thread for every stream."""
+
+import logging
+import os
+import resource
+import socket
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from flask import Flask
+from gunicorn.app.base import BaseApplication
+
+from promptmill.api.app import create_app
+from promptmill.jobs.core.logs import say_ready
+from promptmill.jobs.core.settings import Settings
+from promptmill.jobs.ledger.database import UNAVAILABLE, Database
+from promptmill.jobs.queue.dispatch import RECOVER_S, Dispatcher
+from promptmill.launcher.preflight import url_of
+
+SPARE_THREADS = 32  # for short requests, when every stream is taken
+GRACEFUL_S = 1  # streams would go on for ever, and their clients can resume
+
+
+class ApiServer(BaseApplication):  # type: ignore[misc]
+    def __init__(self, settings: Settings, listener: socket.socket) -> None:
+        self._settings = settings
+        self._url = url_of(listener)
+        self._fd = listener.detach()
+        with suppress(ValueError, OSError):  # the usual 1,024 open files are too few for the streams
+            soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 16 * settings.max_streams)), hard))
+        super().__init__()
+
+    def load_config(self) -> None:
+        threads = self._settings.max_streams + SPARE_THREADS
+        options: dict[str, Any] = {
+            "bind": f"fd://{self._fd}",
+            "worker_class": "gthread",
+            "threads": threads,
+            "worker_connections": 4 * threads,
+            "keepalive": 75,  # longer than clients and proxies keep theirs, so they never write to a closed one
+            "timeout": 60,
+            "graceful_timeout": GRACEFUL_S,
+            "loglevel": "warning",
+            "worker_tmp_dir": "/dev/shm" if os.access(Path("/dev/shm"), os.W_OK) else None,
+            "control_socket_disable": True,
+            "worker_exit": _leave_streams_behind,
+        }
+        for name in options.keys() & self.cfg.settings.keys():
+            self.cfg.set(name, options[name])
+
+    def load(self) -> Flask:
+        """Called after the fork, so no thread or connection crosses it."""
+        logging.getLogger("gunicorn.error").handlers = logging.root.handlers
+        app = create_app(self._settings)
+        threading.Thread(target=_recover_for_ever, args=(self._settings,), name="recovery", daemon=True).start()
+        say_ready("The API", self._url)
+        return app
+
+
+def _recover_for_ever(settings: Settings) -> None:
+    """Workers do this too, but there may be none left."""
+    dispatcher = Dispatcher(Database(settings.database_location), settings.redis_location)
+    while True:
+        time.sleep(RECOVER_S)
+        with suppress(*UNAVAILABLE):
+            dispatcher.recover()
+
+
+def _leave_streams_behind(arbiter: Any, worker: Any) -> None:
+    """Python would wait for their threads at exit."""
+    if worker.pid == os.getpid() and worker.booted:
+        os._exit(os.EX_OK)

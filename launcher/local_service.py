@@ -1,0 +1,204 @@
+"""The whole service on this machine: Redis, the API and the workers, under one supervisor."""
+
+import fcntl
+import os
+import secrets
+import signal
+import socket
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Self, TextIO
+
+from sqlalchemy import select, true, update
+
+from promptmill.jobs.core.errors import SetupError
+from promptmill.jobs.core.settings import Settings
+from promptmill.jobs.ledger import leases, transitions
+from promptmill.jobs.ledger.database import UNAVAILABLE, Database
+from promptmill.jobs.ledger.tables import batches, workers
+from promptmill.launcher import preflight, private_redis
+from promptmill.launcher.supervisor import Child, Supervisor
+from promptmill.migrations.upgrade import upgrade
+from promptmill.worker import cpus
+from promptmill.worker.stages.address import free_loopback_address
+
+LOCK_WAIT_S = 5.0  # for the processes of a service that was just killed to go
+
+
+class LocalService:
+    """A context manager. On entry `url` takes requests, which wait until the API is up; the model may still be loading.
+
+    By default the service is private: a free loopback port, a random `api_key`, and its log in the data folder.
+    """
+
+    def __init__(self, settings: Settings, *, public: bool = False) -> None:
+        self._public = public
+        if not public:
+            settings = settings.replace(host="127.0.0.1", port=0, api_key=secrets.token_urlsafe(24))
+        self.settings = settings
+        self.api_key = next(iter(settings.api_keys), None)
+        self.log_path = settings.data_dir.expanduser().resolve() / "service.log"
+        self._notices: list[str] = []
+        self._shared_fds: list[int] = []
+
+    def __enter__(self) -> Self:
+        with ExitStack() as self._stack:
+            self._start()
+            self._stack = self._stack.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stack.close()
+
+    @property
+    def ready(self) -> bool:
+        """Whether the API has started and every worker has loaded its model."""
+        return all(child.was_ready for child in self._supervisor.children)
+
+    @property
+    def notices(self) -> list[str]:
+        """For the user. A worker's appear once it is ready."""
+        found = list(self._notices)
+        with suppress(*UNAVAILABLE), self._database.read() as connection:
+            found += [notice for worker in leases.live_workers(connection) for notice in worker.notices]
+        return list(dict.fromkeys(found))
+
+    def check(self) -> None:
+        """Raises if a part cannot start, as when the model is missing."""
+        if self._supervisor.failure:
+            raise SetupError(self._supervisor.failure)
+
+    def wait_until_ready(self) -> None:
+        while not self.ready:
+            self.check()
+            time.sleep(0.02)
+
+    def _start(self) -> None:
+        server = None if self.settings.redis_location else private_redis.find_server()
+        if self.settings.redis_location:
+            preflight.check_redis(self.settings.redis_location)
+        elif server is None:
+            self._do_without_redis()
+        listener = self._stack.enter_context(preflight.listen(self.settings))
+        self.url = preflight.url_of(listener)
+        self._open_database(is_ours_alone=not self.settings.database_url and not self.settings.redis_url)
+        self._supervisor = Supervisor(sys.stderr if self._public else self._open_log(), self._take_back_jobs)
+        self._stack.callback(self._supervisor.stop)
+        if server:
+            self._start_redis(server)
+        # The socket stays open here, so that requests wait for a restarted API instead of being refused.
+        api = self._start_part("API", ["api", "--listen-fd", str(listener.fileno())], [listener.fileno()])
+        if not self._public:
+            api.stop_signal = signal.SIGKILL  # its one client has finished, and gunicorn would wait for it
+        shares, stages = self._shares(), self.settings.stages
+        for first in range(0, len(shares), stages):
+            self._start_worker(shares[first : first + stages])
+
+    def _start_worker(self, shares: list[cpus.Share]) -> None:
+        """With a share for each of its stages."""
+        head = ["--head", str(free_loopback_address())] if len(shares) > 1 else []
+        for number, share in enumerate(shares, 1):
+            name = "worker" if number == 1 else "stage"
+            part = [*head, "--layers", f"{number}/{len(shares)}"] if head else []
+            self._start_part(
+                name, [name, "--cpus", cpus.format_cpus(share.cpus), "--threads", str(share.threads), *part]
+            )
+
+    def _do_without_redis(self) -> None:
+        install = f"`{private_redis.install_command()}`"
+        if self._public:
+            raise SetupError(f"There is no redis-server or valkey-server on PATH. Run {install}, or set --redis-url.")
+        self.settings = self.settings.replace(workers=1)
+        self._notices.append(
+            f"Found no Redis, so one worker runs on Celery's in-process transport. To get it: {install}."
+        )
+
+    def _shares(self) -> list[cpus.Share]:
+        allowed, quota = cpus.allowed_cpus(), cpus.cpu_quota()
+        shares = cpus.share_out(allowed, quota, self.settings.workers, self.settings.threads)
+        if (stages := self.settings.stages) > 1:
+            pipelines = self.settings.workers or max(1, len(shares) // stages)
+            shares = cpus.share_out(allowed, quota, pipelines * stages, self.settings.threads)
+        threads, usable = sum(share.threads for share in shares), min(len(allowed), quota or len(allowed))
+        if threads > usable:
+            self._notices.append(
+                f"{threads} threads share {usable} CPUs, which is slow. See --workers, --stages and --threads."
+            )
+        return shares
+
+    def _open_database(self, is_ours_alone: bool) -> None:
+        if not self.settings.database_url:
+            self._lock_data_dir()
+        self._database = Database(self.settings.database_location)
+        self._stack.callback(self._database.close)
+        if not upgrade(self._database) and is_ours_alone:
+            # Whoever held these leases is dead, through no fault of a job, and their Redis has gone with them.
+            with suppress(*UNAVAILABLE), self._database.write() as connection:
+                for worker_id in connection.scalars(select(workers.c.id)).all():
+                    leases.retire(connection, worker_id, crashed=False)
+                transitions.recall(connection, true())
+                connection.execute(update(batches).where(batches.c.keeper_id.is_not(None)).values(keeper_expires_at=0))
+
+    def _take_back_jobs(self, child: Child) -> None:
+        """We saw it die, so its jobs need not wait for its lease to end."""
+        its_row = select(workers.c.id).filter_by(hostname=socket.gethostname(), pid=child.process.pid)
+        with suppress(*UNAVAILABLE), self._database.write() as connection:
+            for worker_id in connection.scalars(its_row).all():
+                leases.retire(connection, worker_id, crashed=True)
+
+    def _lock_data_dir(self) -> None:
+        """The children inherit the lock, so it is free only when the last of them has gone."""
+        lock = self._open_in_data_dir("service.lock")
+        deadline = time.monotonic() + LOCK_WAIT_S
+        while True:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                if time.monotonic() > deadline:
+                    raise SetupError(f"Another Promptmill is using {self.log_path.parent}. See --data-dir.") from None
+                time.sleep(0.05)
+            else:
+                return self._shared_fds.append(lock.fileno())
+
+    def _open_log(self) -> TextIO:
+        return self._open_in_data_dir(self.log_path.name)
+
+    def _open_in_data_dir(self, name: str) -> TextIO:
+        folder = self.log_path.parent
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            file = (folder / name).open("a", encoding="utf-8")
+        except OSError as error:
+            raise SetupError(f"Cannot write to {folder}: {error.strerror}. See --data-dir.") from error
+        self._stack.push(lambda *_: _close_quietly(file))
+        return file
+
+    def _start_redis(self, server: str) -> None:
+        socket_path = self.log_path.with_name("redis.sock")
+        if self.settings.database_url or not private_redis.suits_a_socket(socket_path):
+            parent = None if private_redis.suits_a_socket(Path(tempfile.gettempdir(), "x" * 32)) else "/tmp"
+            folder = tempfile.TemporaryDirectory(prefix="promptmill-", dir=parent)
+            socket_path = Path(self._stack.enter_context(folder), "redis.sock")
+        redis = Child("Redis server", private_redis.server_command(server, socket_path), os.environ, self._shared_fds)
+        self._supervisor.add(redis)
+        while not private_redis.is_listening(socket_path):
+            self.check()
+            time.sleep(0.005)
+        redis.was_ready = True
+        self.settings = self.settings.replace(redis_url=f"unix://{socket_path}")
+
+    def _start_part(self, name: str, arguments: list[str], fds: list[int] | None = None) -> Child:
+        # -P keeps the user's folder off the import path, where a file such as jobs.py could shadow a module.
+        command = [sys.executable, "-P", "-m", "promptmill.cli.main", *arguments, "--supervised"]
+        environment = {**os.environ, **self.settings.as_environment()}
+        child = Child(name, command, environment, [*self._shared_fds, *(fds or [])])
+        self._supervisor.add(child)
+        return child
+
+
+def _close_quietly(file: TextIO) -> None:
+    with suppress(OSError):  # the disk may be full
+        file.close()

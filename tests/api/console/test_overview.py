@@ -1,0 +1,59 @@
+import re
+
+from playwright.sync_api import expect
+
+from tests.api.console.helpers import ENDLESS, MARKUP, button, card, field, figure, start_dataset
+
+POSITIVE = re.compile("^[1-9]")
+
+
+def test_it_shows_the_worker_the_queue_the_speed_and_a_running_batch(api, visit):
+    filename = "<img src=x onerror=alert(1)>.csv"
+    batch_id = start_dataset(api, "prompt\nhello\n", filename, samples=2000, max_tokens=1000, ignore_eos=True)
+    [worker] = api.workers()
+    page = visit()
+
+    for text in (worker["model"], worker["kernel"], f"CPU {worker['cpus'][0]}", "8 of 8"):
+        expect(card(page, "Workers")).to_contain_text(re.compile(re.escape(text).replace("CPU", "CPUs?")))
+    expect(figure(page, "Queued")).to_have_text(re.compile(r"^1,\d\d\d$"))
+    expect(figure(page, "Speed")).to_have_text(POSITIVE)
+    expect(card(page, "Tokens a second").get_by_role("img")).to_have_accessible_name(re.compile("peak of [1-9]"))
+    batch = card(page, "Batches").get_by_role("listitem").first
+    expect(batch).to_contain_text(re.compile(r"[1-9]\d* of 2,000 completed.* tok/s · .* left"))
+
+    batch.get_by_role("link", name=filename).click()
+    expect(page).to_have_url(re.compile(f"#/batches/{batch_id}$"))
+    expect(page.get_by_role("heading", level=1)).to_have_text(filename)
+
+
+def test_a_recent_job_opens_streams_and_can_be_cancelled(api, visit):
+    job_id = api.submit(prompt=MARKUP, seed=2**63 - 1, **ENDLESS)
+    page = visit()
+    expect(card(page, "Recent jobs")).to_contain_text(MARKUP)
+    page.get_by_role("link", name=job_id).click()
+
+    expect(page.locator(".answers .text")).not_to_be_empty()
+    expect(page.locator(".badge")).to_have_text("Running")
+    button(page, "Cancel job").click()
+    expect(page.locator(".badge")).to_have_text("Cancelled")
+    assert page.locator(".answers .text").text_content() == api.result(job_id)["choices"][0]["text"]
+    expect(page.locator(".facts").first).to_contain_text(str(2**63 - 1))
+
+
+def test_an_id_that_is_not_there_says_so(visit):
+    page = visit()
+    for missing in ("job_missing", "batch_missing"):
+        field(page, "Open a job or batch by id").fill(f" {missing} ")
+        page.keyboard.press("Enter")
+        expect(page.locator("#view")).to_contain_text(f'with the id "{missing}"')
+        page.get_by_role("link", name="Go to the overview").click()
+
+
+def test_older_batches_are_a_page_away(api, visit):
+    batch_ids = [start_dataset(api, "prompt\nhello\n", f"{index}.csv", max_tokens=1) for index in range(9)]
+    batches = card(visit(), "Batches")
+    expect(batches.get_by_role("link")).to_have_text([f"{index}.csv" for index in range(8, 0, -1)])
+    button(batches, "Older").click()
+    expect(batches.get_by_role("link").first).to_have_attribute("href", f"#/batches/{batch_ids[0]}")
+    button(batches, "Newer").click()
+    expect(batches.get_by_role("link").first).to_have_text("8.csv")

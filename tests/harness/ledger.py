@@ -1,0 +1,91 @@
+"""Builds ledger states directly, for tests that need no worker."""
+
+from collections import Counter
+from dataclasses import asdict
+
+from sqlalchemy import insert, select, update
+
+from promptmill.jobs.core.ids import new_id
+from promptmill.jobs.core.outcomes import Choice, Outcome, Usage
+from promptmill.jobs.core.requests import JobRequest
+from promptmill.jobs.ledger import leases, transitions
+from promptmill.jobs.ledger.tables import ENDED_STATES, batches, jobs, workers
+from promptmill.jobs.ledger.transitions import Ending, NewRow
+from promptmill.jobs.queue.broker import Variant
+
+VARIANT = Variant("a-model", "abc", "int8")
+REQUEST = JobRequest(prompt="hello")
+
+
+def add_batch(database, rows, model=VARIANT.model):
+    batch = {"id": new_id("batch_"), "status": "in_progress", "model": model, "endpoint": "/v1/completions"}
+    with database.write() as connection:
+        connection.execute(insert(batches).values(**batch, input_file_id="", completion_window="24h", created_at=0))
+        transitions.add_rows(connection, batch["id"], model, [NewRow(index, REQUEST) for index in range(rows)])
+    return batch["id"]
+
+
+def add_job(database):
+    with database.write() as connection:
+        return transitions.add_job(connection, REQUEST, VARIANT.model)
+
+
+def worker_row(worker_id, variant=VARIANT):
+    facts = {"hostname": "here", "pid": 1, "cpus": [0], "kernel": "plain", "threads": 1, "notices": []}
+    return {"id": worker_id, **variant._asdict(), **facts, "context_tokens": 64, "max_batch": 4}
+
+
+def claim(database, job_ids, worker_id="w1", **lease):
+    """Sends the jobs if they are pending, and claims them."""
+    with database.write() as connection:
+        leases.hold_lease(connection, worker_row(worker_id), load={}, **lease)
+        transitions.send(connection, job_ids, VARIANT.bulk_queue)
+        return transitions.claim(connection, job_ids, {"worker_id": worker_id})
+
+
+def completion(job, text="done"):
+    outcome = Outcome([Choice(text, [1, 2], "stop")], Usage(prompt_tokens=3, completion_tokens=2))
+    return Ending(job.id, job.attempt, "completed", asdict(outcome))
+
+
+def write(database, change, *arguments, **options):
+    with database.write() as connection:
+        return change(connection, *arguments, **options)
+
+
+def age(database, column, seconds):
+    """Moves a time into the past, instead of waiting."""
+    with database.write() as connection:
+        connection.execute(update(column.table).values({column: column - seconds}))
+
+
+def outlast_leases(database):
+    age(database, workers.c.lease_expires_at, 2 * leases.LEASE_S)
+    leases.reap(database)
+    age(database, workers.c.missed_at, leases.GRACE_S)
+    leases.reap(database)
+
+
+def read_job(database, job_id):
+    with database.read() as connection:
+        return connection.execute(select(jobs).where(jobs.c.id == job_id)).one()
+
+
+def read_rows(database, batch_id):
+    with database.read() as connection:
+        return connection.execute(select(jobs).filter_by(batch_id=batch_id).order_by(jobs.c.row_index)).all()
+
+
+def row_ids(database, batch_id):
+    return [row.id for row in read_rows(database, batch_id)]
+
+
+def assert_counts_add_up(database, batch_id):
+    rows = read_rows(database, batch_id)
+    with database.read() as connection:
+        batch = connection.execute(select(batches).filter_by(id=batch_id)).one()
+    states = Counter(row.state for row in rows)
+    assert batch.total == len(rows)
+    assert [getattr(batch, state) for state in ENDED_STATES] == [states[state] for state in ENDED_STATES]
+    assert batch.completion_tokens == sum(row.outcome["usage"]["completion_tokens"] for row in rows if row.outcome)
+    assert all((row.finish_seq is not None) == (row.state in ENDED_STATES) for row in rows)

@@ -1,0 +1,46 @@
+"""Each fault once, on each database. benchmarks/service/faults.py piles them up at random."""
+
+import random
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+
+import pytest
+
+from tests.harness import faults
+from tests.harness.ledger import read_rows
+from tests.harness.trial import ROWS, damage
+from tests.harness.waiting import wait_until
+
+FORCE_A_RERUN = (*faults.END_WORKERS, faults.freeze_a_worker_past_its_lease)
+
+
+@pytest.fixture(scope="module")
+def rigs(tmp_path_factory, tiny_model):
+    with ExitStack() as stack:
+        rigs = {
+            kind: stack.enter_context(closing(faults.Rig(tmp_path_factory.mktemp(kind), tiny_model, kind)))
+            for kind in ("sqlite", "postgres")
+        }
+        assert rigs["sqlite"].undisturbed == rigs["postgres"].undisturbed
+        assert len({text for _, text in rigs["sqlite"].undisturbed}) == ROWS + 1  # the stream equals its job
+        yield rigs
+
+
+def suffer(rig, fault):
+    rig.wait_until_whole()
+    trial = rig.begin()
+    wait_until(trial.running_rows, "rows to be running")
+    faults.strike(rig, fault, random.Random(fault.__name__))
+    harm = damage(trial.results(), rig.undisturbed)
+    if fault in FORCE_A_RERUN:
+        assert any(row.attempt > 1 for row in read_rows(rig.service.database, trial.batch_id)), "the fault missed"
+    return harm
+
+
+@pytest.mark.parametrize("fault", faults.FAULTS, ids=lambda fault: fault.__name__)
+def test_nothing_is_lost_doubled_or_changed(rigs, fault):
+    with ThreadPoolExecutor() as pool:  # both databases at once, as most of the time goes on waiting
+        runs = {kind: pool.submit(suffer, rig, fault) for kind, rig in rigs.items() if faults.can_suffer(rig, fault)}
+    if not runs:
+        pytest.skip("needs the right to mount a file system")
+    assert {kind: run.result() for kind, run in runs.items()} == {kind: {} for kind in runs}

@@ -1,0 +1,97 @@
+import json
+import sqlite3
+from contextlib import closing
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import inspect
+
+from promptmill.jobs.core.errors import SetupError
+from promptmill.jobs.ledger.database import Database
+from promptmill.jobs.ledger.tables import SCHEMA_REVISION, metadata
+from promptmill.migrations.upgrade import upgrade
+from tests.harness.processes import promptmill
+from tests.release.stored.make import FOLDER, MODEL
+
+
+def holds(reply, stored):
+    """A later version may add fields."""
+    if isinstance(stored, dict):
+        return all(name in reply and holds(reply[name], value) for name, value in stored.items())
+    if isinstance(stored, list):
+        return len(reply) == len(stored) and all(map(holds, reply, stored))
+    return reply == stored
+
+
+def schema_of(database):
+    """Alembic's comparison leaves out CHECK constraints and the conditions of partial indexes."""
+    with database.read() as connection:
+        inspector = inspect(connection)
+        return {
+            table: (
+                sorted((check["name"], check["sqltext"]) for check in inspector.get_check_constraints(table)),
+                sorted(
+                    (index["name"], index["column_names"], [str(value) for value in index["dialect_options"].values()])
+                    for index in inspector.get_indexes(table)
+                    if index.get("dialect_options")
+                ),
+            )
+            for table in metadata.tables
+        }
+
+
+def test_migrations_produce_the_declared_schema(database):
+    with database.read() as connection:
+        context = MigrationContext.configure(connection, opts={"compare_server_default": True})
+        assert compare_metadata(context, metadata) == []
+    migrated = schema_of(database)
+    metadata.drop_all(database.engine)
+    metadata.create_all(database.engine)
+    assert migrated == schema_of(database)
+
+
+def test_migrating_twice_changes_nothing(database):
+    assert upgrade(database) is False
+
+
+@pytest.mark.parametrize("command", ["migrate", "serve"])
+def test_a_newer_database_is_refused_untouched(tmp_path, command):
+    path = tmp_path / "promptmill.db"
+    with closing(Database(f"sqlite:///{path}")) as database:
+        upgrade(database)
+    with closing(sqlite3.connect(path)) as connection, connection:
+        connection.execute("UPDATE alembic_version SET version_num = ?", [f"{int(SCHEMA_REVISION) + 1:04}"])
+    before = path.read_bytes()
+    ended = promptmill(command, settings={"data_dir": tmp_path, "port": 0})
+    assert ended.returncode == 1
+    assert "from a newer Promptmill" in ended.stderr
+    assert len(ended.stderr.splitlines()) == 1
+    assert path.read_bytes() == before
+
+
+def test_another_programs_database_is_not_called_newer(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "other.db")) as connection, connection:
+        connection.execute("CREATE TABLE alembic_version AS SELECT 'ae1027a6acf0' AS version_num")
+    with closing(Database(f"sqlite:///{tmp_path}/other.db")) as database, pytest.raises(SetupError, match="another"):
+        upgrade(database)
+
+
+@pytest.mark.parametrize("revision", sorted({SCHEMA_REVISION, *(path.stem for path in FOLDER.glob("*.sql"))}))
+def test_a_stored_database_opens_and_its_work_goes_on(start_service, tiny_model, tmp_path, monkeypatch, revision):
+    stored = json.loads((FOLDER / f"{revision}.json").read_text())
+    with closing(sqlite3.connect(tmp_path / "promptmill.db")) as connection:
+        connection.execute("PRAGMA journal_mode = WAL")
+        connection.executescript((FOLDER / f"{revision}.sql").read_text())
+    (tmp_path / MODEL).symlink_to(tiny_model)
+    monkeypatch.chdir(tmp_path)
+    service = start_service(model=MODEL, data_dir=tmp_path)
+
+    with service.database.read() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+    for job in stored["jobs"]:
+        assert holds(service.result(job["id"]), job)
+    assert holds(service.batch(stored["batch"]["id"]), stored["batch"])
+    assert {file_id: service.file_lines(file_id) for file_id in stored["files"]} == stored["files"]
+    assert service.result(stored["waiting_job"])["status"] == "completed"
+    assert service.batch_result(stored["waiting_batch"])["request_counts"]["completed"] == 2

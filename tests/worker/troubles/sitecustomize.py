@@ -1,0 +1,51 @@
+"""With this folder on PYTHONPATH, a worker's real engine misbehaves while it runs a job with one of these prompts."""
+
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+
+def crash():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def hang_once():
+    marker = Path(os.environ["PROMPTMILL_DATA_DIR"], "has-hung")
+    if not marker.exists():
+        marker.touch()
+        sum(range(10**15))  # never lets go of the GIL
+
+
+def take_long():
+    from promptmill.jobs.ledger.leases import GRACE_S, LEASE_S
+
+    deadline = time.monotonic() + LEASE_S + 2 * GRACE_S
+    while time.monotonic() < deadline:
+        pass
+
+
+def make_trouble():
+    from promptmill.worker.engine.engine import Engine
+    from promptmill.worker.engine.interface import Started
+
+    troubles = {trouble.__name__: trouble for trouble in (crash, hang_once, take_long)}
+    prepare, step, due = Engine.prepare, Engine.step, {}
+
+    def troubled_prepare(engine, task):
+        due[task.job_id] = troubles.get(task.request.prompt)
+        return prepare(engine, task)
+
+    def troubled_step(engine):
+        events = step(engine)
+        for event in events:
+            if isinstance(event, Started) and (trouble := due.pop(event.job_id, None)):
+                trouble()
+        return events
+
+    Engine.prepare, Engine.step = troubled_prepare, troubled_step
+
+
+if "worker" in sys.orig_argv:
+    make_trouble()

@@ -1,0 +1,62 @@
+"""One choice of a job as it grows: its tokens, its text, and when it ends."""
+
+from promptmill.jobs.core.outcomes import Choice, FinishReason, TokenLogprob
+from promptmill.jobs.core.requests import JobRequest
+from promptmill.models.text_format import TextFormat
+from promptmill.worker.engine.answers.detokenizer import Detokenizer
+
+
+class Answer:
+    def __init__(self, text: TextFormat, request: JobRequest, max_tokens: int, opens_text: bool) -> None:
+        """`opens_text` is false when the answer continues the prompt's text."""
+        self.max_tokens = max_tokens
+        self.min_tokens = request.min_tokens
+        self.end_token_ids = frozenset(request.stop_token_ids or ()).union(
+            () if request.ignore_eos else text.end_token_ids
+        )
+        self.finish_reason: FinishReason | None = None
+        self._closed_early = False
+        self._token_ids: list[int] = []
+        self._logprobs: list[TokenLogprob] | None = None if request.logprobs is None else []
+        self._vocabulary = text.vocabulary
+        self._bytes_of = text.vocabulary.opening_bytes if opens_text else text.vocabulary.text_bytes
+        self._detokenizer = Detokenizer(request.stop_strings)
+        self._pieces: list[str] = []
+        self._pieces_taken = self._logprobs_taken = 0
+
+    def allowed_tokens(self) -> bytes | None:
+        """A bit for each token that may come next, or None if any may."""
+        return None
+
+    def add(self, token_id: int, logprob: TokenLogprob | None) -> None:
+        self._append(token_id, logprob)
+        if token_id in self.end_token_ids or self._detokenizer.stopped:
+            self._finish("stop")
+        elif len(self._token_ids) == self.max_tokens:
+            self._finish("length")
+
+    def take_news(self) -> tuple[str, list[TokenLogprob] | None]:
+        """The text and logprobs since the last call."""
+        text = "".join(self._pieces[self._pieces_taken :])
+        self._pieces_taken = len(self._pieces)
+        if self._logprobs is None:
+            return text, None
+        logprobs, self._logprobs_taken = self._logprobs[self._logprobs_taken :], len(self._logprobs)
+        return text, logprobs
+
+    def as_choice(self) -> Choice:
+        reason = self.finish_reason or "cancelled"
+        return Choice("".join(self._pieces), self._token_ids, reason, self._logprobs, self._closed_early)
+
+    def _append(self, token_id: int, logprob: TokenLogprob | None) -> None:
+        self._token_ids.append(token_id)
+        if self._logprobs is not None and logprob is not None:
+            self._logprobs.append(logprob)
+        if token_id not in self.end_token_ids:
+            may_stop = len(self._token_ids) > self.min_tokens
+            self._pieces.append(self._detokenizer.add(self._bytes_of(token_id), may_stop))
+            self._bytes_of = self._vocabulary.text_bytes
+
+    def _finish(self, reason: FinishReason) -> None:
+        self._pieces.append(self._detokenizer.flush())
+        self.finish_reason = reason

@@ -1,0 +1,132 @@
+"""The engine's thread. Other threads hand it commands; it hands text to the publisher and endings to the ledger."""
+
+import faulthandler
+import queue
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict
+from functools import partial
+from typing import TYPE_CHECKING
+
+from promptmill.jobs.ledger.transitions import Ending, job_error
+from promptmill.worker.claim import Claim
+from promptmill.worker.engine.interface import Delta, Event, Failed, Finished, Started
+from promptmill.worker.publisher import Publisher
+from promptmill.worker.recorder import Ledger
+
+if TYPE_CHECKING:
+    from promptmill.worker.engine.engine import Engine, Prepared
+
+REPORT_S = 0.5
+RATE_WINDOW_REPORTS = 6
+
+
+class Runner:
+    def __init__(self, engine: "Engine", ledger: Ledger, publisher: Publisher, stall_timeout_s: float) -> None:
+        self.rows_per_s = 0.0
+        self.free_slots = engine.info.max_batch
+        self.was_stopped = False
+        self._engine = engine
+        self._ledger = ledger
+        self._publisher = publisher
+        self._stall_timeout_s = stall_timeout_s
+        self._commands: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._claims: dict[str, Claim] = {}
+        self._rows_ended = 0
+        self._history: deque[tuple[float, int, int]] = deque(maxlen=RATE_WINDOW_REPORTS)  # time, tokens, rows
+        self._report()
+
+    def add(self, claim: Claim, prepared: "Prepared") -> None:
+        self._commands.put(partial(self._add, claim, prepared))
+
+    def end(self, claim: Claim, ending: Ending) -> None:
+        self._commands.put(partial(self._end, claim, ending))
+
+    def cancel(self, claim: Claim) -> None:
+        self._commands.put(partial(self._cancel, claim))
+
+    def stop(self) -> None:
+        """Safe in a signal handler."""
+        self.was_stopped = True
+        self._commands.put(lambda: None)
+
+    def run(self) -> None:
+        try:
+            self._loop()
+        finally:
+            faulthandler.cancel_dump_traceback_later()
+
+    def _loop(self) -> None:
+        while not self.was_stopped:
+            if self._engine.has_work:
+                self._step()
+            else:
+                with suppress(queue.Empty):
+                    self._commands.get(timeout=2 * REPORT_S)()
+            while not self._commands.empty():
+                self._commands.get()()
+            if time.monotonic() - self._history[-1][0] >= REPORT_S:
+                self._report()
+                if not self._engine.has_work:
+                    self._engine.idle()
+
+    def _step(self) -> None:
+        has_first_text = False
+        for event in self._engine.step():
+            claim = self._claims[event.job_id]
+            if type(event) is Delta:
+                claim.pieces.append((event.choice, event.text, event.logprobs))
+                has_first_text |= claim.interactive and len(claim.pieces) == 1
+            else:
+                self._note(claim, event)
+        if has_first_text:
+            self._publisher.hurry()
+
+    def _note(self, claim: Claim, event: Event) -> None:
+        if isinstance(event, Finished):
+            self._end(claim, claim.ending("completed", event.outcome))
+        elif isinstance(event, Failed):
+            self._end(claim, claim.failure(job_error(event.error.message, event.error.code, event.error.param)))
+        elif isinstance(event, Started):
+            claim.starts_in_reasoning = event.starts_in_reasoning
+            claim.admitted.set()
+
+    def _add(self, claim: Claim, prepared: "Prepared") -> None:
+        if not claim.ended.is_set():
+            self._claims[claim.key] = claim
+            self._publisher.open(claim)
+            claim.enter_engine()
+            self._engine.add(prepared)
+
+    def _cancel(self, claim: Claim) -> None:
+        outcome = self._engine.cancel(claim.key) if claim.key in self._claims else None
+        self._end(claim, claim.ending("cancelled", outcome))  # the ledger discards it if the job is no longer ours
+        self._ledger.hurry()
+
+    def _end(self, claim: Claim, ending: Ending) -> None:
+        if claim.ended.is_set():
+            return
+        self._claims.pop(claim.key, None)
+        self._rows_ended += 1
+        self._ledger.store(ending)
+        claim.admitted.set()
+        claim.ended.set()
+        if not self._claims:
+            self._report()
+        if claim.interactive or not self._claims:
+            self._ledger.hurry()
+
+    def _report(self) -> None:
+        # A C thread, so it fires even when the stuck code holds the GIL. It prints where, and exits the process.
+        faulthandler.dump_traceback_later(self._stall_timeout_s + 3 * REPORT_S, exit=True)
+        load, now = self._engine.load(), time.monotonic()
+        then, tokens, rows = self._history[0] if self._history else (now, 0, 0)
+        if not self._history or now - self._history[-1][0] >= REPORT_S:
+            self._history.append((now, load.generated_tokens, self._rows_ended))
+        span_s = max(now - then, REPORT_S)
+        self.rows_per_s = (self._rows_ended - rows) / span_s
+        self.free_slots = self._engine.info.max_batch - load.running
+        tokens_per_s = (load.generated_tokens - tokens) / span_s
+        self._ledger.load = {**asdict(load), "tokens_per_s": round(tokens_per_s, 1)}

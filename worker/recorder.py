@@ -1,0 +1,151 @@
+"""The worker's side of SQL: claims, outcomes and its lease. It never waits for Redis or for the engine."""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from sqlalchemy import Connection, bindparam, select
+
+from promptmill.jobs.ledger import leases, transitions
+from promptmill.jobs.ledger.database import UNAVAILABLE, Database, describe
+from promptmill.jobs.ledger.tables import batches, in_state, jobs
+from promptmill.jobs.ledger.transitions import Ending
+from promptmill.worker.claim import Claim
+from promptmill.worker.publisher import Publisher, drain
+
+# How often outcomes are committed, the lease is renewed and cancellations are noticed.
+INTERACTIVE_TICK_S = 0.25
+BULK_TICK_S = 0.5
+IDLE_TICK_S = 1.0
+RETRY_S = 0.2
+
+log = logging.getLogger(__name__)
+
+_HELD = select(*jobs.c["id", "attempt", "cancel_requested"]).where(
+    in_state("running"), jobs.c.worker_id == bindparam("worker_id")
+)
+_DRAINED = select(batches.c.id).where(
+    batches.c.id.in_(bindparam("batch_ids", expanding=True)),
+    batches.c.completed + batches.c.failed + batches.c.cancelled == batches.c.total,
+)
+
+
+class Ledger:
+    def __init__(self, database: Database, worker: dict[str, Any], publisher: Publisher) -> None:
+        """`worker` is this worker's row in the workers table."""
+        self.load: dict[str, float] = {}
+        self._database = database
+        self._worker = worker
+        self._stamp = {"worker_id": worker["id"], **{name: worker[name] for name in ("commit", "precision", "kernel")}}
+        self._publisher = publisher
+        self._claims: dict[tuple[str, int], Claim] = {}
+        self._endings: deque[Ending] = deque()
+        self._unsaved: list[Ending] = []
+        self._lone_job_id: str | None = None
+        self._due = threading.Event()
+        self._lock = threading.Lock()  # a tick must see a claim both in SQL and in `_claims`, or in neither
+        self._retired = False
+
+    def claim(self, job_ids: Sequence[str]) -> list[Claim]:
+        """If this fails, the jobs are sent again like those of any lost message."""
+        with self._lock:
+            if self._retired:
+                return []
+            with self._database.write() as connection:
+                self._hold_lease(connection)
+                claims = [Claim(job) for job in transitions.claim(connection, job_ids, self._stamp)]
+            if claims and not self._claims:
+                self._due.set()  # leave the idle pace
+            self._claims.update({(claim.job_id, claim.attempt): claim for claim in claims})
+        return claims
+
+    def store(self, ending: Ending) -> None:
+        self._endings.append(ending)
+
+    def hurry(self) -> None:
+        self._due.set()
+
+    def set_lone_job(self, job_id: str | None) -> None:
+        """Returns once SQL knows, so that a crash is blamed on the right job."""
+        self._lone_job_id = job_id
+        while True:
+            try:
+                with self._lock, self._database.write() as connection:
+                    return self._hold_lease(connection)
+            except UNAVAILABLE:
+                time.sleep(RETRY_S)
+
+    def run(self, stop_job: Callable[[Claim], None]) -> None:
+        """Outcomes are kept through an outage and committed after it."""
+        failing = False
+        while True:
+            self._due.wait(RETRY_S if failing else self._pace_s())
+            self._due.clear()
+            try:
+                for claim in self.tick():
+                    stop_job(claim)
+            except UNAVAILABLE as error:
+                if not failing:
+                    log.warning("The database is away, so results wait in memory: %s", describe(error))
+                    failing = True
+            else:
+                if failing:
+                    log.warning("The database is back")
+                    failing = False
+
+    def tick(self) -> list[Claim]:
+        """One commit for all that is due. Returns the claims to stop: cancelled, deleted, or given to another."""
+        with self._lock:
+            self._unsaved += drain(self._endings)
+            ended = [claim for e in self._unsaved if (claim := self._claims.get((e.job_id, e.attempt)))]
+            batch_ids = list({claim.batch_id for claim in ended if claim.batch_id})
+            with self._database.write() as connection:
+                self._hold_lease(connection)
+                stored = transitions.finish(connection, self._unsaved) if self._unsaved else []
+                drained = bool(batch_ids and connection.execute(_DRAINED, {"batch_ids": batch_ids}).first())
+                unwanted = self._reconcile(connection)
+            self._unsaved = []
+            for claim in ended:
+                del self._claims[claim.job_id, claim.attempt]
+        if ended:
+            self._publisher.close(ended, batch_drained=drained)
+        _log_endings(stored, {claim.job_id for claim in ended if claim.interactive})
+        return unwanted
+
+    def retire(self, *, crashed: bool) -> None:
+        """Commit what is finished and give the rest back."""
+        try:
+            self.tick()
+            with self._lock, self._database.write() as connection:
+                self._retired = True
+                leases.retire(connection, self._worker["id"], crashed=crashed)
+        except UNAVAILABLE as error:
+            log.warning("This worker's jobs go back when its lease ends, as the database is away: %s", describe(error))
+
+    def _pace_s(self) -> float:
+        claims = list(self._claims.values())
+        if any(claim.interactive for claim in claims):
+            return INTERACTIVE_TICK_S
+        return BULK_TICK_S if claims else IDLE_TICK_S
+
+    def _hold_lease(self, connection: Connection) -> None:
+        if not self._retired:
+            leases.hold_lease(connection, self._worker, load=self.load, lone_job_id=self._lone_job_id)
+
+    def _reconcile(self, connection: Connection) -> list[Claim]:
+        held = connection.execute(_HELD, {"worker_id": self._worker["id"]}).all()
+        # A claim can be committed although its commit raised.
+        if unknown := [job_id for job_id, attempt, _ in held if (job_id, attempt) not in self._claims]:
+            transitions.release(connection, jobs.c.id.in_(unknown))
+        wanted = {(job_id, attempt) for job_id, attempt, cancel_requested in held if not cancel_requested}
+        return [claim for key, claim in self._claims.items() if key not in wanted and not claim.ended.is_set()]
+
+
+def _log_endings(endings: Sequence[Ending], interactive_ids: set[str]) -> None:
+    for ending in endings:
+        level = logging.INFO if ending.error or ending.job_id in interactive_ids else logging.DEBUG
+        cause = f" with {ending.error['code']}" if ending.error else ""  # the message may quote the request
+        log.log(level, "%s %s%s, attempt %d", ending.job_id, ending.state, cause, ending.attempt)

@@ -1,0 +1,66 @@
+"""A member of a pipeline after the head. It holds no jobs: only its layers, and their part of the KV pages."""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import closing
+from typing import NoReturn
+
+from promptmill.jobs.core.engine_settings import EngineSettings
+from promptmill.models.architectures.registry import find_architecture
+from promptmill.models.residency import touch
+from promptmill.models.source import resolve_model
+from promptmill.worker.engine.engine import KEEP_WARM_EVERY_S
+from promptmill.worker.engine.sampling import Picks, pick
+from promptmill.worker.stages.address import Address
+from promptmill.worker.stages.errors import PipelineBroken
+from promptmill.worker.stages.meeting import Terms, join
+from promptmill.worker.stages.member import load_member
+from promptmill.worker.stages.messages import decode_step, encode_picks, encode_step, unpack_plan
+from promptmill.worker.stages.ring import Ring
+
+_IDLE_S = 1.0
+
+log = logging.getLogger(__name__)
+
+
+class Stage:
+    def __init__(self, settings: EngineSettings, layers: str) -> None:
+        model = find_architecture(resolve_model(settings.model, settings.revision, settings.cache_dir))
+        self._model, self._ops, self._section, self.member = load_member(model, layers, settings, is_head=False)
+        self._keep_warm = settings.keep_warm
+
+    def serve(self, head: Address, on_joined: Callable[[], None], on_progress: Callable[[], None]) -> None:
+        """Joins the head's pipeline, and returns when that breaks. Raises ModelError if the head refuses.
+
+        `on_progress` is called every few seconds, unless this stage is stuck.
+        """
+        terms, ring = join(head, self.member, on_progress)
+        with closing(ring):
+            self._section.compile(terms.most_step_tokens)
+            on_joined()
+            try:
+                self._relay(ring, terms, on_progress)
+            except PipelineBroken as error:
+                log.warning("The pipeline broke: %s", error)
+
+    def _relay(self, ring: Ring, terms: Terms, on_progress: Callable[[], None]) -> NoReturn:
+        used_at = time.monotonic()
+        while True:
+            if message := ring.receive(_IDLE_S):
+                ring.send(self._run(message, terms))
+                used_at = time.monotonic()
+            elif self._keep_warm and time.monotonic() - used_at > KEEP_WARM_EVERY_S:
+                touch(self._ops.resident)
+                used_at = time.monotonic()
+            on_progress()
+
+    def _run(self, message: bytes, terms: Terms) -> bytes:
+        step = decode_step(message, self._section.context_tokens, self._section.pages)
+        hidden = self._section.advance(step.hidden, step.placement)
+        if self.member.end_layer < self._model.layer_count:
+            return encode_step(step._replace(hidden=hidden))
+        if not len(step.logit_rows):
+            return encode_picks(Picks([], {}))
+        logits = self._section.logits(hidden, step.logit_rows)[:, : terms.vocab_size]
+        return encode_picks(pick(self._ops, logits, unpack_plan(step.plan)))

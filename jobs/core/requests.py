@@ -7,7 +7,10 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
+from promptmill.jobs.core.outcomes import RequestError
+
 _Value = TypeVar("_Value")
+CONSTRAINTS = ("response_format", "regex", "choices")
 UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
@@ -121,10 +124,28 @@ class Sampling(Strict):
 
     @model_validator(mode="after")
     def _has_one_constraint(self) -> Self:
-        wants_json = self.response_format is not None and self.response_format.type != "text"
-        if wants_json + (self.regex is not None) + (self.choices is not None) > 1:
+        if (self.answer_schema is not None) + bool(self.regex) + bool(self.choices) > 1:
             raise ValueError("give at most one of `response_format`, `regex` and `choices`")
         return self
+
+    @property
+    def constraint(self) -> str | None:
+        """The name of the field that binds the answer."""
+        if self.answer_schema is not None:
+            return "response_format"
+        return "regex" if self.regex else "choices" if self.choices else None
+
+    @property
+    def answer_schema(self) -> dict[str, Any] | None:
+        if self.response_format is None or self.response_format.type == "text":
+            return None
+        return self.response_format.json_schema.schema_ if self.response_format.json_schema else {"type": "object"}
+
+    def refuse_other_endings(self) -> None:
+        for name in ("stop", "stop_token_ids", "min_tokens", "ignore_eos"):
+            if getattr(self, name) and self.constraint:
+                message = f"`{name}` cannot go with `{self.constraint}`, which decides where an answer ends."
+                raise RequestError(message, param=name)
 
     @property
     def stop_strings(self) -> list[str]:

@@ -7,7 +7,7 @@ import unicodedata
 from typing import Any
 
 from promptmill.jobs.core.requests import Sampling
-from promptmill.jobs.datasets.patterns import compile_search, fits_schema, schema_of
+from promptmill.jobs.datasets.patterns import compile_search, fits_schema
 from promptmill.jobs.datasets.spec import DatasetSpec
 
 ACCEPTED = "accepted"
@@ -31,7 +31,7 @@ class Judge:
             self._similar = NearDuplicates(spec.near_duplicates)
 
     def verdict(self, sampling: Sampling, text: str, finish_reason: str) -> str:
-        schema = schema_of(sampling)
+        schema = sampling.answer_schema
         return (
             self._fault(text.strip(), finish_reason, schema) or self._repetition(text, schema is not None) or ACCEPTED
         )

@@ -7,9 +7,8 @@ from typing import Any, NoReturn
 
 from pydantic_core import SchemaError, SchemaValidator, core_schema
 
+from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.requests import Sampling
-
-_OTHER_ENDINGS = ("stop", "stop_token_ids", "min_tokens", "ignore_eos")
 
 
 def compile_search(pattern: str) -> Callable[[str], bool]:
@@ -21,24 +20,18 @@ def compile_search(pattern: str) -> Callable[[str], bool]:
 
 
 def schema_of(sampling: Sampling) -> dict[str, Any] | None:
-    response_format = sampling.response_format
-    if response_format is None or response_format.type == "text":
-        return None
-    return response_format.json_schema.schema_ if response_format.json_schema else {"type": "object"}
-
-
-def is_constrained(sampling: Sampling) -> bool:
-    return bool(sampling.regex or sampling.choices) or schema_of(sampling) is not None
+    return sampling.answer_schema
 
 
 def check_constraint(sampling: Sampling) -> None:
     """Raises ValueError if the decoder could not follow the schema or pattern."""
-    ending = next((name for name in _OTHER_ENDINGS if getattr(sampling, name)), None)
-    if ending and is_constrained(sampling):
-        raise ValueError(f"`{ending}` cannot go with a schema, pattern or choices, which decide where an answer ends")
+    try:
+        sampling.refuse_other_endings()
+    except RequestError as error:
+        raise ValueError(error.message) from None
     if sampling.regex is not None:
         _check_regex(sampling.regex)
-    if (schema := schema_of(sampling)) is not None:
+    if (schema := sampling.answer_schema) is not None:
         _schema_validator(json.dumps(schema))
 
 

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 from promptmill.jobs.core.requests import JobRequest, derive_seed
 from promptmill.jobs.core.validation import printable
 from promptmill.jobs.datasets.columns import RowError
-from promptmill.jobs.datasets.patterns import is_constrained
 from promptmill.jobs.datasets.prompts import Prompt, PromptMaker
 from promptmill.jobs.datasets.spec import DatasetSpec
 from promptmill.jobs.formats.reader import read_records
@@ -143,7 +142,7 @@ def _survey(items: Iterator[tuple[Record | None, Prompt | BadLine]], report: Inp
             report.add_bad_line(item)
             continue
         summary.count(item.request, item.samples)
-        summary.has_constraints |= is_constrained(item.request)
+        summary.has_constraints |= bool(item.request.constraint)
         summary.has_logprobs |= item.request.logprobs is not None
         own_settings.update(dict.fromkeys(item.own_settings))
     summary.columns = [printable(column) for column in columns]

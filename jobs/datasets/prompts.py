@@ -3,11 +3,11 @@
 from typing import Any, NamedTuple
 
 from promptmill.jobs.core.outcomes import RequestError
-from promptmill.jobs.core.requests import JobRequest
+from promptmill.jobs.core.requests import CONSTRAINTS, JobRequest
 from promptmill.jobs.core.validation import shown, validate
 from promptmill.jobs.datasets.columns import Columns, RowError, is_blank, no_such_column
 from promptmill.jobs.datasets.patterns import check_constraint
-from promptmill.jobs.datasets.row_settings import ADVICE, CONSTRAINTS, row_settings
+from promptmill.jobs.datasets.row_settings import ADVICE, row_settings
 from promptmill.jobs.datasets.spec import DEFAULT_MAX_TOKENS, DatasetSpec
 from promptmill.jobs.datasets.templates import Template
 from promptmill.jobs.formats.jsonl import parse_json

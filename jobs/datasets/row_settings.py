@@ -11,7 +11,6 @@ from promptmill.jobs.formats.jsonl import parse_json
 from promptmill.jobs.formats.records import column_key
 
 ADVICE = "If that column is data and not a setting, pass --ignore-row-settings."
-CONSTRAINTS = ("response_format", "regex", "choices")
 
 _SETTINGS = {name: name for name in (*Sampling.model_fields, "system")}
 _SETTINGS |= {"max_new_tokens": "max_tokens", "max_completion_tokens": "max_tokens"}

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from promptmill.jobs.core.requests import FilledText, Sampling
-from promptmill.jobs.datasets.patterns import check_constraint, compile_search, schema_of
+from promptmill.jobs.datasets.patterns import check_constraint, compile_search
 from promptmill.jobs.datasets.templates import MAX_TEMPLATE_CHARS, Template
 from promptmill.jobs.formats.records import InputFormat
 
@@ -94,7 +94,7 @@ class DatasetSpec(Sampling):
         for message, applies in contradictions.items():
             if applies:
                 raise ValueError(message)
-        if (schema := schema_of(self)) and not schema.keys() & _SCHEMA_KEYWORDS:
+        if (schema := self.answer_schema) and not schema.keys() & _SCHEMA_KEYWORDS:
             raise ValueError(
                 "the JSON schema has no type, so it would allow any JSON. It is not an example of an answer, but "
                 'reads like {"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}'

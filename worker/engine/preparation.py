@@ -5,7 +5,7 @@ import threading
 from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.requests import JobRequest
 from promptmill.worker.engine.answers.structured.answer import StructuredAnswer
-from promptmill.worker.engine.answers.structured.grammar import GrammarCompiler, constraint_param
+from promptmill.worker.engine.answers.structured.grammar import GrammarCompiler
 from promptmill.worker.engine.answers.text import Answer
 from promptmill.worker.engine.drafts import Drafter
 from promptmill.worker.engine.interface import Task
@@ -43,7 +43,7 @@ class Preparer:
     def _answer(self, request: JobRequest, prompt: Prompt) -> Answer:
         room = max(1, self._encoder.context_tokens - len(prompt.token_ids))
         max_tokens = min(room, request.max_tokens or max(self._text.defaults.max_tokens or room, request.min_tokens))
-        param = constraint_param(request)
+        param = request.constraint
         if param is None:
             return Answer(self._text, request, max_tokens, opens_text=prompt.is_chat)
         if not self._text.end_token_ids:

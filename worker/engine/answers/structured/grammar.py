@@ -40,11 +40,7 @@ class GrammarCompiler:
         self._compiled = lru_cache(_KEPT_GRAMMARS)(self._compile)
 
     def for_request(self, request: JobRequest, param: str, max_tokens: int) -> Grammar:
-        for rival in ("stop", "stop_token_ids", "min_tokens", "ignore_eos"):
-            if getattr(request, rival):
-                raise RequestError(
-                    f"`{rival}` cannot go with `{param}`, which decides where an answer ends.", param=rival
-                )
+        request.refuse_other_endings()
         grammar = self._compiled(param, _source(request))
         needed = [grammar.short_answer or [], *map(self._tokenizer.tokenize_str, request.choices or [])]
         if (needed_tokens := max(map(len, needed))) > max_tokens:
@@ -71,20 +67,13 @@ class GrammarCompiler:
         return Grammar(param, matcher, closer, closer.find(matcher.deep_copy(), []))
 
 
-def constraint_param(request: JobRequest) -> str | None:
-    if request.response_format is not None and request.response_format.type != "text":
-        return "response_format"
-    return "regex" if request.regex is not None else "choices" if request.choices is not None else None
-
-
 def _source(request: JobRequest) -> str:
     if request.regex is not None:
         # To llguidance \d is a digit of any script, which nobody who asks for a phone number means.
         return re.sub(r"\\.", lambda escape: "[0-9]" if escape[0] == r"\d" else escape[0], request.regex)
     if request.choices is not None:
         return "start: " + " | ".join(json.dumps(choice) for choice in request.choices)
-    described = request.response_format.json_schema if request.response_format else None
-    return json.dumps(described.schema_ if described else {"type": "object"})
+    return json.dumps(request.answer_schema)
 
 
 def _definition(param: str, source: str) -> str:

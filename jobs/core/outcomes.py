@@ -16,16 +16,16 @@ class RequestError(Exception):
         self.code = code
 
 
-class Rival(TypedDict):
+class TopLogprob(TypedDict):
     token: str
     bytes: list[int]
     logprob: float
 
 
-class TokenLogprob(Rival):
+class TokenLogprob(TopLogprob):
     """One entry of OpenAI's chat `logprobs.content`."""
 
-    top_logprobs: list[Rival]
+    top_logprobs: list[TopLogprob]
 
 
 @dataclass

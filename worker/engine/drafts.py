@@ -1,4 +1,4 @@
-"""Prompt lookup: guesses that a row goes on as it did the last time that it had the same few tokens."""
+"""Prompt lookup: guesses that a sequence goes on as it did the last time that it had the same few tokens."""
 
 _MATCH_TOKENS = (3, 2)
 

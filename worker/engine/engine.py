@@ -8,7 +8,7 @@ from promptmill.jobs.core.outcomes import Outcome, RequestError
 from promptmill.models.residency import touch
 from promptmill.models.text_format import TextFormat
 from promptmill.worker.engine.interface import Delta, EngineInfo, EngineLoad, Event, Failed, Finished, Started, Task
-from promptmill.worker.engine.job import Chunk, Job
+from promptmill.worker.engine.job import ActiveJob, Chunk
 from promptmill.worker.engine.logprobs import describe
 from promptmill.worker.engine.preparation import Preparer
 from promptmill.worker.engine.prompt import PromptEncoder
@@ -16,7 +16,7 @@ from promptmill.worker.engine.runner import Runner
 from promptmill.worker.engine.sampling import NO_TOKEN, Picks, SamplingPlan
 from promptmill.worker.engine.scheduler import Scheduler
 
-Prepared = Job
+Prepared = ActiveJob
 KEEP_WARM_EVERY_S = 5
 
 
@@ -40,7 +40,7 @@ class Engine:
         self._preparer = Preparer(PromptEncoder(text, runner.context_tokens), settings.speculate)
         self._scheduler = Scheduler(runner.memory, settings.max_batch, runner.depth)
         self._in_flight: deque[list[Chunk]] = deque()
-        self._jobs: dict[str, Job] = {}
+        self._jobs: dict[str, ActiveJob] = {}
         self._generated_tokens = self._prefilled_tokens = self._steps = 0
         self._keep_warm = settings.keep_warm
         self._warmed_at = 0.0
@@ -56,8 +56,8 @@ class Engine:
     def add(self, job: Prepared) -> None:
         job.added_at = time.monotonic()
         self._jobs[job.id] = job
-        for row in job.rows:
-            self._scheduler.add(row)
+        for sequence in job.sequences:
+            self._scheduler.add(sequence)
 
     def cancel(self, job_id: str) -> Outcome | None:
         """Returns what the job has published so far, or None if it has already ended."""
@@ -106,18 +106,18 @@ class Engine:
     def _finish(self, chunks: list[Chunk], events: list[Event]) -> None:
         picks, first_pick = self._runner.finish(), 0
         for chunk in chunks:
-            row = chunk.row
-            if row.awaited is chunk:  # and not ended or preempted since the step started
-                row.awaited = None
+            sequence = chunk.sequence
+            if sequence.awaited is chunk:  # and not ended or preempted since the step started
+                sequence.awaited = None
                 try:
                     self._publish(chunk, picks, first_pick, events)
                 except RequestError as error:
-                    self._end(row.job)
-                    events.append(Failed(row.job.id, error))
+                    self._end(sequence.job)
+                    events.append(Failed(sequence.job.id, error))
             first_pick += chunk.logit_count
 
     def _plan(self, chunk: Chunk, plan: SamplingPlan, events: list[Event]) -> None:
-        row, job = chunk.row, chunk.row.job
+        sequence, job = chunk.sequence, chunk.sequence.job
         if job.started_at is None:
             job.started_at = time.monotonic()
             job.usage.cached_tokens = chunk.start
@@ -125,55 +125,55 @@ class Engine:
         if chunk.start < job.usage.prompt_tokens:
             self._prefilled_tokens += min(chunk.end, job.usage.prompt_tokens) - chunk.start
         draws_before = len(plan.draws)
-        for token_id in row.token_ids[row.first_unread + 1 : chunk.end + 1]:
+        for token_id in sequence.token_ids[sequence.first_unread + 1 : chunk.end + 1]:
             plan.add_known(token_id, job.task.request.logprobs or 0)
-        if chunk.end == len(row.token_ids):
-            row.sampler.plan(plan, chunk.draft_ids)
+        if chunk.end == len(sequence.token_ids):
+            sequence.sampler.plan(plan, chunk.draft_ids)
         chunk.logit_count = len(plan.draws) - draws_before
-        row.awaited = chunk if chunk.logit_count else None
+        sequence.awaited = chunk if chunk.logit_count else None
 
     def _publish(self, chunk: Chunk, picks: Picks, pick: int, events: list[Event]) -> None:
-        row, job = chunk.row, chunk.row.job
+        sequence, job = chunk.sequence, chunk.sequence.job
         if job.prompt_logprobs is not None:
-            for token_id in row.token_ids[row.first_unread + 1 : chunk.end + 1]:
+            for token_id in sequence.token_ids[sequence.first_unread + 1 : chunk.end + 1]:
                 job.prompt_logprobs.append(describe(self._vocabulary, token_id, picks.reports[pick]))
                 pick += 1
-        if chunk.end < len(row.token_ids):
+        if chunk.end < len(sequence.token_ids):
             return
         job.first_token_at = job.first_token_at or time.monotonic()
         self._accept(chunk, picks, pick)
-        text, logprobs = row.answer.take_news()
+        text, logprobs = sequence.answer.take_news()
         if text or logprobs:
-            events.append(Delta(job.id, row.choice, text, logprobs))
-        if row.answer.finish_reason:
-            self._scheduler.remove(row)
-            if all(sibling.answer.finish_reason for sibling in job.rows):
+            events.append(Delta(job.id, sequence.choice, text, logprobs))
+        if sequence.answer.finish_reason:
+            self._scheduler.remove(sequence)
+            if all(sibling.answer.finish_reason for sibling in job.sequences):
                 events.append(Finished(job.id, self._end(job)))
 
     def _accept(self, chunk: Chunk, picks: Picks, pick: int) -> None:
         """Takes the next token, and one more for each draft that the sampler picked anyway."""
-        row, accepted = chunk.row, 0
+        sequence, accepted = chunk.sequence, 0
         for draft_id in (*chunk.draft_ids, NO_TOKEN):
             token_id, report = picks.token_ids[pick + accepted], picks.reports.get(pick + accepted)
             if token_id == NO_TOKEN:
                 raise RequestError("No token can be picked: every logit is NaN or ruled out.", code="no_finite_logit")
-            row.token_ids.append(token_id)
-            row.sampler.advance(token_id)
-            row.answer.add(token_id, report and describe(self._vocabulary, token_id, report))
-            if token_id != draft_id or row.answer.finish_reason:
+            sequence.token_ids.append(token_id)
+            sequence.sampler.advance(token_id)
+            sequence.answer.add(token_id, report and describe(self._vocabulary, token_id, report))
+            if token_id != draft_id or sequence.answer.finish_reason:
                 break
             accepted += 1
         self._generated_tokens += 1 + accepted
-        if row.drafter is not None and chunk.draft_ids:
-            row.computed += accepted
-            row.drafter.learn(len(chunk.draft_ids), accepted)
-            row.job.usage.draft_tokens_proposed += len(chunk.draft_ids)
-            row.job.usage.draft_tokens_accepted += accepted
+        if sequence.drafter is not None and chunk.draft_ids:
+            self._scheduler.keep_drafts(sequence, accepted)
+            sequence.drafter.learn(len(chunk.draft_ids), accepted)
+            sequence.job.usage.draft_tokens_proposed += len(chunk.draft_ids)
+            sequence.job.usage.draft_tokens_accepted += accepted
 
-    def _end(self, job: Job) -> Outcome:
+    def _end(self, job: ActiveJob) -> Outcome:
         del self._jobs[job.id]
-        for row in job.rows:
-            self._scheduler.remove(row)
+        for sequence in job.sequences:
+            self._scheduler.remove(sequence)
         outcome = job.outcome()
-        job.rows = []  # they point back at the job, which would leave both to the cycle collector
+        job.sequences = []  # they point back at the job, which would leave both to the cycle collector
         return outcome

@@ -1,4 +1,4 @@
-"""A job inside the engine. Each of its `n` choices is a row."""
+"""A job inside the engine. Each of its `n` choices is a sequence."""
 
 import time
 from array import array
@@ -9,15 +9,15 @@ from promptmill.worker.engine.answers.text import Answer
 from promptmill.worker.engine.drafts import Drafter
 from promptmill.worker.engine.interface import Task
 from promptmill.worker.engine.prompt import Prompt
-from promptmill.worker.engine.sampler import RowSampler
+from promptmill.worker.engine.sampler import Sampler
 
 
-class Job:
+class ActiveJob:
     def __init__(self, task: Task, prompt: Prompt, prompt_text: str | None) -> None:
         self.id = task.job_id
         self.task = task
         self.prompt = prompt
-        self.rows: list[Row] = []
+        self.sequences: list[Sequence] = []
         self.usage = Usage(prompt_tokens=len(prompt.token_ids), truncated_tokens=prompt.truncated_tokens)
         self.prompt_logprobs: list[TokenLogprob] | None = None
         self.added_at = time.monotonic()
@@ -29,25 +29,25 @@ class Job:
         now = time.monotonic()
         started_at, first_token_at = self.started_at or now, self.first_token_at or now
         timings = EngineTimings(started_at - self.added_at, first_token_at - started_at, now - first_token_at)
-        choices = [row.answer.as_choice() for row in self.rows]
+        choices = [sequence.answer.as_choice() for sequence in self.sequences]
         self.usage.completion_tokens = sum(len(choice.token_ids) for choice in choices)
         return Outcome(
             choices, self.usage, timings, self._prompt_text, self.prompt_logprobs, self.prompt.starts_in_reasoning
         )
 
 
-class Row:
-    def __init__(self, job: Job, choice: int, answer: Answer, sampler: RowSampler, drafter: Drafter | None) -> None:
+class Sequence:
+    def __init__(self, job: ActiveJob, choice: int, answer: Answer, sampler: Sampler, drafter: Drafter | None) -> None:
         self.job = job
         self.choice = choice
         self.answer = answer
         self.sampler = sampler
         self.drafter = drafter
         self.token_ids = job.prompt.token_ids.copy()  # the prompt, then what was generated
-        self.computed = 0  # how many of them the model's memory holds
+        self.computed = 0  # how many of them the model's memory holds. Only the scheduler writes it.
         self.pages = array("i")
         self.page_keys: list[bytes] = []  # content hashes of the full pages, as far as they were needed
-        self.shared_pages = 0  # how many of `pages` other rows can find
+        self.shared_pages = 0  # how many of `pages` other sequences can find
         self.awaited: Chunk | None = None  # the chunk in flight whose logits it needs before it can go on
 
     @property
@@ -65,9 +65,9 @@ class Row:
 
 @dataclass(slots=True)
 class Chunk:
-    """The tokens that one row runs in a step: token_ids[start:end], then its drafts."""
+    """The tokens that one sequence runs in a step: token_ids[start:end], then its drafts."""
 
-    row: Row
+    sequence: Sequence
     start: int
     end: int
     draft_ids: list[int]

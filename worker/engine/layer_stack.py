@@ -28,17 +28,17 @@ def flatten(chunks: list[Chunk]) -> FlatStep:
     logit_rows: list[int] = []
     pages = array("i")
     for chunk in chunks:
-        tokens = chunk.row.token_ids[chunk.start : chunk.end] + chunk.draft_ids
+        tokens = chunk.sequence.token_ids[chunk.start : chunk.end] + chunk.draft_ids
         token_ids += tokens
         positions += range(chunk.start, chunk.start + len(tokens))
         tables += [len(pages)] * len(tokens)
         logit_rows += range(len(token_ids) - chunk.logit_count, len(token_ids))
-        pages += chunk.row.pages
+        pages += chunk.sequence.pages
     placement = Placement(np.array(positions, np.int32), np.array(tables, np.int32), np.frombuffer(pages, np.int32))
     return FlatStep(np.array(token_ids, np.int32), placement, np.array(logit_rows, np.int32))
 
 
-class Section:
+class LayerStack:
     """All of a model's layers, or one stage's. The embedding goes with the first, and the output head with the last."""
 
     def __init__(self, model: Transformer, ops: Ops, layers: range, kv_memory: int) -> None:

@@ -17,8 +17,6 @@ from promptmill.worker.engine.prompt import PromptEncoder
 from promptmill.worker.engine.runner import LocalRunner, TransformerRunner
 from promptmill.worker.engine.stateful_runner import StatefulRunner
 
-os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # its threads would compete with the kernels'
-
 
 def load_engine(settings: EngineSettings) -> Engine:
     model, text = open_model(settings)

@@ -1,4 +1,4 @@
-"""Lowers the logits of tokens that a row has already used."""
+"""Lowers the logits of tokens that a sequence has already used."""
 
 import copy
 

@@ -1,4 +1,4 @@
-"""Turns a task into rows that are ready to run. This is done on other threads than the engine's."""
+"""Turns a task into sequences that are ready to run. This is done on other threads than the engine's."""
 
 import threading
 
@@ -9,10 +9,10 @@ from promptmill.worker.engine.answers.structured.grammar import GrammarCompiler
 from promptmill.worker.engine.answers.text import Answer
 from promptmill.worker.engine.drafts import Drafter
 from promptmill.worker.engine.interface import Task
-from promptmill.worker.engine.job import Job, Row
+from promptmill.worker.engine.job import ActiveJob, Sequence
 from promptmill.worker.engine.logprobs import Report, describe
 from promptmill.worker.engine.prompt import Prompt, PromptEncoder
-from promptmill.worker.engine.sampler import RowSampler
+from promptmill.worker.engine.sampler import Sampler
 
 
 class Preparer:
@@ -23,21 +23,22 @@ class Preparer:
         self._grammars: GrammarCompiler | None = None  # slow to build, and most services never need it
         self._grammars_lock = threading.Lock()
 
-    def prepare(self, task: Task) -> Job:
+    def prepare(self, task: Task) -> ActiveJob:
         request, vocabulary = task.request, self._text.vocabulary
         prompt = self._encoder.encode_to_fit(request, task.created_at)
         self._encoder.require_known(request.stop_token_ids or [], "stop_token_ids")
         self._encoder.require_known([int(token_id) for token_id in request.logit_bias or {}], "logit_bias")
 
         client_lacks_text = isinstance(request.prompt, list) or prompt.truncated_tokens
-        job = Job(task, prompt, vocabulary.decode(prompt.token_ids) if client_lacks_text else None)
+        job = ActiveJob(task, prompt, vocabulary.decode(prompt.token_ids) if client_lacks_text else None)
         if request.prompt_logprobs:
             job.prompt_logprobs = [describe(vocabulary, prompt.token_ids[0], Report(0, []))]
         for choice in range(request.n):
             answer = self._answer(request, prompt)
-            sampler = RowSampler(request, self._text.defaults, task.seed, choice, prompt.token_ids, answer)
+            sampler = Sampler(request, self._text.defaults, task.seed, choice, prompt.token_ids, answer)
             drafts = self._draft_tokens > 0 and not isinstance(answer, StructuredAnswer)
-            job.rows.append(Row(job, choice, answer, sampler, Drafter(self._draft_tokens) if drafts else None))
+            drafter = Drafter(self._draft_tokens) if drafts else None
+            job.sequences.append(Sequence(job, choice, answer, sampler, drafter))
         return job
 
     def _answer(self, request: JobRequest, prompt: Prompt) -> Answer:

@@ -7,7 +7,7 @@ from promptmill.jobs.core.engine_settings import EngineSettings
 from promptmill.models.architectures.base import Transformer
 from promptmill.models.ops.interface import PAGE_TOKENS, Ops, Tensor
 from promptmill.worker.engine.job import Chunk
-from promptmill.worker.engine.layer_stack import Section, flatten
+from promptmill.worker.engine.layer_stack import LayerStack, flatten
 from promptmill.worker.engine.memory.pages import PagePool
 from promptmill.worker.engine.sampling import Picks, SamplingPlan, pick
 from promptmill.worker.engine.scheduler import Memory, most_step_tokens
@@ -71,14 +71,14 @@ class LocalRunner(ABC):
 class TransformerRunner(LocalRunner):
     def __init__(self, model: Transformer, ops: Ops, vocab_size: int, settings: EngineSettings) -> None:
         super().__init__(ops, vocab_size)
-        self._section = Section(model, ops, range(model.layer_count), settings.kv_memory)
-        self._section.compile(most_step_tokens(settings.max_batch, settings.speculate))
-        self.context_tokens = capped_context(model, ops, self._section.pages)
-        self.memory = page_pool(self._section.pages, ops.page_bytes)
+        self._stack = LayerStack(model, ops, range(model.layer_count), settings.kv_memory)
+        self._stack.compile(most_step_tokens(settings.max_batch, settings.speculate))
+        self.context_tokens = capped_context(model, ops, self._stack.pages)
+        self.memory = page_pool(self._stack.pages, ops.page_bytes)
 
     def forward(self, chunks: list[Chunk]) -> Tensor:
         step = flatten(chunks)
-        return self._section.logits(self._section.begin(step), step.logit_rows)
+        return self._stack.logits(self._stack.begin(step), step.logit_rows)
 
 
 def capped_context(model: Transformer, ops: Ops, pages: int) -> int:

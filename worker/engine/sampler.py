@@ -1,4 +1,4 @@
-"""One row's sampling settings, and its entries in a step's sampling plan."""
+"""One sequence's sampling settings, and its entries in a step's sampling plan."""
 
 import hashlib
 from typing import TypeVar
@@ -15,7 +15,7 @@ _COLDEST, _HOTTEST = 1e-6, 1e30  # beyond these, float32 overflows
 _Number = TypeVar("_Number", int, float)
 
 
-class RowSampler:
+class Sampler:
     def __init__(
         self,
         request: Sampling,

@@ -23,7 +23,7 @@ class Edit(NamedTuple):
 
 
 class Wanted(NamedTuple):
-    rival_count: int
+    top_count: int
     token_id: int = NO_TOKEN  # by default, the one that is picked
 
 
@@ -36,9 +36,9 @@ class SamplingPlan:
     masks: list[bytes] = field(default_factory=list)
     wanted: dict[int, Wanted] = field(default_factory=dict)
 
-    def add_known(self, token_id: int, rival_count: int) -> None:
+    def add_known(self, token_id: int, top_count: int) -> None:
         """For a row whose next token is in the prompt, and of which only log-probabilities are wanted."""
-        self.wanted[len(self.draws)] = Wanted(rival_count, token_id)
+        self.wanted[len(self.draws)] = Wanted(top_count, token_id)
         self.draws.append((0, 0, 0, 0, 1, 0, NO_MASK, NO_TOKEN))
 
 
@@ -61,7 +61,7 @@ def pick(ops: Ops, logits: Tensor, plan: SamplingPlan) -> Picks:
     ops.sample(logits, draws, masks)
     token_ids = draws["token"].tolist()
     reports = {
-        row: report_on(logprobs[row], token_ids[row] if known == NO_TOKEN else known, rival_count)
-        for row, (rival_count, known) in plan.wanted.items()
+        row: report_on(logprobs[row], token_ids[row] if known == NO_TOKEN else known, top_count)
+        for row, (top_count, known) in plan.wanted.items()
     }
     return Picks(token_ids, reports)

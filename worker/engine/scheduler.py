@@ -1,44 +1,53 @@
 """Decides which tokens run in each step. It holds no tensors and does no I/O."""
 
 from collections import deque
+from dataclasses import dataclass
 from typing import Protocol
 
-from promptmill.worker.engine.job import Chunk, Row
+from promptmill.worker.engine.job import Chunk, Sequence
 
 PREFILL_TOKENS = 256  # a step's prompt tokens: enough for full speed, few enough that streams do not stall
-_BULK_SHARE = 4  # while interactive rows run, bulk rows keep one part in this many of the slots and prompt tokens
-_MOST_DRAFTING_ROWS = 4  # a larger batch is bound by arithmetic, so drafts would not be free
+_BULK_SHARE = 4  # beside interactive sequences, bulk ones keep one part in this many of the slots and prompt tokens
+_MOST_DRAFTING_SEQUENCES = 4  # a larger batch is bound by arithmetic, so drafts would not be free
 
 
 class Memory(Protocol):
-    """What the model remembers of each row, in units such as KV pages."""
+    """What the model remembers of each sequence, in units such as KV pages."""
 
     total: int
 
     @property
     def used(self) -> int: ...
 
-    def resume(self, row: Row) -> None:
-        """Gives the row what is cached of its tokens before `first_unread`, and sets `computed`."""
+    def resume(self, sequence: Sequence) -> int:
+        """Gives the sequence what is cached of its tokens before `first_unread`, and returns how many."""
 
-    def grow(self, row: Row, tokens: int, spare: int = 0) -> bool:
-        """Makes room for the row's first `tokens`, if `spare` units then remain."""
+    def grow(self, sequence: Sequence, tokens: int, spare: int = 0) -> bool:
+        """Makes room for the sequence's first `tokens`, if `spare` units then remain."""
 
-    def share(self, row: Row, tokens: int) -> None:
-        """The coming step computes the row up to `tokens`, and other rows may build on that."""
+    def share(self, sequence: Sequence, tokens: int) -> None:
+        """The coming step computes the sequence up to `tokens`, and other sequences may build on that."""
 
-    def release(self, row: Row) -> None:
-        """Takes everything back, and sets `computed` to 0."""
+    def release(self, sequence: Sequence) -> None: ...
 
 
 class _Lane:
     def __init__(self) -> None:
-        self.waiting: deque[Row] = deque()
-        self.running: list[Row] = []  # oldest first. Those beyond the step's slots pause, and keep their memory.
+        self.waiting: deque[Sequence] = deque()
+        self.running: list[Sequence] = []  # oldest first. Those beyond the step's slots pause, and keep their memory.
         self.is_starved = False  # nothing runs, for want of memory
 
     def __len__(self) -> int:
         return len(self.waiting) + len(self.running)
+
+
+@dataclass
+class _Allowance:
+    """What one lane may still put into a step."""
+
+    slots: int
+    prefill_tokens: int
+    decoding: int = 0  # sequences that have their one token
 
 
 class Scheduler:
@@ -59,16 +68,16 @@ class Scheduler:
     def waiting(self) -> int:
         return len(self._interactive.waiting) + len(self._bulk.waiting)
 
-    def add(self, row: Row) -> None:
-        self._lane_of(row).waiting.append(row)
+    def add(self, sequence: Sequence) -> None:
+        self._lane_of(sequence).waiting.append(sequence)
 
-    def remove(self, row: Row) -> None:
-        lane = self._lane_of(row)
-        if row in lane.running:
-            lane.running.remove(row)
-            self._release(row)
-        elif row in lane.waiting:
-            lane.waiting.remove(row)
+    def remove(self, sequence: Sequence) -> None:
+        lane = self._lane_of(sequence)
+        if sequence in lane.running:
+            lane.running.remove(sequence)
+            self._release(sequence)
+        elif sequence in lane.waiting:
+            lane.waiting.remove(sequence)
 
     def schedule(self) -> list[Chunk]:
         self._turns += 1
@@ -77,58 +86,63 @@ class Scheduler:
         if self._interactive:
             bulk_slots = min(len(self._bulk), self._max_batch // _BULK_SHARE or self._turns % 2)
             bulk_tokens = PREFILL_TOKENS // _BULK_SHARE if self._bulk else 0
-            slots = self._max_batch - bulk_slots
-            slots_taken = self._fill(chunks, self._interactive, slots, PREFILL_TOKENS - bulk_tokens)
-        # A first token comes sooner from a step without the bulk rows. They never sit out two steps running.
-        starts_answer = any(chunk.end == chunk.row.job.usage.prompt_tokens for chunk in chunks)
+            allowance = _Allowance(self._max_batch - bulk_slots, PREFILL_TOKENS - bulk_tokens)
+            slots_taken = self._fill(chunks, self._interactive, allowance)
+        # A first token comes sooner from a step without the bulk sequences. They never sit out two steps running.
+        starts_answer = any(chunk.end == chunk.sequence.job.usage.prompt_tokens for chunk in chunks)
         self._bulk_sits_out = starts_answer and not self._bulk_sits_out
         if not self._bulk_sits_out:
-            self._fill(chunks, self._bulk, self._max_batch - slots_taken, bulk_tokens)
-        if len(chunks) <= _MOST_DRAFTING_ROWS:
+            self._fill(chunks, self._bulk, _Allowance(self._max_batch - slots_taken, bulk_tokens))
+        if len(chunks) <= _MOST_DRAFTING_SEQUENCES:
             for chunk in chunks:
                 self._add_drafts(chunk)
         return chunks
 
-    def _lane_of(self, row: Row) -> _Lane:
-        return self._interactive if row.job.task.interactive else self._bulk
+    def keep_drafts(self, sequence: Sequence, accepted: int) -> None:
+        sequence.computed += accepted
 
-    def _fill(self, chunks: list[Chunk], lane: _Lane, slots: int, prefill_tokens: int) -> int:
-        """Returns the slots taken, also by rows that are in another step."""
-        index = taken = decoding = 0
-        while taken < slots and (index < len(lane.running) or (prefill_tokens and self._admit(lane))):
-            row = lane.running[index]
+    def _lane_of(self, sequence: Sequence) -> _Lane:
+        return self._interactive if sequence.job.task.interactive else self._bulk
+
+    def _fill(self, chunks: list[Chunk], lane: _Lane, allowance: _Allowance) -> int:
+        """Returns the slots taken, also by sequences that are in another step."""
+        index = taken = 0
+        while taken < allowance.slots and (index < len(lane.running) or self._admit(lane, allowance)):
+            sequence = lane.running[index]
             index += 1
-            start, end = row.computed, len(row.token_ids)
-            step_is_full = decoding * self._depth >= min(slots, len(lane.running))  # steps in flight share evenly
-            if row.awaited or (end - start == 1 and step_is_full):
-                taken += 1
-                continue
-            if end - start > 1:
-                end = min(end, start + prefill_tokens)
-                prefill_tokens -= end - start
-            else:
-                decoding += 1
-            if not self._memory.grow(row, end) and not self._make_room(row, end):
-                break
-            if end > start:
-                self._memory.share(row, end)
-                row.computed = end
-                chunks.append(Chunk(row, start, end, []))
-                taken += 1
+            tokens = self._size(sequence, lane, allowance)
+            if tokens:
+                if (chunk := self._reserve(sequence, tokens)) is None:
+                    break
+                chunks.append(chunk)
+            taken += tokens != 0
         return taken
 
-    def _admit(self, lane: _Lane) -> bool:
-        """Reserves room for the whole prompt, and leaves the running rows a unit each to grow into."""
-        if not lane.waiting:
+    def _size(self, sequence: Sequence, lane: _Lane, allowance: _Allowance) -> int | None:
+        """The tokens that the sequence runs in this step, or None if it holds a slot for another step."""
+        unread = len(sequence.token_ids) - sequence.computed
+        step_is_full = allowance.decoding * self._depth >= min(allowance.slots, len(lane.running))  # an even share
+        if sequence.awaited or (unread == 1 and step_is_full):
+            return None
+        if unread > 1:
+            unread = min(unread, allowance.prefill_tokens)
+            allowance.prefill_tokens -= unread
+        else:
+            allowance.decoding += 1
+        return unread
+
+    def _admit(self, lane: _Lane, allowance: _Allowance) -> bool:
+        """Reserves room for the whole prompt, and leaves the running sequences a unit each to grow into."""
+        if not lane.waiting or not allowance.prefill_tokens:
             return False
-        row = lane.waiting[0]
+        sequence = lane.waiting[0]
         other = self._bulk if lane is self._interactive else self._interactive
-        if other.is_starved and other.waiting and other.waiting[0].job.added_at < row.job.added_at:
+        if other.is_starved and other.waiting and other.waiting[0].job.added_at < sequence.job.added_at:
             return False
-        self._memory.resume(row)
-        while not self._memory.grow(row, len(row.token_ids), spare=self.running):
+        sequence.computed = self._memory.resume(sequence)
+        while not self._memory.grow(sequence, len(sequence.token_ids), spare=self.running):
             if lane is self._bulk or len(self._bulk.running) <= 1:
-                self._memory.release(row)
+                self._release(sequence)
                 lane.is_starved = not lane.running
                 return False
             self._preempt_newest(self._bulk)
@@ -136,31 +150,34 @@ class Scheduler:
         lane.running.append(lane.waiting.popleft())
         return True
 
-    def _make_room(self, row: Row, tokens: int) -> bool:
-        """Preempts rows that come later in the step, and at last the row itself."""
-        while not self._memory.grow(row, tokens):
-            if self._preempt_newest(self._bulk if self._bulk.running else self._interactive) is row:
-                return False
-        return True
+    def _reserve(self, sequence: Sequence, tokens: int) -> Chunk | None:
+        """Without room, it preempts sequences that come later in the step, and at last the sequence itself."""
+        chunk = Chunk(sequence, sequence.computed, sequence.computed + tokens, [])
+        while not self._memory.grow(sequence, chunk.end):
+            if self._preempt_newest(self._bulk if self._bulk.running else self._interactive) is sequence:
+                return None
+        self._memory.share(sequence, chunk.end)
+        sequence.computed = chunk.end
+        return chunk
 
-    def _preempt_newest(self, lane: _Lane) -> Row:
-        row = lane.running.pop()
-        self._release(row)
-        lane.waiting.appendleft(row)
+    def _preempt_newest(self, lane: _Lane) -> Sequence:
+        sequence = lane.running.pop()
+        self._release(sequence)
+        lane.waiting.appendleft(sequence)
         self.preemptions += 1
-        return row
+        return sequence
 
-    def _release(self, row: Row) -> None:
-        self._memory.release(row)
-        row.awaited = None
+    def _release(self, sequence: Sequence) -> None:
+        self._memory.release(sequence)
+        sequence.computed, sequence.awaited = 0, None
 
     def _add_drafts(self, chunk: Chunk) -> None:
-        row = chunk.row
-        if row.drafter is not None and chunk.start == len(row.token_ids) - 1:
-            draft_ids = row.drafter.propose(row.token_ids, row.tokens_left - 1)
-            if self._memory.grow(row, chunk.end + len(draft_ids), spare=self.running):
+        sequence = chunk.sequence
+        if sequence.drafter is not None and chunk.start == len(sequence.token_ids) - 1:
+            draft_ids = sequence.drafter.propose(sequence.token_ids, sequence.tokens_left - 1)
+            if self._memory.grow(sequence, chunk.end + len(draft_ids), spare=self.running):
                 chunk.draft_ids = draft_ids
 
 
 def most_step_tokens(max_batch: int, draft_tokens: int) -> int:
-    return PREFILL_TOKENS + max_batch + _MOST_DRAFTING_ROWS * draft_tokens
+    return PREFILL_TOKENS + max_batch + _MOST_DRAFTING_SEQUENCES * draft_tokens

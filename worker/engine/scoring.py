@@ -60,14 +60,14 @@ class Scorer:
     def logits(self, token_ids: list[int]) -> Iterator[Tensor]:
         """A row for each token, which is valid until the next is taken."""
         task = Task("score", JobRequest(prompt=token_ids), seed=0, created_at=datetime.now(UTC))
-        (row,) = self._preparer.prepare(task).rows
-        self.runner.memory.grow(row, len(token_ids))
+        (sequence,) = self._preparer.prepare(task).sequences
+        self.runner.memory.grow(sequence, len(token_ids))
         try:
             for start in range(0, len(token_ids), PREFILL_TOKENS):
                 end = min(start + PREFILL_TOKENS, len(token_ids))
-                yield from self.runner.logits([Chunk(row, start, end, [], logit_count=end - start)])
+                yield from self.runner.logits([Chunk(sequence, start, end, [], logit_count=end - start)])
         finally:
-            self.runner.memory.release(row)
+            self.runner.memory.release(sequence)
 
 
 def score_text(

@@ -1,4 +1,4 @@
-"""Runs a model that keeps a state of its own for each row: a recurrent one, or one that the user brings."""
+"""Runs a model that keeps a state of its own for each sequence: a recurrent one, or one that the user brings."""
 
 from bisect import bisect_right
 
@@ -24,7 +24,7 @@ class StatefulRunner(LocalRunner):
         lengths = range(1, model.context_tokens + 1)
         self.context_tokens = bisect_right(lengths, self.memory.total, key=self.memory.pages_for)
         if self.context_tokens == 0:
-            raise ModelError(f"--kv-memory is too small: one row's state takes {model.state_bytes(1)} bytes.")
+            raise ModelError(f"--kv-memory is too small: one sequence's state takes {model.state_bytes(1)} bytes.")
         if self.context_tokens < model.context_tokens:
             ops.notices.append(
                 f"The context is capped at {self.context_tokens} tokens, which is what --kv-memory holds."
@@ -38,17 +38,17 @@ class StatefulRunner(LocalRunner):
         return self._run(chunks)
 
     def _part_to_keep(self, chunk: Chunk) -> Chunk | None:
-        """The start of the chunk, if other rows may want the state after it."""
+        """The start of the chunk, if other sequences may want the state after it."""
         last_end = chunk.end - max(chunk.logit_count, 1)
-        ends = [end for end in self.memory.held[chunk.row].keep_at if chunk.start < end <= last_end]
-        return Chunk(chunk.row, chunk.start, min(ends), []) if ends else None
+        ends = [end for end in self.memory.held[chunk.sequence].keep_at if chunk.start < end <= last_end]
+        return Chunk(chunk.sequence, chunk.start, min(ends), []) if ends else None
 
     def _run(self, chunks: list[Chunk]) -> Tensor:
         feeds = []
         for chunk in chunks:
-            held = self.memory.held[chunk.row]
-            feeds.append(Feed(held.state, chunk.row.token_ids[held.tokens : chunk.end], chunk.logit_count))
+            held = self.memory.held[chunk.sequence]
+            feeds.append(Feed(held.state, chunk.sequence.token_ids[held.tokens : chunk.end], chunk.logit_count))
         states, logits = self._advance(feeds)
         for chunk, state in zip(chunks, states, strict=True):
-            self.memory.advanced(chunk.row, state, chunk.end)
+            self.memory.advanced(chunk.sequence, state, chunk.end)
         return logits

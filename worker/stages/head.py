@@ -25,7 +25,7 @@ def load_head(settings: Settings, layers: str | None, address: Address) -> Engin
     most_tokens = most_step_tokens(settings.max_batch, settings.speculate)
     meeting = Meeting(address, Terms(most_step_tokens=most_tokens, vocab_size=text.vocabulary.size))
     own = load_member(model, layers or f"1/{settings.stages}", settings, is_head=True)
-    own.section.compile(most_tokens)
+    own.stack.compile(most_tokens)
     members, ring = meeting.gather(own.member, settings.stages, partial(require_fit, model=own.model))
     _report_for_all(own, members)
     return Engine(HeadRunner(own, members, ring, settings.stall_timeout_s), text, model.source.commit, settings)
@@ -52,7 +52,7 @@ class HeadRunner:
         self.context_tokens = capped_context(own.model, own.ops, pages)
         self.memory = page_pool(pages, sum(member.page_bytes for member in members))
         self.depth = len(members)
-        self._section = own.section
+        self._stack = own.stack
         self._ring = ring
         self._stall_timeout_s = stall_timeout_s
         self._due_at: float | None = None
@@ -60,7 +60,7 @@ class HeadRunner:
     def start(self, chunks: list[Chunk], plan: SamplingPlan) -> None:
         self._start_clock()
         step = flatten(chunks)
-        hidden = self._section.begin(step)
+        hidden = self._stack.begin(step)
         self._ring.send(encode_step(StepMessage(hidden, step.placement, step.logit_rows, pack_plan(plan))))
 
     def finish(self) -> Picks:

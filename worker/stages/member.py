@@ -12,7 +12,7 @@ from promptmill.models.architectures.registry import Model
 from promptmill.models.errors import ModelError
 from promptmill.models.ops.interface import Ops
 from promptmill.models.residency import lock_in_memory
-from promptmill.worker.engine.layer_stack import Section
+from promptmill.worker.engine.layer_stack import LayerStack
 from promptmill.worker.engine.loading import open_ops
 from promptmill.worker.stages.layers import choose_layers, describe_layers
 
@@ -42,7 +42,7 @@ class Member(BaseModel):
 class Loaded(NamedTuple):
     model: Transformer
     ops: Ops
-    section: Section
+    stack: LayerStack
     member: Member
 
 
@@ -53,7 +53,7 @@ def load_member(model: Model, layers_text: str, settings: EngineSettings, *, is_
     if is_head != (layers.start == 0):
         raise ModelError(f"--layers {layers_text}: layer 0 belongs to the head, which is `promptmill worker --stages`.")
     ops = open_ops(model, settings.precision, settings)
-    section = Section(model, ops, layers, settings.kv_memory)
+    stack = LayerStack(model, ops, layers, settings.kv_memory)
     if settings.lock_memory:
         lock_in_memory(ops.resident)
     member = Member(
@@ -64,12 +64,12 @@ def load_member(model: Model, layers_text: str, settings: EngineSettings, *, is_
         kernel=ops.kernel,
         first_layer=layers.start,
         end_layer=layers.stop,
-        pages=section.pages,
+        pages=stack.pages,
         page_bytes=ops.page_bytes,
         untaken_weights=model.weights.untaken,
         notices=ops.notices,
     )
-    return Loaded(model, ops, section, member)
+    return Loaded(model, ops, stack, member)
 
 
 def require_fit(members: list[Member], model: Transformer) -> None:

@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 class Stage:
     def __init__(self, settings: EngineSettings, layers: str) -> None:
         model = find_architecture(resolve_model(settings.model, settings.revision, settings.cache_dir))
-        self._model, self._ops, self._section, self.member = load_member(model, layers, settings, is_head=False)
+        self._model, self._ops, self._stack, self.member = load_member(model, layers, settings, is_head=False)
         self._keep_warm = settings.keep_warm
 
     def serve(self, head: Address, on_joined: Callable[[], None], on_progress: Callable[[], None]) -> None:
@@ -37,7 +37,7 @@ class Stage:
         """
         terms, ring = join(head, self.member, on_progress)
         with closing(ring):
-            self._section.compile(terms.most_step_tokens)
+            self._stack.compile(terms.most_step_tokens)
             on_joined()
             try:
                 self._relay(ring, terms, on_progress)
@@ -56,11 +56,11 @@ class Stage:
             on_progress()
 
     def _run(self, message: bytes, terms: Terms) -> bytes:
-        step = decode_step(message, self._section.context_tokens, self._section.pages)
-        hidden = self._section.advance(step.hidden, step.placement)
+        step = decode_step(message, self._stack.context_tokens, self._stack.pages)
+        hidden = self._stack.advance(step.hidden, step.placement)
         if self.member.end_layer < self._model.layer_count:
             return encode_step(step._replace(hidden=hidden))
         if not len(step.logit_rows):
             return encode_picks(Picks([], {}))
-        logits = self._section.logits(hidden, step.logit_rows)[:, : terms.vocab_size]
+        logits = self._stack.logits(hidden, step.logit_rows)[:, : terms.vocab_size]
         return encode_picks(pick(self._ops, logits, unpack_plan(step.plan)))

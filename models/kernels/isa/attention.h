@@ -184,7 +184,7 @@ void add_values(const Span& span, const HeadCache& cache, PagePrefetch& prefetch
 }
 
 // Turns scores into unnormalised weights, zero outside the reach, and returns their sum.
-float soften(float* scores, const Reach& reach) {
+float softmax(float* scores, const Reach& reach) {
   int first = reach.first_page() * kPageTokens, end = reach.end_page() * kPageTokens;
   for (int position = first; position < reach.begin; ++position) scores[position] = -kInfinity;
   for (int i = end - kPageTokens; i < end; i += kLanes) {
@@ -228,7 +228,7 @@ void attend_heads(const Attention& op, const Placement& placement, const HeadCac
   }
   float totals[kTileQueries];
   for (int s = 0; s < span_count; ++s) score(spans[s], cache, prefetch, spans[s].first_page * kPageTokens);
-  for (int q = 0; q < queries; ++q) totals[q] = soften(scratch + q * stride + 2 * cache.channels, reaches[q / heads]);
+  for (int q = 0; q < queries; ++q) totals[q] = softmax(scratch + q * stride + 2 * cache.channels, reaches[q / heads]);
   for (int s = 0; s < span_count; ++s) add_values(spans[s], cache, prefetch, 0);
   for (int q = 0; q < queries; ++q) {
     float* out = op.out[first_token + q / heads] + (first_head + q % heads) * width;

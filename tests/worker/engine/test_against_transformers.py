@@ -60,5 +60,5 @@ def test_logprobs_of_a_cached_chunked_prompt_and_its_answer(oracle, fp32_engine,
     entries = (outcome.prompt_logprobs + outcome.choices[0].logprobs)[1:]
     own = expected[range(len(expected)), token_ids[1:]]
     assert [entry["logprob"] for entry in entries] == pytest.approx(own.tolist(), abs=1e-3)
-    rivals = [[rival["logprob"] for rival in entry["top_logprobs"]] for entry in entries]
-    np.testing.assert_allclose(rivals, expected.topk(3).values, atol=1e-3)
+    top = [[likely["logprob"] for likely in entry["top_logprobs"]] for entry in entries]
+    np.testing.assert_allclose(top, expected.topk(3).values, atol=1e-3)

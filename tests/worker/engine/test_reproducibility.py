@@ -1,4 +1,4 @@
-"""A row's logit bits and tokens do not depend on how it was run."""
+"""A sequence's logit bits and tokens do not depend on how it was run."""
 
 import random
 

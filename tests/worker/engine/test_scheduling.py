@@ -56,7 +56,7 @@ def test_a_flood_of_interactive_jobs_does_not_starve_bulk(tiny_model, max_batch,
             add(engine, "bulk", prompt=[5] * 60, max_tokens=20, **ENDLESS)
         if any(isinstance(event, Finished) and event.job_id == "bulk" for event in engine.step()):
             return
-    pytest.fail("the bulk row did not finish")
+    pytest.fail("the bulk sequence did not finish")
 
 
 def test_cancelling_keeps_the_partial_text_and_leaves_the_others(engine):
@@ -80,7 +80,7 @@ def test_the_context_is_capped_to_the_memory_with_a_notice(tiny_model):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_random_traffic_under_memory_pressure_changes_no_row(tiny_model, seed):
+def test_random_traffic_under_memory_pressure_changes_no_sequence(tiny_model, seed):
     rng = random.Random(seed)
     engine = cramped(tiny_model, rng.randint(7, 20), max_batch=rng.randint(1, 9), speculate=rng.choice([0, 3]))
     requests, outcomes, started = {}, {}, Counter()

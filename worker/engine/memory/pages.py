@@ -1,16 +1,16 @@
-"""Hands out KV pages. A full page is known by a hash of all the tokens up to its end, so rows share a common prefix."""
+"""Hands out KV pages. A full page is known by a hash of all the tokens up to its end, so a prefix is shared."""
 
 import hashlib
 from array import array
 from collections import OrderedDict
 
 from promptmill.models.ops.interface import PAGE_TOKENS
-from promptmill.worker.engine.job import Row
+from promptmill.worker.engine.job import Sequence
 
 
 class PagePool:
     def __init__(self, total: int, most_idle: int) -> None:
-        """Beyond `most_idle` pages that no row holds, old ones are overwritten before fresh memory is touched."""
+        """Beyond `most_idle` pages that no sequence holds, old ones are overwritten before fresh memory is touched."""
         self.total = total
         self._most_idle = most_idle
         self._free: list[int] = []
@@ -23,43 +23,43 @@ class PagePool:
     def used(self) -> int:
         return len(self._holders) - len(self._free) - len(self._idle)
 
-    def resume(self, row: Row) -> None:
-        for index in range(row.first_unread // PAGE_TOKENS):
-            page = self._page_by_key.get(_key(row, index))
+    def resume(self, sequence: Sequence) -> int:
+        for index in range(sequence.first_unread // PAGE_TOKENS):
+            page = self._page_by_key.get(_key(sequence, index))
             if page is None:
                 break
             self._idle.pop(page, None)
             self._holders[page] += 1
-            row.pages.append(page)
-        row.shared_pages = len(row.pages)
-        row.computed = len(row.pages) * PAGE_TOKENS
+            sequence.pages.append(page)
+        sequence.shared_pages = len(sequence.pages)
+        return len(sequence.pages) * PAGE_TOKENS
 
-    def grow(self, row: Row, tokens: int, spare: int = 0) -> bool:
-        missing = -(-tokens // PAGE_TOKENS) - len(row.pages)
+    def grow(self, sequence: Sequence, tokens: int, spare: int = 0) -> bool:
+        missing = -(-tokens // PAGE_TOKENS) - len(sequence.pages)
         if missing <= 0:
             return True
         if self.used + missing + spare > self.total:
             return False
-        row.pages.extend(self._take() for _ in range(missing))
+        sequence.pages.extend(self._take() for _ in range(missing))
         return True
 
-    def share(self, row: Row, tokens: int) -> None:
-        """Called before the step that fills the pages, so rows that arrive together share them too."""
-        while row.shared_pages < tokens // PAGE_TOKENS:
-            key, page = _key(row, row.shared_pages), row.pages[row.shared_pages]
+    def share(self, sequence: Sequence, tokens: int) -> None:
+        """Called before the step that fills the pages, so sequences that arrive together share them too."""
+        while sequence.shared_pages < tokens // PAGE_TOKENS:
+            key, page = _key(sequence, sequence.shared_pages), sequence.pages[sequence.shared_pages]
             if self._page_by_key.setdefault(key, page) == page:
                 self._key_by_page[page] = key
-            row.shared_pages += 1
+            sequence.shared_pages += 1
 
-    def release(self, row: Row) -> None:
-        for page in reversed(row.pages):  # a page is no use without those before it, so later ones are evicted first
+    def release(self, sequence: Sequence) -> None:
+        for page in reversed(sequence.pages):  # a page is no use without those before it, so later ones go first
             self._holders[page] -= 1
             if self._holders[page] == 0 and page in self._key_by_page:
                 self._idle[page] = None
             elif self._holders[page] == 0:
                 self._free.append(page)
-        del row.pages[:]
-        row.computed = row.shared_pages = 0
+        del sequence.pages[:]
+        sequence.shared_pages = 0
 
     def _take(self) -> int:
         if self._free:
@@ -74,9 +74,9 @@ class PagePool:
         return page
 
 
-def _key(row: Row, index: int) -> bytes:
-    keys = row.page_keys
+def _key(sequence: Sequence, index: int) -> bytes:
+    keys = sequence.page_keys
     while len(keys) <= index:
-        tokens = array("i", row.token_ids[len(keys) * PAGE_TOKENS : (len(keys) + 1) * PAGE_TOKENS])
+        tokens = array("i", sequence.token_ids[len(keys) * PAGE_TOKENS : (len(keys) + 1) * PAGE_TOKENS])
         keys.append(hashlib.blake2b(b"".join(keys[-1:]) + tokens.tobytes(), digest_size=16).digest())
     return keys[index]

@@ -1,4 +1,4 @@
-"""Holds the states of a model that has no KV pages, and keeps some for rows that begin with the same tokens."""
+"""Holds the states of a model that has no KV pages, and keeps some for sequences that begin with the same tokens."""
 
 from array import array
 from collections import OrderedDict
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from promptmill.worker.engine.job import Row
+from promptmill.worker.engine.job import Sequence
 
 PAGE_BYTES = 4096  # the unit in which the scheduler and the metrics count states
 _KEPT_SHARE = 4  # kept states take at most one part in this many of the memory
@@ -19,16 +19,16 @@ _SHORTEST_COMMON_PREFIX = 16  # a shorter one saves less than the extra pass cos
 @dataclass
 class Held:
     state: Any = None
-    tokens: int = 0  # how many of the row's tokens the state has read
+    tokens: int = 0  # how many of the sequence's tokens the state has read
     pages: int = 0
-    keep_at: set[int] = field(default_factory=set)  # token counts at which other rows may want the state
+    keep_at: set[int] = field(default_factory=set)  # token counts at which other sequences may want the state
 
 
 class StatePool:
     def __init__(self, total: int, state_bytes: Callable[[int], int], shares: bool) -> None:
         self.total = total
         self.used = 0
-        self.held: dict[Row, Held] = {}
+        self.held: dict[Sequence, Held] = {}
         self._state_bytes = state_bytes
         self._shares = shares
         self._kept: OrderedDict[bytes, Held] = OrderedDict()  # by the tokens read, least recently used first
@@ -38,24 +38,24 @@ class StatePool:
     def pages_for(self, tokens: int) -> int:
         return -(-self._state_bytes(tokens) // PAGE_BYTES)
 
-    def resume(self, row: Row) -> None:
-        held = self.held[row] = Held()
+    def resume(self, sequence: Sequence) -> int:
+        held = self.held[sequence] = Held()
         if not self._shares:
-            return
-        skippable = _key(row, row.first_unread)
+            return 0
+        skippable = _key(sequence, sequence.first_unread)
         if key := max(filter(skippable.startswith, self._kept), key=len, default=None):
             self._kept.move_to_end(key)
             held.state, held.tokens = self._kept[key].state, self._kept[key].tokens
-            row.computed = held.tokens
         # A follow-up turn falls back on the prompt's end if the answer's text does not encode to the same tokens.
-        prompt = row.job.prompt.token_ids
+        prompt = sequence.job.prompt.token_ids
         held.keep_at.add(len(prompt))
-        common = min(_common_length(prompt, self._last_prompt), row.first_unread)
+        common = min(_common_length(prompt, self._last_prompt), sequence.first_unread)
         if common >= held.tokens + _SHORTEST_COMMON_PREFIX:
             held.keep_at.add(common)
+        return held.tokens
 
-    def grow(self, row: Row, tokens: int, spare: int = 0) -> bool:
-        held = self.held.setdefault(row, Held())
+    def grow(self, sequence: Sequence, tokens: int, spare: int = 0) -> bool:
+        held = self.held.setdefault(sequence, Held())
         missing = self.pages_for(tokens) - held.pages
         if missing <= 0:
             return True
@@ -66,25 +66,24 @@ class StatePool:
         self._evict()
         return True
 
-    def share(self, row: Row, tokens: int) -> None:
-        """A state exists only after its step, so here the prompt is merely noted, for the next row to compare with."""
-        self._last_prompt = row.job.prompt.token_ids
+    def share(self, sequence: Sequence, tokens: int) -> None:
+        """A state exists only after its step, so the prompt is merely noted, for the next sequence to compare with."""
+        self._last_prompt = sequence.job.prompt.token_ids
 
-    def advanced(self, row: Row, state: Any, tokens: int) -> None:
-        held = self.held[row]
+    def advanced(self, sequence: Sequence, state: Any, tokens: int) -> None:
+        held = self.held[sequence]
         held.state, held.tokens = state, tokens
         if tokens in held.keep_at:
-            self._keep(row, held)
+            self._keep(sequence, held)
 
-    def release(self, row: Row) -> None:
-        held = self.held.pop(row)
+    def release(self, sequence: Sequence) -> None:
+        held = self.held.pop(sequence)
         self.used -= held.pages
-        row.computed = 0
         if self._shares and held.tokens:
-            self._keep(row, held)
+            self._keep(sequence, held)
 
-    def _keep(self, row: Row, held: Held) -> None:
-        key = _key(row, held.tokens)
+    def _keep(self, sequence: Sequence, held: Held) -> None:
+        key = _key(sequence, held.tokens)
         if key not in self._kept:
             self._kept[key] = Held(held.state, held.tokens, self.pages_for(held.tokens) + len(key) // PAGE_BYTES)
             self._kept_pages += self._kept[key].pages
@@ -95,8 +94,8 @@ class StatePool:
             self._kept_pages -= self._kept.popitem(last=False)[1].pages
 
 
-def _key(row: Row, tokens: int) -> bytes:
-    return array("i", row.token_ids[:tokens]).tobytes()
+def _key(sequence: Sequence, tokens: int) -> bytes:
+    return array("i", sequence.token_ids[:tokens]).tobytes()
 
 
 def _common_length(a: list[int], b: list[int]) -> int:

@@ -4,24 +4,18 @@ import importlib
 
 import click
 
+from promptmill.cli.messages import BAD_INPUT, NO_SERVICE, say
+from promptmill.client.errors import BadInput, NoService, PromptmillError
 from promptmill.jobs.core.errors import SetupError
 from promptmill.models.errors import ModelError
 
 # Each name is a function in the given module of this package.
 COMMANDS = {
-    "run": "run",
-    "serve": "service",
-    "submit": "submit",
-    "status": "remote",
-    "results": "remote",
-    "stream": "remote",
-    "cancel": "remote",
-    "retry": "remote",
-    "api": "service",
-    "worker": "service",
-    "migrate": "service",
-    "stage": "stage",
-    "score": "score",
+    "run": "commands.run",
+    "serve": "commands.service",
+    **dict.fromkeys(("submit", "status", "results", "stream", "cancel", "retry"), "commands.remote"),
+    **dict.fromkeys(("api", "worker", "migrate", "stage"), "commands.service"),
+    "score": "commands.score",
     "bench": "bench.command",
 }
 
@@ -39,8 +33,9 @@ class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
-        except (SetupError, ModelError) as error:
-            raise click.ClickException(str(error)) from error
+        except (PromptmillError, SetupError, ModelError) as error:
+            say(f"Error: {error}")
+            ctx.exit(BAD_INPUT if isinstance(error, BadInput) else NO_SERVICE if isinstance(error, NoService) else 1)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})

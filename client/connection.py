@@ -1,4 +1,4 @@
-"""The HTTP client behind every command that talks to a service, its own private one included."""
+"""The HTTP client of a service, whether that runs elsewhere or is this process's private one."""
 
 import json
 import time
@@ -10,7 +10,8 @@ from urllib.parse import quote
 
 import httpx
 
-from promptmill.cli.messages import BadInput, NoService, visible
+from promptmill.client.errors import BadInput, NoService
+from promptmill.client.reporting import Reporter
 
 if TYPE_CHECKING:
     from promptmill.launcher.local_service import LocalService
@@ -24,16 +25,13 @@ _RETRY_PAUSE_S = 0.5
 _TEMPORARY = (429, 502, 503, 504)
 
 
-class Refused(BadInput):
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(visible(message))
-        self.status = status
-
-
 class Client:
     """Once the service has answered, the client waits out a restart. Every request it makes is safe to repeat."""
 
-    def __init__(self, url: str, api_key: str | None, *, private: "LocalService | None" = None) -> None:
+    def __init__(
+        self, url: str, api_key: str | None, reporter: Reporter | None = None, private: "LocalService | None" = None
+    ) -> None:
+        self.reporter = reporter or Reporter()
         self.url = (url if "://" in url else f"http://{url}").rstrip("/").removesuffix("/v1")
         api_key = (api_key or "").partition(",")[0].strip()  # a service's own variable may list several
         self._private = private
@@ -44,7 +42,7 @@ class Client:
                 raise httpx.InvalidURL(url)
             headers = httpx.Headers({"Authorization": f"Bearer {api_key}"} if api_key else {})
         except (httpx.InvalidURL, UnicodeError):
-            raise BadInput("--server must be a URL such as http://127.0.0.1:8000, and --api-key ASCII.") from None
+            raise BadInput("PROMPTMILL_SERVER must be a URL like http://127.0.0.1:8000, and the key ASCII.") from None
         self._http = httpx.Client(
             base_url=base_url,
             headers=headers,
@@ -116,7 +114,7 @@ class Client:
         try:
             return dict(response.json())
         except (ValueError, TypeError):
-            raise NoService(f"{self.url} does not answer like a Promptmill service; check --server.") from None
+            raise NoService(f"{self.url} does not answer like a Promptmill service; check its URL.") from None
 
     def _send(self, method: str, path: str, *, stream: bool = False, **options: Any) -> httpx.Response:
         options = {name: value for name, value in options.items() if value is not None}
@@ -133,10 +131,10 @@ class Client:
                 if response.status_code not in _TEMPORARY:
                     raise _refusal(response.status_code, trouble, self.url)
             except httpx.TransportError as error:
-                trouble = f"Cannot reach {self.url} ({error}). Start it with `promptmill serve`, or set --server."
+                trouble = f"Cannot reach {self.url} ({error}). Start `promptmill serve`, or set PROMPTMILL_SERVER."
             deadline = deadline or time.monotonic() + OUTAGE_PATIENCE_S
             if not self._was_reached or time.monotonic() > deadline:
-                raise NoService(visible(trouble))
+                raise NoService(trouble)
             time.sleep(_RETRY_PAUSE_S)
 
 
@@ -162,13 +160,13 @@ def _error_message(response: httpx.Response) -> str:
     try:
         return str(json.loads(response.read())["error"]["message"])
     except (ValueError, KeyError, TypeError):
-        return f"{response.url} answered {response.status_code}, and not like a Promptmill service; check --server."
+        return f"{response.url} answered {response.status_code}, and not like a Promptmill service; check its URL."
 
 
 def _refusal(status: int, message: str, url: str) -> Exception:
     if status == 401:
-        return NoService(f"{url} needs a valid key: pass --api-key or set PROMPTMILL_API_KEY.")
-    return Refused(status, message) if 400 <= status < 500 and status != 403 else NoService(visible(message))
+        return NoService(f"{url} needs a valid key: set PROMPTMILL_API_KEY.")
+    return BadInput(message) if 400 <= status < 500 and status != 403 else NoService(message)
 
 
 def _parse_events(response: httpx.Response) -> Iterator[dict[str, str]]:

@@ -5,7 +5,6 @@ import os
 import resource
 import socket
 import threading
-import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -29,10 +28,14 @@ class ApiServer(BaseApplication):  # type: ignore[misc]
         self._settings = settings
         self._url = url_of(listener)
         self._fd = listener.detach()
+        self._closed = threading.Event()
+        super().__init__()
+
+    def run(self) -> None:
         with suppress(ValueError, OSError):  # the usual 1,024 open files are too few for the streams
             soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 16 * settings.max_streams)), hard))
-        super().__init__()
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 16 * self._settings.max_streams)), hard))
+        super().run()
 
     def load_config(self) -> None:
         threads = self._settings.max_streams + SPARE_THREADS
@@ -47,7 +50,7 @@ class ApiServer(BaseApplication):  # type: ignore[misc]
             "loglevel": "warning",
             "worker_tmp_dir": "/dev/shm" if os.access(Path("/dev/shm"), os.W_OK) else None,
             "control_socket_disable": True,
-            "worker_exit": _leave_streams_behind,
+            "worker_exit": self._on_exit,
         }
         for name in options.keys() & self.cfg.settings.keys():
             self.cfg.set(name, options[name])
@@ -56,21 +59,21 @@ class ApiServer(BaseApplication):  # type: ignore[misc]
         """Called after the fork, so no thread or connection crosses it."""
         logging.getLogger("gunicorn.error").handlers = logging.root.handlers
         app = create_app(self._settings)
-        threading.Thread(target=_recover_for_ever, args=(self._settings,), name="recovery", daemon=True).start()
+        threading.Thread(target=self._recover, name="recovery", daemon=True).start()
         say_ready("The API", self._url)
         return app
 
+    def close(self) -> None:
+        self._closed.set()
 
-def _recover_for_ever(settings: Settings) -> None:
-    """Workers do this too, but there may be none left."""
-    dispatcher = Dispatcher(Database(settings.database_location), settings.redis_location)
-    while True:
-        time.sleep(RECOVER_S)
-        with suppress(*UNAVAILABLE):
-            dispatcher.recover()
+    def _recover(self) -> None:
+        """Workers do this too, but there may be none left."""
+        dispatcher = Dispatcher(Database(self._settings.database_location), self._settings.redis_location)
+        while not self._closed.wait(RECOVER_S):
+            with suppress(*UNAVAILABLE):
+                dispatcher.recover()
 
-
-def _leave_streams_behind(arbiter: Any, worker: Any) -> None:
-    """Python would wait for their threads at exit."""
-    if worker.pid == os.getpid() and worker.booted:
-        os._exit(os.EX_OK)
+    def _on_exit(self, arbiter: Any, worker: Any) -> None:
+        if worker.pid == os.getpid() and worker.booted:
+            self.close()
+            os._exit(os.EX_OK)  # Python would wait for the streams' threads

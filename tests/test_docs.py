@@ -1,6 +1,6 @@
 import re
 
-from promptmill.cli.options import HTTP, SERVICE, default_text, flag
+from promptmill.cli.flags.settings import HTTP, SERVICE, default_text, flag
 from tests.harness.faults import FAULTS
 from tests.harness.paths import ROOT
 

@@ -6,8 +6,8 @@ import click
 
 from promptmill.cli.bench.drive import fresh_service, run_workload
 from promptmill.cli.bench.workloads import WORKLOADS
+from promptmill.cli.flags.settings import ENGINE, settings_options
 from promptmill.cli.messages import print_json, say
-from promptmill.cli.options import ENGINE, settings_options
 from promptmill.client.connection import Object
 from promptmill.jobs.core.settings import Settings
 

@@ -6,15 +6,17 @@ import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from promptmill.cli.bench.workloads import WARM_UP, Body, Workload
-from promptmill.cli.messages import NoService, note
+from promptmill.cli.messages import TERMINAL
 from promptmill.client.connection import BATCH_ENDED, Client, Object, batch_path
+from promptmill.client.errors import NoService
+from promptmill.client.following import wait_for_workers
+from promptmill.client.private import private_service
 from promptmill.jobs.core.settings import Settings
-from promptmill.launcher.local_service import LocalService
 
 _CHAT = "/v1/chat/completions"
 
@@ -33,14 +35,8 @@ class Reading:
 @contextmanager
 def fresh_service(settings: Settings) -> Iterator[Client]:
     """A service of its own for each reading, so that none finds an earlier one's prompts in the prefix cache."""
-    with (
-        tempfile.TemporaryDirectory(prefix="promptmill-bench-") as folder,
-        LocalService(settings.replace(data_dir=Path(folder))) as service,
-        closing(Client(service.url, service.api_key, private=service)) as client,
-    ):
-        service.wait_until_ready()
-        for notice in service.notices:
-            note(notice)
+    with private_service(settings, None, TERMINAL) as client:
+        wait_for_workers(client, settings.model)
         client.post(_CHAT, {"model": settings.model, **WARM_UP})
         yield client
 

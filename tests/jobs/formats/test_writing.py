@@ -5,7 +5,7 @@ import openpyxl
 import pyarrow.parquet as pq
 import pytest
 
-from promptmill.cli.outputs import replacing
+from promptmill.client.outputs import replacing
 from promptmill.jobs.formats.records import InputError
 from promptmill.jobs.formats.writer import write_rows
 

@@ -6,10 +6,12 @@ from collections.abc import Iterable, Iterator
 
 import click
 
-from promptmill.cli.messages import INCOMPLETE, counted, duration, print_json, say, visible
-from promptmill.cli.outputs import Output, opened
-from promptmill.cli.progress import has_rows_to_retry, pace, rows_done
+from promptmill.cli.messages import INCOMPLETE, print_json, say, visible
+from promptmill.cli.wording import worded
 from promptmill.client.connection import BATCH_ENDED, JOB_ENDED, Object, is_batch
+from promptmill.client.following import error_lines, has_rows_to_retry, pace, rows_done
+from promptmill.client.outputs import Output, opened
+from promptmill.client.reporting import counted, duration
 
 
 def print_lines(lines: Iterable[str]) -> None:
@@ -73,7 +75,7 @@ def overview(workers: list[Object], batches: list[Object]) -> Iterator[str]:
 
 
 def row_line(row: Object) -> str:
-    answer = f"{row['status']}: {row['error']['message']}" if row["error"] else row["status"]
+    answer = f"{row['status']}: {worded(row['error']['message'])}" if row["error"] else row["status"]
     if row["status"] == "completed":
         answer = " | ".join(" ".join(choice["text"].split()) for choice in row["choices"])
     return f"{row['custom_id']}\t{answer}"
@@ -85,13 +87,12 @@ def _job_lines(job: Object) -> Iterator[str]:
         line += f", {counted(job['usage']['completion_tokens'], 'token')} in {duration(job['timings']['total_s'])}"
     yield line
     if job["error"]:
-        yield f"{job['error']['code']}: {job['error']['message']}"
+        yield worded(f"{job['error']['code']}: {job['error']['message']}")
 
 
 def _batch_lines(batch: Object) -> Iterator[str]:
     done, total = rows_done(batch)
     yield ", ".join([f"{batch['id']}  {batch['status']}", f"{done:,}/{total:,} rows", *pace(batch)])
-    for error in (batch["errors"] or {}).get("data", []):
-        yield f"line {error['line']}: {error['message']}" if error["line"] else error["message"]
+    yield from map(worded, error_lines(batch))
     if batch["status"] in BATCH_ENDED and batch["status"] != "failed" and has_rows_to_retry(batch):
         yield "`promptmill results` names the errors, and `promptmill retry` runs those rows again."

@@ -1,33 +1,34 @@
-"""Following a batch to its end."""
+"""Following a batch or a job to its end."""
 
-import sys
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 
-from promptmill.cli.messages import BadInput, duration, note, say, visible
-from promptmill.client.connection import BATCH_ENDED, Client, Object, batch_path
+from promptmill.client.connection import BATCH_ENDED, JOB_ENDED, Client, Object, batch_path, is_batch, job_path
+from promptmill.client.errors import BadInput, NoService
+from promptmill.client.reporting import duration
 
 _POLL_S = 0.5
+_LONG_POLL_S = 30
 _WORKER_POLL_S = 2
 _RATE_LOOKS = 15
-_FIRST_LOG_S = 2
-_LOG_EVERY_S = 10
+
+
+def until_ended(client: Client, found: Object) -> Object:
+    if is_batch(found["id"]):
+        return follow(client, found)
+    while found["status"] not in JOB_ENDED:
+        found = client.get(job_path(found["id"]), wait=_LONG_POLL_S)
+    return found
 
 
 def follow(client: Client, batch: Object) -> Object:
-    """Shows progress until the batch has ended. Raises BadInput if its file was refused."""
+    """Reports progress until the batch has ended. Raises BadInput if its file was refused."""
     workers, has_told_failure = _Workers(client, batch["model"]), False
-    with display() as show:
+    with client.reporter.progress() as show:
         while batch["status"] not in BATCH_ENDED:
             doing = batch["status"]
             if doing == "in_progress":
-                doing = (
-                    (", ".join(pace(batch, workers.tokens_per_s)) or "generating")
-                    if workers.look()
-                    else idle_text(client)
-                )
+                doing = workers.look() or ", ".join(pace(batch, workers.tokens_per_s)) or "generating"
                 if batch["request_counts"]["failed"] and not has_told_failure:
                     has_told_failure = True
                     _tell_first_failure(client, batch)
@@ -43,18 +44,18 @@ class _Workers:
         self._looked_at = 0.0
         self._counts: deque[tuple[float, int]] = deque(maxlen=_RATE_LOOKS)
 
-    def look(self) -> bool:
-        """Whether there are any. Passes on their notices."""
+    def look(self) -> str:
+        """Passes on their notices, and says what they are waiting for, if anything."""
         if self._counts and time.monotonic() - self._looked_at < _WORKER_POLL_S:
-            return True
+            return ""
         workers, self._looked_at = workers_for(self._client, self._model), time.monotonic()
-        tell_notices(workers)
+        _tell_notices(self._client, workers)
         tokens = sum(worker["load"].get("generated_tokens", 0) for worker in workers)
         if not workers or (self._counts and tokens < self._counts[-1][1]):  # one has been restarted
             self._counts.clear()
         if workers:
             self._counts.append((self._looked_at, tokens))
-        return bool(workers)
+        return "" if workers else _idle_text(self._client)
 
     @property
     def tokens_per_s(self) -> float | None:
@@ -65,19 +66,30 @@ class _Workers:
         return (after - before) / (end - start)
 
 
-def tell_notices(workers: list[Object]) -> None:
+def wait_for_workers(client: Client, model: str) -> list[Object]:
+    with client.reporter.progress() as show:
+        while client.is_starting():
+            show(0, 0, _idle_text(client))
+            time.sleep(0.05)
+    if not (workers := workers_for(client, model)):
+        raise NoService(f"No worker at {client.url} serves {model}, so there is nothing to time.")
+    _tell_notices(client, workers)
+    return workers
+
+
+def _tell_notices(client: Client, workers: list[Object]) -> None:
     for worker in workers:
         for notice in worker["notices"]:
-            note(notice)
+            client.reporter.note(notice)
 
 
 def _tell_first_failure(client: Client, batch: Object) -> None:
     """While there is still time to stop a run in which every row will fail alike."""
     for row in client.get(f"{batch_path(batch['id'])}/rows", status="failed", limit=1)["data"]:
-        note(f"A row failed, and the others go on. {row['error']['code']}: {row['error']['message']}")
+        client.reporter.note(f"A row failed, and the others go on. {row['error']['code']}: {row['error']['message']}")
 
 
-def idle_text(client: Client) -> str:
+def _idle_text(client: Client) -> str:
     return "fetching or loading the model" if client.is_private else "waiting for a worker"
 
 
@@ -87,9 +99,12 @@ def workers_for(client: Client, model: str | None) -> list[Object]:
 
 def refuse_if_failed(batch: Object) -> None:
     if batch["status"] == "failed":
-        errors = (batch.get("errors") or {}).get("data", [])
-        lines = [f"line {error['line']}: {error['message']}" if error["line"] else error["message"] for error in errors]
-        raise BadInput(visible("\n".join(["The service refused the file.", *lines])))
+        raise BadInput("\n".join(["The service refused the file.", *error_lines(batch)]))
+
+
+def error_lines(batch: Object) -> list[str]:
+    errors = (batch.get("errors") or {}).get("data", [])
+    return [f"line {error['line']}: {error['message']}" if error["line"] else error["message"] for error in errors]
 
 
 def rows_done(batch: Object) -> tuple[int, int]:
@@ -117,34 +132,3 @@ def pace(batch: Object, live_tokens_per_s: float | None = None) -> list[str]:
     if progress["seconds_left"] is not None and batch["status"] == "in_progress":
         parts.append(f"{duration(progress['seconds_left'])} left")
     return parts
-
-
-def _progress_line(done: int, total: int, text: str) -> str:
-    return f"{done:,}/{total:,} rows, {text}" if total else text
-
-
-@contextmanager
-def display() -> Iterator[Callable[[int, int, str], None]]:
-    """A bar on a terminal; elsewhere a line now and then, which suits a log."""
-    if not sys.stderr.isatty():
-        logged_at = [time.monotonic() - _LOG_EVERY_S + _FIRST_LOG_S]
-
-        def log(done: int, total: int, text: str) -> None:
-            if time.monotonic() - logged_at[0] >= _LOG_EVERY_S:
-                logged_at[0] = time.monotonic()
-                say(_progress_line(done, total, text))
-
-        yield log
-        return
-
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
-
-    columns = (SpinnerColumn(), BarColumn(24), TextColumn("{task.description}", markup=False))
-    with Progress(
-        *columns, console=Console(stderr=True), transient=True, redirect_stdout=False, refresh_per_second=4
-    ) as bar:
-        task = bar.add_task("", total=None)
-        yield lambda done, total, text: bar.update(
-            task, completed=done, total=total or None, description=_progress_line(done, total, text)
-        )

@@ -7,12 +7,11 @@ from typing import Any
 
 import click
 
-from promptmill.cli.messages import INTERRUPTED, say
+from promptmill.cli.flags.settings import Command
+from promptmill.cli.messages import INTERRUPTED, TERMINAL, say
 from promptmill.client.connection import Client
 
 DEFAULT_SERVER = "http://127.0.0.1:8000"
-
-Command = Callable[..., Any]
 
 api_key_option = click.option("--api-key", envvar="PROMPTMILL_API_KEY", help="The service's key, if it has one.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON on standard output.")
@@ -22,6 +21,10 @@ def server_option(**options: Any) -> Callable[[Command], Command]:
     return click.option("--server", metavar="URL", envvar="PROMPTMILL_SERVER", **options)
 
 
+def connected(server: str, api_key: str | None) -> closing[Client]:
+    return closing(Client(server, api_key, TERMINAL))
+
+
 def with_client(command: Command) -> Command:
     """The command receives `client` and `as_json`, and returns its exit code."""
 
@@ -29,12 +32,12 @@ def with_client(command: Command) -> Command:
     @api_key_option
     @json_option
     @functools.wraps(command)
-    def connected(server: str, api_key: str | None, **options: Any) -> None:
-        with closing(Client(server, api_key)) as client:
+    def with_connection(server: str, api_key: str | None, **options: Any) -> None:
+        with connected(server, api_key) as client:
             try:
                 raise SystemExit(command(client=client, **options))
             except KeyboardInterrupt:
                 say("\nInterrupted. Work that was submitted goes on; `promptmill cancel` stops it.")
                 raise SystemExit(INTERRUPTED) from None
 
-    return connected
+    return with_connection

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from promptmill.cli.inputs import Input, InputRow, line_ranges
-from promptmill.cli.messages import counted, note, say
+from promptmill.client.inputs.rows import Input, InputRow
+from promptmill.client.reporting import Reporter, counted, line_ranges
 from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.settings import Settings
 from promptmill.jobs.datasets.planning import prompt_bytes
@@ -45,13 +45,13 @@ class Lengths:
         self.longest = max(self.longest, len(prompt.token_ids))
         return True
 
-    def tell_refusals(self) -> None:
+    def tell_refusals(self, reporter: Reporter) -> None:
         if self.refusals:
-            note(f"{counted(len(self.refused_lines), 'row')} will fail:")
+            reporter.note(f"{counted(len(self.refused_lines), 'row')} will fail:")
         for refusal in self.refusals:
-            say(f"  {refusal}")
+            reporter.say(f"  {refusal}")
         if others := self.refused_lines[len(self.refusals) :]:
-            say(f"  more lines: {line_ranges(others)}")
+            reporter.say(f"  more lines: {line_ranges(others)}")
 
 
 def load_encoder(settings: Settings) -> "PromptEncoder":
@@ -60,7 +60,7 @@ def load_encoder(settings: Settings) -> "PromptEncoder":
     return load_prompt_encoder(settings)
 
 
-def warn_of_long_prompts(checked: Input, settings: Settings) -> None:
+def warn_of_long_prompts(checked: Input, settings: Settings, reporter: Reporter) -> None:
     """At the start, so that nobody learns of them only when a night's run has ended."""
     if checked.summary.longest_prompt_bytes <= _ALWAYS_FITS_BYTES:
         return
@@ -71,4 +71,4 @@ def warn_of_long_prompts(checked: Input, settings: Settings) -> None:
         for row in checked.rows():
             if prompt_bytes(row.request) > fitting_bytes:
                 lengths.add(encoder, row)
-        lengths.tell_refusals()
+        lengths.tell_refusals(reporter)

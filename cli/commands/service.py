@@ -1,5 +1,8 @@
-"""The commands that run the service: `serve` for all of it, and `api`, `worker` and `migrate` for its parts."""
+"""The commands that run the service: `serve` for all of it, and the others for its parts."""
 
+import faulthandler
+import logging
+import os
 import signal
 import socket
 import time
@@ -7,12 +10,17 @@ from functools import partial
 
 import click
 
-from promptmill.cli.options import ENGINE, HTTP, SERVICE, STORAGE, settings_options
+from promptmill.cli.flags.settings import ENGINE, HTTP, SERVICE, STORAGE, settings_options
+from promptmill.cli.messages import say
 from promptmill.jobs.core.errors import SetupError
-from promptmill.jobs.core.logs import set_up_logging
+from promptmill.jobs.core.logs import say_ready, set_up_logging
 from promptmill.jobs.core.settings import Settings
 from promptmill.worker import cpus as cpu_sets
 from promptmill.worker.stages.address import Address, parse_address
+
+_STAGE = ("model", "revision", "precision", "kernel", "threads", "kv_memory", "lock_memory", "keep_warm")
+
+log = logging.getLogger(__name__)
 
 # The supervisor has made the checks. Its child must also start while Redis is restarting, or when there is none.
 supervised_option = click.option("--supervised", is_flag=True, hidden=True)
@@ -44,7 +52,7 @@ def serve(settings: Settings) -> None:
             signal.signal(number, lambda number, _: stop_signals.append(number))
     with LocalService(settings, public=True) as service:
         for notice in service.notices:
-            click.echo(notice, err=True)
+            say(notice)
         while not stop_signals:
             service.check()
             time.sleep(0.2)
@@ -113,3 +121,38 @@ def _check_shared_parts(settings: Settings) -> None:
         raise SetupError("Set --redis-url to the Redis that the API and the workers share, or use `promptmill serve`.")
     preflight.check_redis(settings.redis_location)
     preflight.check_database(settings)
+
+
+@click.command()
+@layers_option(required=True, help="This stage's layers: a range such as 10-19, or a balanced part such as 2/3.")
+@head_option(help="The worker that holds the first layers.")
+@cpus_option
+@settings_options(*_STAGE, "cache_dir", "stall_timeout_s", "log_level")
+@supervised_option
+def stage(settings: Settings, layers: str, head: Address, cpus: str | None, supervised: bool) -> None:
+    """Run some of a model's layers for a worker with --stages.
+
+    The stages trust each other and send unencrypted data, so keep them on a private network.
+    """
+    share = cpu_sets.pin(cpu_sets.parse_cpus(cpus) if cpus else None, settings.threads)
+    set_up_logging(settings, "stage")
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: os._exit(os.EX_OK))  # it holds nothing that the head lacks
+    from promptmill.worker.stages.layers import describe_layers  # only now that the process is pinned
+    from promptmill.worker.stages.ring import SILENCE_S
+    from promptmill.worker.stages.stage import Stage
+
+    log.info("Loading %s", settings.model)
+    loaded = Stage(settings.replace(threads=share.threads), layers)
+    member = loaded.member
+
+    def on_joined() -> None:
+        details = f"{describe_layers(member.layers)} of {settings.model} in {member.precision} ({member.kernel})"
+        say_ready("The stage", f"{details}, {share.threads} threads on CPUs {cpu_sets.format_cpus(share.cpus)}")
+
+    def put_off_watchdog() -> None:
+        """It prints where the stage is stuck, and exits. The margin is for waiting on a head that has gone."""
+        faulthandler.dump_traceback_later(settings.stall_timeout_s + 3 * SILENCE_S, exit=True)
+
+    while True:
+        loaded.serve(head, on_joined, put_off_watchdog)

@@ -8,11 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-import click
-
-from promptmill.cli.messages import counted, duration
-from promptmill.cli.progress import display, refuse_if_failed
 from promptmill.client.connection import Client, Object, batch_path
+from promptmill.client.errors import PromptmillError
+from promptmill.client.following import refuse_if_failed
+from promptmill.client.reporting import counted, duration
 from promptmill.jobs.core.requests import JobRequest
 from promptmill.jobs.formats.writer import json_line
 
@@ -39,7 +38,7 @@ def run_trial(client: Client, requests: Sequence[JobRequest], model: str, slots:
     try:
         return _watch(client, batch_path(batch["id"]), min(slots, len(requests)))
     finally:
-        with suppress(click.ClickException):
+        with suppress(PromptmillError):
             client.delete(batch_path(batch["id"]))
             client.delete(f"/v1/files/{file['id']}")
 
@@ -47,7 +46,7 @@ def run_trial(client: Client, requests: Sequence[JobRequest], model: str, slots:
 def _watch(client: Client, path: str, first_load: int) -> Trial:
     rows: dict[int, Object] = {}
     started_at, is_rough = time.monotonic(), False
-    with display() as show:
+    with client.reporter.progress() as show:
         for batch, ended in client.ended_rows(path, _POLL_S):
             rows |= {row["index"]: row for row in ended}
             if batch["status"] == "in_progress":

@@ -4,20 +4,20 @@ import hashlib
 import json
 from typing import Any
 
-from promptmill.cli.inputs import Input
-from promptmill.cli.messages import counted, note, say
-from promptmill.cli.progress import has_rows_to_retry, rows_done, workers_for
 from promptmill.client.connection import BATCH_ENDED, Client, Object, batch_path
+from promptmill.client.following import has_rows_to_retry, rows_done, workers_for
+from promptmill.client.inputs.rows import Input
+from promptmill.client.reporting import Reporter, counted
 
 
 def digest(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
-def choose_model(given: str | None, checked: Input) -> str | None:
+def choose_model(given: str | None, checked: Input, reporter: Reporter) -> str | None:
     """None leaves the choice to the service."""
     if given and checked.model not in (None, given):
-        note(f"The file names the model {checked.model}, but its rows run on {given}.")
+        reporter.note(f"The file names the model {checked.model}, but its rows run on {given}.")
     return given or checked.model
 
 
@@ -49,11 +49,12 @@ def _resume(client: Client, batch: Object) -> Object:
     while batch["status"] in ("cancelling", "finalizing"):
         batch = client.get(batch_path(batch["id"]), wait=5)
     if batch["status"] in BATCH_ENDED and has_rows_to_retry(batch):
-        say(f"Resuming: {counted(batch['request_counts']['completed'], 'row')} kept; trying the others again.")
+        kept = counted(batch["request_counts"]["completed"], "row")
+        client.reporter.say(f"Resuming: {kept} kept; trying the others again.")
         return client.post(f"{batch_path(batch['id'])}/retry")
     done, total = rows_done(batch)
     if batch["status"] == "completed":
-        note("This input has already been run with these settings. Another --seed gives new answers.")
+        client.reporter.note("This input has already been run like this. Another `dataset.seed` gives new answers.")
     elif done:
-        say(f"Resuming: {done:,} of {counted(total, 'row')} already done.")
+        client.reporter.say(f"Resuming: {done:,} of {counted(total, 'row')} already done.")
     return batch

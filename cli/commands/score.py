@@ -5,9 +5,11 @@ from typing import BinaryIO, get_args
 
 import click
 
-from promptmill.cli.client_options import json_option
-from promptmill.cli.messages import BadInput, counted, note, print_json
-from promptmill.cli.options import ENGINE, settings_options
+from promptmill.cli.flags.client import json_option
+from promptmill.cli.flags.settings import ENGINE, settings_options
+from promptmill.cli.messages import note, print_json
+from promptmill.client.errors import BadInput
+from promptmill.client.reporting import counted
 from promptmill.jobs.core.engine_settings import Precision
 from promptmill.jobs.core.settings import Settings
 from promptmill.jobs.formats.records import InputError, Reading

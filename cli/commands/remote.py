@@ -1,18 +1,26 @@
 """The commands that talk to a running service. An ID is a job's or a batch's."""
 
 import json
+import secrets
+from typing import Any
 
 import click
 
-from promptmill.cli import reports
-from promptmill.cli.client_options import with_client
-from promptmill.cli.messages import BadInput, print_json, say
-from promptmill.cli.outputs import checked_output, output_options
-from promptmill.cli.progress import follow, has_rows_to_retry, refuse_if_failed
-from promptmill.cli.summary import deliver
+from promptmill.cli.flags.client import with_client
+from promptmill.cli.flags.dataset import spec_from_flags, spec_options
+from promptmill.cli.flags.output import checked_output, output_options
+from promptmill.cli.flags.settings import flag
+from promptmill.cli.messages import TERMINAL, print_json, say
+from promptmill.cli.reports import objects
+from promptmill.cli.reports.summary import deliver
 from promptmill.client.connection import BATCH_ENDED, JOB_ENDED, Client, Object, batch_path, is_batch, job_path, path_of
+from promptmill.client.errors import BadInput
+from promptmill.client.following import follow, has_rows_to_retry, refuse_if_failed, until_ended
+from promptmill.client.inputs.checking import checked_input
+from promptmill.client.submission import choose_model, default_model, submit_input
+from promptmill.jobs.core.requests import Sampling
+from promptmill.jobs.datasets.spec import DEFAULT_MAX_TOKENS, DatasetSpec
 
-_LONG_POLL_S = 30
 _ROWS_POLL_S = 0.3
 _CANCEL_WAIT_S = 5
 _LISTED = 10
@@ -29,14 +37,14 @@ def status(client: Client, object_id: str | None, wait: bool, as_json: bool) -> 
     """Show a job or a batch; without an ID, the workers and the latest batches."""
     if object_id is not None:
         found = client.get(path_of(object_id))
-        return reports.show(until_ended(client, found) if wait else found, as_json)
+        return objects.show(until_ended(client, found) if wait else found, as_json)
     if wait:
         raise BadInput("--wait needs the ID of a job or a batch.")
     workers, batches = client.get("/v1/workers")["data"], client.get("/v1/batches", limit=_LISTED)["data"]
     if as_json:
         print_json({"workers": workers, "batches": batches})
     else:
-        reports.print_lines(reports.overview(workers, batches))
+        objects.print_lines(objects.overview(workers, batches))
     return 0
 
 
@@ -60,7 +68,7 @@ def results(
             raise BadInput("--format and --schema-columns apply to a batch, not to a job.")
         destination = checked_output(output or "-", "json", False, False, inputs=[])  # whatever its extension
         job = client.get(job_path(object_id))
-        return reports.show_answer(until_ended(client, job) if wait else job, as_json, destination)
+        return objects.show_answer(until_ended(client, job) if wait else job, as_json, destination)
     as_json = as_json and output not in (None, "-")  # the rows themselves are JSON lines
     destination = checked_output(output or "-", output_format, schema_columns, as_json, inputs=[])
     batch = client.get(batch_path(object_id))
@@ -87,7 +95,7 @@ def cancel(client: Client, object_id: str, as_json: bool) -> int:
     else:
         client.post(f"{path_of(object_id)}/cancel")
         found = client.get(path_of(object_id), wait=_CANCEL_WAIT_S)
-    reports.show(found, as_json)
+    objects.show(found, as_json)
     return 0
 
 
@@ -104,15 +112,7 @@ def retry(client: Client, object_id: str, wait: bool, as_json: bool) -> int:
         say("There are no rows to retry.")
     else:
         batch = client.post(f"{batch_path(object_id)}/retry")
-    return reports.show(until_ended(client, batch) if wait else batch, as_json)
-
-
-def until_ended(client: Client, found: Object) -> Object:
-    if is_batch(found["id"]):
-        return follow(client, found)
-    while found["status"] not in JOB_ENDED:
-        found = client.get(job_path(found["id"]), wait=_LONG_POLL_S)
-    return found
+    return objects.show(until_ended(client, batch) if wait else batch, as_json)
 
 
 def _stream_job(client: Client, job_id: str, as_json: bool) -> int:
@@ -123,17 +123,68 @@ def _stream_job(client: Client, job_id: str, as_json: bool) -> int:
         if as_json:
             print_json({"event": event, "data": data})
         elif event == "token" and data["index"] == 0:
-            reports.print_text(data["text"])
+            objects.print_text(data["text"])
         elif event == "reset":
-            reports.print_text("\n")
+            objects.print_text("\n")
             say("The job lost its worker, and its text starts again.")
     if not as_json:
-        reports.print_text("".join(f"\n\n{choice['text']}" for choice in job["choices"][1:]) + "\n")
-    return reports.explain(job)
+        objects.print_text("".join(f"\n\n{choice['text']}" for choice in job["choices"][1:]) + "\n")
+    return objects.explain(job)
 
 
 def _stream_batch(client: Client, batch_id: str, as_json: bool) -> int:
     for batch, rows in client.ended_rows(batch_path(batch_id), _ROWS_POLL_S):
         refuse_if_failed(batch)
-        reports.print_lines(map(json.dumps if as_json else reports.row_line, rows))
-    return reports.explain(batch)
+        objects.print_lines(map(json.dumps if as_json else objects.row_line, rows))
+    return objects.explain(batch)
+
+
+@click.command()
+@click.argument("input_name", metavar="[INPUT]", required=False)
+@click.option("--prompt", help="Submit this one prompt as a job, instead of a file.")
+@click.option("--model", envvar="PROMPTMILL_MODEL", help="Default: the service's own.")
+@wait_option
+@spec_options
+@with_client
+def submit(
+    client: Client,
+    input_name: str | None,
+    prompt: str | None,
+    model: str | None,
+    wait: bool,
+    as_json: bool,
+    **flags: Any,
+) -> int:
+    """Hand a file of prompts to a service as a batch, and print its ID.
+
+    INPUT is as for `run`. Submitted again with the same settings, it gives the same batch.
+    """
+    if input_name is not None and prompt is None:
+        with checked_input(input_name, spec_from_flags(flags), TERMINAL) as checked:
+            created = submit_input(client, checked, choose_model(model, checked, TERMINAL) or default_model(client))
+    elif prompt is not None and input_name is None:
+        system = flags.pop("system")  # plain text here, as there is no row to fill a template from
+        request = _job_request(prompt, system, spec_from_flags(flags)) | ({"model": model} if model else {})
+        created = client.post("/v1/jobs", request, key=secrets.token_hex(16))
+    else:
+        raise BadInput("Give either a file or --prompt TEXT.")
+    if not as_json:
+        click.echo(created["id"])
+    if wait:
+        created = until_ended(client, created)
+    if as_json:
+        print_json(created)
+    return objects.explain(created)
+
+
+def _job_request(prompt: str, system: str | None, spec: DatasetSpec) -> Object:
+    if unused := sorted(spec.model_fields_set - {*Sampling.model_fields, "raw", "samples"}):
+        raise BadInput(f"{flag(unused[0])} applies to a file, not to --prompt.")
+    if system and spec.raw:
+        raise BadInput("--system needs the chat template, which --raw turns off.")
+    request: Object = {"max_tokens": max(DEFAULT_MAX_TOKENS, spec.min_tokens), "n": spec.samples, "seed": spec.seed}
+    if system:
+        request["messages"] = [{"role": "system", "content": system}, {"role": "user", "content": prompt}]
+    else:
+        request |= {"prompt": prompt, "as_user_turn": not spec.raw}
+    return request | spec.sampling()

@@ -1,23 +1,17 @@
-"""`run --dry-run`: real answers to the first rows, token counts, and a forecast."""
+"""A dry run: real answers to the first rows, token counts, and a forecast."""
 
 import math
 import random
-import textwrap
-import time
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, count, islice, takewhile
-from typing import Any
 
-from promptmill.cli.forecast import TrialRow, Work, forecast
-from promptmill.cli.inputs import Input, InputRow
-from promptmill.cli.messages import INCOMPLETE, NoService, counted, duration, note, print_json
-from promptmill.cli.progress import display, idle_text, tell_notices, workers_for
-from promptmill.cli.prompt_lengths import Lengths, load_encoder
-from promptmill.cli.reports import print_lines
-from promptmill.cli.trial import Trial, run_trial
 from promptmill.client.connection import Client, Object
+from promptmill.client.dry_run.forecast import TrialRow, Work, forecast
+from promptmill.client.dry_run.trial import Trial, run_trial
+from promptmill.client.following import wait_for_workers
+from promptmill.client.inputs.lengths import Lengths, load_encoder
+from promptmill.client.inputs.rows import Input, InputRow
 from promptmill.jobs.core.requests import JobRequest
 from promptmill.jobs.core.settings import Settings
 from promptmill.jobs.datasets.checks import ACCEPTED, Judge
@@ -25,15 +19,14 @@ from promptmill.jobs.datasets.spec import DatasetSpec
 from promptmill.models.errors import ModelError
 
 _SHOWN_ROWS = 3
-_SHOWN_CHARS = 1500
 _SAMPLE_ROWS = 4000
 
 
-def rehearse(client: Client, checked: Input, settings: Settings, as_json: bool) -> int:
-    """Returns the exit code."""
-    workers = _wait_for_workers(client, settings)
+def rehearse(client: Client, checked: Input, settings: Settings) -> tuple[Object, Lengths | None]:
+    """The report, and the prompts' lengths if the tokenizer is at hand."""
+    workers = wait_for_workers(client, settings.model)
     context_tokens = min(worker["context_tokens"] for worker in workers)
-    lengths, sample = _survey(checked, settings, context_tokens)
+    lengths, sample = _survey(client, checked, settings, context_tokens)
     report: Object = {
         "rows": checked.summary.rows,
         "answers": checked.spec.target or checked.summary.requests,
@@ -49,35 +42,22 @@ def rehearse(client: Client, checked: Input, settings: Settings, as_json: bool) 
         trial = run_trial(client, requests, settings.model, sum(worker["max_batch"] for worker in workers))
         report["examples"] = [_example(row, trial.rows[index]) for index, row in enumerate(sample[:_SHOWN_ROWS])]
         report["forecast"] = _forecast(checked, lengths, len(sample), requests, trial)
-    print_json(report) if as_json else print_lines(_described(report))
-    if lengths:
-        lengths.tell_refusals()
-    has_errors = report["refused_lines"] or any(example["error"] for example in report["examples"])
-    return INCOMPLETE if has_errors else 0
+    return report, lengths
 
 
-def _wait_for_workers(client: Client, settings: Settings) -> list[Object]:
-    with display() as show:
-        while client.is_starting():
-            show(0, 0, idle_text(client))
-            time.sleep(0.05)
-    if not (workers := workers_for(client, settings.model)):
-        raise NoService(f"No worker at {client.url} serves {settings.model}, so there is nothing to time.")
-    tell_notices(workers)
-    return workers
-
-
-def _survey(checked: Input, settings: Settings, context_tokens: int) -> tuple[Lengths | None, list[InputRow]]:
+def _survey(
+    client: Client, checked: Input, settings: Settings, context_tokens: int
+) -> tuple[Lengths | None, list[InputRow]]:
     """The sample is the first rows that fit, then a fair draw from the others in random order."""
     try:
         encoder = replace(load_encoder(settings), context_tokens=context_tokens)
     except ModelError as error:
-        note(f"The service's tokenizer is not at hand here, so prompts are measured in the sample only. {error}")
+        client.reporter.note(f"The service's tokenizer is not at hand, so only the sample is measured. {error}")
         encoder = None
     lengths, chance = Lengths(), random.Random(0)
     rows = (row for row in checked.rows() if encoder is None or lengths.add(encoder, row))
     first, drawn = list(islice(rows, _SHOWN_ROWS)), list(islice(rows, _SAMPLE_ROWS))
-    with display() as show:
+    with client.reporter.progress() as show:
         for seen, row in enumerate(rows, _SAMPLE_ROWS + 1):
             if (place := chance.randrange(seen)) < _SAMPLE_ROWS:
                 drawn[place] = row
@@ -164,40 +144,3 @@ def _verdicts(spec: DatasetSpec, requests: list[JobRequest], trial: Trial) -> Co
         choice = job["choices"][0] if job["status"] == "completed" else None
         verdicts[judge.verdict(request, choice["text"], choice["finish_reason"]) if choice else "failed"] += 1
     return verdicts
-
-
-def _described(report: Object) -> Iterator[str]:
-    for example in report["examples"]:
-        request = example["request"]
-        yield f"Line {example['line']}"
-        for message in request.get("messages") or [{"role": "prompt", "content": request["prompt"]}]:
-            yield _labelled(message["role"], message["content"])
-        if example["error"]:
-            yield _labelled("error", example["error"]["message"])
-        else:
-            yield _labelled(
-                "answer", (example["output"] or "") + ("" if example["finish_reason"] == "stop" else " [cut off]")
-            )
-        yield ""
-    yield f"{counted(report['rows'], 'row')} checked."
-    if report["prompt_tokens"]:
-        longest = f"the longest has {report['longest_prompt_tokens']:,}, in a context of {report['context_tokens']:,}"
-        yield f"The prompts have {counted(report['prompt_tokens'], 'token')}; {longest}."
-    if expected := report["forecast"]:
-        if verdicts := expected["sample_verdicts"]:
-            yield "In the sample: " + ", ".join(f"{rows:,} {verdict}" for verdict, rows in verdicts.items()) + "."
-        work = f"{counted(expected['answers'], 'answer')} and about {counted(expected['generated_tokens'], 'token')}"
-        basis = f"from {counted(expected['sample_rows'], 'row')} timed for {duration(expected['sample_s'])}"
-        roughly = "very roughly" if expected["is_rough"] else "about"
-        yield f"Forecast: {roughly} {duration(expected['seconds'])} for {work}, {basis}."
-        if verdicts and ACCEPTED not in verdicts:
-            yield "No answer in the sample passed, so the dataset may be empty. Relax the checks or raise --max-tokens."
-        elif verdicts:
-            yield "Duplicates grow more common as a dataset grows, so a large one may take more attempts."
-
-
-def _labelled(label: str, content: Any) -> str:
-    text = str(content)
-    if len(text) > _SHOWN_CHARS:
-        text = f"{text[:_SHOWN_CHARS]} [and {len(text) - _SHOWN_CHARS:,} more characters]"
-    return f"  {label + ':':<11}{textwrap.indent(text, ' ' * 13).lstrip()}"

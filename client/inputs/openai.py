@@ -1,4 +1,4 @@
-"""An OpenAI batch file as the input of `run` or `submit`."""
+"""An OpenAI batch file as an input."""
 
 import json
 from collections.abc import Iterator
@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from promptmill.cli.inputs import Input, InputRow
-from promptmill.cli.messages import BadInput
-from promptmill.cli.options import flag
+from promptmill.client.errors import BadInput
+from promptmill.client.inputs.rows import Input, InputRow
 from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.requests import Sampling, derive_seed
 from promptmill.jobs.core.validation import shown
@@ -44,7 +43,7 @@ class OpenAIInput(Input):
 
 def check_openai_input(path: Path, filename: str, spec: DatasetSpec, folder: Path) -> tuple[Input, InputReport]:
     if unused := sorted(spec.model_fields_set - _APPLICABLE):
-        raise BadInput(f"{flag(unused[0])} does not apply to an OpenAI batch file, whose lines are whole requests.")
+        raise BadInput(f"`dataset.{unused[0]}` does not apply to an OpenAI batch file, whose lines are whole requests.")
     report = InputReport(InputSummary(filename, file_sha256(path), "openai"))
     checked = OpenAIInput(folder / "batch.jsonl", spec, report.summary)
     reading = Reading(spec.input_format, spec.encoding)

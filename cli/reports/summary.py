@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from promptmill.cli.messages import INCOMPLETE, counted, duration, print_json, say
-from promptmill.cli.outputs import Output, save
+from promptmill.cli.messages import INCOMPLETE, print_json, say
 from promptmill.client.connection import Client, Object, batch_path
+from promptmill.client.outputs import Output, save
+from promptmill.client.reporting import counted, duration
 
 
 def deliver(client: Client, batch_id: str, output: Output, as_json: bool) -> int:

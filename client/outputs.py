@@ -5,40 +5,20 @@ import json
 import os
 import secrets
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, cast, get_args
+from typing import IO, cast
 
-import click
-
-from promptmill.cli.messages import BadInput, note, visible
-from promptmill.cli.options import user_path
 from promptmill.client.connection import Client, Object, batch_path
+from promptmill.client.errors import BadInput
+from promptmill.client.reporting import Reporter
 from promptmill.jobs.datasets.planning import file_sha256
 from promptmill.jobs.formats.records import InputError, require_extra
-from promptmill.jobs.formats.writer import FileFormat
 
-_FORMATS = get_args(FileFormat)
-_BY_SUFFIX = {f".{name}": name for name in _FORMATS} | {".ndjson": "jsonl"}
 _TYPED_BYTES = 10 * 2**20
 _MANIFEST, _REJECTED, _PARTIAL = "manifest.json", "rejected.jsonl", "partial.jsonl"
-
-
-def output_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    for option in (
-        click.option("--schema-columns", is_flag=True, help="Add a column for each field of a JSON answer."),
-        click.option(
-            "--format",
-            "output_format",
-            type=click.Choice([*_FORMATS, "chat"]),
-            help="Default: by the extension. `chat` writes conversations for fine-tuning.",
-        ),
-        click.option("-o", "--output", metavar="FILE", help="The dataset to write, or - for standard output."),
-    ):
-        command = option(command)
-    return command
 
 
 @dataclass(frozen=True)
@@ -58,31 +38,15 @@ class Output:
         return Path(f"{self.path}.{ending}")
 
 
-def checked_output(
-    name: str, output_format: str | None, schema_columns: bool, as_json: bool, *, inputs: list[str]
-) -> Output:
-    if name == "-" and as_json:
-        raise BadInput("--json and -o - both need standard output; write the dataset to a file.")
-    path = None if name == "-" else user_path(name)
-    suffix = Path(name.lower().removesuffix(".gz")).suffix
-    file_format = output_format if output_format in _FORMATS else _BY_SUFFIX.get(suffix)
-    if file_format is None and suffix and not output_format:
-        raise BadInput(
-            visible(f"Cannot tell the format of {name}; end it in {', '.join(_BY_SUFFIX)} or pass --format.")
-        )
-    if schema_columns and output_format == "chat":
-        raise BadInput("--schema-columns does not apply to --format chat.")
-    output = Output(path, file_format or "jsonl", output_format == "chat", schema_columns)
+def check_output(output: Output, inputs: list[str]) -> None:
+    """`inputs` are the files that it must not replace; - is standard input."""
     try:
         require_extra(output.file_format)
-        if path and (path.is_dir() or name.endswith("/")):
-            raise InputError("it is a folder")
-        if path and output.is_file:
-            for target in (path, *map(output.beside, (_MANIFEST, _REJECTED, _PARTIAL))):
+        if output.path and output.is_file:
+            for target in (output.path, *map(output.beside, (_MANIFEST, _REJECTED, _PARTIAL))):
                 _check_writable(target, inputs)
     except (OSError, InputError) as error:
-        raise _cannot_write(name, error) from None
-    return output
+        raise _cannot_write(output.path or "to standard output", error) from None
 
 
 def _check_writable(path: Path, inputs: list[str]) -> None:
@@ -110,7 +74,7 @@ def _temporary_name(path: Path) -> Path:
 
 
 def _cannot_write(name: object, error: Exception) -> BadInput:
-    return BadInput(visible(f"Cannot write {name}: {getattr(error, 'strerror', None) or error}."))
+    return BadInput(f"Cannot write {name}: {getattr(error, 'strerror', None) or error}.")
 
 
 @contextmanager
@@ -141,7 +105,7 @@ def save(client: Client, manifest: Object, output: Output) -> dict[str, str]:
         client.download(export, sink, **query, schema_columns=output.schema_columns)
     if not output.is_file:
         return {}
-    _warn_of_late_errors(manifest, output)
+    _warn_of_late_errors(manifest, output, client.reporter)
     output.beside(_PARTIAL).unlink(missing_ok=True)
     written = {"output": str(output.path)}
     rejected = output.beside(_REJECTED)
@@ -163,10 +127,10 @@ def _spare_the_input(manifest: Object, output: Output) -> None:
             raise _cannot_write(output.path, InputError("that would overwrite the batch's input"))
 
 
-def _warn_of_late_errors(manifest: Object, output: Output) -> None:
+def _warn_of_late_errors(manifest: Object, output: Output, reporter: Reporter) -> None:
     has_errors = manifest["counts"]["failed"] and "accepted" not in manifest["counts"] and not output.chat
     if has_errors and output.file_format == "jsonl" and output.path and output.path.stat().st_size > _TYPED_BYTES:
-        note(
+        reporter.note(
             f"datasets.load_dataset takes the type of `error` from a JSONL file's first {_TYPED_BYTES >> 20} MiB, and"
             " stops if no row failed there. The same command with a .parquet output gives a file that always loads."
         )
@@ -187,7 +151,7 @@ def opened(output: Output) -> Iterator[IO[bytes]]:
                 yield stream
                 stream.flush()
         except BrokenPipeError:
-            raise  # the reader has had enough, as `head` does, and click exits quietly
+            raise  # the reader has had enough, as `head` does
         except OSError as error:
             raise _cannot_write(output.path or "to standard output", error) from None
     elif output.path.suffix.lower() == ".gz":

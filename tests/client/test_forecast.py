@@ -3,7 +3,7 @@ from statistics import fmean
 
 import pytest
 
-from promptmill.cli.forecast import TrialRow, Work, forecast, mean_length
+from promptmill.client.dry_run.forecast import TrialRow, Work, forecast, mean_length
 
 
 def row(generated, prompt=10, cached=0, *, stopped=False, ended_s=4):

@@ -6,8 +6,9 @@ from typing import Any, TypeVar
 
 import click
 
-from promptmill.cli.messages import BadInput, visible
-from promptmill.cli.options import flag, user_path
+from promptmill.cli.flags.settings import flag, user_path
+from promptmill.client.errors import BadInput
+from promptmill.client.inputs.checking import DEFAULT_SEED
 from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.validation import validate
 from promptmill.jobs.datasets.spec import DEFAULT_MAX_TOKENS, DatasetSpec
@@ -16,8 +17,6 @@ from promptmill.jobs.formats.records import InputError, Reading
 from promptmill.jobs.formats.text import text_lines
 
 Command = TypeVar("Command", bound=Callable[..., Any])
-
-DEFAULT_SEED = 0
 
 _FLAG: dict[str, Any] = {"is_flag": True, "default": None}
 _INT: dict[str, Any] = {"type": int, "metavar": "N"}
@@ -86,7 +85,7 @@ def spec_from_flags(flags: dict[str, Any]) -> DatasetSpec:
     try:
         return validate(DatasetSpec, given)
     except RequestError as error:
-        raise BadInput(visible(_with_flag_names(error.message))) from None
+        raise BadInput(_with_flag_names(error.message)) from None
 
 
 def _with_flag_names(message: str) -> str:

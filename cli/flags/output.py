@@ -1,0 +1,49 @@
+"""The flags that say where a dataset goes."""
+
+import os
+from pathlib import Path
+from typing import get_args
+
+import click
+
+from promptmill.cli.flags.settings import Command, user_path
+from promptmill.client.errors import BadInput
+from promptmill.client.outputs import Output, check_output
+from promptmill.jobs.formats.writer import FileFormat
+
+_FORMATS = get_args(FileFormat)
+_BY_SUFFIX = {f".{name}": name for name in _FORMATS} | {".ndjson": "jsonl"}
+
+
+def output_options(command: Command) -> Command:
+    for option in (
+        click.option("--schema-columns", is_flag=True, help="Add a column for each field of a JSON answer."),
+        click.option(
+            "--format",
+            "output_format",
+            type=click.Choice([*_FORMATS, "chat"]),
+            help="Default: by the extension. `chat` writes conversations for fine-tuning.",
+        ),
+        click.option("-o", "--output", metavar="FILE", help="The dataset to write, or - for standard output."),
+    ):
+        command = option(command)
+    return command
+
+
+def checked_output(
+    name: str, output_format: str | None, schema_columns: bool, as_json: bool, *, inputs: list[str]
+) -> Output:
+    if name == "-" and as_json:
+        raise BadInput("--json and -o - both need standard output; write the dataset to a file.")
+    path = None if name == "-" else user_path(name)
+    suffix = Path(name.lower().removesuffix(".gz")).suffix
+    file_format = output_format if output_format in _FORMATS else _BY_SUFFIX.get(suffix)
+    if file_format is None and suffix and not output_format:
+        raise BadInput(f"Cannot tell the format of {name}; end it in {', '.join(_BY_SUFFIX)} or pass --format.")
+    if schema_columns and output_format == "chat":
+        raise BadInput("--schema-columns does not apply to --format chat.")
+    if path and (os.path.isdir(path) or name.endswith("/")):  # noqa: PTH112 - Path.is_dir raises for too long a name
+        raise BadInput(f"Cannot write {name}: it is a folder.")
+    output = Output(path, file_format or "jsonl", output_format == "chat", schema_columns)
+    check_output(output, inputs)
+    return output

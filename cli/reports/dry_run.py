@@ -1,0 +1,61 @@
+"""What `run --dry-run` prints."""
+
+import textwrap
+from collections.abc import Iterator
+from typing import Any
+
+from promptmill.cli.messages import INCOMPLETE, TERMINAL, print_json
+from promptmill.cli.reports.objects import print_lines
+from promptmill.cli.wording import worded
+from promptmill.client.connection import Object
+from promptmill.client.inputs.lengths import Lengths
+from promptmill.client.reporting import counted, duration
+from promptmill.jobs.datasets.checks import ACCEPTED
+
+_SHOWN_CHARS = 1500
+
+
+def show_rehearsal(report: Object, lengths: Lengths | None, as_json: bool) -> int:
+    """Returns the exit code."""
+    print_json(report) if as_json else print_lines(_described(report))
+    if lengths:
+        lengths.tell_refusals(TERMINAL)
+    has_errors = report["refused_lines"] or any(example["error"] for example in report["examples"])
+    return INCOMPLETE if has_errors else 0
+
+
+def _described(report: Object) -> Iterator[str]:
+    for example in report["examples"]:
+        request = example["request"]
+        yield f"Line {example['line']}"
+        for message in request.get("messages") or [{"role": "prompt", "content": request["prompt"]}]:
+            yield _labelled(message["role"], message["content"])
+        if example["error"]:
+            yield _labelled("error", worded(example["error"]["message"]))
+        else:
+            yield _labelled(
+                "answer", (example["output"] or "") + ("" if example["finish_reason"] == "stop" else " [cut off]")
+            )
+        yield ""
+    yield f"{counted(report['rows'], 'row')} checked."
+    if report["prompt_tokens"]:
+        longest = f"the longest has {report['longest_prompt_tokens']:,}, in a context of {report['context_tokens']:,}"
+        yield f"The prompts have {counted(report['prompt_tokens'], 'token')}; {longest}."
+    if expected := report["forecast"]:
+        if verdicts := expected["sample_verdicts"]:
+            yield "In the sample: " + ", ".join(f"{rows:,} {verdict}" for verdict, rows in verdicts.items()) + "."
+        work = f"{counted(expected['answers'], 'answer')} and about {counted(expected['generated_tokens'], 'token')}"
+        basis = f"from {counted(expected['sample_rows'], 'row')} timed for {duration(expected['sample_s'])}"
+        roughly = "very roughly" if expected["is_rough"] else "about"
+        yield f"Forecast: {roughly} {duration(expected['seconds'])} for {work}, {basis}."
+        if verdicts and ACCEPTED not in verdicts:
+            yield "No answer in the sample passed, so the dataset may be empty. Relax the checks or raise --max-tokens."
+        elif verdicts:
+            yield "Duplicates grow more common as a dataset grows, so a large one may take more attempts."
+
+
+def _labelled(label: str, content: Any) -> str:
+    text = str(content)
+    if len(text) > _SHOWN_CHARS:
+        text = f"{text[:_SHOWN_CHARS]} [and {len(text) - _SHOWN_CHARS:,} more characters]"
+    return f"  {label + ':':<11}{textwrap.indent(text, ' ' * 13).lstrip()}"

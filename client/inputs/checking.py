@@ -1,0 +1,75 @@
+"""Checking an input in full on this machine, before any service sees it."""
+
+import shutil
+import stat
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from promptmill.client.errors import BadInput
+from promptmill.client.inputs.openai import check_openai_input
+from promptmill.client.inputs.rows import Input
+from promptmill.client.reporting import Reporter, counted, line_ranges
+from promptmill.jobs.core.validation import printable
+from promptmill.jobs.datasets.planning import InputReport, check_input
+from promptmill.jobs.datasets.preview import preview
+from promptmill.jobs.datasets.spec import DatasetSpec
+
+DEFAULT_SEED = 0
+_ROWS_THAT_TELL_THE_KIND = 20
+
+
+@contextmanager
+def checked_input(name: str, spec: DatasetSpec, reporter: Reporter) -> Iterator[Input]:
+    """The name - is standard input."""
+    if spec.seed is None:
+        spec = spec.model_copy(update={"seed": DEFAULT_SEED})
+    if name == "-" and sys.stdin.isatty():
+        reporter.note("Reading prompts from the keyboard; Ctrl-D ends them.")
+    with tempfile.TemporaryDirectory(prefix="promptmill-input-") as folder:
+        try:
+            path = _as_regular_file(name, Path(folder))
+            filename = printable(Path(name).name) if path == Path(name) else "stdin"
+            with reporter.progress() as show:
+                show(0, 0, "checking the input")
+                checked, report = _check(path, filename, spec, Path(folder))
+        except OSError as error:
+            raise BadInput(f"Cannot read {name}: {error.strerror}.") from None
+        _tell(report, "standard input" if name == "-" else name, reporter)
+        yield checked
+
+
+def _check(path: Path, filename: str, spec: DatasetSpec, folder: Path) -> tuple[Input, InputReport]:
+    if preview(path, filename, spec, _ROWS_THAT_TELL_THE_KIND)["format"] == "openai":
+        return check_openai_input(path, filename, spec, folder)
+    report = check_input(path, filename, spec)
+    return Input(path, spec, report.summary), report
+
+
+def _as_regular_file(name: str, folder: Path) -> Path:
+    """The input is read more than once, which a pipe does not allow."""
+    if name != "-" and stat.S_ISREG(Path(name).stat().st_mode):
+        return Path(name)
+    with sys.stdin.buffer if name == "-" else Path(name).open("rb") as source, (folder / "stdin").open("wb") as copy:
+        shutil.copyfileobj(source, copy)
+    return folder / "stdin"
+
+
+def _tell(report: InputReport, name: str, reporter: Reporter) -> None:
+    summary = report.summary
+    for notice in summary.notices:
+        reporter.note(notice)
+    for fault in [str(error) for error in report.errors if error.line is not None] or summary.invalid_lines:
+        reporter.say(f"{name}, {fault}")
+    if report.unlisted_lines:
+        reporter.say(f"{name}, more bad lines: {line_ranges(report.unlisted_lines)}")
+    if whole_file := [error.message for error in report.errors if error.line is None]:
+        raise BadInput(f"{name}: {whole_file[0].rstrip('.')}.")
+    bad_lines = counted(summary.invalid_rows, "bad line")
+    if report.errors:
+        advice = f" Fix that, or set `dataset.skip_invalid` to run the other {summary.rows:,}." if summary.rows else ""
+        raise BadInput(f"{name} has {bad_lines}, so nothing was started.{advice}")
+    if summary.invalid_rows:
+        reporter.note(f"Skipping {bad_lines}.")

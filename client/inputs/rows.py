@@ -1,0 +1,40 @@
+"""An input that has been checked, and the requests that it stands for."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from promptmill.jobs.core.requests import JobRequest
+from promptmill.jobs.datasets.planning import InputSummary, seeded, valid_prompts
+from promptmill.jobs.datasets.spec import DatasetSpec
+
+
+class InputRow(NamedTuple):
+    line: int
+    request: JobRequest  # for its first answer, with that answer's seed
+    answers: int
+
+
+@dataclass
+class Input:
+    """A file of rows, which the service turns into requests by `spec`."""
+
+    path: Path
+    spec: DatasetSpec
+    summary: InputSummary
+    model: str | None = None  # one that the file itself names
+
+    def batch_fields(self, model: str) -> dict[str, Any]:
+        return {"dataset": self.spec.model_dump(mode="json", exclude_unset=True) | {"model": model}}
+
+    def identity(self, model: str) -> list[Any]:
+        """What two runs share if one can resume the other."""
+        spec = self.spec.model_dump(mode="json", exclude_unset=True)
+        return [self.summary.sha256, self.summary.filename, spec, model]
+
+    def rows(self) -> Iterator[InputRow]:
+        position = 0
+        for prompt in valid_prompts(self.path, self.summary.filename, self.spec):
+            yield InputRow(prompt.record.line, seeded(prompt, position, 0, self.spec.seed or 0), prompt.samples)
+            position += prompt.samples

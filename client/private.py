@@ -1,0 +1,47 @@
+"""A service that is started for one client, and ends with it."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from promptmill.client.connection import Client
+from promptmill.client.errors import NoService
+from promptmill.client.inputs.rows import Input
+from promptmill.client.reporting import Reporter
+from promptmill.client.submission import digest
+from promptmill.jobs.core.errors import SetupError
+from promptmill.jobs.core.settings import Settings
+from promptmill.models.errors import ModelError
+
+_SETTINGS_THAT_CHANGE_ANSWERS = {"precision", "tokenizer", "model_class"}
+
+
+@contextmanager
+def private_service(settings: Settings, folder: str | None, reporter: Reporter) -> Iterator[Client]:
+    """`folder`, in the data folder, keeps it from waiting for another service's rows. Without one, nothing is kept."""
+    from promptmill.launcher.local_service import LocalService
+
+    try:
+        with (
+            nullcontext(settings.data_dir / folder) if folder else TemporaryDirectory(prefix="promptmill-") as path,
+            LocalService(settings.replace(data_dir=Path(path))) as service,
+            closing(Client(service.url, service.api_key, reporter, service)) as client,
+        ):
+            for notice in service.notices:
+                reporter.note(notice)
+            yield client
+    except (SetupError, ModelError) as error:
+        raise NoService(str(error)) from None
+
+
+def identify_run(settings: Settings, checked: Input) -> str:
+    from promptmill.models.source import resolve_model
+
+    try:
+        commit = resolve_model(settings.model, settings.revision, settings.cache_dir).commit
+    except ModelError as error:
+        advice = " The input names it; PROMPTMILL_MODEL overrides that." if settings.model == checked.model else ""
+        raise NoService(f"{error}{advice}") from None
+    engine = settings.model_dump(include=_SETTINGS_THAT_CHANGE_ANSWERS)
+    return digest(checked.identity(settings.model), commit, engine)[:16]

@@ -13,7 +13,6 @@ from promptmill.api.connections import ClientGone
 from promptmill.api.errors import ApiError
 from promptmill.api.routes import batches, completions, console, datasets, files, jobs, metrics, rows, status
 from promptmill.api.service import Service
-from promptmill.jobs.batches.keeper import Keeper
 from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.settings import Settings
 from promptmill.jobs.core.validation import shown
@@ -36,18 +35,17 @@ class _RestOfPath(PathConverter):
 
 
 def create_app(settings: Settings) -> Flask:
-    """Starts threads, so call it after any fork."""
+    """Its `Service` starts threads, so call it after any fork."""
     app = Flask(__name__, static_folder=None)
     app.json = _JsonInGivenOrder(app)
     app.url_map.converters["rest"] = _RestOfPath
     app.url_map.merge_slashes = False
-    app.extensions["promptmill"] = service = Service(settings)
+    app.extensions["promptmill"] = Service(settings)
     for module in (jobs, completions, files, batches, rows, datasets, status, metrics, console):
         app.register_blueprint(module.routes)
     app.before_request(check_access)
     app.after_request(_add_safety_headers)
     app.register_error_handler(Exception, _error_reply)
-    Keeper(service).start()
     return app
 
 
@@ -81,7 +79,8 @@ def _as_api_error(error: Exception) -> ApiError:
         case ApiError():
             return error
         case RequestError():
-            return ApiError(400, error.message, param=error.param, code=error.code)
+            status = 404 if error.code == "model_not_found" else 400
+            return ApiError(status, error.message, param=error.param, code=error.code)
         case KeyReused():
             message = "This Idempotency-Key was already used for a different request."
             return ApiError(409, message, code="idempotency_conflict")

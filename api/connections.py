@@ -11,7 +11,8 @@ from typing import Any
 
 from flask import Response, request
 
-from promptmill.api.errors import ApiError, over_limit
+from promptmill.api.errors import ApiError
+from promptmill.jobs.core.limits import over_limit
 
 KEEP_ALIVE_S = 10
 STALLED_READER_S = 120

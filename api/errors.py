@@ -4,7 +4,12 @@ from typing import Any
 
 from typing_extensions import TypedDict
 
+from promptmill.jobs.core.limits import over_limit as over_limit
+from promptmill.jobs.core.records import (
+    JobError,
+)
 from promptmill.jobs.core.validation import shown
+from promptmill.jobs.openai.replies import failure_status
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
@@ -43,16 +48,10 @@ class ApiError(Exception):
         return {"x-should-retry": "false"} if self.status in (409, 500) else {}
 
 
-def job_failure(error: dict[str, Any]) -> ApiError:
+def job_failure(error: JobError) -> ApiError:
     """A failed job's stored error, as the answer to the request that made the job."""
-    status = 500 if error["type"] == "server_error" else 400
-    return ApiError(status, error["message"], param=error["param"], code=error["code"])
+    return ApiError(failure_status(error), error["message"], param=error["param"], code=error["code"])
 
 
 def not_found(kind: str, object_id: str, param: str | None = None) -> ApiError:
     return ApiError(404, f"There is no {kind} with the id {shown(object_id)}.", param=param, code=f"{kind}_not_found")
-
-
-def over_limit(what: str, limit: int, setting: str) -> str:
-    """A message that names the limit and the way to raise it."""
-    return f"{what}; the limit is {limit:,} (PROMPTMILL_{setting.upper()})."

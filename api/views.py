@@ -2,16 +2,20 @@
 
 from typing import Any, Literal
 
-from sqlalchemy import Connection
 from typing_extensions import TypedDict
 
-from promptmill.api.errors import ErrorDetail
 from promptmill.jobs.batches import lifecycle, selection
-from promptmill.jobs.batches.lifecycle import Batch
+from promptmill.jobs.batches.kinds.registry import kind_of
 from promptmill.jobs.batches.pace import Pace, pace_of
-from promptmill.jobs.datasets.spec import DatasetSpec
-from promptmill.jobs.ledger.files import File
-from promptmill.jobs.ledger.transitions import Job
+from promptmill.jobs.core.records import (
+    Batch,
+    BatchStatus,
+    File,
+    Job,
+    JobError,
+    LineError,
+)
+from promptmill.jobs.ledger.database import Connection
 
 JobStatus = Literal["queued", "running", "completed", "failed", "cancelled"]
 
@@ -35,7 +39,7 @@ class JobObject(TypedDict):
     timings: dict[str, float] | None
     worker: str | None
     attempt: int
-    error: ErrorDetail | None
+    error: JobError | None
     request: dict[str, Any]
     prompt_logprobs: list[dict[str, Any]] | None
     commit: str | None
@@ -58,13 +62,6 @@ class FileObject(TypedDict):
     status: Literal["processed"]
 
 
-class LineError(TypedDict):
-    code: str
-    message: str
-    param: str | None
-    line: int | None
-
-
 class LineErrors(TypedDict):
     object: Literal["list"]
     data: list[LineError]
@@ -79,9 +76,7 @@ class RequestCounts(TypedDict):
 class BatchObject(TypedDict):
     id: str
     object: Literal["batch"]
-    status: Literal[
-        "validating", "failed", "in_progress", "finalizing", "completed", "expired", "cancelling", "cancelled"
-    ]
+    status: BatchStatus
     endpoint: str
     model: str | None
     commit: str | None
@@ -92,6 +87,7 @@ class BatchObject(TypedDict):
     completion_window: str
     errors: LineErrors | None
     request_counts: RequestCounts
+    can_retry: bool
     usage: dict[str, Any]
     metadata: dict[str, str] | None
     progress: Pace
@@ -113,7 +109,7 @@ def job_view(job: Job) -> JobObject:
     return {
         "id": job.id,
         "object": "job",
-        "status": "queued" if job.state in ("pending", "sent") else job.state,
+        "status": "queued" if job.state == "pending" or job.state == "sent" else job.state,
         "model": job.model,
         "choices": outcome.get("choices", []),
         "seed": job.seed,
@@ -148,8 +144,8 @@ def file_view(file: File) -> FileObject:
 
 
 def batch_view(connection: Connection, batch: Batch) -> BatchObject:
-    # The spec was checked when the batch was created, and checking it again would compile its template and schema.
-    spec = None if batch.dataset is None else DatasetSpec.model_construct(**batch.dataset)
+    kind = kind_of(batch)
+    total, completed, failed = kind.request_counts()
     return {
         "id": batch.id,
         "object": "batch",
@@ -163,7 +159,8 @@ def batch_view(connection: Connection, batch: Batch) -> BatchObject:
         "error_file_id": batch.error_file_id,
         "completion_window": batch.completion_window,
         "errors": {"object": "list", "data": batch.errors} if batch.errors else None,
-        "request_counts": _request_counts(batch),
+        "request_counts": {"total": total, "completed": completed, "failed": failed},
+        "can_retry": lifecycle.can_retry(batch),
         "usage": {
             "input_tokens": batch.prompt_tokens,
             "input_tokens_details": {"cached_tokens": batch.cached_tokens},
@@ -173,7 +170,7 @@ def batch_view(connection: Connection, batch: Batch) -> BatchObject:
         },
         "metadata": batch.metadata,
         "progress": pace_of(connection, batch),
-        "dataset": None if spec is None else selection.progress(connection, batch.id, spec),
+        "dataset": kind.progress(),
         "created_at": int(batch.created_at),
         "expires_at": _seconds(batch.expires_at),
         "in_progress_at": _seconds(batch.in_progress_at),
@@ -184,14 +181,6 @@ def batch_view(connection: Connection, batch: Batch) -> BatchObject:
         "cancelling_at": _seconds(batch.cancelling_at),
         "cancelled_at": _seconds(batch.cancelled_at),
     }
-
-
-def _request_counts(batch: Batch) -> RequestCounts:
-    if lifecycle.met_target(batch):  # the rows after the last one needed are no part of the result
-        attempts = selection.tally_of(batch)
-        failed = attempts.verdicts.get("failed", 0) + attempts.verdicts.get("cancelled", 0)
-        return {"total": attempts.judged, "completed": attempts.judged - failed, "failed": failed}
-    return {"total": batch.file_rows or 0, "completed": batch.completed, "failed": batch.failed + batch.cancelled}
 
 
 def _seconds(unix_s: float | None) -> int | None:

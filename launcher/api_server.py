@@ -4,6 +4,7 @@ import logging
 import os
 import resource
 import socket
+import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -19,6 +20,9 @@ from promptmill.jobs.ledger.database import UNAVAILABLE, Database
 from promptmill.jobs.queue.dispatch import RECOVER_S, Dispatcher
 from promptmill.launcher.preflight import url_of
 
+# A thread that holds the database's write lock needs the GIL back after each row. At Python's default of 5 ms, one
+# that parses a large file beside it would stretch that write past the workers' leases.
+SWITCH_INTERVAL_S = 0.0005
 SPARE_THREADS = 32  # for short requests, when every stream is taken
 GRACEFUL_S = 1  # streams would go on for ever, and their clients can resume
 
@@ -35,6 +39,7 @@ class ApiServer(BaseApplication):  # type: ignore[misc]
         with suppress(ValueError, OSError):  # the usual 1,024 open files are too few for the streams
             soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
             resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 16 * self._settings.max_streams)), hard))
+        sys.setswitchinterval(SWITCH_INTERVAL_S)
         super().run()
 
     def load_config(self) -> None:

@@ -1,6 +1,5 @@
 """The whole service on this machine: Redis, the API and the workers, under one supervisor."""
 
-import fcntl
 import os
 import secrets
 import signal
@@ -12,13 +11,11 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self, TextIO
 
-from sqlalchemy import select, true, update
-
 from promptmill.jobs.core.errors import SetupError
+from promptmill.jobs.core.locks import lock_file
 from promptmill.jobs.core.settings import Settings
-from promptmill.jobs.ledger import leases, transitions
+from promptmill.jobs.ledger import leases
 from promptmill.jobs.ledger.database import UNAVAILABLE, Database
-from promptmill.jobs.ledger.tables import batches, workers
 from promptmill.launcher import preflight, private_redis
 from promptmill.launcher.supervisor import Child, Supervisor
 from promptmill.migrations.upgrade import upgrade
@@ -135,33 +132,20 @@ class LocalService:
         self._database = Database(self.settings.database_location)
         self._stack.callback(self._database.close)
         if not upgrade(self._database) and is_ours_alone:
-            # Whoever held these leases is dead, through no fault of a job, and their Redis has gone with them.
             with suppress(*UNAVAILABLE), self._database.write() as connection:
-                for worker_id in connection.scalars(select(workers.c.id)).all():
-                    leases.retire(connection, worker_id, crashed=False)
-                transitions.recall(connection, true())
-                connection.execute(update(batches).where(batches.c.keeper_id.is_not(None)).values(keeper_expires_at=0))
+                leases.end_all(connection)
 
     def _take_back_jobs(self, child: Child) -> None:
         """We saw it die, so its jobs need not wait for its lease to end."""
-        its_row = select(workers.c.id).filter_by(hostname=socket.gethostname(), pid=child.process.pid)
         with suppress(*UNAVAILABLE), self._database.write() as connection:
-            for worker_id in connection.scalars(its_row).all():
-                leases.retire(connection, worker_id, crashed=True)
+            leases.retire_crashed_process(connection, socket.gethostname(), child.process.pid)
 
     def _lock_data_dir(self) -> None:
         """The children inherit the lock, so it is free only when the last of them has gone."""
         lock = self._open_in_data_dir("service.lock")
-        deadline = time.monotonic() + LOCK_WAIT_S
-        while True:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                if time.monotonic() > deadline:
-                    raise SetupError(f"Another Promptmill is using {self.log_path.parent}. See --data-dir.") from None
-                time.sleep(0.05)
-            else:
-                return self._shared_fds.append(lock.fileno())
+        if not lock_file(lock, LOCK_WAIT_S):
+            raise SetupError(f"Another Promptmill is using {self.log_path.parent}. See --data-dir.")
+        self._shared_fds.append(lock.fileno())
 
     def _open_log(self) -> TextIO:
         return self._open_in_data_dir(self.log_path.name)

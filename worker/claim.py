@@ -3,13 +3,13 @@
 import threading
 import time
 from datetime import UTC, datetime
-from typing import Any
 
 from promptmill.jobs.core.outcomes import Outcome
+from promptmill.jobs.core.records import EndState, Job, JobError, job_error
 from promptmill.jobs.core.requests import JobRequest
 from promptmill.jobs.ledger.columns import Encoded
-from promptmill.jobs.ledger.transitions import CRASHES_BEFORE_RUNNING_ALONE, Ending, EndState, Job, job_error
-from promptmill.jobs.queue.token_log import Piece
+from promptmill.jobs.ledger.transitions import CRASHES_BEFORE_RUNNING_ALONE, Ending
+from promptmill.jobs.queue.token_log import Addition
 from promptmill.worker.engine.interface import Task
 
 MOST_OUTCOME_BYTES = 200 * 2**20  # storing more could hold the write lock for longer than a lease
@@ -23,20 +23,20 @@ _TOO_LARGE = job_error(
 
 class Claim:
     def __init__(self, job: Job) -> None:
-        self.job_id: str = job.id
-        self.attempt: int = job.attempt
-        self.batch_id: str | None = job.batch_id
+        self.job_id = job.id
+        self.attempt = job.attempt
+        self.batch_id = job.batch_id
         # The engine's name for it. A worker that lost its lease can claim a job again while the old attempt runs.
         self.key = f"{job.id}/{job.attempt}"
         self.interactive = job.batch_id is None
         self.must_run_alone = job.crashes >= CRASHES_BEFORE_RUNNING_ALONE
         self.admitted = threading.Event()  # has a slot, or will never need one
         self.ended = threading.Event()
-        self.pieces: list[Piece] = []
-        self.pieces_published = 0
+        self.additions: list[Addition] = []
+        self.additions_published = 0
         self.starts_in_reasoning = False
         self._job = job
-        self._created_s = time.monotonic() - max(0.0, job.started_at - job.created_at)
+        self._created_s = time.monotonic() - max(0.0, (job.started_at or 0) - job.created_at)
         self._before_engine_s = 0.0
 
     def task(self) -> Task:
@@ -48,7 +48,7 @@ class Claim:
     def enter_engine(self) -> None:
         self._before_engine_s = time.monotonic() - self._created_s
 
-    def failure(self, error: dict[str, Any]) -> Ending:
+    def failure(self, error: JobError) -> Ending:
         return Ending(self.job_id, self.attempt, "failed", error=error)
 
     def ending(self, state: EndState, outcome: Outcome | None) -> Ending:

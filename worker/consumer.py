@@ -9,7 +9,8 @@ from kombu.common import ignore_errors
 from kombu.entity import Exchange, Queue
 from kombu.messaging import Consumer
 
-from promptmill.jobs.queue.broker import TASK_NAME, Variant, interactive_queue, make_celery
+from promptmill.jobs.core.records import Variant
+from promptmill.jobs.queue.broker import TASK_NAME, bulk_queue, interactive_queue, make_celery
 
 # Messages whose jobs may be waiting in the engine for a slot. Two slices keep it full; more would be hoarding.
 INTERACTIVE_PREFETCH = 16
@@ -43,7 +44,7 @@ def consume(
         take(job_ids)
 
     app.task(name=TASK_NAME, shared=False)(generate)
-    app.steps["consumer"].add(_bulk_step(variant.bulk_queue))
+    app.steps["consumer"].add(_bulk_step(bulk_queue(variant)))
     app.set_default()
     app.WorkController(
         hostname=f"{worker_id}@%h",

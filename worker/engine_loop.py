@@ -1,4 +1,4 @@
-"""The engine's thread. Other threads hand it commands; it hands text to the publisher and endings to the ledger."""
+"""The engine's thread. Other threads hand it commands; it hands text to the publisher and endings to the recorder."""
 
 import faulthandler
 import queue
@@ -10,11 +10,12 @@ from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING
 
-from promptmill.jobs.ledger.transitions import Ending, job_error
+from promptmill.jobs.core.records import job_error
+from promptmill.jobs.ledger.transitions import Ending
 from promptmill.worker.claim import Claim
 from promptmill.worker.engine.interface import Delta, Event, Failed, Finished, Started
 from promptmill.worker.publisher import Publisher
-from promptmill.worker.recorder import Ledger
+from promptmill.worker.recorder import Recorder
 
 if TYPE_CHECKING:
     from promptmill.worker.engine.engine import Engine, Prepared
@@ -23,13 +24,13 @@ REPORT_S = 0.5
 RATE_WINDOW_REPORTS = 6
 
 
-class Runner:
-    def __init__(self, engine: "Engine", ledger: Ledger, publisher: Publisher, stall_timeout_s: float) -> None:
+class EngineLoop:
+    def __init__(self, engine: "Engine", recorder: Recorder, publisher: Publisher, stall_timeout_s: float) -> None:
         self.rows_per_s = 0.0
         self.free_slots = engine.info.max_batch
         self.was_stopped = False
         self._engine = engine
-        self._ledger = ledger
+        self._recorder = recorder
         self._publisher = publisher
         self._stall_timeout_s = stall_timeout_s
         self._commands: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
@@ -54,11 +55,11 @@ class Runner:
 
     def run(self) -> None:
         try:
-            self._loop()
+            self._turn_until_stopped()
         finally:
             faulthandler.cancel_dump_traceback_later()
 
-    def _loop(self) -> None:
+    def _turn_until_stopped(self) -> None:
         while not self.was_stopped:
             if self._engine.has_work:
                 self._step()
@@ -77,8 +78,8 @@ class Runner:
         for event in self._engine.step():
             claim = self._claims[event.job_id]
             if type(event) is Delta:
-                claim.pieces.append((event.choice, event.text, event.logprobs))
-                has_first_text |= claim.interactive and len(claim.pieces) == 1
+                claim.additions.append((event.choice, event.text, event.logprobs))
+                has_first_text |= claim.interactive and len(claim.additions) == 1
             else:
                 self._note(claim, event)
         if has_first_text:
@@ -103,20 +104,20 @@ class Runner:
     def _cancel(self, claim: Claim) -> None:
         outcome = self._engine.cancel(claim.key) if claim.key in self._claims else None
         self._end(claim, claim.ending("cancelled", outcome))  # the ledger discards it if the job is no longer ours
-        self._ledger.hurry()
+        self._recorder.hurry()
 
     def _end(self, claim: Claim, ending: Ending) -> None:
         if claim.ended.is_set():
             return
         self._claims.pop(claim.key, None)
         self._rows_ended += 1
-        self._ledger.store(ending)
+        self._recorder.store(ending)
         claim.admitted.set()
         claim.ended.set()
         if not self._claims:
             self._report()
         if claim.interactive or not self._claims:
-            self._ledger.hurry()
+            self._recorder.hurry()
 
     def _report(self) -> None:
         # A C thread, so it fires even when the stuck code holds the GIL. It prints where, and exits the process.
@@ -129,4 +130,4 @@ class Runner:
         self.rows_per_s = (self._rows_ended - rows) / span_s
         self.free_slots = self._engine.info.max_batch - load.running
         tokens_per_s = (load.generated_tokens - tokens) / span_s
-        self._ledger.load = {**asdict(load), "tokens_per_s": round(tokens_per_s, 1)}
+        self._recorder.load = {**asdict(load), "tokens_per_s": round(tokens_per_s, 1)}

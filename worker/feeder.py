@@ -4,11 +4,11 @@ import threading
 import time
 from contextlib import suppress
 
+from promptmill.jobs.core.records import Variant
 from promptmill.jobs.ledger import leases
 from promptmill.jobs.ledger.database import UNAVAILABLE, Database
-from promptmill.jobs.queue.broker import Variant
 from promptmill.jobs.queue.dispatch import RECOVER_S, Dispatcher
-from promptmill.worker.engine_loop import Runner
+from promptmill.worker.engine_loop import EngineLoop
 
 # A longer slice costs less per row; a shorter one lets a new batch start sooner.
 SLICE_S = 0.5
@@ -18,11 +18,11 @@ POLL_WITHOUT_REDIS_S = 0.1
 
 
 class Feeder:
-    def __init__(self, database: Database, redis_location: str | None, variant: Variant, runner: Runner) -> None:
+    def __init__(self, database: Database, redis_location: str | None, variant: Variant, loop: EngineLoop) -> None:
         self._database = database
         self._dispatcher = Dispatcher(database, redis_location, in_worker=True)
         self._variant = variant
-        self._runner = runner
+        self._loop = loop
         self._poll_s = RECOVER_S if redis_location else POLL_WITHOUT_REDIS_S
         self._due = threading.Event()
 
@@ -43,5 +43,5 @@ class Feeder:
                         peers = max(1, leases.live_variants(connection)[self._variant])
 
     def _slice_rows(self) -> int:
-        rows = max(self._runner.rows_per_s * SLICE_S, self._runner.free_slots / 8)
+        rows = max(self._loop.rows_per_s * SLICE_S, self._loop.free_slots / 8)
         return min(max(round(rows), FEWEST_SLICE_ROWS), MOST_SLICE_ROWS)

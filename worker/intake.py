@@ -7,11 +7,11 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from promptmill.jobs.core.outcomes import RequestError
+from promptmill.jobs.core.records import job_error
 from promptmill.jobs.ledger.database import UNAVAILABLE
-from promptmill.jobs.ledger.transitions import job_error
 from promptmill.worker.claim import Claim
-from promptmill.worker.engine_loop import Runner
-from promptmill.worker.recorder import RETRY_S, Ledger
+from promptmill.worker.engine_loop import EngineLoop
+from promptmill.worker.recorder import RETRY_S, Recorder
 
 if TYPE_CHECKING:
     from promptmill.worker.engine.engine import Engine
@@ -20,10 +20,12 @@ log = logging.getLogger(__name__)
 
 
 class Intake:
-    def __init__(self, engine: "Engine", ledger: Ledger, runner: Runner, on_bulk_claim: Callable[[], None]) -> None:
+    def __init__(
+        self, engine: "Engine", recorder: Recorder, loop: EngineLoop, on_bulk_claim: Callable[[], None]
+    ) -> None:
         self._engine = engine
-        self._ledger = ledger
-        self._runner = runner
+        self._recorder = recorder
+        self._loop = loop
         self._on_bulk_claim = on_bulk_claim
         self._entrance = threading.Lock()  # a job that runs alone holds it throughout
         self._inside: list[Claim] = []
@@ -51,7 +53,7 @@ class Intake:
     def _claim(self, job_ids: list[str]) -> list[Claim]:
         while True:
             try:
-                return self._ledger.claim(job_ids)
+                return self._recorder.claim(job_ids)
             except UNAVAILABLE:
                 time.sleep(RETRY_S)
 
@@ -60,20 +62,20 @@ class Intake:
             for other in self._inside:
                 other.ended.wait()
             log.warning("%s runs alone, as workers keep dying while they hold it", claim.job_id)
-            self._ledger.set_lone_job(claim.job_id)
+            self._recorder.set_lone_job(claim.job_id)
             self._start(claim)
             claim.ended.wait()
-            self._ledger.set_lone_job(None)
+            self._recorder.set_lone_job(None)
 
     def _start(self, claim: Claim) -> None:
         self._preparing[claim.key] = time.monotonic()
         try:
-            self._runner.add(claim, self._engine.prepare(claim.task()))
+            self._loop.add(claim, self._engine.prepare(claim.task()))
         except RequestError as error:
-            self._runner.end(claim, claim.failure(job_error(error.message, error.code, error.param)))
+            self._loop.end(claim, claim.failure(job_error(error.message, error.code, error.param)))
         except BaseException as error:  # a panic in the tokenizer is no Exception, and would strand the whole message
             log.exception("%s could not be prepared", claim.job_id)
             message = f"The worker could not prepare this job: {type(error).__name__}: {error}"
-            self._runner.end(claim, claim.failure(job_error(message, "internal_error", our_fault=True)))
+            self._loop.end(claim, claim.failure(job_error(message, "internal_error", our_fault=True)))
         finally:
             del self._preparing[claim.key]

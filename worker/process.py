@@ -13,21 +13,19 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
-from sqlalchemy import select
-
 from promptmill.jobs.core.ids import new_id
 from promptmill.jobs.core.logs import say_ready
+from promptmill.jobs.core.records import Variant
 from promptmill.jobs.core.settings import Settings
+from promptmill.jobs.ledger import batches
 from promptmill.jobs.ledger.database import UNAVAILABLE, Database
-from promptmill.jobs.ledger.tables import batches
-from promptmill.jobs.queue.broker import Variant
 from promptmill.worker.consumer import consume
 from promptmill.worker.cpus import Share, format_cpus
-from promptmill.worker.engine_loop import Runner
+from promptmill.worker.engine_loop import EngineLoop
 from promptmill.worker.feeder import Feeder
 from promptmill.worker.intake import Intake
 from promptmill.worker.publisher import Publisher
-from promptmill.worker.recorder import Ledger
+from promptmill.worker.recorder import Recorder
 from promptmill.worker.stages.address import Address
 from promptmill.worker.stages.errors import PipelineBroken
 
@@ -62,20 +60,20 @@ def work(settings: Settings, share: Share, engine: "Engine") -> NoReturn:
     identity = {"id": worker_id, "hostname": socket.gethostname(), "pid": os.getpid(), "cpus": share.cpus}
 
     publisher = Publisher(settings.redis_location)
-    ledger = Ledger(database, {**asdict(info), **identity, "notices": notices}, publisher)
-    runner = Runner(engine, ledger, publisher, settings.stall_timeout_s)
-    feeder = Feeder(database, settings.redis_location, variant, runner)
-    intake = Intake(engine, ledger, runner, feeder.hurry)
+    recorder = Recorder(database, {**asdict(info), **identity, "notices": notices}, publisher)
+    loop = EngineLoop(engine, recorder, publisher, settings.stall_timeout_s)
+    feeder = Feeder(database, settings.redis_location, variant, loop)
+    intake = Intake(engine, recorder, loop, feeder.hurry)
 
     def on_ready() -> None:
-        ledger.hurry()
+        recorder.hurry()
         feeder.hurry()
         details = f"{info.model} in {info.precision} ({info.kernel}), {info.threads} threads"
         say_ready(f"Worker {worker_id}", f"{details} on CPUs {format_cpus(share.cpus)}")
 
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: runner.stop())
-    _start_vital("ledger", lambda: ledger.run(runner.cancel))
+        signal.signal(number, lambda *_: loop.stop())
+    _start_vital("recorder", lambda: recorder.run(loop.cancel))
     _start_vital("feeder", feeder.run)
     _start_vital("consumer", lambda: consume(settings.redis_location, variant, worker_id, intake.take, on_ready))
     _start_vital("watchdog", lambda: _watch_preparations(intake, settings.stall_timeout_s))
@@ -84,26 +82,26 @@ def work(settings: Settings, share: Share, engine: "Engine") -> NoReturn:
 
     crashed = lost_a_stage = False
     try:
-        runner.run()
+        loop.run()
     except PipelineBroken as error:
         log.warning("The pipeline broke: %s", error)
-        crashed = lost_a_stage = not runner.was_stopped
+        crashed = lost_a_stage = not loop.was_stopped
     except Exception:
         log.exception("The engine broke")
         crashed = True
     signal.alarm(SHUTDOWN_S)
-    ledger.retire(crashed=crashed)
+    recorder.retire(crashed=crashed)
     engine.close()
     if lost_a_stage:
-        _start_afresh(runner)
+        _start_afresh(loop)
     os._exit(os.EX_SOFTWARE if crashed else os.EX_OK)  # Celery's threads hold nothing that SQL lacks
 
 
-def _start_afresh(runner: Runner) -> None:
+def _start_afresh(loop: EngineLoop) -> None:
     """Runs the same command in this process's place, so that a pipeline forms again even without a supervisor."""
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, signal.SIG_DFL)
-    if not runner.was_stopped:
+    if not loop.was_stopped:
         signal.alarm(0)
         for path in Path("/dev/fd").iterdir():
             if int(path.name) > sys.stderr.fileno() and not path.is_file():  # gloo's sockets, but not the folder's lock
@@ -133,13 +131,10 @@ def _watch_preparations(intake: Intake, timeout_s: float) -> None:
 
 
 def _stranded_batches(database: Database, variant: Variant) -> list[str]:
-    pinned = select(*batches.c["id", "commit", "precision"]).where(
-        batches.c.status == "in_progress", batches.c.model == variant.model, batches.c.commit.is_not(None)
-    )
     with suppress(*UNAVAILABLE), database.read() as connection:
         return [
-            f"{batch_id} began on commit {commit} in {precision}, so it needs a worker with those, which this is not."
-            for batch_id, commit, precision in connection.execute(pinned)
-            if Variant(variant.model, commit, precision) != variant
+            f"{batch_id} began on commit {its.commit} in {its.precision}, and needs another worker than this."
+            for batch_id, its in batches.pinned_variants(connection, variant.model).items()
+            if its != variant
         ]
     return []

@@ -8,13 +8,13 @@ from contextlib import suppress
 from typing import TypeVar
 
 from promptmill.jobs.queue.broker import REDIS_UNAVAILABLE, connect_redis
-from promptmill.jobs.queue.token_log import BATCHES_TOPIC, Chunk, TokenLog
+from promptmill.jobs.queue.token_log import BATCHES_TOPIC, TextPiece, TokenLog
 from promptmill.worker.claim import Claim
 
 BULK_INTERVAL_S = 0.5
 # An interactive job's first token goes out at once, and later ones no oftener than a screen shows them.
 INTERACTIVE_INTERVAL_S = 0.03
-INTERACTIVE_CHUNKS_PER_S = 200  # over all jobs, since each chunk costs the API a write
+INTERACTIVE_PIECES_PER_S = 200  # over all jobs, since each piece costs the API a write
 
 T = TypeVar("T")
 
@@ -53,10 +53,10 @@ class Publisher:
             now, claims = time.monotonic(), list(self._open.values())
             interactive = [claim for claim in claims if claim.interactive]
             if now >= interactive_due:
-                interactive_due = now + max(INTERACTIVE_INTERVAL_S, len(interactive) / INTERACTIVE_CHUNKS_PER_S)
+                interactive_due = now + max(INTERACTIVE_INTERVAL_S, len(interactive) / INTERACTIVE_PIECES_PER_S)
                 due = interactive
             else:
-                due = [claim for claim in interactive if not claim.pieces_published]
+                due = [claim for claim in interactive if not claim.additions_published]
             if now >= bulk_due:
                 bulk_due, due = now + BULK_INTERVAL_S, claims
             with suppress(*REDIS_UNAVAILABLE):
@@ -72,14 +72,16 @@ class Publisher:
             log.notify(BATCHES_TOPIC)
 
     def _publish_text(self, log: TokenLog, due: list[Claim]) -> None:
-        claims = {claim.job_id: claim for claim in due if len(claim.pieces) > claim.pieces_published}
-        chunks = {
-            job_id: Chunk(c.attempt, c.pieces_published, c.pieces[c.pieces_published :], c.starts_in_reasoning)
+        claims = {claim.job_id: claim for claim in due if len(claim.additions) > claim.additions_published}
+        pieces = {
+            job_id: TextPiece(
+                c.attempt, c.additions_published, c.additions[c.additions_published :], c.starts_in_reasoning
+            )
             for job_id, c in claims.items()
         }
-        headless = log.append(chunks) if chunks else []
-        for job_id, chunk in chunks.items():
-            claims[job_id].pieces_published = 0 if job_id in headless else chunk.start + len(chunk.pieces)
+        headless = log.append(pieces) if pieces else []
+        for job_id, piece in pieces.items():
+            claims[job_id].additions_published = 0 if job_id in headless else piece.start + len(piece.additions)
 
 
 def drain(items: deque[T]) -> list[T]:

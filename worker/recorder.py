@@ -7,11 +7,8 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, select
-
-from promptmill.jobs.ledger import leases, transitions
-from promptmill.jobs.ledger.database import UNAVAILABLE, Database, describe
-from promptmill.jobs.ledger.tables import batches, in_state, jobs
+from promptmill.jobs.ledger import batches, jobs, leases, transitions
+from promptmill.jobs.ledger.database import UNAVAILABLE, Connection, Database, describe
 from promptmill.jobs.ledger.transitions import Ending
 from promptmill.worker.claim import Claim
 from promptmill.worker.publisher import Publisher, drain
@@ -24,16 +21,8 @@ RETRY_S = 0.2
 
 log = logging.getLogger(__name__)
 
-_HELD = select(*jobs.c["id", "attempt", "cancel_requested"]).where(
-    in_state("running"), jobs.c.worker_id == bindparam("worker_id")
-)
-_DRAINED = select(batches.c.id).where(
-    batches.c.id.in_(bindparam("batch_ids", expanding=True)),
-    batches.c.completed + batches.c.failed + batches.c.cancelled == batches.c.total,
-)
 
-
-class Ledger:
+class Recorder:
     def __init__(self, database: Database, worker: dict[str, Any], publisher: Publisher) -> None:
         """`worker` is this worker's row in the workers table."""
         self.load: dict[str, float] = {}
@@ -101,11 +90,11 @@ class Ledger:
         with self._lock:
             self._unsaved += drain(self._endings)
             ended = [claim for e in self._unsaved if (claim := self._claims.get((e.job_id, e.attempt)))]
-            batch_ids = list({claim.batch_id for claim in ended if claim.batch_id})
+            batch_ids = {claim.batch_id for claim in ended if claim.batch_id}
             with self._database.write() as connection:
                 self._hold_lease(connection)
                 stored = transitions.finish(connection, self._unsaved) if self._unsaved else []
-                drained = bool(batch_ids and connection.execute(_DRAINED, {"batch_ids": batch_ids}).first())
+                drained = bool(batch_ids) and batches.any_is_drained(connection, batch_ids)
                 unwanted = self._reconcile(connection)
             self._unsaved = []
             for claim in ended:
@@ -136,12 +125,11 @@ class Ledger:
             leases.hold_lease(connection, self._worker, load=self.load, lone_job_id=self._lone_job_id)
 
     def _reconcile(self, connection: Connection) -> list[Claim]:
-        held = connection.execute(_HELD, {"worker_id": self._worker["id"]}).all()
+        wanted = jobs.held_by(connection, self._worker["id"])
         # A claim can be committed although its commit raised.
-        if unknown := [job_id for job_id, attempt, _ in held if (job_id, attempt) not in self._claims]:
-            transitions.release(connection, jobs.c.id.in_(unknown))
-        wanted = {(job_id, attempt) for job_id, attempt, cancel_requested in held if not cancel_requested}
-        return [claim for key, claim in self._claims.items() if key not in wanted and not claim.ended.is_set()]
+        if unknown := [job_id for job_id, _ in wanted.keys() - self._claims.keys()]:
+            transitions.give_back(connection, unknown)
+        return [claim for key, claim in self._claims.items() if not wanted.get(key) and not claim.ended.is_set()]
 
 
 def _log_endings(endings: Sequence[Ending], interactive_ids: set[str]) -> None:

@@ -6,23 +6,25 @@ from itertools import chain
 from typing import Any
 
 from flask import Blueprint, Response, jsonify, request
-from sqlalchemy import select
 
 from promptmill.api import submission
 from promptmill.api.connections import client_check, event_stream, server_event
 from promptmill.api.errors import ApiError, job_failure
 from promptmill.api.routing import route
 from promptmill.api.service import service
+from promptmill.jobs.core.live_text import Token
+from promptmill.jobs.core.records import (
+    Job,
+)
 from promptmill.jobs.core.requests import JobRequest
+from promptmill.jobs.ledger import jobs
 from promptmill.jobs.ledger.database import UNAVAILABLE
-from promptmill.jobs.ledger.tables import jobs
-from promptmill.jobs.ledger.transitions import Job
 from promptmill.jobs.openai import replies
 from promptmill.jobs.openai.chunks import ChatChunker, Chunker, TextChunker
 from promptmill.jobs.openai.replies import ChatCompletion, TextCompletion
 from promptmill.jobs.openai.requests import ChatRequest, CompletionRequest
 from promptmill.jobs.queue.follower import Done, Idle
-from promptmill.jobs.queue.transcript import Reset, Token
+from promptmill.jobs.queue.transcript import Reset
 
 routes = Blueprint("completions", __name__)
 
@@ -78,9 +80,7 @@ class _Call:
     ) -> Response:
         """The headers wait for the first event, so that a prompt that is too long is still a 400."""
         with self._api.database.read() as connection:
-            first_job = connection.execute(
-                select(*jobs.c["id", "created_at", "model"]).where(jobs.c.id == self._job_ids[0])
-            ).one()
+            first_job = _existing(jobs.find(connection, self._job_ids[0]))
         head = {**replies.head(prefix, first_job), "object": kind, **({"usage": None} if usage else {})}
         events = self._held.enter_context(closing(self._events(text=True)))
         while (first := next(events))[1] is None:
@@ -108,7 +108,7 @@ class _Call:
     def _events(self, *, text: bool) -> Generator[tuple[int, Token | Job | None]]:
         """For each prompt in turn: its tokens, None while there are none, then the completed job."""
         for place, job_id in enumerate(self._job_ids):
-            with closing(self._api.feed.follow(job_id, text=text)) as events:
+            with closing(self._api.follower.follow(job_id, text=text)) as events:
                 for event in events:
                     if isinstance(event, Done):
                         self._ended.append(_completed(event.job))
@@ -129,9 +129,13 @@ class _Call:
                 submission.cancel(self._api, unfinished)
 
 
-def _completed(job: Job | None) -> Job:
+def _existing(job: Job | None) -> Job:
     if job is None or job.state == "cancelled":
         raise ApiError(409, "The job was cancelled before it finished.", code="job_cancelled")
-    if job.state == "failed":
+    return job
+
+
+def _completed(job: Job | None) -> Job:
+    if (job := _existing(job)).error:
         raise job_failure(job.error)
     return job

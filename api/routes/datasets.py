@@ -12,7 +12,7 @@ from promptmill.api.routes.batches import visible_batch
 from promptmill.api.routing import Query, route
 from promptmill.api.service import service
 from promptmill.jobs.batches.export import Export
-from promptmill.jobs.batches.lifecycle import Batch
+from promptmill.jobs.batches.kinds.registry import kind_of
 from promptmill.jobs.batches.manifest import Manifest, manifest_of
 from promptmill.jobs.core.requests import Strict
 from promptmill.jobs.datasets.preview import Preview, preview
@@ -20,7 +20,6 @@ from promptmill.jobs.datasets.spec import DatasetSpec
 from promptmill.jobs.formats.records import InputError
 from promptmill.jobs.formats.writer import FileFormat, write_rows
 from promptmill.jobs.ledger import files
-from promptmill.jobs.openai.batch_lines import output_line
 
 routes = Blueprint("datasets", __name__)
 
@@ -52,7 +51,7 @@ def preview_file(file_id: str, body: PreviewRequest) -> Preview:
     """Show a file's columns and its first prompts."""
     database = service().database
     with database.read() as connection:
-        file = files.get_file(connection, file_id)
+        file = files.find(connection, file_id)
     if file is None:
         raise not_found("file", file_id)
     with files.spooled(database, file_id) as path:
@@ -62,20 +61,17 @@ def preview_file(file_id: str, body: PreviewRequest) -> Preview:
 @route(routes, "GET", "/v1/batches/<batch_id>/export", query=ExportQuery, reply=tuple(_MEDIA_TYPES.values()))
 def export_batch(batch_id: str, query: ExportQuery) -> Response:
     """Download the rows that have ended, in input order."""
-    batch = _batch(batch_id)
-    export = Export(service().database, batch)
+    export = _export(batch_id)
     # Written out before the reply begins, so that a failure is an error and never a short file.
     spool = tempfile.TemporaryFile()  # noqa: SIM115
     try:
-        write_rows(
-            spool, query.format, _rows(export, batch, query), ["messages"] if query.rows == "chat" else export.columns
-        )
+        write_rows(spool, query.format, _rows(export, query), ["messages"] if query.rows == "chat" else export.columns)
     except InputError as error:
         spool.close()
         raise ApiError(400, f"Cannot export: {error}.", param="format", code="export_failed") from None
     size_bytes = spool.tell()
     spool.seek(0)
-    name = f"{batch.id}{'' if query.rows == 'dataset' else '.' + query.rows}.{query.format}"
+    name = f"{export.batch.id}{'' if query.rows == 'dataset' else '.' + query.rows}.{query.format}"
     response = send_file(spool, _MEDIA_TYPES[query.format], as_attachment=True, download_name=name)
     response.content_length = size_bytes
     return response
@@ -84,20 +80,18 @@ def export_batch(batch_id: str, query: ExportQuery) -> Response:
 @route(routes, "GET", "/v1/batches/<batch_id>/manifest", reply=Manifest)
 def batch_manifest(batch_id: str) -> Manifest:
     """Describe how a batch's rows were made, with counts and timings."""
-    return manifest_of(service().database, _batch(batch_id))
+    return manifest_of(_export(batch_id))
 
 
-def _rows(export: Export, batch: Batch, query: ExportQuery) -> Iterator[dict[str, Any]]:
+def _rows(export: Export, query: ExportQuery) -> Iterator[dict[str, Any]]:
     flat = query.format not in ("jsonl", "json")
     if query.rows == "chat":
         return export.conversations()
     if query.rows == "rejected":
         return export.rejected_rows(flat=flat)
-    if export.spec is None and not flat and not query.schema_columns:
-        return (output_line(batch.endpoint, job) for job in export.ended_jobs())
     return export.dataset_rows(flat=flat, schema_columns=query.schema_columns)
 
 
-def _batch(batch_id: str) -> Batch:
+def _export(batch_id: str) -> Export:
     with service().database.read() as connection:
-        return visible_batch(connection, batch_id)
+        return kind_of(visible_batch(connection, batch_id)).export(service().database)

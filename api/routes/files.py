@@ -6,22 +6,22 @@ from urllib.parse import quote
 
 from flask import Blueprint, Response, request
 from pydantic import Field
-from sqlalchemy import Connection
 from werkzeug.datastructures import FileStorage
 from werkzeug.exceptions import RequestEntityTooLarge
 
-from promptmill.api.errors import ApiError, not_found, over_limit
+from promptmill.api.errors import ApiError, not_found
 from promptmill.api.paging import Deleted, Page, Paging, page
 from promptmill.api.routing import Query, route
 from promptmill.api.service import service
 from promptmill.api.submission import idempotency_key
 from promptmill.api.views import FileObject, file_view
+from promptmill.jobs.core.limits import over_limit
+from promptmill.jobs.core.records import File
 from promptmill.jobs.core.validation import validate
-from promptmill.jobs.ledger import files, idempotency, tables
-from promptmill.jobs.ledger.files import File
+from promptmill.jobs.ledger import files, idempotency
+from promptmill.jobs.ledger.database import Connection
 from promptmill.jobs.ledger.idempotency import Key
 
-MAX_EXPIRY_S = 10 * 365 * 86400
 MAX_FILENAME_CHARS = 1024
 _FORM_BYTES = 2**18  # room for the form around the file
 
@@ -32,7 +32,7 @@ class Upload(Query):
     file: bytes
     purpose: Literal["batch", "assistants", "fine-tune", "vision", "user_data", "evals"]
     anchor: Literal["created_at"] = Field("created_at", alias="expires_after[anchor]")
-    seconds: int | None = Field(None, ge=1, le=MAX_EXPIRY_S, alias="expires_after[seconds]")
+    seconds: int | None = Field(None, ge=1, le=files.MAX_EXPIRY_S, alias="expires_after[seconds]")
 
 
 class FilesQuery(Paging):
@@ -64,9 +64,8 @@ def upload_file() -> FileObject:
 @route(routes, "GET", "/v1/files", query=FilesQuery, reply=Page[FileObject])
 def list_files(query: FilesQuery) -> Page[FileObject]:
     """List files."""
-    which = files.VISIBLE & (tables.files.c.purpose == query.purpose) if query.purpose else files.VISIBLE
     with service().database.read() as connection:
-        return page(connection, tables.files, which, query, file_view)
+        return page(files.listed(connection, query.span, query.purpose), query, file_view)
 
 
 @route(routes, "GET", "/v1/files/<file_id>", reply=FileObject)
@@ -98,14 +97,14 @@ def delete_file(file_id: str) -> Deleted:
 
 
 def _file(connection: Connection, file_id: str) -> File:
-    if (file := files.get_file(connection, file_id)) is None:
+    if (file := files.find(connection, file_id)) is None:
         raise not_found("file", file_id)
     return file
 
 
 def _made_with(connection: Connection, key: Key | None) -> File | None:
     file_ids = idempotency.recall(connection, key)
-    return files.get_file(connection, file_ids[0]) if file_ids else None
+    return files.find(connection, file_ids[0]) if file_ids else None
 
 
 def _received_file() -> FileStorage:

@@ -6,7 +6,6 @@ from contextlib import ExitStack, closing
 
 from flask import Blueprint, Response, request
 from pydantic import Field
-from sqlalchemy import ColumnElement, bindparam, delete, select
 
 from promptmill.api import submission
 from promptmill.api.connections import client_check, event_stream, server_event
@@ -15,18 +14,18 @@ from promptmill.api.paging import Deleted, Page, Paging, page
 from promptmill.api.routing import Waiting, route
 from promptmill.api.service import service
 from promptmill.api.views import JobObject, JobStatus, job_view
+from promptmill.jobs.core.live_text import Token
+from promptmill.jobs.core.records import (
+    Job,
+)
 from promptmill.jobs.core.requests import JobRequest
-from promptmill.jobs.ledger import idempotency
-from promptmill.jobs.ledger.tables import jobs
-from promptmill.jobs.ledger.transitions import Job
+from promptmill.jobs.ledger import jobs
 from promptmill.jobs.queue.follower import Done, Idle
-from promptmill.jobs.queue.transcript import Reset, Token
+from promptmill.jobs.queue.transcript import Reset
 
 CANCEL_WAIT_S = 5
 
 routes = Blueprint("jobs", __name__)
-
-_BY_ID = select(jobs).where(jobs.c.id == bindparam("job_id"))
 
 
 class JobsQuery(Paging):
@@ -42,11 +41,9 @@ def submit_job(body: JobRequest) -> JobObject:
 @route(routes, "GET", "/v1/jobs", query=JobsQuery, reply=Page[JobObject])
 def list_jobs(query: JobsQuery) -> Page[JobObject]:
     """List the jobs outside batches."""
-    which: ColumnElement[bool] = jobs.c.batch_id.is_(None)
-    if query.status:
-        which &= jobs.c.state.in_(("pending", "sent") if query.status == "queued" else (query.status,))
+    states = ("pending", "sent") if query.status == "queued" else (query.status,) if query.status else ()
     with service().database.read() as connection:
-        return page(connection, jobs, which, query, job_view)
+        return page(jobs.listed(connection, query.span, states), query, job_view)
 
 
 @route(routes, "GET", "/v1/jobs/<job_id>", query=Waiting, reply=JobObject)
@@ -65,7 +62,7 @@ def stream_job(job_id: str) -> Response:
     _job(job_id)
     with ExitStack() as held:
         held.enter_context(service().slots.hold())
-        events = held.enter_context(closing(service().feed.follow(job_id, request.headers.get("Last-Event-ID"))))
+        events = held.enter_context(closing(service().follower.follow(job_id, request.headers.get("Last-Event-ID"))))
         return event_stream(_server_events(job_id, events), held)
 
 
@@ -84,15 +81,14 @@ def delete_job(job_id: str) -> Deleted:
     if batch_id := _job(job_id).batch_id:
         raise ApiError(409, f"This job is a row of {batch_id}, and is deleted with that batch.", code="job_in_batch")
     with service().database.write() as connection:
-        connection.execute(delete(jobs).where(jobs.c.id == job_id))
-        idempotency.forget(connection, job_id)
-    service().feed.subscriptions.notify(job_id)
+        jobs.remove(connection, job_id)
+    service().subscriptions.notify(job_id)
     return {"id": job_id, "object": "job", "deleted": True}
 
 
 def _job(job_id: str) -> Job:
     with service().database.read() as connection:
-        job = connection.execute(_BY_ID, {"job_id": job_id}).first()
+        job = jobs.find(connection, job_id)
     if job is None:
         raise not_found("job", job_id)
     return job
@@ -100,7 +96,7 @@ def _job(job_id: str) -> Job:
 
 def _wait_for_end(job_id: str, wait_s: float) -> Job:
     deadline, check_client = time.monotonic() + wait_s, client_check()
-    with closing(service().feed.follow(job_id, text=False)) as events:
+    with closing(service().follower.follow(job_id, text=False)) as events:
         for event in events:
             if isinstance(event, Done) and event.job:
                 return event.job

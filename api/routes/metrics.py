@@ -1,19 +1,17 @@
 """/metrics, for Prometheus. All but the open streams come from SQL, so scraping any one API process is enough."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from flask import Blueprint, Response
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
-from sqlalchemy import Row
 
 from promptmill.api.routes.status import QueueDepth, queue_depth
 from promptmill.api.routing import route
 from promptmill.api.service import service
+from promptmill.jobs.core.records import ENDED_STATES, Worker
 from promptmill.jobs.ledger import leases
-from promptmill.jobs.ledger.tables import ENDED_STATES
 from promptmill.jobs.ledger.totals import HISTOGRAMS, Totals, read_totals
 from promptmill.jobs.ledger.transitions import TOKEN_COUNTS
 
@@ -78,7 +76,7 @@ def _total_metrics(totals: Totals) -> Iterator[Metric]:
         yield HistogramMetricFamily(f"promptmill_job_{name.removesuffix('_s')}_seconds", text, buckets, sum_s)
 
 
-def _worker_metrics(workers: list[Row[Any]]) -> Iterator[Metric]:
+def _worker_metrics(workers: list[Worker]) -> Iterator[Metric]:
     labels = ["worker", "model"]
     yield GaugeMetricFamily("promptmill_workers", "Live workers.", len(workers))
     occupancy = GaugeMetricFamily("promptmill_worker_occupancy", "The share of decode slots in use.", labels=labels)

@@ -5,18 +5,22 @@ from typing import Any, Literal
 
 from flask import Blueprint
 from pydantic import Field
-from sqlalchemy import Select, select
 from typing_extensions import TypedDict
 
 from promptmill.api.routes.batches import looks, visible_batch
 from promptmill.api.routing import Waiting, route
 from promptmill.api.service import service
 from promptmill.api.views import JobObject, job_view
-from promptmill.jobs.batches import lifecycle
+from promptmill.jobs.batches.kinds.base import BatchKind
+from promptmill.jobs.batches.kinds.registry import kind_of
 from promptmill.jobs.batches.summary import Summary, summary_of
 from promptmill.jobs.core.outcomes import RequestError
-from promptmill.jobs.ledger.tables import in_state, jobs
-from promptmill.jobs.ledger.transitions import EndState, Job
+from promptmill.jobs.core.records import (
+    ENDED_STATUSES,
+    EndState,
+    Row,
+)
+from promptmill.jobs.ledger import rows
 
 routes = Blueprint("rows", __name__)
 
@@ -49,18 +53,20 @@ class RowsPage(TypedDict):
 @route(routes, "GET", "/v1/batches/<batch_id>/rows", query=RowsQuery, reply=RowsPage)
 def list_rows(batch_id: str, query: RowsQuery) -> RowsPage:
     """List a batch's rows in the order in which they ended."""
-    statement = _statement(batch_id, query)
+    only = _filter(query)
     with closing(looks(query.wait)) as moments:
         for is_last in moments:
             with service().database.read() as connection:
                 batch = visible_batch(connection, batch_id)  # first: once it has ended, no row can follow the page
-                found = connection.execute(statement).all()
-            if found or is_last or batch.status in lifecycle.ENDED:
+                found = rows.in_finish_order(
+                    connection, batch_id, query.after, query.limit + 1, query.order == "asc", only
+                )
+            if found or is_last or batch.status in ENDED_STATUSES:
                 break
-    listed = found[: query.limit]
+    listed, kind = found[: query.limit], kind_of(batch)
     return {
         "object": "list",
-        "data": [_row_view(job, batch.dataset is not None) for job in listed],
+        "data": [_row_view(row, kind) for row in listed],
         "next_after": listed[-1].finish_seq if listed else query.after or 0,
         "has_more": len(found) > len(listed),
         "batch_status": batch.status,
@@ -74,30 +80,24 @@ def summarise_rows(batch_id: str) -> Summary:
         return summary_of(connection, visible_batch(connection, batch_id))
 
 
-def _statement(batch_id: str, query: RowsQuery) -> Select[Any]:
-    """`finish_seq` is given out in the order of commits, so a row can never turn up behind a cursor."""
-    filters = [
-        *([in_state(query.status)] if query.status else []),
-        *([jobs.c.error_code.is_not(None) & (jobs.c.error_code == query.error_code)] if query.error_code else []),
-        *([jobs.c.verdict.is_not(None) & (jobs.c.verdict == query.verdict)] if query.verdict else []),
-    ]
-    if len(filters) > 1:  # each has an index of its own; two together could read every row
+def _filter(query: RowsQuery) -> rows.Filter | None:
+    named: dict[rows.Column, str | None] = {
+        "state": query.status,
+        "error_code": query.error_code,
+        "verdict": query.verdict,
+    }
+    given = [(column, value) for column, value in named.items() if value]
+    if len(given) > 1:  # two together could read every row
         raise RequestError("Give only one of `status`, `error_code` and `verdict`.", code="invalid_value")
-    seq = jobs.c.finish_seq
-    if query.order == "asc":
-        filters.append(seq > (query.after or 0))
-    elif query.after is not None:
-        filters.append(seq < query.after)
-    statement = select(jobs).where(jobs.c.batch_id == batch_id, seq.is_not(None), *filters)
-    return statement.order_by(seq if query.order == "asc" else seq.desc()).limit(query.limit + 1)
+    return given[0] if given else None
 
 
-def _row_view(job: Job, is_dataset: bool) -> RowObject:
+def _row_view(row: Row, kind: BatchKind) -> RowObject:
     return {
-        **job_view(job),
-        "cursor": job.finish_seq,
-        "index": job.row_index,
-        "custom_id": job.custom_id,
-        "fields": job.fields if is_dataset else None,
-        "verdict": job.verdict,
+        **job_view(row),
+        "cursor": row.finish_seq,
+        "index": row.row_index,
+        "custom_id": row.custom_id,
+        "fields": kind.input_fields(row),
+        "verdict": row.verdict,
     }

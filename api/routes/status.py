@@ -5,23 +5,23 @@ from importlib.metadata import version
 from typing import Any, Literal
 
 from flask import Blueprint, current_app
-from sqlalchemy import Connection, Row, select
 from typing_extensions import TypedDict
 
 from promptmill.api.errors import ApiError
 from promptmill.api.openapi import describe
 from promptmill.api.routing import route
 from promptmill.api.service import service
-from promptmill.api.submission import unfinished_jobs
-from promptmill.jobs.batches import lifecycle
-from promptmill.jobs.ledger import leases
-from promptmill.jobs.ledger.tables import ENDED_STATES, in_state, jobs, models
+from promptmill.jobs.core.records import (
+    ENDED_STATES,
+    ServedModel,
+    Worker,
+)
+from promptmill.jobs.ledger import batches, jobs, leases
+from promptmill.jobs.ledger.database import Connection
 from promptmill.jobs.ledger.totals import read_totals
 from promptmill.jobs.ledger.transitions import TOKEN_COUNTS
 
 routes = Blueprint("status", __name__)
-
-_RUNNING = select(jobs.c.batch_id).where(in_state("running"))
 
 
 class ModelObject(TypedDict):
@@ -38,26 +38,9 @@ class ModelList(TypedDict):
     data: list[ModelObject]
 
 
-class WorkerObject(TypedDict):
-    id: str
-    hostname: str
-    pid: int
-    cpus: list[int]
-    threads: int
-    model: str
-    commit: str
-    precision: str
-    kernel: str
-    context_tokens: int
-    max_batch: int
-    notices: list[str]
-    load: dict[str, float]
-    started_at: float
-
-
 class WorkerList(TypedDict):
     object: Literal["list"]
-    data: list[WorkerObject]
+    data: list[Worker]
 
 
 class QueueDepth(TypedDict):
@@ -81,7 +64,7 @@ class Probe(TypedDict):
 def list_models() -> ModelList:
     """List the models that jobs can name, the default one first."""
     with service().database.read() as connection:
-        known = {model.name: model for model in connection.execute(select(models).order_by(models.c.created_at))}
+        known = {model.name: model for model in leases.served_models(connection)}
         workers = Counter(worker.model for worker in leases.live_workers(connection))
     names = dict.fromkeys([service().settings.model, *known])
     return {"object": "list", "data": [_model_view(name, known.get(name), workers[name]) for name in names]}
@@ -98,9 +81,7 @@ def get_model(model: str) -> ModelObject:
 def list_workers() -> WorkerList:
     """List the live workers."""
     with service().database.read() as connection:
-        workers = leases.live_workers(connection)
-    shown: Any = [{name: getattr(worker, name) for name in WorkerObject.__annotations__} for worker in workers]
-    return {"object": "list", "data": shown}
+        return {"object": "list", "data": leases.live_workers(connection)}
 
 
 @route(routes, "GET", "/v1/stats", reply=Stats)
@@ -139,16 +120,16 @@ def openapi() -> dict[str, Any]:
 
 def queue_depth(connection: Connection) -> QueueDepth:
     """From the batches' counts and small indexes, so a million waiting rows cost nothing."""
-    in_batch = Counter(batch_id is not None for batch_id in connection.scalars(_RUNNING))
+    running_jobs, running_rows = jobs.count_running(connection)
     return {
-        "queued_jobs": max(0, unfinished_jobs(connection) - in_batch[False]),
-        "queued_rows": max(0, lifecycle.unfinished_rows(connection) - in_batch[True]),
-        "running_jobs": in_batch[False],
-        "running_rows": in_batch[True],
+        "queued_jobs": max(0, jobs.count_unfinished(connection) - running_jobs),
+        "queued_rows": max(0, batches.count_unfinished_rows(connection) - running_rows),
+        "running_jobs": running_jobs,
+        "running_rows": running_rows,
     }
 
 
-def _model_view(name: str, model: Row[Any] | None, workers: int) -> ModelObject:
+def _model_view(name: str, model: ServedModel | None, workers: int) -> ModelObject:
     return {
         "id": name,
         "object": "model",

@@ -8,7 +8,8 @@ import psutil
 
 from benchmarks.service.common import conclude, database_option, elapsed_ms, running_service, stored_rows
 from promptmill.jobs.batches.pace import WINDOW_ROWS
-from promptmill.jobs.queue.broker import Variant, connect_redis
+from promptmill.jobs.core.records import Variant
+from promptmill.jobs.queue.broker import bulk_queue, connect_redis
 from promptmill.jobs.queue.dispatch import Dispatcher
 from tests.harness.waiting import wait_until
 
@@ -40,7 +41,7 @@ def measure(service, batch_id):
 
     def dispatch():
         dispatcher.fill(variant, workers=0, slice_rows=8)
-        assert redis.delete(variant.bulk_queue)
+        assert redis.delete(bulk_queue(variant))
 
     actions = {
         "poll a job": lambda: service.get(f"/v1/jobs/{job_id}"),

@@ -5,15 +5,11 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Any
 
-from sqlalchemy import select
 from typing_extensions import TypedDict
 
 from promptmill.jobs.batches.export import Export, error_of
-from promptmill.jobs.batches.lifecycle import Batch
-from promptmill.jobs.core.validation import shown
-from promptmill.jobs.ledger.database import Database
-from promptmill.jobs.ledger.tables import files
-from promptmill.jobs.ledger.transitions import Job
+from promptmill.jobs.core.records import Batch, Row
+from promptmill.jobs.ledger import files
 
 _PAUSE_S = 1.0  # a shorter gap between rows is part of the work
 _COUNTS = ("rows", "completed", "failed", "cut_off", "closed_early", "truncated", "prompt_tokens", "completion_tokens")
@@ -37,25 +33,25 @@ class Manifest(TypedDict):
     notices: list[str]
 
 
-def manifest_of(database: Database, batch: Batch) -> Manifest:
-    export, state = Export(database, batch), batch.dataset_state or {}
+def manifest_of(export: Export) -> Manifest:
+    batch = export.batch
     counts, rejected, errors = Counter(dict.fromkeys(_COUNTS, 0)), Counter[str](), Counter[str]()
     examples: dict[str, dict[str, str]] = {}
     working = _WorkingTime()
     kernels: set[str] = set()
-    for job in export.ended_jobs():
-        counts.update(_counts(job))
-        working.add(job)
-        kernels.add(job.kernel or "")
-        if export.selects and (reason := export.rejection(job)):
+    for row in export.rows():
+        counts.update(_counts(row))
+        working.add(row)
+        kernels.add(row.kernel or "")
+        if batch.tally and (reason := export.rejection(row)):
             rejected[reason] += 1
-        if error := error_of(job):
+        if error := error_of(row):
             errors[error["code"]] += 1
-            examples.setdefault(error["code"], {"first": _place(job, export), "example": error["message"]})
-    if export.spec and export.selects:
+            examples.setdefault(error["code"], {"first": export.place(row), "example": error["message"]})
+    if batch.tally:
         counts["accepted"] = counts["rows"] - rejected.total()
-        if export.spec.target:
-            counts.update(target=export.spec.target, shortfall=export.spec.target - counts["accepted"])
+        if target := export.settings.get("target"):
+            counts.update(target=target, shortfall=target - counts["accepted"])
     return {
         "promptmill_version": version("promptmill"),
         "batch_id": batch.id,
@@ -64,21 +60,21 @@ def manifest_of(database: Database, batch: Batch) -> Manifest:
         "commit": batch.commit,
         "precision": batch.precision,
         "kernel": ", ".join(sorted(kernels - {""})) or None,
-        "seed": export.spec.seed if export.spec else batch.seed,
-        "settings": batch.dataset if export.spec else batch.defaults or {},
-        "input": _input(database, batch),
+        "seed": batch.seed,
+        "settings": export.settings,
+        "input": _input(export),
         "counts": dict(counts),
         "rejected": dict(rejected.most_common()),
         "errors": [{"code": code, "rows": rows, **examples[code]} for code, rows in errors.most_common()],
         "timings": _timings(batch, working.seconds(), counts["completion_tokens"]),
-        "notices": state.get("notices", []),
+        "notices": export.summary.notices,
     }
 
 
-def _counts(job: Job) -> dict[str, int]:
-    if job.state != "completed":
+def _counts(row: Row) -> dict[str, int]:
+    if row.state != "completed":
         return {"rows": 1, "failed": 1}
-    usage, choices = job.outcome["usage"], job.outcome["choices"]
+    usage, choices = row.result["usage"], row.result["choices"]
     return {
         "rows": 1,
         "completed": 1,
@@ -90,19 +86,13 @@ def _counts(job: Job) -> dict[str, int]:
     }
 
 
-def _input(database: Database, batch: Batch) -> dict[str, Any]:
-    if batch.dataset_state:
+def _input(export: Export) -> dict[str, Any]:
+    if export.summary.sha256:
         names = ("filename", "sha256", "format", "columns", "rows", "invalid_rows", "invalid_lines")
-        return {name: batch.dataset_state[name] for name in names}
-    with database.read() as connection:
-        file = connection.execute(
-            select(*files.c["filename", "sha256"]).where(files.c.id == batch.input_file_id)
-        ).first()
-    return {**(file._asdict() if file else {}), "rows": batch.total}
-
-
-def _place(job: Job, export: Export) -> str:
-    return f"line {job.custom_id.split('-')[1]}" if export.spec else f"custom_id {shown(job.custom_id)}"
+        return {name: getattr(export.summary, name) for name in names}
+    with export.database.read() as connection:
+        file = files.find(connection, export.batch.input_file_id, even_hidden=True)
+    return {**({"filename": file.filename, "sha256": file.sha256} if file else {}), "rows": export.batch.total}
 
 
 class _WorkingTime:
@@ -111,10 +101,10 @@ class _WorkingTime:
     def __init__(self) -> None:
         self._spans: list[tuple[float, float]] = []
 
-    def add(self, job: Job) -> None:
-        if job.started_at is None:
+    def add(self, row: Row) -> None:
+        if row.started_at is None or row.finished_at is None:
             return
-        start, end = job.started_at, job.finished_at
+        start, end = row.started_at, row.finished_at
         while self._spans and start <= self._spans[-1][1] + _PAUSE_S and self._spans[-1][0] <= end + _PAUSE_S:
             earlier = self._spans.pop()
             start, end = min(start, earlier[0]), max(end, earlier[1])

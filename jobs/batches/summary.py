@@ -4,24 +4,17 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from sqlalchemy import Connection, bindparam, func, select
 from typing_extensions import TypedDict
 
-from promptmill.jobs.batches.lifecycle import Batch
-from promptmill.jobs.ledger.tables import jobs
-from promptmill.jobs.ledger.transitions import Job
+from promptmill.jobs.core.records import Batch, Row
+from promptmill.jobs.ledger import rows
+from promptmill.jobs.ledger.database import Connection
 
 SAMPLE_RUNS = 50
 RUN_ROWS = 20
 MOST_BINS = 20
 _TOKEN_COUNTS = ("prompt_tokens", "completion_tokens")
 _TIMINGS = ("queue_s", "prefill_s", "decode_s", "tokens_per_s")
-
-_RUN = (
-    select(*jobs.c["state", "outcome", "timings"])
-    .where(jobs.c.batch_id == bindparam("batch_id"), jobs.c.finish_seq.between(bindparam("first"), bindparam("last")))
-    .order_by(jobs.c.finish_seq)
-)
 
 
 class Cause(TypedDict):
@@ -49,33 +42,24 @@ def summary_of(connection: Connection, batch: Batch) -> Summary:
     reasons: Counter[str] = Counter()
     for row in _sample(connection, batch):
         if row.state == "completed":
-            reasons.update(choice["finish_reason"] for choice in row.outcome["choices"])
-            measured = row.outcome["usage"] | row.timings
+            reasons.update(choice["finish_reason"] for choice in row.result["choices"])
+            measured = row.result["usage"] | (row.timings or {})
             for name, found in values.items():
                 found.append(measured[name] or 0)
+    errors = rows.errors_by_code(connection, batch.id)
     return {
-        "errors": _causes(connection, batch.id),
+        "errors": [{"code": error["code"], "rows": count, "example": error["message"]} for error, count in errors],
         "sampled_rows": len(values["prompt_tokens"]),
         "finish_reasons": dict(reasons.most_common()),
         "histograms": {name: histogram(found, whole=name in _TOKEN_COUNTS) for name, found in values.items()},
     }
 
 
-def _sample(connection: Connection, batch: Batch) -> Iterator[Job]:
+def _sample(connection: Connection, batch: Batch) -> Iterator[Row]:
     """In short runs, because Postgres answers a long list of single rows by reading the whole batch."""
     for first in range(1, batch.finish_seq + 1, max(RUN_ROWS, math.ceil(batch.finish_seq / SAMPLE_RUNS))):
-        yield from connection.execute(_RUN, {"batch_id": batch.id, "first": first, "last": first + RUN_ROWS - 1})
-
-
-def _causes(connection: Connection, batch_id: str) -> list[Cause]:
-    failed = (jobs.c.batch_id == batch_id, jobs.c.error_code.is_not(None))
-    counts = connection.execute(select(jobs.c.error_code, func.count()).where(*failed).group_by(jobs.c.error_code))
-    causes: list[Cause] = []
-    for code, rows in sorted(counts, key=lambda count: -count[1]):
-        first = select(jobs.c.error).where(*failed, jobs.c.error_code == code).order_by(jobs.c.finish_seq).limit(1)
-        if error := connection.scalar(first):
-            causes.append({"code": code, "rows": rows, "example": error["message"]})
-    return causes
+        run = rows.in_finish_order(connection, batch.id, first - 1, RUN_ROWS)
+        yield from (row for row in run if row.finish_seq < first + RUN_ROWS)
 
 
 def histogram(values: Sequence[float], *, whole: bool) -> list[Bin]:

@@ -1,180 +1,178 @@
-"""The slow work on one batch. Every step commits its progress, so any keeper can go on where another stopped."""
+"""The slow work on one batch. Every part commits its progress, so any keeper can go on where another stopped."""
 
 import logging
+import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
+from itertools import chain
 
-from sqlalchemy import Connection, bindparam, delete, select
-
-from promptmill.api.service import Service
-from promptmill.jobs.batches import lifecycle, selection
-from promptmill.jobs.batches.inputs import check_file, line_error, new_rows
-from promptmill.jobs.batches.lifecycle import DELETING, ROWS_PER_WRITE, Batch
-from promptmill.jobs.batches.results import store_results
-from promptmill.jobs.datasets.spec import DatasetSpec
-from promptmill.jobs.ledger import files, transitions
-from promptmill.jobs.ledger.columns import NOW
-from promptmill.jobs.ledger.database import LOCK_POLL_S, UNAVAILABLE
-from promptmill.jobs.ledger.tables import batches, jobs
-from promptmill.jobs.ledger.transitions import NewRow
+from promptmill.jobs.batches import lifecycle
+from promptmill.jobs.batches.kinds.base import line_error
+from promptmill.jobs.batches.kinds.registry import kind_of
+from promptmill.jobs.batches.selection import Need, Selection
+from promptmill.jobs.core.limits import over_limit
+from promptmill.jobs.core.records import BATCH_EXPIRED, ENDED_STATUSES, Batch, BatchStanding, Json, NewRow
+from promptmill.jobs.ledger import batches, files, transitions
+from promptmill.jobs.ledger.columns import to_json
+from promptmill.jobs.ledger.database import BETWEEN_WRITES_S, ROWS_PER_WRITE, UNAVAILABLE, Connection
+from promptmill.jobs.queue.backend import Backend
 
 CHARS_PER_WRITE = 2**20
-# SQLite's other writers poll for the lock, and would never find it free between two writes of a tight loop.
-PAUSE_S = 2 * LOCK_POLL_S
 
 log = logging.getLogger(__name__)
 
-_INSERTED = select(batches.c.total, batches.c.expires_at <= NOW).where(batches.c.id == bindparam("batch_id"))
-
 
 class Overtaken(Exception):
-    """A user, the deadline or another keeper changed the batch during a step."""
+    """A user, the deadline or another keeper changed the batch meanwhile."""
 
 
-class Steps:
-    def __init__(self, api: Service, keeper_id: str, batch_id: str) -> None:
-        self._api, self._keeper_id, self._batch_id = api, keeper_id, batch_id
+class Tending:
+    def __init__(self, backend: Backend, keeper_id: str, batch_id: str, closed: threading.Event) -> None:
+        self._backend, self._database = backend, backend.database
+        self._keeper_id, self._batch_id, self._closed = keeper_id, batch_id, closed
+        self._selection: Selection | None = None
+        self._seen: tuple[int, float | None] | None = None  # how far the batch had got when it was last tended
+
+    def is_due(self, batch: BatchStanding) -> bool:
+        if batch.status != "in_progress" or batch.is_late or batch.retry_through_seq or batch.rows_to_insert:
+            return True
+        if batch.tally:
+            return self._seen != (batch.finish_seq, batch.in_progress_at)
+        return batch.ended_rows == batch.total
 
     def run(self) -> None:
         """Returns when the batch has ended, or is only waiting for workers."""
-        while True:
-            with self._api.database.read() as connection:
-                batch, now = lifecycle.find(connection, self._batch_id), connection.execute(select(NOW)).scalar_one()
-            try:
-                if batch is None or batch.keeper_id != self._keeper_id or not self._step(batch, now):
+        while not self._closed.is_set():
+            with self._database.read() as connection:
+                batch = batches.find(connection, self._batch_id)
+            with suppress(Overtaken):
+                if batch is None or batch.keeper_id != self._keeper_id or not self._tend(batch):
+                    self._seen = (batch.finish_seq, batch.in_progress_at) if batch else None
                     return
-            except Overtaken:
-                continue
 
-    def _step(self, batch: Batch, now: float) -> bool:
+    def _tend(self, batch: Batch) -> bool:
         """Whether there may be more to do at once."""
         if batch.status == "validating":
             self._validate(batch)
         elif batch.status == "in_progress":
-            return self._advance(batch, is_late=batch.expires_at is not None and now >= batch.expires_at)
+            return self._advance(batch)
         elif batch.status in ("finalizing", "cancelling"):
             return self._close(batch)
-        elif batch.status == DELETING:
-            self._remove_some(batch)
-        return batch.status not in lifecycle.ENDED
+        elif batch.status not in ENDED_STATUSES:
+            with self._write(batch) as (connection, _):
+                batches.remove_some(connection, batch.id, 4 * ROWS_PER_WRITE)
+        return batch.status not in ENDED_STATUSES
 
     @contextmanager
-    def _write(self, batch: Batch) -> Iterator[Connection]:
-        """A transaction in which the batch is still this keeper's, and in the status that the step saw."""
-        with self._api.database.write() as connection:
-            standing = select(batches.c.keeper_id, batches.c.status).where(batches.c.id == batch.id)
-            if connection.execute(standing).first() != (self._keeper_id, batch.status):
+    def _write(self, batch: Batch) -> Iterator[tuple[Connection, BatchStanding]]:
+        """A transaction in which the batch is still this keeper's, and in the status that was read."""
+        with self._database.write() as connection:
+            standing = batches.standing(connection, batch.id)
+            is_ours = standing and standing.keeper_id == self._keeper_id and not self._closed.is_set()
+            if not (standing and is_ours and standing.status == batch.status):
                 raise Overtaken
-            yield connection
+            yield connection, standing
+        time.sleep(BETWEEN_WRITES_S)
 
     def _validate(self, batch: Batch) -> None:
         try:
-            found = check_file(self._api, batch)
+            found = kind_of(batch).check_input(self._backend)
         except (*UNAVAILABLE, OSError):
             raise
         except Exception as error:  # trying again would only repeat it
             log.exception("The file of %s could not be checked", batch.id)
             message = f"The service could not read this file ({type(error).__name__}); its log has the details."
             found = {"errors": [line_error("internal_error", message)]}
-        with self._write(batch) as connection:
+        if found.get("file_rows", 0) > (limit := self._backend.settings.max_rows):
+            message = over_limit("The batch has too many rows", limit, "max_rows")
+            found = {"errors": [line_error("too_many_tasks", message)]}
+        with self._write(batch) as (connection, _):
             lifecycle.enter(connection, batch.id, "failed" if "errors" in found else "in_progress", **found)
         if "errors" in found:
             log.info("%s failed with %s", batch.id, found["errors"][0]["code"])
-            self._api.batches_changed()
+            self._backend.batches_changed()
         else:
             log.info("%s started with %d rows", batch.id, found["file_rows"])
 
-    def _advance(self, batch: Batch, is_late: bool) -> bool:
+    def _advance(self, batch: Batch) -> bool:
         if batch.retry_through_seq is not None:
-            with self._write(batch) as connection:
-                lifecycle.retry_some_rows(connection, batch.id, batch.retry_after_seq, batch.retry_through_seq)
-            time.sleep(PAUSE_S)
+            with self._write(batch) as (connection, _):
+                lifecycle.retry_some_rows(connection, batch.id, batch.retry_after_seq or 0, batch.retry_through_seq)
             return True
-        if lifecycle.rows_to_insert(batch):
-            step = selection.Step(batch.file_rows, done=False)
-            if not is_late:
-                self._insert_rows(batch)
-                return True
-        else:
-            step = self._judge(batch)
-        if not (step.done or is_late or step.rows_wanted > batch.total):
+        if batch.rows_to_insert and not batch.is_late:
+            self._insert_rows(batch)
+            return True
+        need = Need(batch.total, is_met=False) if batch.rows_to_insert else self._select(batch)
+        if not (need.is_met or batch.is_late or need.rows > batch.total):
             return False
-        with self._write(batch) as connection:
-            if step.done or is_late:
-                lifecycle.stop(connection, batch, "finalizing", expired_at=None if step.done else NOW)
+        with self._write(batch) as (connection, _):
+            if need.is_met or batch.is_late:
+                lifecycle.stop(connection, batch, "finalizing", expired_at=None if need.is_met else batch.now)
             else:
-                lifecycle.change(connection, batch.id, file_rows=step.rows_wanted)
+                batches.change(connection, batch.id, file_rows=need.rows)
         return True
 
-    def _judge(self, batch: Batch) -> selection.Step:
-        if lifecycle.selects(batch):
-            return selection.advance(self._api.database, batch.id, DatasetSpec.model_validate(batch.dataset))
-        return selection.Step(batch.total, done=lifecycle.ended_rows(batch) == batch.total)
+    def _select(self, batch: Batch) -> Need:
+        self._selection = self._selection or kind_of(batch).selection(self._database)
+        return self._selection.advance(batch)
 
     def _insert_rows(self, batch: Batch) -> None:
-        with closing(new_rows(self._api, batch)) as rows:
+        assert batch.model is not None
+        with closing(kind_of(batch).new_rows(self._backend)) as rows:
             for group in _grouped(rows):
-                with self._write(batch) as connection:
-                    total, is_late = connection.execute(_INSERTED, {"batch_id": batch.id}).one()
+                with self._write(batch) as (connection, standing):
                     # The total differs if the lease went to another keeper and came back.
-                    if total != group[0].row_index or (is_late and batch.status == "in_progress"):
+                    if standing.total != group[0].row_index or (standing.is_late and batch.status == "in_progress"):
                         raise Overtaken
                     transitions.add_rows(connection, batch.id, batch.model, group)
                 if group[0].row_index == batch.total:
-                    self._api.dispatcher.dispatch()
-                if len(group) == ROWS_PER_WRITE:
-                    time.sleep(PAUSE_S)
+                    self._backend.dispatcher.dispatch()
 
     def _close(self, batch: Batch) -> bool:
         """Gives every row an outcome, then writes the result files."""
-        if lifecycle.ended_rows(batch) < batch.total:
-            with self._write(batch) as connection:
-                ended = _end_some_rows(connection, batch)
-            time.sleep(PAUSE_S)
-            return ended > 0
-        if lifecycle.rows_to_insert(batch):
+        if batch.ended_rows < batch.total:
+            with self._write(batch) as (connection, _):
+                return _end_some_rows(connection, batch) > 0
+        if batch.rows_to_insert:
             self._insert_rows(batch)
             return True
-        if lifecycle.selects(batch) and batch.total:
-            self._judge(batch)
-            with self._api.database.read() as connection:
-                batch = lifecycle.find(connection, batch.id) or batch
-        self._finish(batch)
+        self._select(batch)
+        with self._database.read() as connection:
+            judged = batches.find(connection, batch.id)
+        if judged is None or judged.status != batch.status:
+            raise Overtaken
+        self._finish(judged)
         return False
 
     def _finish(self, batch: Batch) -> None:
-        if batch.status == DELETING:
-            raise Overtaken
         status = "cancelled" if batch.status == "cancelling" else "expired" if batch.expired_at else "completed"
-        file_ids = store_results(self._api.database, batch)
+        results = zip(("output", "error"), kind_of(batch).result_lines(self._database), strict=True)
+        file_ids = {f"{role}_file_id": self._store(f"{batch.id}_{role}.jsonl", lines) for role, lines in results}
         try:
-            with self._write(batch) as connection:
+            with self._write(batch) as (connection, _):
                 for file_id in filter(None, file_ids.values()):
                     files.publish(connection, file_id, batch.output_expires_s)
                 lifecycle.enter(connection, batch.id, status, keeper_id=None, **file_ids)
         except Overtaken:
-            with self._api.database.write() as connection:
+            with self._database.write() as connection:
                 files.hide(connection, *file_ids.values())
             raise
         log.info("%s %s: %d of %d rows completed", batch.id, status, batch.completed, batch.total)
-        self._api.batches_changed()
+        self._backend.batches_changed()
 
-    def _remove_some(self, batch: Batch) -> None:
-        some = select(jobs.c.number).where(jobs.c.batch_id == batch.id).order_by(jobs.c.row_index).correlate(None)
-        with self._write(batch) as connection:
-            if not connection.execute(delete(jobs).where(jobs.c.number.in_(some.limit(4 * ROWS_PER_WRITE)))).rowcount:
-                connection.execute(delete(batches).where(batches.c.id == batch.id))
-        time.sleep(PAUSE_S)
+    def _store(self, filename: str, rows: Iterable[Json]) -> str | None:
+        """The JSON is ASCII, because some clients also split lines at U+2028."""
+        lines = (f"{to_json(row)}\n".encode() for row in rows)
+        first = next(lines, None)
+        return None if first is None else files.store(self._database, chain([first], lines), filename, "batch_output")
 
 
 def _end_some_rows(connection: Connection, batch: Batch) -> int:
     if batch.status == "cancelling":
         return lifecycle.cancel_some_rows(connection, batch.id)
     if batch.expired_at:
-        return transitions.end_rows(
-            connection, batch.id, "failed", lifecycle.EXPIRED, running=True, limit=ROWS_PER_WRITE
-        )
+        return transitions.end_rows(connection, batch.id, "failed", BATCH_EXPIRED, running=True, limit=ROWS_PER_WRITE)
     # The target is met, so the rest are not needed.
     return transitions.end_rows(connection, batch.id, "cancelled", None, running=True, limit=ROWS_PER_WRITE)
 

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from promptmill.api.errors import over_limit
 from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.requests import Sampling
 from promptmill.jobs.core.settings import Settings
@@ -32,3 +31,8 @@ def check_depth(data: Any, settings: Settings) -> None:
 def too_deep(settings: Settings) -> RequestError:
     message = over_limit("The JSON is nested too many levels deep", settings.max_nesting, "max_nesting")
     return RequestError(message, code="limit_exceeded")
+
+
+def over_limit(what: str, limit: int, setting: str) -> str:
+    """A message that names the limit and the way to raise it."""
+    return f"{what}; the limit is {limit:,} (PROMPTMILL_{setting.upper()})."

@@ -52,7 +52,7 @@ def say_ready(who: str, details: str) -> None:
 
 def _secrets(settings: Settings) -> list[str]:
     found = settings.api_keys
-    for location in (settings.database_location, settings.redis_location or ""):
+    for location in (str(settings.database_location), settings.redis_location or ""):
         try:
             url = urlsplit(location)
         except ValueError:

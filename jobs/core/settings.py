@@ -50,12 +50,10 @@ class Settings(EngineSettings):
         return [key.strip() for key in keys if key.strip()]
 
     @property
-    def database_location(self) -> str:
+    def database_location(self) -> str | Path:
         if self.database_url:
             return self.database_url.get_secret_value()
-        from sqlalchemy import URL  # slow to import, and most commands never open the database
-
-        return str(URL.create("sqlite", database=str(self.data_dir.expanduser().resolve() / "promptmill.db")))
+        return self.data_dir.expanduser().resolve() / "promptmill.db"
 
     @property
     def redis_location(self) -> str | None:

@@ -8,6 +8,7 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
+from promptmill.jobs.core.records import Tally
 from promptmill.jobs.core.requests import UNSTORABLE
 
 
@@ -34,6 +35,16 @@ class Json(TypeDecorator[Any]):
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
         return None if value is None else json.loads(value)
+
+
+class JsonTally(Json):
+    cache_ok = True
+
+    def process_bind_param(self, value: Tally | None, dialect: Dialect) -> str | None:
+        return None if value is None else to_json(vars(value))
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> Tally | None:
+        return None if value is None else Tally(**json.loads(value))
 
 
 class Encoded(dict[str, Any]):

@@ -1,26 +1,29 @@
 """Connections to SQLite or Postgres, with the same rule on both: one writer at a time."""
 
-import fcntl
 import sqlite3
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url
+from sqlalchemy import URL, Engine, create_engine, event, inspect, make_url, select
+from sqlalchemy import Connection as Connection  # outside the ledger it is only handed on
 from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, InternalError, OperationalError
 from sqlalchemy.exc import TimeoutError as WaitTimeout
 
 from promptmill.jobs.core.errors import SetupError
+from promptmill.jobs.core.locks import LOCK_POLL_S, lock_file
+from promptmill.jobs.ledger.columns import NOW
 from promptmill.jobs.ledger.tables import SCHEMA_REVISION
 
 # The database is down, locked or full. Trying again later is safe.
 UNAVAILABLE = (OperationalError, InterfaceError, InternalError, WaitTimeout)
 
 LOCK_TIMEOUT_S = 15
-LOCK_POLL_S = 0.002
+ROWS_PER_WRITE = 250  # every other writer waits meanwhile
+# SQLite's other writers poll for the lock, and would never find it free between two writes of a tight loop.
+BETWEEN_WRITES_S = 2 * LOCK_POLL_S
 # Postgres ends a writer that falls silent, so a frozen or cut-off process cannot keep the lock.
 SILENT_WRITER_TIMEOUT_MS = 3000
 _BEGIN_POSTGRES_WRITE = (
@@ -36,7 +39,7 @@ _POOL: dict[str, Any] = {"pool_size": 8, "max_overflow": 8, "pool_timeout": LOCK
 
 
 class Database:
-    def __init__(self, location: str, *, sync_commits: bool = True) -> None:
+    def __init__(self, location: str | Path, *, sync_commits: bool = True) -> None:
         """Without `sync_commits` a power cut may undo SQLite's last commits; that suits work that can be redone."""
         self.url = _parse(location)
         self.is_sqlite = self.url.get_backend_name() == "sqlite"
@@ -96,6 +99,10 @@ class Database:
         self.engine.dispose()
 
 
+def now(connection: Connection) -> float:
+    return connection.execute(select(NOW)).scalar_one()
+
+
 def describe(error: Exception) -> str:
     """The driver's first line only: later ones can quote a row, and with it a prompt."""
     return str(getattr(error, "orig", None) or error).strip().partition("\n")[0]
@@ -104,20 +111,17 @@ def describe(error: Exception) -> str:
 def _lock_file(path: Path, held: ExitStack) -> None:
     """SQLite's own lock ends before the checkpoint that follows a commit, and until 3.51.3 a write during a
     checkpoint could corrupt the file. This one covers both, and its waiters do not back off to 100 ms."""
-    deadline = time.monotonic() + LOCK_TIMEOUT_S
     try:
         file = held.enter_context(path.open("ab", buffering=0))
     except OSError as error:
         raise OperationalError(None, None, error) from error
-    while time.monotonic() < deadline:
-        try:
-            return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            time.sleep(LOCK_POLL_S)
-    raise WaitTimeout("the database is locked")
+    if not lock_file(file, LOCK_TIMEOUT_S):
+        raise WaitTimeout("the database is locked")
 
 
-def _parse(location: str) -> URL:
+def _parse(location: str | Path) -> URL:
+    if isinstance(location, Path):
+        return URL.create("sqlite", database=str(location))
     try:
         url = make_url(location)
     except (ArgumentError, ValueError):

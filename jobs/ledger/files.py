@@ -6,20 +6,21 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-from sqlalchemy import Connection, Row, delete, insert, or_, select, update
+from sqlalchemy import Connection, delete, insert, or_, select, true, update
 
 from promptmill.jobs.core.ids import new_id
+from promptmill.jobs.core.records import File
 from promptmill.jobs.ledger import idempotency
 from promptmill.jobs.ledger.columns import NOW
-from promptmill.jobs.ledger.database import Database
+from promptmill.jobs.ledger.database import Database, now
+from promptmill.jobs.ledger.reading import Span, read, read_first, selecting, within
 from promptmill.jobs.ledger.tables import file_chunks, files
 
 CHUNK_BYTES = 2**20
+MAX_EXPIRY_S = 10 * 365 * 86400
 _CHUNKS_PER_DELETE = 8
 
-File = Row[*tuple[Any, ...]]
 VISIBLE = files.c.complete & ~files.c.deleted & or_(files.c.expires_at.is_(None), files.c.expires_at > NOW)
 
 
@@ -27,8 +28,15 @@ class FileGone(Exception):
     """The file was purged while it was being read or written."""
 
 
-def get_file(connection: Connection, file_id: str) -> File | None:
-    return connection.execute(select(files).where(files.c.id == file_id, VISIBLE)).first()
+def find(connection: Connection, file_id: str, *, even_hidden: bool = False) -> File | None:
+    return read_first(
+        connection, File, selecting(File, files).where(files.c.id == file_id, true() if even_hidden else VISIBLE)
+    )
+
+
+def listed(connection: Connection, span: Span, purpose: str | None) -> list[File]:
+    query = selecting(File, files).where(VISIBLE, files.c.purpose == purpose if purpose else true())
+    return read(connection, File, within(connection, query, files, span))
 
 
 def store(database: Database, pieces: Iterable[bytes], filename: str, purpose: str) -> str:
@@ -53,14 +61,14 @@ def store(database: Database, pieces: Iterable[bytes], filename: str, purpose: s
 
 
 def publish(connection: Connection, file_id: str, expires_after_s: int | None) -> None:
-    now = connection.execute(select(NOW)).scalar_one()
-    expires_at = None if expires_after_s is None else now + expires_after_s
-    changes = {"complete": True, "created_at": now, "expires_at": expires_at}
+    created_at = now(connection)
+    expires_at = None if expires_after_s is None else created_at + expires_after_s
+    changes = {"complete": True, "created_at": created_at, "expires_at": expires_at}
     connection.execute(update(files).where(files.c.id == file_id).values(changes))
 
 
 def hide(connection: Connection, *file_ids: str | None) -> None:
-    """Housekeeping purges a hidden file once no batch is reading it."""
+    """`retention` purges a hidden file once no batch is reading it."""
     connection.execute(update(files).where(files.c.id.in_(file_ids)).values(deleted=True))
 
 

@@ -4,13 +4,14 @@ import logging
 from collections import Counter
 from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, delete, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, insert, select, true, update
 
+from promptmill.jobs.core.records import ServedModel, Variant, Worker
 from promptmill.jobs.ledger import transitions
 from promptmill.jobs.ledger.columns import NOW
 from promptmill.jobs.ledger.database import Database
-from promptmill.jobs.ledger.tables import jobs, models, workers
-from promptmill.jobs.queue.broker import Variant
+from promptmill.jobs.ledger.reading import read, selecting
+from promptmill.jobs.ledger.tables import batches, jobs, models, workers
 
 LEASE_S = 2.5
 # A database outage expires every lease at once. The living get this long to renew after writes work again.
@@ -18,16 +19,21 @@ GRACE_S = 0.9
 
 log = logging.getLogger(__name__)
 
-_LIVE = select(workers).where(workers.c.lease_expires_at + GRACE_S > NOW).order_by(workers.c.started_at)
-_LIVE_VARIANTS = _LIVE.with_only_columns(*workers.c["model", "commit", "precision"])
+_LIVE = selecting(Worker, workers).where(workers.c.lease_expires_at + GRACE_S > NOW).order_by(workers.c.started_at)
+_LIVE_VARIANTS = _LIVE.with_only_columns(*workers.c[Variant._fields])
 EXPIRED = select(workers.c.id, (NOW - workers.c.missed_at).label("missed_s")).where(workers.c.lease_expires_at < NOW)
 _RENEW = (
     update(workers).where(workers.c.id == bindparam("worker_id")).values(lease_expires_at=NOW + LEASE_S, missed_at=None)
 )
 
 
-def live_workers(connection: Connection) -> list[Row[Any]]:
-    return list(connection.execute(_LIVE))
+def live_workers(connection: Connection) -> list[Worker]:
+    return read(connection, Worker, _LIVE)
+
+
+def served_models(connection: Connection) -> list[ServedModel]:
+    """Every model that a worker has ever been started with."""
+    return read(connection, ServedModel, selecting(ServedModel, models).order_by(models.c.created_at))
 
 
 def live_variants(connection: Connection) -> Counter[Variant]:
@@ -60,6 +66,19 @@ def retire(connection: Connection, worker_id: str, *, crashed: bool) -> list[str
         transitions.recall(connection, jobs.c.queue.is_not(None))  # or rows already in Redis would go first
         log.warning("Worker %s %s; took back %s", worker_id, "died" if crashed else "stopped", " ".join(job_ids))
     return job_ids
+
+
+def retire_crashed_process(connection: Connection, hostname: str, pid: int) -> None:
+    for worker_id in connection.scalars(select(workers.c.id).filter_by(hostname=hostname, pid=pid)).all():
+        retire(connection, worker_id, crashed=True)
+
+
+def end_all(connection: Connection) -> None:
+    """For when every process that held a lease is dead, through no fault of a job, and their Redis has gone too."""
+    for worker_id in connection.scalars(select(workers.c.id)).all():
+        retire(connection, worker_id, crashed=False)
+    transitions.recall(connection, true())
+    connection.execute(update(batches).where(batches.c.keeper_id.is_not(None)).values(keeper_expires_at=0))
 
 
 def reap(database: Database) -> None:

@@ -19,10 +19,10 @@ from sqlalchemy import (
     text,
 )
 
-from promptmill.jobs.ledger.columns import Json, SafeText
+from promptmill.jobs.core.records import ENDED_STATES
+from promptmill.jobs.ledger.columns import Json, JsonTally, SafeText
 
 SCHEMA_REVISION = "0001"
-ENDED_STATES = ("completed", "failed", "cancelled")
 
 metadata = MetaData()
 
@@ -114,7 +114,7 @@ batches = Table(
     Column("dataset", Json),
     Column("errors", Json),
     Column("dataset_state", Json),
-    Column("tally", Json),  # how many rows a dataset's checks have judged, by verdict
+    Column("tally", JsonTally),
     Column("seed", BigInteger),
     Column("output_expires_s", Integer),
     Column("file_rows", BigInteger),  # what the file holds; `total` counts the rows inserted so far

@@ -6,13 +6,15 @@ pending -> sent -> running -> completed, failed or cancelled; docs/guarantees.md
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, bindparam, insert, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, insert, select, update
 
 from promptmill.jobs.core.ids import new_id, new_seed
+from promptmill.jobs.core.records import EndState, Job, JobError, NewRow, job_error
 from promptmill.jobs.core.requests import JobRequest
 from promptmill.jobs.ledger.columns import NOW
+from promptmill.jobs.ledger.reading import selecting
 from promptmill.jobs.ledger.tables import batches, in_state, jobs, unindexed
 from promptmill.jobs.ledger.totals import Totals, add_totals
 
@@ -20,17 +22,7 @@ from promptmill.jobs.ledger.totals import Totals, add_totals
 CRASHES_BEFORE_RUNNING_ALONE = 2
 CRASHES_BEFORE_FAILING = 4
 
-EndState = Literal["completed", "failed", "cancelled"]
-Job = Row[Any]
 TOKEN_COUNTS = ("prompt_tokens", "cached_tokens", "completion_tokens")
-
-
-class NewRow(NamedTuple):
-    row_index: int
-    request: JobRequest | None  # None goes with `error`
-    custom_id: str | None = None
-    fields: dict[str, Any] | None = None
-    error: dict[str, Any] | None = None  # the row is stored as failed and never runs
 
 
 @dataclass(frozen=True)
@@ -40,12 +32,7 @@ class Ending:
     state: EndState
     outcome: dict[str, Any] | None = None
     timings: dict[str, float] | None = None
-    error: dict[str, Any] | None = None
-
-
-def job_error(message: str, code: str, param: str | None = None, *, our_fault: bool = False) -> dict[str, Any]:
-    kind = "server_error" if our_fault else "invalid_request_error"
-    return {"message": message, "type": kind, "param": param, "code": code}
+    error: JobError | None = None
 
 
 _AMONG = jobs.c.id.in_(bindparam("job_ids", expanding=True))
@@ -56,7 +43,7 @@ _CLAIM = (
     update(jobs)
     .where(_AMONG, unindexed(jobs.c.state) == "sent")
     .values(state="running", attempt=jobs.c.attempt + 1, started_at=NOW)
-    .returning(*jobs.c["id", "number", "batch_id", "attempt", "crashes", "request", "seed", "created_at", "started_at"])
+    .returning(jobs.c.number, *selecting(Job, jobs).selected_columns)
 )
 _STANDING = select(*jobs.c["id", "batch_id", "attempt", "state", "crashes", "cancel_requested"])
 _STANDING_AMONG = _STANDING.where(_AMONG)
@@ -122,7 +109,7 @@ def recall(connection: Connection, which: ColumnElement[bool]) -> int:
 
 def claim(connection: Connection, job_ids: Sequence[str], worker: dict[str, str]) -> list[Job]:
     """sent -> running. `worker` has worker_id, commit, precision and kernel. A second delivery claims nothing."""
-    return sorted(connection.execute(_CLAIM, {"job_ids": job_ids, **worker}), key=lambda job: job.number)
+    return [Job(*columns) for _, *columns in sorted(connection.execute(_CLAIM, {"job_ids": job_ids, **worker}))]
 
 
 def finish(connection: Connection, endings: Sequence[Ending]) -> list[Ending]:
@@ -162,6 +149,10 @@ def release(connection: Connection, which: ColumnElement[bool], *, blame: bool =
     return [job.id for job in held]
 
 
+def give_back(connection: Connection, job_ids: Sequence[str]) -> None:
+    release(connection, jobs.c.id.in_(job_ids))
+
+
 def cancel(connection: Connection, job_id: str) -> None:
     """A waiting job ends now. A running one is flagged, and its worker ends it with the text so far."""
     job = connection.execute(_STANDING_AMONG, {"job_ids": [job_id]}).first()
@@ -176,7 +167,7 @@ def cancel_running_rows(connection: Connection, batch_id: str) -> None:
 
 
 def end_rows(
-    connection: Connection, batch_id: str, state: EndState, error: dict[str, Any] | None, *, running: bool, limit: int
+    connection: Connection, batch_id: str, state: EndState, error: JobError | None, *, running: bool, limit: int
 ) -> int:
     """End up to `limit` of a batch's waiting rows, and with `running` those too. Repeat until it returns 0."""
     started = [in_state("sent"), in_state("running")] if running else [in_state("sent")]
@@ -244,7 +235,7 @@ def _end(connection: Connection, endings: Sequence[tuple[str | None, Ending]]) -
             totals[name] += amount
         last_seq = _count(connection, batch_id, counts + Counter(finish_seq=len(group))) if batch_id else 0
         for seq, ending in enumerate(group, last_seq - len(group) + 1):
-            stored = {
+            stored: dict[str, Any] = {
                 "state": ending.state,
                 "outcome": ending.outcome,
                 "timings": ending.timings,

@@ -1,13 +1,12 @@
 """The lines of OpenAI's batch files, in and out."""
 
+import sqlite3
 from typing import Any, Literal, NamedTuple, get_args
 
-from promptmill.api.errors import job_failure
-from promptmill.jobs.batches.lifecycle import CANCELLED, EXPIRED
 from promptmill.jobs.core.outcomes import RequestError
+from promptmill.jobs.core.records import BATCH_CANCELLED, BATCH_EXPIRED, Row
 from promptmill.jobs.core.requests import JobRequest
 from promptmill.jobs.core.validation import shown, suggestion
-from promptmill.jobs.ledger.transitions import Job
 from promptmill.jobs.openai import replies
 from promptmill.jobs.openai.replies import Echo
 from promptmill.jobs.openai.requests import ChatRequest, CompletionRequest
@@ -22,7 +21,7 @@ _FIELDS = {
     "url": (str, "a string"),
     "body": (dict, "an object"),
 }
-_ROW_CANCELLED = {"code": CANCELLED["code"], "message": "The row was cancelled before it finished."}
+_ROW_CANCELLED = {"code": BATCH_CANCELLED["code"], "message": "The row was cancelled before it finished."}
 
 
 class Line(NamedTuple):
@@ -48,6 +47,32 @@ def read_line(fields: dict[str, Any], endpoint: str | None) -> Line:
     return Line(fields["custom_id"], fields["url"], fields["body"])
 
 
+class LineCheck:
+    """The rules that span the lines of a file: one endpoint, one model, and each custom_id once."""
+
+    def __init__(self, endpoint: str | None, *, one_model: bool = True) -> None:
+        self.endpoint = endpoint
+        self.model: str | None = None  # the first that a line names
+        self._one_model = one_model
+        self._ids = sqlite3.connect("")  # a temporary file, as a set of a million ids takes 100 MB
+        self._ids.execute("CREATE TABLE used (id BLOB PRIMARY KEY, line INTEGER) WITHOUT ROWID")
+
+    def close(self) -> None:
+        self._ids.close()
+
+    def admit(self, line: Line, number: int) -> None:
+        """`line` was read with this check's `endpoint`. One that is refused leaves no trace."""
+        name = line.body.get("model") if self._one_model and isinstance(line.body.get("model"), str) else None
+        if earlier := self._ids.execute("SELECT line FROM used WHERE id = ?", [line.custom_id.encode()]).fetchone():
+            message = f"The custom_id {shown(line.custom_id)} is already used on line {earlier[0]}."
+            raise RequestError(message, param="custom_id", code="duplicate_custom_id")
+        if name and self.model not in (None, name):
+            message = f"A batch runs on one model. This line names {shown(name)}, earlier ones {shown(self.model)}."
+            raise RequestError(message, param="body.model", code="model_mismatch")
+        self._ids.execute("INSERT INTO used VALUES (?, ?)", (line.custom_id.encode(), number))
+        self.endpoint, self.model = line.url, self.model or name
+
+
 def to_request(line: Line, defaults: dict[str, Any]) -> JobRequest:
     """Checks the body, whose faults fail that row alone."""
     body = (ChatRequest if line.url == CHAT else CompletionRequest).parse(line.body)
@@ -65,17 +90,16 @@ def reply_fields(line: Line) -> dict[str, Any] | None:
     return echo._asdict() if any(echo) else None
 
 
-def output_line(endpoint: str, job: Job) -> dict[str, Any]:
-    line = {"id": f"batch_req_{job.id.removeprefix('job_')}", "custom_id": job.custom_id}
-    if job.state == "cancelled" or job.error_code == EXPIRED["code"]:  # it never got an answer
-        error = job.error or _ROW_CANCELLED
+def output_line(endpoint: str, row: Row) -> dict[str, Any]:
+    line = {"id": f"batch_req_{row.id.removeprefix('job_')}", "custom_id": row.custom_id}
+    if row.state == "cancelled" or (row.error and row.error["code"] == BATCH_EXPIRED["code"]):  # it got no answer
+        error = row.error or _ROW_CANCELLED
         return line | {"response": None, "error": {"code": error["code"], "message": error["message"]}}
     body: Any
-    if job.state == "failed":
-        failure = job_failure(job.error)
-        status, body = failure.status, failure.body
+    if row.error:
+        status, body = replies.failure_status(row.error), {"error": row.error}
     elif endpoint == CHAT:
-        status, body = 200, replies.chat_completion(job)
+        status, body = 200, replies.chat_completion(row)
     else:
-        status, body = 200, replies.text_completion([job], Echo(**job.fields or {}))
-    return line | {"response": {"status_code": status, "request_id": job.id, "body": body}, "error": None}
+        status, body = 200, replies.text_completion([row], Echo(**row.fields or {}))
+    return line | {"response": {"status_code": status, "request_id": row.id, "body": body}, "error": None}

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, Protocol
 
+from promptmill.jobs.core.live_text import Token
+from promptmill.jobs.core.records import Job
 from promptmill.jobs.core.requests import JobRequest
-from promptmill.jobs.ledger.transitions import Job
 from promptmill.jobs.openai import replies
 from promptmill.jobs.openai.reasoning import Parts, ReasoningSplitter
 from promptmill.jobs.openai.replies import Echo
-from promptmill.jobs.queue.transcript import Token
 
 ChunkChoice = dict[str, Any]
 
@@ -31,8 +31,8 @@ class ChatChunker:
             yield _choice(token.choice, delta=delta, logprobs=replies.chat_logprobs(token.logprobs))
 
     def end(self, job: Job) -> Iterator[ChunkChoice]:
-        for index, stored in enumerate(job.outcome["choices"]):
-            yield from self._open(index, job.outcome["starts_in_reasoning"])
+        for index, stored in enumerate(job.result["choices"]):
+            yield from self._open(index, job.result["starts_in_reasoning"])
             if delta := _delta(self._splitters[index].feed("", final=True)):
                 yield _choice(index, delta=delta)
             yield _choice(index, delta={}, **_ending(stored))
@@ -68,7 +68,7 @@ class TextChunker:
         if self._all_at_the_end:
             yield from map(dict, replies.text_choices(job, self._place, self._echo))
             return
-        for index, stored in enumerate(job.outcome["choices"]):
+        for index, stored in enumerate(job.result["choices"]):
             yield _choice(self._first_index + index, text=self._unsent_prompts.pop(index, ""), **_ending(stored))
 
 

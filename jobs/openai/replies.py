@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, NotRequired
 from typing_extensions import TypedDict
 
 from promptmill.jobs.core.outcomes import TokenLogprob
-from promptmill.jobs.ledger.transitions import Job
+from promptmill.jobs.core.records import Job, JobError
 from promptmill.jobs.openai.reasoning import split_reasoning
 
 
@@ -71,14 +71,18 @@ def head(prefix: str, job: Job) -> Head:
     return {"id": prefix + job.id.removeprefix("job_"), "created": int(job.created_at), "model": job.model}
 
 
+def failure_status(error: JobError) -> int:
+    return 500 if error["type"] == "server_error" else 400
+
+
 def fingerprint(job: Job) -> str:
     """Equal fingerprints, requests and seeds give equal answers."""
-    return f"{job.commit[:12]}-{job.precision}-{job.kernel}"
+    return f"{job.commit!s:.12}-{job.precision}-{job.kernel}"
 
 
 def usage(jobs: Sequence[Job], *, without_answer: bool = False) -> Usage:
     def total(name: str) -> int:
-        return sum(job.outcome["usage"][name] for job in jobs)
+        return sum(job.result["usage"][name] for job in jobs)
 
     prompt_tokens, completion_tokens = total("prompt_tokens"), 0 if without_answer else total("completion_tokens")
     details = {"cached_tokens": total("cached_tokens")}
@@ -97,7 +101,7 @@ def chat_completion(job: Job) -> ChatCompletion:
         **head("chatcmpl-", job),
         "object": "chat.completion",
         "system_fingerprint": fingerprint(job),
-        "choices": [_chat_choice(job, index) for index in range(len(job.outcome["choices"]))],
+        "choices": [_chat_choice(job, index) for index in range(len(job.result["choices"]))],
         "usage": usage([job]),
     }
 
@@ -107,8 +111,8 @@ def chat_logprobs(logprobs: list[TokenLogprob] | None) -> dict[str, Any] | None:
 
 
 def _chat_choice(job: Job, index: int) -> ChatChoice:
-    stored = job.outcome["choices"][index]
-    reasoning, content = split_reasoning(stored["text"], job.outcome["starts_in_reasoning"])
+    stored = job.result["choices"][index]
+    reasoning, content = split_reasoning(stored["text"], job.result["starts_in_reasoning"])
     choice: ChatChoice = {
         "index": index,
         "message": {"role": "assistant", "content": content, "refusal": None},
@@ -134,7 +138,7 @@ def text_completion(jobs: Sequence[Job], echo: Echo) -> TextCompletion:
 
 def text_choices(job: Job, place: int, echo: Echo) -> list[TextChoice]:
     """The choices for the prompt at `place` in the request's list."""
-    outcome, prompt = job.outcome, job.request["prompt"]
+    outcome, prompt = job.result, job.request["prompt"]
     prompt_text = (prompt if isinstance(prompt, str) else outcome["prompt_text"]) if echo.with_prompt else ""
     choices = []
     for index, stored in enumerate(outcome["choices"], place * len(outcome["choices"])):

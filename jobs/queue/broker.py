@@ -11,6 +11,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from promptmill.jobs.core.errors import SetupError
+from promptmill.jobs.core.records import Variant
 
 TASK_NAME = "promptmill.generate"
 REDIS_TIMEOUT_S = 2
@@ -19,22 +20,14 @@ REDIS_UNAVAILABLE = (RedisError, KombuError, OSError)
 _URL_FORMS = "--redis-url must be redis://:password@host:port/0, rediss://... or unix:///path."
 
 
-class Variant(NamedTuple):
-    """Workers of one variant give the same tokens, so only they share a batch."""
-
-    model: str
-    commit: str
-    precision: str
-
-    @property
-    def bulk_queue(self) -> str:
-        return f"promptmill.bulk.{_digest(repr(tuple(self)))}"
-
-
 class _Location(NamedTuple):
     url: SplitResult
     database: str
     tls_options: dict[str, str]
+
+
+def bulk_queue(variant: Variant) -> str:
+    return f"promptmill.bulk.{_digest(repr(tuple(variant)))}"
 
 
 def interactive_queue(model: str) -> str:

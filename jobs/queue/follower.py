@@ -5,21 +5,17 @@ from collections.abc import Generator, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from sqlalchemy import bindparam, select
-
+from promptmill.jobs.core.live_text import Token
+from promptmill.jobs.core.records import Job
+from promptmill.jobs.ledger import jobs
 from promptmill.jobs.ledger.database import UNAVAILABLE, Database
-from promptmill.jobs.ledger.tables import jobs
-from promptmill.jobs.ledger.transitions import Job
 from promptmill.jobs.queue.broker import REDIS_UNAVAILABLE, connect_redis
 from promptmill.jobs.queue.subscriptions import LOOK_AGAIN, Subscriptions
-from promptmill.jobs.queue.token_log import TokenLog, parse_chunk
-from promptmill.jobs.queue.transcript import Reset, Token, Transcript
+from promptmill.jobs.queue.token_log import TokenLog, parse_piece
+from promptmill.jobs.queue.transcript import Reset, Transcript
 
 IDLE_S = 0.5
 LOOK_S = 2.0  # how often to look at SQL although Redis has said nothing
-
-_STANDING = select(jobs.c.attempt, jobs.c.finished_at).where(jobs.c.id == bindparam("job_id"))
-_JOB = select(jobs).where(jobs.c.id == bindparam("job_id"))
 
 
 class Idle(NamedTuple):
@@ -30,7 +26,7 @@ class Done(NamedTuple):
     job: Job | None  # None if there is no such job, or no longer
 
 
-class Feed:
+class JobFollower:
     """One per process. A reader holds no connection while it waits, and outlasts outages of Redis and SQL."""
 
     def __init__(self, database: Database, redis_location: str | None) -> None:
@@ -63,25 +59,24 @@ class Feed:
                     yield Idle()
 
     def _read(self, transcript: Transcript, job_id: str, messages: list[bytes]) -> Iterator[Token | Reset]:
-        for chunk in (parse_chunk(message) for message in messages if message != LOOK_AGAIN):
-            if not transcript.follows(chunk):
-                yield from self._refill(transcript, job_id, chunk.attempt)
-            yield from transcript.add(chunk)
+        for piece in (parse_piece(message) for message in messages if message != LOOK_AGAIN):
+            if not transcript.follows(piece):
+                yield from self._refill(transcript, job_id, piece.attempt)
+            yield from transcript.add(piece)
 
     def _refill(self, transcript: Transcript, job_id: str, attempt: int) -> Iterator[Token | Reset]:
-        chunks = []
+        pieces = []
         with suppress(*REDIS_UNAVAILABLE):
-            chunks = self._log.read(job_id, attempt) if self._log and self.subscriptions.connected else []
-        for chunk in chunks:
-            yield from transcript.add(chunk)
+            pieces = self._log.read(job_id, attempt) if self._log and self.subscriptions.connected else []
+        for piece in pieces:
+            yield from transcript.add(piece)
 
     def _look(self, job_id: str) -> tuple[int, Done | None]:
         """The job's attempt if it is known, and its end if it has one."""
         with suppress(*UNAVAILABLE), self._database.read() as connection:
-            standing = connection.execute(_STANDING, {"job_id": job_id}).first()
-            if standing and standing.finished_at is None:
-                return standing.attempt, None
-            job = connection.execute(_JOB, {"job_id": job_id}).first()
+            if (attempt := jobs.open_attempt(connection, job_id)) is not None:
+                return attempt, None
+            job = jobs.find(connection, job_id)
             if job is None or job.finished_at is not None:  # a retry of its batch may just have reopened it
                 return 0, Done(job)
         return 0, None

@@ -1,7 +1,6 @@
 """One Redis pub/sub connection per API process, fanned out to the threads that wait on it."""
 
 import threading
-import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -47,8 +46,14 @@ class Subscriptions:
         self._lock = threading.Lock()
         # A PubSub belongs to one thread. Others ring this channel to have that thread subscribe for them.
         self._doorbell = new_id("doorbell_")
-        if redis:
-            threading.Thread(target=self._listen_for_ever, args=(redis,), name="subscriptions", daemon=True).start()
+        self._closed = threading.Event()
+        self._thread = threading.Thread(target=self._listen_until_closed, name="subscriptions", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._closed.set()
+        self._publish(self._doorbell)
+        self._thread.join()
 
     @contextmanager
     def listen(self, topic: str, *, wants_text: bool = False) -> Iterator[Mailbox]:
@@ -80,18 +85,18 @@ class Subscriptions:
             for mailbox in self._mailboxes.get(topic, ()):
                 mailbox.put(message)
 
-    def _listen_for_ever(self, redis: Redis) -> None:
-        while True:
-            with suppress(*REDIS_UNAVAILABLE), redis.pubsub() as pubsub:
+    def _listen_until_closed(self) -> None:
+        while self._redis and not self._closed.is_set():
+            with suppress(*REDIS_UNAVAILABLE), self._redis.pubsub() as pubsub:
                 self._listen(pubsub)
             self.connected = False
-            time.sleep(RECONNECT_S)
+            self._closed.wait(RECONNECT_S)
 
     def _listen(self, pubsub: PubSub) -> None:
         """Returns when a ping goes unanswered."""
         subscribed = self._follow(pubsub, set())
         pinged = False
-        while (message := pubsub.get_message(timeout=PING_S)) or not pinged:
+        while not self._closed.is_set() and ((message := pubsub.get_message(timeout=PING_S)) or not pinged):
             pinged = message is None
             if message is None:
                 subscribed = self._follow(pubsub, subscribed)

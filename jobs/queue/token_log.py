@@ -1,4 +1,4 @@
-"""Running jobs' text in Redis. Each chunk is published, and appended to a list because pub/sub cannot replay."""
+"""Running jobs' text in Redis. Each piece is published, and appended to a list because pub/sub cannot replay."""
 
 import json
 from collections.abc import Sequence
@@ -14,13 +14,13 @@ LOG_PREFIX = "promptmill:text:"
 LOG_TTL_S = 600
 BATCHES_TOPIC = "batches"  # told when a batch may have no rows left to run
 
-Piece = tuple[int, str, list[TokenLogprob] | None]  # choice, text, logprobs
+Addition = tuple[int, str, list[TokenLogprob] | None]  # choice, text, logprobs
 
 
-class Chunk(NamedTuple):
+class TextPiece(NamedTuple):
     attempt: int
-    start: int  # how many pieces of this attempt came before
-    pieces: Sequence[Piece]
+    start: int  # how many additions of this attempt came before
+    additions: Sequence[Addition]
     starts_in_reasoning: bool = False
 
 
@@ -28,12 +28,12 @@ class Chunk(NamedTuple):
 _APPEND = f"""
 local headless = {{}}
 for _, entry in ipairs(cjson.decode(ARGV[1])) do
-    local job_id, key, is_first, chunk = unpack(entry)
-    if redis.call(is_first and 'RPUSH' or 'RPUSHX', key, chunk) == 0 then
+    local job_id, key, is_first, piece = unpack(entry)
+    if redis.call(is_first and 'RPUSH' or 'RPUSHX', key, piece) == 0 then
         table.insert(headless, job_id)
     else
         redis.call('EXPIRE', key, {LOG_TTL_S})
-        redis.call('PUBLISH', '{CHANNEL_PREFIX}' .. job_id, chunk)
+        redis.call('PUBLISH', '{CHANNEL_PREFIX}' .. job_id, piece)
     end
 end
 return headless
@@ -52,10 +52,10 @@ class TokenLog:
         self._append = redis.register_script(_APPEND)
         self._close = redis.register_script(_CLOSE)
 
-    def append(self, chunks: dict[str, Chunk]) -> list[str]:
+    def append(self, pieces: dict[str, TextPiece]) -> list[str]:
         """Returns the jobs whose earlier text Redis has lost. Append theirs again from the start."""
         entries = [
-            (job_id, _key(job_id, chunk.attempt), chunk.start == 0, to_json(chunk)) for job_id, chunk in chunks.items()
+            (job_id, _key(job_id, piece.attempt), piece.start == 0, to_json(piece)) for job_id, piece in pieces.items()
         ]
         return [job_id.decode() for job_id in self._append(args=[to_json(entries)])]
 
@@ -66,12 +66,12 @@ class TokenLog:
     def notify(self, topic: str) -> None:
         self._redis.publish(CHANNEL_PREFIX + topic, "")
 
-    def read(self, job_id: str, attempt: int) -> list[Chunk]:
-        return [parse_chunk(entry) for entry in self._redis.lrange(_key(job_id, attempt), 0, -1)]
+    def read(self, job_id: str, attempt: int) -> list[TextPiece]:
+        return [parse_piece(entry) for entry in self._redis.lrange(_key(job_id, attempt), 0, -1)]
 
 
-def parse_chunk(entry: bytes | str) -> Chunk:
-    return Chunk(*json.loads(entry))
+def parse_piece(entry: bytes | str) -> TextPiece:
+    return TextPiece(*json.loads(entry))
 
 
 def _key(job_id: str, attempt: int) -> str:

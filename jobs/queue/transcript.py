@@ -1,4 +1,4 @@
-"""Turns chunks that may repeat, go missing or start over into a stream that says each character once."""
+"""Turns pieces that may repeat, go missing or start over into a stream that says each character once."""
 
 import re
 import zlib
@@ -6,18 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from promptmill.jobs.core.live_text import Token
 from promptmill.jobs.core.outcomes import TokenLogprob
-from promptmill.jobs.queue.token_log import Chunk
+from promptmill.jobs.queue.token_log import TextPiece
 
 _EVENT_ID = re.compile(r"([0-9]{1,9}(?:,[0-9]{1,9})*)-([0-9a-f]{8})")
-
-
-class Token(NamedTuple):
-    choice: int
-    text: str
-    logprobs: list[TokenLogprob] | None
-    event_id: str  # the characters said of each choice, and their checksum
-    starts_in_reasoning: bool
 
 
 class Reset(NamedTuple):
@@ -42,7 +35,7 @@ class Transcript:
     def __init__(self, last_event_id: str | None = None) -> None:
         """An id that is malformed, or from another job, leads to a `Reset`."""
         self.attempt = 0
-        self._pieces_seen = 0
+        self._additions_seen = 0
         self._texts: defaultdict[int, _Text] = defaultdict(_Text)
         self._reasoning = False
         self._said: defaultdict[int, int] = defaultdict(int)  # characters, by choice
@@ -54,22 +47,22 @@ class Transcript:
             self._said.update(enumerate(map(int, match[1].split(","))) if match else ())
             self._unconfirmed = int(match[2], 16) if match else -1
 
-    def follows(self, chunk: Chunk) -> bool:
-        """False if pieces before this chunk are missing."""
-        return chunk.attempt < self.attempt or chunk.start <= (
-            self._pieces_seen if chunk.attempt == self.attempt else 0
+    def follows(self, piece: TextPiece) -> bool:
+        """False if additions before this piece are missing."""
+        return piece.attempt < self.attempt or piece.start <= (
+            self._additions_seen if piece.attempt == self.attempt else 0
         )
 
-    def add(self, chunk: Chunk) -> Iterator[Token | Reset]:
-        if chunk.attempt < self.attempt or not self.follows(chunk):
+    def add(self, piece: TextPiece) -> Iterator[Token | Reset]:
+        if piece.attempt < self.attempt or not self.follows(piece):
             return
-        if chunk.attempt > self.attempt:
+        if piece.attempt > self.attempt:
             self._start_over()
-            self.attempt = chunk.attempt
-        self._reasoning = chunk.starts_in_reasoning
+            self.attempt = piece.attempt
+        self._reasoning = piece.starts_in_reasoning
         news: defaultdict[int, _Text] = defaultdict(_Text)
-        for choice, text, logprobs in chunk.pieces[self._pieces_seen - chunk.start :]:
-            self._pieces_seen += 1
+        for choice, text, logprobs in piece.additions[self._additions_seen - piece.start :]:
+            self._additions_seen += 1
             self._texts[choice].add(text, logprobs)
             news[choice].add(text, logprobs)
         if self._unconfirmed is None:
@@ -92,7 +85,7 @@ class Transcript:
     def _start_over(self) -> None:
         if self._unconfirmed is None and (self._checksums or self._said_logprobs):
             self._unconfirmed = self._checksum()
-        self._pieces_seen = 0
+        self._additions_seen = 0
         self._texts.clear()
 
     def _confirm(self) -> Iterator[Token | Reset]:

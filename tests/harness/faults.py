@@ -9,9 +9,10 @@ import httpx
 import psutil
 from sqlalchemy import select
 
+from promptmill.jobs.core.records import Variant
 from promptmill.jobs.ledger.database import UNAVAILABLE
 from promptmill.jobs.ledger.tables import in_state, jobs
-from promptmill.jobs.queue.broker import TASK_NAME, Variant, interactive_queue, make_celery
+from promptmill.jobs.queue.broker import TASK_NAME, bulk_queue, interactive_queue, make_celery
 from tests.harness.disk import Disk
 from tests.harness.locks import holds_write_lock
 from tests.harness.processes import free_port, is_alive
@@ -192,7 +193,7 @@ def freeze_redis(rig, chance):
 
 def deliver_messages_twice(rig, chance):
     worker = rig.service.workers()[0]
-    queues = [Variant(worker["model"], worker["commit"], worker["precision"]).bulk_queue]
+    queues = [bulk_queue(Variant(worker["model"], worker["commit"], worker["precision"]))]
     queues.append(interactive_queue(worker["model"]))
     with rig.service.database.read() as connection:
         delivered = select(jobs.c.id).where(jobs.c.batch_id == rig.trial.batch_id, jobs.c.state != "pending")

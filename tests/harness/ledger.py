@@ -7,11 +7,12 @@ from sqlalchemy import insert, select, update
 
 from promptmill.jobs.core.ids import new_id
 from promptmill.jobs.core.outcomes import Choice, Outcome, Usage
+from promptmill.jobs.core.records import ENDED_STATES, NewRow, Variant
 from promptmill.jobs.core.requests import JobRequest
 from promptmill.jobs.ledger import leases, transitions
-from promptmill.jobs.ledger.tables import ENDED_STATES, batches, jobs, workers
-from promptmill.jobs.ledger.transitions import Ending, NewRow
-from promptmill.jobs.queue.broker import Variant
+from promptmill.jobs.ledger.tables import batches, jobs, workers
+from promptmill.jobs.ledger.transitions import Ending
+from promptmill.jobs.queue.broker import bulk_queue
 
 VARIANT = Variant("a-model", "abc", "int8")
 REQUEST = JobRequest(prompt="hello")
@@ -39,7 +40,7 @@ def claim(database, job_ids, worker_id="w1", **lease):
     """Sends the jobs if they are pending, and claims them."""
     with database.write() as connection:
         leases.hold_lease(connection, worker_row(worker_id), load={}, **lease)
-        transitions.send(connection, job_ids, VARIANT.bulk_queue)
+        transitions.send(connection, job_ids, bulk_queue(VARIANT))
         return transitions.claim(connection, job_ids, {"worker_id": worker_id})
 
 

@@ -4,9 +4,10 @@ from dataclasses import replace
 import pytest
 from sqlalchemy import true
 
+from promptmill.jobs.core.records import ENDED_STATES, job_error
 from promptmill.jobs.ledger import leases, transitions
-from promptmill.jobs.ledger.tables import ENDED_STATES, workers
-from promptmill.jobs.ledger.transitions import Ending, job_error
+from promptmill.jobs.ledger.tables import workers
+from promptmill.jobs.ledger.transitions import Ending
 from tests.harness.ledger import (
     add_batch,
     add_job,

@@ -3,13 +3,14 @@ import json
 
 import pytest
 
+from promptmill.jobs.ledger.outbox import LOST_AFTER_S
 from promptmill.jobs.ledger.tables import jobs
-from promptmill.jobs.queue.broker import interactive_queue
-from promptmill.jobs.queue.dispatch import LOST_AFTER_S, Dispatcher
+from promptmill.jobs.queue.broker import bulk_queue, interactive_queue
+from promptmill.jobs.queue.dispatch import Dispatcher
 from tests.harness.ledger import VARIANT, add_batch, add_job, age, claim, outlast_leases, read_job, row_ids
 from tests.harness.waiting import wait_until
 
-INTERACTIVE = interactive_queue(VARIANT.model)
+BULK, INTERACTIVE = bulk_queue(VARIANT), interactive_queue(VARIANT.model)
 
 
 @pytest.fixture
@@ -21,7 +22,7 @@ def dispatcher(database, redis_server):
 def take(redis_server):
     """Pops a queue's messages, as a worker would, and returns the job ids of each."""
 
-    def take(queue=VARIANT.bulk_queue):
+    def take(queue=BULK):
         messages = iter(lambda: redis_server.client.rpop(queue), None)
         return [json.loads(base64.b64decode(json.loads(message)["body"]))[0][0] for message in messages]
 
@@ -61,7 +62,7 @@ def test_a_batch_never_mixes_variants(database, dispatcher, take, change):
     dispatcher.fill(VARIANT, 1, 2)
     other = VARIANT._replace(**change)
     dispatcher.fill(other, 1, 2)
-    assert (len(take()), take(other.bulk_queue)) == (2, [])
+    assert (len(take()), take(bulk_queue(other))) == (2, [])
 
 
 def test_a_lost_message_is_sent_again_and_a_waiting_one_is_not(database, dispatcher, take, redis_server):

@@ -1,57 +1,57 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from promptmill.jobs.queue.token_log import Chunk
+from promptmill.jobs.queue.token_log import TextPiece
 from promptmill.jobs.queue.transcript import Reset, Transcript
 
-pieces = st.lists(st.tuples(st.integers(0, 2), st.text("ab🔥é\n", min_size=1, max_size=3), st.none()), max_size=12)
+additions = st.lists(st.tuples(st.integers(0, 2), st.text("ab🔥é\n", min_size=1, max_size=3), st.none()), max_size=12)
 
 
-def texts_of(pieces):
-    return ["".join(text for index, text, _ in pieces if index == choice) for choice in range(3)]
+def texts_of(additions):
+    return ["".join(text for index, text, _ in additions if index == choice) for choice in range(3)]
 
 
 class Reader:
     def __init__(self):
-        self.pieces, self.resets, self.last_event_id = [], 0, None
+        self.additions, self.resets, self.last_event_id = [], 0, None
 
     def read(self, events):
         for event in events:
             self.last_event_id = event.event_id
             if isinstance(event, Reset):
-                self.pieces, self.resets = [], self.resets + 1
+                self.additions, self.resets = [], self.resets + 1
             else:
-                self.pieces.append((event.choice, event.text, None))
+                self.additions.append((event.choice, event.text, None))
 
 
 def follow(attempts, data):
-    """Chunks come in any order, twice or never, and the reader reconnects at will."""
+    """Pieces come in any order, twice or never, and the reader reconnects at will."""
     reader, transcript = Reader(), Transcript()
     steps = st.tuples(st.integers(1, len(attempts)), st.integers(0, 4), st.integers(1, 8), st.booleans())
     for attempt, start, count, reconnects in data.draw(st.lists(steps, max_size=12)):
         if reconnects:
             transcript = Transcript(reader.last_event_id)
-        reader.read(transcript.add(Chunk(attempt, start, attempts[attempt - 1][start : start + count])))
+        reader.read(transcript.add(TextPiece(attempt, start, attempts[attempt - 1][start : start + count])))
     choices = [{"text": text, "logprobs": None} for text in texts_of(attempts[-1])]
     reader.read(transcript.end({"choices": choices, "starts_in_reasoning": False}))
     return reader
 
 
 @settings(derandomize=True, deadline=None)
-@given(pieces, st.data())
-def test_a_rerun_with_the_same_text_repeats_nothing(pieces, data):
-    reader = follow([pieces, pieces], data)
-    assert (texts_of(reader.pieces), reader.resets) == (texts_of(pieces), 0)
+@given(additions, st.data())
+def test_a_rerun_with_the_same_text_repeats_nothing(additions, data):
+    reader = follow([additions, additions], data)
+    assert (texts_of(reader.additions), reader.resets) == (texts_of(additions), 0)
 
 
 @settings(derandomize=True, deadline=None)
-@given(pieces, pieces, st.data())
+@given(additions, additions, st.data())
 def test_a_rerun_with_other_text_still_ends_in_the_stored_text(first, second, data):
-    assert texts_of(follow([first, second], data).pieces) == texts_of(second)
+    assert texts_of(follow([first, second], data).additions) == texts_of(second)
 
 
 def test_a_foreign_event_id_starts_the_stream_over():
     for event_id in ("nonsense", "1-deadbeef"):
         reader = Reader()
-        reader.read(Transcript(event_id).add(Chunk(1, 0, [(0, "hello", None)])))
-        assert (reader.resets, reader.pieces) == (1, [(0, "hello", None)])
+        reader.read(Transcript(event_id).add(TextPiece(1, 0, [(0, "hello", None)])))
+        assert (reader.resets, reader.additions) == (1, [(0, "hello", None)])

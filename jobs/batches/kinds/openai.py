@@ -1,0 +1,130 @@
+"""A batch made from an OpenAI batch file, whose lines are whole requests."""
+
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
+
+from promptmill.jobs.batches.export import Export
+from promptmill.jobs.batches.kinds.base import BatchKind, line_error, refused_row
+from promptmill.jobs.batches.request import BatchRequest
+from promptmill.jobs.core.limits import check_depth, check_limits, over_limit
+from promptmill.jobs.core.outcomes import RequestError
+from promptmill.jobs.core.records import Batch, Json, LineError, NewRow, Row
+from promptmill.jobs.core.seeds import seeded
+from promptmill.jobs.core.validation import shown
+from promptmill.jobs.datasets.planning import MAX_LISTED_LINES, InputSummary
+from promptmill.jobs.formats.jsonl import json_line_records
+from promptmill.jobs.formats.records import BadLine, InputError, Reading, Record
+from promptmill.jobs.formats.text import text_lines
+from promptmill.jobs.ledger import files
+from promptmill.jobs.ledger.database import Database
+from promptmill.jobs.openai.batch_lines import LineCheck, output_line, read_line, reply_fields, to_request
+from promptmill.jobs.queue.backend import Backend
+
+
+class OpenAIKind(BatchKind):
+    field = "input_file_id"
+
+    @staticmethod
+    def new_columns(request: BatchRequest, backend: Backend) -> Json:
+        if request.endpoint is None:
+            raise RequestError("`endpoint` is required.", param="endpoint", code="missing_required_parameter")
+        if defaults := request.defaults:
+            check_limits(defaults, backend.settings)
+            if defaults.seed is not None:
+                message = "Give `seed` beside `defaults`, so that each row gets its own."
+                raise RequestError(message, param="defaults.seed")
+        return {
+            "endpoint": request.endpoint,
+            "model": request.model and backend.known_model(request.model),
+            "seed": request.seed,
+            "defaults": defaults and defaults.model_dump(exclude_unset=True, exclude_none=True),
+        }
+
+    def check_input(self, backend: Backend) -> Json:
+        errors: list[LineError] = []
+        rows = 0
+        with closing(LineCheck(self.batch.endpoint, one_model=not self.batch.model)) as check:
+            try:
+                for rows, record in enumerate(self._records(backend), 1):
+                    errors += _faults(record, check, backend)
+                    if len(errors) == MAX_LISTED_LINES or rows > backend.settings.max_rows:
+                        break
+            except InputError as error:
+                errors.append(line_error("invalid_request", f"Cannot read the file: {error}."))
+        if not rows and not errors:
+            errors.append(line_error("empty_file", "The file has no requests."))
+        model = self.batch.model or check.model or backend.settings.model
+        return {"errors": errors} if errors else {"file_rows": rows, "model": model}
+
+    def new_rows(self, backend: Backend) -> Generator[NewRow]:
+        batch = self.batch
+        records = (record for record in self._records(backend) if isinstance(record, Record))
+        for index, record in enumerate(records, batch.total):
+            line = read_line(record.fields, batch.endpoint)
+            try:
+                check_depth(line.body, backend.settings)
+                request = to_request(line, batch.defaults or {})
+                check_limits(request, backend.settings)
+            except RequestError as error:
+                yield refused_row(index, line.custom_id, None, error)
+                continue
+            if request.model is not None:
+                request.model = batch.model
+            yield NewRow(index, seeded(request, batch.seed, index), line.custom_id, reply_fields(line))
+
+    def export(self, database: Database) -> "_Export":
+        return _Export(database, self.batch)
+
+    def result_lines(self, database: Database) -> tuple[Iterable[Json], Iterable[Json]]:
+        export, batch = self.export(database), self.batch
+
+        def lines(completed: bool) -> Iterator[Json]:
+            return (
+                output_line(batch.endpoint, row) for row in export.rows() if (row.state == "completed") == completed
+            )
+
+        return lines(True) if batch.completed else (), lines(False) if batch.completed < batch.total else ()
+
+    def _records(self, backend: Backend) -> Iterator[Record | BadLine]:
+        """Without those that are rows already."""
+
+        def lines() -> Iterator[str]:
+            limit, seen = backend.settings.max_body_size, 0
+            # Another encoding is read only if it has a byte order mark, so that nothing is guessed.
+            stream, reading = files.Reader(backend.database, self.batch.input_file_id), Reading(encoding="utf-8")
+            for number, line in enumerate(text_lines(stream, reading), 1):
+                if len(line) > limit and self.batch.file_rows is None:
+                    raise InputError(over_limit(f"line {number} is too long", limit, "max_body_size").rstrip("."))
+                seen += bool(line.strip())
+                yield line if seen > self.batch.total else ""
+
+        return json_line_records(lines())
+
+
+class _Export(Export):
+    def __init__(self, database: Database, batch: Batch) -> None:
+        super().__init__(database, batch, InputSummary("", "", columns=["custom_id"]), batch.defaults or {})
+
+    def dataset_rows(self, *, flat: bool, schema_columns: bool = False) -> Iterator[Json]:
+        if flat or schema_columns:
+            return super().dataset_rows(flat=flat, schema_columns=schema_columns)
+        return (output_line(self.batch.endpoint, row) for row in self.rows())
+
+    def own_fields(self, row: Row) -> Json:
+        return {"custom_id": row.custom_id}
+
+    def place(self, row: Row) -> str:
+        return f"custom_id {shown(row.custom_id)}"
+
+
+def _faults(record: Record | BadLine, check: LineCheck, backend: Backend) -> list[LineError]:
+    if isinstance(record, BadLine):
+        return [line_error(record.code, record.message, record.line)]
+    try:
+        earlier_model = check.model
+        check.admit(read_line(record.fields, check.endpoint), record.line)
+        if check.model != earlier_model:
+            backend.known_model(check.model)
+    except RequestError as error:
+        return [line_error(error.code, error.message, record.line, error.param)]
+    return []

@@ -1,0 +1,15 @@
+from promptmill.jobs.batches.kinds.base import BatchKind
+from promptmill.jobs.batches.kinds.dataset import DatasetKind
+from promptmill.jobs.batches.kinds.openai import OpenAIKind
+from promptmill.jobs.batches.request import BatchRequest
+from promptmill.jobs.core.records import Batch
+
+KINDS: tuple[type[BatchKind], ...] = (DatasetKind, OpenAIKind)  # the first that fits
+
+
+def kind_for(asked: BatchRequest | Batch) -> type[BatchKind]:
+    return next(kind for kind in KINDS if getattr(asked, kind.field) is not None)
+
+
+def kind_of(batch: Batch) -> BatchKind:
+    return kind_for(batch)(batch)

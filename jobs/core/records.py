@@ -1,0 +1,217 @@
+"""What the ledger holds. Fields are named as their columns are, and times are Unix seconds by the database's clock."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from typing_extensions import TypedDict
+
+from promptmill.jobs.core.requests import JobRequest
+
+Json = dict[str, Any]
+EndState = Literal["completed", "failed", "cancelled"]
+JobState = Literal["pending", "sent", "running", EndState]
+BatchStatus = Literal[
+    "validating", "failed", "in_progress", "finalizing", "completed", "expired", "cancelling", "cancelled"
+]
+ENDED_STATES = ("completed", "failed", "cancelled")
+ENDED_STATUSES = ("completed", "failed", "expired", "cancelled")
+UNFINISHED_STATUSES = ("validating", "in_progress", "finalizing", "cancelling")
+DELETING = "deleting"  # a status that is never shown: the batch is hidden while its rows are removed
+ACCEPTED = "accepted"
+SURPLUS = "surplus"  # the verdict on a row that is not needed, since earlier rows met the target
+
+
+class JobError(TypedDict):
+    message: str
+    type: str
+    param: str | None
+    code: str
+
+
+class LineError(TypedDict):
+    code: str
+    message: str
+    param: str | None
+    line: int | None
+
+
+def job_error(message: str, code: str, param: str | None = None, *, our_fault: bool = False) -> JobError:
+    kind = "server_error" if our_fault else "invalid_request_error"
+    return {"message": message, "type": kind, "param": param, "code": code}
+
+
+BATCH_CANCELLED = job_error("The batch was cancelled before this row finished.", "batch_cancelled")
+BATCH_EXPIRED = job_error("The completion window ended before this row finished.", "batch_expired")
+
+
+@dataclass(slots=True)
+class Job:
+    id: str
+    model: str
+    state: JobState
+    seed: int
+    attempt: int
+    crashes: int
+    worker_id: str | None
+    commit: str | None
+    precision: str | None
+    kernel: str | None
+    created_at: float
+    started_at: float | None
+    finished_at: float | None
+    batch_id: str | None
+    request: Json
+    outcome: Json | None
+    timings: dict[str, float] | None
+    error: JobError | None
+
+    @property
+    def result(self) -> Json:
+        """The outcome of a job that is known to have completed."""
+        assert self.outcome is not None
+        return self.outcome
+
+
+@dataclass(slots=True)
+class Row(Job):
+    """An ended job of a batch."""
+
+    row_index: int
+    finish_seq: int
+    custom_id: str
+    fields: Json | None
+    verdict: str | None
+
+
+class NewRow(NamedTuple):
+    row_index: int
+    request: JobRequest | None  # None goes with `error`
+    custom_id: str | None = None
+    fields: Json | None = None
+    error: JobError | None = None  # the row is stored as failed and never runs
+
+
+@dataclass
+class Tally:
+    """How many of a batch's rows have been judged, by verdict."""
+
+    retries: int = 0  # a retry changes outcomes, so judging starts again
+    verdicts: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def judged(self) -> int:
+        return sum(self.verdicts.values())
+
+    @property
+    def accepted(self) -> int:
+        return self.verdicts.get(ACCEPTED, 0)
+
+
+@dataclass(slots=True)
+class BatchStanding:
+    """The part of a batch that is cheap to read several times a second."""
+
+    id: str
+    status: BatchStatus  # or DELETING
+    now: float  # when this was read
+    keeper_id: str | None
+    keeper_expires_at: float | None
+    expires_at: float | None
+    in_progress_at: float | None
+    file_rows: int | None  # None until the input has been checked
+    retry_after_seq: int | None
+    retry_through_seq: int | None
+    tally: Tally | None  # None if its rows are not judged
+    finish_seq: int
+    total: int
+    completed: int
+    failed: int
+    cancelled: int
+
+    @property
+    def ended_rows(self) -> int:
+        return self.completed + self.failed + self.cancelled
+
+    @property
+    def rows_to_insert(self) -> int:
+        return max(0, (self.file_rows or 0) - self.total)
+
+    @property
+    def is_late(self) -> bool:
+        return self.expires_at is not None and self.now >= self.expires_at
+
+
+@dataclass(slots=True)
+class Batch(BatchStanding):
+    model: str | None
+    commit: str | None
+    precision: str | None
+    endpoint: str
+    input_file_id: str
+    output_file_id: str | None
+    error_file_id: str | None
+    completion_window: str
+    metadata: dict[str, str] | None
+    defaults: Json | None
+    dataset: Json | None
+    dataset_state: Json | None
+    errors: list[LineError] | None
+    seed: int | None
+    output_expires_s: int | None
+    deleted: bool
+    created_at: float
+    finalizing_at: float | None
+    completed_at: float | None
+    failed_at: float | None
+    expired_at: float | None
+    cancelling_at: float | None
+    cancelled_at: float | None
+    first_sent_at: float | None
+    last_finished_at: float | None
+    prompt_tokens: int
+    cached_tokens: int
+    completion_tokens: int
+
+
+@dataclass(slots=True)
+class File:
+    id: str
+    filename: str
+    purpose: str
+    bytes: int
+    sha256: str
+    created_at: float
+    expires_at: float | None
+
+
+class Variant(NamedTuple):
+    """Workers of one variant give the same tokens, so only they share a batch."""
+
+    model: str
+    commit: str
+    precision: str
+
+
+@dataclass(slots=True)
+class Worker:
+    id: str
+    hostname: str
+    pid: int
+    cpus: list[int]
+    threads: int
+    model: str
+    commit: str
+    precision: str
+    kernel: str
+    context_tokens: int
+    max_batch: int
+    notices: list[str]
+    load: dict[str, float]
+    started_at: float
+
+
+@dataclass(slots=True)
+class ServedModel:
+    name: str
+    context_tokens: int
+    created_at: float

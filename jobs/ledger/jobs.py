@@ -1,0 +1,60 @@
+"""Finding, counting and deleting jobs. Their states change in `transitions`."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import Connection, bindparam, delete, func, select
+
+from promptmill.jobs.core.records import Job
+from promptmill.jobs.ledger import idempotency
+from promptmill.jobs.ledger.reading import Span, read, read_first, selecting, within
+from promptmill.jobs.ledger.tables import in_state, jobs
+
+_IS_SINGLE = jobs.c.batch_id.is_(None)
+_BY_ID = selecting(Job, jobs).where(jobs.c.id == bindparam("job_id"))
+_OPEN_ATTEMPT = select(jobs.c.attempt).where(jobs.c.id == bindparam("job_id"), jobs.c.finished_at.is_(None))
+_BACKLOG = select(func.count()).where(_IS_SINGLE, jobs.c.finished_at.is_(None))
+_RUNNING = select(func.count() - func.count(jobs.c.batch_id), func.count(jobs.c.batch_id)).where(in_state("running"))
+_HELD = select(*jobs.c["id", "attempt", "cancel_requested"]).where(
+    in_state("running"), jobs.c.worker_id == bindparam("worker_id")
+)
+
+
+def find(connection: Connection, job_id: str) -> Job | None:
+    return read_first(connection, Job, _BY_ID, job_id=job_id)
+
+
+def open_attempt(connection: Connection, job_id: str) -> int | None:
+    """None if the job has ended or is gone."""
+    return connection.execute(_OPEN_ATTEMPT, {"job_id": job_id}).scalar()
+
+
+def all_exist(connection: Connection, job_ids: Sequence[str]) -> bool:
+    return connection.scalar(select(func.count()).where(jobs.c.id.in_(job_ids))) == len(job_ids)
+
+
+def listed(connection: Connection, span: Span, states: Sequence[str]) -> list[Job]:
+    """The jobs outside batches; without `states`, in any."""
+    query = selecting(Job, jobs).where(_IS_SINGLE, *[jobs.c.state.in_(states)] * bool(states))
+    return read(connection, Job, within(connection, query, jobs, span))
+
+
+def count_unfinished(connection: Connection) -> int:
+    """Of the jobs outside batches."""
+    return connection.execute(_BACKLOG).scalar_one()
+
+
+def count_running(connection: Connection) -> tuple[int, int]:
+    """Jobs outside batches, and rows."""
+    singles, rows = connection.execute(_RUNNING).one()
+    return singles, rows
+
+
+def held_by(connection: Connection, worker_id: str) -> dict[tuple[str, int], bool]:
+    """By job id and attempt: whether the job is still wanted."""
+    held = connection.execute(_HELD, {"worker_id": worker_id})
+    return {(job_id, attempt): not cancel_requested for job_id, attempt, cancel_requested in held}
+
+
+def remove(connection: Connection, job_id: str) -> None:
+    connection.execute(delete(jobs).where(jobs.c.id == job_id))
+    idempotency.forget(connection, job_id)

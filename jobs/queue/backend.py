@@ -1,0 +1,38 @@
+"""The ledger and the queue, as one API process holds them."""
+
+from promptmill.jobs.core.outcomes import RequestError
+from promptmill.jobs.core.settings import Settings
+from promptmill.jobs.core.validation import printable, shown
+from promptmill.jobs.ledger import leases
+from promptmill.jobs.ledger.database import Database
+from promptmill.jobs.queue.dispatch import Dispatcher
+from promptmill.jobs.queue.follower import JobFollower
+from promptmill.jobs.queue.token_log import BATCHES_TOPIC
+
+
+class Backend:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.database = Database(settings.database_location)
+        self.dispatcher = Dispatcher(self.database, settings.redis_location)
+        self.follower = JobFollower(self.database, settings.redis_location)
+        self.subscriptions = self.follower.subscriptions
+
+    def close(self) -> None:
+        self.subscriptions.close()
+        self.database.close()
+
+    def known_model(self, name: str | None) -> str:
+        """A request can only choose among the models that the operator has started; it never names one to load."""
+        if name is None or name == self.settings.model:
+            return self.settings.model
+        with self.database.read() as connection:
+            known = dict.fromkeys([self.settings.model, *(model.name for model in leases.served_models(connection))])
+        if name not in known:
+            message = f"The model {shown(name)} is not served here. Use {printable(' or '.join(known))}."
+            raise RequestError(message, param="model", code="model_not_found")
+        return name
+
+    def batches_changed(self) -> None:
+        """Wakes the keepers and the long polls of every API process."""
+        self.subscriptions.notify(BATCHES_TOPIC)

@@ -1,0 +1,41 @@
+import threading
+from contextlib import nullcontext
+from itertools import product
+
+import pytest
+
+from promptmill.api.service import Service
+from promptmill.jobs.batches import lifecycle
+from promptmill.jobs.core.settings import Settings
+from promptmill.jobs.ledger import batches
+from tests.harness.ledger import add_batch
+
+LEGAL = {
+    "validating": {"in_progress", "failed", "cancelling", "deleting"},
+    "in_progress": {"finalizing", "cancelling", "deleting"},
+    "finalizing": {"completed", "expired", "deleting"},
+    "cancelling": {"cancelled", "deleting"},
+    "completed": {"validating", "deleting"},
+    "expired": {"validating", "deleting"},
+    "cancelled": {"validating", "deleting"},
+    "failed": {"deleting"},
+    "deleting": set(),
+}
+
+
+def test_a_batch_makes_the_legal_moves_and_no_other(database):
+    batch_id = add_batch(database, 0)
+    for earlier, later in product(LEGAL, repeat=2):
+        with database.write() as connection:
+            batches.set_status_if(connection, batch_id, earlier, LEGAL)
+            with nullcontext() if later in LEGAL[earlier] else pytest.raises(lifecycle.IllegalMove):
+                lifecycle.enter(connection, batch_id, later)
+            assert batches.find(connection, batch_id).status == (later if later in LEGAL[earlier] else earlier)
+
+
+def test_closing_a_service_ends_its_threads(database, database_url, redis_server):
+    before = set(threading.enumerate())
+    service = Service(Settings(database_url=database_url, redis_url=redis_server.url))
+    assert {"keeper", "subscriptions"} <= {thread.name for thread in set(threading.enumerate()) - before}
+    service.close()
+    assert set(threading.enumerate()) <= before

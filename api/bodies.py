@@ -1,13 +1,14 @@
 """Reads a request's JSON body within the size and nesting limits."""
 
 import json
-from typing import Any, NoReturn
+from typing import Any
 
 from flask import g, request
 
 from promptmill.api.errors import ApiError, over_limit
 from promptmill.api.service import service
 from promptmill.jobs.core.limits import check_depth, too_deep
+from promptmill.jobs.formats.jsonl import decode_json
 
 
 def json_body() -> Any:
@@ -34,19 +35,12 @@ def _parse(body: bytes) -> Any:
     if not body.strip():
         raise ApiError(400, "The request body is empty; send a JSON object.", code="invalid_json")
     try:
-        data = json.loads(body, parse_constant=_refuse_constant)
-    except json.JSONDecodeError as error:
-        message = f"The request body is not JSON: {error.msg} at line {error.lineno}, column {error.colno}."
-        raise ApiError(400, message, code="invalid_json") from None
+        data = decode_json(body.decode(json.detect_encoding(body), "surrogatepass"))
     except UnicodeDecodeError as error:
         raise ApiError(400, f"The request body is not UTF-8 at byte {error.start}.", code="invalid_json") from None
-    except ValueError:
-        raise ApiError(400, "The request body holds a number with too many digits.", code="invalid_json") from None
+    except ValueError as error:
+        raise ApiError(400, f"Cannot read the request body: {error}.", code="invalid_json") from None
     except RecursionError:
         raise too_deep(settings) from None
     check_depth(data, settings)
     return data
-
-
-def _refuse_constant(name: str) -> NoReturn:
-    raise ApiError(400, f"The request body holds {name}, which is not a JSON number.", code="invalid_json")

@@ -3,14 +3,15 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.validation import printable, suggestion
 from promptmill.jobs.formats.records import column_key
 
 _SHOWN_COLUMNS = 20
 
 
-class RowError(Exception):
-    """This input row cannot become a request. The message is for the user."""
+class RowError(RequestError):
+    """This input row cannot become a request."""
 
 
 class Columns(Mapping[str, Any]):
@@ -39,11 +40,12 @@ def is_blank(value: Any) -> bool:
     return value is None or (isinstance(value, str) and not value.strip())
 
 
-def no_such_column(name: str, columns: Iterable[str]) -> str:
+def no_such_column(name: str, columns: Iterable[str], param: str | None = None) -> RowError:
     names = list(columns)
     listed = ", ".join(repr(column[:60]) for column in names[:_SHOWN_COLUMNS]) or "none"
     more = ", ..." if len(names) > _SHOWN_COLUMNS else ""
     key, keys = column_key(name), list(map(column_key, names))
     # Jinja reads {{ main-topic }} as a subtraction, so `name` may be only one word of the column.
     hint = suggestion(key, keys) or next((f" Did you mean `{k}`?" for k in keys if key in k.split("_")), "")
-    return printable(f"there is no column `{name}`.{hint} The columns are {listed}{more}.")
+    message = printable(f"there is no column `{name}`.{hint} The columns are {listed}{more}.")
+    return RowError(message, code="missing_column", param=param)

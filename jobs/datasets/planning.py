@@ -15,11 +15,12 @@ from promptmill.jobs.datasets.columns import RowError
 from promptmill.jobs.datasets.prompts import Prompt, PromptMaker
 from promptmill.jobs.datasets.spec import DatasetSpec
 from promptmill.jobs.formats.reader import read_records
-from promptmill.jobs.formats.records import BadLine, InputError, Reading, Record, column_key
+from promptmill.jobs.formats.records import BadLine, InputError, OverLimit, Reading, Record, column_key
 
 ADDED_FIELDS = ("output", "finish_reason", "seed", "prompt_tokens", "completion_tokens", "error")
 MAX_LISTED_LINES = 1000
 MAX_COLUMNS = 10_000
+NO_ROWS = BadLine(None, "the file has no rows", "empty_file")
 _MAX_REMEMBERED_BYTES = 2**22
 _BYTES_AROUND_A_MESSAGE = 16
 
@@ -101,15 +102,15 @@ def check_input(path: Path, filename: str, spec: DatasetSpec) -> InputReport:
     try:
         _survey(read_prompts(path, filename, spec, maker, reading), report)
     except InputError as error:
-        report.errors.append(BadLine(None, printable(str(error))))
+        report.errors.append(BadLine.of(error))
         return report
     summary.format = reading.input_format
     summary.notices += reading.notices + maker.notices()
     _choose_prefix(summary)
     if summary.columns and (missing := maker.missing_column(summary.columns)):
-        report.errors, report.unlisted_lines = [BadLine(None, missing)], array("L")
+        report.errors, report.unlisted_lines = [missing], array("L")
     elif not summary.rows and not report.errors:
-        report.errors = [BadLine(None, "the file has no rows", "empty_file")]
+        report.errors = [NO_ROWS]
     else:
         report.forgive(spec)
     report.first_rows = rows_for(spec.target, spec.attempts_allowed) if spec.target else summary.requests
@@ -137,7 +138,7 @@ def _survey(items: Iterator[tuple[Record | None, Prompt | BadLine]], report: Inp
     for record, item in items:
         columns.update(dict.fromkeys(record.fields if record else ()))
         if len(columns) > MAX_COLUMNS:
-            raise InputError(f"the file has more than the limit of {MAX_COLUMNS:,} columns")
+            raise OverLimit(f"the file has more than the limit of {MAX_COLUMNS:,} columns")
         if isinstance(item, BadLine):
             report.add_bad_line(item)
             continue
@@ -147,7 +148,8 @@ def _survey(items: Iterator[tuple[Record | None, Prompt | BadLine]], report: Inp
         own_settings.update(dict.fromkeys(item.own_settings))
     summary.columns = [printable(column) for column in columns]
     if own_settings:
-        summary.notices.append(f"Rows set their own {', '.join(own_settings)}; --ignore-row-settings turns that off.")
+        names = ", ".join(own_settings)
+        summary.notices.append(f"Rows set their own {names}; `dataset.ignore_row_settings` turns that off.")
     if "model" in map(column_key, columns):
         summary.notices.append("The column `model` is kept as data; every row runs on the same model.")
 
@@ -169,7 +171,7 @@ def _prompt_or_fault(maker: PromptMaker, record: Record) -> Prompt | BadLine:
     try:
         return maker.make(record)
     except RowError as error:
-        return BadLine(record.line, str(error))
+        return BadLine.of(error, record.line)
 
 
 def valid_prompts(path: Path, filename: str, spec: DatasetSpec) -> Iterator[Prompt]:

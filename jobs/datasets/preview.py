@@ -6,24 +6,30 @@ from typing import Any
 
 from typing_extensions import TypedDict
 
-from promptmill.jobs.datasets.planning import read_prompts
+from promptmill.jobs.datasets.planning import NO_ROWS, read_prompts
 from promptmill.jobs.datasets.prompts import Prompt, PromptMaker
 from promptmill.jobs.datasets.spec import DatasetSpec
-from promptmill.jobs.formats.records import InputError
+from promptmill.jobs.formats.records import BadLine, InputError
 
 
-class PreviewRow(TypedDict):
+class Fault(TypedDict):
+    error: str | None
+    code: str | None
+    param: str | None
+
+
+class PreviewRow(Fault):
     line: int | None
     fields: dict[str, Any] | None
     request: dict[str, Any] | None  # with `prompt` or `messages`
-    error: str | None
 
 
-class Preview(TypedDict):
+class Preview(Fault):
+    """Its `error` is a fault of the file as a whole."""
+
     format: str | None  # "openai" for an OpenAI batch file, which makes a batch without `dataset`
     columns: list[str]
     rows: list[PreviewRow]
-    error: str | None  # a fault of the file as a whole
     notices: list[str]
 
 
@@ -31,24 +37,29 @@ def preview(path: Path, filename: str, spec: DatasetSpec, rows: int) -> Preview:
     maker = PromptMaker(spec)
     reading = maker.reading()
     shown: list[PreviewRow] = []
-    error = None
+    fault = None
     try:
         for record, item in islice(read_prompts(path, filename, spec, maker, reading), rows):
             fields = record.fields if record else None
             if isinstance(item, Prompt):
                 request = item.request.model_dump(exclude_unset=True)
-                shown.append({"line": item.record.line, "fields": fields, "request": request, "error": None})
+                shown.append({"line": item.record.line, "fields": fields, "request": request, **_told(None)})
             else:
-                shown.append({"line": item.line, "fields": fields, "request": None, "error": item.message})
-    except InputError as fault:
-        error = str(fault)
+                shown.append({"line": item.line, "fields": fields, "request": None, **_told(item)})
+    except InputError as error:
+        fault = BadLine.of(error)
     columns = list(dict.fromkeys(name for row in shown for name in row["fields"] or ()))
     if _is_openai(columns, spec):
-        shown = [{**row, "error": None} if row["fields"] else row for row in shown]
-        return {"format": "openai", "columns": columns, "rows": shown, "error": error, "notices": reading.notices}
-    error = error or (maker.missing_column(columns) if columns else None if shown else "the file has no rows")
+        shown = [{**row, **_told(None)} if row["fields"] else row for row in shown]
+        return {"format": "openai", "columns": columns, "rows": shown, "notices": reading.notices, **_told(fault)}
+    fault = fault or (maker.missing_column(columns) if columns else None if shown else NO_ROWS)
     notices = reading.notices + maker.notices()
-    return {"format": reading.input_format, "columns": columns, "rows": shown, "error": error, "notices": notices}
+    return {"format": reading.input_format, "columns": columns, "rows": shown, "notices": notices, **_told(fault)}
+
+
+def _told(fault: BadLine | None) -> Fault:
+    _, error, code, param = fault or (None,) * 4
+    return {"error": error, "code": code, "param": param}
 
 
 def _is_openai(columns: list[str], spec: DatasetSpec) -> bool:

@@ -11,10 +11,11 @@ from promptmill.jobs.datasets.row_settings import ADVICE, row_settings
 from promptmill.jobs.datasets.spec import DEFAULT_MAX_TOKENS, DatasetSpec
 from promptmill.jobs.datasets.templates import Template
 from promptmill.jobs.formats.jsonl import parse_json
-from promptmill.jobs.formats.records import Reading, Record, column_key
+from promptmill.jobs.formats.records import BadLine, Reading, Record, column_key
 
 _USUAL_COLUMNS = ("prompt", "messages")
 _MAX_ROW_SAMPLES = 128
+_NO_PROMPT = "Pass `dataset.prompt_column` or `dataset.template`, or `dataset.input_format` text for a prompt a line."
 
 
 class Prompt(NamedTuple):
@@ -44,17 +45,17 @@ class PromptMaker:
             spec.input_format, spec.encoding, spec.delimiter, spec.header_row, spec.sheet, self._data_keys, text_column
         )
 
-    def missing_column(self, columns: list[str]) -> str | None:
-        """What to say if the file as a whole lacks a column that the prompts need."""
+    def missing_column(self, columns: list[str]) -> BadLine | None:
+        """The fault of a file that lacks a column which the prompts need."""
         keys = set(map(column_key, columns))
-        templates = [template for template in (self._template, self._system) if template]
-        needed = [name for template in templates for name in template.columns if name not in template.optional]
-        for name in needed + ([self._spec.prompt_column] if self._spec.prompt_column else []):
+        needed = {self._spec.prompt_column: "prompt_column"} if self._spec.prompt_column else {}
+        for field, template in (("template", self._template), ("system", self._system)):
+            needed |= {name: field for name in template.columns if name not in template.optional} if template else {}
+        for name, field in needed.items():
             if column_key(name) not in keys:
-                return no_such_column(name, columns)
+                return BadLine.of(no_such_column(name, columns, f"dataset.{field}"))
         if not (self._template or self._spec.prompt_column or keys.intersection(_USUAL_COLUMNS)):
-            advice = "Pass --prompt-column or --template, or --input-format text for a prompt a line with no header."
-            return f"{no_such_column('prompt', columns)} {advice}"
+            return BadLine(None, f"{no_such_column('prompt', columns)} {_NO_PROMPT}", "no_prompt", "dataset.template")
         return None
 
     def notices(self) -> list[str]:
@@ -80,7 +81,8 @@ class PromptMaker:
             if own.keys() & CONSTRAINTS:
                 check_constraint(request)
         except RequestError as error:
-            raise RowError(f"{error.message} {ADVICE}" if error.param in own else error.message) from None
+            message = f"{error.message} {ADVICE}" if error.param in own else error.message
+            raise RowError(message, code=error.code, param=error.param) from None
         except ValueError as error:
             raise RowError(str(error)) from None
         return Prompt(record, request, samples, tuple(own))
@@ -93,7 +95,7 @@ class PromptMaker:
             if is_blank(system):
                 return {"prompt": content, "as_user_turn": isinstance(content, str) and not self._spec.raw}
             if self._spec.raw:
-                raise RowError(f"`system` needs the chat template, which --raw turns off. {ADVICE}")
+                raise RowError(f"`system` needs the chat template, which `dataset.raw` turns off. {ADVICE}")
             content = [{"role": "user", "content": content}]
         has_system = isinstance(content[0], dict) and content[0].get("role") == "system"
         return {
@@ -103,7 +105,7 @@ class PromptMaker:
     def _rendered(self, template: Template, row: Columns, line: int) -> str:
         text, blanks = template.render(row), template.blank_columns(row)
         if is_blank(text) or (blanks and blanks == template.columns):
-            raise RowError(f"the template's cells are empty ({', '.join(template.columns)})")
+            raise RowError(f"the template's cells are empty ({', '.join(template.columns)})", code="empty_prompt")
         for name in blanks:
             self._first_blank_lines.setdefault(name, line)
         return text
@@ -112,11 +114,11 @@ class PromptMaker:
         present = [name for name in self._prompt_columns if name in row]
         filled = [name for name in present if not is_blank(row[name]) and row[name] != []]
         if not present:
-            raise RowError(no_such_column(self._prompt_columns[0], row))
+            raise no_such_column(self._prompt_columns[0], row)
         if not filled:
-            raise RowError(f"`{present[0]}` is empty")
+            raise RowError(f"`{present[0]}` is empty", code="empty_prompt", param=present[0])
         if len(filled) > 1:
-            raise RowError("has both `prompt` and `messages`; choose one with --prompt-column")
+            raise RowError("has both `prompt` and `messages`; choose one with `dataset.prompt_column`")
         name, value = filled[0], row[filled[0]]
         if column_key(name) == "messages":
             return _messages(value)

@@ -10,7 +10,7 @@ from promptmill.jobs.datasets.columns import RowError, is_blank
 from promptmill.jobs.formats.jsonl import parse_json
 from promptmill.jobs.formats.records import column_key
 
-ADVICE = "If that column is data and not a setting, pass --ignore-row-settings."
+ADVICE = "If that column is data and not a setting, pass `dataset.ignore_row_settings`."
 
 _SETTINGS = {name: name for name in (*Sampling.model_fields, "system")}
 _SETTINGS |= {"max_new_tokens": "max_tokens", "max_completion_tokens": "max_tokens"}
@@ -27,10 +27,10 @@ def row_settings(fields: dict[str, Any], data_keys: frozenset[str]) -> dict[str,
             continue
         if name := _SETTINGS.get(key):
             if name in settings:
-                raise RowError(f"two columns set `{name}`. {ADVICE}")
+                raise RowError(f"two columns set `{name}`. {ADVICE}", param=column)
             settings[name] = _typed(name, value)
         elif (meant := _misspelt(key)) and not isinstance(_typed(meant, value), str):
-            raise RowError(f"Unknown field `{column}`. Did you mean `{meant}`? {ADVICE}")
+            raise RowError(f"Unknown field `{column}`. Did you mean `{meant}`? {ADVICE}", param=column)
     return settings
 
 

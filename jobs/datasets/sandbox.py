@@ -5,7 +5,6 @@ listed syntax, filters and methods exist, and every value computed and every tur
 """
 
 import json
-import time
 from collections.abc import Callable, Iterator, Mapping, MappingView, Set, ValuesView
 from functools import wraps
 from typing import Any
@@ -16,9 +15,13 @@ from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.visitor import NodeTransformer
 
+from promptmill.jobs.formats.records import OverLimit
+
 MAX_CHARS = 2**22  # for all that one rendering computes and prints
-_BURST_CPU_S = 1.0
-_CPU_S_PER_RENDERING = 0.005
+# Counted and not timed, so that every machine accepts the same templates. What a row leaves unspent is saved up.
+_OPERATIONS_PER_ROW = 20_000
+_MAX_SAVED_OPERATIONS = 1_000_000
+_CHARS_PER_OPERATION = 128
 _MAX_NUMBER_BITS = 256
 
 _FREE = (nodes.Template, nodes.Output, nodes.TemplateData, nodes.Const, nodes.Name, nodes.If, nodes.For, nodes.Assign)
@@ -28,8 +31,9 @@ _METERED = (
     *(nodes.List, nodes.Dict, nodes.Tuple, nodes.And, nodes.Or, nodes.Not, nodes.Neg, nodes.Pos),
     *(nodes.Add, nodes.Sub, nodes.Mul, nodes.Div, nodes.FloorDiv, nodes.Mod),
 )
+_QUICK_FILTERS = ("count", "d", "default", "first", "last", "length")  # whatever the size of their input
 _FILTERS = (
-    *("abs", "capitalize", "count", "d", "default", "dictsort", "first", "float", "int", "items", "last", "length"),
+    *("abs", "capitalize", "dictsort", "float", "int", "items", *_QUICK_FILTERS),
     *("list", "lower", "map", "max", "min", "reject", "rejectattr", "reverse", "select", "selectattr", "sort"),
     *("string", "title", "trim", "truncate", "unique", "upper", "wordcount"),
 )
@@ -37,10 +41,6 @@ _METHODS = {
     *("lower", "upper", "title", "capitalize", "strip", "lstrip", "rstrip", "split", "splitlines", "startswith"),
     *("endswith", "removeprefix", "removesuffix", "get", "items", "keys", "values", "cycle"),
 }
-
-
-class TooSlowError(Exception):
-    """The template as a whole is at fault, not one row."""
 
 
 class _Missing(StrictUndefined):
@@ -58,14 +58,15 @@ class Sandbox(ImmutableSandboxedEnvironment):
     def __init__(self) -> None:
         super().__init__(undefined=_Missing, optimized=False, trim_blocks=True, lstrip_blocks=True)
         self.globals = {"range": self.globals["range"]}
-        self.filters = {name: self._timed(self.filters[name]) for name in _FILTERS} | {
+        self.filters = {name: self._metered(self.filters[name], name) for name in _FILTERS} | {
             "join": self._join,
             "replace": self._replace,
-            "round": lambda number, precision=0: round(float(number), precision),
+            "round": lambda number, precision=0: round(float(self._read(number)), precision),
             "tojson": lambda value: self._pay(_as_json(value)),
-            "fromjson": lambda text: self._pay(json.loads(text)),
+            "fromjson": lambda text: self._pay(json.loads(self._read(text))),
             # A filter that takes the context is never run while the template is compiled.
             "$pay": pass_context(lambda _, value: self._pay(value)),
+            "$read": pass_context(lambda _, value: self._read(value)),
             "$print": pass_context(lambda _, value: self._pay(_printed(value))),
             "$turns": pass_context(lambda _, items: self._turns(items)),
         }
@@ -74,20 +75,16 @@ class Sandbox(ImmutableSandboxedEnvironment):
             "even": lambda number: int(number) % 2 == 0,
             "odd": lambda number: int(number) % 2 == 1,
         }
-        self._chars_left = 0
-        self._cpu_s_left = _BURST_CPU_S
-        self._deadline = 0.0
+        self.tests = {name: self._metered(test, name) for name, test in self.tests.items()}
+        self._chars_left, self._operations_left = 0, _MAX_SAVED_OPERATIONS
 
     def prepare(self, tree: nodes.Template) -> Callable[[Mapping[str, Any]], str]:
         template = self.from_string(_Meter().visit(tree).set_environment(self))
 
         def render(variables: Mapping[str, Any]) -> str:
             self._chars_left = MAX_CHARS
-            self._deadline = time.thread_time() + min(_BURST_CPU_S, self._cpu_s_left + _CPU_S_PER_RENDERING)
-            try:
-                return template.render(variables)
-            finally:
-                self._cpu_s_left = self._deadline - time.thread_time()
+            self._operations_left = min(_MAX_SAVED_OPERATIONS, self._operations_left + _OPERATIONS_PER_ROW)
+            return template.render(variables)
 
         return render
 
@@ -99,6 +96,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         if isinstance(owner, str) and name == "join":
             return self._join(args[0], owner)
         if function is self.globals["range"] or (isinstance(owner, str | Mapping | LoopContext) and name in _METHODS):
+            self._read([owner if isinstance(owner, str) else None, *args])
             return function(*args, **kwargs)
         raise SecurityError(f"{name}() is not available in templates")
 
@@ -116,41 +114,49 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return str(separator).join(texts)
 
     def _replace(self, text: Any, old: Any, new: Any, count: int = -1) -> str:
-        self._charge(str(text).count(str(old)) * len(str(new)))
+        self._charge(str(self._read(text)).count(str(old)) * len(str(new)))
         return str(text).replace(str(old), str(new), count)
 
-    def _timed(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """`map` calls filters where the meter on the syntax cannot see them."""
+    def _metered(self, function: Any, name: str) -> Callable[..., Any]:
+        """`map` and `select` call filters and tests where the meter on the syntax cannot see them."""
 
         @wraps(function)
-        def timed(*args: Any, **kwargs: Any) -> Any:
-            result = function(*args, **kwargs)
+        def metered(*args: Any, **kwargs: Any) -> Any:
+            result = function(*(args if name in _QUICK_FILTERS else self._read(args)), **kwargs)
             return self._pay(list(self._turns(result)) if isinstance(result, Iterator) else result)
 
-        return timed
+        return metered
 
     def _turns(self, items: Any) -> Iterator[Any]:
         for item in items:
             self._charge(1)
             yield item
 
-    def _pay(self, value: Any) -> Any:
+    def _read(self, value: Any) -> Any:
+        """Searching or comparing a value takes time, but makes no characters."""
+        return self._pay(value, is_made=False)
+
+    def _pay(self, value: Any, is_made: bool = True) -> Any:
         pending = [value]
         while pending:
             item = pending.pop()
-            if isinstance(item, int) and item.bit_length() > _MAX_NUMBER_BITS:
+            if is_made and isinstance(item, int) and item.bit_length() > _MAX_NUMBER_BITS:
                 raise SecurityError("a number grew too large")
             if not isinstance(item, str) and isinstance(item, Mapping | Set | ValuesView | list | tuple):
                 pending += [*item, *item.values()] if isinstance(item, Mapping) else item
-            self._charge(len(item) if isinstance(item, str | dict | list | tuple | range) else 1)
+            size = len(item) if isinstance(item, str | dict | list | tuple | range) else 1
+            self._charge(
+                size * is_made, 1 + (size if isinstance(item, range) and not is_made else size // _CHARS_PER_OPERATION)
+            )
         return value
 
-    def _charge(self, chars: int) -> None:
+    def _charge(self, chars: int, operations: int = 1) -> None:
         self._chars_left -= chars
+        self._operations_left -= operations
         if self._chars_left < 0:
             raise SecurityError(f"it makes more than the limit of {MAX_CHARS:,} characters")
-        if time.thread_time() > self._deadline:
-            raise TooSlowError(f"the template is too slow; the limit is {_CPU_S_PER_RENDERING * 1000:g} ms a row")
+        if self._operations_left < 0:  # the template as a whole is at fault, not one row
+            raise OverLimit(f"the template is too slow; the limit is {_OPERATIONS_PER_ROW:,} operations a row")
 
 
 def _printed(value: Any) -> str:
@@ -179,6 +185,8 @@ class _Meter(NodeTransformer):
         node = super().generic_visit(node)
         if isinstance(node, nodes.For):
             node.iter = _through("$turns", node.iter)
+        elif isinstance(node, nodes.Compare | nodes.Operand):
+            node.expr = _through("$read", node.expr)
         elif isinstance(node, nodes.Output | nodes.Concat):  # each part is paid for before they are joined
             node.nodes = [_through("$print", child) for child in node.nodes]
         return _through("$pay", node) if isinstance(node, _METERED) and not is_target else node

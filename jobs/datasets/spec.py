@@ -55,7 +55,7 @@ class DatasetSpec(Sampling):
     model: FilledText | None = Field(None, description="Defaults to the service's model.")
 
     input_format: InputFormat | None = Field(None, description="The file's format, if it cannot be told.")
-    encoding: Encoding | None = Field(None, description="The file's encoding, if not Unicode or Windows-1252.")
+    encoding: Encoding | None = Field(None, description="The file's encoding, if it is not told rightly.")
     delimiter: Delimiter | None = Field(None, description="The character between cells, or `tab`.")
     header_row: int | None = Field(None, ge=1, le=10_000, description="The line that holds the column names.")
     sheet: FilledText | None = Field(None, description="The sheet of a workbook.")

@@ -6,7 +6,7 @@ from jinja2 import TemplateSyntaxError, UndefinedError, meta, nodes
 from jinja2.visitor import NodeTransformer
 
 from promptmill.jobs.datasets.columns import Columns, RowError, is_blank, no_such_column
-from promptmill.jobs.datasets.sandbox import Sandbox, TooSlowError
+from promptmill.jobs.datasets.sandbox import Sandbox
 from promptmill.jobs.formats.records import InputError
 
 MAX_TEMPLATE_CHARS = 100_000
@@ -40,15 +40,13 @@ class Template:
         variables = {_WHOLE_ROW: row} | {name: row[name] for name in self._variables if name in row}
         try:
             return self._render(variables)
-        except TooSlowError as error:
-            raise InputError(str(error)) from None
-        except RowError:
+        except (InputError, RowError):
             raise
         except Exception as error:  # a template can make any filter or operator fail in any way
             missing = [name for name in self.columns if name not in row and name not in self.optional]
             if isinstance(error, UndefinedError) and missing:
-                raise RowError(no_such_column(missing[0], row)) from None
-            raise RowError(f"the template failed: {str(error)[:200]}") from None
+                raise no_such_column(missing[0], row, "dataset.template") from None
+            raise RowError(f"the template failed: {str(error)[:200]}", code="template_failed") from None
 
     def blank_columns(self, row: Columns) -> list[str]:
         """Those without a fallback."""

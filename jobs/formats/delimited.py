@@ -8,12 +8,10 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 from promptmill.jobs.formats.header import SAMPLE_ROWS, Cells, find_header, sample_rows, table_records
-from promptmill.jobs.formats.records import MAX_ROW_CHARS, BadLine, InputError, Reading, Record
+from promptmill.jobs.formats.records import MAX_ROW_CHARS, BadLine, Reading, Record, unclear
 
 _DELIMITERS = ",;\t|"
 _ONE_COLUMN = "\x1f"  # stands in as the delimiter of a file that has none
-
-csv.field_size_limit(MAX_ROW_CHARS)
 
 
 class Layout(NamedTuple):
@@ -50,7 +48,7 @@ def find_layout(head: list[str], reading: Reading) -> Layout:
     best, *others = sorted(layouts, key=lambda layout: (evidence(layout), layout.delimiter == preferred), reverse=True)
     if others and evidence(others[0]) == evidence(best) and best.delimiter != preferred:
         both = f"{best.delimiter!r} and {others[0].delimiter!r}"
-        raise InputError(f"{both} both split the file into {len(best.header)} columns; choose with --delimiter")
+        raise unclear(f"{both} both split the file into {len(best.header)} columns; choose with", "delimiter")
     return best
 
 
@@ -66,44 +64,33 @@ def _layout(head: list[str], delimiter: str, reading: Reading) -> Layout:
 
 def _rows(lines: Iterable[str], delimiter: str, skip_spaces: bool = False) -> Iterator[Cells | BadLine]:
     """Rows that are not blank. A stray quote spoils its own line only: the lines it swallowed are read again."""
-    source = _Lines(lines)
-    reader = csv.reader(source, delimiter=delimiter, skipinitialspace=skip_spaces, strict=True)
-    number = 1
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARS))  # the csv module has no limit of a reader's own
+    lines, again, taken = iter(lines), deque[str](), []
+
+    def take() -> str:
+        taken.append(again.popleft() if again else next(lines, ""))
+        return taken[-1]
+
+    number, reader = 1, None
     while True:
-        source.taken.clear()
+        taken.clear()
+        reader = reader or csv.reader(iter(take, ""), delimiter=delimiter, skipinitialspace=skip_spaces, strict=True)
         try:
             values = next(reader)
         except StopIteration:
             return
         except csv.Error:
-            source.put_back_all_but_first()
-            text = source.taken[0].rstrip("\r\n")
+            again.extendleft(reversed(taken[1:]))
+            del taken[1:]
+            text, reader = taken[0].rstrip("\r\n"), None
             values = text.split(delimiter)
             # Quotes that pair up inside their cells are part of the text, as in: "Hi" she said
             if delimiter != "\t" and any(value.count('"') % 2 for value in values):
                 yield BadLine(number, 'a quote is not closed; inside a quoted cell, write a quote as ""')
                 values = []
         if "".join(values).strip():
-            if len(source.taken) > 1:
+            if len(taken) > 1:
                 values = [value.replace("\r\n", "\n") for value in values]
             if not (len(values) == 1 and re.fullmatch(r"```\w*", values[0])):  # a fence, copied along from a chat
                 yield Cells(number, values)
-        number += len(source.taken)
-
-
-class _Lines:
-    def __init__(self, lines: Iterable[str]) -> None:
-        self._lines = iter(lines)
-        self._again: deque[str] = deque()
-        self.taken: list[str] = []
-
-    def __iter__(self) -> "_Lines":
-        return self
-
-    def __next__(self) -> str:
-        self.taken.append(self._again.popleft() if self._again else next(self._lines))
-        return self.taken[-1]
-
-    def put_back_all_but_first(self) -> None:
-        while len(self.taken) > 1:
-            self._again.appendleft(self.taken.pop())
+        number += len(taken)

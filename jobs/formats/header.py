@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
 
-from promptmill.jobs.formats.records import BadLine, InputError, Reading, Record, column_key
-from promptmill.jobs.formats.text import NOT_TEXT, has_undecoded_bytes
+from promptmill.jobs.formats.records import BadLine, InputError, Reading, Record, column_key, unclear
+from promptmill.jobs.formats.text import NOT_TEXT, has_undecoded_bytes, not_text
 
 SAMPLE_ROWS = 50
 
@@ -43,11 +43,13 @@ def table_records(rows: Iterator[Cells | BadLine], reading: Reading) -> Iterator
     header = find_header(sample, reading)
     if header is None:
         if reading.header_row:
-            raise InputError(f"--header-row is {reading.header_row}, but that line is empty or past the end")
+            raise unclear(f"line {reading.header_row} is empty or past the end, so it cannot be the", "header_row")
         yield from (row for row in sample if isinstance(row, BadLine))
         return
     if (start := sample.index(header)) > 0:
-        reading.notice(f"The header is on line {header.line}; what is above it was skipped. --header-row sets another.")
+        reading.notice(
+            f"The header is on line {header.line}; what is above it was skipped. `dataset.header_row` sets another."
+        )
     names = _column_names(header, reading)
     for row in chain(sample[start + 1 :], rows):
         if isinstance(row, BadLine):
@@ -63,7 +65,7 @@ def _column_names(header: Cells, reading: Reading) -> list[str]:
     for number, value in enumerate(header.values, 1):
         name = value.strip()
         if has_undecoded_bytes(name):
-            raise InputError(f"line {header.line}: {NOT_TEXT}")
+            raise InputError(f"line {header.line}: {NOT_TEXT}", code="invalid_encoding", param="dataset.encoding")
         if name in names and column_key(name) in reading.wanted:
             raise InputError(f"line {header.line}: two columns are named {name!r}; rename one")
         if name in names:
@@ -75,10 +77,10 @@ def _column_names(header: Cells, reading: Reading) -> list[str]:
 
 def _record(row: Cells, names: list[str]) -> Record | BadLine:
     if len(row.values) > len(names) and row.extent > len(names):
-        advice = "put quotes around cells that hold the separator, or see --delimiter and --header-row"
-        return BadLine(row.line, f"{row.extent} cells, but the header has {len(names)}; {advice}")
+        advice = "put quotes around cells that hold the separator, or see `dataset.delimiter` and `dataset.header_row`"
+        return BadLine(row.line, f"{row.extent} cells, but the header has {len(names)}; {advice}", "too_many_cells")
     if has_undecoded_bytes("".join(row.values)):
-        return BadLine(row.line, NOT_TEXT)
+        return not_text(row.line)
     values = row.values + [""] * (len(names) - len(row.values))
     pairs = zip(names, values, strict=False)
     return Record(

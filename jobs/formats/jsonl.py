@@ -4,10 +4,10 @@ import json
 import math
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import IO, Any
 
-from promptmill.jobs.formats.records import MAX_ROW_CHARS, BadLine, InputError, Reading, Record
-from promptmill.jobs.formats.text import NOT_TEXT, Readable, has_undecoded_bytes, text_pieces
+from promptmill.jobs.formats.records import MAX_ROW_CHARS, BadLine, InputError, OverLimit, Reading, Record
+from promptmill.jobs.formats.text import NOT_TEXT, has_undecoded_bytes, text_pieces
 
 MAX_DEPTH = 64
 _PIECE_CHARS = 2**16
@@ -24,13 +24,25 @@ def _finite(text: str) -> float:
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     fields = dict(pairs)
-    if len(fields) < len(pairs):
-        raise ValueError(f"the key {next(key for key, _ in pairs if fields.pop(key, pairs) is pairs)!r} is given twice")
+    if len(fields) < len(pairs) and (lost := [key for key, value in pairs if fields[key] != value]):
+        raise ValueError(f"the key {lost[0][:60]!r} is given twice")
     return fields
 
 
+_OF_BODIES = json.JSONDecoder(parse_constant=_finite, object_pairs_hook=_unique_keys)  # validation names a 1e999
 _STRICT = json.JSONDecoder(parse_float=_finite, parse_constant=_finite, object_pairs_hook=_unique_keys)
 _LENIENT = json.JSONDecoder(strict=False, parse_int=str)  # only finds where a value ends
+
+
+def decode_json(text: str, decoder: json.JSONDecoder = _OF_BODIES) -> Any:
+    """The one parser, for files and request bodies. Raises ValueError with the cause, or RecursionError."""
+    try:
+        return decoder.decode(text)
+    except json.JSONDecodeError as error:
+        place = f"column {error.colno}" if error.lineno == 1 else f"line {error.lineno}, column {error.colno}"
+        raise ValueError(f"not valid JSON: {error.msg.removesuffix(' at')} at {place}") from None
+    except ValueError as error:
+        raise ValueError("a number has too many digits" if "int_max_str" in str(error) else str(error)) from None
 
 
 def parse_json(text: str) -> Any:
@@ -38,27 +50,19 @@ def parse_json(text: str) -> Any:
     if has_undecoded_bytes(text):
         raise ValueError(NOT_TEXT)
     try:
-        value = _STRICT.decode(text)
-    except json.JSONDecodeError as error:
-        place = f"column {error.colno}" if error.lineno == 1 else f"line {error.lineno}, column {error.colno}"
-        raise ValueError(f"not valid JSON: {error.msg.removesuffix(' at')} at {place}") from None
+        value = decode_json(text, _STRICT)
+        if text.count("[") + text.count("{") > MAX_DEPTH and _is_too_deep(value):
+            raise RecursionError
     except RecursionError:
         raise ValueError(f"nested deeper than the limit of {MAX_DEPTH} levels") from None
-    if text.count("[") + text.count("{") > MAX_DEPTH and _is_too_deep(value):
-        raise ValueError(f"nested deeper than the limit of {MAX_DEPTH} levels")
     if _SURROGATE_ESCAPE.search(text) and has_undecoded_bytes(json.dumps(value, ensure_ascii=False)):
         raise ValueError("holds half of a surrogate pair (\\ud800 to \\udfff), which is not a character")
     return value
 
 
-def _is_too_deep(value: Any) -> bool:
-    level = [value]
-    for _ in range(MAX_DEPTH + 1):
-        containers = [
-            item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list)
-        ]
-        level = [child for container in containers for child in container]
-    return bool(level)
+def _is_too_deep(value: Any, levels: int = MAX_DEPTH) -> bool:
+    children = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return levels < 0 or any(_is_too_deep(child, levels - 1) for child in children)
 
 
 def _record(line: int, text: str, text_column: str | None = None) -> Record | BadLine:
@@ -90,12 +94,10 @@ def noting_a_lone_table(records: Iterator[Record | BadLine], reading: Reading) -
 
 def json_line_records(lines: Iterable[str]) -> Iterator[Record | BadLine]:
     """Every line that is not blank, as a record or as its fault."""
-    for number, line in enumerate(lines, 1):
-        if line.strip():
-            yield _record(number, line.rstrip())
+    return (_record(number, line.rstrip()) for number, line in enumerate(lines, 1) if line.strip())
 
 
-def json_array_records(stream: Readable, reading: Reading) -> Iterator[Record | BadLine]:
+def json_array_records(stream: IO[bytes], reading: Reading) -> Iterator[Record | BadLine]:
     """The items of one array, or a run of indented objects such as jq prints."""
     scanner = _Scanner(text_pieces(stream, reading, _PIECE_CHARS))
     if not scanner.take("["):
@@ -107,7 +109,8 @@ def json_array_records(stream: Readable, reading: Reading) -> Iterator[Record | 
         if not scanner.take(",") and scanner.peek() != "]":
             raise InputError(f"line {scanner.line}: not valid JSON: expected ',' or ']' after an item of the array")
     if scanner.peek():
-        raise InputError(f"line {scanner.line}: text after the array; for a value a line, pass --input-format jsonl")
+        advice = "for a value a line, pass `dataset.input_format` jsonl"
+        raise InputError(f"line {scanner.line}: text after the array; {advice}", param="dataset.input_format")
 
 
 class _Scanner:
@@ -144,7 +147,7 @@ class _Scanner:
                     self._advance(error.pos)
                     raise InputError(f"line {self.line}: not valid JSON: {error.msg.removesuffix(' at')}") from None
             except RecursionError:
-                raise InputError(f"line {self.line}: nested deeper than the limit of {MAX_DEPTH} levels") from None
+                raise OverLimit(f"line {self.line}: nested deeper than the limit of {MAX_DEPTH} levels") from None
 
     def _advance(self, end: int) -> str:
         passed, self._at = self._text[self._at : end], end
@@ -154,7 +157,7 @@ class _Scanner:
     def _read_more(self) -> bool:
         held = len(self._text) - self._at
         if held > MAX_ROW_CHARS:
-            raise InputError(f"line {self.line}: an item is longer than the limit of {MAX_ROW_CHARS:,} characters")
+            raise OverLimit(f"line {self.line}: an item is longer than the limit of {MAX_ROW_CHARS:,} characters")
         fresh, size = [], 0
         while size < max(held, _PIECE_CHARS) and (piece := next(self._pieces, "")):
             fresh.append(piece)

@@ -8,13 +8,21 @@ from functools import lru_cache
 from importlib.util import find_spec
 from typing import Any, Literal, NamedTuple
 
+from promptmill.jobs.core.outcomes import RequestError
+from promptmill.jobs.core.validation import printable
+
 InputFormat = Literal["jsonl", "json", "csv", "tsv", "xlsx", "parquet", "text"]
 
 MAX_ROW_CHARS = 2**24
 
 
-class InputError(Exception):
-    """The file as a whole cannot be used. The message is for the user."""
+class InputError(RequestError):
+    """The file as a whole cannot be used."""
+
+
+class OverLimit(InputError):
+    def __init__(self, message: str) -> None:
+        super().__init__(message, code="limit_exceeded")
 
 
 class Record(NamedTuple):
@@ -26,6 +34,11 @@ class BadLine(NamedTuple):
     line: int | None
     message: str
     code: str = "invalid_request"
+    param: str | None = None  # the field at fault, or the one that would settle it
+
+    @classmethod
+    def of(cls, error: RequestError, line: int | None = None) -> "BadLine":
+        return cls(line, printable(error.message), error.code, error.param)
 
     def __str__(self) -> str:
         return self.message if self.line is None else f"line {self.line}: {self.message}"
@@ -58,7 +71,14 @@ def column_key(name: str) -> str:
     return re.sub(r"[\W_]+", "_", unicodedata.normalize("NFKC", name).casefold()).strip("_") or name
 
 
+def unclear(message: str, field: str) -> InputError:
+    """The file cannot be read until the user gives, or corrects, this field of the dataset."""
+    return InputError(f"{message} `dataset.{field}`", code="unclear_input", param=f"dataset.{field}")
+
+
 def require_extra(file_format: str) -> None:
     module = {"xlsx": "openpyxl", "parquet": "pyarrow"}.get(file_format)
     if module and find_spec(module) is None:
-        raise InputError(f"{file_format} files need an extra: pip install 'promptmill[{file_format}]'")
+        raise InputError(
+            f"{file_format} files need an extra: pip install 'promptmill[{file_format}]'", code="missing_extra"
+        )

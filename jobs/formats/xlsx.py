@@ -12,7 +12,7 @@ import openpyxl
 from openpyxl.cell import WriteOnlyCell
 
 from promptmill.jobs.formats.header import Cells, find_header, sample_rows, table_records
-from promptmill.jobs.formats.records import BadLine, InputError, Reading, Record
+from promptmill.jobs.formats.records import BadLine, InputError, OverLimit, Reading, Record, unclear
 
 MAX_ROWS = 2**20 - 1  # below the header
 _MAX_CELL_CHARS = 32_767
@@ -38,7 +38,7 @@ def _open(stream: IO[bytes]) -> Any:
     if not any(part.filename.startswith("xl/") for part in parts):
         raise InputError("this is a zip archive or a document, not an xlsx workbook; unpack it, or save it as CSV")
     if sum(part.file_size for part in parts if "worksheets/" not in part.filename) > _MAX_SHARED_TEXT_BYTES:
-        raise InputError(f"the workbook holds over {_MAX_SHARED_TEXT_BYTES >> 20} MiB of text; save it as CSV")
+        raise OverLimit(f"the workbook holds over {_MAX_SHARED_TEXT_BYTES >> 20} MiB of text; save it as CSV")
     with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which are not read
         return openpyxl.load_workbook(stream, read_only=True, data_only=True)
 
@@ -49,7 +49,7 @@ def _choose_sheet(workbook: Any, reading: Reading) -> Any:
         for sheet in workbook.worksheets:
             if sheet.title.strip().casefold() == reading.sheet.strip().casefold():
                 return sheet
-        raise InputError(f"there is no sheet {reading.sheet!r}; the workbook has {titles}")
+        raise InputError(f"there is no sheet {reading.sheet!r}; the workbook has {titles}", param="dataset.sheet")
 
     def wanted_columns(sheet: Any) -> int:
         header = find_header(sample_rows(_rows(sheet), reading), reading)
@@ -60,9 +60,9 @@ def _choose_sheet(workbook: Any, reading: Reading) -> Any:
     best = [sheet for sheet, score in zip(visible, scores, strict=True) if score == max(scores)]
     if len(best) > 1 and max(scores) > 0:
         names = " and ".join(repr(sheet.title) for sheet in best)
-        raise InputError(f"the sheets {names} have the same columns; choose one with --sheet")
+        raise unclear(f"the sheets {names} have the same columns; choose one with", "sheet")
     if len(visible) > 1:
-        reading.notice(f"Of the sheets {titles}, {best[0].title!r} was read; --sheet chooses another.")
+        reading.notice(f"Of the sheets {titles}, {best[0].title!r} was read; `dataset.sheet` chooses another.")
     return best[0]
 
 

@@ -35,14 +35,7 @@ function askForKey(wasRefused) {
   const form = h(
     "form.stack",
     h("h2", { id: "key-title" }, "This service needs its API key"),
-    h(
-      "p.muted",
-      "It is the value of ",
-      h("code", "--api-key"),
-      " or ",
-      h("code", "PROMPTMILL_API_KEY"),
-      ". It stays in this tab.",
-    ),
+    h("p.muted", "It is the service's ", h("code", "PROMPTMILL_API_KEY"), " setting. It stays in this tab."),
     h("label.field", "API key", input),
     wasRefused && h("p.bad", { role: "alert" }, "That key was refused. Check it and try again."),
     h("button.primary", "Connect"),

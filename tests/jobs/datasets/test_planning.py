@@ -106,6 +106,12 @@ def test_a_template_cannot_reach_python_or_run_away(errors, template):
     assert "template" in error
 
 
+@pytest.mark.parametrize("work", ["'b' in topic", "topic is lower", "topic | wordcount", "topic.endswith(topic)"])
+def test_a_template_pays_for_what_it_searches(errors, work):
+    template = "{% for _ in range(9999) %}{% if " + work + " %}{% endif %}{% endfor %}."
+    assert "operations a row" in errors([{"topic": "a" * 100_000}], template=template)[0]
+
+
 def test_rows_set_their_own_sampling_over_the_runs(plan):
     own, blank = plan("prompt;Temperature;Max Tokens;seed\na;0,5;7;11\nb;;;\n", temperature=1.5)
     assert (own.temperature, own.max_tokens, own.seed) == (0.5, 7, 11)
@@ -117,7 +123,7 @@ def test_a_column_that_the_template_uses_is_not_a_setting(plan):
 
 
 def test_row_settings_can_be_turned_off(plan, errors):
-    assert "--ignore-row-settings" in errors("prompt,seed\na,sunflower\n")[0]
+    assert "`dataset.ignore_row_settings`" in errors("prompt,seed\na,sunflower\n")[0]
     assert len(plan("prompt,seed\na,sunflower\n", ignore_row_settings=True)) == 1
 
 

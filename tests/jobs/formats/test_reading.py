@@ -99,6 +99,29 @@ def test_every_way_of_saving_gives_the_same_rows(tmp_path, name):
     assert read(tmp_path, name, SAVED_AS[name]) == ROWS
 
 
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        *(("cp1252", text) for text in ("naïve", "Noël", "£20", "it’s", "½ cup", "È vero", "Straße", "veður", "œuvre")),
+        *(("cp1250", text) for text in ("erdő", "Łódź", "příliš žluťoučký")),
+        *(("cp1254", text) for text in ("ağaç", "yağmur", "güneş")),
+        ("cp1251", "Привет всем"),
+        ("cp1253", "Καλημέρα κόσμε"),
+        ("cp932", "東京の天気"),
+    ],
+)
+@pytest.mark.parametrize("ascii_rows", [0, 5000])
+def test_a_legacy_encoding_is_told_and_named(tmp_path, encoding, text, ascii_rows):
+    content = "id,topic\n" + "1,the water cycle\n" * ascii_rows + f"2,{text}\n"
+    assert read(tmp_path, "a.csv", content.encode(encoding), notices=(notices := []))[-1]["topic"] == text
+    assert encoding[2:] in notices[0]
+
+
+def test_a_damaged_line_of_utf8_leaves_the_others_as_they_are(tmp_path):
+    bad, good = read(tmp_path, "a.csv", b"topic\ncaf\xc3\n" + "café\n".encode())
+    assert (bad.line, bad.code, bad.param, good) == (2, "invalid_encoding", "dataset.encoding", {"topic": "café"})
+
+
 def test_plain_text_is_a_prompt_a_line_even_with_commas(tmp_path):
     assert read(tmp_path, "a.txt", "One, two\r\n\r\nThree, four") == [{"topic": "One, two"}, {"topic": "Three, four"}]
 
@@ -134,20 +157,20 @@ def test_a_stray_quote_spoils_only_its_own_line(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "flag", "settled_by"),
+    ("name", "content", "field", "settled_by"),
     [
-        ("a.csv", "a;b|c\n1;2|3\n", "--delimiter", {"delimiter": ";"}),
-        ("a.xlsx", workbook(one=CELLS, two=CELLS), "--sheet", {"sheet": "Two"}),
-        ("a.csv", "topic\nПривет всем\n".encode("cp1251"), "--encoding", {"encoding": "cp1251"}),
+        ("a.csv", "a;b|c\n1;2|3\n", "`dataset.delimiter`", {"delimiter": ";"}),
+        ("a.xlsx", workbook(one=CELLS, two=CELLS), "`dataset.sheet`", {"sheet": "Two"}),
+        ("a.csv", b"topic\n\xe9\n\xc3\xa9\n", "`dataset.encoding`", {"encoding": "cp1252"}),
     ],
     ids=["delimiter", "sheet", "encoding"],
 )
-def test_what_is_ambiguous_names_the_flag_that_settles_it(tmp_path, name, content, flag, settled_by):
+def test_what_is_ambiguous_names_the_field_that_settles_it(tmp_path, name, content, field, settled_by):
     try:
         complaint = str(read(tmp_path, name, content)[0])
     except InputError as error:
         complaint = str(error)
-    assert flag in complaint
+    assert field in complaint
     assert isinstance(read(tmp_path, name, content, **settled_by)[0], dict)
 
 
@@ -176,10 +199,10 @@ def test_another_kind_of_file_is_named(tmp_path, content, advice):
 @pytest.mark.parametrize(
     ("name", "content", "options", "notice"),
     [
-        ("a.txt", "topic\ncats\n", {}, "--input-format csv"),
+        ("a.txt", "topic\ncats\n", {}, "`dataset.input_format` csv"),
         ("a.json", json.dumps({"count": 3, "data": ROWS}), {}, "one row"),
         ("a.json", json.dumps({"topic": {"0": "a", "1": "b"}}, indent=1), {}, "one row"),
-        ("a.csv", CSV, {"sheet": "data"}, "--sheet has no effect"),
+        ("a.csv", CSV, {"sheet": "data"}, "`dataset.sheet` has no effect"),
     ],
     ids=["header-in-text", "wrapped", "pandas", "sheet"],
 )

@@ -34,11 +34,11 @@ export function newBatchView() {
   let typingTimer;
   let idempotencyKey = newKey();
 
-  /** The service's advice names command-line flags. Here each is a field. */
+  /** The service names fields as a request has them. Here each has a label. */
   function inFormTerms(message) {
-    return message.replace(/(?<=\s)--([a-z-]+)/g, (flag, name) => {
-      const control = form.querySelector(`[name=${name.replaceAll("-", "_")}]`);
-      return control ? `“${labelOf(control)}”` : flag;
+    return message.replace(/`dataset\.(\w+)`/g, (field, name) => {
+      const control = form.querySelector(`[name=${name}]`);
+      return control ? `“${labelOf(control)}”` : field;
     });
   }
 
@@ -69,7 +69,7 @@ export function newBatchView() {
       const found = await ask(dataset);
       settings.showColumns(found.columns);
       markInvalid(form, null);
-      preview.show(found, dataset);
+      preview.show(found);
     } catch (error) {
       if (isAbort(error)) return;
       markInvalid(form, error);
@@ -97,7 +97,7 @@ export function newBatchView() {
       picker.keepFile();
       location.hash = `#/batches/${batch.id}`;
     } catch (error) {
-      errors.show(error);
+      errors.show({ message: inFormTerms(error.message) });
       if (error.param) markInvalid(form, error)?.focus();
     }
   }

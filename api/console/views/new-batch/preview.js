@@ -20,9 +20,8 @@ export function previewPane(reword) {
     fill(body, children);
   }
 
-  function show({ format, rows, error, notices }, dataset) {
-    const hasPrompts = dataset.template || dataset.prompt_column || rows.some((row) => row.request);
-    const needsTemplate = Boolean(error) && !hasPrompts && error.includes("--template");
+  function show({ format, rows, error, code, notices }) {
+    const needsTemplate = code === "no_prompt";
     const advice = "The file has no `prompt` column. Write a template, and the prompts appear here.";
     display(
       error !== null,

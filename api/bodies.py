@@ -5,9 +5,9 @@ from typing import Any
 
 from flask import g, request
 
-from promptmill.api.errors import ApiError, over_limit
+from promptmill.api.errors import ApiError
 from promptmill.api.service import service
-from promptmill.jobs.core.limits import check_depth, too_deep
+from promptmill.jobs.core.limits import check_depth, over_limit, too_deep
 from promptmill.jobs.formats.jsonl import decode_json
 
 

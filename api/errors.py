@@ -4,7 +4,6 @@ from typing import Any
 
 from typing_extensions import TypedDict
 
-from promptmill.jobs.core.limits import over_limit as over_limit
 from promptmill.jobs.core.records import (
     JobError,
 )

@@ -107,7 +107,9 @@ class LocalService:
     def _do_without_redis(self) -> None:
         install = f"`{private_redis.install_command()}`"
         if self._public:
-            raise SetupError(f"There is no redis-server or valkey-server on PATH. Run {install}, or set --redis-url.")
+            raise SetupError(
+                f"No redis-server or valkey-server is on PATH. Run {install}, or set PROMPTMILL_REDIS_URL."
+            )
         self.settings = self.settings.replace(workers=1)
         self._notices.append(
             f"Found no Redis, so one worker runs on Celery's in-process transport. To get it: {install}."
@@ -122,7 +124,8 @@ class LocalService:
         threads, usable = sum(share.threads for share in shares), min(len(allowed), quota or len(allowed))
         if threads > usable:
             self._notices.append(
-                f"{threads} threads share {usable} CPUs, which is slow. See --workers, --stages and --threads."
+                f"{threads} threads share {usable} CPUs, which is slow. "
+                "See PROMPTMILL_WORKERS, PROMPTMILL_STAGES and PROMPTMILL_THREADS."
             )
         return shares
 
@@ -144,7 +147,7 @@ class LocalService:
         """The children inherit the lock, so it is free only when the last of them has gone."""
         lock = self._open_in_data_dir("service.lock")
         if not lock_file(lock, LOCK_WAIT_S):
-            raise SetupError(f"Another Promptmill is using {self.log_path.parent}. See --data-dir.")
+            raise SetupError(f"Another Promptmill is using {self.log_path.parent}. See PROMPTMILL_DATA_DIR.")
         self._shared_fds.append(lock.fileno())
 
     def _open_log(self) -> TextIO:
@@ -156,7 +159,7 @@ class LocalService:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             file = (folder / name).open("a", encoding="utf-8")
         except OSError as error:
-            raise SetupError(f"Cannot write to {folder}: {error.strerror}. See --data-dir.") from error
+            raise SetupError(f"Cannot write to {folder}: {error.strerror}. See PROMPTMILL_DATA_DIR.") from error
         self._stack.push(lambda *_: _close_quietly(file))
         return file
 

@@ -20,13 +20,14 @@ def listen(settings: Settings) -> socket.socket:
         )
         if not (ipaddress.ip_address(address[0]).is_loopback or settings.api_keys or settings.allow_no_key):
             raise SetupError(
-                f"Anyone who can reach {settings.host} could use this service. Set --api-key, or pass --allow-no-key."
+                f"Anyone who can reach {settings.host} could use this service. "
+                "Set PROMPTMILL_API_KEY or PROMPTMILL_ALLOW_NO_KEY."
             )
         return socket.create_server(address, family=family, backlog=LISTEN_BACKLOG)
     except (OSError, UnicodeError) as error:
         reason = str(getattr(error, "strerror", error)).partition(" (while")[0]
         raise SetupError(
-            f"Cannot listen on {settings.host}:{settings.port}: {reason}. See --host and --port."
+            f"Cannot listen on {settings.host}:{settings.port}: {reason}. See PROMPTMILL_HOST and PROMPTMILL_PORT."
         ) from error
 
 
@@ -60,4 +61,4 @@ def check_redis(location: str) -> None:
         with connect_redis(location) as redis:
             redis.ping()
     except (*REDIS_UNAVAILABLE, TypeError) as error:
-        raise SetupError(f"Cannot use the Redis at --redis-url: {error}") from error
+        raise SetupError(f"Cannot use the Redis that PROMPTMILL_REDIS_URL names: {error}") from error

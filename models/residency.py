@@ -18,7 +18,7 @@ def lock_in_memory(arrays: list[NDArray[Any]]) -> None:
         if libc.mlock(ctypes.c_void_p(low), ctypes.c_size_t(high - low)):
             needed_kib = sum(array.nbytes for array in arrays) // 1024
             raise ModelError(
-                f"--lock-memory failed ({os.strerror(ctypes.get_errno())}): the weights take {needed_kib} KiB, "
+                f"PROMPTMILL_LOCK_MEMORY failed ({os.strerror(ctypes.get_errno())}): weights take {needed_kib} KiB, "
                 "and `ulimit -l` must allow that."
             )
 

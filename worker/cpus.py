@@ -23,7 +23,7 @@ def parse_cpus(text: str) -> list[int]:
         match = re.fullmatch(r"\s*([0-9]{1,4})(?:-([0-9]{1,4}))?\s*", part)
         span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else None
         if not span:
-            raise SetupError(f"--cpus takes numbers and ranges such as 0-3,8, not {text!r}.")
+            raise SetupError(f"PROMPTMILL_CPUS takes numbers and ranges such as 0-3,8, not {text!r}.")
         cpus.update(span)
     return sorted(cpus)
 
@@ -73,7 +73,9 @@ def pin(cpus: list[int] | None, threads: int | None) -> Share:
     """Call before importing the engine: numerical libraries size their thread pools as they load."""
     allowed = allowed_cpus()
     if cpus and not set(cpus) <= set(allowed):
-        raise SetupError(f"--cpus {format_cpus(cpus)} goes beyond this process's CPUs, {format_cpus(allowed)}.")
+        raise SetupError(
+            f"PROMPTMILL_CPUS {format_cpus(cpus)} goes beyond this process's CPUs, {format_cpus(allowed)}."
+        )
     cpus = cpus or sorted(allowed)
     share = Share(cpus, threads or min(len(cpus), cpu_quota() or len(cpus)))
     if hasattr(os, "sched_setaffinity"):

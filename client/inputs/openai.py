@@ -9,7 +9,8 @@ from typing import Any
 from promptmill.client.errors import BadInput
 from promptmill.client.inputs.rows import Input, InputRow
 from promptmill.jobs.core.outcomes import RequestError
-from promptmill.jobs.core.requests import Sampling, derive_seed
+from promptmill.jobs.core.requests import Sampling
+from promptmill.jobs.core.seeds import seeded
 from promptmill.jobs.core.validation import shown
 from promptmill.jobs.datasets.patterns import check_constraint
 from promptmill.jobs.datasets.planning import InputReport, InputSummary, file_sha256
@@ -37,7 +38,7 @@ class OpenAIInput(Input):
             filled = ((number, text) for number, text in enumerate(lines, 1) if text.strip())
             for position, (number, text) in enumerate(filled):
                 request = to_request(read_line(json.loads(text), self.endpoint), defaults)
-                seed = derive_seed(self.spec.seed or 0, position) if request.seed is None else request.seed
+                seed = seeded(request, self.spec.seed or 0, position).seed
                 yield InputRow(number, request.model_copy(update={"n": 1, "seed": seed}), request.n)
 
 

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from promptmill.jobs.core.requests import JobRequest
-from promptmill.jobs.datasets.planning import InputSummary, seeded, valid_prompts
+from promptmill.jobs.core.seeds import SPREADSHEET_SEEDS, seeded
+from promptmill.jobs.datasets.planning import InputSummary, valid_prompts
 from promptmill.jobs.datasets.spec import DatasetSpec
 
 
@@ -36,5 +37,6 @@ class Input:
     def rows(self) -> Iterator[InputRow]:
         position = 0
         for prompt in valid_prompts(self.path, self.summary.filename, self.spec):
-            yield InputRow(prompt.record.line, seeded(prompt, position, 0, self.spec.seed or 0), prompt.samples)
+            request = seeded(prompt.request, self.spec.seed or 0, position, below=SPREADSHEET_SEEDS)
+            yield InputRow(prompt.record.line, request, prompt.samples)
             position += prompt.samples

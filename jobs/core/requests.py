@@ -1,6 +1,5 @@
 """What a job asks for. Every route and command translates onto `JobRequest`."""
 
-import hashlib
 import math
 import re
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -38,12 +37,6 @@ JsonObject = Annotated[dict[str, Any], AfterValidator(_storable)]
 TokenId = Annotated[int, Field(ge=0, lt=2**31)]
 Seed = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 LogitBias = dict[Annotated[str, Field(pattern=r"^[0-9]{1,9}$")], Annotated[float, Field(ge=-100, le=100)]]
-
-
-def derive_seed(seed: int, index: int) -> int:
-    """The seed of row `index` of a batch. It has 53 bits, so that JavaScript and pandas read it back exactly."""
-    digest = hashlib.blake2b(f"{seed}:{index}".encode(), digest_size=8).digest()
-    return int.from_bytes(digest, "big") >> 11
 
 
 class Strict(BaseModel):

@@ -9,7 +9,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from promptmill.jobs.core.requests import JobRequest, derive_seed
+from promptmill.jobs.core.requests import JobRequest
+from promptmill.jobs.core.seeds import SPREADSHEET_SEEDS, seeded
 from promptmill.jobs.core.validation import printable
 from promptmill.jobs.datasets.columns import RowError
 from promptmill.jobs.datasets.prompts import Prompt, PromptMaker
@@ -190,17 +191,9 @@ def plan_rows(path: Path, spec: DatasetSpec, state: dict[str, Any], start: int, 
         for prompt in remembered or valid_prompts(path, state["filename"], spec):
             for sample in range(max(0, start - position), min(prompt.samples, stop - position)):
                 number = round_number * prompt.samples + sample
-                request = seeded(prompt, position + sample, number, spec.seed or 0)
+                request = seeded(prompt.request, spec.seed or 0, position + sample, number, SPREADSHEET_SEEDS)
                 custom_id = f"line-{prompt.record.line}-{number + 1}"
                 yield PlannedRow(position + sample, request, prompt.record.fields, custom_id)
             position += prompt.samples
             if position >= stop:
                 return
-
-
-def seeded(prompt: Prompt, position: int, sample: int, batch_seed: int) -> JobRequest:
-    seed = prompt.request.seed
-    if seed is None or sample > 0:
-        # At most 15 digits, which is all that a spreadsheet keeps.
-        seed = (derive_seed(batch_seed, position) if seed is None else derive_seed(seed, sample)) % 10**15
-    return prompt.request.model_copy(update={"seed": seed})

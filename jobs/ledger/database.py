@@ -131,7 +131,7 @@ def _parse(location: str | Path) -> URL:
     if url.get_backend_name() == "sqlite" and not url.host and url.database and url.database != ":memory:":
         with suppress(RuntimeError):  # an unknown ~name
             return url.set(drivername="sqlite", database=str(Path(url.database).expanduser()))
-    raise SetupError("--database-url must be postgresql://user:password@host/name or sqlite:///path/to/file.")
+    raise SetupError("PROMPTMILL_DATABASE_URL must be postgresql://user:password@host/name or sqlite:///path/to/file.")
 
 
 def _open_sqlite(url: URL, sync_commits: bool) -> Engine:

@@ -17,7 +17,7 @@ TASK_NAME = "promptmill.generate"
 REDIS_TIMEOUT_S = 2
 # Redis is down, frozen or full. SQL has everything, so no job fails for that.
 REDIS_UNAVAILABLE = (RedisError, KombuError, OSError)
-_URL_FORMS = "--redis-url must be redis://:password@host:port/0, rediss://... or unix:///path."
+_URL_FORMS = "PROMPTMILL_REDIS_URL must be redis://:password@host:port/0, rediss://... or unix:///path."
 
 
 class _Location(NamedTuple):
@@ -91,7 +91,7 @@ def _parse(location: str) -> _Location:
         raise SetupError(_URL_FORMS)
     for name in options:
         if not (url.scheme == "rediss" and name.startswith("ssl_")):
-            raise SetupError(f"--redis-url cannot have `{name}`. After ? it takes `db`, and `ssl_*` with rediss://.")
+            raise SetupError(f"PROMPTMILL_REDIS_URL cannot have `{name}`, only `db`, and `ssl_*` with rediss://.")
     return _Location(url, database, options)
 
 

@@ -66,7 +66,7 @@ def _recognised_by_tensors(source: ModelSource) -> Model:
         return CodVa2(source)
     raise ModelError(
         f"{source.name} has no config.json with a `model_type`, no {sam2.WEIGHTS_FILE}, and no CodVa-2 checkpoint "
-        f"({STEP_RULE}). For an architecture of your own, see --model-class."
+        f"({STEP_RULE}). For an architecture of your own, see PROMPTMILL_MODEL_CLASS."
     )
 
 

@@ -117,7 +117,7 @@ def _checkpoint_file(source: ModelSource) -> str:
     pickles = [file for file in source.files if file.endswith((".pt", ".pth", ".ckpt", ".bin"))]
     file = source.named_file or (pickles[0] if len(pickles) == 1 else newest_step_file(source))
     if file is None:
-        raise ModelError(f"{source.name} has {len(pickles)} PyTorch checkpoints. Give --model the file to serve.")
+        raise ModelError(f"{source.name} has {len(pickles)} PyTorch checkpoints. Give PROMPTMILL_MODEL one of them.")
     return file
 
 
@@ -132,15 +132,15 @@ def _settings_in(checkpoint: Any, path: Path) -> dict[str, Any]:
 def _imported(class_name: str) -> type[torch.nn.Module]:
     module_name, _, attribute = class_name.partition(":")
     if not module_name or not attribute:
-        raise ModelError(f"--model-class is {class_name!r}, and must have the form module:Class.")
+        raise ModelError(f"PROMPTMILL_MODEL_CLASS is {class_name!r}, and must have the form module:Class.")
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))  # last, so that no file there hides an installed package
     try:
         found = getattr(importlib.import_module(module_name), attribute)
     except Exception as error:  # importing runs the user's code
-        raise ModelError(f"--model-class {class_name} cannot be imported: {first_line(error)}") from None
+        raise ModelError(f"PROMPTMILL_MODEL_CLASS {class_name} cannot be imported: {first_line(error)}") from None
     if not (isinstance(found, type) and issubclass(found, torch.nn.Module)):
-        raise ModelError(f"--model-class {class_name} is not a subclass of torch.nn.Module.")
+        raise ModelError(f"PROMPTMILL_MODEL_CLASS {class_name} is not a subclass of torch.nn.Module.")
     return found
 
 

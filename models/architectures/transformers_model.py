@@ -41,7 +41,7 @@ class TransformersModel(Stateful):
         if not trust_remote_code and "auto_map" in self.config and self._model_type not in transformers.CONFIG_MAPPING:
             raise ModelError(
                 f"{source.name} is a {self._model_type!r} model that brings its own Python code. "
-                "Read that code, and pass --trust-remote-code to run it."
+                "Read that code, and set PROMPTMILL_TRUST_REMOTE_CODE to run it."
             )
         with self._explained():
             text_config = transformers.AutoConfig.from_pretrained(**self._where).get_text_config()

@@ -47,7 +47,7 @@ class NativeOps(Ops):
         except OSError as error:
             self.notices.append(
                 f"Packed weights cannot be kept in {self._cache_dir} ({error.strerror}), so every start packs them "
-                "again. Set --cache-dir to a folder with room."
+                "again. Set PROMPTMILL_CACHE_DIR to a folder with room."
             )
             self._panels = packed.in_memory()
         self.resident += self._panels

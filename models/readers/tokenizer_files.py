@@ -17,7 +17,7 @@ def read_vocabulary(source: ModelSource, *names: str) -> Vocabulary:
         if name in source.files:
             return Vocabulary.from_json(source.text(name), f"{name} of {source.name}")
     if _OLDER_FILES.isdisjoint(source.files):
-        raise ModelError(f"{source.name} has no {names[0]}. Name a tokenizer with --tokenizer.")
+        raise ModelError(f"{source.name} has no {names[0]}. Name a tokenizer with PROMPTMILL_TOKENIZER.")
     return _converted(source)
 
 

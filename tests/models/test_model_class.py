@@ -69,7 +69,7 @@ def test_the_defaults_of_a_bare_checkpoint(settings, module, tmp_path):
         ("tests.models.own_models:lookup", "not a subclass of torch.nn.Module"),
         ("tests.models.own_models:LastOnly", "returns shape [1, 300]"),
         ("torch.nn:Linear", "in_features"),
-        (None, "see --model-class"),
+        (None, "see PROMPTMILL_MODEL_CLASS"),
     ],
 )
 def test_a_wrong_class_is_explained(settings, model_class, named):

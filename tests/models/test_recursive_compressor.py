@@ -76,11 +76,11 @@ def test_short_memory_changes_no_answer(tmp_path, seed):
     assert tight.load().preemptions > 0
     assert tight.load().kv_pages_used == 0
     assert f"capped at {tight.info.context_tokens} tokens" in tight.info.notices[0]
-    assert "--speculate has no effect" in tight.info.notices[1]
+    assert "PROMPTMILL_SPECULATE has no effect" in tight.info.notices[1]
 
 
 def test_memory_for_no_row_is_refused():
-    assert "--kv-memory is too small" in refusal(FIXTURE, kv_memory=5000)
+    assert "PROMPTMILL_KV_MEMORY is too small" in refusal(FIXTURE, kv_memory=5000)
 
 
 def test_prompt_logprobs_are_whole_despite_a_kept_state():

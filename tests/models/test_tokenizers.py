@@ -61,7 +61,7 @@ def test_a_character_is_generated_from_byte_tokens(model):
 def test_a_tokenizer_given_as_a_single_file_keeps_the_models_template(model, tmp_path):
     expected, _ = encode(model, chat("hi é"))
     file = (model / "tokenizer.json").rename(tmp_path / "mine.json")
-    assert "--tokenizer" in refusal(model)
+    assert "PROMPTMILL_TOKENIZER" in refusal(model)
     token_ids, text = encode(model, chat("hi é"), tokenizer=str(file))
     assert (token_ids, text.end_token_ids) == (expected, {2})
 

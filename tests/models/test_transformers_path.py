@@ -46,7 +46,7 @@ def test_remote_code_runs_only_when_trusted(tmp_path, monkeypatch, forgets_its_c
     write_tiny_tokenizer(folder)
     shutil.copy(remote_model.__file__, folder / "decay.py")
     edit_config(folder, auto_map={"AutoConfig": "decay.DecayConfig", "AutoModelForCausalLM": "decay.DecayModel"})
-    assert "--trust-remote-code" in refusal(folder)
+    assert "PROMPTMILL_TRUST_REMOTE_CODE" in refusal(folder)
     assert not list((tmp_path / "modules").rglob("decay.py"))
 
     engine = engine_for(folder, trust_remote_code=True)

@@ -10,7 +10,7 @@ def test_cpu_lists():
 
 @pytest.mark.parametrize("text", ["", "3-1", "a", "1,,2", "-1", "0-99999999"])
 def test_a_bad_cpu_list_is_named(text):
-    with pytest.raises(SetupError, match="--cpus takes"):
+    with pytest.raises(SetupError, match="PROMPTMILL_CPUS takes"):
         parse_cpus(text)
 
 

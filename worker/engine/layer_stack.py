@@ -54,7 +54,7 @@ class LayerStack:
         self.pages = kv_memory // ops.page_bytes
         if self.pages == 0:
             raise ModelError(
-                f"--kv-memory is too small: one page of {PAGE_TOKENS} tokens takes {ops.page_bytes} bytes."
+                f"PROMPTMILL_KV_MEMORY is too small: one page of {PAGE_TOKENS} tokens takes {ops.page_bytes} bytes."
             )
         self.context_tokens = min(model.context_tokens, self.pages * PAGE_TOKENS)
         ops.prepare(self.pages, self.context_tokens)

@@ -86,7 +86,7 @@ def capped_context(model: Transformer, ops: Ops, pages: int) -> int:
     if context_tokens < model.context_tokens:
         ops.notices.append(
             f"The context is capped at {context_tokens} of the model's {model.context_tokens} tokens, "
-            "which is what --kv-memory holds."
+            "which is what PROMPTMILL_KV_MEMORY holds."
         )
     return context_tokens
 

@@ -85,7 +85,7 @@ def score_text(
     context_tokens = min(runner.context_tokens for runner in runners)
     window_tokens = window_tokens or min(DEFAULT_WINDOW_TOKENS, context_tokens)
     if not 2 <= window_tokens <= context_tokens:
-        raise SetupError(f"--window is {window_tokens}, and must be from 2 to the context's {context_tokens} tokens.")
+        raise SetupError(f"`score.window` is {window_tokens}, not from 2 to the context's {context_tokens} tokens.")
     windows = _windows(scorers[0].text, text, window_tokens, max_windows)
     if not windows:
         raise SetupError("The text is too short to score: it needs at least two tokens.")

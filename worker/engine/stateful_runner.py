@@ -24,13 +24,15 @@ class StatefulRunner(LocalRunner):
         lengths = range(1, model.context_tokens + 1)
         self.context_tokens = bisect_right(lengths, self.memory.total, key=self.memory.pages_for)
         if self.context_tokens == 0:
-            raise ModelError(f"--kv-memory is too small: one sequence's state takes {model.state_bytes(1)} bytes.")
+            raise ModelError(
+                f"PROMPTMILL_KV_MEMORY is too small: a sequence's state takes {model.state_bytes(1)} bytes."
+            )
         if self.context_tokens < model.context_tokens:
             ops.notices.append(
-                f"The context is capped at {self.context_tokens} tokens, which is what --kv-memory holds."
+                f"The context is capped at {self.context_tokens} tokens, which is what PROMPTMILL_KV_MEMORY holds."
             )
         if settings.speculate:
-            ops.notices.append("--speculate has no effect on this model, whose state cannot be wound back.")
+            ops.notices.append("PROMPTMILL_SPECULATE has no effect on this model, whose state cannot be wound back.")
 
     def forward(self, chunks: list[Chunk]) -> Tensor:
         if leading := [part for chunk in chunks if (part := self._part_to_keep(chunk))]:

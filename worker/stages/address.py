@@ -24,7 +24,7 @@ def parse_address(text: str) -> Address:
         url = urlsplit(f"//{text}")
         if url.hostname and url.hostname.encode("idna") and url.netloc == text and "@" not in text and url.port != 0:
             return Address(url.hostname, url.port or Address().port)
-    raise SetupError(f"--head takes HOST or HOST:PORT, such as 10.0.0.1:{Address().port}, not {text!r}.")
+    raise SetupError(f"PROMPTMILL_HEAD takes HOST or HOST:PORT, such as 10.0.0.1:{Address().port}, not {text!r}.")
 
 
 def free_loopback_address() -> Address:
@@ -36,11 +36,11 @@ def listen(address: Address) -> socket.socket:
     try:
         family, *_, resolved = min(socket.getaddrinfo(*address, type=socket.SOCK_STREAM))
         if ipaddress.ip_address(resolved[0]).is_unspecified:
-            raise SetupError(f"--head needs the address at which the stages reach this machine, not {address.host}.")
+            raise SetupError(f"PROMPTMILL_HEAD needs this machine's address as the stages see it, not {address.host}.")
         return socket.create_server(resolved, family=family)
     except OSError as error:
         reason = str(error.strerror).partition(" (while")[0]
-        raise SetupError(f"Cannot listen for stages on {address}: {reason}. See --head.") from None
+        raise SetupError(f"Cannot listen for stages on {address}: {reason}. See PROMPTMILL_HEAD.") from None
 
 
 def route_to(address: Address, timeout_s: float) -> tuple[str, str]:

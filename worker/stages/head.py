@@ -39,7 +39,7 @@ def _report_for_all(own: Loaded, members: list[Member]) -> None:
         own.ops.kernel = "+".join(member.kernel for member in members)
         own.ops.notices.append(
             f"The stages run different kernels ({own.ops.kernel}), so their tokens may differ from one machine's. "
-            "See --kernel."
+            "See PROMPTMILL_KERNEL."
         )
 
 

@@ -13,11 +13,11 @@ def choose_layers(text: str, model: Transformer) -> range:
     match = re.fullmatch(r"([0-9]{1,4})(?:([-/])([0-9]{1,4}))?", text.strip())
     first, last = (int(match[1]), int(match[3] or match[1])) if match else (0, 0)
     if not match or first > last or (match[2] == "/" and first == 0):
-        raise SetupError(f"--layers takes a range such as 10-19, or a part such as 2/3, not {text!r}.")
+        raise SetupError(f"PROMPTMILL_LAYERS takes a range such as 10-19, or a part such as 2/3, not {text!r}.")
     count, name = model.layer_count, model.source.name
     if match[2] != "/":
         if last >= count:
-            raise SetupError(f"--layers {text} goes beyond {name}, which has {describe_layers(range(count))}.")
+            raise SetupError(f"PROMPTMILL_LAYERS {text} goes beyond {name}, which has {describe_layers(range(count))}.")
         return range(first, last + 1)
     if last > count:
         raise SetupError(f"{name} has {count} layers, which are too few for {last} stages.")

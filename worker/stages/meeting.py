@@ -123,7 +123,7 @@ def _answer_calls(store: Store, member: Member, while_waiting: Callable[[], None
                 store.append(_answers_key(answered), member.model_dump_json() + "\n")  # type: ignore[attr-defined]
         elif time.monotonic() - called_at > _SURPLUS_S:
             others = ", ".join(notice.names.values())
-            raise ModelError(f"The pipeline has all of its stages without this one: {others}. See --stages.")
+            raise ModelError(f"The pipeline has all of its stages without this one: {others}. See PROMPTMILL_STAGES.")
         time.sleep(_POLL_S)
         while_waiting()
     if notice.refusal:

@@ -51,7 +51,7 @@ def load_member(model: Model, layers_text: str, settings: EngineSettings, *, is_
         raise ModelError(f"{model.source.name} cannot be split into stages: only the built-in transformers can.")
     layers = choose_layers(layers_text, model)
     if is_head != (layers.start == 0):
-        raise ModelError(f"--layers {layers_text}: layer 0 belongs to the head, which is `promptmill worker --stages`.")
+        raise ModelError(f"PROMPTMILL_LAYERS {layers_text}: layer 0 belongs to the head, which is `promptmill worker`.")
     ops = open_ops(model, settings.precision, settings)
     stack = LayerStack(model, ops, layers, settings.kv_memory)
     if settings.lock_memory:
@@ -86,6 +86,6 @@ def require_fit(members: list[Member], model: Transformer) -> None:
             fault = "leave a gap at" if member.end_layer < next_start else "overlap from"
             raise ModelError(
                 f"The {len(members)} stages {fault} layer {min(member.end_layer, next_start)} of {model.layer_count}: "
-                f"they have {holdings}. See --layers and --stages."
+                f"they have {holdings}. See PROMPTMILL_LAYERS and PROMPTMILL_STAGES."
             )
     model.weights.require_all_taken(*(set(member.untaken_weights) for member in members))

@@ -54,7 +54,7 @@ class DatasetKind(BatchKind):
         with files.spooled(backend.database, self.batch.input_file_id) as path:
             report = check_input(path, file.filename if file else "", self._spec())
         if report.errors:
-            return {"errors": [line_error(error.code, error.message, error.line) for error in report.errors]}
+            return {"errors": [line_error(bad.code, bad.message, bad.line, bad.param) for bad in report.errors]}
         return {"file_rows": report.first_rows, "dataset_state": report.state}
 
     def new_rows(self, backend: Backend) -> Generator[NewRow]:

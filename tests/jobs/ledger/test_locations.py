@@ -20,7 +20,7 @@ def test_both_redis_clients_reach_the_same_database(ending):
 
 @pytest.mark.parametrize("ending", ["/zero", "/0?socket_timeout=5", "?password=x", "?ssl_ca_certs=/ca.pem", ":port"])
 def test_a_redis_url_that_celery_cannot_use_is_refused(ending):
-    with pytest.raises(SetupError, match="--redis-url"):
+    with pytest.raises(SetupError, match="PROMPTMILL_REDIS_URL"):
         connect_redis(f"redis://localhost{ending}")
 
 
@@ -33,5 +33,5 @@ def test_the_database_is_in_the_data_folder_whatever_its_name(tmp_path, name):
 def test_mistyped_paths_are_explained():
     with pytest.raises(ValidationError, match="nobody's home"):
         Settings(data_dir="~no-such-user/data")
-    with pytest.raises(SetupError, match="--database-url"):
+    with pytest.raises(SetupError, match="PROMPTMILL_DATABASE_URL"):
         Database("sqlite://data/promptmill.db")

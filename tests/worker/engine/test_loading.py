@@ -56,7 +56,7 @@ def test_an_uncached_model_offline_gets_one_line(tmp_path):
     ("settings", "message"),
     [
         ({"kernel": "sse9"}, "cannot run the kernel 'sse9'. It runs: .*plain"),
-        ({"kv_memory": 10}, "--kv-memory is too small"),
+        ({"kv_memory": 10}, "PROMPTMILL_KV_MEMORY is too small"),
         ({"revision": "main"}, "is a folder"),
     ],
 )

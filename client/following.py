@@ -115,12 +115,6 @@ def rows_done(batch: Object) -> tuple[int, int]:
     return counts["completed"] + counts["failed"], counts["total"]
 
 
-def has_rows_to_retry(batch: Object) -> bool:
-    dataset = batch.get("dataset") or {}
-    met_target = dataset.get("target") and dataset["accepted"] == dataset["target"]
-    return not met_target and (batch["status"] != "completed" or batch["request_counts"]["failed"] > 0)
-
-
 def pace(batch: Object, live_tokens_per_s: float | None = None) -> list[str]:
     dataset, progress, parts = batch.get("dataset") or {}, batch["progress"], []
     if rejected := sum(dataset.get("rejected", {}).values()):

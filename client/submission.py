@@ -4,8 +4,8 @@ import hashlib
 import json
 from typing import Any
 
-from promptmill.client.connection import BATCH_ENDED, Client, Object, batch_path
-from promptmill.client.following import has_rows_to_retry, rows_done, workers_for
+from promptmill.client.connection import Client, Object, batch_path
+from promptmill.client.following import rows_done, workers_for
 from promptmill.client.inputs.rows import Input
 from promptmill.client.reporting import Reporter, counted
 
@@ -48,7 +48,7 @@ def _is_dead_end(client: Client, batch: Object) -> bool:
 def _resume(client: Client, batch: Object) -> Object:
     while batch["status"] in ("cancelling", "finalizing"):
         batch = client.get(batch_path(batch["id"]), wait=5)
-    if batch["status"] in BATCH_ENDED and has_rows_to_retry(batch):
+    if batch["can_retry"]:
         kept = counted(batch["request_counts"]["completed"], "row")
         client.reporter.say(f"Resuming: {kept} kept; trying the others again.")
         return client.post(f"{batch_path(batch['id'])}/retry")

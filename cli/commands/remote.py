@@ -15,7 +15,7 @@ from promptmill.cli.reports import objects
 from promptmill.cli.reports.summary import deliver
 from promptmill.client.connection import BATCH_ENDED, JOB_ENDED, Client, Object, batch_path, is_batch, job_path, path_of
 from promptmill.client.errors import BadInput
-from promptmill.client.following import follow, has_rows_to_retry, refuse_if_failed, until_ended
+from promptmill.client.following import follow, refuse_if_failed, until_ended
 from promptmill.client.inputs.checking import checked_input
 from promptmill.client.submission import choose_model, default_model, submit_input
 from promptmill.jobs.core.requests import Sampling
@@ -108,7 +108,7 @@ def retry(client: Client, object_id: str, wait: bool, as_json: bool) -> int:
     if not is_batch(object_id):
         raise BadInput("Only a batch can be retried; to run a job again, submit it again.")
     batch = client.get(batch_path(object_id))
-    if batch["status"] == "completed" and not has_rows_to_retry(batch):
+    if batch["status"] == "completed" and not batch["can_retry"]:
         say("There are no rows to retry.")
     else:
         batch = client.post(f"{batch_path(object_id)}/retry")

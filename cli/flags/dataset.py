@@ -1,12 +1,11 @@
 """The flags of a `DatasetSpec`. Their names, help and limits come from its fields."""
 
 import re
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
-from promptmill.cli.flags.settings import flag, user_path
+from promptmill.cli.flags.settings import Command, flag, user_path
 from promptmill.client.errors import BadInput
 from promptmill.client.inputs.checking import DEFAULT_SEED
 from promptmill.jobs.core.outcomes import RequestError
@@ -15,8 +14,6 @@ from promptmill.jobs.datasets.spec import DEFAULT_MAX_TOKENS, DatasetSpec
 from promptmill.jobs.formats.jsonl import parse_json
 from promptmill.jobs.formats.records import InputError, Reading
 from promptmill.jobs.formats.text import text_lines
-
-Command = TypeVar("Command", bound=Callable[..., Any])
 
 _FLAG: dict[str, Any] = {"is_flag": True, "default": None}
 _INT: dict[str, Any] = {"type": int, "metavar": "N"}

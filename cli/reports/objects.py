@@ -9,7 +9,7 @@ import click
 from promptmill.cli.messages import INCOMPLETE, print_json, say, visible
 from promptmill.cli.wording import worded
 from promptmill.client.connection import BATCH_ENDED, JOB_ENDED, Object, is_batch
-from promptmill.client.following import error_lines, has_rows_to_retry, pace, rows_done
+from promptmill.client.following import error_lines, pace, rows_done
 from promptmill.client.outputs import Output, opened
 from promptmill.client.reporting import counted, duration
 
@@ -51,7 +51,8 @@ def exit_code(found: Object) -> int:
     if not is_batch(found["id"]):
         return INCOMPLETE if found["status"] in ("failed", "cancelled") else 0
     done, total = rows_done(found)
-    return INCOMPLETE if found["status"] in BATCH_ENDED and (has_rows_to_retry(found) or done < total) else 0
+    is_short = found["status"] == "failed" or found["can_retry"] or done < total
+    return INCOMPLETE if found["status"] in BATCH_ENDED and is_short else 0
 
 
 def explain(found: Object) -> int:
@@ -94,5 +95,5 @@ def _batch_lines(batch: Object) -> Iterator[str]:
     done, total = rows_done(batch)
     yield ", ".join([f"{batch['id']}  {batch['status']}", f"{done:,}/{total:,} rows", *pace(batch)])
     yield from map(worded, error_lines(batch))
-    if batch["status"] in BATCH_ENDED and batch["status"] != "failed" and has_rows_to_retry(batch):
+    if batch["can_retry"]:
         yield "`promptmill results` names the errors, and `promptmill retry` runs those rows again."

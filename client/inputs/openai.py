@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,13 +12,12 @@ from promptmill.client.inputs.rows import Input, InputRow
 from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.requests import Sampling
 from promptmill.jobs.core.seeds import seeded
-from promptmill.jobs.core.validation import shown
 from promptmill.jobs.datasets.patterns import check_constraint
 from promptmill.jobs.datasets.planning import InputReport, InputSummary, file_sha256
 from promptmill.jobs.datasets.spec import DatasetSpec
 from promptmill.jobs.formats.reader import read_records
 from promptmill.jobs.formats.records import BadLine, InputError, Reading, Record
-from promptmill.jobs.openai.batch_lines import read_line, to_request
+from promptmill.jobs.openai.batch_lines import LineCheck, read_line, to_request
 
 _APPLICABLE = {*Sampling.model_fields, "input_format", "encoding", "skip_invalid", "limit"}
 
@@ -29,8 +29,7 @@ class OpenAIInput(Input):
     endpoint: str | None = None
 
     def batch_fields(self, model: str) -> dict[str, Any]:
-        ours = {"model": model, "seed": self.spec.seed, "defaults": self.spec.sampling()}
-        return {"endpoint": self.endpoint, **ours}
+        return {"endpoint": self.endpoint, "model": model, "seed": self.spec.seed, "defaults": self.spec.sampling()}
 
     def rows(self) -> Iterator[InputRow]:
         defaults = self.spec.sampling()
@@ -60,42 +59,27 @@ def check_openai_input(path: Path, filename: str, spec: DatasetSpec, folder: Pat
 
 def _copy_valid_lines(records: Iterator[Record | BadLine], checked: OpenAIInput, report: InputReport) -> None:
     spec, summary = checked.spec, report.summary
-    check = _LineCheck(checked)
-    with checked.path.open("w", encoding="ascii") as copy:
-        at_line = 1
+    defaults, at_line = spec.sampling(), 1
+    with checked.path.open("w", encoding="ascii") as copy, closing(LineCheck(None)) as check:
         for record in records:
-            result = check(record) if isinstance(record, Record) else record
+            result = _admitted(record, check, defaults, summary) if isinstance(record, Record) else record
             if isinstance(result, BadLine):
                 report.add_bad_line(result)
             else:
                 copy.write("\n" * max(0, result.line - at_line) + json.dumps(result.fields) + "\n")
                 at_line = max(at_line, result.line) + 1
             if summary.rows + (0 if spec.skip_invalid else summary.invalid_rows) == spec.limit:
-                return
+                break
+    checked.endpoint, checked.model = check.endpoint, check.model
 
 
-class _LineCheck:
-    def __init__(self, checked: OpenAIInput) -> None:
-        self._input = checked
-        self._defaults = checked.spec.sampling()
-        self._line_of_id: dict[str, int] = {}
-
-    def __call__(self, record: Record) -> Record | BadLine:
-        checked = self._input
-        try:
-            line = read_line(record.fields, checked.endpoint)
-            request = to_request(line, self._defaults)
-            check_constraint(request)
-        except (RequestError, ValueError) as error:
-            return BadLine(record.line, str(error))
-        if line.custom_id in self._line_of_id:
-            earlier = self._line_of_id[line.custom_id]
-            return BadLine(record.line, f"the custom_id {shown(line.custom_id)} is already used on line {earlier}")
-        if checked.model and request.model and request.model != checked.model:
-            return BadLine(
-                record.line, f"names the model {shown(request.model)}; earlier lines name {shown(checked.model)}"
-            )
-        self._line_of_id[line.custom_id] = record.line
-        checked.endpoint, checked.model = line.url, checked.model or request.model
-        checked.summary.count(request, request.n)
-        return record
+def _admitted(record: Record, check: LineCheck, defaults: dict[str, Any], summary: InputSummary) -> Record | BadLine:
+    try:
+        line = read_line(record.fields, check.endpoint)
+        request = to_request(line, defaults)
+        check_constraint(request)
+        check.admit(line, record.line)
+    except (RequestError, ValueError) as error:
+        return BadLine(record.line, str(error))
+    summary.count(request, request.n)
+    return record

@@ -25,7 +25,7 @@ _TEXT_FILE = re.compile(r"(config|token|template|vocab|merges|index).*\.(json|ji
 class ModelSource:
     name: str
     commit: str  # for a folder, a hash of its model files
-    folder: Path
+    folder: Path | None  # None on the hub, whose library knows where it keeps each file
     files: tuple[str, ...]  # relative paths; on the hub, also those not downloaded yet
     repo_type: str | None = None  # None for a folder
     named_file: str | None = None  # the one of `files` that the user gave in place of a folder
@@ -34,10 +34,12 @@ class ModelSource:
         """Downloads the file if it has to."""
         if file not in self.files:
             raise ModelError(f"{self.name} has no {file}.")
-        if self.repo_type and not (self.folder / file).exists():
-            with _hub_errors_explained(self.name, self.commit):
-                hub.hf_hub_download(self.name, file, revision=self.commit, repo_type=self.repo_type)
-        return self.folder / file
+        if self.folder:
+            return self.folder / file
+        where: dict[str, Any] = {"revision": self.commit, "repo_type": self.repo_type}
+        with _hub_errors_explained(self.name, self.commit):
+            cached = hub.try_to_load_from_cache(self.name, file, **where)  # a download asks the hub even so
+            return Path(cached if isinstance(cached, str) else hub.hf_hub_download(self.name, file, **where))
 
     def text(self, file: str) -> str:
         try:
@@ -110,10 +112,7 @@ def resolve_repository(name: str, revision: str | None = None, repo_type: str = 
             except hub_errors.CachedRepoTreeNotFoundError:  # offline, with a cache that an older client filled
                 files = _files_in(cached)
         commit = hub.resolve_revision(name, local_files_only=True, **where).resolved
-    repository = hub.file_download.repo_folder_name(repo_id=name, repo_type=repo_type)
-    return ModelSource(
-        name, commit, Path(hub.constants.HF_HUB_CACHE, repository, "snapshots", commit), files, repo_type
-    )
+    return ModelSource(name, commit, None, files, repo_type)
 
 
 def _local_path(name: str) -> Path:

@@ -14,12 +14,12 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from typing import Any
 
 import torch
-from torch.distributed import ProcessGroupGloo, Store, Work  # type: ignore[attr-defined]
+from torch.distributed import Store, Work
 
 from promptmill.worker.stages.errors import PipelineBroken
+from promptmill.worker.stages.gloo import open_group
 
 SILENCE_S = 5.0
 _BEAT_S = 0.5
@@ -32,11 +32,7 @@ _FRAME, _NEVER_SENT = range(2)  # gloo's tags
 class Ring:
     def __init__(self, store: Store, own_ip: str, rank: int, names: list[str]) -> None:
         """Every member calls this at about the same time. Raises RuntimeError if they cannot all connect."""
-        gloo: Any = ProcessGroupGloo  # its stubs lack the options, and by default it listens on the host name's address
-        options = gloo._Options()
-        options._devices = [gloo.create_device(hostname=own_ip)]
-        options._timeout = timedelta(seconds=SILENCE_S)
-        self._group = gloo(store, rank, len(names), options)
+        self._group = open_group(store, own_ip, rank, len(names), SILENCE_S)
         self._names = names
         self._previous, self._next = (rank - 1) % len(names), (rank + 1) % len(names)
         self._inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()

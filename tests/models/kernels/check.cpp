@@ -10,6 +10,7 @@
 
 #include "dispatch.h"
 #include "program.h"
+#include "reference.h"
 #include "sampler.h"
 
 using namespace promptmill;
@@ -19,19 +20,31 @@ namespace {
 constexpr int kTokens = 45, kWidth = 90, kInner = 139, kHeadWidth = 24, kHeads = 6, kKvHeads = 2, kVocabulary = 333;
 constexpr int kQueryWidth = kHeads * kHeadWidth, kKvWidth = kKvHeads * kHeadWidth;
 
+double relative_error(const std::vector<float>& got, const std::vector<float>& expected) {
+  double error = 0, size = 0;
+  for (size_t i = 0; i < got.size(); ++i) error += std::pow(got[i] - expected[i], 2), size += std::pow(expected[i], 2);
+  return std::sqrt(error / size);
+}
+
 class Block {
  public:
   Block(const Kernels& kernels, bool int8, int threads) : cpu_(kernels, threads), program_(cpu_), int8_(int8) {
     tokens_ = random_rows(kWidth), input_ = random_rows(kWidth);
     Rows normed = random_rows(kWidth), turned = random_rows(kQueryWidth + kKvWidth), mixed = random_rows(kQueryWidth);
-    program_.norm({input_, normed, random_rows(kWidth).data, random_rows(kWidth).data, kWidth, 1e-5f, true});
+    const Norm norm{input_, normed, random_rows(kWidth).data, random_rows(kWidth).data, kWidth, 1e-5f, true};
+    program_.norm(norm);
+    expect(normed, [=](int token, int column) { return reference::norm(norm, token, column); });
     Rows projected = linear(normed, kQueryWidth + 2 * kKvWidth);
-    program_.rotary({columns(projected, 0, turned.width), turned, random_rows(kHeadWidth)});
+    const Rotary rotary{columns(projected, 0, turned.width), turned, random_rows(kHeadWidth)};
+    program_.rotary(rotary);
+    expect(turned, [=](int token, int column) { return reference::rotary(rotary, token, column); });
     const int page_halfs = kKvHeads * 2 * round_up(kHeadWidth, kPageTokens) * kPageTokens;
     cache_.resize(pages_.size() * page_halfs);
-    program_.attention({columns(turned, 0, kQueryWidth), columns(turned, kQueryWidth, kKvWidth),
-                        columns(projected, turned.width, kKvWidth), mixed, cache_.data(), page_halfs, kHeadWidth, kKvHeads,
-                        kHeads / kKvHeads, /*window=*/21, 0.4f});
+    const Attention attention{columns(turned, 0, kQueryWidth), columns(turned, kQueryWidth, kKvWidth),
+                              columns(projected, turned.width, kKvWidth), mixed, cache_.data(), page_halfs, kHeadWidth,
+                              kKvHeads, kHeads / kKvHeads, /*window=*/21, 0.4f};
+    program_.attention(attention);
+    expect(mixed, [=](int token, int column) { return reference::attention(attention, token, column); });
     Rows merged = linear(mixed, kWidth, Activation::gelu, false, input_);
     logits_ = linear(linear(merged, kInner, Activation::silu, true), kVocabulary);
   }
@@ -49,7 +62,24 @@ class Block {
     return all;
   }
 
+  // The largest of any operation, each judged on the inputs that it really got.
+  double reference_error() {
+    logits(kTokens);
+    double largest = 0;
+    for (const auto& [out, formula] : expectations_) {
+      std::vector<float> expected;
+      for (int i = 0; i < kTokens * out.width; ++i) expected.push_back(formula(i / out.width, i % out.width));
+      const double error = relative_error({out[0], out[kTokens]}, expected);
+      largest = std::isnan(error) ? 1 : std::max(largest, error);
+    }
+    return largest;
+  }
+
  private:
+  using Formula = std::function<double(int token, int column)>;
+
+  void expect(Rows out, Formula formula) { expectations_.emplace_back(out, formula); }
+
   static Rows columns(Rows rows, int first, int width) { return {rows.data + first, rows.stride, width}; }
 
   Rows random_rows(int width) {
@@ -68,8 +98,10 @@ class Block {
       weights[i] = !int8_ ? 0x3d80 | (random_() & 0x807f) : is_scale ? 0x1800 | (random_() & 0x3ff) : random_();
     }
     Rows out = random_rows(outputs);
-    program_.linear({x, out, residual, reinterpret_cast<char*>(weights.data()), groups * block_halfs * sizeof(Half), panels,
-                     random_rows(outputs).data, activation, gated}, int8_);
+    const Linear op{x, out, residual, reinterpret_cast<char*>(weights.data()), groups * block_halfs * sizeof(Half), panels,
+                    random_rows(outputs).data, activation, gated};
+    program_.linear(op, int8_);
+    expect(out, [op, this](int token, int column) { return reference::linear(op, int8_, token, column); });
     return out;
   }
 
@@ -81,14 +113,9 @@ class Block {
   std::deque<std::vector<Half>> weights_;
   std::vector<int32_t> pages_{2, 0, 1};
   std::vector<Half> cache_;
+  std::vector<std::pair<Rows, Formula>> expectations_;
   Rows tokens_, input_, logits_;
 };
-
-double relative_error(const std::vector<float>& got, const std::vector<float>& expected) {
-  double error = 0, size = 0;
-  for (size_t i = 0; i < got.size(); ++i) error += std::pow(got[i] - expected[i], 2), size += std::pow(expected[i], 2);
-  return std::sqrt(error / size);
-}
 
 std::vector<int> samples(const Kernels& kernels, std::vector<float> logits) {
   const std::vector<uint32_t> mask(ceil_div(kVocabulary, 32), 0xdeadbeef);
@@ -111,8 +138,9 @@ int main() {
       for (int threads : {1, 2, 3, 5}) {
         for (int chunk_tokens : {1, 7, 16}) same_bits &= Block(*kernels, int8, threads).logits(chunk_tokens) == got;
       }
-      printf(R"({"kernel": "%s", "int8": %d, "error": %g, "same_bits": %d, "same_samples": %d})" "\n", kernels->name, int8,
-             relative_error(got, expected), same_bits, samples(*kernels, expected) == samples(plain, expected));
+      printf(R"({"kernel": "%s", "int8": %d, "reference_error": %g, "error": %g, "same_bits": %d, "same_samples": %d})" "\n",
+             kernels->name, int8, Block(*kernels, int8, 1).reference_error(), relative_error(got, expected), same_bits,
+             samples(*kernels, expected) == samples(plain, expected));
     }
   }
 }

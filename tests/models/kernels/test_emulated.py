@@ -1,4 +1,4 @@
-"""Kernels on CPUs that this machine is not. tests/models/kernels/check.cpp compares each with the plain C++ one."""
+"""Kernels on CPUs that this machine is not. check.cpp compares each with reference.h and with the plain kernel."""
 
 import json
 import platform
@@ -36,6 +36,7 @@ def test_arm(arm_check, cpu, kernels):
     results = [json.loads(line) for line in output.splitlines()]
     assert {result["kernel"] for result in results} == kernels
     for result in results:
+        assert result["reference_error"] < (0.01 if result["int8"] else 0.002), result  # int8 rounds its inputs
         assert result["error"] < 0.002, result
         assert result["same_bits"], result
         assert result["same_samples"], result

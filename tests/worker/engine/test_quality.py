@@ -1,8 +1,6 @@
 """The quality gate: the native precisions against fp32, on the real model."""
 
-import inspect
-import sched
-from pydoc_data.topics import topics
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +10,7 @@ from promptmill.models.ops.choice import native_kernels
 from promptmill.worker.engine.scoring import Scorer
 from tests.worker.engine.driving import SMOL
 
-PROSE_AND_CODE = [topics["objects"], inspect.getsource(sched)]
+PROSE_AND_CODE = [(Path(__file__).parent / "texts" / name).read_text() for name in ("prose.txt", "code.txt")]
 WINDOW_TOKENS = 512
 
 

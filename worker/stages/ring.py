@@ -16,7 +16,7 @@ from contextlib import contextmanager, suppress
 from datetime import timedelta
 
 import torch
-from torch.distributed import Store, Work
+from torch.distributed import Store, Work  # type: ignore[attr-defined]
 
 from promptmill.worker.stages.errors import PipelineBroken
 from promptmill.worker.stages.gloo import open_group

@@ -1,9 +1,14 @@
-"""A service with two workers, and the things that can go wrong with it. Each fault returns once it is over."""
+"""A service with two workers, and the things that can go wrong with it.
+
+Each fault returns once it is over. It returns whether it disturbed work, unless it is in FORCE_A_RERUN, for which the
+rows' attempts show that.
+"""
 
 import os
 import signal
 import time
 from contextlib import ExitStack, closing, suppress
+from itertools import chain
 
 import httpx
 import psutil
@@ -76,6 +81,12 @@ class Rig:
         [master] = [child for child in children if is_alive(child) and "api" in child.cmdline()]
         return [master, *master.children()]
 
+    def queues(self):
+        """The bulk one, then the interactive one."""
+        worker = self.service.workers()[0]
+        variant = Variant(worker["model"], worker["commit"], worker["precision"])
+        return bulk_queue(variant), interactive_queue(variant.model)
+
     def freeze(self, process):
         """Between its transactions."""
         with self.service.database.write():
@@ -135,7 +146,9 @@ def freeze_a_worker_inside_a_transaction(rig, chance):
 
     wait_until(caught, "the worker to be in a transaction", every_s=0.001)
     time.sleep(chance.uniform(3.5, 5))  # past every lease
+    was_held_up = rig.trial.has_rows("pending", "sent", "running")
     process.resume()
+    return was_held_up
 
 
 def cancel_during_a_rescue(rig, chance):
@@ -154,12 +167,15 @@ def cancel_during_a_rescue(rig, chance):
     assert (ended["status"], ended["attempt"]) == ("cancelled", job["attempt"])
     rig.wait_until_whole()
     assert rig.service.result(job["id"]) == ended
+    return ended["status"] != job["status"]
 
 
 def kill_the_api(rig, chance):
     doomed = rig.api_processes()[chance.choice([0, 1]) :]
     doomed[0].kill()
     _wait_for_end(doomed)
+    rig.wait_until_whole()
+    return rig.trial.stream_breaks > 0
 
 
 def kill_the_supervisor(rig, chance):
@@ -178,36 +194,41 @@ def terminate_the_service(rig, chance):
 def kill_redis(rig, chance):
     rig.redis.kill()
     time.sleep(chance.uniform(0, 1))
+    were_stranded = rig.trial.has_rows("sent")
     rig.redis.start()
+    return were_stranded
 
 
 def flush_redis(rig, chance):
-    rig.redis.client.flushall()
+    messages, _ = rig.redis.client.pipeline().llen(rig.queues()[0]).flushall().execute()
+    return messages > 0
 
 
 def freeze_redis(rig, chance):
     rig.redis.freeze()
     time.sleep(chance.uniform(2.1, 5))  # past the clients' timeout
+    were_held_up = rig.trial.has_rows("pending", "sent")
     rig.redis.thaw()
+    return were_held_up
 
 
 def deliver_messages_twice(rig, chance):
-    worker = rig.service.workers()[0]
-    queues = [bulk_queue(Variant(worker["model"], worker["commit"], worker["precision"]))]
-    queues.append(interactive_queue(worker["model"]))
     with rig.service.database.read() as connection:
         delivered = select(jobs.c.id).where(jobs.c.batch_id == rig.trial.batch_id, jobs.c.state != "pending")
         messages = [connection.scalars(delivered).all(), [rig.trial.job_id]]
     with make_celery(rig.redis.url, fail_fast=True) as celery:
-        for queue, job_ids in zip(queues, messages, strict=True):
+        for queue, job_ids in zip(rig.queues(), messages, strict=True):
             for _ in range(WORKERS):
                 celery.send_task(TASK_NAME, (job_ids,), queue=queue)
+    return not set(messages[0]).isdisjoint(chain(*rig.trial.running_rows().values()))
 
 
 def restart_postgres(rig, chance):
     rig.postgres.stop(chance.choice([signal.SIGINT, signal.SIGQUIT]))  # a fast shutdown, or a crash
+    stopped_at = time.time()
     time.sleep(chance.uniform(0, 1))
     rig.postgres.start()
+    return rig.trial.had_rows_running_at(stopped_at)
 
 
 def fill_the_disk(rig, chance):
@@ -218,10 +239,12 @@ def fill_the_disk(rig, chance):
 
     with rig.disk.full():
         assert wait_until(refusal, "a write to fail") == 503
+        full_at = time.time()
         time.sleep(chance.uniform(0.5, 1.5))
     if rig.postgres:  # it stops by itself when it cannot write its log
         rig.postgres.crash()
         rig.postgres.start()
+    return rig.trial.had_rows_running_at(full_at)
 
 
 FAULTS = [
@@ -244,14 +267,16 @@ FAULTS = [
 
 
 END_WORKERS = (kill_a_worker, kill_all_workers, terminate_a_worker, kill_the_supervisor, terminate_the_service)
+FORCE_A_RERUN = (*END_WORKERS, freeze_a_worker_past_its_lease)
 
 
 def strike(rig, fault, chance):
     """The supervisor would hide a worker that died of another part's fault, so that is checked too."""
     workers = [child for child in rig.service.process.family() if is_alive(child) and "worker" in child.cmdline()]
-    fault(rig, chance)
+    disturbed = fault(rig, chance)
     rig.wait_until_whole()
     assert fault in END_WORKERS or all(map(is_alive, workers)), rig.service.log
+    return disturbed
 
 
 def can_suffer(rig, fault):

@@ -4,14 +4,18 @@ import random
 import time
 from collections import Counter
 from concurrent.futures import Future
+from contextlib import suppress
+from math import inf
 from threading import Thread
 
 import httpx
 from sqlalchemy import select
 
+from promptmill.jobs.ledger.database import UNAVAILABLE
 from promptmill.jobs.ledger.tables import in_state, jobs
 from tests.harness.client import BATCH_ENDS
-from tests.harness.waiting import DEADLINE_S
+from tests.harness.ledger import read_rows
+from tests.harness.waiting import DEADLINE_S, wait_until
 
 ROWS = 96
 STREAMED = {"prompt": "A long story", "max_tokens": 1500, "ignore_eos": True, "temperature": 1.0, "seed": 1}
@@ -33,6 +37,7 @@ class Trial:
         self._database = database
         self.batch_id = client.submit_batch(trial_rows())
         self.job_id = client.submit(**STREAMED)
+        self.stream_breaks = 0
         self._streamed = Future()
         Thread(target=self._follow, daemon=True).start()
 
@@ -44,6 +49,16 @@ class Trial:
             for worker_id, job_id in connection.execute(running):
                 held.setdefault(worker_id, []).append(job_id)
         return held
+
+    def has_rows(self, *states):
+        return any(row.state in states for row in read_rows(self._database, self.batch_id))
+
+    def had_rows_running_at(self, moment):
+        def rows():
+            with suppress(*UNAVAILABLE):
+                return read_rows(self._database, self.batch_id)
+
+        return any(row.started_at and row.started_at < moment < (row.finished_at or inf) for row in wait_until(rows))
 
     def has_ended(self):
         return self._client.batch(self.batch_id)["status"] in BATCH_ENDS
@@ -72,6 +87,7 @@ class Trial:
                         text, last_event_id = text + event.data["text"], event.id
             except httpx.HTTPError:
                 time.sleep(0.1)
+            self.stream_breaks += 1
         return None
 
 

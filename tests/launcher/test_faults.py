@@ -11,7 +11,7 @@ from tests.harness.ledger import read_rows
 from tests.harness.trial import ROWS, damage
 from tests.harness.waiting import wait_until
 
-FORCE_A_RERUN = (*faults.END_WORKERS, faults.freeze_a_worker_past_its_lease)
+MOST_STRIKES = 4  # a fault can land between two pieces of work
 
 
 @pytest.fixture(scope="module")
@@ -27,14 +27,17 @@ def rigs(tmp_path_factory, tiny_model):
 
 
 def suffer(rig, fault):
-    rig.wait_until_whole()
-    trial = rig.begin()
-    wait_until(trial.running_rows, "rows to be running")
-    faults.strike(rig, fault, random.Random(fault.__name__))
-    harm = damage(trial.results(), rig.undisturbed)
-    if fault in FORCE_A_RERUN:
-        assert any(row.attempt > 1 for row in read_rows(rig.service.database, trial.batch_id)), "the fault missed"
-    return harm
+    for _ in range(MOST_STRIKES):
+        rig.wait_until_whole()
+        trial = rig.begin()
+        wait_until(trial.running_rows, "rows to be running")
+        disturbed = faults.strike(rig, fault, random.Random(fault.__name__))
+        harm = damage(trial.results(), rig.undisturbed)
+        if fault in faults.FORCE_A_RERUN:
+            disturbed = any(row.attempt > 1 for row in read_rows(rig.service.database, trial.batch_id))
+        if disturbed or harm:
+            return harm
+    pytest.fail("the fault disturbed no work")
 
 
 @pytest.mark.parametrize("fault", faults.FAULTS, ids=lambda fault: fault.__name__)

@@ -1,6 +1,6 @@
 """Jobs, files and batches as the API shows them."""
 
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar, cast
 
 from typing_extensions import TypedDict
 
@@ -17,6 +17,7 @@ from promptmill.jobs.core.records import (
 )
 from promptmill.jobs.ledger.database import Connection
 
+View = TypeVar("View")
 JobStatus = Literal["queued", "running", "completed", "failed", "cancelled"]
 
 
@@ -106,82 +107,49 @@ class BatchObject(TypedDict):
 def job_view(job: Job) -> JobObject:
     outcome = job.outcome or {}
     usage = outcome.get("usage")
-    return {
-        "id": job.id,
-        "object": "job",
-        "status": "queued" if job.state == "pending" or job.state == "sent" else job.state,
-        "model": job.model,
-        "choices": outcome.get("choices", []),
-        "seed": job.seed,
-        "usage": usage and usage | {"total_tokens": usage["prompt_tokens"] + usage["completion_tokens"]},
-        "timings": job.timings,
-        "worker": job.worker_id,
-        "attempt": job.attempt,
-        "error": job.error,
-        "request": job.request,
-        "prompt_logprobs": outcome.get("prompt_logprobs"),
-        "commit": job.commit,
-        "precision": job.precision,
-        "kernel": job.kernel,
-        "batch_id": job.batch_id,
-        "created_at": job.created_at,
-        "started_at": job.started_at,
-        "finished_at": job.finished_at,
-    }
+    return _view(
+        JobObject,
+        job,
+        object="job",
+        status="queued" if job.state in ("pending", "sent") else job.state,
+        choices=outcome.get("choices", []),
+        usage=usage and usage | {"total_tokens": usage["prompt_tokens"] + usage["completion_tokens"]},
+        worker=job.worker_id,
+        prompt_logprobs=outcome.get("prompt_logprobs"),
+    )
 
 
 def file_view(file: File) -> FileObject:
-    return {
-        "id": file.id,
-        "object": "file",
-        "bytes": file.bytes,
-        "created_at": int(file.created_at),
-        "expires_at": _seconds(file.expires_at),
-        "filename": file.filename,
-        "purpose": file.purpose,
-        "status": "processed",
-    }
+    return _view(FileObject, file, object="file", status="processed", **_whole_seconds(FileObject, file))
 
 
 def batch_view(connection: Connection, batch: Batch) -> BatchObject:
     kind = kind_of(batch)
-    total, completed, failed = kind.request_counts()
-    return {
-        "id": batch.id,
-        "object": "batch",
-        "status": batch.status,
-        "endpoint": batch.endpoint,
-        "model": batch.model,
-        "commit": batch.commit,
-        "precision": batch.precision,
-        "input_file_id": batch.input_file_id,
-        "output_file_id": batch.output_file_id,
-        "error_file_id": batch.error_file_id,
-        "completion_window": batch.completion_window,
-        "errors": {"object": "list", "data": batch.errors} if batch.errors else None,
-        "request_counts": {"total": total, "completed": completed, "failed": failed},
-        "can_retry": lifecycle.can_retry(batch),
-        "usage": {
+    return _view(
+        BatchObject,
+        batch,
+        object="batch",
+        errors={"object": "list", "data": batch.errors} if batch.errors else None,
+        request_counts=dict(zip(RequestCounts.__annotations__, kind.request_counts(), strict=True)),
+        can_retry=lifecycle.can_retry(batch),
+        usage={
             "input_tokens": batch.prompt_tokens,
             "input_tokens_details": {"cached_tokens": batch.cached_tokens},
             "output_tokens": batch.completion_tokens,
             "output_tokens_details": {"reasoning_tokens": 0},
             "total_tokens": batch.prompt_tokens + batch.completion_tokens,
         },
-        "metadata": batch.metadata,
-        "progress": pace_of(connection, batch),
-        "dataset": kind.progress(),
-        "created_at": int(batch.created_at),
-        "expires_at": _seconds(batch.expires_at),
-        "in_progress_at": _seconds(batch.in_progress_at),
-        "finalizing_at": _seconds(batch.finalizing_at),
-        "completed_at": _seconds(batch.completed_at),
-        "failed_at": _seconds(batch.failed_at),
-        "expired_at": _seconds(batch.expired_at) if batch.status == "expired" else None,
-        "cancelling_at": _seconds(batch.cancelling_at),
-        "cancelled_at": _seconds(batch.cancelled_at),
-    }
+        progress=pace_of(connection, batch),
+        dataset=kind.progress(),
+        **_whole_seconds(BatchObject, batch) | ({} if batch.status == "expired" else {"expired_at": None}),
+    )
 
 
-def _seconds(unix_s: float | None) -> int | None:
-    return None if unix_s is None else int(unix_s)
+def _view(shape: type[View], record: Job | File | Batch, **own: Any) -> View:
+    """Every other field of the shape is the record's field of the same name."""
+    return cast(View, {name: own[name] if name in own else getattr(record, name) for name in shape.__annotations__})
+
+
+def _whole_seconds(shape: type, record: File | Batch) -> dict[str, int | None]:
+    times = {name: getattr(record, name) for name in shape.__annotations__ if name.endswith("_at")}
+    return {name: unix_s and int(unix_s) for name, unix_s in times.items()}

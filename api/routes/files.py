@@ -1,7 +1,7 @@
 """/v1/files, as OpenAI's."""
 
 import hashlib
-from typing import IO, Literal
+from typing import Any, Literal, cast
 from urllib.parse import quote
 
 from flask import Blueprint, Response, request
@@ -47,7 +47,9 @@ def upload_file() -> FileObject:
     upload = _received_file()
     form = validate(Upload, {**request.form, "file": b""})
     filename = (upload.filename or "upload")[-MAX_FILENAME_CHARS:]
-    key = idempotency_key([_sha256(upload.stream), filename, form.purpose, form.seconds])
+    sha256 = hashlib.file_digest(cast(Any, upload.stream), "sha256").hexdigest()
+    upload.stream.seek(0)
+    key = idempotency_key([sha256, filename, form.purpose, form.seconds])
     with database.read() as connection:
         if earlier := _made_with(connection, key):
             return file_view(earlier)
@@ -123,13 +125,5 @@ def _received_file() -> FileStorage:
         raise ApiError(400, message, param="file", code="missing_required_parameter")
     if uploads[0].stream.seek(0, 2) > limit:
         raise too_large
+    uploads[0].stream.seek(0)
     return uploads[0]
-
-
-def _sha256(stream: IO[bytes]) -> str:
-    stream.seek(0)
-    digest = hashlib.sha256()
-    while chunk := stream.read(files.CHUNK_BYTES):
-        digest.update(chunk)
-    stream.seek(0)
-    return digest.hexdigest()

@@ -1,7 +1,6 @@
 """Uploads and result files. They are kept in SQL, in chunks, so that any API process can serve any of them."""
 
 import hashlib
-import io
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -97,23 +96,9 @@ def read_chunks(database: Database, file_id: str) -> Iterator[bytes]:
         yield chunk
 
 
-class Reader:
-    """A stored file as a stream that can only be read forwards."""
-
-    def __init__(self, database: Database, file_id: str) -> None:
-        self._chunks = read_chunks(database, file_id)
-        self._chunk = io.BytesIO()
-
-    def read(self, size: int, /) -> bytes:
-        if data := self._chunk.read(size):
-            return data
-        self._chunk = io.BytesIO(next(self._chunks, b""))
-        return self._chunk.read(size)
-
-
 @contextmanager
 def spooled(database: Database, file_id: str) -> Iterator[Path]:
-    """A copy on disk, for readers that seek."""
+    """A copy on disk."""
     with tempfile.NamedTemporaryFile(prefix="promptmill-") as copy:
         copy.writelines(read_chunks(database, file_id))
         copy.flush()

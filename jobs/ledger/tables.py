@@ -36,6 +36,10 @@ def _count(name: str) -> Column[int]:
     return Column(name, BigInteger, nullable=False, server_default="0")
 
 
+def _each(kind: Any, *names: str, nullable: bool = True) -> list[Column[Any]]:
+    return [Column(name, kind, nullable=nullable) for name in names]
+
+
 def _flag(name: str) -> Column[bool]:
     return Column(name, Boolean, nullable=False, server_default="0")
 
@@ -49,23 +53,15 @@ jobs = Table(
     metadata,
     _number(),
     Column("id", SafeText, nullable=False, unique=True),
-    Column("model", SafeText, nullable=False),
-    Column("state", SafeText, nullable=False),
+    *_each(SafeText, "model", "state", nullable=False),
     Column("seed", BigInteger, nullable=False),
     _count("attempt"),  # raised by each claim; an outcome is stored only for the latest
     _count("crashes"),  # workers that died while this job could have been the cause
     _flag("rescued"),  # lost its worker, so it goes ahead of other rows
     _flag("cancel_requested"),
-    Column("queue", SafeText),
-    Column("message_id", SafeText),
-    Column("worker_id", SafeText),
-    Column("commit", SafeText),
-    Column("precision", SafeText),
-    Column("kernel", SafeText),
+    *_each(SafeText, "queue", "message_id", "worker_id", "commit", "precision", "kernel"),
     Column("created_at", Double, nullable=False),
-    Column("sent_at", Double),
-    Column("started_at", Double),
-    Column("finished_at", Double),
+    *_each(Double, "sent_at", "started_at", "finished_at"),
     Column("batch_id", SafeText, ForeignKey("batches.id")),
     Column("row_index", BigInteger),
     Column("finish_seq", BigInteger),  # 1, 2, ... within the batch, in the order of commits
@@ -74,9 +70,7 @@ jobs = Table(
     Column("custom_id", Json),  # JSON, so that any string comes back unchanged
     Column("fields", Json),  # the input row's own
     Column("request", Json, nullable=False),
-    Column("outcome", Json),
-    Column("timings", Json),
-    Column("error", Json),
+    *_each(Json, "outcome", "timings", "error"),
     CheckConstraint("state IN ('pending', 'sent', 'running', 'completed', 'failed', 'cancelled')", name="known_state"),
     CheckConstraint("(state IN ('pending', 'sent', 'running')) = (finished_at IS NULL)", name="ended_has_time"),
     CheckConstraint("state <> 'running' OR worker_id IS NOT NULL", name="running_has_worker"),
@@ -104,16 +98,12 @@ batches = Table(
     Column("model", SafeText),
     Column("commit", SafeText),  # with precision, pinned when the first row is dispatched
     Column("precision", SafeText),
-    Column("endpoint", SafeText, nullable=False),
-    Column("input_file_id", SafeText, nullable=False),
-    Column("output_file_id", SafeText),
-    Column("error_file_id", SafeText),
+    *_each(SafeText, "endpoint", "input_file_id", nullable=False),
+    *_each(SafeText, "output_file_id", "error_file_id"),
     Column("completion_window", SafeText, nullable=False),
     Column("metadata", Json),
     Column("defaults", Json),  # sampling fields for the rows that name none
-    Column("dataset", Json),
-    Column("errors", Json),
-    Column("dataset_state", Json),
+    *_each(Json, "dataset", "errors", "dataset_state"),
     Column("tally", JsonTally),
     Column("seed", BigInteger),
     Column("output_expires_s", Integer),
@@ -124,24 +114,10 @@ batches = Table(
     Column("keeper_id", SafeText),
     Column("keeper_expires_at", Double),
     Column("created_at", Double, nullable=False),
-    Column("expires_at", Double),
-    Column("in_progress_at", Double),
-    Column("finalizing_at", Double),
-    Column("completed_at", Double),
-    Column("failed_at", Double),
-    Column("expired_at", Double),
-    Column("cancelling_at", Double),
-    Column("cancelled_at", Double),
-    Column("first_sent_at", Double),
-    Column("last_finished_at", Double),
+    *_each(Double, "expires_at", "in_progress_at", "finalizing_at", "completed_at", "failed_at", "expired_at"),
+    *_each(Double, "cancelling_at", "cancelled_at", "first_sent_at", "last_finished_at"),
     _count("turn"),  # the batch with the lowest turn is served next
-    _count("finish_seq"),
-    _count("total"),
-    _count("completed"),
-    _count("failed"),
-    _count("cancelled"),
-    _count("prompt_tokens"),
-    _count("cached_tokens"),
+    *map(_count, ("finish_seq", "total", "completed", "failed", "cancelled", "prompt_tokens", "cached_tokens")),
     _count("completion_tokens"),
     Index("batches_by_status", "status"),
 )
@@ -151,8 +127,7 @@ files = Table(
     metadata,
     _number(),
     Column("id", SafeText, nullable=False, unique=True),
-    Column("filename", SafeText, nullable=False),
-    Column("purpose", SafeText, nullable=False),
+    *_each(SafeText, "filename", "purpose", nullable=False),
     _count("bytes"),
     Column("sha256", SafeText),
     _flag("complete"),  # every chunk is stored
@@ -185,15 +160,9 @@ workers = Table(
     Column("hostname", SafeText, nullable=False),
     Column("pid", Integer, nullable=False),
     Column("cpus", Json, nullable=False),
-    Column("model", SafeText, nullable=False),
-    Column("commit", SafeText, nullable=False),
-    Column("precision", SafeText, nullable=False),
-    Column("kernel", SafeText, nullable=False),
-    Column("threads", Integer, nullable=False),
-    Column("context_tokens", Integer, nullable=False),
-    Column("max_batch", Integer, nullable=False),
-    Column("notices", Json, nullable=False),
-    Column("load", Json, nullable=False),
+    *_each(SafeText, "model", "commit", "precision", "kernel", nullable=False),
+    *_each(Integer, "threads", "context_tokens", "max_batch", nullable=False),
+    *_each(Json, "notices", "load", nullable=False),
     Column("started_at", Double, nullable=False),
     Column("lease_expires_at", Double, nullable=False),  # one lease covers all of the worker's jobs
     Column("missed_at", Double),  # when another process first saw the lease expired

@@ -86,19 +86,19 @@ class OpenAIKind(BatchKind):
         return lines(True) if batch.completed else (), lines(False) if batch.completed < batch.total else ()
 
     def _records(self, backend: Backend) -> Iterator[Record | BadLine]:
-        """Without those that are rows already."""
-
-        def lines() -> Iterator[str]:
-            limit, seen = backend.settings.max_body_size, 0
+        with files.spooled(backend.database, self.batch.input_file_id) as path, path.open("rb") as stream:
             # Another encoding is read only if it has a byte order mark, so that nothing is guessed.
-            stream, reading = files.Reader(backend.database, self.batch.input_file_id), Reading(encoding="utf-8")
-            for number, line in enumerate(text_lines(stream, reading), 1):
-                if len(line) > limit and self.batch.file_rows is None:
-                    raise InputError(over_limit(f"line {number} is too long", limit, "max_body_size").rstrip("."))
-                seen += bool(line.strip())
-                yield line if seen > self.batch.total else ""
+            lines = text_lines(stream, Reading(encoding="utf-8"))
+            yield from json_line_records(self._new_lines(lines, backend.settings.max_body_size))
 
-        return json_line_records(lines())
+    def _new_lines(self, lines: Iterator[str], limit: int) -> Iterator[str]:
+        """Those that are rows already become blank."""
+        seen = 0
+        for number, line in enumerate(lines, 1):
+            if len(line) > limit and self.batch.file_rows is None:
+                raise InputError(over_limit(f"line {number} is too long", limit, "max_body_size").rstrip("."))
+            seen += bool(line.strip())
+            yield line if seen > self.batch.total else ""
 
 
 class _Export(Export):

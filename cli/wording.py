@@ -2,7 +2,6 @@
 
 import re
 
-from promptmill.cli.flags.settings import flag
 from promptmill.jobs.core.settings import Settings
 
 _FLAGGED = {*Settings.model_fields, "cpus", "layers", "head", "server"}
@@ -10,6 +9,10 @@ _OTHER_NAMES = {"response_format": "schema"}
 _FIELD = re.compile(r"`(?:dataset|score)\.(\w+)[^`\s]*`")
 # In brackets, or before a colon, a message means the variable itself: a remote service's, or one with a bad value.
 _VARIABLE = re.compile(r"(?<!\()\bPROMPTMILL_([A-Z_]+)\b(?![:)=])")
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
 
 
 def worded(message: str) -> str:

@@ -1,6 +1,7 @@
 import re
 
-from promptmill.cli.flags.settings import HTTP, SERVICE, default_text, flag
+from promptmill.cli.flags.settings import HTTP, SERVICE, default_text
+from promptmill.cli.wording import flag
 from tests.harness.faults import FAULTS
 from tests.harness.paths import ROOT
 

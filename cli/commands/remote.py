@@ -9,10 +9,10 @@ import click
 from promptmill.cli.flags.client import with_client
 from promptmill.cli.flags.dataset import spec_from_flags, spec_options
 from promptmill.cli.flags.output import checked_output, output_options
-from promptmill.cli.flags.settings import flag
 from promptmill.cli.messages import TERMINAL, print_json, say
 from promptmill.cli.reports import objects
 from promptmill.cli.reports.summary import deliver
+from promptmill.cli.wording import flag
 from promptmill.client.connection import BATCH_ENDED, JOB_ENDED, Client, Object, batch_path, is_batch, job_path, path_of
 from promptmill.client.errors import BadInput
 from promptmill.client.following import follow, refuse_if_failed, until_ended

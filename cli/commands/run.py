@@ -11,10 +11,11 @@ from click.core import ParameterSource
 from promptmill.cli.flags.client import api_key_option, connected, json_option, server_option
 from promptmill.cli.flags.dataset import spec_from_flags, spec_options
 from promptmill.cli.flags.output import checked_output, output_options
-from promptmill.cli.flags.settings import ENGINE, SERVICE, flag, settings_options
+from promptmill.cli.flags.settings import ENGINE, SERVICE, settings_options
 from promptmill.cli.messages import INTERRUPTED, TERMINAL, note, say
 from promptmill.cli.reports.dry_run import show_rehearsal
 from promptmill.cli.reports.summary import deliver
+from promptmill.cli.wording import flag
 from promptmill.client.connection import Client, Object, batch_path
 from promptmill.client.errors import BadInput, NoService
 from promptmill.client.following import follow

@@ -5,7 +5,8 @@ from typing import Any
 
 import click
 
-from promptmill.cli.flags.settings import Command, flag, user_path
+from promptmill.cli.flags.settings import Command, user_path
+from promptmill.cli.wording import flag
 from promptmill.client.errors import BadInput
 from promptmill.client.inputs.checking import DEFAULT_SEED
 from promptmill.jobs.core.outcomes import RequestError

@@ -9,6 +9,7 @@ from typing import Any, Literal, get_args, get_origin
 import click
 from pydantic import ByteSize, ValidationError
 
+from promptmill.cli.wording import flag
 from promptmill.jobs.core.engine_settings import EngineSettings
 from promptmill.jobs.core.errors import SetupError
 from promptmill.jobs.core.settings import Settings
@@ -38,10 +39,6 @@ def settings_options(*names: str, refusal: type[Exception] = SetupError) -> Call
         return decorated
 
     return decorate
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
 
 
 def user_path(name: str) -> Path:

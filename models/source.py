@@ -71,7 +71,7 @@ def resolve_model(model: str, revision: str | None, cache_dir: Path) -> ModelSou
     path = _local_path(model)
     if revision is not None and path.exists():
         kind = "folder" if path.is_dir() else "file"
-        raise ModelError(f"--revision applies to hub models, and {model} is a {kind}.")
+        raise ModelError(f"PROMPTMILL_REVISION applies to hub models, and {model} is a {kind}.")
     if path.is_dir():
         files = _files_in(path)
         return ModelSource(model, _hash_of_files(path, files, cache_dir.expanduser()), path, files)
@@ -94,7 +94,7 @@ def resolve_tokenizer(tokenizer: str) -> ModelSource:
     if path.is_file():
         return ModelSource(tokenizer, "", path.parent, _with_text_files_beside(path), named_file=path.name)
     if not _HUB_ID.fullmatch(tokenizer) or path.suffix == ".json":
-        raise ModelError(f"--tokenizer: there is no file or folder {tokenizer}, and that is not a hub id.")
+        raise ModelError(f"There is no file or folder {tokenizer}, and that is not a hub id. See PROMPTMILL_TOKENIZER.")
     return resolve_repository(tokenizer)
 
 

@@ -6,6 +6,9 @@ from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.requests import Sampling
 from promptmill.jobs.core.settings import Settings
 
+MAX_CHOICES = 20_000
+MAX_CHOICES_CHARS = 500_000  # of all together
+
 
 def check_limits(request: Sampling, settings: Settings) -> None:
     if request.n > settings.max_n:
@@ -17,6 +20,13 @@ def check_limits(request: Sampling, settings: Settings) -> None:
     if (length := max(map(len, request.stop_strings), default=0)) > settings.max_stop_length:
         message = over_limit(f"A `stop` string has {length:,} characters", settings.max_stop_length, "max_stop_length")
         raise RequestError(message, param="stop", code="limit_exceeded")
+    count, length = len(request.choices or ()), sum(map(len, request.choices or ()))
+    if count > MAX_CHOICES or length > MAX_CHOICES_CHARS:
+        message = (
+            f"`choices` has {count:,} strings of {length:,} characters in all; "
+            f"the limits are {MAX_CHOICES:,} and {MAX_CHOICES_CHARS:,}."
+        )
+        raise RequestError(message, param="choices", code="limit_exceeded")
 
 
 def check_depth(data: Any, settings: Settings) -> None:

@@ -35,6 +35,8 @@ class Choice:
     finish_reason: FinishReason
     logprobs: list[TokenLogprob] | None = None  # one for each of token_ids
     closed_early: bool = False  # structured output was steered to a valid end to fit max_tokens
+    label_logprobs: list[float] | None = None  # a decision's raw log weight of each label
+    label_mass: float | None = None  # their sum. Of `choices`, an upper bound: those that cannot win are not finished.
 
 
 @dataclass

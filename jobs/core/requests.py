@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
@@ -10,6 +11,9 @@ from promptmill.jobs.core.outcomes import RequestError
 
 _Value = TypeVar("_Value")
 CONSTRAINTS = ("response_format", "regex", "choices")
+MAX_LABELS = 1000
+MAX_LABEL_CHARS = 1000
+MAX_QUESTIONS = 400
 UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
@@ -37,6 +41,24 @@ JsonObject = Annotated[dict[str, Any], AfterValidator(_storable)]
 TokenId = Annotated[int, Field(ge=0, lt=2**31)]
 Seed = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 LogitBias = dict[Annotated[str, Field(pattern=r"^[0-9]{1,9}$")], Annotated[float, Field(ge=-100, le=100)]]
+
+
+def _is_label(label: str) -> str:
+    if label.isspace():
+        raise ValueError("is blank")
+    return label
+
+
+def all_different(labels: list[str]) -> list[str]:
+    if len(set(labels)) < len(labels):
+        raise ValueError(f"has {Counter(labels).most_common(1)[0][0][:60]!r} more than once")
+    return labels
+
+
+Label = Annotated[
+    str, Field(min_length=1, max_length=MAX_LABEL_CHARS), AfterValidator(_storable), AfterValidator(_is_label)
+]
+Labels = Annotated[list[Label], Field(min_length=2, max_length=MAX_LABELS), AfterValidator(all_different)]
 
 
 class Strict(BaseModel):
@@ -141,8 +163,20 @@ class Sampling(Strict):
                 raise RequestError(message, param=name)
 
     @property
+    def beside_labels(self) -> str | None:
+        """The first field that is set, of those that need an answer to be generated."""
+        endings = ("stop", "stop_token_ids", "min_tokens", "ignore_eos", "logit_bias")
+        given = {"n": self.n > 1, "logprobs": self.logprobs is not None} | {n: getattr(self, n) for n in endings}
+        return self.constraint or next((name for name, value in given.items() if value), None)
+
+    @property
     def stop_strings(self) -> list[str]:
         return [self.stop] if isinstance(self.stop, str) else self.stop or []
+
+
+class Question(Strict):
+    text: Text = Field("", description="Goes on from the end of the prompt, or of its last user turn.")
+    labels: Labels
 
 
 class JobRequest(Sampling):
@@ -150,6 +184,9 @@ class JobRequest(Sampling):
     prompt: Text | list[TokenId] | None = Field(None, description="Raw text or token ids.")
     messages: list[Message] | None = Field(None, min_length=1, description="A conversation, for the chat template.")
     as_user_turn: bool = Field(False, description="Send a text `prompt` as a user turn if the model has a template.")
+    questions: list[Question] | None = Field(
+        None, min_length=1, max_length=MAX_QUESTIONS, description="Weigh each one's labels, and generate no text."
+    )
 
     @model_validator(mode="after")
     def _has_one_input(self) -> Self:
@@ -158,3 +195,32 @@ class JobRequest(Sampling):
         if self.as_user_turn and isinstance(self.prompt, list):
             raise ValueError("`as_user_turn` needs a text `prompt`, not token ids")
         return self
+
+    @model_validator(mode="after")
+    def _can_be_decided(self) -> Self:
+        if self.questions is None:
+            return self
+        if rival := self.beside_labels:
+            raise ValueError(f"`{rival}` cannot go with `questions`, whose labels are weighed and not generated")
+        if isinstance(self.prompt, list) and any(question.text for question in self.questions):
+            raise ValueError("a question with `text` needs a text `prompt`, not token ids")
+        return self
+
+    @property
+    def asks_for_reasoning(self) -> bool:
+        """Without that, a reasoning model does not think before a decision."""
+        return bool((self.chat_template_kwargs or {}).get("enable_thinking"))
+
+    def for_each_question(self) -> list[Self]:
+        """The request with each question's text in its prompt."""
+        return [self._followed_by(question.text) for question in self.questions or ()] or [self]
+
+    def _followed_by(self, text: str) -> Self:
+        if not text:
+            return self
+        if self.messages is None:
+            return self.model_copy(update={"prompt": f"{self.prompt}{text}"})
+        *earlier, last = self.messages
+        if last.role == "user":
+            return self.model_copy(update={"messages": [*earlier, Message(role="user", content=last.content + text)]})
+        return self.model_copy(update={"messages": [*self.messages, Message(role="user", content=text.lstrip())]})

@@ -132,6 +132,11 @@ class Ops(ABC):
         """Has the system supply the first pages' memory now. Doing so in a step stalls every thread."""
         self._cache[:count, :: mmap.PAGESIZE // self._cache.itemsize] = 0
 
+    def copy_pages(self, copies: Indices) -> None:
+        """Each row is a source and its target. One's target may be a later one's source."""
+        for source, target in copies.tolist():
+            self._cache[target] = self._cache[source]
+
     def _reserve_cache(self, items_per_page: int) -> Callable[[], NDArray[Any]]:
         columns = slice(self._page_items, self._page_items + items_per_page)
         self._page_items = columns.stop

@@ -7,6 +7,8 @@ from promptmill.jobs.core.engine_settings import EngineSettings
 from promptmill.jobs.core.outcomes import Outcome, RequestError
 from promptmill.models.residency import touch
 from promptmill.models.text_format import TextFormat
+from promptmill.worker.engine.answers.decisions.answer import WeighedAnswer
+from promptmill.worker.engine.branches import Branch, Branches
 from promptmill.worker.engine.interface import Delta, EngineInfo, EngineLoad, Event, Failed, Finished, Started, Task
 from promptmill.worker.engine.job import ActiveJob, Chunk
 from promptmill.worker.engine.logprobs import describe
@@ -39,6 +41,7 @@ class Engine:
         self._vocabulary = text.vocabulary
         self._preparer = Preparer(PromptEncoder(text, runner.context_tokens), settings.speculate)
         self._scheduler = Scheduler(runner.memory, settings.max_batch, runner.depth)
+        self._branches = Branches(self._scheduler)
         self._in_flight: deque[list[Chunk]] = deque()
         self._jobs: dict[str, ActiveJob] = {}
         self._generated_tokens = self._prefilled_tokens = self._steps = 0
@@ -56,8 +59,7 @@ class Engine:
     def add(self, job: Prepared) -> None:
         job.added_at = time.monotonic()
         self._jobs[job.id] = job
-        for sequence in job.sequences:
-            self._scheduler.add(sequence)
+        self._branches.add(job)
 
     def cancel(self, job_id: str) -> Outcome | None:
         """Returns what the job has published so far, or None if it has already ended."""
@@ -122,26 +124,35 @@ class Engine:
             job.started_at = time.monotonic()
             job.usage.cached_tokens = chunk.start
             events.append(Started(job.id, job.prompt.starts_in_reasoning))
-        if chunk.start < job.usage.prompt_tokens:
-            self._prefilled_tokens += min(chunk.end, job.usage.prompt_tokens) - chunk.start
+        self._prefilled_tokens += max(0, min(chunk.end, sequence.prompt_tokens) - chunk.start)
         draws_before = len(plan.draws)
-        for token_id in sequence.token_ids[sequence.first_unread + 1 : chunk.end + 1]:
-            plan.add_known(token_id, job.task.request.logprobs or 0)
-        if chunk.end == len(sequence.token_ids):
-            sequence.sampler.plan(plan, chunk.draft_ids)
+        if isinstance(sequence, Branch):
+            sequence.plan(chunk, plan)
+        else:
+            for token_id in sequence.token_ids[sequence.first_unread + 1 : chunk.end + 1]:
+                plan.add_known(token_id, job.task.request.logprobs or 0)
+            if chunk.end == len(sequence.token_ids):
+                sequence.sampler.plan(plan, chunk.draft_ids)
         chunk.logit_count = len(plan.draws) - draws_before
         sequence.awaited = chunk if chunk.logit_count else None
 
     def _publish(self, chunk: Chunk, picks: Picks, pick: int, events: list[Event]) -> None:
         sequence, job = chunk.sequence, chunk.sequence.job
-        if job.prompt_logprobs is not None:
+        if isinstance(sequence, Branch):
+            sequence.read(chunk, picks, pick)
+        elif job.prompt_logprobs is not None:
             for token_id in sequence.token_ids[sequence.first_unread + 1 : chunk.end + 1]:
                 job.prompt_logprobs.append(describe(self._vocabulary, token_id, picks.reports[pick]))
                 pick += 1
         if chunk.end < len(sequence.token_ids):
             return
         job.first_token_at = job.first_token_at or time.monotonic()
-        self._accept(chunk, picks, pick)
+        if isinstance(sequence, Branch):
+            self._branches.end(sequence)
+        elif isinstance(sequence.answer, WeighedAnswer):
+            self._branches.weigh(sequence)
+        else:
+            self._accept(chunk, picks, pick)
         text, logprobs = sequence.answer.take_news()
         if text or logprobs:
             events.append(Delta(job.id, sequence.choice, text, logprobs))
@@ -154,9 +165,7 @@ class Engine:
         """Takes the next token, and one more for each draft that the sampler picked anyway."""
         sequence, accepted = chunk.sequence, 0
         for draft_id in (*chunk.draft_ids, NO_TOKEN):
-            token_id, report = picks.token_ids[pick + accepted], picks.reports.get(pick + accepted)
-            if token_id == NO_TOKEN:
-                raise RequestError("No token can be picked: every logit is NaN or ruled out.", code="no_finite_logit")
+            token_id, report = picks.require_token(pick + accepted), picks.reports.get(pick + accepted)
             sequence.token_ids.append(token_id)
             sequence.sampler.advance(token_id)
             sequence.answer.add(token_id, report and describe(self._vocabulary, token_id, report))
@@ -172,6 +181,7 @@ class Engine:
 
     def _end(self, job: ActiveJob) -> Outcome:
         del self._jobs[job.id]
+        self._branches.drop(job)
         for sequence in job.sequences:
             self._scheduler.remove(sequence)
         outcome = job.outcome()

@@ -1,4 +1,4 @@
-"""A job inside the engine. Each of its `n` choices is a sequence."""
+"""A job inside the engine. Each of its `n` choices, or of its questions, is a sequence."""
 
 import time
 from array import array
@@ -37,13 +37,24 @@ class ActiveJob:
 
 
 class Sequence:
-    def __init__(self, job: ActiveJob, choice: int, answer: Answer, sampler: Sampler, drafter: Drafter | None) -> None:
+    def __init__(
+        self,
+        job: ActiveJob,
+        choice: int,
+        token_ids: list[int],
+        answer: Answer,
+        sampler: Sampler,
+        drafter: Drafter | None,
+    ) -> None:
         self.job = job
         self.choice = choice
         self.answer = answer
         self.sampler = sampler
         self.drafter = drafter
-        self.token_ids = job.prompt.token_ids.copy()  # the prompt, then what was generated
+        self.token_ids = token_ids  # the prompt, then what was generated
+        self.prompt_tokens = len(token_ids)
+        self.fork_at = 0  # how many of them another sequence ended with, which this one goes on from
+        self.is_forked = False  # others will go on from its end
         self.computed = 0  # how many of them the model's memory holds. Only the scheduler writes it.
         self.pages = array("i")
         self.page_keys: list[bytes] = []  # content hashes of the full pages, as far as they were needed
@@ -60,7 +71,7 @@ class Sequence:
 
     @property
     def tokens_left(self) -> int:
-        return len(self.job.prompt.token_ids) + self.answer.max_tokens - len(self.token_ids)
+        return self.prompt_tokens + self.answer.max_tokens - len(self.token_ids)
 
 
 @dataclass(slots=True)

@@ -19,8 +19,13 @@ class Report(NamedTuple):
 def report_on(logprobs: Tensor, token_id: int, top_count: int) -> Report:
     top_count = min(top_count, len(logprobs))
     top = np.argpartition(logprobs, -top_count)[-top_count:].tolist() if top_count else []
-    own, *values = np.fmin(np.fmax(logprobs[[token_id, *top]], _LOWEST), 0).tolist()
+    own, *values = as_reported(logprobs[[token_id, *top]])
     return Report(own, sorted(zip(top, values, strict=True), key=lambda pair: (-pair[1], pair[0])))
+
+
+def as_reported(logprobs: Tensor) -> list[float]:
+    finite: list[float] = np.fmin(np.fmax(logprobs, _LOWEST), 0).tolist()
+    return finite
 
 
 def describe(vocabulary: Vocabulary, token_id: int, report: Report) -> TokenLogprob:

@@ -3,16 +3,18 @@
 import threading
 
 from promptmill.jobs.core.outcomes import RequestError
-from promptmill.jobs.core.requests import JobRequest
+from promptmill.worker.engine.answers.decisions.answer import WeighedAnswer
+from promptmill.worker.engine.answers.decisions.spellings import Speller
+from promptmill.worker.engine.answers.decisions.weighing import ChoiceDraw, Weighing
 from promptmill.worker.engine.answers.structured.answer import StructuredAnswer
 from promptmill.worker.engine.answers.structured.grammar import GrammarCompiler
-from promptmill.worker.engine.answers.text import Answer
+from promptmill.worker.engine.answers.text import Answer, require_room
 from promptmill.worker.engine.drafts import Drafter
 from promptmill.worker.engine.interface import Task
 from promptmill.worker.engine.job import ActiveJob, Sequence
 from promptmill.worker.engine.logprobs import Report, describe
 from promptmill.worker.engine.prompt import Prompt, PromptEncoder
-from promptmill.worker.engine.sampler import Sampler
+from promptmill.worker.engine.sampler import Sampler, random_stream, temperature_of
 
 
 class Preparer:
@@ -22,10 +24,12 @@ class Preparer:
         self._draft_tokens = draft_tokens
         self._grammars: GrammarCompiler | None = None  # slow to build, and most services never need it
         self._grammars_lock = threading.Lock()
+        self._speller = Speller(self._text.vocabulary)
 
     def prepare(self, task: Task) -> ActiveJob:
         request, vocabulary = task.request, self._text.vocabulary
-        prompt = self._encoder.encode_to_fit(request, task.created_at)
+        prompts = [self._encoder.encode_to_fit(own, task.created_at) for own in request.for_each_question()]
+        prompt = prompts[0]
         self._encoder.require_known(request.stop_token_ids or [], "stop_token_ids")
         self._encoder.require_known([int(token_id) for token_id in request.logit_bias or {}], "logit_bias")
 
@@ -33,17 +37,23 @@ class Preparer:
         job = ActiveJob(task, prompt, vocabulary.decode(prompt.token_ids) if client_lacks_text else None)
         if request.prompt_logprobs:
             job.prompt_logprobs = [describe(vocabulary, prompt.token_ids[0], Report(0, []))]
-        for choice in range(request.n):
-            answer = self._answer(request, prompt)
+        stem_tokens = _common_tokens(prompts)
+        job.usage.prompt_tokens = stem_tokens + sum(len(own.token_ids) - stem_tokens for own in prompts)
+        for choice, prompt in enumerate(prompts * request.n):
+            answer = self._answer(task, choice, prompt)
             sampler = Sampler(request, self._text.defaults, task.seed, choice, prompt.token_ids, answer)
-            drafts = self._draft_tokens > 0 and not isinstance(answer, StructuredAnswer)
+            drafts = self._draft_tokens > 0 and type(answer) is Answer
             drafter = Drafter(self._draft_tokens) if drafts else None
-            job.sequences.append(Sequence(job, choice, answer, sampler, drafter))
+            job.sequences.append(Sequence(job, choice, prompt.token_ids.copy(), answer, sampler, drafter))
+            job.sequences[-1].fork_at = stem_tokens
         return job
 
-    def _answer(self, request: JobRequest, prompt: Prompt) -> Answer:
+    def _answer(self, task: Task, choice: int, prompt: Prompt) -> Answer:
+        request = task.request
         room = max(1, self._encoder.context_tokens - len(prompt.token_ids))
         max_tokens = min(room, request.max_tokens or max(self._text.defaults.max_tokens or room, request.min_tokens))
+        if request.questions or request.choices:
+            return self._weighed_answer(task, choice, prompt, max_tokens)
         param = request.constraint
         if param is None:
             return Answer(self._text, request, max_tokens, opens_text=prompt.is_chat)
@@ -53,3 +63,33 @@ class Preparer:
             self._grammars = self._grammars or GrammarCompiler(self._text)
             grammar = self._grammars.for_request(request, param, max_tokens)
             return StructuredAnswer(self._text, request, max_tokens, grammar)
+
+    def _weighed_answer(self, task: Task, choice: int, prompt: Prompt, max_tokens: int) -> WeighedAnswer:
+        request = task.request
+        if request.questions:
+            labels, param = request.questions[choice].labels, f"questions[{choice}]"
+            weighing = Weighing(self._speller.tree(tuple(labels), prompt.is_chat, param))
+        else:
+            request.refuse_other_endings()
+            labels, param = list(dict.fromkeys(request.choices or ())), "choices"
+            tree = self._speller.tree(tuple(labels), prompt.is_chat, param)
+            require_room(param, max(map(len, tree.written)), max_tokens)
+            temperature = temperature_of(request, self._text.defaults)
+            weighing = ChoiceDraw(tree, request, temperature, random_stream(task.seed, choice))
+        label_tokens, context_tokens = weighing.tree.longest_tokens, self._encoder.context_tokens
+        if len(prompt.token_ids) + label_tokens - 1 > context_tokens:
+            raise RequestError(
+                f"The prompt has {len(prompt.token_ids)} tokens and the longest label {label_tokens}, and the model's "
+                f"context holds {context_tokens}. Shorten the prompt, or set `truncate_prompt_tokens`.",
+                param=param,
+                code="context_length_exceeded",
+            )
+        return WeighedAnswer(self._text, request, max_tokens, labels, weighing)
+
+
+def _common_tokens(prompts: list[Prompt]) -> int:
+    """How many tokens several questions begin with alike. Each keeps its last, whose logits it needs."""
+    if len(prompts) == 1:
+        return 0
+    first, last = (extreme(prompt.token_ids[:-1] for prompt in prompts) for extreme in (min, max))
+    return next((place for place, token_id in enumerate(first) if token_id != last[place]), len(first))

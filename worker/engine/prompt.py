@@ -7,7 +7,7 @@ from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.requests import JobRequest
 from promptmill.models.chat_template import TemplateRefusal
 from promptmill.models.text_format import TextFormat
-from promptmill.models.vocabulary import REASONING_START
+from promptmill.models.vocabulary import REASONING_END, REASONING_START
 
 _TAIL_TOKENS = 8  # enough to spell <think> and the line break after it
 _MOST_CHARACTERS_PER_TOKEN = 64  # over a whole prompt. Prose has about 4.
@@ -39,9 +39,10 @@ class PromptEncoder:
             token_ids = self.require_known(request.prompt or [], "prompt")
         if not token_ids:
             raise RequestError("The prompt is empty, and the model has no start token.", param=_param(request))
+        if request.questions and not request.asks_for_reasoning and self._ends_in_reasoning(token_ids):
+            token_ids = token_ids + self.text.vocabulary.encode(f"\n{REASONING_END}\n\n")
         kept = token_ids[-(request.truncate_prompt_tokens or len(token_ids)) :]
-        in_reasoning = self.text.vocabulary.decode(kept[-_TAIL_TOKENS:]).rstrip().endswith(REASONING_START)
-        return Prompt(kept, len(token_ids) - len(kept), messages is not None, in_reasoning)
+        return Prompt(kept, len(token_ids) - len(kept), messages is not None, self._ends_in_reasoning(kept))
 
     def encode_to_fit(self, request: JobRequest, created_at: datetime) -> Prompt:
         # Tokenizing takes about 150 bytes for each character, so a text that is far too long is refused unread.
@@ -59,6 +60,9 @@ class PromptEncoder:
         if token_ids and max(token_ids) >= size:
             raise RequestError(f"`{param}` has the token id {max(token_ids)}; the last is {size - 1}.", param=param)
         return token_ids
+
+    def _ends_in_reasoning(self, token_ids: list[int]) -> bool:
+        return self.text.vocabulary.decode(token_ids[-_TAIL_TOKENS:]).rstrip().endswith(REASONING_START)
 
     def _too_long(self, request: JobRequest, length: str) -> RequestError:
         return RequestError(
@@ -78,8 +82,9 @@ class PromptEncoder:
     def _encode_chat(self, messages: list[dict[str, str]], request: JobRequest, created_at: datetime) -> list[int]:
         if self.text.template is None:
             raise RequestError("This model has no chat template. Send `prompt`, not `messages`.", param="messages")
+        variables = ({"enable_thinking": False} if request.questions else {}) | (request.chat_template_kwargs or {})
         try:
-            return self.text.encode_chat(messages, created_at, request.chat_template_kwargs or {})
+            return self.text.encode_chat(messages, created_at, variables)
         except TemplateRefusal as refusal:
             raise RequestError(f"The model's chat template refuses this: {refusal}", param=_param(request)) from None
 

@@ -56,7 +56,7 @@ class LocalRunner(ABC):
 
     def start(self, chunks: list[Chunk], plan: SamplingPlan) -> None:
         logits = self.logits(chunks)
-        self._picks = pick(self.ops, logits, plan) if plan.draws else Picks([], {})
+        self._picks = pick(self.ops, logits, plan) if plan.draws else Picks([], {}, {})
 
     def finish(self) -> Picks:
         return self._picks
@@ -69,6 +69,8 @@ class LocalRunner(ABC):
 
 
 class TransformerRunner(LocalRunner):
+    memory: PagePool
+
     def __init__(self, model: Transformer, ops: Ops, vocab_size: int, settings: EngineSettings) -> None:
         super().__init__(ops, vocab_size)
         self._stack = LayerStack(model, ops, range(model.layer_count), settings.kv_memory)
@@ -77,6 +79,7 @@ class TransformerRunner(LocalRunner):
         self.memory = page_pool(self._stack.pages, ops.page_bytes)
 
     def forward(self, chunks: list[Chunk]) -> Tensor:
+        self.ops.copy_pages(self.memory.take_copies())
         step = flatten(chunks)
         return self._stack.logits(self._stack.begin(step), step.logit_rows)
 

@@ -25,14 +25,13 @@ class Sampler:
         prompt_ids: list[int],
         answer: Answer,
     ) -> None:
-        temperature = _or_default(request.temperature, defaults.temperature)
         self._settings = (
             max(0, _or_default(request.top_k, defaults.top_k)),
-            0.0 if temperature < _COLDEST else min(temperature, _HOTTEST),
+            temperature_of(request, defaults),
             _or_default(request.top_p, defaults.top_p),
             _or_default(request.min_p, defaults.min_p),
         )
-        self._stream = int.from_bytes(hashlib.blake2b(f"{seed}/{choice}".encode(), digest_size=8).digest())
+        self._stream = random_stream(seed, choice)
         self._generated = 0
         self._answer = answer
         self._wanted = None if request.logprobs is None else Wanted(request.logprobs)
@@ -73,6 +72,15 @@ class Sampler:
         if self._wanted is not None:
             plan.wanted[row] = self._wanted
         plan.draws.append((self._stream, generated, *self._settings, mask, NO_TOKEN))
+
+
+def temperature_of(request: Sampling, defaults: SamplingDefaults) -> float:
+    temperature = _or_default(request.temperature, defaults.temperature)
+    return 0.0 if temperature < _COLDEST else min(temperature, _HOTTEST)
+
+
+def random_stream(seed: int, choice: int) -> int:
+    return int.from_bytes(hashlib.blake2b(f"{seed}/{choice}".encode(), digest_size=8).digest())
 
 
 def _or_default(value: _Number | None, default: _Number) -> _Number:

@@ -68,8 +68,9 @@ class Scheduler:
     def waiting(self) -> int:
         return len(self._interactive.waiting) + len(self._bulk.waiting)
 
-    def add(self, sequence: Sequence) -> None:
-        self._lane_of(sequence).waiting.append(sequence)
+    def add(self, sequence: Sequence, first: bool = False) -> None:
+        waiting = self._lane_of(sequence).waiting
+        waiting.insert(0 if first else len(waiting), sequence)
 
     def remove(self, sequence: Sequence) -> None:
         lane = self._lane_of(sequence)

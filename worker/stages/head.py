@@ -59,9 +59,10 @@ class HeadRunner:
 
     def start(self, chunks: list[Chunk], plan: SamplingPlan) -> None:
         self._start_clock()
-        step = flatten(chunks)
+        step, copies = flatten(chunks), self.memory.take_copies()
+        self.ops.copy_pages(copies)
         hidden = self._stack.begin(step)
-        self._ring.send(encode_step(StepMessage(hidden, step.placement, step.logit_rows, pack_plan(plan))))
+        self._ring.send(encode_step(StepMessage(hidden, step.placement, step.logit_rows, copies, pack_plan(plan))))
 
     def finish(self) -> Picks:
         message = self._ring.receive(self._start_clock() - time.monotonic())

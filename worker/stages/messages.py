@@ -20,29 +20,32 @@ class StepMessage(NamedTuple):
     hidden: Tensor
     placement: Placement
     logit_rows: Indices
+    copies: Indices  # of pages, to make first
     plan: Arrays  # only the last stage unpacks it
 
 
 def encode_step(step: StepMessage) -> bytes:
-    arrays = {"hidden": step.hidden, "logit_rows": step.logit_rows, **step.placement._asdict(), **step.plan}
+    arrays = {"hidden": step.hidden, "logit_rows": step.logit_rows, "copies": step.copies}
+    arrays |= step.placement._asdict() | step.plan
     return safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
 
 
 def decode_step(message: bytes, context_tokens: int, pages: int) -> StepMessage:
     """The limits are the receiver's. The kernels check no index, so one beyond them would corrupt its memory."""
     arrays = safetensors.numpy.load(message)
-    hidden, logit_rows = arrays.pop("hidden"), arrays.pop("logit_rows")
+    hidden, logit_rows, copies = map(arrays.pop, ("hidden", "logit_rows", "copies"))
     positions, tables, page_ids = placement = Placement(*map(arrays.pop, Placement._fields))
     if not (
         len(positions) == len(tables) == len(hidden)
         and _all_below(positions, context_tokens)
         and _all_below(page_ids, pages)
+        and _all_below(copies, pages)
         and _all_below(tables, len(page_ids))
         and _all_below(tables + positions // PAGE_TOKENS, len(page_ids))
         and _all_below(arrays["draws"].view(DRAW)["mask"] + 1, len(arrays["masks"]) + 1)
     ):
         raise PipelineBroken("a step pointed outside this stage's memory")
-    return StepMessage(hidden, placement, logit_rows, arrays)
+    return StepMessage(hidden, placement, logit_rows, copies, arrays)
 
 
 def pack_plan(plan: SamplingPlan) -> Arrays:
@@ -52,6 +55,9 @@ def pack_plan(plan: SamplingPlan) -> Arrays:
         "draws": np.array(plan.draws, DRAW).view(np.uint8),
         "masks": masks.reshape(len(plan.masks), -1 if plan.masks else 0),
         "wanted": np.array([(row, *wanted) for row, wanted in plan.wanted.items()], np.int64),
+        "asked_rows": np.array(list(plan.asked), np.int64),
+        "asked_bounds": np.cumsum([0, *map(len, plan.asked.values())]),
+        "asked_token_ids": np.array([token_id for asked in plan.asked.values() for token_id in asked], np.int64),
         "edit_rows": np.array([row for row, _ in plan.edits], np.int64),
         "edit_bounds": np.cumsum([0, *(len(edit.token_ids) for edit in edits)]),
         "edit_token_ids": _joined([edit.token_ids for edit in edits], np.int64),
@@ -67,11 +73,13 @@ def unpack_plan(arrays: Arrays) -> SamplingPlan:
             pairwise(arrays["edit_bounds"].tolist()), arrays["edit_repetitions"].tolist(), strict=True
         )
     ]
+    asked = [arrays["asked_token_ids"][start:end].tolist() for start, end in pairwise(arrays["asked_bounds"].tolist())]
     return SamplingPlan(
         draws=arrays["draws"].view(DRAW).tolist(),
         edits=list(zip(arrays["edit_rows"].tolist(), edits, strict=True)),
         masks=[mask.tobytes() for mask in arrays["masks"]],
         wanted={row: Wanted(*wanted) for row, *wanted in arrays["wanted"].tolist()},
+        asked=dict(zip(arrays["asked_rows"].tolist(), asked, strict=True)),
     )
 
 

@@ -70,9 +70,10 @@ def test_output_always_matches(engine, regex):
 
 def test_choices_are_taken_literally(engine):
     choices = ["a", "a.b*", '"quoted"\n', "naïve 🔥", "\\d"]
-    assert {outcome.choices[0].text for outcome in generate(engine, rows({"choices": choices}, [20] * 80))} == {
-        *choices
-    }
+    outcomes = generate(
+        engine, [{"prompt": "Pick.", "choices": choices, "temperature": 1e3, "seed": seed} for seed in range(60)]
+    )
+    assert {outcome.choices[0].text for outcome in outcomes} == {*choices}
 
 
 def test_a_real_model_keeps_most_of_its_text_when_closed_early(smol_engine):

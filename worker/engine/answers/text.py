@@ -1,6 +1,6 @@
 """One choice of a job as it grows: its tokens, its text, and when it ends."""
 
-from promptmill.jobs.core.outcomes import Choice, FinishReason, TokenLogprob
+from promptmill.jobs.core.outcomes import Choice, FinishReason, RequestError, TokenLogprob
 from promptmill.jobs.core.requests import JobRequest
 from promptmill.models.text_format import TextFormat
 from promptmill.worker.engine.answers.detokenizer import Detokenizer
@@ -60,3 +60,13 @@ class Answer:
     def _finish(self, reason: FinishReason) -> None:
         self._pieces.append(self._detokenizer.flush())
         self.finish_reason = reason
+
+
+def require_room(param: str, needed_tokens: int, max_tokens: int) -> None:
+    if needed_tokens > max_tokens:
+        raise RequestError(
+            f"An answer that fits `{param}` needs {needed_tokens} tokens, and there is room for {max_tokens}. "
+            "Raise `max_tokens`, or shorten the prompt if it fills the context.",
+            param="max_tokens",
+            code="constraint_does_not_fit",
+        )

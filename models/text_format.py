@@ -1,20 +1,28 @@
 """How a model reads and ends text: its vocabulary, chat template, end tokens and sampling defaults."""
 
+import hashlib
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
-from promptmill.models.chat_template import ChatTemplate, Messages
+from promptmill.models.chat_template import ChatTemplate, Messages, TemplateRefusal
 from promptmill.models.config import Config
 from promptmill.models.errors import ModelError
+from promptmill.models.plain_text import any_of, marked
 from promptmill.models.source import ModelSource
-from promptmill.models.vocabulary import Vocabulary
+from promptmill.models.thinking import Thinking, find_thinking
+from promptmill.models.vocabulary import REASONING_END, REASONING_START, Vocabulary
 
 # From a conversation, today's date and `chat_template_kwargs` to token ids. It may raise TemplateRefusal.
 ChatEncoder = Callable[[Messages, datetime, dict[str, Any]], list[int]]
 _LARGEST_TOP_K = 2**31 - 1  # the sampler's field has 32 bits
+_SAMPLE_DAY = datetime(2000, 1, 1)
+_SAMPLE_CHAT = [{"role": "user", "content": "Hello"}]
+_BRACKETED = re.compile(r"<.+>|\[.+\]")
 
 
 @dataclass(frozen=True)
@@ -35,6 +43,18 @@ class TextFormat:
     start_token_id: int | None = None
     defaults: SamplingDefaults = field(default_factory=SamplingDefaults)
     adds_start_token: bool = False  # to raw text, although the tokenizer does not
+    template_source: str = ""  # all that a template from a file is made of
+
+    @cached_property
+    def digest(self) -> str:
+        """Changes with anything here that can change an answer."""
+        facts = (self.template_source, self._sample_prompt({}), sorted(self.end_token_ids), self.start_token_id)
+        described = repr((*facts, self.defaults, self.adds_start_token)) + self.vocabulary.tokenizer.to_str()
+        return hashlib.sha256(described.encode()).hexdigest()[:16]
+
+    @cached_property
+    def thinking(self) -> Thinking:
+        return find_thinking(self.vocabulary, self.template_source, self._sample_prompt)
 
     def encode_text(self, text: str) -> list[int]:
         token_ids = self.vocabulary.encode(text, add_special_tokens=True)
@@ -45,8 +65,29 @@ class TextFormat:
         return token_ids or ([] if self.start_token_id is None else [self.start_token_id])
 
     def encode_chat(self, messages: Messages, today: datetime, variables: dict[str, Any]) -> list[int]:
+        """Only the template makes control tokens. In a message, their spelling is text."""
         assert self.template is not None
-        return self.template(messages, today, variables)
+        others, assistant = self._control_tokens
+        as_text = [
+            {**m, "content": marked(assistant if m["role"] == "assistant" else others, m["content"])} for m in messages
+        ]
+        return self.template(as_text, today, variables)
+
+    @cached_property
+    def _control_tokens(self) -> tuple[re.Pattern[str], re.Pattern[str]]:
+        """Of any turn, and of the assistant's, which may hold its reasoning."""
+        tags, sample = {REASONING_START, REASONING_END}, self._sample_prompt({})
+        # Some tokenizers do not call the tokens between turns special.
+        added = (token.content for token in self.vocabulary.added.values())
+        between_turns = {token for token in added if _BRACKETED.fullmatch(token) and token in sample}
+        tokens = self.vocabulary.special | (between_turns - tags)
+        return any_of(tokens), any_of(tokens - tags)
+
+    def _sample_prompt(self, variables: dict[str, Any]) -> str:
+        with suppress(TemplateRefusal):
+            if self.template:
+                return self.vocabulary.decode(self.template(_SAMPLE_CHAT, _SAMPLE_DAY, variables))
+        return ""
 
 
 def read_text_format(model: ModelSource, tokenizer: ModelSource | None, vocabulary: Vocabulary) -> TextFormat:
@@ -55,7 +96,9 @@ def read_text_format(model: ModelSource, tokenizer: ModelSource | None, vocabula
     settings = source.json("tokenizer_config.json", optional=True)
     special = _special_tokens(source.json("special_tokens_map.json", optional=True)) | _special_tokens(settings)
     generation = model.config("generation_config.json", optional=True)
-    ends = generation.token_ids("eos_token_id") or model.config(optional=True).token_ids("eos_token_id")
+    config = model.config(optional=True)
+    places = (generation, config, config.section("text_config"))
+    ends = next(filter(None, (place.token_ids("eos_token_id") for place in places)), [])
     template = _template_text(source, settings.get("chat_template"))
     return TextFormat(
         vocabulary,
@@ -64,6 +107,7 @@ def read_text_format(model: ModelSource, tokenizer: ModelSource | None, vocabula
         known_ids(vocabulary, *ends, vocabulary.id_of(special.get("eos_token", ""))),
         vocabulary.id_of(special.get("bos_token", "")),
         _sampling_defaults(generation),
+        template_source=f"{template}{sorted(special.items())}" if template else "",
     )
 
 

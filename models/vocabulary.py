@@ -7,6 +7,8 @@ from functools import cache, cached_property
 from tokenizers import Tokenizer
 
 from promptmill.models.errors import ModelError
+from promptmill.models.long_text import SLICE_CHARS, encode_in_slices
+from promptmill.models.plain_text import MARK, MarkedTextEncoder, any_of, marked
 
 REASONING_START, REASONING_END = "<think>", "</think>"
 _BYTE_PIECE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
@@ -20,7 +22,8 @@ class Vocabulary:
         self.size = tokenizer.get_vocab_size()
         if tokenizer.id_to_token(self.size - 1) is None or tokenizer.id_to_token(self.size) is not None:
             self.size = max(tokenizer.get_vocab().values(), default=-1) + 1  # the ids have gaps
-        self._added = tokenizer.get_added_tokens_decoder()
+        self.added = tokenizer.get_added_tokens_decoder()
+        self.special = frozenset(token.content for token in self.added.values() if token.special)
         decoder = json.dumps(json.loads(tokenizer.decoder.__getstate__())) if tokenizer.decoder else ""
         self._is_byte_level, self._has_byte_pieces = '"ByteLevel"' in decoder, '"ByteFallback"' in decoder
         self.text_bytes = cache(self._text_bytes)
@@ -46,9 +49,17 @@ class Vocabulary:
         return Vocabulary(Tokenizer.from_str(json.dumps(description)))
 
     def encode(self, text: str, add_special_tokens: bool = False) -> list[int]:
-        # Unlike `encode`, the batch form releases the GIL, so a long prompt does not hold up the engine.
-        token_ids: list[int] = self.tokenizer.encode_batch_fast([text], add_special_tokens=add_special_tokens)[0].ids
-        return token_ids
+        """A control token's spelling makes that token, unless it is `marked`."""
+        if MARK not in text and len(text) <= SLICE_CHARS:
+            return self._encode_whole(text, add_special_tokens)
+        encode = self._marked_encoder.encode if MARK in text else self._encode_whole
+        numbers: dict[int, int] = {}  # one object for each id, or millions of them would take five times the memory
+        token_ids = [numbers.setdefault(token_id, token_id) for token_id in encode_in_slices(encode, text)]
+        return self._with_special_tokens_around(token_ids) if add_special_tokens else token_ids
+
+    def encode_plain(self, text: str) -> list[int]:
+        """Makes no control token."""
+        return self.encode(marked(self._special_pattern, text))
 
     def decode(self, token_ids: list[int]) -> str:
         text: str = self.tokenizer.decode(token_ids, skip_special_tokens=False)
@@ -63,10 +74,11 @@ class Vocabulary:
         piece: str | None = self.tokenizer.id_to_token(token_id)
         if piece is None:
             return b""
-        if token_id in self._added:
+        if piece in self.special:
             return piece.encode()
         if self._is_byte_level:
-            return b"".join(_byte_alphabet().get(character, character.encode()) for character in piece)
+            alphabet = _byte_alphabet()
+            return b"".join(map(alphabet.__getitem__, piece)) if alphabet.keys() >= set(piece) else piece.encode()
         if self._has_byte_pieces and (match := _BYTE_PIECE.fullmatch(piece)):
             return bytes.fromhex(match[1])
         return self.decode([self._anchor, token_id]).removeprefix(self.decode([self._anchor])).encode()
@@ -78,14 +90,35 @@ class Vocabulary:
 
     def _text_bytes(self, token_id: int) -> bytes:
         """What the token adds to an answer: control tokens add nothing."""
-        added = self._added.get(token_id)
+        added = self.added.get(token_id)
         is_control = added is not None and added.special and added.content not in (REASONING_START, REASONING_END)
         return b"" if is_control else self.token_bytes(token_id)
+
+    def _encode_whole(self, text: str, add_special_tokens: bool = False) -> list[int]:
+        # Unlike `encode`, the batch form releases the GIL, so a long prompt does not hold up the engine.
+        token_ids: list[int] = self.tokenizer.encode_batch_fast([text], add_special_tokens=add_special_tokens)[0].ids
+        return token_ids
+
+    def _with_special_tokens_around(self, token_ids: list[int]) -> list[int]:
+        """Adds what the tokenizer puts before and after any text."""
+        sample = self.tokenizer.encode(self.decode([self._anchor]))
+        own = [index for index, sequence in enumerate(sample.sequence_ids) if sequence is not None]
+        token_ids[:0] = sample.ids[: own[0]]
+        token_ids += sample.ids[own[-1] + 1 :]
+        return token_ids
+
+    @cached_property
+    def _marked_encoder(self) -> MarkedTextEncoder:
+        return MarkedTextEncoder(self.tokenizer)
+
+    @cached_property
+    def _special_pattern(self) -> re.Pattern[str]:
+        return any_of(self.special)
 
     @cached_property
     def _anchor(self) -> int:
         """A whole word to decode other tokens after."""
-        words = (i for i in range(self.size) if i not in self._added and self.decode([i]).isalnum())
+        words = (i for i in range(self.size) if i not in self.added and self.decode([i]).isalnum())
         return next(words, 0)
 
 

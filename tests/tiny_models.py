@@ -12,6 +12,11 @@ CHAT_TEMPLATE = (
     "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
+THINKING_TEMPLATES = {
+    "switched": CHAT_TEMPLATE + "{% if enable_thinking is false %}<think>\n\n</think>\n\n{% endif %}",  # as Qwen3's
+    "opened": CHAT_TEMPLATE + "<think>\n",  # as QwQ's
+    "unprompted": CHAT_TEMPLATE,
+}
 MERGES = [("Ġ", "t"), ("h", "e"), ("Ġt", "he"), ("i", "n"), ("Ġ", "a"), ("e", "r"), ('"', ":"), ('"', ","), ("Ġ", '"')]
 
 
@@ -53,6 +58,16 @@ def write_tiny_llama(folder, seed=0, chat_template=CHAT_TEMPLATE, **changes):
         for name, shape in _llama_shapes(config).items()
     }
     save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
+    return folder
+
+
+def write_tiny_thinker(folder, template):
+    """A tiny Llama with tokens for <think> and </think>, and one of THINKING_TEMPLATES."""
+    size = write_tiny_tokenizer(folder) + 2
+    path = str(write_tiny_llama(folder, chat_template=THINKING_TEMPLATES[template], vocab_size=size) / "tokenizer.json")
+    tokenizer = Tokenizer.from_file(path)
+    tokenizer.add_tokens(["<think>", "</think>"])
+    tokenizer.save(path)
     return folder
 
 

@@ -1,0 +1,49 @@
+"""Whether and how a model reasons before it answers, as its tokenizer and its chat template show."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from promptmill.models.vocabulary import REASONING_END, REASONING_START, Vocabulary
+
+_SWITCHES = ("enable_thinking", "thinking")  # what templates call the variable
+_USUAL_GAP = "\n\n"
+
+
+@dataclass(frozen=True)
+class Thinking:
+    is_possible: bool
+    is_default: bool  # as far as the template tells: a model may also begin to reason of its own accord
+    switch: str | None
+    start_token_id: int | None  # None if it takes several tokens
+    closing_ids: list[int]  # they end the reasoning, up to where the answer begins
+    gap_ids: list[int]  # those of them that follow the end tag
+
+
+def opens_reasoning(prompt: str) -> bool:
+    return prompt.rstrip().endswith(REASONING_START)
+
+
+def closes_reasoning(prompt: str) -> bool:
+    return prompt.rstrip().endswith(REASONING_END)
+
+
+def find_thinking(vocabulary: Vocabulary, template_text: str, render: Callable[[dict[str, Any]], str]) -> Thinking:
+    """`render` gives the prompt of a short conversation under these variables, or "" if it is refused."""
+    usual = on = off = render({})
+    for switch in (*_SWITCHES, None):
+        on, off = (render({switch: True}), render({switch: False})) if switch else (usual, usual)
+        if on != off:
+            break
+    start_token_id = vocabulary.id_of(REASONING_START)
+    has_tags = start_token_id is not None or REASONING_END in template_text or REASONING_START in on + off
+    gap = off.rpartition(REASONING_END)[2] if closes_reasoning(off) else _USUAL_GAP
+    tag_ids, closing_ids = vocabulary.encode(f"\n{REASONING_END}"), vocabulary.encode(f"\n{REASONING_END}{gap}")
+    return Thinking(
+        is_possible=bool(usual) and has_tags,
+        is_default=opens_reasoning(usual) or (has_tags and usual == on != off),
+        switch=switch,
+        start_token_id=start_token_id,
+        closing_ids=closing_ids,
+        gap_ids=closing_ids[len(tag_ids) :],
+    )

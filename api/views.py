@@ -82,6 +82,8 @@ class BatchObject(TypedDict):
     model: str | None
     commit: str | None
     precision: str | None
+    tokenizer: str | None
+    notices: list[str]
     input_file_id: str
     output_file_id: str | None
     error_file_id: str | None

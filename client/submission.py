@@ -8,6 +8,7 @@ from promptmill.client.connection import Client, Object, batch_path
 from promptmill.client.following import rows_done, workers_for
 from promptmill.client.inputs.rows import Input
 from promptmill.client.reporting import Reporter, counted
+from promptmill.jobs.core.records import PINNED
 
 
 def digest(*parts: Any) -> str:
@@ -41,8 +42,8 @@ def _is_dead_end(client: Client, batch: Object) -> bool:
     """It was refused, perhaps under limits that have since changed, or was begun on weights that are not served now."""
     if batch["status"] == "failed":
         return True
-    served = {(worker["commit"], worker["precision"]) for worker in workers_for(client, batch["model"])}
-    return bool(served and batch["commit"]) and (batch["commit"], batch["precision"]) not in served
+    workers = workers_for(client, batch["model"])
+    return bool(workers) and not any(all(batch.get(n) in (None, worker.get(n)) for n in PINNED) for worker in workers)
 
 
 def _resume(client: Client, batch: Object) -> Object:

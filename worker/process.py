@@ -52,7 +52,7 @@ def open_engine(settings: Settings, layers: str | None, head: Address) -> "Engin
 def work(settings: Settings, share: Share, engine: "Engine") -> NoReturn:
     """Serve jobs until SIGTERM or SIGINT, or until a part breaks."""
     info, worker_id = engine.info, new_id("worker_")
-    variant = Variant(info.model, info.commit, info.precision)
+    variant = Variant(info.model, info.commit, info.precision, info.tokenizer)
     database = Database(settings.database_location, sync_commits=False)
     notices = [*info.notices, *_stranded_batches(database, variant)]
     for notice in notices:
@@ -133,8 +133,9 @@ def _watch_preparations(intake: Intake, timeout_s: float) -> None:
 def _stranded_batches(database: Database, variant: Variant) -> list[str]:
     with suppress(*UNAVAILABLE), database.read() as connection:
         return [
-            f"{batch_id} began on commit {its.commit} in {its.precision}, and needs another worker than this."
+            f"{batch_id} began on commit {its.commit} in {its.precision} with tokenizer {its.tokenizer or 'unknown'},"
+            " and needs another worker than this."
             for batch_id, its in batches.pinned_variants(connection, variant.model).items()
-            if its != variant
+            if its._replace(tokenizer=its.tokenizer or variant.tokenizer) != variant
         ]
     return []

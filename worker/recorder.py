@@ -90,11 +90,13 @@ class Recorder:
         with self._lock:
             self._unsaved += drain(self._endings)
             ended = [claim for e in self._unsaved if (claim := self._claims.get((e.job_id, e.attempt)))]
-            batch_ids = {claim.batch_id for claim in ended if claim.batch_id}
+            batch_of = {claim.job_id: claim.batch_id for claim in ended if claim.batch_id}
             with self._database.write() as connection:
                 self._hold_lease(connection)
                 stored = transitions.finish(connection, self._unsaved) if self._unsaved else []
-                drained = bool(batch_ids) and batches.any_is_drained(connection, batch_ids)
+                if completed := {batch_of[e.job_id] for e in stored if e.state == "completed" and e.job_id in batch_of}:
+                    batches.note_kernel(connection, completed, self._worker["kernel"])
+                drained = bool(batch_of) and batches.any_is_drained(connection, set(batch_of.values()))
                 unwanted = self._reconcile(connection)
             self._unsaved = []
             for claim in ended:

@@ -34,7 +34,7 @@ def enqueue(service, rows):
 def measure(service, batch_id):
     job_id = service.generate(prompt="hello", max_tokens=1)["id"]
     [worker] = service.workers()
-    variant = Variant(worker["model"], worker["commit"], worker["precision"])
+    variant = Variant(*(worker[name] for name in Variant._fields))
     # A Redis database that no worker reads, so that each call finds its queue empty. The rows are sent again later.
     aside = psutil.Process(worker["pid"]).environ()["PROMPTMILL_REDIS_URL"] + "?db=1"
     dispatcher, redis = Dispatcher(service.database, aside), connect_redis(aside)

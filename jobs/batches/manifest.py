@@ -22,6 +22,7 @@ class Manifest(TypedDict):
     model: str | None
     commit: str | None
     precision: str | None
+    tokenizer: str | None
     kernel: str | None
     seed: int | None
     settings: dict[str, Any]
@@ -59,6 +60,7 @@ def manifest_of(export: Export) -> Manifest:
         "model": batch.model,
         "commit": batch.commit,
         "precision": batch.precision,
+        "tokenizer": batch.tokenizer,
         "kernel": ", ".join(sorted(kernels - {""})) or None,
         "seed": batch.seed,
         "settings": export.settings,
@@ -67,7 +69,7 @@ def manifest_of(export: Export) -> Manifest:
         "rejected": dict(rejected.most_common()),
         "errors": [{"code": code, "rows": rows, **examples[code]} for code, rows in errors.most_common()],
         "timings": _timings(batch, working.seconds(), counts["completion_tokens"]),
-        "notices": export.summary.notices,
+        "notices": [*export.summary.notices, *batch.notices],
     }
 
 

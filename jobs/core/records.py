@@ -146,6 +146,8 @@ class Batch(BatchStanding):
     model: str | None
     commit: str | None
     precision: str | None
+    tokenizer: str | None
+    kernels: list[str] | None
     endpoint: str
     input_file_id: str
     output_file_id: str | None
@@ -172,6 +174,15 @@ class Batch(BatchStanding):
     cached_tokens: int
     completion_tokens: int
 
+    @property
+    def notices(self) -> list[str]:
+        if len(self.kernels or ()) < 2:
+            return []
+        return [
+            f"This batch's rows ran on different kernels ({', '.join(self.kernels or ())}), so another run can give"
+            " other answers. To avoid that, give all workers the same PROMPTMILL_KERNEL."
+        ]
+
 
 @dataclass(slots=True)
 class File:
@@ -185,11 +196,15 @@ class File:
 
 
 class Variant(NamedTuple):
-    """Workers of one variant give the same tokens, so only they share a batch."""
+    """Only workers of one variant share a batch. On one kernel they give the same tokens."""
 
     model: str
     commit: str
     precision: str
+    tokenizer: str  # a digest of the tokenizer and the chat template
+
+
+PINNED = Variant._fields[1:]  # a batch takes these from the first worker that is sent its rows
 
 
 @dataclass(slots=True)
@@ -202,6 +217,7 @@ class Worker:
     model: str
     commit: str
     precision: str
+    tokenizer: str
     kernel: str
     context_tokens: int
     max_batch: int

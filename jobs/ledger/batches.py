@@ -40,6 +40,13 @@ def pinned_variants(connection: Connection, model: str) -> dict[str, Variant]:
     return {batch_id: Variant(*variant) for batch_id, *variant in found}
 
 
+def note_kernel(connection: Connection, batch_ids: Collection[str], kernel: str) -> None:
+    found = connection.execute(select(batches.c.id, batches.c.kernels).where(batches.c.id.in_(batch_ids)))
+    for batch_id, kernels in found.all():
+        if kernel not in (kernels or ()):
+            change(connection, batch_id, kernels=sorted([*(kernels or ()), kernel]))
+
+
 def any_is_drained(connection: Connection, batch_ids: Collection[str]) -> bool:
     drained = select(batches.c.id).where(batches.c.id.in_(batch_ids), batches.c.total == _ENDED_ROWS)
     return connection.execute(drained).first() is not None

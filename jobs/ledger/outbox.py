@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection, bindparam, exists, func, or_, select, text, update
 
-from promptmill.jobs.core.records import Variant
+from promptmill.jobs.core.records import PINNED, Variant
 from promptmill.jobs.ledger import leases, transitions
 from promptmill.jobs.ledger.columns import NOW
 from promptmill.jobs.ledger.tables import batches, in_state, jobs, unindexed
@@ -16,10 +16,8 @@ _PENDING = select(jobs.c.id).where(in_state("pending"))
 _SERVABLE = (
     batches.c.status == "in_progress",
     batches.c.model == bindparam("name"),
-    or_(
-        batches.c.commit.is_(None),
-        (batches.c.commit == bindparam("pinned_commit")) & (batches.c.precision == bindparam("pinned_precision")),
-    ),
+    # Each by itself, because a batch from before schema 0002 has a commit but no tokenizer yet.
+    *(or_(batches.c[name].is_(None), batches.c[name] == bindparam(f"pinned_{name}")) for name in PINNED),
 )
 # An ordered subquery, because Postgres answers a bare EXISTS by scanning the table for the first match.
 _FIRST_PENDING = _PENDING.where(jobs.c.batch_id == batches.c.id).order_by(jobs.c.row_index).limit(1).scalar_subquery()
@@ -79,7 +77,7 @@ def send_slice(connection: Connection, variant: Variant, queue: str, rows: int) 
         if not waiting:
             return []
         batch = {"batch_id": waiting[0].id}
-        pinned = {"commit": variant.commit, "precision": variant.precision}
+        pinned = {name: getattr(variant, name) for name in PINNED}
         connection.execute(_TAKE_TURN, {**batch, **pinned, "turn": waiting[-1].turn + 1})
         job_ids = connection.scalars(_NEXT_ROWS, {**batch, "rows": rows}).all()
     transitions.send(connection, job_ids, queue)
@@ -119,4 +117,4 @@ def recall_messages(connection: Connection, message_ids: Sequence[str]) -> int:
 
 
 def _wanted(variant: Variant) -> dict[str, str]:
-    return {"name": variant.model, "pinned_commit": variant.commit, "pinned_precision": variant.precision}
+    return {"name": variant.model, **{f"pinned_{name}": getattr(variant, name) for name in PINNED}}

@@ -22,7 +22,7 @@ from sqlalchemy import (
 from promptmill.jobs.core.records import ENDED_STATES
 from promptmill.jobs.ledger.columns import Json, JsonTally, SafeText
 
-SCHEMA_REVISION = "0001"
+SCHEMA_REVISION = "0002"
 
 metadata = MetaData()
 
@@ -71,6 +71,7 @@ jobs = Table(
     Column("fields", Json),  # the input row's own
     Column("request", Json, nullable=False),
     *_each(Json, "outcome", "timings", "error"),
+    Column("brief_outcome", Json),  # without its log-probabilities, if it has any
     CheckConstraint("state IN ('pending', 'sent', 'running', 'completed', 'failed', 'cancelled')", name="known_state"),
     CheckConstraint("(state IN ('pending', 'sent', 'running')) = (finished_at IS NULL)", name="ended_has_time"),
     CheckConstraint("state <> 'running' OR worker_id IS NOT NULL", name="running_has_worker"),
@@ -96,8 +97,10 @@ batches = Table(
     Column("id", SafeText, nullable=False, unique=True),
     Column("status", SafeText, nullable=False),  # rows are dispatched only while it is in_progress
     Column("model", SafeText),
-    Column("commit", SafeText),  # with precision, pinned when the first row is dispatched
-    Column("precision", SafeText),
+    Column("commit", SafeText),  # with the next two, pinned when the first row is dispatched
+    *_each(SafeText, "precision", "tokenizer"),
+    Column("kernels", Json),  # that have completed its rows
+    Column("trouble", Json),  # why its keeper cannot go on
     *_each(SafeText, "endpoint", "input_file_id", nullable=False),
     *_each(SafeText, "output_file_id", "error_file_id"),
     Column("completion_window", SafeText, nullable=False),
@@ -118,7 +121,7 @@ batches = Table(
     *_each(Double, "cancelling_at", "cancelled_at", "first_sent_at", "last_finished_at"),
     _count("turn"),  # the batch with the lowest turn is served next
     *map(_count, ("finish_seq", "total", "completed", "failed", "cancelled", "prompt_tokens", "cached_tokens")),
-    _count("completion_tokens"),
+    *map(_count, ("completion_tokens", "reasoning_tokens")),
     Index("batches_by_status", "status"),
 )
 
@@ -161,6 +164,9 @@ workers = Table(
     Column("pid", Integer, nullable=False),
     Column("cpus", Json, nullable=False),
     *_each(SafeText, "model", "commit", "precision", "kernel", nullable=False),
+    Column("tokenizer", SafeText, nullable=False, server_default="unknown"),
+    _flag("thinks_by_default"),
+    Column("trouble", Json),  # why it cannot take or store work
     *_each(Integer, "threads", "context_tokens", "max_batch", nullable=False),
     *_each(Json, "notices", "load", nullable=False),
     Column("started_at", Double, nullable=False),

@@ -84,7 +84,7 @@ class Rig:
     def queues(self):
         """The bulk one, then the interactive one."""
         worker = self.service.workers()[0]
-        variant = Variant(worker["model"], worker["commit"], worker["precision"])
+        variant = Variant(*(worker[name] for name in Variant._fields))
         return bulk_queue(variant), interactive_queue(variant.model)
 
     def freeze(self, process):

@@ -14,7 +14,7 @@ from promptmill.jobs.ledger.tables import batches, jobs, workers
 from promptmill.jobs.ledger.transitions import Ending
 from promptmill.jobs.queue.broker import bulk_queue
 
-VARIANT = Variant("a-model", "abc", "int8")
+VARIANT = Variant("a-model", "abc", "int8", "a-tokenizer")
 REQUEST = JobRequest(prompt="hello")
 
 

@@ -4,10 +4,14 @@ from contextlib import closing
 
 import pytest
 from alembic.autogenerate import compare_metadata
+from alembic.command import upgrade as upgrade_to
+from alembic.config import Config
 from alembic.migration import MigrationContext
-from sqlalchemy import inspect
+from sqlalchemy import MetaData, insert, inspect, select, update
 
 from promptmill.jobs.core.errors import SetupError
+from promptmill.jobs.core.records import Variant
+from promptmill.jobs.ledger import batches, outbox
 from promptmill.jobs.ledger.database import Database
 from promptmill.jobs.ledger.tables import SCHEMA_REVISION, metadata
 from promptmill.migrations.upgrade import upgrade
@@ -49,6 +53,52 @@ def test_migrations_produce_the_declared_schema(database):
     metadata.drop_all(database.engine)
     metadata.create_all(database.engine)
     assert migrated == schema_of(database)
+
+
+def fill_as_the_first_release_did(database):
+    """Copies the stored sample in, whichever kind the database is. Returns the tables of that schema."""
+    config, tables = Config(), MetaData()
+    config.set_main_option("script_location", "promptmill:migrations")
+    with closing(sqlite3.connect(":memory:")) as sample, database.write() as connection:
+        sample.executescript((FOLDER / "0001.sql").read_text())
+        sample.row_factory = sqlite3.Row
+        config.attributes["connection"] = connection
+        upgrade_to(config, "0001")
+        tables.reflect(connection, only=lambda name, _: name != "alembic_version")
+        for table in tables.sorted_tables:
+            for row in sample.execute(f"SELECT * FROM {table.name}"):
+                connection.execute(insert(table), dict(row))
+    return tables.tables
+
+
+def test_a_first_release_database_upgrades_whole_and_its_begun_batch_goes_on(database_url):
+    def contents():
+        with database.read() as connection:
+            return {name: connection.execute(select(t).order_by(*t.primary_key)).all() for name, t in old.items()}
+
+    stored, variant = json.loads((FOLDER / "0001.json").read_text()), Variant(MODEL, "abc", "int8", "a-tokenizer")
+    begun = stored["waiting_batch"]
+    with closing(Database(database_url)) as database:
+        old = fill_as_the_first_release_did(database)
+        its_rows = update(old["jobs"]).filter_by(batch_id=begun)
+        with database.write() as connection:
+            connection.execute(update(old["batches"]).filter_by(id=begun).values(commit="abc", precision="int8"))
+            connection.execute(its_rows.values(queue="a queue that nobody reads now"))
+        before = contents()
+        with database.write() as connection:
+            connection.execute(its_rows.values(state="sent"))
+
+        assert upgrade(database)
+
+        assert len(before["jobs"]) == 7
+        assert contents() == before
+        with database.write() as connection:
+            assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+            assert len(batches.find(connection, stored["batch"]["id"]).kernels) == 1
+            assert not outbox.has_rows_for(connection, variant._replace(commit="def"))
+            assert len(outbox.send_slice(connection, variant, "a queue", 1)) == 1
+            assert outbox.has_rows_for(connection, variant)
+            assert not outbox.has_rows_for(connection, variant._replace(tokenizer="another"))
 
 
 def test_migrating_twice_changes_nothing(database):

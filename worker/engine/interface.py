@@ -58,6 +58,7 @@ class EngineInfo:
     context_tokens: int
     max_batch: int
     notices: tuple[str, ...]  # for the user: a slow path, a capped context
+    tokenizer: str = ""  # a digest of the tokenizer and the chat template
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,7 @@ def test_a_dead_workers_rows_go_ahead_of_all_others(database, dispatcher, take):
     assert take()[0] == held
 
 
-@pytest.mark.parametrize("change", [{"commit": "def"}, {"precision": "fp32"}, {"model": "another"}])
+@pytest.mark.parametrize("change", [{"commit": "def"}, {"precision": "fp32"}, {"tokenizer": "b"}, {"model": "another"}])
 def test_a_batch_never_mixes_variants(database, dispatcher, take, change):
     add_batch(database, 20)
     dispatcher.fill(VARIANT, 1, 2)

@@ -17,6 +17,13 @@ class Activation(enum.Enum):
     gelu_tanh = 3
     relu = 4
     sigmoid = 5
+    tanh = 6
+
+class Format(enum.Enum):
+    int8 = 0
+    bf16 = 1
+
+_Packed = tuple[_Array, Format]
 
 class Cpu:
     def __init__(self, kernel: str, threads: int, /) -> None: ...
@@ -28,20 +35,57 @@ class Program:
     def linear(
         self,
         x: _Array,
-        panels: _Array,
-        int8: bool,
+        packed: _Packed,
         bias: _Array | None,
         activation: Activation,
         gated: bool,
         residual: _Array | None,
         out: _Array,
     ) -> None: ...
+    def experts(
+        self,
+        x: _Array,
+        logits: _Array,
+        expand: list[_Packed],
+        shrink: list[_Packed],
+        inner_width: int,
+        activation: Activation,
+        chosen: int,
+        sigmoid: bool,
+        normalised: bool,
+        epsilon: float,
+        bias: _Array | None,
+        scales: _Array | None,
+        residual: _Array | None,
+        out: _Array,
+    ) -> None: ...
+    def convolution(self, x: _Array, weights: _Array, activation: Activation, states: _Array, out: _Array) -> None: ...
+    def delta_rule(
+        self,
+        queries: _Array,
+        keys: _Array,
+        values: _Array,
+        strengths: _Array,
+        steps: _Array,
+        rates: _Array,
+        key_width: int,
+        states: _Array,
+        out: _Array,
+    ) -> None: ...
     def norm(
         self, x: _Array, gain: _Array, bias: _Array | None, epsilon: float, centered: bool, out: _Array
     ) -> None: ...
-    def rotary(self, x: _Array, angles: _Array, out: _Array) -> None: ...
+    def rotary(self, x: _Array, angles: _Array, head_width: int, out: _Array) -> None: ...
     def attention(
-        self, queries: _Array, keys: _Array, values: _Array, cache: _Array, window: int, scale: float, out: _Array
+        self,
+        queries: _Array,
+        keys: _Array,
+        values: _Array,
+        cache: _Array,
+        window: int,
+        has_window_pages: bool,
+        scale: float,
+        out: _Array,
     ) -> None: ...
     def dense_attention(
         self, queries: _Array, keys: _Array, values: _Array, visible: _Array, head_width: int, out: _Array
@@ -50,4 +94,13 @@ class Program:
     def add(self, a: _Array, b: _Array, out: _Array) -> None: ...
     def multiply(self, a: _Array, b: _Array, out: _Array) -> None: ...
     def run(self, rows: int, /) -> None: ...
-    def run_placed(self, positions: _Array, tables: _Array, pages: _Array, /) -> None: ...
+    def run_placed(
+        self,
+        positions: _Array,
+        tables: _Array,
+        pages: _Array,
+        window_pages: _Array,
+        angle_rows: _Array,
+        runs: _Array,
+        /,
+    ) -> None: ...

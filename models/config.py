@@ -1,11 +1,15 @@
 """A model's configuration, with errors that name the field."""
 
 import json
-import math
 from collections.abc import Mapping
 from typing import Any
 
 from promptmill.models.errors import ModelError
+
+# Sizes beyond these are mistakes, and would take all the memory before any tensor's shape could contradict them.
+MOST_LAYERS = 2**12
+MOST_WIDTH = 2**18
+MOST_TOKENS = 2**31 - 2  # the kernels count in 32 bits
 
 
 class Config:
@@ -22,10 +26,12 @@ class Config:
     def over(self, defaults: Mapping[str, Any]) -> "Config":
         return Config({**defaults, **self._as_written}, self.origin)
 
-    def size(self, name: str, default: int | None = None, least: int = 1) -> int:
+    def size(self, name: str, default: int | None = None, least: int = 1, most: int | None = None) -> int:
         value = self._get(name, default)
         if type(value) is not int or value < least:
             raise self.error(name, f"must be a whole number, {least} or more")
+        if most is not None and value > most:
+            raise self.error(name, f"is more than the limit of {most}")
         return value
 
     def divisor(self, name: str, of: int, default: int | None = None) -> int:
@@ -41,9 +47,21 @@ class Config:
 
     def number(self, name: str, default: float | None = None) -> float:
         value = self._get(name, default)
-        if type(value) not in (int, float) or not 0 <= value < math.inf:
-            raise self.error(name, "must be a number, 0 or more")
+        if not _is_number(value):
+            raise self.error(name, "must be a number, 0 or more, that fits a 32-bit float")
         return float(value)
+
+    def positives(self, name: str, count: int) -> list[float]:
+        values = self._get(name, None)
+        if not isinstance(values, list) or len(values) != count or not all(_is_number(v) and v for v in values):
+            raise self.error(name, f"must list {count} numbers, each more than 0")
+        return values
+
+    def indices(self, name: str, default: list[int]) -> list[int]:
+        values = self._get(name, default)
+        if not isinstance(values, list) or any(type(value) is not int for value in values):
+            raise self.error(name, "must list whole numbers")
+        return values
 
     def flag(self, name: str, default: bool) -> bool:
         value = self._get(name, default)
@@ -85,3 +103,7 @@ class Config:
         if name not in self.fields and default is None:
             raise ModelError(f"{self.origin} lacks `{name}`.")
         return self.fields.get(name, default)
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float) and 0 <= value < 2.0**127

@@ -23,5 +23,8 @@ class Weight:
         """`change` gets the stored dtype, so it may only pick and move values."""
         return Weight(f"{self.name}.{how}", shape, lambda: change(self.read()))
 
+    def rows(self, first: int, count: int) -> "Weight":
+        return self.derived(f"{first}+{count}", (count, *self.shape[1:]), lambda whole: whole[first : first + count])
+
     def transposed(self) -> "Weight":
         return self.derived("T", self.shape[::-1], np.transpose)

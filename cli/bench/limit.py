@@ -8,8 +8,9 @@ import numpy as np
 
 from promptmill.cli.bench.drive import Reading
 from promptmill.jobs.core.engine_settings import EngineSettings
-from promptmill.models.architectures.base import Transformer
-from promptmill.models.ops.interface import Attention, Layer, Tensor
+from promptmill.models.architectures.base import Transformer, embedded_width
+from promptmill.models.ops.angles import Rotation
+from promptmill.models.ops.interface import Activation, Attention, DeltaRule, Layer, Tensor
 from promptmill.models.ops.native import NativeOps
 from promptmill.worker.engine.loading import weights_cache
 from promptmill.worker.engine.scheduler import PREFILL_TOKENS
@@ -21,11 +22,17 @@ class _ProductsOnly(NativeOps):
     def norm(self, gain: Tensor, epsilon: float, bias: Tensor | None = None, centered: bool = False) -> Layer:
         return lambda x: x
 
-    def rotary(self, frequencies: Tensor) -> Layer:
+    def rotary(self, frequencies: Tensor | Rotation) -> Layer:
         return lambda x: x
 
     def attention(self, kv_heads: int, head_width: int, window: int = 0, scale: float | None = None) -> Attention:
         return lambda queries, keys, values: queries
+
+    def convolution(self, taps: Tensor, activation: Activation = "identity") -> Layer:
+        return lambda x: x
+
+    def delta_rule(self, rates: Tensor, key_width: int, value_width: int) -> DeltaRule:
+        return lambda queries, keys, values, strengths, steps: values
 
 
 @dataclass(frozen=True)
@@ -43,6 +50,7 @@ class Limit:
 
 def measure_limit(model: Transformer, settings: EngineSettings, kernel: str, threads: int) -> Limit:
     ops = _ProductsOnly(settings.precision, kernel, threads, weights_cache(settings), model.source.commit)
+    input_width = embedded_width(model.embedding(ops))
     layers = [model.layer(ops, index) for index in range(model.layer_count)]
     head = model.head(ops)
     ops.prepare()
@@ -50,11 +58,11 @@ def measure_limit(model: Transformer, settings: EngineSettings, kernel: str, thr
     def rate(parts: list[Layer], rows: int) -> float:
         def each_alone(x: Tensor) -> Tensor:  # without norms, a chain of layers would overflow
             for part in parts:
-                result = part(x)
+                result = part(x if part is parts[0] else x[:, : model.width])
             return result
 
-        program = ops.compile(each_alone, model.width, rows)
-        x = np.random.default_rng(0).normal(0, 0.1, (rows, model.width)).astype(np.float32)
+        program = ops.compile(each_alone, input_width, rows)
+        x = np.random.default_rng(0).normal(0, 0.1, (rows, input_width)).astype(np.float32)
         return rows / _fastest_s(lambda: program(x))
 
     return Limit(rate([*layers, head], 1), rate([*layers, head], settings.max_batch), rate(layers, PREFILL_TOKENS))

@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
 from promptmill.models.bfloat16 import as_floats
 from promptmill.models.checkpoint import Checkpoint
 from promptmill.models.config import Config
@@ -60,10 +62,11 @@ class Architecture(ABC):
 
 
 class Transformer(Architecture):
-    """A decoder whose only state is the KV cache. Its parts are built one by one, so a stage can build just its own."""
+    """A decoder whose state `Ops` keeps. Its parts are built one by one, so a stage can build just its own."""
 
     width: int
     layer_count: int
+    why_not_in_stages: str | None = None  # set it if a layer needs more than the output of the one before
 
     @abstractmethod
     def embedding(self, ops: Ops) -> Embedding:
@@ -107,6 +110,12 @@ def lookup(ops: Ops, table: Weight) -> Callable[[Indices], Tensor]:
     rows = table.read()
     ops.resident.append(rows)
     return lambda indices: as_floats(rows[indices])
+
+
+def embedded_width(embed: Embedding) -> int:
+    """Beyond the model's width, an embedding may have further columns, which the first layer takes off."""
+    first = np.zeros(1, np.int32)
+    return int(embed(first, first).shape[1])
 
 
 def configured_activation(config: Config, name: str) -> Activation:

@@ -13,6 +13,7 @@ from promptmill.models.architectures.codva2_sizes import configured_sizes, sizes
 from promptmill.models.architectures.rotary import plain_frequencies
 from promptmill.models.chat_template import Messages, chatml
 from promptmill.models.checkpoint import Checkpoint
+from promptmill.models.config import MOST_TOKENS
 from promptmill.models.errors import ModelError
 from promptmill.models.ops.interface import Activation, Layer, Linear, Ops, Tensor
 from promptmill.models.readers.tokenizer_files import TOKENIZER_FILE, read_vocabulary
@@ -39,7 +40,7 @@ class CodVa2(Transformer):
         self.vocab_size, self.context_tokens = self.sizes.vocab, self.sizes.positions
         self.width, self.layer_count = self.sizes.width, self.sizes.layers
         self.frequencies = plain_frequencies(config.positive("rope_theta", 500000), self.sizes.head_width)
-        self.local_window = config.size("window_size", 512, least=0) + 1  # and the token itself
+        self.local_window = config.size("window_size", 512, least=0, most=MOST_TOKENS) + 1  # and the token itself
         self.listed_ends = config.token_ids("eos_token_id")
 
     @cached_property

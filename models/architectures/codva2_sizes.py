@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from promptmill.models.checkpoint import Checkpoint
-from promptmill.models.config import Config
+from promptmill.models.config import MOST_LAYERS, MOST_WIDTH, Config
 from promptmill.models.errors import ModelError
 
 _POSITIONS = 2048
@@ -30,18 +30,18 @@ class Sizes:
 
 def configured_sizes(config: Config, weights: Checkpoint) -> Sizes:
     """The defaults are those of the published model."""
-    width, heads = config.size("d_model", 896), config.size("n_heads", 14)
+    width, heads = config.size("d_model", 896, most=MOST_WIDTH), config.size("n_heads", 14)
     return Sizes(
         vocab=config.size("vocab_size", weights.length("embed.weight")),
         positions=config.size("max_len", _POSITIONS),
         width=width,
-        layers=config.size("n_layers", 18),
+        layers=config.size("n_layers", 18, most=MOST_LAYERS),
         head_width=width // heads,
         pairs=heads // 2,
         groups=max(1, config.size("n_kv_heads", 2) // 2),
         wide_width=_rounded_up(int(width * config.positive("pattern_mult", 2.5)), 256),
         deep_width=_rounded_up(int(width * config.positive("reason_mult", 0.75)), 64),
-        deep_layers=config.size("reason_depth", 2, least=0),
+        deep_layers=config.size("reason_depth", 2, least=0, most=MOST_LAYERS),
         gate_width=config.size("gate_hidden", 64),
     )
 

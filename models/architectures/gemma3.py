@@ -5,18 +5,16 @@ from functools import cached_property
 import numpy as np
 
 from promptmill.models.architectures.base import Embedding, configured_activation
-from promptmill.models.architectures.llama import Llama, Positioning
+from promptmill.models.architectures.llama import Llama, Positioning, soft_capped_head
 from promptmill.models.architectures.qwen3 import normed_positioning
 from promptmill.models.architectures.rotary import scaled_frequencies
 from promptmill.models.architectures.windows import FULL, SLIDING, configured_windows, layer_types
-from promptmill.models.checkpoint import Checkpoint
-from promptmill.models.config import Config
+from promptmill.models.ops.angles import Rotation
 from promptmill.models.ops.interface import Layer, Ops, Tensor
-from promptmill.models.readers.weight_files import read_weights
 from promptmill.models.source import ModelSource
 from promptmill.models.vocabulary import Vocabulary
 
-_NORMS = ("input", "post_attention", "pre_feedforward", "post_feedforward")
+NORMS = ("input", "post_attention", "pre_feedforward", "post_feedforward")
 
 
 class Gemma3(Llama):
@@ -37,8 +35,7 @@ class Gemma3(Llama):
         self.activation = configured_activation(config, "hidden_activation")
         self.attention_scale = config.positive("query_pre_attn_scalar", 256) ** -0.5
         self.windows = configured_windows(config, self._layer_types)
-        config.one_of("attn_logit_softcapping", None)
-        config.one_of("final_logit_softcapping", None)
+        config.one_of("attn_logit_softcapping", None)  # transformers reads it, and then ignores it
         config.one_of("use_bidirectional_attention", False)
         config.one_of("partial_rotary_factor", 1)
 
@@ -51,7 +48,7 @@ class Gemma3(Llama):
         return lambda token_ids, positions: embed(token_ids, positions) * scale
 
     def layer(self, ops: Ops, index: int) -> Layer:
-        norms = (self.norm(ops, f"model.layers.{index}.{name}_layernorm") for name in _NORMS)
+        norms = (self.norm(ops, f"model.layers.{index}.{name}_layernorm") for name in NORMS)
         before_attention, after_attention, before_mlp, after_mlp = norms
         attention, mlp = self.attention(ops, index), self.mlp(ops, index)
 
@@ -61,10 +58,13 @@ class Gemma3(Llama):
 
         return forward
 
+    def head(self, ops: Ops) -> Layer:
+        return soft_capped_head(self, ops) if "final_logit_softcapping" in self.config else super().head(ops)
+
     def positioning(self, ops: Ops, index: int) -> Positioning:
         return normed_positioning(self, ops, index)
 
-    def layer_frequencies(self, index: int) -> Tensor:
+    def layer_frequencies(self, index: int) -> Tensor | Rotation:
         config, by_type = self.config, self.config.section("rope_parameters")
         by_type.one_of("rope_type", None)  # each type of layer has its own
         if self._layer_types[index] == SLIDING:
@@ -73,7 +73,7 @@ class Gemma3(Llama):
             rope, theta = by_type.section(FULL), config.positive("rope_theta", 1e6)
             if "rope_scaling" in config:
                 rope = config.section("rope_scaling").over(rope.fields)
-        return scaled_frequencies(rope, theta, self.head_width)
+        return scaled_frequencies(config, rope, theta, self.head_width)
 
     def norm(self, ops: Ops, name: str, width: int | None = None) -> Layer:
         return ops.norm(1 + self.weight(name + ".weight", width or self.width).floats(), self.epsilon)
@@ -82,21 +82,3 @@ class Gemma3(Llama):
     def _layer_types(self) -> list[str]:
         period = self.config.size("sliding_window_pattern", 6)
         return layer_types(self.config, [(index + 1) % period != 0 for index in range(self.layer_count)])
-
-
-class Gemma3WithVision(Gemma3):
-    """The language model of a checkpoint that also reads images, as those of 4B and more do."""
-
-    def __init__(self, source: ModelSource) -> None:
-        super().__init__(source)
-        source.config().one_of("quantization_config", None)
-
-    @cached_property
-    def config(self) -> Config:
-        return self.source.config().section("text_config").over(self.config_defaults)
-
-    @cached_property
-    def weights(self) -> Checkpoint:
-        weights = read_weights(self.source).renamed(lambda name: name.replace("language_model.", "", 1))
-        weights.ignore("*vision_tower.*", "*multi_modal_projector.*")
-        return weights

@@ -6,6 +6,7 @@ import numpy as np
 
 from promptmill.models.architectures.base import Embedding, Transformer, configured_activation, lookup
 from promptmill.models.checkpoint import Checkpoint
+from promptmill.models.config import MOST_LAYERS
 from promptmill.models.ops.interface import Activation, Layer, Linear, Ops, Tensor
 from promptmill.models.readers.weight_files import read_weights
 from promptmill.models.source import ModelSource
@@ -21,7 +22,7 @@ class Gpt2(Transformer):
         self.vocab_size = config.size("vocab_size", 50257)
         self.context_tokens = config.size("n_positions", 1024)
         self.width = config.size("n_embd", 768)
-        self.layer_count = config.size("n_layer", 12)
+        self.layer_count = config.size("n_layer", 12, most=MOST_LAYERS)
         self.heads = config.divisor("n_head", of=self.width, default=12)
         self.head_width = self.width // self.heads
         self.inner_width = config.size("n_inner", 4 * self.width)

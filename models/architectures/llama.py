@@ -9,6 +9,8 @@ import numpy as np
 
 from promptmill.models.architectures.base import Embedding, Transformer, configured_activation, lookup
 from promptmill.models.architectures.rotary import configured_frequencies
+from promptmill.models.config import MOST_LAYERS, MOST_WIDTH
+from promptmill.models.ops.angles import Rotation
 from promptmill.models.ops.interface import Layer, Linear, Ops, Tensor
 from promptmill.models.source import ModelSource
 from promptmill.models.weight import Weight
@@ -25,12 +27,12 @@ class Llama(Transformer):
         config = self.config
         self.vocab_size = config.size("vocab_size")
         self.context_tokens = config.size("max_position_embeddings", 2048)
-        self.width = config.size("hidden_size")
-        self.layer_count = config.size("num_hidden_layers")
+        self.width = config.size("hidden_size", most=MOST_WIDTH)
+        self.layer_count = config.size("num_hidden_layers", most=MOST_LAYERS)
         self.inner_width = config.size("intermediate_size")
         heads = config.size("num_attention_heads")
         self.kv_heads = config.divisor("num_key_value_heads", of=heads, default=heads)
-        self.head_width = config.size("head_dim", self.width // heads)
+        self.head_width = config.size("head_dim", self.width // heads, most=MOST_WIDTH)
         self.query_width, self.kv_width = heads * self.head_width, self.kv_heads * self.head_width
         self.epsilon = config.number("rms_norm_eps", 1e-6)
         self.activation = configured_activation(config, "hidden_act")
@@ -60,25 +62,11 @@ class Llama(Transformer):
 
     def head(self, ops: Ops) -> Layer:
         norm = self.norm(ops, "model.norm")
-        name = EMBEDDING if self.tied and HEAD not in self.weights else HEAD
-        score = ops.linear(self.weight(name, self.vocab_size, self.width))
-        self.weights.ignore("*.rotary_emb.inv_freq")  # a copy that old checkpoints keep
+        score = ops.linear(_head_matrix(self))
         return lambda x: score(norm(x))
 
     def attention(self, ops: Ops, index: int) -> Linear:
-        at = f"model.layers.{index}.self_attn."
-        outputs = {at + "q_proj": self.query_width, at + "k_proj": self.kv_width, at + "v_proj": self.kv_width}
-        project = self._linear(ops, outputs, self.width, self.qkv_bias)
-        position = self.positioning(ops, index)
-        attend = ops.attention(self.kv_heads, self.head_width, self.windows[index], self.attention_scale)
-        merge = self._linear(ops, {at + "o_proj": self.width}, self.query_width, self.output_bias)
-
-        def forward(x: Tensor, residual: Tensor | None = None) -> Tensor:
-            queries_and_keys, values = np.split(project(x), [-self.kv_width], axis=1)
-            queries, keys = position(queries_and_keys)
-            return merge(attend(queries, keys, values), residual)
-
-        return forward
+        return gated_attention(self, ops, index, gate=None)
 
     def mlp(self, ops: Ops, index: int) -> Linear:
         at = f"model.layers.{index}.mlp."
@@ -92,7 +80,7 @@ class Llama(Transformer):
         rotate = ops.rotary(self.frequencies[index])
         return lambda both: np.split(rotate(both), [self.query_width], axis=1)
 
-    def layer_frequencies(self, index: int) -> Tensor:
+    def layer_frequencies(self, index: int) -> Tensor | Rotation:
         return configured_frequencies(self.config, self.head_width)
 
     def norm(self, ops: Ops, name: str, width: int | None = None) -> Layer:
@@ -109,3 +97,37 @@ class Llama(Transformer):
 
     def _bias(self, outputs: dict[str, int]) -> Tensor:
         return np.concatenate([self.weight(name + ".bias", width).floats() for name, width in outputs.items()])
+
+
+def gated_attention(model: Llama, ops: Ops, index: int, gate: Layer | None) -> Linear:
+    """A gate reads the layer's input, and multiplies the heads' results before they are merged."""
+    at = f"model.layers.{index}.self_attn."
+    outputs = {at + "q_proj": model.query_width, at + "k_proj": model.kv_width, at + "v_proj": model.kv_width}
+    project = model._linear(ops, outputs, model.width, model.qkv_bias)
+    position = model.positioning(ops, index)
+    attend = ops.attention(model.kv_heads, model.head_width, model.windows[index], model.attention_scale)
+    merge = model._linear(ops, {at + "o_proj": model.width}, model.query_width, model.output_bias)
+
+    def forward(x: Tensor, residual: Tensor | None = None) -> Tensor:
+        queries_and_keys, values = np.split(project(x), [-model.kv_width], axis=1)
+        queries, keys = position(queries_and_keys)
+        attended = attend(queries, keys, values)
+        return merge(ops.multiply(attended, gate(x)) if gate else attended, residual)
+
+    return forward
+
+
+def soft_capped_head(model: Llama, ops: Ops) -> Layer:
+    """Gives cap * tanh(logits / cap)."""
+    cap = np.full(1, model.config.positive("final_logit_softcapping"), np.float32)
+    norm, score, inverse = (
+        model.norm(ops, "model.norm"),
+        ops.linear(_head_matrix(model), activation="tanh"),
+        np.reciprocal(cap),
+    )
+    return lambda x: ops.multiply(score(ops.multiply(norm(x), inverse)), cap)
+
+
+def _head_matrix(model: Llama) -> Weight:
+    model.weights.ignore("*.rotary_emb.inv_freq")  # a copy that old checkpoints keep
+    return model.weight(EMBEDDING if model.tied and HEAD not in model.weights else HEAD, model.vocab_size, model.width)

@@ -6,14 +6,24 @@ from importlib.util import find_spec
 from promptmill.models.architectures import sam2
 from promptmill.models.architectures.base import Stateful, Transformer
 from promptmill.models.architectures.codva2 import CodVa2
-from promptmill.models.architectures.gemma3 import Gemma3, Gemma3WithVision
+from promptmill.models.architectures.gemma3 import Gemma3
+from promptmill.models.architectures.gemma4 import Gemma4
 from promptmill.models.architectures.gpt2 import Gpt2
+from promptmill.models.architectures.granite import Granite, Granite4, GraniteMoe, has_mamba_layers
+from promptmill.models.architectures.lfm2 import Lfm2, Lfm2Moe
+from promptmill.models.architectures.lfm3 import Lfm3
 from promptmill.models.architectures.llama import Llama
+from promptmill.models.architectures.ministral3 import Ministral3
 from promptmill.models.architectures.mistral import Mistral
+from promptmill.models.architectures.multimodal import text_part
+from promptmill.models.architectures.phi3 import Phi3
 from promptmill.models.architectures.qwen2 import Qwen2
 from promptmill.models.architectures.qwen3 import Qwen3
+from promptmill.models.architectures.qwen3_5 import Qwen35, Qwen35Moe
+from promptmill.models.architectures.qwen3_moe import Qwen3Moe
 from promptmill.models.architectures.recursive_compressor.model import RecursiveCompressor
 from promptmill.models.architectures.smollm3 import SmolLM3
+from promptmill.models.config import Config
 from promptmill.models.errors import ModelError, first_line
 from promptmill.models.readers.weight_files import STEP_RULE, newest_step_file, read_weights
 from promptmill.models.source import ModelSource
@@ -24,14 +34,35 @@ Model = Transformer | Stateful
 _BY_MODEL_TYPE: dict[str, type[Model]] = {
     "llama": Llama,
     "mistral": Mistral,
+    "ministral3": Ministral3,
     "qwen2": Qwen2,
     "qwen3": Qwen3,
+    "qwen3_moe": Qwen3Moe,
+    "qwen3_5_text": Qwen35,
+    "qwen3_5_moe_text": Qwen35Moe,
     "smollm3": SmolLM3,
     "gemma3_text": Gemma3,
-    "gemma3": Gemma3WithVision,
+    "gemma4_text": Gemma4,
+    "granite": Granite,
+    "granitemoe": GraniteMoe,
+    "granitemoehybrid": Granite4,
+    "lfm2": Lfm2,
+    "lfm2_moe": Lfm2Moe,
+    "lfm3": Lfm3,
+    "phi3": Phi3,
     "gpt2": Gpt2,
     "codva2": CodVa2,
     "recursive_compressor": RecursiveCompressor,
+}
+# The language models that a multimodal checkpoint may hold, the default first.
+_TEXT_PARTS = {
+    "gemma3": ["gemma3_text"],
+    "gemma4": ["gemma4_text"],
+    "lfm2_vl": ["lfm2"],
+    "lfm3_vl": ["lfm3"],
+    "mistral3": ["mistral", "ministral3"],
+    "qwen3_5": ["qwen3_5_text"],
+    "qwen3_5_moe": ["qwen3_5_moe_text"],
 }
 
 
@@ -48,16 +79,29 @@ def find_architecture(source: ModelSource, model_class: str | None = None, trust
     model_type = str(config.fields["model_type"])
     for plugin in entry_points(group=ENTRY_POINT_GROUP, name=model_type):
         return _from_plugin(plugin, source)
-    if model_type in _BY_MODEL_TYPE and not (trust_remote_code and "auto_map" in config):
-        return _BY_MODEL_TYPE[model_type](source)
-    if find_spec("transformers") is None:
+    has_slow_path = find_spec("transformers") is not None
+    needs_mamba = has_slow_path and model_type == "granitemoehybrid" and has_mamba_layers(config)
+    if not (needs_mamba or (trust_remote_code and "auto_map" in config)) and (family := _built_in(model_type, config)):
+        return family(source)
+    if not has_slow_path:
         raise ModelError(
-            f"{source.name} is a {model_type!r} model. Built in: {', '.join(_BY_MODEL_TYPE)}. "
+            f"{source.name} is a {model_type!r} model. Built in: {', '.join(sorted([*_BY_MODEL_TYPE, *_TEXT_PARTS]))}. "
             "Others run slowly with an extra: pip install 'promptmill[transformers]'"
         )
     from promptmill.models.architectures.transformers_model import TransformersModel
 
-    return TransformersModel(source, trust_remote_code)
+    model = TransformersModel(source, trust_remote_code)
+    if needs_mamba:
+        model.notices.append("The fast path lacks the Mamba layers that this model has in `layer_types`.")
+    return model
+
+
+def _built_in(model_type: str, config: Config) -> type[Model] | None:
+    if model_type not in _TEXT_PARTS:
+        return _BY_MODEL_TYPE.get(model_type)
+    family = _BY_MODEL_TYPE[config.section("text_config").one_of("model_type", *_TEXT_PARTS[model_type])]
+    assert issubclass(family, Llama)
+    return text_part(family)
 
 
 def _recognised_by_tensors(source: ModelSource) -> Model:

@@ -15,7 +15,7 @@ import torch
 
 from promptmill.models.architectures.base import Advance, Feed, Stateful
 from promptmill.models.checkpoint import Checkpoint
-from promptmill.models.config import Config
+from promptmill.models.config import MOST_TOKENS, Config
 from promptmill.models.errors import ModelError, first_line
 from promptmill.models.ops.interface import Ops, Tensor
 from promptmill.models.readers.pickle_files import load_pickle, state_dict_in, weights_of
@@ -41,7 +41,9 @@ class TorchModule(Stateful):
         self._checkpoint = load_pickle(self._path)
         self._settings = _settings_in(self._checkpoint, self._path)
         config = Config(self._settings, f"`args` in {self._path}")
-        self.context_tokens = config.size(next((name for name in _LIMIT_NAMES if name in config), "seq_len"), 2048)
+        self.context_tokens = config.size(
+            next((name for name in _LIMIT_NAMES if name in config), "seq_len"), 2048, most=MOST_TOKENS
+        )
         self.vocab_size = config.size("vocab_size", sys.maxsize)  # `build` finds out the true one
         self.notices.append(
             f"Slow path: {class_name} runs in fp32 on torch, one row at a time, "

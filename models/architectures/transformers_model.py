@@ -10,6 +10,7 @@ import torch
 import transformers
 
 from promptmill.models.architectures.base import Advance, Feed, Stateful
+from promptmill.models.config import MOST_TOKENS
 from promptmill.models.errors import ModelError, first_line
 from promptmill.models.ops.interface import Ops, Tensor
 from promptmill.models.readers.weight_files import read_weights
@@ -47,7 +48,9 @@ class TransformersModel(Stateful):
             text_config = transformers.AutoConfig.from_pretrained(**self._where).get_text_config()
             self.vocab_size = text_config.vocab_size
         limits = (getattr(text_config, name, None) for name in _LIMIT_NAMES)
-        self.context_tokens = next((limit for limit in limits if isinstance(limit, int) and limit > 0), 2048)
+        self.context_tokens = min(
+            next((limit for limit in limits if isinstance(limit, int) and limit > 0), 2048), MOST_TOKENS
+        )
         self.notices.append(
             f"Slow path: this {self._model_type} model runs through transformers, in fp32 and one row at a time."
         )

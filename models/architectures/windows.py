@@ -1,6 +1,6 @@
 """Which layers attend through a sliding window."""
 
-from promptmill.models.config import Config
+from promptmill.models.config import MOST_TOKENS, Config
 
 FULL, SLIDING = "full_attention", "sliding_attention"
 
@@ -10,7 +10,7 @@ def layer_types(config: Config, slides_by_default: list[bool]) -> list[str]:
 
 
 def configured_windows(config: Config, types: list[str]) -> list[int]:
-    return [config.size("sliding_window") if layer_type == SLIDING else 0 for layer_type in types]
+    return [config.size("sliding_window", most=MOST_TOKENS) if layer_type == SLIDING else 0 for layer_type in types]
 
 
 def has_window(config: Config) -> bool:

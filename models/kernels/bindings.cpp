@@ -1,6 +1,7 @@
 // The Python module. models/_kernels.pyi describes it, and only models/ops/ calls it.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -58,12 +59,53 @@ void sample_rows(Cpu& cpu, Matrix logits, nb::ndarray<uint8_t, nb::ndim<1>, nb::
   });
 }
 
-void add_linear(Program& program, Matrix x, Dense<uint8_t, 3> panels, bool int8, Dense<float> bias, Activation activation,
-                bool gated, Matrix residual, Matrix out) {
-  require(int(panels.shape(1)) == ceil_div(int(x.shape(1)), kGroupInputs), "the input does not fit the weights");
+using Packed = std::pair<Dense<uint8_t, 3>, Format>;
+
+Panels panels_of(const Packed& packed, int inputs, int outputs, bool gated) {
+  const auto& [bytes, format] = packed;
+  require(int(bytes.shape(1)) == ceil_div(inputs, kGroupInputs), "the input does not fit the weights");
+  require(int(bytes.shape(0)) == ceil_div(outputs, gated ? kHalfPanel : kPanelOutputs), "the output does not fit the weights");
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.shape(1) * bytes.shape(2), int(bytes.shape(0)), format};
+}
+
+void add_linear(Program& program, Matrix x, Packed packed, Dense<float> bias, Activation activation, bool gated,
+                Matrix residual, Matrix out) {
   require(!residual.is_valid() || residual.shape(1) == out.shape(1), "the residual does not fit the output");
-  program.linear({rows_of(x), rows_of(out), rows_of(residual), reinterpret_cast<const char*>(panels.data()),
-                  panels.shape(1) * panels.shape(2), int(panels.shape(0)), bias.data(), activation, gated}, int8);
+  program.linear({rows_of(x), rows_of(out), rows_of(residual), panels_of(packed, int(x.shape(1)), int(out.shape(1)), gated),
+                  bias.data(), activation, gated});
+}
+
+void add_experts(Program& program, Matrix x, Matrix logits, std::vector<Packed> expand, std::vector<Packed> shrink,
+                 int inner_width, Activation activation, int chosen, bool sigmoid, bool normalised, float epsilon,
+                 Dense<float> bias, Dense<float> scales, Matrix residual, Matrix out) {
+  const size_t count = logits.shape(1);
+  require(expand.size() == count && shrink.size() == count, "each logit needs an expert");
+  require((!bias.is_valid() || bias.size() == count) && (!scales.is_valid() || scales.size() == count),
+          "each expert needs a bias and a scale");
+  require(chosen >= 1 && size_t(chosen) <= count, "there are too few experts to choose from");
+  require(!residual.is_valid() || residual.shape(1) == out.shape(1), "the residual does not fit the output");
+  Experts op{rows_of(x), rows_of(out), rows_of(residual),
+             {rows_of(logits), chosen, sigmoid, normalised, epsilon, bias.data(), scales.data()}, {}, {}, inner_width, activation};
+  for (const Packed& packed : expand) op.expand.push_back(panels_of(packed, op.x.width, inner_width, true));
+  for (const Packed& packed : shrink) op.shrink.push_back(panels_of(packed, inner_width, op.out.width, false));
+  program.experts(op);
+}
+
+void add_convolution(Program& program, Matrix x, Matrix weights, Activation activation, Matrix states, Matrix out) {
+  require(weights.shape(1) == x.shape(1), "the weights do not fit the input");
+  require(states.shape(1) >= (weights.shape(0) - 1) * x.shape(1), "the input does not fit the state");
+  program.convolution({rows_of(x), rows_of(out), rows_of(states), rows_of(weights), int(weights.shape(0)), activation});
+}
+
+void add_delta_rule(Program& program, Matrix queries, Matrix keys, Matrix values, Matrix strengths, Matrix steps,
+                    Dense<float> rates, int key_width, Matrix states, Matrix out) {
+  const size_t heads = rates.size(), key_heads = keys.shape(1) / key_width;
+  const int value_width = int(values.shape(1) / heads);
+  require(queries.shape(1) == keys.shape(1) && key_heads && heads % key_heads == 0, "the heads do not match");
+  require(strengths.shape(1) == heads && steps.shape(1) == heads, "each value head needs a strength and a step");
+  require(states.shape(1) == heads * key_width * round_up(value_width, kStripColumns), "the values do not fit the state");
+  program.delta_rule({rows_of(queries), rows_of(keys), rows_of(values), rows_of(out), rows_of(states), rows_of(strengths),
+                      rows_of(steps), rates.data(), key_width, value_width});
 }
 
 void add_norm(Program& program, Matrix x, Dense<float> gain, Dense<float> bias, float epsilon, bool centered, Matrix out) {
@@ -71,19 +113,19 @@ void add_norm(Program& program, Matrix x, Dense<float> gain, Dense<float> bias, 
   program.norm({rows_of(x), rows_of(out), gain.data(), bias.data(), int(gain.size()), epsilon, centered});
 }
 
-void add_rotary(Program& program, Matrix x, Matrix angles, Matrix out) {
-  require(x.shape(1) % angles.shape(1) == 0, "the angles do not fit the heads");
-  program.rotary({rows_of(x), rows_of(out), rows_of(angles)});
+void add_rotary(Program& program, Matrix x, Matrix angles, int head_width, Matrix out) {
+  require(int(angles.shape(1)) <= head_width && x.shape(1) % head_width == 0, "the angles do not fit the heads");
+  program.rotary({rows_of(x), rows_of(out), rows_of(angles), head_width});
 }
 
 // `cache` is one layer of every page: [page][kv head][keys and values].
 void add_attention(Program& program, Matrix queries, Matrix keys, Matrix values, nb::ndarray<Half, nb::ndim<3>> cache,
-                   int window, float scale, Matrix out) {
+                   int window, bool has_window_pages, float scale, Matrix out) {
   int kv_heads = int(cache.shape(1)), head_width = int(keys.shape(1)) / kv_heads;
   require(int(cache.shape(2)) == 2 * round_up(head_width, kPageTokens) * kPageTokens, "the keys do not fit the cache");
   require(values.shape(1) == keys.shape(1) && queries.shape(1) % keys.shape(1) == 0, "the heads do not match");
   program.attention({rows_of(queries), rows_of(keys), rows_of(values), rows_of(out), cache.data(), cache.stride(0), head_width,
-                     kv_heads, int(queries.shape(1) / keys.shape(1)), window, scale});
+                     kv_heads, int(queries.shape(1) / keys.shape(1)), window, scale}, has_window_pages);
 }
 
 void add_dense_attention(Program& program, Matrix queries, Matrix keys, Matrix values, Dense<int32_t> visible, int head_width,
@@ -93,7 +135,7 @@ void add_dense_attention(Program& program, Matrix queries, Matrix keys, Matrix v
 
 template <void (Program::*Combine)(Rows, Rows, Rows)>
 void add_elementwise(Program& program, Matrix a, Matrix b, Matrix out) {
-  require(b.shape(1) == a.shape(1) || b.shape(1) == 1, "the operands do not match");
+  require(b.shape(1) && a.shape(1) % b.shape(1) == 0, "the operands do not match");
   (program.*Combine)(rows_of(a), rows_of(b), rows_of(out));
 }
 
@@ -109,7 +151,9 @@ NB_MODULE(_kernels, module) {
       .value("gelu", Activation::gelu)
       .value("gelu_tanh", Activation::gelu_tanh)
       .value("relu", Activation::relu)
-      .value("sigmoid", Activation::sigmoid);
+      .value("sigmoid", Activation::sigmoid)
+      .value("tanh", Activation::tanh);
+  nb::enum_<Format>(module, "Format").value("int8", Format::int8).value("bf16", Format::bf16);
 
   nb::class_<Cpu>(module, "Cpu")
       .def("__init__", construct_cpu)
@@ -120,12 +164,18 @@ NB_MODULE(_kernels, module) {
   auto array = [](const char* name) { return nb::arg(name).noconvert(); };
   nb::class_<Program>(module, "Program")
       .def(nb::init<Cpu&>(), nb::keep_alive<1, 2>())
-      .def("linear", add_linear, array("x"), array("panels"), "int8"_a, array("bias").none(), "activation"_a, "gated"_a,
+      .def("linear", add_linear, array("x"), array("packed"), array("bias").none(), "activation"_a, "gated"_a,
            array("residual").none(), array("out"))
+      .def("experts", add_experts, array("x"), array("logits"), array("expand"), array("shrink"), "inner_width"_a,
+           "activation"_a, "chosen"_a, "sigmoid"_a, "normalised"_a, "epsilon"_a, array("bias").none(), array("scales").none(),
+           array("residual").none(), array("out"))
+      .def("convolution", add_convolution, array("x"), array("weights"), "activation"_a, array("states"), array("out"))
+      .def("delta_rule", add_delta_rule, array("queries"), array("keys"), array("values"), array("strengths"), array("steps"),
+           array("rates"), "key_width"_a, array("states"), array("out"))
       .def("norm", add_norm, array("x"), array("gain"), array("bias").none(), "epsilon"_a, "centered"_a, array("out"))
-      .def("rotary", add_rotary, array("x"), array("angles"), array("out"))
-      .def("attention", add_attention, array("queries"), array("keys"), array("values"), array("cache"), "window"_a, "scale"_a,
-           array("out"))
+      .def("rotary", add_rotary, array("x"), array("angles"), "head_width"_a, array("out"))
+      .def("attention", add_attention, array("queries"), array("keys"), array("values"), array("cache"), "window"_a,
+           "has_window_pages"_a, "scale"_a, array("out"))
       .def("dense_attention", add_dense_attention, array("queries"), array("keys"), array("values"), array("visible"),
            "head_width"_a, array("out"))
       .def("activate", [](Program& program, Matrix x, Activation activation, Matrix out) { program.activate(rows_of(x), rows_of(out), activation); },
@@ -134,8 +184,10 @@ NB_MODULE(_kernels, module) {
       .def("multiply", add_elementwise<&Program::multiply>, array("a"), array("b"), array("out"))
       .def("run", [](Program& program, int rows) { program.run({nullptr, nullptr, nullptr, rows}); },
            nb::call_guard<nb::gil_scoped_release>())
-      .def("run_placed", [](Program& program, Dense<int32_t> positions, Dense<int32_t> tables, Dense<int32_t> pages) {
+      .def("run_placed", [](Program& program, Dense<int32_t> positions, Dense<int32_t> tables, Dense<int32_t> pages,
+                            Dense<int32_t> window_pages, Dense<int32_t> angle_rows, Dense<int32_t, 2> runs) {
         nb::gil_scoped_release unlocked;
-        program.run({positions.data(), tables.data(), pages.data(), int(positions.size())});
+        program.run({positions.data(), tables.data(), pages.data(), int(positions.size()), window_pages.data(), angle_rows.data(),
+                     reinterpret_cast<const Run*>(runs.data()), int(runs.shape(0))});
       });
 }

@@ -17,6 +17,7 @@ constexpr int kHalfPanel = kPanelOutputs / 2;
 constexpr int kPageTokens = 16;    // positions in one KV page
 constexpr int kLogitBlock = 64;    // logits that the sampler summarises with one number
 constexpr int kTileQueries = 6;    // attention queries that share one pass over a page
+constexpr int kStripColumns = 64;  // columns of a delta rule's state that are stored, and advanced, together
 
 using Half = uint16_t;  // IEEE binary16
 
@@ -34,18 +35,27 @@ struct Rows {
   __attribute__((always_inline)) float* operator[](int row) const { return data + row * stride; }
 };
 
-enum class Activation { identity, silu, gelu, gelu_tanh, relu, sigmoid };
+enum class Activation { identity, silu, gelu, gelu_tanh, relu, sigmoid, tanh };
+
+enum class Format { int8, bf16, count };
+
+// A packed matrix. models/ops/packing.py writes it.
+struct Panels {
+  const char* data;
+  size_t bytes_each;
+  int count;
+  Format format;
+};
 
 // out = activation(x W' + bias) + residual. When gated, the first half of each panel is activated and
-// multiplies the second half. models/ops/packing.py writes the weights.
+// multiplies the second half.
 struct Linear {
   Rows x, out, residual;
-  const char* weights;
-  size_t panel_bytes;
-  int panels;
+  Panels panels;
   const float* bias;  // in panel order, or null
   Activation activation;
   bool gated;
+  const int32_t* x_rows = nullptr;  // which row of x each row of the product reads, if not its own
 };
 
 struct LinearKernels {
@@ -65,15 +75,37 @@ struct Norm {
   bool centered;
 };
 
-// Rotates each head. A row of `angles` holds one position's cosines, then its sines.
+// Rotates the first channels of each head. A row of `angles` holds one position's cosines, then its sines.
 struct Rotary {
   Rows x, out, angles;
+  int head_width;
+};
+
+// Chooses each row's experts by the router's logits, and gives each a share of the result.
+struct Routing {
+  Rows logits;
+  int chosen;
+  bool sigmoid;     // an expert's score is the sigmoid of its logit, and not its softmax
+  bool normalised;  // the chosen scores are divided by their sum plus `epsilon`
+  float epsilon;
+  const float* bias;    // added to the scores only to rank them, or null
+  const float* scales;  // multiply the shares, or null
+};
+
+// Consecutive tokens of one sequence. They go on from the state in slot `source`, or from nothing if that is
+// negative, and leave theirs in `target`. A run may start from the target of an earlier one in the same step.
+struct Run {
+  int32_t first_token, end_token, source, target;
 };
 
 // Where each token of a step is. Token t is at positions[t], and its sequence's pages begin at pages[tables[t]].
 struct Placement {
   const int32_t *positions, *tables, *pages;
   int tokens;
+  const int32_t* window_pages = nullptr;  // like `pages`, for the layers that keep only a window
+  const int32_t* angle_rows = nullptr;    // each token's row of rotary angles
+  const Run* runs = nullptr;
+  int run_count = 0;
 };
 
 // In a page, each KV head has its keys as [channel][position] and then its values as [position][channel],
@@ -87,16 +119,38 @@ struct Attention {
   float scale;
 };
 
+// A causal convolution of each column by itself. A state is the last taps - 1 rows of x, oldest first.
+struct Convolution {
+  Rows x, out, states;
+  Rows weights;  // a row for each tap, oldest first
+  int taps;
+  Activation activation;
+};
+
+// The gated delta rule. For each token a value head's state S decays, is corrected so that S' key comes closer to the
+// value, and gives S' query. A state is [value head][strip][key channel][column of the strip].
+struct DeltaRule {
+  Rows queries, keys, values, out, states;
+  Rows strengths;      // a logit for each value head: how much of the error is corrected
+  Rows steps;          // likewise: the decay is exp(-rate * softplus(step))
+  const float* rates;
+  int key_width, value_width;
+};
+
 struct Kernels {
   const char* name;
-  LinearKernels int8, bf16;
+  LinearKernels linear[int(Format::count)];
   void (*norm)(const Norm&, int row);
-  void (*rotary)(const Rotary&, int row, int position);
+  void (*rotary)(const Rotary&, int row, int angle_row);
   void (*activate)(const float* x, float* out, int width, Activation);
   void (*store_keys_values)(const Attention&, const Placement&, int kv_head, int first_token, int end_token);
   // `scratch` holds kTileQueries rows of `scratch_stride` floats: two padded heads and a score for each position.
   void (*attend)(const Attention&, const Placement&, int kv_head, int first_token, int end_token, bool follows_previous,
                  float* scratch, int scratch_stride);
+  // `scratch` holds two floats for each expert.
+  void (*route)(const Routing&, int row, float* scratch, int32_t* experts, float* shares);
+  void (*convolve)(const Convolution&, const Run&, int first_column, int end_column);
+  void (*advance_strip)(const DeltaRule&, const Run&, int value_head, int strip, Upcoming);
   // Sets to minus infinity each logit whose bit in `allowed` is 0.
   void (*mask_logits)(float* logits, int count, const uint32_t* allowed);
   void (*block_maxima)(const float* logits, int count, float* maxima);

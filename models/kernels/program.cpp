@@ -10,11 +10,13 @@ namespace {
 constexpr int kRowsPerTask = 8;
 constexpr int kTasksPerThread = 4;  // enough that threads finish at about the same time
 constexpr int kBandRows = 32;       // with fewer rows, a product is bound by reading the weights
+constexpr int kColumnsPerTask = 256;
 constexpr size_t kIdleFetchBytes = 256 * 1024;  // well within a core's L2 cache
 
 Upcoming weights_from(const Linear& op, int panel, size_t most_bytes) {
-  if (panel < 0 || panel >= op.panels) return {};
-  return {op.weights + panel * op.panel_bytes, std::min(most_bytes, (op.panels - panel) * op.panel_bytes)};
+  const Panels& panels = op.panels;
+  if (panel < 0 || panel >= panels.count) return {};
+  return {panels.data + panel * panels.bytes_each, std::min(most_bytes, (panels.count - panel) * panels.bytes_each)};
 }
 
 void attend_densely(const DenseAttention& op, int row, std::vector<float>& weights) {
@@ -63,8 +65,10 @@ void Program::add_elementwise(Rows a, Rows b, Rows out, Combine combine) {
     const float *left = a[row], *right = b[row];
     if (b.width == a.width) {
       std::transform(left, left + a.width, right, out[row], combine);
-    } else {
-      std::transform(left, left + a.width, out[row], [&, y = *right](float x) { return combine(x, y); });
+      return;
+    }
+    for (int first = 0, run = a.width / b.width; first < a.width; first += run) {
+      std::transform(left + first, left + first + run, out[row] + first, [&, y = *right++](float x) { return combine(x, y); });
     }
   });
 }
@@ -78,7 +82,9 @@ void Program::norm(const Norm& op) {
 }
 
 void Program::rotary(const Rotary& op) {
-  add_rowwise([this, op](int row, const Placement& placement) { cpu_.kernels.rotary(op, row, placement.positions[row]); });
+  add_rowwise([this, op](int row, const Placement& placement) {
+    cpu_.kernels.rotary(op, row, (placement.angle_rows ? placement.angle_rows : placement.positions)[row]);
+  });
 }
 
 void Program::activate(Rows x, Rows out, Activation activation) {
@@ -92,16 +98,43 @@ void Program::dense_attention(const DenseAttention& op) {
   });
 }
 
-void Program::linear(const Linear& op, bool int8) {
-  const LinearKernels* kernels = int8 ? &cpu_.kernels.int8 : &cpu_.kernels.bf16;
-  calls_.push_back([this, kernels, index = linears_.size()](const Placement& placement) {
-    run_linear(index, *kernels, placement.tokens);
+// Both recurrent kernels give a task some columns of all the runs, since a run may need the state of an earlier one.
+void Program::convolution(const Convolution& op) {
+  calls_.push_back([this, op](const Placement& placement) {
+    cpu_.pool.run(ceil_div(op.x.width, kColumnsPerTask), [&](int task, int) {
+      const int first = task * kColumnsPerTask, end = std::min(op.x.width, first + kColumnsPerTask);
+      for (int run = 0; run < placement.run_count; ++run) cpu_.kernels.convolve(op, placement.runs[run], first, end);
+    });
   });
+}
+
+void Program::delta_rule(const DeltaRule& op) {
+  calls_.push_back([this, op](const Placement& placement) {
+    const int strips = ceil_div(op.value_width, kStripColumns), strip_floats = op.key_width * kStripColumns;
+    cpu_.pool.run(op.steps.width * strips, [&](int task, int) {
+      for (int run = 0; run < placement.run_count; ++run) {
+        const int next_source = run + 1 < placement.run_count ? placement.runs[run + 1].source : -1;
+        Upcoming upcoming;
+        if (next_source >= 0) upcoming = {op.states[next_source] + task * strip_floats, strip_floats * sizeof(float)};
+        cpu_.kernels.advance_strip(op, placement.runs[run], task / strips, task % strips, upcoming);
+      }
+    });
+  });
+}
+
+void Program::experts(const Experts& op) {
+  calls_.push_back([this, op](const Placement& placement) { run_experts(cpu_, op, placement.tokens); });
+  linears_.push_back({});  // which weights come next is not known until the router has run
+}
+
+void Program::linear(const Linear& op) {
+  calls_.push_back([this, index = linears_.size()](const Placement& placement) { run_linear(index, placement.tokens); });
   linears_.push_back(op);
 }
 
-void Program::run_linear(size_t index, const LinearKernels& kernels, int rows) {
+void Program::run_linear(size_t index, int rows) {
   const Linear& op = linears_[index];
+  const LinearKernels& kernels = cpu_.kernels_for(op.panels);
   ThreadPool& pool = cpu_.pool;
   const int tiles = ceil_div(rows, kernels.tile_rows);
   char* staged = cpu_.staged_inputs.reserve(size_t(tiles) * kernels.tile_rows * ceil_div(op.x.width, kGroupInputs) *
@@ -110,26 +143,29 @@ void Program::run_linear(size_t index, const LinearKernels& kernels, int rows) {
 
   // A task is one panel for one part of the rows. Too few panels for the threads make more parts.
   auto parts_of = [&](const Linear& linear) {
-    return std::min(tiles, std::max(bands(rows), ceil_div(kTasksPerThread * pool.threads(), linear.panels)));
+    return std::min(tiles, std::max(bands(rows), ceil_div(kTasksPerThread * pool.threads(), linear.panels.count)));
   };
-  const int parts = parts_of(op), tasks = parts * op.panels;
+  const int parts = parts_of(op), tasks = parts * op.panels.count;
   pool.run(tasks, [&](int task, int thread) {
-    const int part = task / op.panels, panel = task % op.panels;
+    const int part = task / op.panels.count, panel = task % op.panels.count;
     const int own_begin = pool.share_begin(tasks, thread), own_end = pool.share_begin(tasks, thread + 1);
-    Upcoming upcoming = weights_from(op, own_begin <= task && task < own_end ? panel + 1 : panel - 1, op.panel_bytes);
+    Upcoming upcoming = weights_from(op, own_begin <= task && task < own_end ? panel + 1 : panel - 1, op.panels.bytes_each);
     if (task == own_begin) pool.upcoming(thread) = {};
-    if (task + 1 == own_end && index + 1 < linears_.size()) {
+    if (task + 1 == own_end && index + 1 < linears_.size() && linears_[index + 1].panels.count) {
       const Linear& next = linears_[index + 1];
-      const int first_panel = pool.share_begin(parts_of(next) * next.panels, thread) % next.panels;
-      upcoming = weights_from(next, first_panel, next.panel_bytes);
+      const int first_panel = pool.share_begin(parts_of(next) * next.panels.count, thread) % next.panels.count;
+      upcoming = weights_from(next, first_panel, next.panels.bytes_each);
       pool.upcoming(thread) = weights_from(next, first_panel, kIdleFetchBytes);
     }
     kernels.multiply_panel(op, rows, tiles * part / parts, tiles * (part + 1) / parts, panel, staged, upcoming);
   });
 }
 
-void Program::attention(const Attention& op) {
-  calls_.push_back([this, op](const Placement& placement) { run_attention(op, placement); });
+void Program::attention(const Attention& op, bool has_window_pages) {
+  calls_.push_back([this, op, has_window_pages](Placement placement) {
+    if (has_window_pages) placement.pages = placement.window_pages;
+    run_attention(op, placement);
+  });
 }
 
 void Program::run_attention(const Attention& op, const Placement& placement) {

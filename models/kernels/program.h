@@ -3,6 +3,7 @@
 #include <functional>
 #include <vector>
 
+#include "experts.h"
 #include "kernels.h"
 #include "thread_pool.h"
 
@@ -25,9 +26,11 @@ struct Cpu {
     }
   };
 
+  const LinearKernels& kernels_for(const Panels& panels) const { return kernels.linear[int(panels.format)]; }
+
   const Kernels& kernels;
   ThreadPool pool;
-  Scratch staged_inputs;
+  Scratch staged_inputs, expert_rows;
   std::vector<Scratch> scratch;  // one for each thread
 };
 
@@ -44,17 +47,20 @@ class Program {
  public:
   explicit Program(Cpu& cpu) : cpu_(cpu) {}
 
-  void linear(const Linear& op, bool int8);
+  void linear(const Linear& op);
+  void experts(const Experts& op);
   void norm(const Norm& op);
   void rotary(const Rotary& op);
-  void attention(const Attention& op);
+  void attention(const Attention& op, bool has_window_pages = false);
   void dense_attention(const DenseAttention& op);
+  void convolution(const Convolution& op);
+  void delta_rule(const DeltaRule& op);
   void activate(Rows x, Rows out, Activation activation);
-  // `b` may be one column wide, and then applies to its whole row.
+  // `b` may be narrower than `a`. Each of its columns then applies to an equal run of columns.
   void add(Rows a, Rows b, Rows out);
   void multiply(Rows a, Rows b, Rows out);
 
-  // Only rotary and attention read more of the placement than its token count.
+  // Only rotary, attention and the recurrent kernels read more of the placement than its token count.
   void run(const Placement& placement);
 
  private:
@@ -63,7 +69,7 @@ class Program {
   template <class Combine>
   void add_elementwise(Rows a, Rows b, Rows out, Combine combine);
   int bands(int rows) const;
-  void run_linear(size_t index, const LinearKernels& kernels, int rows);
+  void run_linear(size_t index, int rows);
   void run_attention(const Attention& op, const Placement& placement);
 
   Cpu& cpu_;

@@ -4,23 +4,26 @@ A tensor is a float32 NumPy matrix with one row for each token. Architectures ma
 goes through `Ops`, because the native back end records a forward pass once and replays it without Python.
 """
 
-import mmap
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from promptmill.models.ops.angles import Angles, Rotation
+from promptmill.models.ops.cache import Cache
 from promptmill.models.weight import Weight
 
 PAGE_TOKENS = 16
 
 Tensor = NDArray[np.float32]
 Indices = NDArray[np.int32]
-Activation = Literal["identity", "silu", "gelu", "gelu_tanh", "relu", "sigmoid"]
+Activation = Literal["identity", "silu", "gelu", "gelu_tanh", "relu", "sigmoid", "tanh"]
 Layer = Callable[[Tensor], Tensor]
 Attention = Callable[[Tensor, Tensor, Tensor], Tensor]
+DeltaRule = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor], Tensor]  # of queries, keys, values, strengths, steps
 
 # How to sample from one row of logits. models/kernels/sampler.h explains the fields.
 DRAW = np.dtype(
@@ -44,6 +47,32 @@ class Placement(NamedTuple):
     positions: Indices
     tables: Indices
     pages: Indices
+    window_pages: Indices = np.empty(0, np.int32)  # like `pages`, for `Cache.window_pages`
+    is_long: Indices = np.empty(0, np.int32)  # for each token, whether its text is longer than `Angles.short_tokens`
+    runs: Indices = np.empty((0, 4), np.int32)  # through recurrent layers; see Run in models/kernels/kernels.h
+    copies: Indices = np.empty((0, 3), np.int32)  # to make before the step: one of `Cache.arenas`, source, target
+
+
+class Expert(NamedTuple):
+    gate: Weight
+    up: Weight
+    down: Weight
+
+
+@dataclass(frozen=True)
+class Routing:
+    """A row takes the `chosen` experts with the best scores, and their scores are their shares of its result."""
+
+    chosen: int
+    sigmoid: bool = False  # an expert's score is the sigmoid of its logit, and not its softmax
+    normalised: bool = True  # the shares are divided by their sum plus `epsilon`
+    epsilon: float = 0
+    bias: Tensor | None = None  # for each expert: added to its score, only to rank it
+    scales: Tensor | None = None  # for each expert: multiplies its share
+
+
+class Mixture(Protocol):
+    def __call__(self, x: Tensor, logits: Tensor, residual: Tensor | None = None) -> Tensor: ...
 
 
 class Linear(Protocol):
@@ -61,18 +90,22 @@ class Ops(ABC):
 
     precision: str
     kernel: str
-    _cache_dtype: type[np.generic]
+    _cache_dtype: type[np.generic] = np.float32
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
         self.notices: list[str] = []
         self.resident: list[NDArray[Any]] = []  # the weights that every step reads
-        self._page_items = 0
-        self._frequencies: set[tuple[float, ...]] = set()
+        self.cache = Cache(self._cache_dtype)
+        self.angles = Angles()
 
     @abstractmethod
     def linear(self, *matrices: Weight, bias: Tensor | None = None, activation: Activation = "identity") -> Linear:
         """activation(x W' + bias) + residual, where W is the [out, in] matrices stacked."""
+
+    def precise_linear(self, *matrices: Weight, activation: Activation = "identity") -> Linear:
+        """In 16 bits or more, whatever the precision. It is for small matrices that decide much, such as a router."""
+        return self.linear(*matrices, activation=activation)
 
     @abstractmethod
     def gated_linear(self, gate: Weight, up: Weight, activation: Activation, bias: Tensor | None = None) -> Layer:
@@ -83,7 +116,7 @@ class Ops(ABC):
         """RMS norm, or layer norm when `centered`, of each run of len(gain) columns."""
 
     @abstractmethod
-    def rotary(self, frequencies: Tensor) -> Layer:
+    def rotary(self, frequencies: Tensor | Rotation) -> Layer:
         """Turns channel i of each head, with channel i + len(frequencies), by position * frequencies[i]."""
 
     @abstractmethod
@@ -96,12 +129,24 @@ class Ops(ABC):
     ) -> Tensor:
         """Row r attends to the first visible[r] of the keys and values that lie end to end in its own row."""
 
+    def experts(self, experts: Sequence[Expert], routing: Routing, activation: Activation) -> Mixture:
+        """Gated feed-forwards, of which the logits choose a few for each row. A tie goes to the earlier expert."""
+        raise NotImplementedError
+
+    def convolution(self, taps: Tensor, activation: Activation = "identity") -> Layer:
+        """Column c at position p becomes the sum over t of taps[t, c] * x[p - len(taps) + 1 + t, c], activated."""
+        raise NotImplementedError
+
+    def delta_rule(self, rates: Tensor, key_width: int, value_width: int) -> DeltaRule:
+        """The gated delta rule, with a rate for each value head; see DeltaRule in models/kernels/kernels.h."""
+        raise NotImplementedError
+
     @abstractmethod
     def activate(self, x: Tensor, activation: Activation) -> Tensor: ...
 
     @abstractmethod
     def add(self, a: Tensor, b: Tensor) -> Tensor:
-        """`b` may be a vector, which applies to every row, or one column, which applies to every column."""
+        """`b` may be a vector, which applies to every row, or have a column for each equal run of a's columns."""
 
     @abstractmethod
     def multiply(self, a: Tensor, b: Tensor) -> Tensor:
@@ -109,7 +154,7 @@ class Ops(ABC):
 
     @abstractmethod
     def compile(self, layer: Layer, width: int, max_rows: int) -> Compiled:
-        """Rotary and attention run only inside a compiled layer, which then needs a placement."""
+        """Rotary, attention and recurrent layers run only inside a compiled one, which then needs a placement."""
 
     @abstractmethod
     def sample(self, logits: Tensor, draws: NDArray[np.void], masks: NDArray[np.uint32]) -> None:
@@ -121,51 +166,23 @@ class Ops(ABC):
 
     @property
     def page_bytes(self) -> int:
-        return self._page_items * np.dtype(self._cache_dtype).itemsize
+        """Of PAGE_TOKENS positions in every layer. For a model without attention, it is the size of a state."""
+        cache = self.cache
+        return cache.pages.slot_bytes + cache.window_pages.slot_bytes or cache.states.slot_bytes
 
     def prepare(self, pages: int = 0, context_tokens: int = 0) -> None:
-        """Sets the KV cache aside. A page takes no memory until it is first written."""
-        self._cache = lazy_zeros((pages, self._page_items), self._cache_dtype)
-        self._angles = {key: _angle_table(key, context_tokens) for key in self._frequencies}
+        """Sets the memory of that many pages aside. None of it is taken until it is first written."""
+        for arena in (self.cache.pages, self.cache.window_pages, self.cache.states):
+            arena.allocate(pages * self.page_bytes)
+        self.angles.allocate(context_tokens)
 
     def touch_pages(self, count: int) -> None:
         """Has the system supply the first pages' memory now. Doing so in a step stalls every thread."""
-        self._cache[:count, :: mmap.PAGESIZE // self._cache.itemsize] = 0
-
-    def copy_pages(self, copies: Indices) -> None:
-        """Each row is a source and its target. One's target may be a later one's source."""
-        for source, target in copies.tolist():
-            self._cache[target] = self._cache[source]
-
-    def _reserve_cache(self, items_per_page: int) -> Callable[[], NDArray[Any]]:
-        columns = slice(self._page_items, self._page_items + items_per_page)
-        self._page_items = columns.stop
-        return lambda: self._cache[:, columns]
-
-    def _reserve_angles(self, frequencies: Tensor) -> Callable[[], Tensor]:
-        key = tuple(frequencies.tolist())
-        self._frequencies.add(key)
-        return lambda: self._angles[key]
+        if len(arenas := self.cache.arenas) == 1:  # with several, it is not known yet which will need the memory
+            arenas[0].touch(count)
 
 
-def lazy_zeros(shape: tuple[int, ...], dtype: type[np.generic]) -> NDArray[Any]:
-    return np.ndarray(shape, dtype, reserve_memory(int(np.prod(shape)) * np.dtype(dtype).itemsize))
-
-
-def reserve_memory(size_bytes: int) -> mmap.mmap:
-    memory = mmap.mmap(-1, max(size_bytes, 1), flags=mmap.MAP_PRIVATE)
-    prefer_huge_pages(memory)
-    return memory
-
-
-def prefer_huge_pages(memory: mmap.mmap) -> None:
-    try:
-        memory.madvise(mmap.MADV_HUGEPAGE)
-    except (AttributeError, OSError):
-        return  # only Linux has them, and only if built with them
-
-
-def _angle_table(frequencies: tuple[float, ...], positions: int) -> Tensor:
-    # The product is rounded to float32, as it was in training.
-    angles = np.outer(np.arange(positions, dtype=np.float32), np.array(frequencies, np.float32)).astype(np.float64)
-    return np.concatenate([np.cos(angles), np.sin(angles)], axis=1, dtype=np.float32)
+def as_rotation(frequencies: Tensor | Rotation) -> Rotation:
+    if isinstance(frequencies, Rotation):
+        return frequencies
+    return Rotation(tuple(frequencies.tolist()), 2 * len(frequencies))

@@ -1,6 +1,6 @@
 """The `int8` and `bf16` back end: every operation is a kernel of models/kernels/."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,21 +9,31 @@ from numpy.typing import NDArray
 
 from promptmill.models import _kernels
 from promptmill.models._kernels import Program
+from promptmill.models.ops.angles import Rotation
 from promptmill.models.ops.interface import (
     PAGE_TOKENS,
     Activation,
     Attention,
     Compiled,
+    DeltaRule,
+    Expert,
     Indices,
     Layer,
     Linear,
+    Mixture,
     Ops,
+    Routing,
     Tensor,
+    as_rotation,
 )
 from promptmill.models.ops.packed_file import PackedWeights
 from promptmill.models.ops.packing import Matrix
 from promptmill.models.ops.recording import Recording
 from promptmill.models.weight import Weight
+
+Packed = tuple[NDArray[np.uint8], _kernels.Format]
+_STRIP_COLUMNS = 64  # kStripColumns in models/kernels/kernels.h
+_PLACED_KERNELS = (Program.rotary, Program.attention, Program.convolution, Program.delta_rule)
 
 
 class NativeOps(Ops):
@@ -41,7 +51,7 @@ class NativeOps(Ops):
 
     def prepare(self, pages: int = 0, context_tokens: int = 0) -> None:
         super().prepare(pages, context_tokens)
-        packed = PackedWeights(self._matrices, self.precision)
+        packed = PackedWeights(self._matrices, self.precision, self.notices)
         try:
             self._panels = packed.from_cache(self._cache_dir, self._commit)
         except OSError as error:
@@ -53,7 +63,7 @@ class NativeOps(Ops):
         self.resident += self._panels
 
     def compile(self, layer: Layer, width: int, max_rows: int) -> Compiled:
-        self._recording = recording = Recording(self._cpu, max_rows)
+        self._recording = recording = Recording(self._cpu, self.angles, max_rows)
         try:
             recording.record(layer, width)
         finally:
@@ -61,27 +71,30 @@ class NativeOps(Ops):
         return recording
 
     def linear(self, *matrices: Weight, bias: Tensor | None = None, activation: Activation = "identity") -> Linear:
-        return self._linear(Matrix(matrices), bias, activation)
+        return self._linear(Matrix(matrices, self.precision), bias, activation)
+
+    def precise_linear(self, *matrices: Weight, activation: Activation = "identity") -> Linear:
+        return self._linear(Matrix(matrices, "bf16"), None, activation)
 
     def gated_linear(self, gate: Weight, up: Weight, activation: Activation, bias: Tensor | None = None) -> Layer:
-        return self._linear(Matrix((gate, up), gated=True), bias, activation)
+        return self._linear(Matrix((gate, up), self.precision, gated=True), bias, activation)
 
     def norm(self, gain: Tensor, epsilon: float, bias: Tensor | None = None, centered: bool = False) -> Layer:
         return lambda x: self._call(Program.norm, x.shape[1], [x], x, gain, bias, epsilon, centered)
 
-    def rotary(self, frequencies: Tensor) -> Layer:
-        angles = self._reserve_angles(frequencies)
-        return lambda x: self._call(Program.rotary, x.shape[1], [x], x, angles())
+    def rotary(self, frequencies: Tensor | Rotation) -> Layer:
+        rotation = as_rotation(frequencies)
+        angles = self.angles.reserve(rotation)
+        return lambda x: self._call(Program.rotary, x.shape[1], [x], x, angles(), rotation.head_width)
 
     def attention(self, kv_heads: int, head_width: int, window: int = 0, scale: float | None = None) -> Attention:
-        padded_width = head_width + -head_width % PAGE_TOKENS
-        cache = self._reserve_cache(kv_heads * 2 * padded_width * PAGE_TOKENS)
+        arena, padded_width = self.cache.arena_for(window), head_width + -head_width % PAGE_TOKENS
+        cache = arena.reserve(kv_heads * 2 * padded_width * PAGE_TOKENS)
+        settings = (window, arena is self.cache.window_pages, scale or head_width**-0.5)
 
         def attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
             tensors, by_head = [queries, keys, values], cache().reshape(len(cache()), kv_heads, -1)
-            return self._call(
-                Program.attention, queries.shape[1], tensors, *tensors, by_head, window, scale or head_width**-0.5
-            )
+            return self._call(Program.attention, queries.shape[1], tensors, *tensors, by_head, *settings)
 
         return attend
 
@@ -90,6 +103,30 @@ class NativeOps(Ops):
     ) -> Tensor:
         tensors = [queries, keys, values]
         return self._call(Program.dense_attention, queries.shape[1], tensors, *tensors, visible, head_width)
+
+    def experts(self, experts: Sequence[Expert], routing: Routing, activation: Activation) -> Mixture:
+        expand = [self._packed(Matrix((gate, up), self.precision, gated=True)) for gate, up, _ in experts]
+        shrink = [self._packed(Matrix((down,), self.precision)) for _, _, down in experts]
+        width, inner_width = experts[0].down.shape
+        choice = (routing.chosen, routing.sigmoid, routing.normalised, routing.epsilon, routing.bias, routing.scales)
+        settings = (inner_width, _kernels.Activation[activation], *choice)
+
+        def mix(x: Tensor, logits: Tensor, residual: Tensor | None = None) -> Tensor:
+            tensors = [x, logits] if residual is None else [x, logits, residual]
+            matrices = ([packed() for packed in expand], [packed() for packed in shrink])
+            return self._call(Program.experts, width, tensors, x, logits, *matrices, *settings, residual)
+
+        return mix
+
+    def convolution(self, taps: Tensor, activation: Activation = "identity") -> Layer:
+        states = self.cache.states.reserve(max(1, taps[1:].size))
+        settings = (np.ascontiguousarray(taps), _kernels.Activation[activation])
+        return lambda x: self._call(Program.convolution, x.shape[1], [x], x, *settings, states())
+
+    def delta_rule(self, rates: Tensor, key_width: int, value_width: int) -> DeltaRule:
+        states = self.cache.states.reserve(len(rates) * key_width * (value_width + -value_width % _STRIP_COLUMNS))
+        width = len(rates) * value_width
+        return lambda *inputs: self._call(Program.delta_rule, width, [*inputs], *inputs, rates, key_width, states())
 
     def activate(self, x: Tensor, activation: Activation) -> Tensor:
         return self._call(Program.activate, x.shape[1], [x], x, _kernels.Activation[activation])
@@ -106,15 +143,20 @@ class NativeOps(Ops):
     def log_normalizer(self, logits: Tensor) -> float:
         return self._cpu.log_normalizer(logits)
 
-    def _linear(self, matrix: Matrix, bias: Tensor | None, activation: Activation) -> Linear:
+    def _packed(self, matrix: Matrix) -> Callable[[], Packed]:
+        """The result can be called after `prepare`."""
         index = len(self._matrices)
         self._matrices.append(matrix)
+        return lambda: (self._panels[index], _kernels.Format[matrix.format])
+
+    def _linear(self, matrix: Matrix, bias: Tensor | None, activation: Activation) -> Linear:
+        packed = self._packed(matrix)
         packed_bias = None if bias is None else matrix.pack_bias(bias)
-        settings = (self.precision == "int8", packed_bias, _kernels.Activation[activation], matrix.gated)
+        settings = (packed_bias, _kernels.Activation[activation], matrix.gated)
 
         def multiply(x: Tensor, residual: Tensor | None = None) -> Tensor:
             tensors = [x] if residual is None else [x, residual]
-            return self._call(Program.linear, matrix.outputs, tensors, x, self._panels[index], *settings, residual)
+            return self._call(Program.linear, matrix.outputs, tensors, x, packed(), *settings, residual)
 
         return multiply
 
@@ -129,8 +171,8 @@ class NativeOps(Ops):
         """`tensors` are those of the arguments that have a row for each token."""
         if self._recording:
             return self._recording.add(kernel, width, tensors, *arguments)
-        if kernel in (Program.rotary, Program.attention):
-            raise TypeError("rotary and attention run only inside a compiled layer")
+        if kernel in _PLACED_KERNELS:
+            raise TypeError("rotary, attention and recurrent layers run only inside a compiled layer")
         out = np.empty((len(tensors[0]), width), np.float32)
         program = Program(self._cpu)
         kernel(program, *arguments, out)

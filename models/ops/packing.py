@@ -14,7 +14,7 @@ PANEL_OUTPUTS = 32
 GROUP_INPUTS = 32
 _HALF_PANEL = PANEL_OUTPUTS // 2
 _BLOCK_BYTES = {"int8": PANEL_OUTPUTS * (GROUP_INPUTS + 2), "bf16": PANEL_OUTPUTS * GROUP_INPUTS * 2}
-_PANELS_AT_ONCE = 32  # bounds the memory that packing takes
+_PANELS_AT_ONCE = 4  # their floats stay in the CPU's cache
 
 
 @dataclass(frozen=True)
@@ -22,32 +22,47 @@ class Matrix:
     """The weights of one linear layer: `parts` stacked or, when gated, a gate and an up matrix interleaved."""
 
     parts: tuple[Weight, ...]
+    format: str  # a precision
     gated: bool = False
 
     @property
     def outputs(self) -> int:
         return self.parts[0].shape[0] if self.gated else sum(part.shape[0] for part in self.parts)
 
-    def packed_shape(self, precision: str) -> tuple[int, int, int]:
+    @property
+    def packed_shape(self) -> tuple[int, int, int]:
         panels = -(-self.outputs // (_HALF_PANEL if self.gated else PANEL_OUTPUTS))
-        return panels, -(-self.parts[0].shape[1] // GROUP_INPUTS), _BLOCK_BYTES[precision]
+        return panels, -(-self.parts[0].shape[1] // GROUP_INPUTS), _BLOCK_BYTES[self.format]
 
-    def pack(self, precision: str, out: NDArray[np.uint8]) -> None:
-        stored = [part.read() for part in self.parts]
-        rows = stored[0] if len(stored) == 1 else np.concatenate([as_floats(part) for part in stored])
-        if self.gated:
-            rows = _interleaved(rows)
-        groups = out.shape[1]
+    def pack(self, out: NDArray[np.uint8]) -> None:
+        """Only a few panels are ever held in floats."""
+        stored, groups = [part.read() for part in self.parts], out.shape[1]
         for first in range(0, len(out), _PANELS_AT_ONCE):
             target = out[first : first + _PANELS_AT_ONCE]
-            chunk = rows[first * PANEL_OUTPUTS : (first + len(target)) * PANEL_OUTPUTS]
-            padded = np.zeros((len(target) * PANEL_OUTPUTS, groups * GROUP_INPUTS), np.float32)
-            padded[: chunk.shape[0], : chunk.shape[1]] = as_floats(chunk)
-            blocks = padded.reshape(len(target), PANEL_OUTPUTS, groups, GROUP_INPUTS).swapaxes(1, 2)
-            target[...] = _as_int8(blocks) if precision == "int8" else _as_bf16(blocks)
+            if self.gated:
+                halves = [_rows([part], first * _HALF_PANEL, len(target) * _HALF_PANEL, groups) for part in stored]
+                rows = _interleaved(np.concatenate(halves))
+            else:
+                rows = _rows(stored, first * PANEL_OUTPUTS, len(target) * PANEL_OUTPUTS, groups)
+            blocks = rows.reshape(len(target), PANEL_OUTPUTS, groups, GROUP_INPUTS).swapaxes(1, 2)
+            target[...] = _as_int8(blocks) if self.format == "int8" else _as_bf16(blocks)
 
     def pack_bias(self, bias: NDArray[np.float32]) -> NDArray[np.float32]:
         return _interleaved(bias) if self.gated else np.pad(bias, (0, -len(bias) % PANEL_OUTPUTS))
+
+
+def packed_bytes_per_weight(precision: str) -> float:
+    return _BLOCK_BYTES[precision] / (PANEL_OUTPUTS * GROUP_INPUTS)
+
+
+def _rows(stacked: list[NDArray[Any]], first: int, count: int, groups: int) -> NDArray[np.float32]:
+    """Some rows of the stacked matrices, with zeros beyond their ends."""
+    rows, filled = np.zeros((count, groups * GROUP_INPUTS), np.float32), 0
+    for part in stacked:
+        taken = part[first : first + count - filled]
+        rows[filled : filled + len(taken), : part.shape[1]] = as_floats(taken)
+        first, filled = max(0, first - len(part)), filled + len(taken)
+    return rows
 
 
 def _interleaved(stacked: NDArray[Any]) -> NDArray[Any]:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from promptmill.models import _kernels
+from promptmill.models.ops.angles import Angles
 from promptmill.models.ops.interface import Layer, Placement, Tensor
 
 
@@ -19,7 +20,8 @@ class Recording:
     Buffers are read-only to the layer: while it is recorded they hold nothing, so NumPy must not compute with them.
     """
 
-    def __init__(self, cpu: _kernels.Cpu, max_rows: int) -> None:
+    def __init__(self, cpu: _kernels.Cpu, angles: Angles, max_rows: int) -> None:
+        self._angles = angles
         self._program = _kernels.Program(cpu)
         self._max_rows = max_rows
         self._spare: defaultdict[int, list[mmap.mmap]] = defaultdict(list)
@@ -46,7 +48,9 @@ class Recording:
         if placement is None:
             self._program.run(len(x))
         else:
-            self._program.run_placed(*placement)
+            positions, tables, pages, window_pages, is_long, runs, _ = placement
+            angle_rows = self._angles.rows(positions, is_long)
+            self._program.run_placed(positions, tables, pages, window_pages, angle_rows, runs)
         return self._output[: len(x)]
 
     def _buffer(self, width: int) -> Tensor:

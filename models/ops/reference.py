@@ -1,6 +1,6 @@
 """The `fp32` back end, on torch: the reference for the kernels, and the fallback where they do not compile."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -10,17 +10,23 @@ from torch.nn import functional
 
 from promptmill.models.bfloat16 import as_floats
 from promptmill.models.ops import reference_sampler
+from promptmill.models.ops.angles import Rotation
 from promptmill.models.ops.interface import (
     PAGE_TOKENS,
     Activation,
     Attention,
     Compiled,
+    DeltaRule,
+    Expert,
     Indices,
     Layer,
     Linear,
+    Mixture,
     Ops,
     Placement,
+    Routing,
     Tensor,
+    as_rotation,
 )
 from promptmill.models.weight import Weight
 
@@ -31,25 +37,30 @@ _ACTIVATIONS: dict[Activation, Callable[[torch.Tensor], torch.Tensor]] = {
     "gelu_tanh": partial(functional.gelu, approximate="tanh"),
     "relu": torch.relu,
     "sigmoid": torch.sigmoid,
+    "tanh": torch.tanh,
 }
 
 
 class _Sequence:
-    """The tokens of a step that belong to one sequence, and where its keys and values are."""
+    """The tokens of a step that belong to one sequence."""
 
     def __init__(self, placement: Placement, tokens: slice) -> None:
         self.tokens = tokens
-        positions = torch.from_numpy(placement.positions[tokens])
-        seen = torch.arange(int(positions[-1]) + 1)
-        self.pages = torch.from_numpy(placement.pages)[int(placement.tables[tokens.start]) + seen // PAGE_TOKENS]
-        self.slots = seen % PAGE_TOKENS
-        self.distances = positions[:, None] - seen
+        self._positions = torch.from_numpy(placement.positions[tokens])
+        self._table = int(placement.tables[tokens.start])
+
+    def reach(self, page_ids: Indices, window: int) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """The page and the slot of each position that some token sees, and which tokens see it."""
+        end = int(self._positions[-1]) + 1
+        seen = torch.arange(max(0, int(self._positions[0]) + 1 - (window or end)), end)
+        distances = self._positions[:, None] - seen
+        visible = (distances >= 0) & (distances < (window or end))
+        return torch.from_numpy(page_ids)[self._table + seen // PAGE_TOKENS], seen % PAGE_TOKENS, visible
 
 
 class TorchOps(Ops):
     precision = "fp32"
     kernel = "torch"
-    _cache_dtype = np.float32
 
     def __init__(self, threads: int) -> None:
         super().__init__(threads)
@@ -59,6 +70,7 @@ class TorchOps(Ops):
         def run(x: Tensor, placement: Placement | None = None) -> Tensor:
             if placement is not None:
                 self._placement = placement
+                self._angle_rows = self.angles.rows(placement.positions, placement.is_long)
                 edges = [0, *np.flatnonzero(np.diff(placement.tables)) + 1, len(x)]
                 self._sequences = [_Sequence(placement, tokens) for tokens in map(slice, edges, edges[1:])]
             return layer(x)
@@ -94,28 +106,31 @@ class TorchOps(Ops):
 
         return normalise
 
-    def rotary(self, frequencies: Tensor) -> Layer:
-        angles = self._reserve_angles(frequencies)
+    def rotary(self, frequencies: Tensor | Rotation) -> Layer:
+        rotation = as_rotation(frequencies)
+        angles, half = self.angles.reserve(rotation), len(rotation.frequencies)
 
         def rotate(x: Tensor) -> Tensor:
-            cosines, sines = torch.from_numpy(angles()[self._placement.positions, None]).chunk(2, dim=2)
-            first, second = _by_head(x, 2 * len(frequencies)).chunk(2, dim=2)
-            return _joined(torch.cat([first * cosines - second * sines, second * cosines + first * sines], dim=2))
+            cosines, sines = torch.from_numpy(angles()[self._angle_rows, None]).chunk(2, dim=2)
+            first, second, rest = _by_head(x, rotation.head_width).tensor_split([half, 2 * half], dim=2)
+            return _joined(torch.cat([first * cosines - second * sines, second * cosines + first * sines, rest], dim=2))
 
         return rotate
 
     def attention(self, kv_heads: int, head_width: int, window: int = 0, scale: float | None = None) -> Attention:
-        pages = self._reserve_cache(PAGE_TOKENS * 2 * kv_heads * head_width)
+        arena = self.cache.arena_for(window)
+        pages = arena.reserve(PAGE_TOKENS * 2 * kv_heads * head_width)
 
         def attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
             cache = torch.from_numpy(pages()).view(-1, PAGE_TOKENS, 2 * kv_heads, head_width)
-            positions, tables, page_ids = self._placement
+            positions, tables = self._placement.positions, self._placement.tables
+            page_ids = self._placement.pages if arena is self.cache.pages else self._placement.window_pages
             written = torch.from_numpy(page_ids[tables + positions // PAGE_TOKENS])
             cache[written, torch.from_numpy(positions % PAGE_TOKENS)] = _by_head(np.hstack([keys, values]), head_width)
             results = []
             for sequence in self._sequences:
-                seen_keys, seen_values = cache[sequence.pages, sequence.slots].transpose(0, 1)[None].chunk(2, dim=1)
-                visible = (sequence.distances >= 0) & (sequence.distances < (window or len(sequence.slots)))
+                seen_pages, slots, visible = sequence.reach(page_ids, window)
+                seen_keys, seen_values = cache[seen_pages, slots].transpose(0, 1)[None].chunk(2, dim=1)
                 asking = _by_head(queries[sequence.tokens], head_width).transpose(0, 1)[None]
                 result = functional.scaled_dot_product_attention(
                     asking, seen_keys, seen_values, visible, scale=scale, enable_gqa=True
@@ -135,20 +150,85 @@ class TorchOps(Ops):
         mask = torch.arange(entries[0].shape[2]) < torch.from_numpy(visible)[:, None, None, None]
         return _joined(functional.scaled_dot_product_attention(asking, entries[0], entries[1], mask))
 
+    def experts(self, experts: Sequence[Expert], routing: Routing, activation: Activation) -> Mixture:
+        networks = [(self.gated_linear(gate, up, activation), self.linear(down)) for gate, up, down in experts]
+
+        def mix(x: Tensor, logits: Tensor, residual: Tensor | None = None) -> Tensor:
+            chosen, shares = _route(logits, routing)
+            result = np.zeros((len(x), experts[0].down.shape[0]), np.float32)
+            for index in np.unique(chosen):
+                (rows, ranks), (expand, shrink) = np.nonzero(chosen == index), networks[index]
+                result[rows] += shrink(expand(x[rows])) * shares[rows, ranks, None]
+            return result if residual is None else result + residual
+
+        return mix
+
+    def convolution(self, taps: Tensor, activation: Activation = "identity") -> Layer:
+        states = self.cache.states.reserve(max(1, taps[1:].size))
+
+        def convolve(x: Tensor) -> Tensor:
+            result, kept = np.empty_like(x), states()[:, : taps[1:].size]
+            for first, end, source, target in self._placement.runs:
+                earlier = kept[source].reshape(taps[1:].shape) if source >= 0 else np.zeros_like(taps[1:])
+                inputs = np.concatenate([earlier, x[first:end]])
+                result[first:end] = sum(tap * inputs[at : at + end - first] for at, tap in enumerate(taps))
+                kept[target] = inputs[end - first :].ravel()
+            return self.activate(result, activation)
+
+        return convolve
+
+    def delta_rule(self, rates: Tensor, key_width: int, value_width: int) -> DeltaRule:
+        shape = (len(rates), key_width, value_width)
+        states = self.cache.states.reserve(int(np.prod(shape)))
+
+        def advance(queries: Tensor, keys: Tensor, values: Tensor, strengths: Tensor, steps: Tensor) -> Tensor:
+            group = len(rates) * key_width // keys.shape[1]
+            asking, known = (
+                _by_head(x, key_width).repeat_interleave(group, dim=1)[:, :, None] for x in (queries, keys)
+            )
+            decays = torch.exp(-torch.from_numpy(rates) * functional.softplus(_by_head(steps, 1)[..., 0]))
+            wanted, shares = _by_head(values, value_width)[:, :, None], _by_head(strengths, 1).sigmoid()[..., None]
+            results, kept = torch.empty_like(wanted), torch.from_numpy(states())
+            for first, end, source, target in self._placement.runs:
+                state = kept[source].view(shape) if source >= 0 else torch.zeros(shape)
+                for token in range(first, end):
+                    state = state * decays[token, :, None, None]
+                    state += known[token].mT * ((wanted[token] - known[token] @ state) * shares[token])
+                    results[token] = asking[token] @ state
+                kept[target] = state.flatten()
+            return _joined(results)
+
+        return advance
+
     def activate(self, x: Tensor, activation: Activation) -> Tensor:
         return _joined(_ACTIVATIONS[activation](torch.from_numpy(x)))
 
     def add(self, a: Tensor, b: Tensor) -> Tensor:
-        return a + b
+        return a + _widened(b, a)
 
     def multiply(self, a: Tensor, b: Tensor) -> Tensor:
-        return a * b
+        return a * _widened(b, a)
 
     def sample(self, logits: Tensor, draws: NDArray[np.void], masks: NDArray[np.uint32]) -> None:
         reference_sampler.sample(logits, draws, masks)
 
     def log_normalizer(self, logits: Tensor) -> float:
         return float(torch.from_numpy(logits).logsumexp(0))
+
+
+def _route(logits: Tensor, routing: Routing) -> tuple[NDArray[np.intp], Tensor]:
+    """Each row's experts, and their shares."""
+    scores = (torch.from_numpy(logits).sigmoid() if routing.sigmoid else torch.from_numpy(logits).softmax(1)).numpy()
+    merits = logits if routing.bias is None else scores + routing.bias
+    chosen = np.argsort(-merits, axis=1, kind="stable")[:, : routing.chosen]
+    shares = np.take_along_axis(scores, chosen, axis=1)
+    if routing.normalised:
+        shares /= shares.sum(axis=1, keepdims=True) + routing.epsilon
+    return chosen, shares if routing.scales is None else shares * routing.scales[chosen]
+
+
+def _widened(b: Tensor, a: Tensor) -> Tensor:
+    return b if b.shape[-1] in (1, a.shape[-1]) else np.repeat(b, a.shape[-1] // b.shape[-1], axis=-1)
 
 
 def _by_head(x: Tensor, head_width: int) -> torch.Tensor:

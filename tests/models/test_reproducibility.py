@@ -4,6 +4,7 @@ import pytest
 
 from promptmill.models.ops.choice import native_kernels
 from tests.models.compressor_reference import write_compressor
+from tests.models.families import FAMILIES
 from tests.models.running import FIXTURES, engine_for, generate, random_ids
 from tests.tiny_models import write_tiny_llama
 
@@ -30,7 +31,7 @@ def assert_reproducible(folder, **settings):
     assert after_prefix_hit.choices == alone.choices
 
 
-@pytest.mark.parametrize("name", ["llama3", "llama-biased", "mistral", "qwen2", "qwen3", "smollm3", "gemma3", "gpt2"])
+@pytest.mark.parametrize("name", FAMILIES)
 def test_common_families(family, name, precision):
     assert_reproducible(family(name)[0], precision=precision)
 

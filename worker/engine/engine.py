@@ -88,6 +88,7 @@ class Engine:
 
     def idle(self) -> None:
         self._runner.check()
+        self._runner.memory.rest()
         if self._keep_warm and time.monotonic() - self._warmed_at > KEEP_WARM_EVERY_S:
             touch(self._runner.ops.resident)
             self._warmed_at = time.monotonic()

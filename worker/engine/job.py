@@ -1,7 +1,6 @@
 """A job inside the engine. Each of its `n` choices, or of its questions, is a sequence."""
 
 import time
-from array import array
 from dataclasses import dataclass
 
 from promptmill.jobs.core.outcomes import EngineTimings, Outcome, TokenLogprob, Usage
@@ -56,9 +55,7 @@ class Sequence:
         self.fork_at = 0  # how many of them another sequence ended with, which this one goes on from
         self.is_forked = False  # others will go on from its end
         self.computed = 0  # how many of them the model's memory holds. Only the scheduler writes it.
-        self.pages = array("i")
         self.page_keys: list[bytes] = []  # content hashes of the full pages, as far as they were needed
-        self.shared_pages = 0  # how many of `pages` other sequences can find
         self.awaited: Chunk | None = None  # the chunk in flight whose logits it needs before it can go on
 
     @property

@@ -21,7 +21,8 @@ from promptmill.worker.engine.stateful_runner import StatefulRunner
 def load_engine(settings: EngineSettings) -> Engine:
     model, text = open_model(settings)
     runner = load_runner(model, text, settings)
-    if isinstance(runner, StatefulRunner):
+    if settings.speculate and not runner.takes_drafts:
+        runner.ops.notices.append("PROMPTMILL_SPECULATE has no effect on this model, whose state cannot be wound back.")
         settings = settings.model_copy(update={"speculate": 0})
     return Engine(runner, text, model.source.commit, settings)
 

@@ -5,14 +5,12 @@ from typing import Protocol
 
 from promptmill.jobs.core.engine_settings import EngineSettings
 from promptmill.models.architectures.base import Transformer
-from promptmill.models.ops.interface import PAGE_TOKENS, Ops, Tensor
+from promptmill.models.ops.interface import Ops, Tensor
 from promptmill.worker.engine.job import Chunk
 from promptmill.worker.engine.layer_stack import LayerStack, flatten
 from promptmill.worker.engine.memory.pages import PagePool
 from promptmill.worker.engine.sampling import Picks, SamplingPlan, pick
 from promptmill.worker.engine.scheduler import Memory, most_step_tokens
-
-_IDLE_CACHE_BYTES = 128 * 2**20  # of pages that are kept only in case their prefix comes again
 
 
 class Runner(Protocol):
@@ -41,6 +39,7 @@ class LocalRunner(ABC):
     context_tokens: int
     memory: Memory
     depth = 1
+    takes_drafts = False  # a recurrent state cannot be wound back to before a rejected draft
 
     def __init__(self, ops: Ops, vocab_size: int) -> None:
         """`vocab_size` is the tokenizer's: the model's logits beyond it are padding."""
@@ -75,24 +74,20 @@ class TransformerRunner(LocalRunner):
         super().__init__(ops, vocab_size)
         self._stack = LayerStack(model, ops, range(model.layer_count), settings.kv_memory)
         self._stack.compile(most_step_tokens(settings.max_batch, settings.speculate))
-        self.context_tokens = capped_context(model, ops, self._stack.pages)
-        self.memory = page_pool(self._stack.pages, ops.page_bytes)
+        self.memory = self._stack.memory
+        self.context_tokens = capped_context(model, ops, self.memory)
+        self.takes_drafts = not ops.cache.states.slot_bytes
 
     def forward(self, chunks: list[Chunk]) -> Tensor:
-        self.ops.copy_pages(self.memory.take_copies())
-        step = flatten(chunks)
+        step = flatten(chunks, self.memory)
         return self._stack.logits(self._stack.begin(step), step.logit_rows)
 
 
-def capped_context(model: Transformer, ops: Ops, pages: int) -> int:
-    context_tokens = min(model.context_tokens, pages * PAGE_TOKENS)
+def capped_context(model: Transformer, ops: Ops, memory: PagePool) -> int:
+    context_tokens = memory.most_tokens(model.context_tokens)
     if context_tokens < model.context_tokens:
         ops.notices.append(
             f"The context is capped at {context_tokens} of the model's {model.context_tokens} tokens, "
             "which is what PROMPTMILL_KV_MEMORY holds."
         )
     return context_tokens
-
-
-def page_pool(pages: int, page_bytes: int) -> PagePool:
-    return PagePool(pages, _IDLE_CACHE_BYTES // page_bytes)

@@ -19,16 +19,27 @@ class Memory(Protocol):
     @property
     def used(self) -> int: ...
 
+    def expect(self, sequence: Sequence) -> None:
+        """The sequence has begun to wait. What it has in common with others is worth keeping until `forget`."""
+
+    def forget(self, sequence: Sequence) -> None: ...
+
     def resume(self, sequence: Sequence) -> int:
         """Gives the sequence what is cached of its tokens before `first_unread`, and returns how many."""
 
     def grow(self, sequence: Sequence, tokens: int, spare: int = 0) -> bool:
         """Makes room for the sequence's first `tokens`, if `spare` units then remain."""
 
+    def is_outgrown(self, sequence: Sequence, tokens: int) -> bool:
+        """Whether a text of `tokens` has to be computed again from its start, as a longer one may under LongRoPE."""
+
     def share(self, sequence: Sequence, tokens: int) -> None:
         """The coming step computes the sequence up to `tokens`, and other sequences may build on that."""
 
     def release(self, sequence: Sequence) -> None: ...
+
+    def rest(self) -> None:
+        """There is no work, so memory may go back to the system."""
 
 
 class _Lane:
@@ -69,10 +80,12 @@ class Scheduler:
         return len(self._interactive.waiting) + len(self._bulk.waiting)
 
     def add(self, sequence: Sequence, first: bool = False) -> None:
+        self._memory.expect(sequence)
         waiting = self._lane_of(sequence).waiting
         waiting.insert(0 if first else len(waiting), sequence)
 
     def remove(self, sequence: Sequence) -> None:
+        self._memory.forget(sequence)
         lane = self._lane_of(sequence)
         if sequence in lane.running:
             lane.running.remove(sequence)
@@ -155,6 +168,9 @@ class Scheduler:
         """Without room, it preempts sequences that come later in the step, and at last the sequence itself."""
         chunk = Chunk(sequence, sequence.computed, sequence.computed + tokens, [])
         while not self._memory.grow(sequence, chunk.end):
+            if self._memory.is_outgrown(sequence, chunk.end):
+                self._send_back(sequence)
+                return None
             if self._preempt_newest(self._bulk if self._bulk.running else self._interactive) is sequence:
                 return None
         self._memory.share(sequence, chunk.end)
@@ -162,11 +178,15 @@ class Scheduler:
         return chunk
 
     def _preempt_newest(self, lane: _Lane) -> Sequence:
-        sequence = lane.running.pop()
-        self._release(sequence)
-        lane.waiting.appendleft(sequence)
+        self._send_back(sequence := lane.running[-1])
         self.preemptions += 1
         return sequence
+
+    def _send_back(self, sequence: Sequence) -> None:
+        lane = self._lane_of(sequence)
+        lane.running.remove(sequence)
+        self._release(sequence)
+        lane.waiting.appendleft(sequence)
 
     def _release(self, sequence: Sequence) -> None:
         self._memory.release(sequence)

@@ -61,10 +61,11 @@ class Scorer:
         """A row for each token, which is valid until the next is taken."""
         task = Task("score", JobRequest(prompt=token_ids), seed=0, created_at=datetime.now(UTC))
         (sequence,) = self._preparer.prepare(task).sequences
-        self.runner.memory.grow(sequence, len(token_ids))
         try:
             for start in range(0, len(token_ids), PREFILL_TOKENS):
                 end = min(start + PREFILL_TOKENS, len(token_ids))
+                self.runner.memory.grow(sequence, end)
+                self.runner.memory.share(sequence, end)
                 yield from self.runner.logits([Chunk(sequence, start, end, [], logit_count=end - start)])
         finally:
             self.runner.memory.release(sequence)

@@ -12,8 +12,6 @@ from promptmill.worker.engine.runner import LocalRunner
 
 
 class StatefulRunner(LocalRunner):
-    """A state cannot be wound back, so it takes no drafts."""
-
     memory: StatePool
 
     def __init__(self, model: Stateful, ops: Ops, vocab_size: int, settings: EngineSettings) -> None:
@@ -31,8 +29,6 @@ class StatefulRunner(LocalRunner):
             ops.notices.append(
                 f"The context is capped at {self.context_tokens} tokens, which is what PROMPTMILL_KV_MEMORY holds."
             )
-        if settings.speculate:
-            ops.notices.append("PROMPTMILL_SPECULATE has no effect on this model, whose state cannot be wound back.")
 
     def forward(self, chunks: list[Chunk]) -> Tensor:
         if leading := [part for chunk in chunks if (part := self._part_to_keep(chunk))]:

@@ -8,7 +8,8 @@ from promptmill.worker.engine.engine import Engine
 from promptmill.worker.engine.job import Chunk
 from promptmill.worker.engine.layer_stack import flatten
 from promptmill.worker.engine.loading import open_model
-from promptmill.worker.engine.runner import capped_context, page_pool
+from promptmill.worker.engine.memory.pages import PagePool
+from promptmill.worker.engine.runner import capped_context
 from promptmill.worker.engine.sampling import Picks, SamplingPlan
 from promptmill.worker.engine.scheduler import most_step_tokens
 from promptmill.worker.stages.address import Address
@@ -47,10 +48,9 @@ class HeadRunner:
     """It hands out page numbers for all: each stage keeps its own layers' part of the same pages."""
 
     def __init__(self, own: Loaded, members: list[Member], ring: Ring, stall_timeout_s: float) -> None:
-        pages = min(member.pages for member in members)
         self.ops = own.ops
-        self.context_tokens = capped_context(own.model, own.ops, pages)
-        self.memory = page_pool(pages, sum(member.page_bytes for member in members))
+        self.memory = PagePool(own.ops, min(member.pages for member in members))
+        self.context_tokens = capped_context(own.model, own.ops, self.memory)
         self.depth = len(members)
         self._stack = own.stack
         self._ring = ring
@@ -59,10 +59,9 @@ class HeadRunner:
 
     def start(self, chunks: list[Chunk], plan: SamplingPlan) -> None:
         self._start_clock()
-        step, copies = flatten(chunks), self.memory.take_copies()
-        self.ops.copy_pages(copies)
+        step = flatten(chunks, self.memory)
         hidden = self._stack.begin(step)
-        self._ring.send(encode_step(StepMessage(hidden, step.placement, step.logit_rows, copies, pack_plan(plan))))
+        self._ring.send(encode_step(StepMessage(hidden, step.placement, step.logit_rows, pack_plan(plan))))
 
     def finish(self) -> Picks:
         message = self._ring.receive(self._start_clock() - time.monotonic())

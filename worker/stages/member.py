@@ -27,7 +27,6 @@ class Member(BaseModel):
     first_layer: int
     end_layer: int
     pages: int
-    page_bytes: int
     untaken_weights: list[str]
     notices: list[str]
 
@@ -49,6 +48,8 @@ class Loaded(NamedTuple):
 def load_member(model: Model, layers_text: str, settings: EngineSettings, *, is_head: bool) -> Loaded:
     if not isinstance(model, Transformer):
         raise ModelError(f"{model.source.name} cannot be split into stages: only the built-in transformers can.")
+    if model.why_not_in_stages:
+        raise ModelError(f"{model.source.name} cannot be split into stages: {model.why_not_in_stages}.")
     layers = choose_layers(layers_text, model)
     if is_head != (layers.start == 0):
         raise ModelError(f"PROMPTMILL_LAYERS {layers_text}: layer 0 belongs to the head, which is `promptmill worker`.")
@@ -65,7 +66,6 @@ def load_member(model: Model, layers_text: str, settings: EngineSettings, *, is_
         first_layer=layers.start,
         end_layer=layers.stop,
         pages=stack.pages,
-        page_bytes=ops.page_bytes,
         untaken_weights=model.weights.untaken,
         notices=ops.notices,
     )

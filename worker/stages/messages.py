@@ -20,12 +20,11 @@ class StepMessage(NamedTuple):
     hidden: Tensor
     placement: Placement
     logit_rows: Indices
-    copies: Indices  # of pages, to make first
     plan: Arrays  # only the last stage unpacks it
 
 
 def encode_step(step: StepMessage) -> bytes:
-    arrays = {"hidden": step.hidden, "logit_rows": step.logit_rows, "copies": step.copies}
+    arrays = {"hidden": step.hidden, "logit_rows": step.logit_rows}
     arrays |= step.placement._asdict() | step.plan
     return safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
 
@@ -33,19 +32,21 @@ def encode_step(step: StepMessage) -> bytes:
 def decode_step(message: bytes, context_tokens: int, pages: int) -> StepMessage:
     """The limits are the receiver's. The kernels check no index, so one beyond them would corrupt its memory."""
     arrays = safetensors.numpy.load(message)
-    hidden, logit_rows, copies = map(arrays.pop, ("hidden", "logit_rows", "copies"))
-    positions, tables, page_ids = placement = Placement(*map(arrays.pop, Placement._fields))
+    hidden, logit_rows = arrays.pop("hidden"), arrays.pop("logit_rows")
+    placement = Placement(*map(arrays.pop, Placement._fields))
+    positions, tables, page_ids = placement.positions, placement.tables, placement.pages
     if not (
         len(positions) == len(tables) == len(hidden)
         and _all_below(positions, context_tokens)
         and _all_below(page_ids, pages)
-        and _all_below(copies, pages)
+        and _all_below(placement.copies[:, 0], 1)
+        and _all_below(placement.copies[:, 1:], pages)
         and _all_below(tables, len(page_ids))
         and _all_below(tables + positions // PAGE_TOKENS, len(page_ids))
         and _all_below(arrays["draws"].view(DRAW)["mask"] + 1, len(arrays["masks"]) + 1)
     ):
         raise PipelineBroken("a step pointed outside this stage's memory")
-    return StepMessage(hidden, placement, logit_rows, copies, arrays)
+    return StepMessage(hidden, placement, logit_rows, arrays)
 
 
 def pack_plan(plan: SamplingPlan) -> Arrays:

@@ -57,7 +57,6 @@ class Stage:
 
     def _run(self, message: bytes, terms: Terms) -> bytes:
         step = decode_step(message, self._stack.context_tokens, self._stack.pages)
-        self._ops.copy_pages(step.copies)
         hidden = self._stack.advance(step.hidden, step.placement)
         if self.member.end_layer < self._model.layer_count:
             return encode_step(step._replace(hidden=hidden))

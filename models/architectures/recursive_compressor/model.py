@@ -11,6 +11,7 @@ from promptmill.models.architectures.recursive_compressor.layer import Compresso
 from promptmill.models.architectures.recursive_compressor.plan import Span, plan_levels
 from promptmill.models.chat_template import Messages, refuse_system_turns
 from promptmill.models.checkpoint import Checkpoint
+from promptmill.models.config import MOST_LAYERS, MOST_WIDTH
 from promptmill.models.errors import ModelError
 from promptmill.models.ops.interface import Ops, Tensor
 from promptmill.models.readers.tokenizer_files import TOKENIZER_FILE, read_vocabulary
@@ -39,13 +40,13 @@ class RecursiveCompressor(Stateful):
         super().__init__(source)
         config = self.config
         self.vocab_size = config.size("vocab_size", 32000)
-        self.layer_count = config.size("num_layers", 8)
-        width = config.size("d_model", 1024)
+        self.layer_count = config.size("num_layers", 8, most=MOST_LAYERS)
+        width = config.size("d_model", 1024, most=MOST_WIDTH)
         self.sizes = Sizes(
             width,
             head_width=width // config.divisor("num_heads", of=width, default=8),
             inner_width=config.size("d_ff", 2048),
-            chunk_size=config.size("chunk_size", 8, least=2),
+            chunk_size=config.size("chunk_size", 8, least=2, most=MOST_WIDTH),
             slot_count=config.size("compress_size", 4),
         )
 

@@ -161,19 +161,19 @@ struct Bf16 {
   }
 };
 
-template <class Format>
+template <class Layout>
 void stage_tile(const Linear& op, int rows, int tile, char* staged) {
-  int groups = ceil_div(op.x.width, kGroupInputs), first_row = tile * Format::kTileRows;
-  auto* inputs = reinterpret_cast<typename Format::Inputs*>(staged) + size_t(first_row) * groups;
-  for (int row = 0; row < smaller(Format::kTileRows, rows - first_row); ++row) {
-    const float* source = op.x[first_row + row];
+  int groups = ceil_div(op.x.width, kGroupInputs), first_row = tile * Layout::kTileRows;
+  auto* inputs = reinterpret_cast<typename Layout::Inputs*>(staged) + size_t(first_row) * groups;
+  for (int row = 0; row < smaller(Layout::kTileRows, rows - first_row); ++row) {
+    const float* source = op.x[op.x_rows ? op.x_rows[first_row + row] : first_row + row];
     for (int group = 0; group < groups; ++group) {
       Floats x[kGroupVectors];
       UNROLLED for (int part = 0; part < kGroupVectors; ++part) {
         int column = group * kGroupInputs + part * kLanes;
         x[part] = load_some(source + column, op.x.width - column);
       }
-      Format::stage(x, inputs[group * Format::kTileRows + row]);
+      Layout::stage(x, inputs[group * Layout::kTileRows + row]);
     }
   }
 }
@@ -203,43 +203,43 @@ void finish_tile(const Linear& shared, int first_row, int rows, int panel, int c
   }
 }
 
-template <class Format, int R = Format::kTileRows>
-void multiply_tile(int rows, const typename Format::Weights* weights, int column, const typename Format::Inputs* inputs,
+template <class Layout, int R = Layout::kTileRows>
+void multiply_tile(int rows, const typename Layout::Weights* weights, int column, const typename Layout::Inputs* inputs,
                    int groups, WeightPrefetch& shared_prefetch, Floats (*out)[2]) {
   if constexpr (R > 1) {
-    if (rows < R) return multiply_tile<Format, R - 1>(rows, weights, column, inputs, groups, shared_prefetch, out);
+    if (rows < R) return multiply_tile<Layout, R - 1>(rows, weights, column, inputs, groups, shared_prefetch, out);
   }
   WeightPrefetch prefetch = shared_prefetch;
   Floats sums[R][2];
   UNROLLED for (int row = 0; row < R; ++row) sums[row][0] = sums[row][1] = Floats{};
   for (int group = 0; group < groups; ++group) {
     prefetch.advance();
-    Format::template accumulate<R>(weights[group], column, inputs + group * Format::kTileRows, sums);
+    Layout::template accumulate<R>(weights[group], column, inputs + group * Layout::kTileRows, sums);
   }
   UNROLLED for (int row = 0; row < R; ++row) out[row][0] = sums[row][0], out[row][1] = sums[row][1];
   shared_prefetch = prefetch;
 }
 
-template <class Format>
+template <class Layout>
 void multiply_panel(const Linear& op, int rows, int first_tile, int end_tile, int panel, const char* staged,
                     Upcoming upcoming) {
   int groups = ceil_div(op.x.width, kGroupInputs);
-  auto* weights = reinterpret_cast<const typename Format::Weights*>(op.weights + panel * op.panel_bytes);
-  WeightPrefetch prefetch({weights, op.panel_bytes}, upcoming, groups, end_tile - first_tile);
+  auto* weights = reinterpret_cast<const typename Layout::Weights*>(op.panels.data + panel * op.panels.bytes_each);
+  WeightPrefetch prefetch({weights, op.panels.bytes_each}, upcoming, groups, end_tile - first_tile);
   for (int tile = first_tile; tile < end_tile; ++tile) {
-    int first_row = tile * Format::kTileRows, tile_rows = smaller(Format::kTileRows, rows - first_row);
-    auto* inputs = reinterpret_cast<const typename Format::Inputs*>(staged) + size_t(first_row) * groups;
+    int first_row = tile * Layout::kTileRows, tile_rows = smaller(Layout::kTileRows, rows - first_row);
+    auto* inputs = reinterpret_cast<const typename Layout::Inputs*>(staged) + size_t(first_row) * groups;
     for (int column = 0; column < kHalfPanel; column += kLanes) {
-      Floats sums[Format::kTileRows][2];
-      multiply_tile<Format>(tile_rows, weights, column, inputs, groups, prefetch, sums);
+      Floats sums[Layout::kTileRows][2];
+      multiply_tile<Layout>(tile_rows, weights, column, inputs, groups, prefetch, sums);
       finish_tile(op, first_row, tile_rows, panel, column, sums);
     }
   }
 }
 
-template <class Format>
+template <class Layout>
 constexpr LinearKernels linear_kernels() {
-  return {Format::kTileRows, sizeof(typename Format::Inputs), stage_tile<Format>, multiply_panel<Format>};
+  return {Layout::kTileRows, sizeof(typename Layout::Inputs), stage_tile<Layout>, multiply_panel<Layout>};
 }
 
 }  // namespace

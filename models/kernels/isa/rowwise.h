@@ -30,10 +30,10 @@ void norm(const Norm& op, int row) {
 }
 
 // Channel i of a head turns together with channel i + half.
-void rotary(const Rotary& op, int row, int position) {
+void rotary(const Rotary& op, int row, int angle_row) {
   const int half = op.angles.width / 2;
-  const float *cosines = op.angles[position], *sines = cosines + half;
-  for (int head = 0; head < op.x.width; head += 2 * half) {
+  const float *cosines = op.angles[angle_row], *sines = cosines + half;
+  for (int head = 0; head < op.x.width; head += op.head_width) {
     const float* x = op.x[row] + head;
     float* out = op.out[row] + head;
     for (int i = 0; i < half; i += kLanes) {
@@ -42,6 +42,7 @@ void rotary(const Rotary& op, int row, int position) {
       store_some(out + i, half - i, first * cosine - second * sine);
       store_some(out + half + i, half - i, second * cosine + first * sine);
     }
+    if (op.head_width > 2 * half) memcpy(out + 2 * half, x + 2 * half, (op.head_width - 2 * half) * sizeof(float));
   }
 }
 

@@ -1,6 +1,8 @@
 // Compiled once for each instruction set, with ISA defined as its name.
 #include "attention.h"
 #include "linear.h"
+#include "recurrent.h"
+#include "routing.h"
 #include "rowwise.h"
 
 #define QUOTED(name) #name
@@ -9,8 +11,8 @@
 namespace promptmill::ISA {
 
 extern const Kernels table = {
-    NAME_OF(ISA), linear_kernels<Int8>(), linear_kernels<Bf16>(), norm, rotary, activate,
-    store_keys_values, attend, mask_logits, block_maxima, block_masses,
+    NAME_OF(ISA), {linear_kernels<Int8>(), linear_kernels<Bf16>()}, norm, rotary, activate,
+    store_keys_values, attend, route, convolve, advance_strip, mask_logits, block_maxima, block_masses,
 };
 
 }  // namespace promptmill::ISA

@@ -73,6 +73,13 @@ INLINE Floats softmax_weight(Floats below_peak) {
 
 INLINE Floats times_sigmoid(Floats factor, Floats x) { return factor / (1.0f + exponential(minimum(-x, splat(50.0f)))); }
 
+// log(1 + e^x) as max(x, 0) + log(1 + y) with y = e^-|x|. That log is 2 atanh(y / (2 + y)), whose series is short.
+INLINE Floats softplus(Floats x) {
+  Floats y = exponential(-magnitude(x)), z = y / (2.0f + y), series = {};
+  UNROLLED for (int power = 15; power > 0; power -= 2) series = multiply_add(series, z * z, splat(2.0f / power));
+  return maximum(x, Floats{}) + z * series;
+}
+
 // The normal distribution function, by formula 7.1.26 of Abramowitz and Stegun (error below 2e-7).
 INLINE Floats normal_cdf(Floats x) {
   Floats z = magnitude(x) * 0.70710678f;
@@ -90,6 +97,7 @@ INLINE Floats activated(Floats x, Activation activation) {
     case Activation::gelu_tanh: return times_sigmoid(x, 1.59576912f * (x + 0.044715f * x * x * x));
     case Activation::relu: return maximum(x, Floats{});
     case Activation::sigmoid: return times_sigmoid(splat(1.0f), x);
+    case Activation::tanh: return select(x == x, times_sigmoid(splat(2.0f), x + x) - 1.0f, x);  // NaN stays NaN
   }
   return x;
 }

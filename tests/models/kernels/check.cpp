@@ -35,7 +35,7 @@ class Block {
     program_.norm(norm);
     expect(normed, [=](int token, int column) { return reference::norm(norm, token, column); });
     Rows projected = linear(normed, kQueryWidth + 2 * kKvWidth);
-    const Rotary rotary{columns(projected, 0, turned.width), turned, random_rows(kHeadWidth)};
+    const Rotary rotary{columns(projected, 0, turned.width), turned, random_rows(kHeadWidth - 6), kHeadWidth};
     program_.rotary(rotary);
     expect(turned, [=](int token, int column) { return reference::rotary(rotary, token, column); });
     const int page_halfs = kKvHeads * 2 * round_up(kHeadWidth, kPageTokens) * kPageTokens;
@@ -47,18 +47,24 @@ class Block {
     expect(mixed, [=](int token, int column) { return reference::attention(attention, token, column); });
     Rows merged = linear(mixed, kWidth, Activation::gelu, false, input_);
     logits_ = linear(linear(merged, kInner, Activation::silu, true), kVocabulary);
+    recurrent(input_), experts(input_);
   }
 
   std::vector<float> logits(int chunk_tokens) {
-    std::vector<float> all;
+    std::vector<float> all, beside;
     for (int first = 0; first < kTokens; first += chunk_tokens) {
       const int count = std::min(chunk_tokens, kTokens - first);
       std::vector<int32_t> positions(count), tables(count);
       std::iota(positions.begin(), positions.end(), first);
       std::copy_n(tokens_[first], count * kWidth, input_.data);
-      program_.run({positions.data(), tables.data(), pages_.data(), count});
+      const Run run{0, count, first ? first % 2 : -1, (first + count) % 2};
+      program_.run({positions.data(), tables.data(), pages_.data(), count, nullptr, nullptr, &run, 1});
       all.insert(all.end(), logits_[0], logits_[count]);
+      for (int token = 0; token < count; ++token) {
+        for (Rows out : side_results_) beside.insert(beside.end(), out[token], out[token + 1]);
+      }
     }
+    all.insert(all.end(), beside.begin(), beside.end());
     return all;
   }
 
@@ -89,20 +95,47 @@ class Block {
   }
 
   // Any bytes are valid int8 weights. The scales are near 2^-9, and the bf16 weights near plus or minus 2^-4.
-  Rows linear(Rows x, int outputs, Activation activation = Activation::identity, bool gated = false, Rows residual = {}) {
-    const int panels = ceil_div(outputs, gated ? kHalfPanel : kPanelOutputs), groups = ceil_div(x.width, kGroupInputs);
+  Panels random_panels(int inputs, int outputs, bool gated) {
+    const int panels = ceil_div(outputs, gated ? kHalfPanel : kPanelOutputs), groups = ceil_div(inputs, kGroupInputs);
     const int block_halfs = int8_ ? kPanelOutputs * (kGroupInputs / 2 + 1) : kPanelOutputs * kGroupInputs;
     std::vector<Half>& weights = weights_.emplace_back(panels * groups * block_halfs);
     for (size_t i = 0; i < weights.size(); ++i) {
       const bool is_scale = int(i % block_halfs) >= block_halfs - kPanelOutputs;
       weights[i] = !int8_ ? 0x3d80 | (random_() & 0x807f) : is_scale ? 0x1800 | (random_() & 0x3ff) : random_();
     }
-    Rows out = random_rows(outputs);
-    const Linear op{x, out, residual, reinterpret_cast<char*>(weights.data()), groups * block_halfs * sizeof(Half), panels,
-                    random_rows(outputs).data, activation, gated};
-    program_.linear(op, int8_);
-    expect(out, [op, this](int token, int column) { return reference::linear(op, int8_, token, column); });
-    return out;
+    return {reinterpret_cast<char*>(weights.data()), groups * block_halfs * sizeof(Half), panels, int8_ ? Format::int8 : Format::bf16};
+  }
+
+  Rows linear(Rows x, int outputs, Activation activation = Activation::identity, bool gated = false, Rows residual = {}) {
+    const Linear op{x, random_rows(outputs), residual, random_panels(x.width, outputs, gated), random_rows(outputs).data,
+                    activation, gated};
+    program_.linear(op);
+    expect(op.out, [op](int token, int column) { return reference::linear(op, token, column); });
+    return op.out;
+  }
+
+  // Two value heads of 20 columns share one key head of 6. The short keys keep the state from growing.
+  void recurrent(Rows x) {
+    const Convolution convolution{x, random_rows(kWidth), random_rows(3 * kWidth), random_rows(kWidth), 4, Activation::tanh};
+    program_.convolution(convolution);
+    expect(convolution.out, [=](int token, int column) { return reference::convolution(convolution, token, column); });
+    static const float rates[] = {0.1f, 0.7f};
+    const DeltaRule rule{columns(x, 0, 6), columns(x, 6, 6), columns(x, 12, 40), random_rows(40), random_rows(2 * 6 * kStripColumns),
+                         columns(x, 52, 2), columns(x, 54, 2), rates, 6, 20};
+    program_.delta_rule(rule);
+    expect(rule.out, [=](int token, int column) { return reference::delta_rule(rule, token, column); });
+    side_results_.insert(side_results_.end(), {convolution.out, rule.out});
+  }
+
+  void experts(Rows x) {
+    Experts op{columns(x, 0, 40), random_rows(9), {}, {columns(x, 40, 5), 2, false, true, 0, nullptr, nullptr}, {}, {}, 11,
+               Activation::silu};
+    for (int expert = 0; expert < 5; ++expert) {
+      op.expand.push_back(random_panels(40, 11, true)), op.shrink.push_back(random_panels(11, 9, false));
+    }
+    program_.experts(op);
+    expect(op.out, [=](int token, int column) { return reference::experts(op, token, column); });
+    side_results_.push_back(op.out);
   }
 
   Cpu cpu_;
@@ -114,6 +147,7 @@ class Block {
   std::vector<int32_t> pages_{2, 0, 1};
   std::vector<Half> cache_;
   std::vector<std::pair<Rows, Formula>> expectations_;
+  std::vector<Rows> side_results_;  // of the operations that the logits do not pass through
   Rows tokens_, input_, logits_;
 };
 

@@ -4,8 +4,9 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
-#include "kernels.h"
+#include "experts.h"
 
 namespace promptmill::reference {
 
@@ -18,10 +19,11 @@ inline double norm(const Norm& op, int token, int column) {
 }
 
 inline double rotary(const Rotary& op, int token, int column) {
-  const int half = op.angles.width / 2, pair = column % half;
+  const int half = op.angles.width / 2, channel = column % op.head_width, pair = channel % half;
+  if (channel >= 2 * half) return op.x[token][column];
   const double cosine = op.angles[token][pair], sine = op.angles[token][half + pair];
   const float* x = op.x[token] + column;
-  return column % (2 * half) < half ? x[0] * cosine - x[half] * sine : x[0] * cosine + x[-half] * sine;
+  return channel < half ? x[0] * cosine - x[half] * sine : x[0] * cosine + x[-half] * sine;
 }
 
 inline double attention(const Attention& op, int token, int column) {
@@ -51,11 +53,12 @@ inline double weight(const char* panel, bool int8, int slot, int input) {
   return value;
 }
 
-inline double linear(const Linear& op, bool int8, int token, int column) {
+inline double linear(const Linear& op, int token, int column) {
+  const bool int8 = op.panels.format == Format::int8;
   const int panel_columns = op.gated ? 16 : 32, panel = column / panel_columns, slot = column % panel_columns;
   auto product = [&](int slot) {
-    double sum = op.bias[panel * 32 + slot];
-    for (int i = 0; i < op.x.width; ++i) sum += op.x[token][i] * weight(op.weights + panel * op.panel_bytes, int8, slot, i);
+    double sum = op.bias ? op.bias[panel * 32 + slot] : 0;
+    for (int i = 0; i < op.x.width; ++i) sum += op.x[token][i] * weight(op.panels.data + panel * op.panels.bytes_each, int8, slot, i);
     return sum;
   };
   double y = product(slot);
@@ -63,6 +66,43 @@ inline double linear(const Linear& op, bool int8, int token, int column) {
   if (op.activation == Activation::silu) y /= 1 + std::exp(-y);
   if (op.gated) y *= product(slot + 16);
   return op.residual.data ? y + op.residual[token][column] : y;
+}
+
+// For a softmax router whose shares are normalised.
+inline double experts(const Experts& op, int token, int column) {
+  const float* logits = op.routing.logits[token];
+  std::vector<int> ranked(op.expand.size());
+  std::iota(ranked.begin(), ranked.end(), 0);
+  std::stable_sort(ranked.begin(), ranked.end(), [&](int a, int b) { return logits[a] > logits[b]; });
+  double sum = 0, total = 0;
+  for (int rank = 0; rank < op.routing.chosen; ++rank) {
+    const int expert = ranked[rank];
+    std::vector<float> inner(op.inner_width);
+    for (int i = 0; i < op.inner_width; ++i) inner[i] = linear({op.x, {}, {}, op.expand[expert], nullptr, op.activation, true}, token, i);
+    const Linear shrink{{inner.data(), 0, op.inner_width}, {}, {}, op.shrink[expert], nullptr, Activation::identity, false};
+    sum += std::exp(logits[expert]) * linear(shrink, 0, column);
+    total += std::exp(logits[expert]);
+  }
+  return sum / total;
+}
+
+// With tanh as its activation.
+inline double convolution(const Convolution& op, int token, int column) {
+  double sum = 0;
+  for (int back = 0; back < op.taps && back <= token; ++back) sum += op.x[token - back][column] * op.weights[op.taps - 1 - back][column];
+  return std::tanh(sum);
+}
+
+// With one key head. An output column needs only its own column of the state.
+inline double delta_rule(const DeltaRule& op, int token, int column) {
+  const int head = column / op.value_width;
+  std::vector<double> state(op.key_width);
+  for (int t = 0; t <= token; ++t) {
+    for (double& entry : state) entry *= std::pow(1 + std::exp(op.steps[t][head]), -op.rates[head]);
+    const double error = op.values[t][column] - std::inner_product(state.begin(), state.end(), op.keys[t], 0.0);
+    for (int i = 0; i < op.key_width; ++i) state[i] += op.keys[t][i] * error / (1 + std::exp(-op.strengths[t][head]));
+  }
+  return std::inner_product(state.begin(), state.end(), op.queries[token], 0.0);
 }
 
 }  // namespace promptmill::reference

@@ -32,7 +32,9 @@ def written_model(kind, folder):
     return lambda token_ids: reference_logits(model, token_ids)
 
 
-@pytest.mark.parametrize("kind", ["llama3", "gemma3", "gpt2", "recurrent", "slow path"])
+@pytest.mark.parametrize(
+    "kind", ["llama3", "gemma3", "gpt2", "qwen3.5-moe", "lfm3", "gemma4", "recurrent", "slow path"]
+)
 def test_weights_are_the_references(tmp_path, kind):
     logits_of = written_model(kind, tmp_path)
     vocabulary = load_prompt_encoder(settings_for(tmp_path)).text.vocabulary

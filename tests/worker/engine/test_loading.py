@@ -90,6 +90,21 @@ def test_a_truncated_or_unwritable_cache_changes_no_token(tiny_model, tmp_path):
     assert answer(homeless, **REQUEST) == expected
 
 
+@pytest.mark.parametrize("damaged", [slice(0, 30_000), slice(-1, None)])
+def test_damaged_packed_weights_are_noticed_and_packed_again(tiny_model, tmp_path, damaged):
+    expected = answer(engine_for(tiny_model, cache_dir=tmp_path), **REQUEST)
+    [file] = tmp_path.rglob("*.weights")
+    sound, contents, times = file.read_bytes(), bytearray(file.read_bytes()), file.stat()
+    contents[damaged] = bytes(byte ^ 1 for byte in contents[damaged])
+    file.write_bytes(contents)
+    os.utime(file, ns=(times.st_atime_ns, times.st_mtime_ns))
+    engine = engine_for(tiny_model, cache_dir=tmp_path)
+    assert "were damaged" in engine.info.notices[0]
+    assert answer(engine, **REQUEST) == expected
+    assert file.read_bytes() == sound
+    assert not engine_for(tiny_model, cache_dir=tmp_path).info.notices
+
+
 def test_a_folders_commit_follows_its_contents(tmp_path):
     first, copy = engine_for(write_tiny_llama(tmp_path / "a")), engine_for(write_tiny_llama(tmp_path / "b"))
     expected = answer(first, **REQUEST)

@@ -184,15 +184,13 @@ def test_a_stage_that_is_stuck_in_a_step_breaks_the_pipeline(deep_model):
 
 
 @pytest.mark.parametrize(
-    "fault", [{"positions": [64]}, {"positions": [32]}, {"pages": [0, 4]}, {"tables": [-1]}, {"copies": [[0, 4]]}]
+    "fault", [{"positions": [64]}, {"positions": [32]}, {"pages": [0, 4]}, {"tables": [-1]}, {"copies": [[0, 0, 4]]}]
 )
 def test_a_step_that_points_outside_the_stage_is_not_run(fault):
-    def decoded(copies=((0, 3),), **changes):
-        indices = {"positions": [31], "tables": [0], "pages": [0, 3]} | changes
+    def decoded(**changes):
+        indices = {"positions": [31], "tables": [0], "pages": [0, 3], "copies": [[0, 0, 3]]} | changes
         placement = Placement(**{name: np.array(values, np.int32) for name, values in indices.items()})
-        step = StepMessage(
-            np.ones((1, 8), np.float32), placement, np.zeros(0, np.int32), np.array(copies), pack_plan(SamplingPlan())
-        )
+        step = StepMessage(np.ones((1, 8), np.float32), placement, np.zeros(0, np.int32), pack_plan(SamplingPlan()))
         return decode_step(encode_step(step), context_tokens=64, pages=4)
 
     assert decoded().placement.pages.tolist() == [0, 3]

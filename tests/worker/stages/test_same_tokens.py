@@ -6,13 +6,16 @@ import pytest
 
 from promptmill.models.architectures import registry, sam2
 from promptmill.models.architectures.base import Transformer
+from promptmill.models.errors import ModelError
 from promptmill.worker.engine.interface import Failed, Finished, Started
 from promptmill.worker.engine.loading import open_model
+from promptmill.worker.stages.stage import Stage
 from tests.models.running import FIXTURES, random_ids
 from tests.worker.engine.driving import add, engine_for, generate
 from tests.worker.stages.threads import pipeline, settings_for
 
 FAMILY_NAMES = ["llama3", "mistral", "qwen2", "qwen3", "smollm3", "gemma3", "gpt2-rescaled"]
+FAMILY_NAMES += ["granite", "granite-moe", "granite4-moe", "qwen3-moe", "gemma4-moe", "phi3-longrope", "ministral3"]
 ARCHITECTURES = [*FAMILY_NAMES, "gemma3-with-vision", "codva2", "sam2"]
 THIRDS = ("1/3", "2/3", "3/3")
 SAMPLED = {"max_tokens": 12, "temperature": 1, "logprobs": 5, "ignore_eos": True}
@@ -40,9 +43,18 @@ def answers(outcomes):
     return [(outcome.choices, outcome.prompt_logprobs) for outcome in outcomes]
 
 
-def test_these_are_all_the_built_in_transformers(folders):
-    built_in = {kind for kind in (*registry._BY_MODEL_TYPE.values(), sam2.Sam2) if issubclass(kind, Transformer)}
-    assert {type(open_model(settings_for(folders[name]))[0]) for name in ARCHITECTURES} == built_in
+def test_these_are_all_the_built_in_transformers_that_can_be_split(folders):
+    kinds = (*registry._BY_MODEL_TYPE.values(), sam2.Sam2)
+    built_in = {kind.__name__ for kind in kinds if issubclass(kind, Transformer) and not kind.why_not_in_stages}
+    assert {type(open_model(settings_for(folders[name]))[0]).__name__ for name in ARCHITECTURES} == built_in
+
+
+@pytest.mark.parametrize(
+    ("name", "reason"), [("lfm2", "recurrent"), ("qwen3.5", "recurrent"), ("gemma4", "earlier layers")]
+)
+def test_the_others_are_refused_with_the_reason(family, name, reason):
+    with pytest.raises(ModelError, match=f"cannot be split into stages: .*{reason}"):
+        Stage(settings_for(family(name)[0]), "2/2")
 
 
 @pytest.mark.parametrize("precision", ["int8", "bf16"])

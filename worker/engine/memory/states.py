@@ -38,6 +38,18 @@ class StatePool:
     def pages_for(self, tokens: int) -> int:
         return -(-self._state_bytes(tokens) // PAGE_BYTES)
 
+    def expect(self, sequence: Sequence) -> None:
+        return
+
+    def forget(self, sequence: Sequence) -> None:
+        return
+
+    def is_outgrown(self, sequence: Sequence, tokens: int) -> bool:
+        return False
+
+    def rest(self) -> None:
+        return
+
     def resume(self, sequence: Sequence) -> int:
         held = self.held[sequence] = Held()
         if not self._shares:

@@ -1,4 +1,4 @@
-"""/v1/chat/completions and /v1/completions: jobs that last only as long as their client waits."""
+"""/v1/chat/completions, /v1/completions and /v1/decisions: jobs that last only as long as their client waits."""
 
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
@@ -21,6 +21,7 @@ from promptmill.jobs.ledger import jobs
 from promptmill.jobs.ledger.database import UNAVAILABLE
 from promptmill.jobs.openai import replies
 from promptmill.jobs.openai.chunks import ChatChunker, Chunker, TextChunker
+from promptmill.jobs.openai.decisions import DecisionReply, DecisionRequest, decision, input_param
 from promptmill.jobs.openai.replies import ChatCompletion, TextCompletion
 from promptmill.jobs.openai.requests import ChatRequest, CompletionRequest
 from promptmill.jobs.queue.follower import Done, Idle
@@ -56,6 +57,17 @@ def create_completion(body: CompletionRequest) -> Response:
             return call.reply(lambda ended: replies.text_completion(ended, echo))
         chunkers = [TextChunker(job, place, echo) for place, job in enumerate(requests)]
         return call.stream("cmpl-", "text_completion", chunkers, usage if body.include_usage else None)
+
+
+@route(routes, "POST", "/v1/decisions", body=DecisionRequest, reply=DecisionReply, idempotent=True)
+def create_decision(body: DecisionRequest) -> Response:
+    """Answer questions about one input, each with the probability of every option."""
+    with ExitStack() as held:
+        try:
+            return _Call([body.to_job({})], held).reply(lambda ended: decision(ended[0], body.reply_fields()))
+        except ApiError as error:
+            error.param = input_param(error.param)
+            raise
 
 
 class _Call:

@@ -8,11 +8,13 @@ from promptmill.jobs.core.records import BATCH_CANCELLED, BATCH_EXPIRED, Row
 from promptmill.jobs.core.requests import JobRequest
 from promptmill.jobs.core.validation import shown, suggestion
 from promptmill.jobs.openai import replies
+from promptmill.jobs.openai.decisions import DecisionRequest, decision
 from promptmill.jobs.openai.replies import Echo
 from promptmill.jobs.openai.requests import ChatRequest, CompletionRequest
 
-Endpoint = Literal["/v1/chat/completions", "/v1/completions"]
+Endpoint = Literal["/v1/chat/completions", "/v1/completions", "/v1/decisions"]
 CHAT: Endpoint = "/v1/chat/completions"
+DECISIONS: Endpoint = "/v1/decisions"
 
 _ENDPOINTS = get_args(Endpoint)
 _FIELDS = {
@@ -75,6 +77,8 @@ class LineCheck:
 
 def to_request(line: Line, defaults: dict[str, Any]) -> JobRequest:
     """Checks the body, whose faults fail that row alone."""
+    if line.url == DECISIONS:
+        return DecisionRequest.parse(line.body).to_job(defaults)
     body = (ChatRequest if line.url == CHAT else CompletionRequest).parse(line.body)
     if body.stream:
         raise RequestError("A row of a batch cannot be streamed; remove `stream`.", param="stream")
@@ -86,6 +90,8 @@ def to_request(line: Line, defaults: dict[str, Any]) -> JobRequest:
 
 def reply_fields(line: Line) -> dict[str, Any] | None:
     """What `output_line` needs beyond the job's request. It is kept as the row's `fields`."""
+    if line.url == DECISIONS:
+        return DecisionRequest.parse(line.body).reply_fields()
     echo = Echo(line.body.get("echo") is True, line.body.get("max_tokens") == 0)
     return echo._asdict() if any(echo) else None
 
@@ -98,6 +104,8 @@ def output_line(endpoint: str, row: Row) -> dict[str, Any]:
     body: Any
     if row.error:
         status, body = replies.failure_status(row.error), {"error": row.error}
+    elif endpoint == DECISIONS:
+        status, body = 200, decision(row, row.fields or {})
     elif endpoint == CHAT:
         status, body = 200, replies.chat_completion(row)
     else:

@@ -117,10 +117,11 @@ class LocalService:
 
     def _shares(self) -> list[cpus.Share]:
         allowed, quota = cpus.allowed_cpus(), cpus.cpu_quota()
-        shares = cpus.share_out(allowed, quota, self.settings.workers, self.settings.threads)
+        nodes = cpus.topology(allowed)
+        shares = cpus.share_out(nodes, quota, self.settings.workers, self.settings.threads)
         if (stages := self.settings.stages) > 1:
             pipelines = self.settings.workers or max(1, len(shares) // stages)
-            shares = cpus.share_out(allowed, quota, pipelines * stages, self.settings.threads)
+            shares = cpus.share_out(nodes, quota, pipelines * stages, self.settings.threads)
         threads, usable = sum(share.threads for share in shares), min(len(allowed), quota or len(allowed))
         if threads > usable:
             self._notices.append(

@@ -4,12 +4,16 @@ import math
 import os
 import re
 from contextlib import suppress
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 from promptmill.jobs.core.errors import SetupError
 
 MOST_THREADS_PER_WORKER = 8  # by default; further CPUs go to further workers
+
+Core = list[int]  # its hyperthreads
+Node = list[Core]  # of NUMA: the cores that share the nearest memory
 
 
 class Share(NamedTuple):
@@ -33,9 +37,18 @@ def format_cpus(cpus: list[int]) -> str:
 
 
 def allowed_cpus() -> list[int]:
-    """The affinity mask, with the hyperthreads of a core side by side so that a worker gets whole cores."""
-    mask = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
-    return sorted(mask, key=lambda cpu: (_first_sibling(cpu), cpu))
+    return sorted(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
+
+
+def topology(cpus: list[int], root: Path = Path("/")) -> list[Node]:
+    """A CPU's number says nothing of its place: many hosts alternate their sockets, or list all first threads first."""
+    nodes: dict[str, dict[str, Core]] = {}
+    for cpu in cpus:
+        folder = root / f"sys/devices/system/cpu/cpu{cpu}"
+        node = next((link.name for link in folder.glob("node[0-9]*")), "")
+        siblings = _read(folder / "topology/thread_siblings_list") or str(cpu)
+        nodes.setdefault(node, {}).setdefault(siblings, []).append(cpu)
+    return [list(cores.values()) for cores in nodes.values()]
 
 
 def cpu_quota(root: Path = Path("/")) -> int | None:
@@ -55,18 +68,44 @@ def cpu_quota(root: Path = Path("/")) -> int | None:
     return min(quotas, default=None)
 
 
-def share_out(cpus: list[int], quota: int | None, workers: int | None, threads: int | None) -> list[Share]:
-    """One share for each worker. Shares overlap only when more is asked for than there is."""
-    usable = min(len(cpus), quota or len(cpus))
-    workers = workers or (max(1, usable // threads) if threads else math.ceil(usable / MOST_THREADS_PER_WORKER))
-    counts = [threads or max(1, (usable + index) // workers) for index in reversed(range(workers))]
+def share_out(nodes: list[Node], quota: int | None, workers: int | None, threads: int | None) -> list[Share]:
+    """One share for each worker: whole cores of one node, unless the workers or threads asked for rule that out."""
+    sizes = [sum(map(len, node)) for node in nodes]
+    usable = min(sum(sizes), quota or sum(sizes))
+    if (threads or usable // (workers or usable)) > max(sizes):
+        return share_out([list(chain(*nodes))], quota, workers, threads)
+    workers = workers or _default_workers(nodes, usable, threads)
+    counts = [0] * len(nodes)
+    for _ in range(workers):  # with `threads`, to the node with most room; without, to the one with the widest workers
+        counts[max(range(len(nodes)), key=lambda node: sizes[node] / (counts[node] + (1 if threads else 1e-9)))] += 1
+    parts = [part for node, count in zip(nodes, counts, strict=True) if count for part in _split(node, count, threads)]
+    if usable == sum(sizes):
+        return [Share(sorted(set(part[:threads])), threads or len(part)) for part in parts]
     # Under a quota the mask is often the whole host. Wide sets keep every container off the same first CPUs.
-    spread = max(1, len(cpus) // sum(counts)) if usable < len(cpus) else 1
-    shares, start = [], 0
-    for count in counts:
-        shares.append(Share(sorted({cpus[(start + step) % len(cpus)] for step in range(count * spread)}), count))
-        start += count * spread
-    return shares
+    even = [max(1, (usable + index) // workers) for index in reversed(range(workers))]
+    return [Share(sorted(set(part)), threads or min(most, len(part))) for part, most in zip(parts, even, strict=True)]
+
+
+def _default_workers(nodes: list[Node], usable: int, threads: int | None) -> int:
+    sizes = [sum(map(len, node)) for node in nodes]
+    if threads:
+        per_core = max(len(core) for node in nodes for core in node)
+        width = threads if threads < per_core else math.ceil(threads / per_core) * per_core
+        return max(1, min(usable // threads, sum(size // width for size in sizes)))
+    if usable < sum(sizes):
+        return math.ceil(usable / min(MOST_THREADS_PER_WORKER, max(sizes)))
+    return sum(math.ceil(size / MOST_THREADS_PER_WORKER) for size in sizes)
+
+
+def _split(node: Node, workers: int, threads: int | None) -> list[list[int]]:
+    """By cores if that gives each worker enough, or else by CPUs. Parts overlap only when those are too few."""
+    cpus, width = list(chain(*node)), threads or 1
+    for units in (node, [[cpu] for cpu in cpus]):
+        ends = [math.ceil(len(units) * index / workers) for index in range(workers + 1)]
+        parts = [list(chain(*units[start:end])) for start, end in pairwise(ends)]
+        if min(map(len, parts)) >= width:
+            return parts
+    return [[cpus[(index * width + step) % len(cpus)] for step in range(width)] for index in range(workers)]
 
 
 def pin(cpus: list[int] | None, threads: int | None) -> Share:
@@ -76,7 +115,7 @@ def pin(cpus: list[int] | None, threads: int | None) -> Share:
         raise SetupError(
             f"PROMPTMILL_CPUS {format_cpus(cpus)} goes beyond this process's CPUs, {format_cpus(allowed)}."
         )
-    cpus = cpus or sorted(allowed)
+    cpus = cpus or allowed
     share = Share(cpus, threads or min(len(cpus), cpu_quota() or len(cpus)))
     if hasattr(os, "sched_setaffinity"):
         for thread in Path("/proc/self/task").glob("*"):  # the mask is per thread
@@ -87,11 +126,6 @@ def pin(cpus: list[int] | None, threads: int | None) -> Share:
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # a stage would warn of each address that has no name
     return share
-
-
-def _first_sibling(cpu: int) -> int:
-    siblings = _read(Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"))
-    return parse_cpus(siblings)[0] if siblings else cpu
 
 
 def _read(path: Path) -> str:

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
@@ -59,6 +59,15 @@ class Client:
         if self._private:
             self._private.check()
         return self._private is not None and not self._private.ready
+
+    def serve(self, models: Iterable[str]) -> None:
+        """A private service starts workers for these. Any other has only the models that its operator has named."""
+        if self._private:
+            self._private.serve(models)
+
+    def trouble(self) -> str | None:
+        """What keeps a private service's workers from going on."""
+        return self._private.trouble() if self._private else None
 
     def get(self, path: str, **query: Any) -> Object:
         return self._json("GET", path, params=query, timeout=60 + query["wait"] if "wait" in query else None)

@@ -23,7 +23,7 @@ def until_ended(client: Client, found: Object) -> Object:
 
 def follow(client: Client, batch: Object) -> Object:
     """Reports progress until the batch has ended. Raises BadInput if its file was refused."""
-    workers, has_told_failure = _Workers(client, batch["model"]), False
+    workers, has_told_failure = _Workers(client, None if client.is_private else batch["model"]), False
     with client.reporter.progress() as show:
         while batch["status"] not in BATCH_ENDED:
             doing = batch["status"]
@@ -46,6 +46,9 @@ class _Workers:
 
     def look(self) -> str:
         """Passes on their notices, and says what they are waiting for, if anything."""
+        if trouble := self._client.trouble():
+            self._client.reporter.note(f"{trouble} The run goes on when that is mended.")
+            return f"waiting: {trouble}"
         if self._counts and time.monotonic() - self._looked_at < _WORKER_POLL_S:
             return ""
         workers, self._looked_at = workers_for(self._client, self._model), time.monotonic()
@@ -90,7 +93,7 @@ def _tell_first_failure(client: Client, batch: Object) -> None:
 
 
 def _idle_text(client: Client) -> str:
-    return "fetching or loading the model" if client.is_private else "waiting for a worker"
+    return "fetching or loading the model" if client.is_starting() else "waiting for a worker"
 
 
 def workers_for(client: Client, model: str | None) -> list[Object]:

@@ -2,11 +2,13 @@
 
 import os
 import secrets
+import shutil
 import signal
 import socket
 import sys
 import tempfile
 import time
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self, TextIO
@@ -23,6 +25,7 @@ from promptmill.worker import cpus
 from promptmill.worker.stages.address import free_loopback_address
 
 LOCK_WAIT_S = 5.0  # for the processes of a service that was just killed to go
+FULL_DISK_BYTES = 2**18  # a failed write may leave this much free
 
 
 class LocalService:
@@ -40,6 +43,8 @@ class LocalService:
         self.log_path = settings.data_dir.expanduser().resolve() / "service.log"
         self._notices: list[str] = []
         self._shared_fds: list[int] = []
+        self._places: list[tuple[list[cpus.Share], int]] = []  # each model has a worker in each, and they take turns
+        self._workers: dict[str, list[Child]] = {}  # by model, with their stages
 
     def __enter__(self) -> Self:
         with ExitStack() as self._stack:
@@ -63,10 +68,37 @@ class LocalService:
             found += [notice for worker in leases.live_workers(connection) for notice in worker.notices]
         return list(dict.fromkeys(found))
 
+    def serve(self, models: Iterable[str]) -> None:
+        """Starts workers for those that have none yet. Requests can name them at once, and wait while they load."""
+        for model in models:
+            if model in self._workers:
+                continue
+            settings = self.settings.for_model(model)
+            if model != self.settings.model:
+                with self._database.write() as connection:
+                    leases.expect_model(connection, model)
+                self._stack.callback(self._forget_if_never_loaded, model)
+            self._workers[model] = [child for place in self._places for child in self._start_worker(settings, *place)]
+
     def check(self) -> None:
-        """Raises if a part cannot start, as when the model is missing."""
-        if self._supervisor.failure:
-            raise SetupError(self._supervisor.failure)
+        """Raises if a part cannot start, as when a model is missing. Without any but the default, the rest goes on."""
+        failed = next((child for child in self._supervisor.children if child.is_given_up), None)
+        if failed is None:
+            return
+        for model, children in list(self._workers.items()):
+            if failed in children and model != self.settings.model:
+                for child in self._workers.pop(model):
+                    self._supervisor.remove(child)
+                self._forget_if_never_loaded(model)
+        raise SetupError(failed.trouble)
+
+    def trouble(self) -> str | None:
+        """What keeps the workers from going on, as far as it can be seen from here. They keep trying."""
+        with suppress(OSError):
+            if not self.settings.database_url and shutil.disk_usage(self.log_path.parent).free < FULL_DISK_BYTES:
+                return f"The disk that holds {self.log_path.parent} is full."
+        workers = (child for children in self._workers.values() for child in children)
+        return next((child.trouble for child in workers if child.trouble and child.was_ready), None)
 
     def wait_until_ready(self) -> None:
         while not self.ready:
@@ -87,22 +119,29 @@ class LocalService:
         if server:
             self._start_redis(server)
         # The socket stays open here, so that requests wait for a restarted API instead of being refused.
-        api = self._start_part("API", ["api", "--listen-fd", str(listener.fileno())], [listener.fileno()])
+        api = self._start_part("API", self.settings, ["--listen-fd", str(listener.fileno())], listener.fileno())
         if not self._public:
             api.stop_signal = signal.SIGKILL  # its one client has finished, and gunicorn would wait for it
         shares, stages = self._shares(), self.settings.stages
         for first in range(0, len(shares), stages):
-            self._start_worker(shares[first : first + stages])
+            turns = self._stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            self._places.append((shares[first : first + stages], turns.fileno()))
+        self.serve([self.settings.model])
 
-    def _start_worker(self, shares: list[cpus.Share]) -> None:
+    def _start_worker(self, settings: Settings, shares: list[cpus.Share], turns_fd: int) -> Iterator[Child]:
         """With a share for each of its stages."""
         head = ["--head", str(free_loopback_address())] if len(shares) > 1 else []
         for number, share in enumerate(shares, 1):
-            name = "worker" if number == 1 else "stage"
-            part = [*head, "--layers", f"{number}/{len(shares)}"] if head else []
-            self._start_part(
-                name, [name, "--cpus", cpus.format_cpus(share.cpus), "--threads", str(share.threads), *part]
-            )
+            arguments = ["--cpus", cpus.format_cpus(share.cpus), "--threads", str(share.threads)]
+            arguments += [*head, "--layers", f"{number}/{len(shares)}"] if head else []
+            if number == 1:
+                yield self._start_part("worker", settings, [*arguments, "--turns-fd", str(turns_fd)], turns_fd)
+            else:
+                yield self._start_part("stage", settings, arguments)
+
+    def _forget_if_never_loaded(self, model: str) -> None:
+        with suppress(*UNAVAILABLE), self._database.write() as connection:
+            leases.forget_expected_model(connection, model)
 
     def _do_without_redis(self) -> None:
         install = f"`{private_redis.install_command()}`"
@@ -178,11 +217,11 @@ class LocalService:
         redis.was_ready = True
         self.settings = self.settings.replace(redis_url=f"unix://{socket_path}")
 
-    def _start_part(self, name: str, arguments: list[str], fds: list[int] | None = None) -> Child:
+    def _start_part(self, name: str, settings: Settings, arguments: list[str], *fds: int) -> Child:
         # -P keeps the user's folder off the import path, where a file such as jobs.py could shadow a module.
-        command = [sys.executable, "-P", "-m", "promptmill.cli.main", *arguments, "--supervised"]
-        environment = {**os.environ, **self.settings.as_environment()}
-        child = Child(name, command, environment, [*self._shared_fds, *(fds or [])])
+        command = [sys.executable, "-P", "-m", "promptmill.cli.main", name.lower(), *arguments, "--supervised"]
+        environment = {**os.environ, **settings.as_environment()}
+        child = Child(name, command, environment, [*self._shared_fds, *fds])
         self._supervisor.add(child)
         return child
 

@@ -27,8 +27,9 @@ class Child:
         self, name: str, command: Sequence[str], environment: Mapping[str, str], fds: Sequence[int] = ()
     ) -> None:
         self.name = name
-        self.was_ready = False
-        self.last_line = ""
+        self.was_ready = False  # in any of its lives
+        self.trouble: str | None = None  # why its last start failed, in one line
+        self.is_given_up = False
         self.stop_signal = signal.SIGTERM
         self._command = command
         self._environment = environment
@@ -36,7 +37,7 @@ class Child:
         self._stopped_at: float | None = None
 
     def start(self, output: TextIO) -> None:
-        self.started_at = time.monotonic()
+        self.started_at, self.is_ready, self.last_line = time.monotonic(), False, ""
         self._guard = subprocess.Popen(
             _GUARD, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, process_group=0
         )
@@ -86,8 +87,9 @@ class Child:
         with source:
             for line in source:
                 self.last_line = line.strip() or self.last_line
-                self.was_ready |= READY in line
-                if self.was_ready or not line.startswith(USER_ERROR):  # that one becomes the supervisor's `failure`
+                if READY in line:
+                    self.was_ready, self.is_ready, self.trouble = True, True, None
+                if self.was_ready or not line.startswith(USER_ERROR):  # that one is raised by whoever checks
                     with suppress(OSError, ValueError):
                         print(line, end="", file=output, flush=True)
 
@@ -95,22 +97,28 @@ class Child:
 class Supervisor:
     def __init__(self, output: TextIO, on_death: Callable[[Child], None]) -> None:
         self.children: list[Child] = []
-        self.failure: str | None = None  # why a child cannot start, in one line
         self._output = output
         self._on_death = on_death
         self._stopping = threading.Event()
-        self._watchers: list[threading.Thread] = []
+        self._watchers: dict[Child, threading.Thread] = {}
 
     def add(self, child: Child) -> None:
         child.start(self._output)
         self.children.append(child)
-        self._watchers.append(threading.Thread(target=self._keep_alive, args=(child,), daemon=True))
-        self._watchers[-1].start()
+        self._watchers[child] = threading.Thread(target=self._keep_alive, args=(child,), daemon=True)
+        self._watchers[child].start()
+
+    def remove(self, child: Child) -> None:
+        child.is_given_up = True
+        self._watchers.pop(child).join()
+        self.children.remove(child)
+        child.clear_away()
+        self._on_death(child)
 
     def stop(self) -> None:
         """The first child, which the others may need, is asked last."""
         self._stopping.set()
-        for watcher in self._watchers:
+        for watcher in self._watchers.values():
             watcher.join()
         deadline = time.monotonic() + STOP_S
         try:
@@ -127,17 +135,18 @@ class Supervisor:
 
     def _keep_alive(self, child: Child) -> None:
         deaths, pause_s = 0, 0.0
-        while not self._stopping.wait(POLL_S):
+        while not (self._stopping.wait(POLL_S) or child.is_given_up):
             if not child.has_ended():
                 continue
             child.clear_away()
             self._on_death(child)
             deaths += 1
-            if not child.was_ready and child.last_line.startswith(USER_ERROR):
-                self.failure = child.last_line.removeprefix(USER_ERROR)
-                return
-            if not child.was_ready and deaths >= FAILED_STARTS:
-                self.failure = f"The {child.name} cannot start: it {child.cause_of_death()}. {child.last_line}".strip()
+            if was_refused := child.last_line.startswith(USER_ERROR):
+                child.trouble = child.last_line.removeprefix(USER_ERROR)
+            elif not child.is_ready:
+                child.trouble = f"The {child.name} cannot start: it {child.cause_of_death()}. {child.last_line}".strip()
+            if not child.was_ready and (was_refused or deaths >= FAILED_STARTS):
+                child.is_given_up = True
                 return
             with suppress(OSError):
                 print(f"The {child.name} {child.cause_of_death()}; starting it again.", file=self._output, flush=True)

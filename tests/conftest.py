@@ -44,6 +44,13 @@ def tiny_model(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def other_tiny_model(tmp_path_factory):
+    from tests.tiny_models import write_tiny_llama
+
+    return write_tiny_llama(tmp_path_factory.mktemp("other-tiny-llama"), seed=1)
+
+
+@pytest.fixture(scope="session")
 def service(tmp_path_factory, tiny_model):
     """`promptmill serve` with the tiny model, SQLite, one worker and no key."""
     with closing(Service(tmp_path_factory.mktemp("service"), model=tiny_model)) as started:

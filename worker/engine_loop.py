@@ -16,16 +16,26 @@ from promptmill.worker.claim import Claim
 from promptmill.worker.engine.interface import Delta, Event, Failed, Finished, Started
 from promptmill.worker.publisher import Publisher
 from promptmill.worker.recorder import Recorder
+from promptmill.worker.turns import POLL_S, Turns
 
 if TYPE_CHECKING:
     from promptmill.worker.engine.engine import Engine, Prepared
 
 REPORT_S = 0.5
 RATE_WINDOW_REPORTS = 6
+MAKE_ROOM_AFTER_S = 2  # without work, while another model has some
 
 
 class EngineLoop:
-    def __init__(self, engine: "Engine", recorder: Recorder, publisher: Publisher, stall_timeout_s: float) -> None:
+    def __init__(
+        self,
+        engine: "Engine",
+        recorder: Recorder,
+        publisher: Publisher,
+        stall_timeout_s: float,
+        turns: Turns | None = None,
+    ) -> None:
+        """`turns` is for a worker that may share its CPUs with those of other models."""
         self.rows_per_s = 0.0
         self.free_slots = engine.info.max_batch
         self.was_stopped = False
@@ -35,6 +45,8 @@ class EngineLoop:
         self._stall_timeout_s = stall_timeout_s
         self._commands: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._claims: dict[str, Claim] = {}
+        self._turns = turns
+        self._stepped_at = time.monotonic()
         self._rows_ended = 0
         self._history: deque[tuple[float, int, int]] = deque(maxlen=RATE_WINDOW_REPORTS)  # time, tokens, rows
         self._report()
@@ -58,20 +70,34 @@ class EngineLoop:
             self._turn_until_stopped()
         finally:
             faulthandler.cancel_dump_traceback_later()
+            if self._turns:
+                self._turns.leave()
 
     def _turn_until_stopped(self) -> None:
         while not self.was_stopped:
-            if self._engine.has_work:
+            if self._may_step():
                 self._step()
+                self._stepped_at = time.monotonic()
             else:
                 with suppress(queue.Empty):
-                    self._commands.get(timeout=2 * REPORT_S)()
+                    self._commands.get(timeout=POLL_S if self._engine.has_work else 2 * REPORT_S)()
             while not self._commands.empty():
                 self._commands.get()()
             if time.monotonic() - self._history[-1][0] >= REPORT_S:
                 self._report()
                 if not self._engine.has_work:
-                    self._engine.idle()
+                    self._engine.idle(makes_room=self._should_make_room())
+
+    def _may_step(self) -> bool:
+        if self._turns and self._engine.has_work:
+            return self._turns.may_step(lambda: any(claim.interactive for claim in self._claims.values()))
+        if self._turns:
+            self._turns.leave()
+        return self._engine.has_work
+
+    def _should_make_room(self) -> bool:
+        is_at_rest = time.monotonic() - self._stepped_at > MAKE_ROOM_AFTER_S
+        return is_at_rest and self._turns is not None and self._turns.is_anothers()
 
     def _step(self) -> None:
         has_first_text = False

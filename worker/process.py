@@ -28,6 +28,7 @@ from promptmill.worker.publisher import Publisher
 from promptmill.worker.recorder import Recorder
 from promptmill.worker.stages.address import Address
 from promptmill.worker.stages.errors import PipelineBroken
+from promptmill.worker.turns import Turns
 
 if TYPE_CHECKING:
     from promptmill.worker.engine.engine import Engine
@@ -49,7 +50,7 @@ def open_engine(settings: Settings, layers: str | None, head: Address) -> "Engin
     return load_engine(settings)
 
 
-def work(settings: Settings, share: Share, engine: "Engine") -> NoReturn:
+def work(settings: Settings, share: Share, engine: "Engine", turns_fd: int | None = None) -> NoReturn:
     """Serve jobs until SIGTERM or SIGINT, or until a part breaks."""
     info, worker_id = engine.info, new_id("worker_")
     variant = Variant(info.model, info.commit, info.precision, info.tokenizer)
@@ -61,7 +62,8 @@ def work(settings: Settings, share: Share, engine: "Engine") -> NoReturn:
 
     publisher = Publisher(settings.redis_location)
     recorder = Recorder(database, {**asdict(info), **identity, "notices": notices}, publisher)
-    loop = EngineLoop(engine, recorder, publisher, settings.stall_timeout_s)
+    turns = None if turns_fd is None else Turns(turns_fd)
+    loop = EngineLoop(engine, recorder, publisher, settings.stall_timeout_s, turns)
     feeder = Feeder(database, settings.redis_location, variant, loop)
     intake = Intake(engine, recorder, loop, feeder.hurry)
 

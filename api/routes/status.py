@@ -135,6 +135,6 @@ def _model_view(name: str, model: ServedModel | None, workers: int) -> ModelObje
         "object": "model",
         "created": int(model.created_at) if model else 0,
         "owned_by": "promptmill",
-        "context_tokens": model.context_tokens if model else None,
+        "context_tokens": (model and model.context_tokens) or None,
         "workers": workers,
     }

@@ -10,8 +10,8 @@ from functools import partial
 
 import click
 
-from promptmill.cli.flags.settings import ENGINE, HTTP, SERVICE, STORAGE, settings_options
-from promptmill.cli.messages import say
+from promptmill.cli.flags.settings import ENGINE, HTTP, SERVICE, STORAGE, default_text, settings_options
+from promptmill.cli.messages import note, say
 from promptmill.jobs.core.errors import SetupError
 from promptmill.jobs.core.logs import say_ready, set_up_logging
 from promptmill.jobs.core.settings import Settings
@@ -23,7 +23,9 @@ _STAGE = ("model", "revision", "precision", "kernel", "threads", "kv_memory", "l
 log = logging.getLogger(__name__)
 
 # The supervisor has made the checks. Its child must also start while Redis is restarting, or when there is none.
-supervised_option = click.option("--supervised", is_flag=True, hidden=True)
+supervised_option = click.option(
+    "--supervised", is_flag=True, hidden=True, callback=lambda context, _, on: context.meta.setdefault("supervised", on)
+)
 cpus_option = click.option(
     "--cpus", metavar="LIST", envvar="PROMPTMILL_CPUS", help="CPUs to pin to, as 0-3,8. Default: all."
 )
@@ -40,17 +42,27 @@ head_option = partial(
 
 
 @click.command()
-@settings_options(*ENGINE, *SERVICE, *HTTP)
-def serve(settings: Settings) -> None:
+@click.option(
+    "--model",
+    "models",
+    multiple=True,
+    help=f"A hub id, a folder or a weights file. Repeat it to serve several.  [default: {default_text('model')}]",
+)
+@settings_options(*(name for name in ENGINE if name != "model"), *SERVICE, *HTTP)
+def serve(settings: Settings, models: tuple[str, ...]) -> None:
     """Run the whole service on this machine."""
     from promptmill.launcher.local_service import LocalService
 
+    settings = settings.replace(model=models[-1]) if models else settings
+    if others := [model for model in dict.fromkeys(models) if model != settings.model]:
+        note(f"The default model is {settings.model}. It takes turns on the CPUs with {', '.join(others)}.")
     set_up_logging(settings, "serve")
     stop_signals: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as nohup sets it
             signal.signal(number, lambda number, _: stop_signals.append(number))
     with LocalService(settings, public=True) as service:
+        service.serve(others)
         for notice in service.notices:
             say(notice)
         while not stop_signals:
@@ -81,9 +93,16 @@ def api(settings: Settings, listen_fd: int | None, supervised: bool) -> None:
 @settings_options(*ENGINE, *(name for name in SERVICE if name != "workers"))
 @layers_option(help="With --stages: this worker's own layers, as 0-9. Default: a balanced part.")
 @head_option(help="With --stages: this machine's address on a private network, where each `promptmill stage` joins.")
+@click.option("--turns-fd", type=int, hidden=True)
 @supervised_option
 def worker(
-    settings: Settings, cpus: str | None, check: bool, layers: str | None, head: Address, supervised: bool
+    settings: Settings,
+    cpus: str | None,
+    check: bool,
+    layers: str | None,
+    head: Address,
+    turns_fd: int | None,
+    supervised: bool,
 ) -> None:
     """Run one worker alone."""
     if check:
@@ -99,7 +118,7 @@ def worker(
         _check_shared_parts(settings)
     from promptmill.worker.process import open_engine, work
 
-    work(settings, share, open_engine(settings.replace(threads=share.threads), layers, head))
+    work(settings, share, open_engine(settings.replace(threads=share.threads), layers, head), turns_fd)
 
 
 @click.command()

@@ -62,6 +62,12 @@ class Settings(EngineSettings):
     def replace(self, **changes: Any) -> Self:
         return type(self)(**{**dict(self), **changes})
 
+    def for_model(self, model: str) -> Self:
+        """What describes the default model's files does not carry over to another."""
+        return (
+            self if model == self.model else self.replace(model=model, revision=None, tokenizer=None, model_class=None)
+        )
+
     def as_environment(self) -> dict[str, str]:
         """For a child process. Unlike flags, variables do not show secrets in the process list."""
         plain = {name: value.get_secret_value() if isinstance(value, SecretStr) else value for name, value in self}

@@ -36,6 +36,16 @@ def served_models(connection: Connection) -> list[ServedModel]:
     return read(connection, ServedModel, selecting(ServedModel, models).order_by(models.c.created_at))
 
 
+def expect_model(connection: Connection, name: str) -> None:
+    """Requests can name it from now on. Its context is 0 until a worker has loaded it."""
+    if connection.scalar(select(models.c.name).filter_by(name=name)) is None:
+        connection.execute(insert(models).values(name=name, created_at=NOW, context_tokens=0))
+
+
+def forget_expected_model(connection: Connection, name: str) -> None:
+    connection.execute(delete(models).filter_by(name=name, context_tokens=0))
+
+
 def live_variants(connection: Connection) -> Counter[Variant]:
     return Counter(Variant(*row) for row in connection.execute(_LIVE_VARIANTS))
 

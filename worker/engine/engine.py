@@ -5,7 +5,7 @@ from collections import deque
 
 from promptmill.jobs.core.engine_settings import EngineSettings
 from promptmill.jobs.core.outcomes import Outcome, RequestError
-from promptmill.models.residency import touch
+from promptmill.models.residency import let_go, touch
 from promptmill.models.text_format import TextFormat
 from promptmill.worker.engine.answers.decisions.answer import WeighedAnswer
 from promptmill.worker.engine.branches import Branch, Branches
@@ -86,9 +86,11 @@ class Engine:
             steps=self._steps,
         )
 
-    def idle(self) -> None:
+    def idle(self, makes_room: bool = False) -> None:
         self._runner.check()
         self._runner.memory.rest()
+        if makes_room and not self._keep_warm:
+            let_go(self._runner.ops.resident)
         if self._keep_warm and time.monotonic() - self._warmed_at > KEEP_WARM_EVERY_S:
             touch(self._runner.ops.resident)
             self._warmed_at = time.monotonic()

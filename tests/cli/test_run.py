@@ -119,3 +119,11 @@ def test_bad_input_is_refused_before_anything_starts(folder, offline, arguments,
     result = offline("run", *arguments, code=2, env={"PROMPTMILL_DATA_DIR": str(folder / "data")})
     assert complaint in result.stderr
     assert set(folder.iterdir()) == before
+
+
+def test_a_repeated_flag_gets_a_notice_unless_it_is_repeatable(offline):
+    twice = ["--template", "a", "--template=b", "-o", "a.csv", "--output", "b.csv", "--stop", "a", "--stop", "b"]
+    result = offline("run", "missing.jsonl", *twice, "--system", "--seed", "--seed", 1, "--raw", "--raw", code=2)
+    assert [line for line in result.stderr.splitlines() if line.startswith("Note")] == [
+        f"Note: {flag} is given 2 times, and only the last one counts." for flag in ("--template", "--output")
+    ]

@@ -47,9 +47,11 @@ _FIELD_FLAGS: dict[str, dict[str, Any]] = {
     "encoding": {"metavar": "NAME"},
     "delimiter": {"metavar": "CHAR"},
     "header_row": _INT,
+    "no_header": _FLAG,
     "sheet": {"metavar": "NAME"},
     "skip_invalid": _FLAG,
-    "ignore_row_settings": _FLAG,
+    **dict.fromkeys(("ignore_row_settings", "force_row_settings"), _FLAG),
+    **dict.fromkeys(("replace_final_message", "continue_final_message"), _FLAG),
 }
 _OTHER_FLAGS = {
     "template": click.option("--template-file", metavar="FILE", help="A file that holds the template."),

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from promptmill.client.errors import BadInput
+from promptmill.client.inputs.folder import FILENAME, pack_folder
 from promptmill.client.inputs.openai import check_openai_input
 from promptmill.client.inputs.rows import Input
 from promptmill.client.reporting import Reporter, counted, line_ranges
@@ -23,20 +24,25 @@ _ROWS_THAT_TELL_THE_KIND = 20
 
 @contextmanager
 def checked_input(name: str, spec: DatasetSpec, reporter: Reporter) -> Iterator[Input]:
-    """The name - is standard input."""
+    """The name is that of a file or a folder, or - for standard input."""
     if spec.seed is None:
         spec = spec.model_copy(update={"seed": DEFAULT_SEED})
     if name == "-" and sys.stdin.isatty():
         reporter.note("Reading prompts from the keyboard; Ctrl-D ends them.")
     with tempfile.TemporaryDirectory(prefix="promptmill-input-") as folder:
         try:
-            path = _as_regular_file(name, Path(folder))
-            filename = printable(Path(name).name) if path == Path(name) else "stdin"
+            if name != "-" and Path(name).is_dir():
+                path = Path(folder, FILENAME)
+                pack_folder(Path(name), path, spec.encoding, spec.skip_invalid, reporter)
+                spec = spec.model_copy(update={"encoding": None}) if spec.encoding else spec  # the copy is UTF-8
+            else:
+                path = _as_regular_file(name, Path(folder))
+            filename = printable(path.name)
             with reporter.progress() as show:
                 show(0, 0, "checking the input")
                 checked, report = _check(path, filename, spec, Path(folder))
         except OSError as error:
-            raise BadInput(f"Cannot read {name}: {error.strerror}.") from None
+            raise BadInput(f"Cannot read {error.filename or name}: {error.strerror}.") from None
         _tell(report, "standard input" if name == "-" else name, reporter)
         yield checked
 

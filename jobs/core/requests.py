@@ -184,6 +184,7 @@ class JobRequest(Sampling):
     prompt: Text | list[TokenId] | None = Field(None, description="Raw text or token ids.")
     messages: list[Message] | None = Field(None, min_length=1, description="A conversation, for the chat template.")
     as_user_turn: bool = Field(False, description="Send a text `prompt` as a user turn if the model has a template.")
+    continue_final_message: bool = Field(False, description="Go on writing the last message, which is the assistant's.")
     questions: list[Question] | None = Field(
         None, min_length=1, max_length=MAX_QUESTIONS, description="Weigh each one's labels, and generate no text."
     )
@@ -194,6 +195,10 @@ class JobRequest(Sampling):
             raise ValueError("give either `prompt` or `messages`")
         if self.as_user_turn and isinstance(self.prompt, list):
             raise ValueError("`as_user_turn` needs a text `prompt`, not token ids")
+        if self.continue_final_message and [message.role for message in (self.messages or [])[1:][-1:]] != [
+            "assistant"
+        ]:
+            raise ValueError("`continue_final_message` needs `messages` that end in the assistant's reply to a turn")
         return self
 
     @model_validator(mode="after")
@@ -204,6 +209,10 @@ class JobRequest(Sampling):
             raise ValueError(f"`{rival}` cannot go with `questions`, whose labels are weighed and not generated")
         if isinstance(self.prompt, list) and any(question.text for question in self.questions):
             raise ValueError("a question with `text` needs a text `prompt`, not token ids")
+        if self.continue_final_message and [message.role for message in (self.messages or [])[1:][-1:]] != [
+            "assistant"
+        ]:
+            raise ValueError("`continue_final_message` needs `messages` that end in the assistant's reply to a turn")
         return self
 
     @property

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 from promptmill.jobs.core.requests import JobRequest
 from promptmill.jobs.core.seeds import SPREADSHEET_SEEDS, seeded
-from promptmill.jobs.core.validation import printable
+from promptmill.jobs.core.validation import printable, shown
 from promptmill.jobs.datasets.columns import RowError
 from promptmill.jobs.datasets.prompts import Prompt, PromptMaker
-from promptmill.jobs.datasets.spec import DatasetSpec
+from promptmill.jobs.datasets.spec import DatasetSpec, InputSpec
 from promptmill.jobs.formats.reader import read_records
 from promptmill.jobs.formats.records import BadLine, InputError, OverLimit, Reading, Record, column_key
 
@@ -78,7 +78,7 @@ class InputReport:
         else:
             self.unlisted_lines.append(fault.line or 0)
 
-    def forgive(self, spec: DatasetSpec) -> None:
+    def forgive(self, spec: InputSpec) -> None:
         """With `skip_invalid`, bad lines are put on record instead, as long as a good one is left."""
         if spec.skip_invalid and self.summary.rows:
             self.summary.invalid_lines, self.errors = [str(error) for error in self.errors], []
@@ -135,7 +135,7 @@ def _choose_prefix(summary: InputSummary) -> None:
 def _survey(items: Iterator[tuple[Record | None, Prompt | BadLine]], report: InputReport) -> None:
     summary = report.summary
     columns: dict[str, None] = {}
-    own_settings: dict[str, None] = {}
+    own_settings: dict[str, Any] = {}  # each with its first value
     for record, item in items:
         columns.update(dict.fromkeys(record.fields if record else ()))
         if len(columns) > MAX_COLUMNS:
@@ -146,10 +146,10 @@ def _survey(items: Iterator[tuple[Record | None, Prompt | BadLine]], report: Inp
         summary.count(item.request, item.samples)
         summary.has_constraints |= bool(item.request.constraint)
         summary.has_logprobs |= item.request.logprobs is not None
-        own_settings.update(dict.fromkeys(item.own_settings))
+        own_settings |= {name: value for name, value in item.own_settings.items() if name not in own_settings}
     summary.columns = [printable(column) for column in columns]
     if own_settings:
-        names = ", ".join(own_settings)
+        names = ", ".join(f"{name} (such as {shown(value)})" for name, value in own_settings.items())
         summary.notices.append(f"Rows set their own {names}; `dataset.ignore_row_settings` turns that off.")
     if "model" in map(column_key, columns):
         summary.notices.append("The column `model` is kept as data; every row runs on the same model.")

@@ -1,20 +1,31 @@
 """One input row to the request that it stands for."""
 
+import re
 from typing import Any, NamedTuple
 
 from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.requests import CONSTRAINTS, JobRequest
 from promptmill.jobs.core.validation import shown, validate
 from promptmill.jobs.datasets.columns import Columns, RowError, is_blank, no_such_column
+from promptmill.jobs.datasets.conversations import alpaca_messages, as_messages
 from promptmill.jobs.datasets.patterns import check_constraint
-from promptmill.jobs.datasets.row_settings import ADVICE, row_settings
+from promptmill.jobs.datasets.row_settings import ADVICE, refuse_likely_data, row_settings
 from promptmill.jobs.datasets.spec import DEFAULT_MAX_TOKENS, DatasetSpec
 from promptmill.jobs.datasets.templates import Template
-from promptmill.jobs.formats.jsonl import parse_json
 from promptmill.jobs.formats.records import BadLine, Reading, Record, column_key
 
 _USUAL_COLUMNS = ("prompt", "messages")
+_OTHER_COLUMNS = ("conversations", "conversation", "instruction")  # for a row that has neither of those
 _MAX_ROW_SAMPLES = 128
+_JINJA_CODE = re.compile(r"\{[{%][^{}]*\}")
+_NOT_A_LINE_BREAK = (
+    "has a backslash and a letter, which is not a line break or a tab. In bash or zsh, write a line break as $'\\n'; "
+    "in a form or a cell, type the break itself."
+)
+_ENDS_IN_AN_ANSWER = (
+    "Some conversations end in an assistant turn (the first on line {line}), so the answer is a second one after it. "
+    "`dataset.replace_final_message` answers in its place, and `dataset.continue_final_message` goes on writing it."
+)
 _NO_PROMPT = "Pass `dataset.prompt_column` or `dataset.template`, or `dataset.input_format` text for a prompt a line."
 
 
@@ -22,7 +33,7 @@ class Prompt(NamedTuple):
     record: Record
     request: JobRequest  # its seed is the row's own, or None
     samples: int
-    own_settings: tuple[str, ...]
+    own_settings: dict[str, Any]
 
 
 class PromptMaker:
@@ -31,7 +42,7 @@ class PromptMaker:
         self._template = Template(spec.template) if spec.template else None
         self._system = Template(spec.system) if spec.system else None
         self._defaults = {"max_tokens": max(DEFAULT_MAX_TOKENS, spec.min_tokens)} | spec.sampling()
-        self._first_blank_lines: dict[str, int] = {}
+        self._notices: dict[str, str] = {}  # by topic, each about its first line
         own = [spec.prompt_column] if spec.prompt_column else []
         self._prompt_columns = self._template.columns if self._template else own or list(_USUAL_COLUMNS)
         self._data_keys = frozenset(
@@ -39,11 +50,10 @@ class PromptMaker:
         )
 
     def reading(self) -> Reading:
-        spec, names = self._spec, self._prompt_columns
-        text_column = names[0] if len(names) == 1 else "prompt"
-        return Reading(
-            spec.input_format, spec.encoding, spec.delimiter, spec.header_row, spec.sheet, self._data_keys, text_column
-        )
+        names = self._prompt_columns
+        reading = self._spec.reading(self._data_keys, names[0] if len(names) == 1 else "prompt")
+        reading.wants_all = any(template and template.reads_whole_row for template in (self._template, self._system))
+        return reading
 
     def missing_column(self, columns: list[str]) -> BadLine | None:
         """The fault of a file that lacks a column which the prompts need."""
@@ -54,21 +64,26 @@ class PromptMaker:
         for name, field in needed.items():
             if column_key(name) not in keys:
                 return BadLine.of(no_such_column(name, columns, f"dataset.{field}"))
-        if not (self._template or self._spec.prompt_column or keys.intersection(_USUAL_COLUMNS)):
+        if not (self._template or self._spec.prompt_column or keys & {*_USUAL_COLUMNS, *_OTHER_COLUMNS}):
             return BadLine(None, f"{no_such_column('prompt', columns)} {_NO_PROMPT}", "no_prompt", "dataset.template")
         return None
 
     def notices(self) -> list[str]:
+        found = list(self._notices.values())
         if self._template and not self._template.reads_row:
-            return ["The template uses no column, so every row gets the same prompt. A column is written {{ name }}."]
-        return [
-            f"Some rows have nothing in `{name}`, which the template uses; the first is on line {line}."
-            for name, line in self._first_blank_lines.items()
-        ]
+            found.append(
+                "The template uses no column, so every row gets the same prompt. A column is written {{ name }}."
+            )
+        for name, text in (("template", self._spec.template), ("system", self._spec.system)):
+            if text and "\n" not in text and "\\n" in _JINJA_CODE.sub("", text):
+                found.append(f"`dataset.{name}` {_NOT_A_LINE_BREAK}")
+        return found
 
     def make(self, record: Record) -> Prompt:
-        """Raises RowError."""
+        """Raises RowError, or InputError where the whole file is at fault."""
         own = {} if self._spec.ignore_row_settings else row_settings(record.fields, self._data_keys)
+        if not self._spec.force_row_settings:
+            refuse_likely_data(own, record.line)
         fields = self._defaults | own
         if own.keys() & CONSTRAINTS:  # a row's own constraint replaces the run's
             fields = {name: value for name, value in fields.items() if name in own or name not in CONSTRAINTS}
@@ -85,7 +100,9 @@ class PromptMaker:
             raise RowError(message, code=error.code, param=error.param) from None
         except ValueError as error:
             raise RowError(str(error)) from None
-        return Prompt(record, request, samples, tuple(own))
+        if any("\\n" in stop or "\\t" in stop for stop in request.stop_strings):
+            self._notices["stop"] = f"`{'stop' if 'stop' in own else 'dataset.stop'}` {_NOT_A_LINE_BREAK}"
+        return Prompt(record, request, samples, own)
 
     def _input(self, row: Columns, line: int, system: Any) -> dict[str, Any]:
         content = self._rendered(self._template, row, line) if self._template else self._cell(row)
@@ -98,42 +115,50 @@ class PromptMaker:
                 raise RowError(f"`system` needs the chat template, which `dataset.raw` turns off. {ADVICE}")
             content = [{"role": "user", "content": content}]
         has_system = isinstance(content[0], dict) and content[0].get("role") == "system"
-        return {
-            "messages": content if has_system or is_blank(system) else [{"role": "system", "content": system}, *content]
-        }
+        opening = [] if has_system or is_blank(system) else [{"role": "system", "content": system}]
+        return self._ended([*opening, *content], line)
 
     def _rendered(self, template: Template, row: Columns, line: int) -> str:
         text, blanks = template.render(row), template.blank_columns(row)
         if is_blank(text) or (blanks and blanks == template.columns):
             raise RowError(f"the template's cells are empty ({', '.join(template.columns)})", code="empty_prompt")
         for name in blanks:
-            self._first_blank_lines.setdefault(name, line)
+            notice = f"Some rows have nothing in `{name}`, which the template uses; the first is on line {line}."
+            self._notices.setdefault(f"blank {name}", notice)
         return text
 
     def _cell(self, row: Columns) -> str | list[Any]:
         present = [name for name in self._prompt_columns if name in row]
+        if not (present or self._spec.prompt_column):
+            present = [name for name in _OTHER_COLUMNS if name in row][:1]
         filled = [name for name in present if not is_blank(row[name]) and row[name] != []]
         if not present:
             raise no_such_column(self._prompt_columns[0], row)
         if not filled:
             raise RowError(f"`{present[0]}` is empty", code="empty_prompt", param=present[0])
         if len(filled) > 1:
-            raise RowError("has both `prompt` and `messages`; choose one with `dataset.prompt_column`")
+            message = "has both `prompt` and `messages`; choose one with `dataset.prompt_column`"
+            raise RowError(message, param="dataset.prompt_column")
         name, value = filled[0], row[filled[0]]
-        if column_key(name) == "messages":
-            return _messages(value)
-        if isinstance(value, list) and all(isinstance(item, dict) for item in value):
-            return _messages(value)
+        if name == "instruction" and not self._spec.prompt_column:
+            self._notices[name] = "The prompt is `instruction`, followed by `input` or `context` where a row has one."
+            messages = alpaca_messages(row)
+            return messages if len(messages) > 1 else str(messages[0]["content"])
+        is_turns = isinstance(value, list) and all(isinstance(item, dict) for item in value)
+        if column_key(name) == "messages" or is_turns or (name in _OTHER_COLUMNS and not self._spec.prompt_column):
+            return as_messages(name, value)
         if isinstance(value, str) or (isinstance(value, list) and all(type(item) is int for item in value)):
             return value
-        raise RowError(f"`{name}` must be a string, not {shown(value)}")
+        raise RowError(f"`{name}` must be a string, not {shown(value)}", param=name)
 
-
-def _messages(value: Any) -> list[Any]:
-    try:
-        messages = parse_json(value) if isinstance(value, str) else value  # in a table they are JSON text
-    except ValueError as error:
-        raise RowError(f"`messages` must be an array of messages, and its text is {error}") from None
-    if not (isinstance(messages, list) and messages and all(isinstance(message, dict) for message in messages)):
-        raise RowError(f'`messages` must be an array of {{"role", "content"}} objects, not {shown(value)}')
-    return [{key: item for key, item in message.items() if item is not None} for message in messages]
+    def _ended(self, messages: list[Any], line: int) -> dict[str, Any]:
+        """A conversation from a training set already ends in an answer."""
+        while self._spec.replace_final_message and messages and messages[-1].get("role") == "assistant":
+            messages = messages[:-1]
+        if not messages:
+            raise RowError("has nothing but assistant turns", code="empty_prompt")
+        if messages[-1].get("role") == "assistant":
+            if self._spec.continue_final_message:
+                return {"messages": messages, "continue_final_message": True}
+            self._notices.setdefault("final", _ENDS_IN_AN_ANSWER.format(line=line))
+        return {"messages": messages}

@@ -6,10 +6,10 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from promptmill.jobs.core.requests import FilledText, Sampling
+from promptmill.jobs.core.requests import FilledText, Sampling, Strict
 from promptmill.jobs.datasets.patterns import check_constraint, compile_search
 from promptmill.jobs.datasets.templates import MAX_TEMPLATE_CHARS, Template
-from promptmill.jobs.formats.records import InputFormat
+from promptmill.jobs.formats.records import InputFormat, Reading
 
 DEFAULT_MAX_TOKENS = 512
 DEFAULT_ATTEMPTS_PER_TARGET_ROW = 10
@@ -49,18 +49,33 @@ Encoding = Annotated[FilledText, AfterValidator(_is_encoding)]
 Delimiter = Annotated[FilledText, AfterValidator(_is_delimiter)]
 
 
-class DatasetSpec(Sampling):
-    """The sampling fields are defaults for every row, except `seed`, from which each row's own is derived."""
-
-    model: FilledText | None = Field(None, description="Defaults to the service's model.")
+class InputSpec(Strict):
+    """How to read a file."""
 
     input_format: InputFormat | None = Field(None, description="The file's format, if it cannot be told.")
     encoding: Encoding | None = Field(None, description="The file's encoding, if it is not told rightly.")
     delimiter: Delimiter | None = Field(None, description="The character between cells, or `tab`.")
     header_row: int | None = Field(None, ge=1, le=10_000, description="The line that holds the column names.")
+    no_header: bool = Field(False, description="The table has no header; its columns are column_1, column_2 and so on.")
     sheet: FilledText | None = Field(None, description="The sheet of a workbook.")
     skip_invalid: bool = Field(False, description="Go on without the bad lines.")
     limit: Count | None = Field(None, description="Read only the first rows.")
+
+    @model_validator(mode="after")
+    def _has_a_header_or_none(self) -> Self:
+        if self.no_header and self.header_row:
+            raise ValueError("give `header_row` or `no_header`, not both")
+        return self
+
+    def reading(self, wanted: frozenset[str] = frozenset(), text_column: str = "prompt") -> Reading:
+        given = self.model_dump(include={"input_format", "encoding", "delimiter", "header_row", "no_header", "sheet"})
+        return Reading(**given, wanted=wanted, text_column=text_column)
+
+
+class DatasetSpec(InputSpec, Sampling):
+    """The sampling fields are defaults for every row, except `seed`, from which each row's own is derived."""
+
+    model: FilledText | None = Field(None, description="Defaults to the service's model.")
 
     template: TemplateText | None = Field(None, description="The prompt, with {{ column }} for a row's cells.")
     prompt_column: FilledText | None = Field(None, description="The column that holds the prompt.")
@@ -68,6 +83,11 @@ class DatasetSpec(Sampling):
     raw: bool = Field(False, description="Send prompts as they are, without the chat template.")
     samples: int = Field(1, ge=1, le=MAX_SAMPLES, description="Answers for each row.")
     ignore_row_settings: bool = Field(False, description="Columns such as `temperature` are data, not settings.")
+    force_row_settings: bool = Field(False, description="Such columns are settings, even where they look like data.")
+    replace_final_message: bool = Field(
+        False, description="Drop a conversation's last assistant turn, and answer anew."
+    )
+    continue_final_message: bool = Field(False, description="Go on writing a conversation's last assistant turn.")
 
     target: Count | None = Field(None, description="Keep sampling until this many rows pass and are distinct.")
     max_attempts: Count | None = Field(
@@ -86,6 +106,12 @@ class DatasetSpec(Sampling):
         contradictions = {
             "give `template` or `prompt_column`, not both": self.template and self.prompt_column,
             "`system` needs the chat template, which `raw` turns off": self.system and self.raw,
+            "give `ignore_row_settings` or `force_row_settings`, not both": (
+                self.ignore_row_settings and self.force_row_settings
+            ),
+            "give `replace_final_message` or `continue_final_message`, not both": (
+                self.replace_final_message and self.continue_final_message
+            ),
             "use `samples` for several answers to a row, not `n`": self.n != 1,
             "`max_attempts` needs a `target`": self.max_attempts and not self.target,
             "`max_attempts` is below `target`": self.target and self.attempts_allowed < self.target,

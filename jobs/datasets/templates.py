@@ -25,6 +25,7 @@ class Template:
             tree = _CellsFirst(tree).visit(tree)
             self.optional = _names_with_fallback(tree)
             looked_up = _names_looked_up_in_row(tree)
+            self.reads_whole_row = _reads_whole_row(tree)
             self._render = sandbox.prepare(tree)
             # Only now: this compiles the tree, which would compute its constants if they were not yet metered.
             self._variables = sorted(meta.find_undeclared_variables(tree))
@@ -79,6 +80,11 @@ def _names_with_fallback(tree: nodes.Template) -> set[str]:
 
 def _names_looked_up_in_row(tree: nodes.Template) -> set[str]:
     return {name for node in tree.find_all((nodes.Getitem, nodes.Getattr)) if (name := _looked_up(node))}
+
+
+def _reads_whole_row(tree: nodes.Template) -> bool:
+    uses = sum(name.name == _WHOLE_ROW for name in tree.find_all(nodes.Name))
+    return uses > sum(bool(_looked_up(node)) for node in tree.find_all((nodes.Getitem, nodes.Getattr)))
 
 
 def _looked_up(node: nodes.Node | None) -> str | None:

@@ -52,8 +52,10 @@ class Reading:
     encoding: str | None = None
     delimiter: str | None = None
     header_row: int | None = None
+    no_header: bool = False
     sheet: str | None = None
     wanted: frozenset[str] = frozenset()  # keys of the columns that will be used; they tell a header from a title
+    wants_all: bool = False  # the whole row will be used
     text_column: str = "prompt"  # the name given to the lines of a plain text file
     notices: list[str] = field(default_factory=list)
 

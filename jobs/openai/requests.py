@@ -105,6 +105,7 @@ class ChatRequest(_Shared):
     logprobs: bool = Field(False, description="Report the log-probability of each token.")
     top_logprobs: int | None = Field(None, ge=0, le=20, description="With `logprobs`, report this many rivals.")
     parallel_tool_calls: bool | None = None
+    continue_final_message: bool = Field(False, description="Go on writing the last message, which is the assistant's.")
 
     def to_jobs(self, defaults: dict[str, Any]) -> list[JobRequest]:
         if self.top_logprobs and not self.logprobs:

@@ -29,7 +29,9 @@ class PromptEncoder:
     def encode(self, request: JobRequest, created_at: datetime) -> Prompt:
         """The prompt may be longer than the context."""
         messages = self._messages(request)
-        if messages is not None:
+        if messages is not None and request.continue_final_message:
+            token_ids = self._continued(self._encode_chat(messages[:-1], request, created_at), messages[-1]["content"])
+        elif messages is not None:
             token_ids = self._encode_chat(messages, request, created_at)
         elif request.chat_template_kwargs:
             raise RequestError("`chat_template_kwargs` needs a chat prompt.", param="chat_template_kwargs")
@@ -63,6 +65,12 @@ class PromptEncoder:
 
     def _ends_in_reasoning(self, token_ids: list[int]) -> bool:
         return self.text.vocabulary.decode(token_ids[-_TAIL_TOKENS:]).rstrip().endswith(REASONING_START)
+
+    def _continued(self, token_ids: list[int], begun: str) -> list[int]:
+        """As if the model had just written `begun`. Text that closes no reasoning is part of the answer."""
+        if self._ends_in_reasoning(token_ids) and REASONING_END not in begun:
+            token_ids = token_ids + self.text.vocabulary.encode(f"\n{REASONING_END}\n\n")
+        return token_ids + self.text.vocabulary.encode_plain(begun)
 
     def _too_long(self, request: JobRequest, length: str) -> RequestError:
         return RequestError(

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 
+from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.records import ACCEPTED, Batch, JobError, Json, Row, job_error
 from promptmill.jobs.datasets.planning import InputSummary
 from promptmill.jobs.formats.records import column_key
@@ -30,6 +31,9 @@ class Export:
         stop = self.batch.tally.judged if self.batch.tally else self.batch.total
         return rows.in_input_order(self.database, self.batch.id, 0, stop)
 
+    def number_input_rows(self, column: str) -> None:
+        raise RequestError("`input_rows` applies only to a recipe.", param="input_rows")
+
     def own_fields(self, row: Row) -> Json:
         return row.fields or {}
 
@@ -50,13 +54,13 @@ class Export:
                 for line in self._lines(row, flat):
                     if schema_columns:
                         answer = properties | _as_object(line[self._prefix + "output"])
-                        line |= {_free_name(name, taken): value for name, value in answer.items()}
+                        line |= {free_name(name, taken): value for name, value in answer.items()}
                     yield line
 
     def rejected_rows(self, *, flat: bool) -> Iterator[Json]:
         for row in self.rows():
             if reason := self.rejection(row):
-                name = _free_name(self._prefix + "rejected", set(map(column_key, self.summary.columns)))
+                name = free_name(self._prefix + "rejected", set(map(column_key, self.summary.columns)))
                 yield from (line | {name: reason} for line in self._lines(row, flat))
 
     def conversations(self) -> Iterator[Json]:
@@ -97,7 +101,7 @@ def _as_object(text: str | None) -> Json:
     return value if isinstance(value, dict) else {}
 
 
-def _free_name(name: str, taken: set[str]) -> str:
+def free_name(name: str, taken: set[str]) -> str:
     while column_key(name) in taken:
         name = f"gen_{name}"
     return name

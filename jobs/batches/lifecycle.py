@@ -81,7 +81,7 @@ def needs_input_to_retry(batch: Batch) -> bool:
 def retry(connection: Connection, batch: Batch) -> None:
     """Reopens an ended batch, with a new deadline. Its result files are written anew when it ends."""
     files.hide(connection, batch.output_file_id, batch.error_file_id)
-    reopened = dict.fromkeys((*_END_TIMES, "output_file_id", "error_file_id", "keeper_id"))
+    reopened = dict.fromkeys((*_END_TIMES, "output_file_id", "error_file_id", "errors", "keeper_id"))
     enter(connection, batch.id, "validating", **reopened, expires_at=deadline(batch.now, batch.completion_window))
     if batch.file_rows is not None:
         # The verdicts on the rows stay until each is judged again.

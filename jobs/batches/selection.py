@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from typing_extensions import TypedDict
 
-from promptmill.jobs.core.records import BatchStanding, Row, Tally
+from promptmill.jobs.core.records import Batch, LineError, Row, Tally
 from promptmill.jobs.core.requests import JobRequest
 from promptmill.jobs.datasets.checks import Judge
 from promptmill.jobs.datasets.planning import rows_for
@@ -18,6 +18,8 @@ _MOST_ROWS_FOR_A_GUESS = 256
 class Need(NamedTuple):
     rows: int  # that the batch should have
     is_met: bool
+    has_more: bool = False  # it can get further at once, without any row ending
+    error: LineError | None = None  # it can never be met, so the batch is cancelled
 
 
 class Progress(TypedDict):
@@ -31,7 +33,9 @@ class Progress(TypedDict):
 class Selection:
     """Takes every row."""
 
-    def advance(self, batch: BatchStanding) -> Need:
+    is_waiting = False  # for something other than rows to end, so it is asked again in any case
+
+    def advance(self, batch: Batch) -> Need:
         return Need(batch.total, batch.ended_rows == batch.total)
 
 
@@ -44,7 +48,7 @@ class CheckedSelection(Selection):
         self._judge = Judge(spec)
         self._remembered: Tally | None = None  # the tally that the judge's memory of accepted answers matches
 
-    def advance(self, batch: BatchStanding) -> Need:
+    def advance(self, batch: Batch) -> Need:
         spec, tally, total = self._spec, batch.tally or Tally(), batch.total
         if batch.ended_rows > tally.judged and tally.accepted != spec.target:
             tally = self._judge_ended_rows(batch.id, tally)

@@ -11,20 +11,15 @@ from promptmill.jobs.batches import lifecycle
 from promptmill.jobs.batches.kinds.base import line_error
 from promptmill.jobs.batches.kinds.registry import kind_of
 from promptmill.jobs.batches.selection import Need, Selection
+from promptmill.jobs.batches.writing import Overtaken, grouped, rough_chars
 from promptmill.jobs.core.limits import over_limit
-from promptmill.jobs.core.records import BATCH_EXPIRED, ENDED_STATUSES, Batch, BatchStanding, Json, NewRow
+from promptmill.jobs.core.records import BATCH_EXPIRED, ENDED_STATUSES, Batch, BatchStanding, Json
 from promptmill.jobs.ledger import batches, files, transitions
 from promptmill.jobs.ledger.columns import to_json
 from promptmill.jobs.ledger.database import BETWEEN_WRITES_S, ROWS_PER_WRITE, UNAVAILABLE, Connection
 from promptmill.jobs.queue.backend import Backend
 
-CHARS_PER_WRITE = 2**20
-
 log = logging.getLogger(__name__)
-
-
-class Overtaken(Exception):
-    """A user, the deadline or another keeper changed the batch meanwhile."""
 
 
 class Tending:
@@ -38,7 +33,8 @@ class Tending:
         if batch.status != "in_progress" or batch.is_late or batch.retry_through_seq or batch.rows_to_insert:
             return True
         if batch.tally:
-            return self._seen != (batch.finish_seq, batch.in_progress_at)
+            is_waiting = self._selection is not None and self._selection.is_waiting
+            return is_waiting or self._seen != (batch.finish_seq, batch.in_progress_at)
         return batch.ended_rows == batch.total
 
     def run(self) -> None:
@@ -66,7 +62,6 @@ class Tending:
 
     @contextmanager
     def _write(self, batch: Batch) -> Iterator[tuple[Connection, BatchStanding]]:
-        """A transaction in which the batch is still this keeper's, and in the status that was read."""
         with self._database.write() as connection:
             standing = batches.standing(connection, batch.id)
             is_ours = standing and standing.keeper_id == self._keeper_id and not self._closed.is_set()
@@ -104,23 +99,26 @@ class Tending:
             self._insert_rows(batch)
             return True
         need = Need(batch.total, is_met=False) if batch.rows_to_insert else self._select(batch)
-        if not (need.is_met or batch.is_late or need.rows > batch.total):
-            return False
-        with self._write(batch) as (connection, _):
-            if need.is_met or batch.is_late:
+        if not (need.is_met or need.error or batch.is_late or need.rows > batch.total):
+            return need.has_more
+        with self._write(batch) as (connection, standing):
+            batch.total = standing.total  # the selection may have added rows
+            if need.error:
+                lifecycle.stop(connection, batch, "cancelling", errors=[need.error])
+            elif need.is_met or batch.is_late:
                 lifecycle.stop(connection, batch, "finalizing", expired_at=None if need.is_met else batch.now)
             else:
                 batches.change(connection, batch.id, file_rows=need.rows)
         return True
 
     def _select(self, batch: Batch) -> Need:
-        self._selection = self._selection or kind_of(batch).selection(self._database)
+        self._selection = self._selection or kind_of(batch).selection(self._backend, self._write)
         return self._selection.advance(batch)
 
     def _insert_rows(self, batch: Batch) -> None:
         assert batch.model is not None
         with closing(kind_of(batch).new_rows(self._backend)) as rows:
-            for group in _grouped(rows):
+            for group in grouped(rows, rough_chars):
                 with self._write(batch) as (connection, standing):
                     # The total differs if the lease went to another keeper and came back.
                     if standing.total != group[0].row_index or (standing.is_late and batch.status == "in_progress"):
@@ -175,23 +173,3 @@ def _end_some_rows(connection: Connection, batch: Batch) -> int:
         return transitions.end_rows(connection, batch.id, "failed", BATCH_EXPIRED, running=True, limit=ROWS_PER_WRITE)
     # The target is met, so the rest are not needed.
     return transitions.end_rows(connection, batch.id, "cancelled", None, running=True, limit=ROWS_PER_WRITE)
-
-
-def _grouped(rows: Iterable[NewRow]) -> Iterator[list[NewRow]]:
-    group: list[NewRow] = []
-    chars = 0
-    for row in rows:
-        group.append(row)
-        chars += _rough_chars(row)
-        if len(group) == ROWS_PER_WRITE or chars >= CHARS_PER_WRITE:
-            yield group
-            group, chars = [], 0
-    if group:
-        yield group
-
-
-def _rough_chars(row: NewRow) -> int:
-    texts = [row.custom_id, *(row.fields or {}).values()]
-    if row.request:
-        texts += [row.request.prompt, *(message.content for message in row.request.messages or ())]
-    return sum(len(text) for text in texts if isinstance(text, str | list))

@@ -89,6 +89,9 @@ class NewRow(NamedTuple):
     custom_id: str | None = None
     fields: Json | None = None
     error: JobError | None = None  # the row is stored as failed and never runs
+    job_id: str | None = None  # by default a new one
+    model: str | None = None  # by default the batch's
+    bound_queue: str | None = None  # for a batch of several variants
 
 
 @dataclass
@@ -157,6 +160,8 @@ class Batch(BatchStanding):
     defaults: Json | None
     dataset: Json | None
     dataset_state: Json | None
+    recipe: Json | None
+    recipe_state: Json | None
     errors: list[LineError] | None
     seed: int | None
     output_expires_s: int | None

@@ -6,6 +6,7 @@ from typing import Any
 from sqlalchemy import Connection, bindparam, delete, func, insert, or_, select, update
 
 from promptmill.jobs.core.records import DELETING, UNFINISHED_STATUSES, Batch, BatchStanding, Variant
+from promptmill.jobs.ledger import recipe_rows
 from promptmill.jobs.ledger.columns import NOW
 from promptmill.jobs.ledger.reading import Span, read, read_first, selecting, within
 from promptmill.jobs.ledger.tables import batches, jobs
@@ -82,6 +83,8 @@ def lease_to_keeper(connection: Connection, keeper_id: str, lease_s: float) -> N
 
 def remove_some(connection: Connection, batch_id: str, most_rows: int) -> None:
     """The batch itself goes after its last row."""
+    if recipe_rows.remove_some(connection, batch_id, most_rows):
+        return
     some = select(jobs.c.number).where(jobs.c.batch_id == batch_id).order_by(jobs.c.row_index).correlate(None)
     if not connection.execute(delete(jobs).where(jobs.c.number.in_(some.limit(most_rows)))).rowcount:
         connection.execute(delete(batches).where(batches.c.id == batch_id))

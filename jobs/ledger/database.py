@@ -103,6 +103,10 @@ def now(connection: Connection) -> float:
     return connection.execute(select(NOW)).scalar_one()
 
 
+def sqlite_location(path: Path) -> str:
+    return str(URL.create("sqlite", database=str(path.expanduser().resolve())))
+
+
 def describe(error: Exception) -> str:
     """The driver's first line only: later ones can quote a row, and with it a prompt."""
     return str(getattr(error, "orig", None) or error).strip().partition("\n")[0]

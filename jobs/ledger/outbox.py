@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import Connection, bindparam, exists, func, or_, select, text, update
+from sqlalchemy import Connection, and_, bindparam, exists, func, or_, select, text, update
 
 from promptmill.jobs.core.records import PINNED, Variant
 from promptmill.jobs.ledger import leases, transitions
@@ -13,25 +13,31 @@ LOST_AFTER_S = 2.0
 RESEND_JOBS = 200
 
 _PENDING = select(jobs.c.id).where(in_state("pending"))
-_SERVABLE = (
-    batches.c.status == "in_progress",
+_IS_PINNED_HERE = and_(
     batches.c.model == bindparam("name"),
     # Each by itself, because a batch from before schema 0002 has a commit but no tokenizer yet.
     *(or_(batches.c[name].is_(None), batches.c[name] == bindparam(f"pinned_{name}")) for name in PINNED),
 )
+# A recipe has jobs for several variants, and binds each job to its queue.
+_SERVABLE = (batches.c.status == "in_progress", batches.c.recipe.is_not(None) | _IS_PINNED_HERE)
+_MAY_GO_HERE = jobs.c.bound_queue.is_(None) | (jobs.c.bound_queue == bindparam("to_queue"))
 # An ordered subquery, because Postgres answers a bare EXISTS by scanning the table for the first match.
-_FIRST_PENDING = _PENDING.where(jobs.c.batch_id == batches.c.id).order_by(jobs.c.row_index).limit(1).scalar_subquery()
+_FIRST_PENDING = (
+    _PENDING.where(jobs.c.batch_id == batches.c.id, _MAY_GO_HERE).order_by(jobs.c.row_index).limit(1).scalar_subquery()
+)
 _WAITING_BATCHES = (
-    select(batches.c.id, batches.c.turn)
+    select(batches.c.id, batches.c.turn, batches.c.recipe.is_(None).label("has_one_variant"))
     .where(*_SERVABLE, _FIRST_PENDING.is_not(None))
     .order_by(batches.c.turn, batches.c.number)
 )
 _NEXT_ROWS = (
-    _PENDING.where(jobs.c.batch_id == bindparam("batch_id")).order_by(jobs.c.row_index).limit(bindparam("rows"))
+    _PENDING.where(jobs.c.batch_id == bindparam("batch_id"), _MAY_GO_HERE)
+    .order_by(jobs.c.row_index)
+    .limit(bindparam("rows"))
 )
 _RESCUED_ROWS = (
     select(jobs.c.id)
-    .where(text("rescued"), jobs.c.finished_at.is_(None), unindexed(jobs.c.state) == "pending")
+    .where(text("rescued"), jobs.c.finished_at.is_(None), unindexed(jobs.c.state) == "pending", _MAY_GO_HERE)
     .where(exists().where(batches.c.id == unindexed(jobs.c.batch_id), *_SERVABLE))
     .order_by(jobs.c.number)
     .limit(bindparam("rows"))
@@ -65,21 +71,21 @@ _TROUBLES = select(
 )
 
 
-def has_rows_for(connection: Connection, variant: Variant) -> bool:
-    return connection.execute(_WAITING_BATCHES, _wanted(variant)).first() is not None
+def has_rows_for(connection: Connection, variant: Variant, queue: str) -> bool:
+    return connection.execute(_WAITING_BATCHES, _wanted(variant, queue)).first() is not None
 
 
 def send_slice(connection: Connection, variant: Variant, queue: str, rows: int) -> Sequence[str]:
     """Rescued rows first; otherwise the next rows of the batch that has waited longest for its turn."""
-    job_ids = connection.scalars(_RESCUED_ROWS, {**_wanted(variant), "rows": rows}).all()
+    job_ids = connection.scalars(_RESCUED_ROWS, {**_wanted(variant, queue), "rows": rows}).all()
     if not job_ids:
-        waiting = connection.execute(_WAITING_BATCHES, _wanted(variant)).all()
+        waiting = connection.execute(_WAITING_BATCHES, _wanted(variant, queue)).all()
         if not waiting:
             return []
         batch = {"batch_id": waiting[0].id}
-        pinned = {name: getattr(variant, name) for name in PINNED}
+        pinned = {name: getattr(variant, name) for name in PINNED} if waiting[0].has_one_variant else {}
         connection.execute(_TAKE_TURN, {**batch, **pinned, "turn": waiting[-1].turn + 1})
-        job_ids = connection.scalars(_NEXT_ROWS, {**batch, "rows": rows}).all()
+        job_ids = connection.scalars(_NEXT_ROWS, {**batch, "to_queue": queue, "rows": rows}).all()
     transitions.send(connection, job_ids, queue)
     return job_ids
 
@@ -116,5 +122,5 @@ def recall_messages(connection: Connection, message_ids: Sequence[str]) -> int:
     return transitions.recall(connection, jobs.c.message_id.in_(message_ids[-RESEND_JOBS:]))
 
 
-def _wanted(variant: Variant) -> dict[str, str]:
-    return {"name": variant.model, **{f"pinned_{name}": getattr(variant, name) for name in PINNED}}
+def _wanted(variant: Variant, queue: str) -> dict[str, str]:
+    return {"to_queue": queue, "name": variant.model, **{f"pinned_{name}": getattr(variant, name) for name in PINNED}}

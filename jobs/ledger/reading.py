@@ -1,7 +1,7 @@
 """From the rows of a table to typed records."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import fields
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
@@ -38,6 +38,11 @@ def read_first(
     connection: Connection, record: Callable[..., Record], query: Select[Any], **parameters: Any
 ) -> Record | None:
     return next(iter(read(connection, record, query, **parameters)), None)
+
+
+def in_groups(keys: list[str]) -> Iterator[list[str]]:
+    """Each short enough for one statement."""
+    return (keys[start : start + 500] for start in range(0, len(keys), 500))
 
 
 def within(connection: Connection, query: Select[Any], table: Table, span: Span) -> Select[Any]:

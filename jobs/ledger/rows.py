@@ -7,7 +7,7 @@ from sqlalchemy import Connection, bindparam, func, select, update
 
 from promptmill.jobs.core.records import SURPLUS, JobError, Row
 from promptmill.jobs.ledger.database import Database
-from promptmill.jobs.ledger.reading import read, selecting
+from promptmill.jobs.ledger.reading import in_groups, read, selecting
 from promptmill.jobs.ledger.tables import in_state, jobs
 
 PAGE_ROWS = 500
@@ -16,6 +16,7 @@ Filter = tuple[Column, str]
 
 _OF_BATCH = jobs.c.batch_id == bindparam("batch_id")
 _ENDED = selecting(Row, jobs).where(_OF_BATCH, jobs.c.finish_seq.is_not(None))
+_AMONG = selecting(Row, jobs).where(jobs.c.id.in_(bindparam("job_ids", expanding=True)))
 _IN_RANGE = (_OF_BATCH, jobs.c.row_index >= bindparam("start"), jobs.c.row_index < bindparam("stop"))
 _IN_ORDER = selecting(Row, jobs).where(*_IN_RANGE).order_by(jobs.c.row_index)
 _END_TIMES = _IN_ORDER.with_only_columns(jobs.c.finished_at)
@@ -35,6 +36,11 @@ def in_input_order(database: Database, batch_id: str, start: int, stop: int) -> 
         with database.read() as connection:
             page = read(connection, Row, _IN_ORDER, batch_id=batch_id, start=first, stop=min(stop, first + PAGE_ROWS))
         yield from (row for row in page if row.finished_at is not None)
+
+
+def with_ids(connection: Connection, job_ids: list[str]) -> list[Row]:
+    """Also those that have not ended."""
+    return [row for group in in_groups(job_ids) for row in read(connection, Row, _AMONG, job_ids=group)]
 
 
 def first_unfinished(connection: Connection, batch_id: str, start: int) -> int:

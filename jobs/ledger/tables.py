@@ -15,6 +15,7 @@ from sqlalchemy import (
     LargeBinary,
     MetaData,
     Table,
+    Text,
     literal_column,
     text,
 )
@@ -60,6 +61,7 @@ jobs = Table(
     _flag("rescued"),  # lost its worker, so it goes ahead of other rows
     _flag("cancel_requested"),
     *_each(SafeText, "queue", "message_id", "worker_id", "commit", "precision", "kernel"),
+    Column("bound_queue", SafeText),  # a recipe's cell may go only to this one
     Column("created_at", Double, nullable=False),
     *_each(Double, "sent_at", "started_at", "finished_at"),
     Column("batch_id", SafeText, ForeignKey("batches.id")),
@@ -107,6 +109,8 @@ batches = Table(
     Column("metadata", Json),
     Column("defaults", Json),  # sampling fields for the rows that name none
     *_each(Json, "dataset", "errors", "dataset_state"),
+    Column("recipe", Json),
+    Column("recipe_state", Json),  # the variants that it is pinned to, and its accounts
     Column("tally", JsonTally),
     Column("seed", BigInteger),
     Column("output_expires_s", Integer),
@@ -181,6 +185,33 @@ models = Table(
     Column("name", SafeText, primary_key=True),
     Column("context_tokens", Integer, nullable=False),
     Column("created_at", Double, nullable=False),
+)
+
+cells = Table(
+    "cells",
+    metadata,
+    Column("key", SafeText, primary_key=True),
+    Column("lowest_limit", Integer, primary_key=True),
+    Column("highest_limit", Integer, primary_key=True),
+    Column("value", Json, nullable=False),
+    Column("created_at", Double, nullable=False, index=True),
+)
+
+recipe_rows = Table(
+    "recipe_rows",
+    metadata,
+    Column("batch_id", SafeText, ForeignKey("batches.id"), primary_key=True),
+    Column("position", BigInteger, primary_key=True),
+    Column("is_rejected", Boolean, nullable=False),
+    Column("input_row", BigInteger),
+    Column("line", Text, nullable=False),
+)
+
+tokenizers = Table(
+    "tokenizers",
+    metadata,
+    Column("queue", SafeText, primary_key=True),
+    Column("text", Text),  # NULL until a worker has handed it over
 )
 
 totals = Table(

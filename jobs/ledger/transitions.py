@@ -86,9 +86,9 @@ def add_rows(connection: Connection, batch_id: str, model: str, rows: Sequence[N
         return
     shared = {"batch_id": batch_id, "state": "pending"}
     new: list[dict[str, Any]] = [
-        _new_job(row.request, model)
+        _new_job(row.request, row.model or model, row.job_id)
         | shared
-        | {"row_index": row.row_index, "custom_id": row.custom_id, "fields": row.fields}
+        | {"row_index": row.row_index, "custom_id": row.custom_id, "fields": row.fields, "bound_queue": row.bound_queue}
         for row in rows
     ]
     connection.execute(_INSERT, new)
@@ -198,10 +198,10 @@ def retry_rows(connection: Connection, batch_id: str, after_seq: int, through_se
     return len(rows)
 
 
-def _new_job(request: JobRequest | None, model: str) -> dict[str, Any]:
+def _new_job(request: JobRequest | None, model: str, job_id: str | None = None) -> dict[str, Any]:
     seed = new_seed() if request is None or request.seed is None else request.seed
     stored = {} if request is None else request.model_dump(exclude_unset=True)
-    return {"id": new_id("job_"), "model": model, "seed": seed, "request": stored}
+    return {"id": job_id or new_id("job_"), "model": model, "seed": seed, "request": stored}
 
 
 def _few_of(batch_id: str) -> ColumnElement[bool]:

@@ -1,4 +1,4 @@
-"""Pin tokenizers, note kernels and troubles, and keep outcomes without their log-probabilities."""
+"""Pin tokenizers, note kernels and troubles, keep outcomes without their log-probabilities, and add recipes."""
 
 import json
 from collections import defaultdict
@@ -11,6 +11,7 @@ down_revision = "0001"
 
 
 def upgrade() -> None:
+    _add_recipes()
     op.add_column("jobs", sa.Column("brief_outcome", sa.Text()))
     op.add_column("batches", sa.Column("tokenizer", sa.Text()))
     op.add_column("batches", sa.Column("kernels", sa.Text()))
@@ -33,3 +34,26 @@ def _note_kernels() -> None:
     for batch_id, names in kernels.items():
         note = sa.text("UPDATE batches SET kernels = :kernels WHERE id = :id")
         connection.execute(note, {"id": batch_id, "kernels": json.dumps(sorted(names))})
+
+
+def _add_recipes() -> None:
+    op.add_column("batches", sa.Column("recipe", sa.Text()))
+    op.add_column("batches", sa.Column("recipe_state", sa.Text()))
+    op.add_column("jobs", sa.Column("bound_queue", sa.Text()))
+    op.create_table(
+        "cells",
+        sa.Column("key", sa.Text(), primary_key=True),
+        sa.Column("lowest_limit", sa.Integer(), primary_key=True),
+        sa.Column("highest_limit", sa.Integer(), primary_key=True),
+        sa.Column("value", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False, index=True),
+    )
+    op.create_table(
+        "recipe_rows",
+        sa.Column("batch_id", sa.Text(), sa.ForeignKey("batches.id"), primary_key=True),
+        sa.Column("position", sa.BigInteger(), primary_key=True),
+        sa.Column("is_rejected", sa.Boolean(), nullable=False),
+        sa.Column("input_row", sa.BigInteger()),
+        sa.Column("line", sa.Text(), nullable=False),
+    )
+    op.create_table("tokenizers", sa.Column("queue", sa.Text(), primary_key=True), sa.Column("text", sa.Text()))

@@ -95,10 +95,10 @@ def test_a_first_release_database_upgrades_whole_and_its_begun_batch_goes_on(dat
         with database.write() as connection:
             assert compare_metadata(MigrationContext.configure(connection), metadata) == []
             assert len(batches.find(connection, stored["batch"]["id"]).kernels) == 1
-            assert not outbox.has_rows_for(connection, variant._replace(commit="def"))
+            assert not outbox.has_rows_for(connection, variant._replace(commit="def"), "queue")
             assert len(outbox.send_slice(connection, variant, "a queue", 1)) == 1
-            assert outbox.has_rows_for(connection, variant)
-            assert not outbox.has_rows_for(connection, variant._replace(tokenizer="another"))
+            assert outbox.has_rows_for(connection, variant, "queue")
+            assert not outbox.has_rows_for(connection, variant._replace(tokenizer="another"), "queue")
 
 
 def test_migrating_twice_changes_nothing(database):

@@ -7,6 +7,7 @@ from typing import ClassVar
 from promptmill.jobs.batches.export import Export
 from promptmill.jobs.batches.request import BatchRequest
 from promptmill.jobs.batches.selection import Progress, Selection
+from promptmill.jobs.batches.writing import Write
 from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.records import Batch, Json, LineError, NewRow, Row, job_error
 from promptmill.jobs.core.validation import printable
@@ -44,7 +45,7 @@ class BatchKind(ABC):
     def result_lines(self, database: Database) -> tuple[Iterable[Json], Iterable[Json]]:
         """Of the output file and of the error file."""
 
-    def selection(self, database: Database) -> Selection:
+    def selection(self, backend: Backend, write: Write) -> Selection:
         """A keeper holds on to it for as long as the batch is its own."""
         return Selection()
 

@@ -7,6 +7,7 @@ from promptmill.jobs.batches.export import Export
 from promptmill.jobs.batches.kinds.base import BatchKind, line_error, refused_row
 from promptmill.jobs.batches.request import BatchRequest
 from promptmill.jobs.batches.selection import CheckedSelection, Progress, Selection
+from promptmill.jobs.batches.writing import Write
 from promptmill.jobs.core.limits import check_limits, over_limit
 from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.records import ACCEPTED, Batch, Json, NewRow, Row, Tally
@@ -80,8 +81,8 @@ class DatasetKind(BatchKind):
             export.rejected_rows(flat=False) if batch.tally or batch.completed < batch.total else (),
         )
 
-    def selection(self, database: Database) -> Selection:
-        return CheckedSelection(database, self._spec()) if self.batch.tally else Selection()
+    def selection(self, backend: Backend, write: Write) -> Selection:
+        return CheckedSelection(backend.database, self._spec()) if self.batch.tally else Selection()
 
     def rows_left(self) -> float:
         if not self._given.target:

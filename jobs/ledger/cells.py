@@ -1,0 +1,34 @@
+"""The cell cache: answers by a hash of what decides them. It outlives the batches that made them."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, bindparam, select
+from sqlalchemy.dialects import postgresql, sqlite
+
+from promptmill.jobs.ledger.columns import NOW
+from promptmill.jobs.ledger.reading import in_groups
+from promptmill.jobs.ledger.tables import cells
+
+
+class StoredCell(NamedTuple):
+    key: str
+    lowest_limit: int  # with highest_limit, the values of `max_tokens` for which this is the answer
+    highest_limit: int
+    value: Any
+
+
+_AMONG = select(*cells.c[StoredCell._fields]).where(cells.c.key.in_(bindparam("keys", expanding=True)))
+
+
+def find(connection: Connection, limits: dict[str, int]) -> dict[str, Any]:
+    """`limits` gives the `max_tokens` for each key."""
+    found = (row for keys in in_groups(list(limits)) for row in connection.execute(_AMONG, {"keys": keys}))
+    return {key: value for key, lowest, highest, value in found if lowest <= limits[key] <= highest}
+
+
+def add(connection: Connection, new: Sequence[StoredCell]) -> None:
+    """A cell that is there already has the same value."""
+    dialect = sqlite if connection.dialect.name == "sqlite" else postgresql
+    adding = dialect.insert(cells).values(created_at=NOW).on_conflict_do_nothing()
+    connection.execute(adding, [cell._asdict() for cell in new])

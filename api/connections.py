@@ -16,6 +16,8 @@ from promptmill.jobs.core.limits import over_limit
 
 KEEP_ALIVE_S = 10
 STALLED_READER_S = 120
+PIECE_BYTES = 2**15  # a large event is made, and the socket filled, only this far ahead of the reader
+_to_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class Slots:
@@ -69,8 +71,38 @@ def _is_closed(connection: socket.socket) -> bool:
 
 def server_event(data: Any, name: str | None = None, event_id: str | None = None) -> str:
     """JSON here is ASCII, so no character of a text can pass for a line break."""
-    head = (f"event: {name}\n" if name else "") + (f"id: {event_id}\n" if event_id else "")
-    return f"{head}data: {json.dumps(data, separators=(',', ':'))}\n\n"
+    return f"{_event_head(name, event_id)}{_to_json(data)}\n\n"
+
+
+def large_event(data: Any, name: str | None = None, event_id: str | None = None) -> Iterator[str]:
+    """`server_event` in pieces, so that a client that does not read costs neither time nor memory."""
+    piece = _event_head(name, event_id)
+    for part in _json_parts(data):
+        piece += part
+        if len(piece) >= PIECE_BYTES:
+            yield piece
+            piece = ""
+    yield f"{piece}\n\n"
+
+
+def _event_head(name: str | None, event_id: str | None) -> str:
+    return (f"event: {name}\n" if name else "") + (f"id: {event_id}\n" if event_id else "") + "data: "
+
+
+def _json_parts(value: Any) -> Iterator[str]:
+    """Splits between choices and between tokens' log-probabilities."""
+    if isinstance(value, dict) and not value.keys().isdisjoint(("choices", "logprobs")):
+        for place, (name, member) in enumerate(value.items()):
+            yield f"{',' if place else '{'}{_to_json(name)}:"
+            yield from _json_parts(member)
+        yield "}"
+    elif value and isinstance(value, list) and isinstance(value[0], dict):
+        for place, item in enumerate(value):
+            yield "," if place else "["
+            yield from _json_parts(item)
+        yield "]"
+    else:
+        yield _to_json(value)
 
 
 def event_stream(events: Iterator[str], held: ExitStack) -> Response:
@@ -79,7 +111,7 @@ def event_stream(events: Iterator[str], held: ExitStack) -> Response:
     `events` yields an empty string whenever it has been idle for a moment.
     """
     check_client = client_check()
-    _drop_if_stalled(request.environ.get("gunicorn.socket"))
+    _guard_against_stalling(request.environ.get("gunicorn.socket"))
 
     def until_client_leaves() -> Iterator[str]:
         yield ""  # sends the headers
@@ -98,8 +130,9 @@ def event_stream(events: Iterator[str], held: ExitStack) -> Response:
     return response
 
 
-def _drop_if_stalled(connection: socket.socket | None) -> None:
-    """A client that never reads again would keep its thread for ever. Only Linux has the option."""
+def _guard_against_stalling(connection: socket.socket | None) -> None:
+    """A client that never reads again would keep its thread for ever, and megabytes. These options are Linux only."""
     if connection is not None and hasattr(socket, "TCP_USER_TIMEOUT"):
         with suppress(OSError):
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, STALLED_READER_S * 1000)
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, PIECE_BYTES)

@@ -39,8 +39,11 @@ def submit(requests: list[JobRequest]) -> list[str]:
         job_ids = idempotency.recall(connection, key)
         if job_ids and jobs.all_exist(connection, job_ids):
             return job_ids
-        if jobs.count_unfinished(connection) + len(requests) > api.settings.max_backlog:
-            message = over_limit("Too many jobs would be waiting", api.settings.max_backlog, "max_backlog")
+        room = api.settings.max_backlog - len(requests)
+        if jobs.count_unfinished(connection) > room and jobs.count_unfinished(connection, model) > room:
+            message = over_limit(
+                "Too many jobs would be waiting for this model", api.settings.max_backlog, "max_backlog"
+            )
             raise ApiError(429, f"{message} Try again later, or send them as a batch.", code="backlog_full")
         job_ids = [transitions.add_job(connection, job, model) for job in requests]
         idempotency.remember(connection, key, job_ids)

@@ -16,7 +16,8 @@ from gunicorn.app.base import BaseApplication
 from promptmill.api.app import create_app
 from promptmill.jobs.core.logs import say_ready
 from promptmill.jobs.core.settings import Settings
-from promptmill.jobs.ledger.database import UNAVAILABLE, Database
+from promptmill.jobs.core.troubles import Trouble
+from promptmill.jobs.ledger.database import UNAVAILABLE, Database, describe
 from promptmill.jobs.queue.dispatch import RECOVER_S, Dispatcher
 from promptmill.launcher.preflight import url_of
 
@@ -74,9 +75,14 @@ class ApiServer(BaseApplication):  # type: ignore[misc]
     def _recover(self) -> None:
         """Workers do this too, but there may be none left."""
         dispatcher = Dispatcher(Database(self._settings.database_location), self._settings.redis_location)
+        trouble = Trouble("recovery_failed", "Lost jobs cannot be requeued")
         while not self._closed.wait(RECOVER_S):
-            with suppress(*UNAVAILABLE):
+            try:
                 dispatcher.recover()
+            except UNAVAILABLE as error:
+                trouble.note(describe(error))
+            except Exception as error:
+                trouble.note(type(error).__name__, error)
 
     def _on_exit(self, arbiter: Any, worker: Any) -> None:
         if worker.pid == os.getpid() and worker.booted:

@@ -4,11 +4,13 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import TypeVar
 
+from redis.exceptions import NoPermissionError
+
+from promptmill.jobs.core.troubles import Trouble
 from promptmill.jobs.queue.broker import REDIS_UNAVAILABLE, connect_redis
-from promptmill.jobs.queue.token_log import BATCHES_TOPIC, TextPiece, TokenLog
+from promptmill.jobs.queue.token_log import BATCHES_TOPIC, NO_CHANNEL_RIGHTS, TextPiece, TokenLog
 from promptmill.worker.claim import Claim
 
 BULK_INTERVAL_S = 0.5
@@ -26,8 +28,10 @@ class Publisher:
         self._log = TokenLog(connect_redis(redis_location)) if redis_location else None
         self._open: dict[str, Claim] = {}
         self._closed: deque[Claim] = deque()
-        self._batch_drained = False
+        self._batch_drained = True  # a first notice does no harm, and tries the right to publish
         self._urgent = threading.Event()
+        self._no_rights = Trouble("redis_refused", NO_CHANNEL_RIGHTS)
+        self._no_redis = Trouble("redis_unavailable", "Live text cannot be sent to Redis")
 
     def open(self, claim: Claim) -> None:
         if self._log:
@@ -59,9 +63,11 @@ class Publisher:
                 due = [claim for claim in interactive if not claim.additions_published]
             if now >= bulk_due:
                 bulk_due, due = now + BULK_INTERVAL_S, claims
-            with suppress(*REDIS_UNAVAILABLE):
+            try:
                 self._publish_endings(self._log)
                 self._publish_text(self._log, due)
+            except REDIS_UNAVAILABLE as error:
+                (self._no_rights if isinstance(error, NoPermissionError) else self._no_redis).note(error)
             self._urgent.wait((min(interactive_due, bulk_due) if interactive else bulk_due) - time.monotonic())
 
     def _publish_endings(self, log: TokenLog) -> None:

@@ -8,7 +8,7 @@ from flask import Blueprint, Response, request
 from pydantic import Field
 
 from promptmill.api import submission
-from promptmill.api.connections import client_check, event_stream, server_event
+from promptmill.api.connections import client_check, event_stream, large_event, server_event
 from promptmill.api.errors import ApiError, not_found
 from promptmill.api.paging import Deleted, Page, Paging, page
 from promptmill.api.routing import Waiting, route
@@ -59,7 +59,9 @@ def get_job(job_id: str, query: Waiting) -> JobObject:
 @route(routes, "GET", "/v1/jobs/<job_id>/stream", reply="text/event-stream")
 def stream_job(job_id: str) -> Response:
     """Follow a job's text, from the start or from Last-Event-ID."""
-    _job(job_id)
+    with service().database.read() as connection:
+        if jobs.latest_attempt(connection, job_id) is None:
+            raise not_found("job", job_id)
     with ExitStack() as held:
         held.enter_context(service().slots.hold())
         events = held.enter_context(closing(service().follower.follow(job_id, request.headers.get("Last-Event-ID"))))
@@ -111,7 +113,7 @@ def _server_events(job_id: str, events: Iterable[Token | Reset | Idle | Done]) -
         match event:
             case Token():
                 logprobs = {"logprobs": event.logprobs} if event.logprobs else {}
-                yield server_event({"index": event.choice, "text": event.text, **logprobs}, "token", event.event_id)
+                yield from large_event({"index": event.choice, "text": event.text, **logprobs}, "token", event.event_id)
             case Reset():
                 yield server_event({}, "reset", event.event_id)
             case Idle():
@@ -119,4 +121,4 @@ def _server_events(job_id: str, events: Iterable[Token | Reset | Idle | Done]) -
             case Done(job=None):
                 yield server_event(not_found("job", job_id).body, "error")
             case Done(job=job) if job:
-                yield server_event(job_view(job), "done")
+                yield from large_event(job_view(job), "done")

@@ -11,7 +11,7 @@ from promptmill.jobs.ledger.tables import in_state, jobs
 
 _IS_SINGLE = jobs.c.batch_id.is_(None)
 _BY_ID = selecting(Job, jobs).where(jobs.c.id == bindparam("job_id"))
-_OPEN_ATTEMPT = select(jobs.c.attempt).where(jobs.c.id == bindparam("job_id"), jobs.c.finished_at.is_(None))
+_ATTEMPT = select(jobs.c.attempt, jobs.c.finished_at).where(jobs.c.id == bindparam("job_id"))
 _BACKLOG = select(func.count()).where(_IS_SINGLE, jobs.c.finished_at.is_(None))
 _RUNNING = select(func.count() - func.count(jobs.c.batch_id), func.count(jobs.c.batch_id)).where(in_state("running"))
 _HELD = select(*jobs.c["id", "attempt", "cancel_requested"]).where(
@@ -23,9 +23,10 @@ def find(connection: Connection, job_id: str) -> Job | None:
     return read_first(connection, Job, _BY_ID, job_id=job_id)
 
 
-def open_attempt(connection: Connection, job_id: str) -> int | None:
-    """None if the job has ended or is gone."""
-    return connection.execute(_OPEN_ATTEMPT, {"job_id": job_id}).scalar()
+def latest_attempt(connection: Connection, job_id: str) -> tuple[int, float | None] | None:
+    """Its number and when it ended, or None if the job is gone."""
+    found = connection.execute(_ATTEMPT, {"job_id": job_id}).first()
+    return None if found is None else (found.attempt, found.finished_at)
 
 
 def all_exist(connection: Connection, job_ids: Sequence[str]) -> bool:
@@ -38,9 +39,9 @@ def listed(connection: Connection, span: Span, states: Sequence[str]) -> list[Jo
     return read(connection, Job, within(connection, query, jobs, span))
 
 
-def count_unfinished(connection: Connection) -> int:
-    """Of the jobs outside batches."""
-    return connection.execute(_BACKLOG).scalar_one()
+def count_unfinished(connection: Connection, model: str | None = None) -> int:
+    """Of the jobs outside batches. Counting one model's is slower, as the index lacks the model."""
+    return connection.execute(_BACKLOG.where(jobs.c.model == model) if model else _BACKLOG).scalar_one()
 
 
 def count_running(connection: Connection) -> tuple[int, int]:

@@ -3,14 +3,16 @@
 import threading
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from redis import Redis
 from redis.client import PubSub
+from redis.exceptions import NoPermissionError
 
 from promptmill.jobs.core.ids import new_id
+from promptmill.jobs.core.troubles import Trouble
 from promptmill.jobs.queue.broker import REDIS_UNAVAILABLE
-from promptmill.jobs.queue.token_log import CHANNEL_PREFIX
+from promptmill.jobs.queue.token_log import CHANNEL_PREFIX, NO_CHANNEL_RIGHTS
 
 MAILBOX_MESSAGES = 256  # a slow reader loses the oldest, and refills the gap from the token log
 RECONNECT_S = 0.5
@@ -41,7 +43,10 @@ class Subscriptions:
 
     def __init__(self, redis: Redis | None) -> None:
         self.connected = False
+        self.is_refused = False  # Redis answers, but this user may not use its channels
         self._redis = redis
+        self._no_rights = Trouble("redis_refused", NO_CHANNEL_RIGHTS)
+        self._no_redis = Trouble("redis_unavailable", "Streams have no live text while Redis is away")
         self._mailboxes: dict[str, list[Mailbox]] = {}
         self._lock = threading.Lock()
         # A PubSub belongs to one thread. Others ring this channel to have that thread subscribe for them.
@@ -76,9 +81,15 @@ class Subscriptions:
             self._deliver(topic, LOOK_AGAIN)
 
     def _publish(self, topic: str) -> bool:
-        with suppress(*REDIS_UNAVAILABLE):
+        try:
             return bool(self._redis and self.connected and self._redis.publish(CHANNEL_PREFIX + topic, LOOK_AGAIN))
-        return False
+        except REDIS_UNAVAILABLE as error:
+            self._note(error)
+            return False
+
+    def _note(self, error: Exception) -> None:
+        self.is_refused = isinstance(error, NoPermissionError)
+        (self._no_rights if self.is_refused else self._no_redis).note(error)
 
     def _deliver(self, topic: str, message: bytes) -> None:
         with self._lock:
@@ -87,8 +98,11 @@ class Subscriptions:
 
     def _listen_until_closed(self) -> None:
         while self._redis and not self._closed.is_set():
-            with suppress(*REDIS_UNAVAILABLE), self._redis.pubsub() as pubsub:
-                self._listen(pubsub)
+            try:
+                with self._redis.pubsub() as pubsub:
+                    self._listen(pubsub)
+            except REDIS_UNAVAILABLE as error:
+                self._note(error)
             self.connected = False
             self._closed.wait(RECONNECT_S)
 
@@ -102,7 +116,7 @@ class Subscriptions:
                 subscribed = self._follow(pubsub, subscribed)
                 pubsub.ping()
             elif message["type"] in ("subscribe", "message"):
-                self.connected = True
+                self.connected, self.is_refused = True, False
                 topic = message["channel"].decode().removeprefix(CHANNEL_PREFIX)
                 if topic == self._doorbell:
                     subscribed = self._follow(pubsub, subscribed)

@@ -1,7 +1,8 @@
 """Running jobs' text in Redis. Each piece is published, and appended to a list because pub/sub cannot replay."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import count
 from typing import NamedTuple
 
 from redis import Redis
@@ -12,7 +13,10 @@ from promptmill.jobs.ledger.columns import to_json
 CHANNEL_PREFIX = "promptmill:events:"
 LOG_PREFIX = "promptmill:text:"
 LOG_TTL_S = 600
+PIECES_PER_READ = 32
 BATCHES_TOPIC = "batches"  # told when a batch may have no rows left to run
+
+NO_CHANNEL_RIGHTS = f"Live text is late until the Redis user is given the channels `&{CHANNEL_PREFIX}*`"
 
 Addition = tuple[int, str, list[TokenLogprob] | None]  # choice, text, logprobs
 
@@ -25,6 +29,7 @@ class TextPiece(NamedTuple):
 
 
 # One call for a whole step's rows: a pipeline of three commands a row costs the worker ten times the CPU.
+# `pcall`, because a Redis user may lack the right to publish. Readers then poll the list.
 _APPEND = f"""
 local headless = {{}}
 for _, entry in ipairs(cjson.decode(ARGV[1])) do
@@ -33,7 +38,7 @@ for _, entry in ipairs(cjson.decode(ARGV[1])) do
         table.insert(headless, job_id)
     else
         redis.call('EXPIRE', key, {LOG_TTL_S})
-        redis.call('PUBLISH', '{CHANNEL_PREFIX}' .. job_id, piece)
+        redis.pcall('PUBLISH', '{CHANNEL_PREFIX}' .. job_id, piece)
     end
 end
 return headless
@@ -41,7 +46,7 @@ return headless
 _CLOSE = f"""
 for _, entry in ipairs(cjson.decode(ARGV[1])) do
     redis.call('DEL', entry[2])
-    redis.call('PUBLISH', '{CHANNEL_PREFIX}' .. entry[1], '')
+    redis.pcall('PUBLISH', '{CHANNEL_PREFIX}' .. entry[1], '')
 end
 """
 
@@ -66,8 +71,13 @@ class TokenLog:
     def notify(self, topic: str) -> None:
         self._redis.publish(CHANNEL_PREFIX + topic, "")
 
-    def read(self, job_id: str, attempt: int) -> list[TextPiece]:
-        return [parse_piece(entry) for entry in self._redis.lrange(_key(job_id, attempt), 0, -1)]
+    def read(self, job_id: str, attempt: int) -> Iterator[TextPiece]:
+        """Only as fast as the caller takes them."""
+        for first in count(0, PIECES_PER_READ):
+            entries = self._redis.lrange(_key(job_id, attempt), first, first + PIECES_PER_READ - 1)
+            yield from map(parse_piece, entries)
+            if len(entries) < PIECES_PER_READ:
+                return
 
 
 def parse_piece(entry: bytes | str) -> TextPiece:

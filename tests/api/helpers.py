@@ -77,6 +77,11 @@ class ApiAlone(Client):
         self.process.start()
         self.url = self.http.base_url = api_url(self.process)
 
+    def add_model(self, name):
+        """As if it had once had a worker."""
+        with closing(Database(self.settings.database_location)) as database, database.write() as connection:
+            connection.execute(insert(models).values(name=name, context_tokens=64, created_at=0))
+
     def scalars(self, query):
         with closing(Database(self.settings.database_location)) as database, database.read() as connection:
             return connection.scalars(query).all()

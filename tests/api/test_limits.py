@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import httpx
+import psutil
 import pytest
 
 from tests.api.helpers import HELD, SHORT, batch_file, create_batch, error_of, open_streams, run_batch, upload
@@ -66,6 +67,14 @@ def test_a_full_backlog_is_a_429_until_there_is_room(limited):
     limited.http.delete(f"/v1/batches/{batch['id']}")
 
 
+def test_a_model_without_workers_does_not_fill_the_backlog_of_others(limited):
+    limited.add_model(HELD)
+    job_ids = [limited.submit(**SHORT, model=HELD) for _ in range(3)]
+    assert names(error_of(limited.http.post("/v1/jobs", json=SHORT | {"model": HELD}), 429), "MAX_BACKLOG")
+    for job_id in [*job_ids, limited.submit(**SHORT)]:
+        limited.post(f"/v1/jobs/{job_id}/cancel")
+
+
 def test_streams_long_polls_and_completions_share_one_cap_and_a_closed_one_frees_its_place(limited):
     path = f"/v1/jobs/{limited.submit(**SHORT)}"
     with limited.http.stream("GET", f"{path}/stream"), limited.http.stream("GET", f"{path}/stream"):
@@ -104,3 +113,22 @@ def test_200_streams_finish_while_a_reader_that_has_stopped_loses_nothing(on_sql
         assert on_sqlite.result(large_id)["status"] == "completed"
         wait_until(lambda: open_streams(on_sqlite) == 1, "only the slow reader to be left")
         assert streamed_as_stored(slow)
+
+
+def test_200_readers_that_read_nothing_cost_little_and_lose_nothing(on_sqlite):
+    job = on_sqlite.generate(**SHORT | {"max_tokens": 512}, n=2, logprobs=20)
+    size_bytes = len(json.dumps(job))
+    assert size_bytes > 1_000_000
+    api = max((p for p in on_sqlite.process.family() if "api" in p.cmdline()), key=psutil.Process.num_threads)
+    before = api.memory_info().rss
+    with ExitStack() as stack:
+        streams = [
+            stack.enter_context(on_sqlite.http.stream("GET", f"/v1/jobs/{job['id']}/stream")) for _ in range(200)
+        ]
+        assert on_sqlite.generate(**SHORT)["status"] == "completed"
+        assert open_streams(on_sqlite) == 200
+        assert api.memory_info().rss - before < 200 * size_bytes / 2
+        *tokens, done = read_events(streams[-1])
+        assert done.data == job
+        assert [token.data["logprobs"] for token in tokens] == [choice["logprobs"] for choice in job["choices"]]
+    wait_until(lambda: open_streams(on_sqlite) == 0, "the streams to be let go")

@@ -19,10 +19,6 @@ def compile_search(pattern: str) -> Callable[[str], bool]:
         raise ValueError(f"is not a usable regular expression: {_cause(str(error))}") from None
 
 
-def schema_of(sampling: Sampling) -> dict[str, Any] | None:
-    return sampling.answer_schema
-
-
 def check_constraint(sampling: Sampling) -> None:
     """Raises ValueError if the decoder could not follow the schema or pattern."""
     try:

@@ -7,11 +7,12 @@ import unicodedata
 from typing import Any
 
 from promptmill.jobs.core.requests import Sampling
-from promptmill.jobs.datasets.patterns import compile_search, fits_schema
+from promptmill.jobs.datasets.patterns import compile_search
 from promptmill.jobs.datasets.spec import DatasetSpec
 
 ACCEPTED = "accepted"
 SURPLUS = "surplus"  # not needed, since earlier rows met the target
+MAX_EXAMPLE_DEPTH = 64  # a deeper answer is a model that is stuck in a loop
 
 _WORD_OR_SYMBOL = re.compile(r"""\w+(?:[.,:]\d+)*|[^\w\s.,;:!?'"“”‘’…。、]""")
 
@@ -48,9 +49,7 @@ class Judge:
             return "must_match"
         if any(occurs(text) for occurs in self._forbidden):
             return "must_not_match"
-        if schema is not None and not fits_schema(text, schema):
-            return "schema"
-        return None
+        return None if schema is None else _json_fault(text.encode(errors="replace"), schema)
 
     def _repetition(self, text: str, is_json: bool) -> str | None:
         if not (self._spec.target or self._similar):
@@ -65,6 +64,15 @@ class Judge:
             return "near_duplicate"
         self._seen.add(digest)
         return None
+
+
+def _json_fault(text: bytes, schema: dict[str, Any]) -> str | None:
+    from promptmill.jobs.core.schemas.compiled import compile_schema
+    from promptmill.jobs.core.schemas.faults import too_deep
+
+    if too_deep(text, MAX_EXAMPLE_DEPTH):
+        return "too_deep"
+    return "schema" if compile_schema(schema).fault(text) else None
 
 
 def normalised(text: str) -> str:

@@ -1,9 +1,7 @@
-"""Users' patterns and schemas. All run on Rust's regex engine, whose time is linear in the text, so none can hang."""
+"""Users' patterns. All run on Rust's regex engine, whose time is linear in the text, so none can hang."""
 
-import json
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, NoReturn
 
 from pydantic_core import SchemaError, SchemaValidator, core_schema
 
@@ -28,14 +26,9 @@ def check_constraint(sampling: Sampling) -> None:
     if sampling.regex is not None:
         _check_regex(sampling.regex)
     if (schema := sampling.answer_schema) is not None:
-        _schema_validator(json.dumps(schema))
+        from promptmill.jobs.core.schemas.compiled import compile_schema
 
-
-def fits_schema(text: str, schema: dict[str, Any]) -> bool:
-    try:
-        return _schema_validator(json.dumps(schema))(json.loads(text))
-    except (ValueError, RecursionError):
-        return False
+        compile_schema(schema)
 
 
 @lru_cache(maxsize=64)
@@ -44,24 +37,6 @@ def _check_regex(pattern: str) -> None:
 
     if error := LLMatcher.validate_grammar(LLMatcher.grammar_from_regex(pattern)):
         raise ValueError(f"`regex` is not a usable regular expression: {_cause(error)}")
-
-
-@lru_cache(maxsize=64)
-def _schema_validator(schema_text: str) -> Callable[[Any], bool]:
-    import jsonschema_rs
-    from llguidance import LLMatcher
-
-    if error := LLMatcher.validate_grammar(LLMatcher.grammar_from_json_schema(schema_text)):
-        raise ValueError(f"the JSON schema is not supported: {_cause(error)}")
-    try:
-        options = jsonschema_rs.RegexOptions()
-        return jsonschema_rs.validator_for(json.loads(schema_text), retriever=_refuse, pattern_options=options).is_valid
-    except (ValueError, jsonschema_rs.ReferencingError) as error:
-        raise ValueError(f"the JSON schema is not valid: {_cause(str(error))}") from None
-
-
-def _refuse(uri: str) -> NoReturn:
-    raise ValueError("a schema cannot refer to other files or addresses")
 
 
 def _cause(report: str) -> str:

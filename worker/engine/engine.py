@@ -176,6 +176,9 @@ class Engine:
                 break
             accepted += 1
         self._generated_tokens += 1 + accepted
+        if sequence.answer.taken_back:
+            self._scheduler.rewind(sequence, sequence.answer.taken_back)
+            sequence.answer.taken_back = 0
         if sequence.drafter is not None and chunk.draft_ids:
             self._scheduler.keep_drafts(sequence, accepted)
             sequence.drafter.learn(len(chunk.draft_ids), accepted)

@@ -115,6 +115,13 @@ class Scheduler:
     def keep_drafts(self, sequence: Sequence, accepted: int) -> None:
         sequence.computed += accepted
 
+    def rewind(self, sequence: Sequence, tokens: int) -> None:
+        """Drops the last tokens. Like a preempted sequence, it goes on from what the cache has of the rest."""
+        self.remove(sequence)
+        del sequence.token_ids[-tokens:]
+        sequence.page_keys.clear()
+        self._lane_of(sequence).waiting.appendleft(sequence)
+
     def _lane_of(self, sequence: Sequence) -> _Lane:
         return self._interactive if sequence.job.task.interactive else self._bulk
 

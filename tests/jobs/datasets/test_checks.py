@@ -6,6 +6,10 @@ from promptmill.jobs.datasets.checks import Judge
 from promptmill.jobs.datasets.spec import DatasetSpec
 
 
+def schema(rules):
+    return {"type": "json_schema", "json_schema": {"schema": rules}}
+
+
 def verdicts(texts, finish_reason="stop", **fields):
     spec = DatasetSpec(target=100, **fields)
     judge = Judge(spec)
@@ -23,6 +27,9 @@ def verdicts(texts, finish_reason="stop", **fields):
         ({"must_match": ["b", r"\?$"]}, "abc?", "accepted"),
         ({"must_not_match": ["(?i)as an ai"]}, "Well, as an AI", "must_not_match"),
         ({"response_format": {"type": "json_object"}}, "[1]", "schema"),
+        ({"response_format": schema({"type": "string", "format": "date"})}, '"2023-02-29"', "schema"),
+        ({"response_format": schema({"type": "array"}), "near_duplicates": 0.8}, "[" * 512 + "]" * 512, "too_deep"),
+        ({"response_format": schema({"type": "array"})}, "[" * 64 + '"[[["' + "]" * 64, "accepted"),
         ({"finish_reason": "length"}, "abc", "cut_off"),
     ],
 )

@@ -98,8 +98,6 @@ def test_constrained_and_free_rows_share_a_batch(engine):
     [
         ({**with_schema(SCHEMAS["pair"]), "max_tokens": 5}, r"needs \d+ tokens, and there is room for 5"),
         ({"choices": ["a", "very long"], "max_tokens": 3}, "needs 8 tokens"),
-        (with_schema({"type": "array", "uniqueItems": True}), "uniqueItems"),
-        (with_schema({"type": "array", "uniqueItems": True, "x-guidance": {"lenient": True}}), "uniqueItems"),
         (with_schema({"type": "strnig"}), "strnig"),
         (with_schema({"type": "integer", "minimum": 5, "maximum": 1}), "cannot be enforced"),
         (with_schema({"$ref": "other.json"}), "cannot be enforced"),

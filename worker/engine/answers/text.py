@@ -15,6 +15,7 @@ class Answer:
             () if request.ignore_eos else text.end_token_ids
         )
         self.finish_reason: FinishReason | None = None
+        self.taken_back = 0  # how many of the last tokens `add` has withdrawn. The engine resets it.
         self._closed_early = False
         self._token_ids: list[int] = []
         self._logprobs: list[TokenLogprob] | None = None if request.logprobs is None else []

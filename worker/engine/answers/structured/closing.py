@@ -1,15 +1,20 @@
 """Finds a short way to finish an answer that has to follow a grammar."""
 
-import re
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Collection
 
-from llguidance import LLMatcher, LLTokenizer
+from llguidance import LLMatcher
+
+from promptmill.jobs.core.schemas.compiled import MAX_ANSWER_DEPTH
+from promptmill.worker.engine.answers.structured.json_text import is_in_string, open_brackets
+from promptmill.worker.engine.answers.structured.tokens import Tokens
 
 _MOST_CHOICES = 2000
-_ESCAPE = re.compile(rb"\\.", re.DOTALL)
 _PADDED_QUOTES = [b" " * 2**power + b'"' for power in range(12)]  # for a string below its minLength
 _JSON_VALUES = [b"null", b"0", b'""', b"false", b"[]", b"{}"]
 _LIKELY_BYTES = b"01.a@A-: \n"
+
+Uses = defaultdict[int, Counter[int]]  # of each move, by the start of the array or object that it was made in
 
 
 class Closer:
@@ -19,43 +24,45 @@ class Closer:
     exact search.
     """
 
-    def __init__(self, tokenizer: LLTokenizer, is_json: bool, literals: list[str]) -> None:
-        self._tokenizer = tokenizer
+    def __init__(self, tokens: Tokens, is_json: bool, hints: list[bytes]) -> None:
+        self._tokenizer, self._decode = tokens.tokenizer, tokens.decode
         self._is_json = is_json
         single_bytes = [bytes([byte]) for byte in dict.fromkeys([*_LIKELY_BYTES, *range(33, 256), *range(33)])]
-        self._text_moves = self._spelled([literal.encode() for literal in literals] + single_bytes)
+        self._text_moves = self._spelled([*dict.fromkeys(hints + single_bytes)])
         self._value_moves = self._spelled(_JSON_VALUES + single_bytes)
         self._quote = self._spelled([b'"'])
         self._padded_quotes = self._spelled(_PADDED_QUOTES if is_json else [])
         self._brackets = self._spelled([b"}", b"]", b","] if is_json else [])
 
-    def find(self, matcher: LLMatcher, so_far: list[int]) -> list[int] | None:
-        """Tokens that complete the answer, or None. The matcher is left where it was."""
-        text = bytearray(self._tokenizer.decode_bytes(so_far))
+    def find(self, matcher: LLMatcher, written: bytes, ruled_out: Collection[bytes]) -> list[int] | None:
+        """Tokens that complete the answer without its starting with any of `ruled_out`. The matcher does not move."""
+        text = bytearray(written)
         opening_bytes, taken = len(text), list[int]()
-        uses: Counter[int] = Counter()
+        uses: Uses = defaultdict(Counter)
         for _ in range(_MOST_CHOICES):
             if matcher.is_accepting():
                 break
             forced = matcher.compute_ff_bytes()
-            move = self._tokenizer.tokenize_bytes(forced) if forced else self._choose(matcher, text, uses)
+            move = self._tokenizer.tokenize_bytes(forced) if forced else self._choose(matcher, text, uses, ruled_out)
             if not move or matcher.validate_tokens(move) < len(move):
                 break
             matcher.consume_tokens(move)
             taken += move
-            text += self._tokenizer.decode_bytes(move)
+            text += self._decode(move)
         is_complete = matcher.is_accepting()
         matcher.rollback(len(taken))
         if not is_complete:
             return None
         merged = self._tokenizer.tokenize_bytes(bytes(text[opening_bytes:]))
-        return merged if self._tokenizer.decode_bytes(merged) == text[opening_bytes:] else taken
+        return merged if self._decode(merged) == text[opening_bytes:] else taken
 
-    def _choose(self, matcher: LLMatcher, text: bytearray, uses: Counter[int]) -> list[int]:
+    def _choose(self, matcher: LLMatcher, text: bytearray, uses: Uses, ruled_out: Collection[bytes]) -> list[int]:
+        ahead = tuple(turn[len(text) :] for turn in ruled_out if len(turn) > len(text) and turn.startswith(text))
+
         def allowed(tokens: list[int]) -> bool:
-            return matcher.validate_tokens(tokens) == len(tokens)
+            return matcher.validate_tokens(tokens) == len(tokens) and not self._decode(tokens).startswith(ahead)
 
-        in_string = self._is_json and _ESCAPE.sub(b"", text).count(b'"') % 2 == 1
+        in_string = self._is_json and is_in_string(text)
         closers = self._quote if in_string else self._brackets
         for closer in closers + self._padded_quotes if in_string else closers:
             if allowed(closer):
@@ -69,11 +76,15 @@ class Closer:
                 open_moves.append(number)
         if not open_moves:
             return []
-        least_used = min(open_moves, key=uses.__getitem__)
-        uses[least_used] += 1
+        # Only the moves that led here count. One that finished an earlier object was no step in a loop.
+        starts = [-1, *(open_brackets(text) if self._is_json else ())]
+        if len(starts) > MAX_ANSWER_DEPTH:
+            return []
+        least_used = min(open_moves, key=sum((uses[start] for start in starts), Counter[int]()).__getitem__)
+        uses[starts[-1]][least_used] += 1
         return moves[least_used]
 
     def _spelled(self, texts: list[bytes]) -> list[list[int]]:
         """Leaves out what the vocabulary cannot spell."""
         spellings = [self._tokenizer.tokenize_bytes(text) for text in texts]
-        return [ids for ids, text in zip(spellings, texts, strict=True) if self._tokenizer.decode_bytes(ids) == text]
+        return [ids for ids, text in zip(spellings, texts, strict=True) if self._decode(ids) == text]

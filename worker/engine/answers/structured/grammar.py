@@ -1,87 +1,120 @@
-"""Compiles a request's schema, regular expression or choices with llguidance."""
+"""Compiles a request's schema or regular expression with llguidance."""
 
 import json
 import re
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
+from functools import cached_property, lru_cache
+from typing import NamedTuple
 
-from llguidance import LLMatcher, LLParserLimits, LLTokenizer
+from llguidance import LLMatcher, LLParserLimits
 
 from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.requests import JobRequest
+from promptmill.jobs.core.schemas.compiled import CompiledSchema, compile_schema
+from promptmill.jobs.core.schemas.document import SchemaError
+from promptmill.jobs.core.schemas.faults import Fault
+from promptmill.jobs.core.schemas.patterns import whole
 from promptmill.models.text_format import TextFormat
 from promptmill.worker.engine.answers.structured.closing import Closer
+from promptmill.worker.engine.answers.structured.tokens import Tokens
+from promptmill.worker.engine.answers.structured.turns import TurnFinder
+from promptmill.worker.engine.answers.text import require_room
 
 _KEPT_GRAMMARS = 32
-# Fixed separators rule out endless whitespace. A schema may not ask for its own keywords to be ignored.
-_JSON_OPTIONS: Any = {
-    "whitespace_flexible": False,
-    "whitespace_pattern": None,
-    "item_separator": ", ",
-    "key_separator": ": ",
-    "lenient": False,
-    "coerce_one_of": False,
-}
+_MOST_EXAMPLES = 64
+_MOST_CLOSINGS = 256  # enough to give some twenty items of a set each a value of its own
+_MOST_CLOSINGS_WITHOUT_REPEATS = 12
 
 
-@dataclass(frozen=True)
+class Ending(NamedTuple):
+    closing: list[int] | None  # tokens that make the answer whole and valid; None if none were found
+    fault: Fault | None = None  # in what is already written
+
+
 class Grammar:
-    param: str  # the request's field
-    start: LLMatcher
-    closer: Closer
-    short_answer: list[int] | None  # None if the search found none
+    def __init__(self, param: str, tokens: Tokens, start: LLMatcher, closer: Closer, schema: CompiledSchema | None):
+        self.param = param  # the request's field
+        self.tokens = tokens
+        self.start = start
+        self.schema = schema
+        self._closer = closer
+        self.short_answer = self.ending(start.deep_copy(), []).closing
+
+    @cached_property
+    def turns(self) -> TurnFinder:
+        assert self.schema is not None
+        return TurnFinder(self.schema.grammar)
+
+    def ending(self, matcher: LLMatcher, token_ids: list[int]) -> Ending:
+        written, is_over = self.tokens.decode(token_ids), matcher.is_stopped()
+        ruled_out: set[bytes] = set()
+        other_faults = 0
+        while len(ruled_out) < _MOST_CLOSINGS and other_faults < _MOST_CLOSINGS_WITHOUT_REPEATS:
+            closing = [] if is_over else self._closer.find(matcher, written, ruled_out)
+            if closing is None or self.schema is None:
+                return Ending(closing)
+            text = written + self.tokens.decode(closing)
+            if (fault := self.schema.fault(text)) is None:
+                return Ending(closing)
+            if is_over or fault.end < len(written):  # a number at the very end may still grow
+                return Ending(None, fault)
+            if (turn := self.turns.wrong_turn(text, fault, len(written), ruled_out)) is None:
+                break
+            ruled_out.add(turn)
+            other_faults += not fault.is_repeat
+        return Ending(None)
 
 
 class GrammarCompiler:
     def __init__(self, text: TextFormat) -> None:
-        ends = sorted(text.end_token_ids)
-        self._tokenizer = LLTokenizer(text.vocabulary.tokenizer.to_str(), text.vocabulary.size, ends)
+        self._tokens = Tokens(text)
         self._compiled = lru_cache(_KEPT_GRAMMARS)(self._compile)
 
     def for_request(self, request: JobRequest, param: str, max_tokens: int) -> Grammar:
         request.refuse_other_endings()
-        grammar = self._compiled(param, _source(request))
-        needed = [grammar.short_answer or [], *map(self._tokenizer.tokenize_str, request.choices or [])]
-        if (needed_tokens := max(map(len, needed))) > max_tokens:
-            raise RequestError(
-                f"An answer that fits `{param}` needs {needed_tokens} tokens, and there is room for {max_tokens}. "
-                "Raise `max_tokens`, or shorten the prompt if it fills the context.",
-                param="max_tokens",
-                code="constraint_does_not_fit",
-            )
+        grammar = self._compiled(param, _source(request, param))
+        require_room(param, len(grammar.short_answer or ()), max_tokens)
         return grammar
 
-    def _compile(self, param: str, source: str) -> Grammar:
-        try:
-            matcher = LLMatcher(
-                self._tokenizer, _definition(param, source), log_level=0, limits=LLParserLimits(verbose_errors=False)
-            )
-        except ValueError as error:
-            raise _unsupported(param, str(error)) from None
-        matcher.compute_bitmask()  # builds much of the lexer, which every row's copy then has
+    def _compile(self, param: str, source: str | CompiledSchema) -> Grammar:
+        if isinstance(source, CompiledSchema):
+            schema, definition = source, source.grammar
+            hints = [hint for pattern in schema.patterns[:_MOST_EXAMPLES] for hint in self._hints(pattern)]
+        else:
+            schema, definition, hints = None, LLMatcher.grammar_from_regex(source), _literals(source)
+        matcher = self._matcher(definition)
+        matcher.compute_bitmask()  # builds much of the lexer, which every answer's copy then has
         if matcher.is_error():
             raise _unsupported(param, matcher.get_error())
-        literals = re.findall(r"[\w :,-]{2,}", source) if param == "regex" else []
-        closer = Closer(self._tokenizer, param == "response_format", literals)
-        return Grammar(param, matcher, closer, closer.find(matcher.deep_copy(), []))
+        return Grammar(param, self._tokens, matcher, Closer(self._tokens, schema is not None, hints), schema)
+
+    def _matcher(self, definition: str) -> LLMatcher:
+        return LLMatcher(self._tokens.tokenizer, definition, log_level=0, limits=LLParserLimits(verbose_errors=False))
+
+    def _hints(self, pattern: str) -> list[bytes]:
+        """Where a pattern lets any text pass, nothing leads the closer to what it waits for. An example does."""
+        if re.fullmatch(r"\^(\\.|\[[^^][^]]*\]|[^.[])*\$", pattern) and "(?" not in pattern.replace("(?:", ""):
+            return []
+        literals = _literals(pattern)
+        matcher = self._matcher(LLMatcher.grammar_from_regex(whole(pattern)[1:-1].replace(r"\d", "[0-9]")))
+        example = None if matcher.is_error() else Closer(self._tokens, False, literals).find(matcher, b"", ())
+        text = self._tokens.decode(example or []).decode(errors="ignore")
+        return [*[json.dumps(text, ensure_ascii=False)[1:-1].encode()] * bool(text), *literals]
 
 
-def _source(request: JobRequest) -> str:
-    if request.regex is not None:
-        # To llguidance \d is a digit of any script, which nobody who asks for a phone number means.
-        return re.sub(r"\\.", lambda escape: "[0-9]" if escape[0] == r"\d" else escape[0], request.regex)
-    if request.choices is not None:
-        return "start: " + " | ".join(json.dumps(choice) for choice in request.choices)
-    return json.dumps(request.answer_schema)
+def _source(request: JobRequest, param: str) -> str | CompiledSchema:
+    if (schema := request.answer_schema) is not None:
+        try:
+            return compile_schema(schema)
+        except SchemaError as error:
+            raise _unsupported(param, str(error)) from None
+    # To llguidance \d is a digit of any script, which nobody who asks for a phone number means.
+    return re.sub(r"\\.", lambda escape: "[0-9]" if escape[0] == r"\d" else escape[0], request.regex or "")
 
 
-def _definition(param: str, source: str) -> str:
-    if param == "response_format":
-        return LLMatcher.grammar_from_json_schema(source, overrides=_JSON_OPTIONS)
-    return LLMatcher.grammar_from_regex(source) if param == "regex" else LLMatcher.grammar_from_lark(source)
+def _literals(pattern: str) -> list[bytes]:
+    return [literal.encode() for literal in re.findall(r"[\w :,-]{2,}", pattern)]
 
 
 def _unsupported(param: str, reason: str) -> RequestError:
-    reason = " ".join(reason.split())[:400]
+    reason = " ".join(reason.split())[:600]
     return RequestError(f"`{param}` cannot be enforced: {reason}", param=param, code="unsupported_constraint")

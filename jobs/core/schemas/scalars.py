@@ -1,0 +1,73 @@
+"""Strings and numbers, in a form that llguidance is known to take."""
+
+import json
+from functools import lru_cache
+from itertools import islice, product
+
+from llguidance import LLMatcher
+
+from promptmill.jobs.core.schemas.document import Impossible, Keywords, Part, having, values_of
+from promptmill.jobs.core.schemas.formats import spellings
+from promptmill.jobs.core.schemas.patterns import readings
+
+_LARGEST_BOUND = 10**18  # llguidance spells out ranges in 64 bits
+_MOST_READINGS = 9
+_INTEGER_BITS = {"int8": 8, "int16": 16, "int32": 32, "int64": 64}
+
+
+@lru_cache(maxsize=1024)
+def _objection(schema_text: str) -> str:
+    return LLMatcher.validate_grammar(LLMatcher.grammar_from_json_schema(schema_text))
+
+
+def objection(schema: Keywords) -> str:
+    """Why llguidance does not take the schema, or nothing."""
+    return _objection(json.dumps(schema))
+
+
+def string(parts: list[Part]) -> Keywords:
+    plain: Keywords = {"type": "string"}
+    for keyword, tightest in (("minLength", max), ("maxLength", min)):
+        if lengths := values_of(parts, keyword):
+            plain[keyword] = min(int(tightest(lengths)), 2**31)
+    if plain.get("minLength", 0) > plain.get("maxLength", 2**31):
+        raise Impossible(having(parts, "minLength")[0].path, "`minLength` is above `maxLength`; change one")
+    patterns = values_of(parts, "pattern")
+    formats = [spelling for name in values_of(parts, "format") for spelling in spellings(name, bool(patterns))]
+    if not (patterns or formats):
+        return plain
+    options = [[*chosen] for chosen in islice(product(*map(readings, patterns)), _MOST_READINGS)]
+    reasons = []
+    for own in [formats, []] if formats and patterns else [formats]:
+        for option in options:
+            rules = [{"pattern": pattern} for reading in [own, *option] for pattern in reading]
+            if not (reason := objection(schema := plain | {"allOf": rules})):
+                return schema
+            reasons.append(reason)
+    path = (having(parts, "pattern") or having(parts, "format"))[0].path
+    if reasons[-1].startswith("Unsatisfiable"):
+        raise Impossible(path, "no string fits its pattern, format and length together; loosen one")
+    return plain  # too intricate for the grammar, so it is left to the check of the answer
+
+
+def number(parts: list[Part], kind: str) -> Keywords:
+    rules: list[Keywords] = []
+    for part in parts:
+        keywords = part.keywords
+        if bits := _INTEGER_BITS.get(keywords.get("format", "")):
+            rules.append({"minimum": max(-(2 ** (bits - 1)), -_LARGEST_BOUND)})
+            rules.append({"maximum": min(2 ** (bits - 1) - 1, _LARGEST_BOUND)})
+        for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
+            given = {name: keywords[name] for name in (bound, exclusive) if name in keywords}
+            if isinstance(given.get(exclusive), bool):  # as in draft 4
+                given = {exclusive if given[exclusive] else bound: given[bound]} if bound in given else {}
+            rules += [{name: value} for name, value in given.items() if abs(value) <= _LARGEST_BOUND]
+    steps = [{"multipleOf": step} for step in values_of(parts, "multipleOf")]
+    plain: Keywords = {"type": kind}
+    for chosen in filter(None, (rules + steps, rules)):
+        if not (reason := objection(schema := plain | {"allOf": chosen})):
+            return schema
+        if reason.startswith("Unsatisfiable"):
+            path = next((part for part in reversed(parts) if not part.is_derived), parts[0]).path
+            raise Impossible(path, f"no {kind} lies within its bounds; widen them")
+    return plain

@@ -27,6 +27,7 @@ class JobChoice(TypedDict):
     finish_reason: Literal["stop", "length", "cancelled"]
     logprobs: list[dict[str, Any]] | None
     closed_early: bool
+    reasoning: str | None
 
 
 class JobObject(TypedDict):
@@ -138,7 +139,7 @@ def batch_view(connection: Connection, batch: Batch) -> BatchObject:
             "input_tokens": batch.prompt_tokens,
             "input_tokens_details": {"cached_tokens": batch.cached_tokens},
             "output_tokens": batch.completion_tokens,
-            "output_tokens_details": {"reasoning_tokens": 0},
+            "output_tokens_details": {"reasoning_tokens": batch.reasoning_tokens},
             "total_tokens": batch.prompt_tokens + batch.completion_tokens,
         },
         progress=pace_of(connection, batch),

@@ -11,6 +11,10 @@ _POLL_S = 0.5
 _LONG_POLL_S = 30
 _WORKER_POLL_S = 2
 _RATE_LOOKS = 15
+_THINKS_BY_DEFAULT = (
+    "This model reasons before it answers. That often takes hundreds of tokens a row, which cost time and count "
+    "against `dataset.max_tokens`. Set `dataset.thinking` to off, or to a number of tokens."
+)
 
 
 def until_ended(client: Client, found: Object) -> Object:
@@ -21,9 +25,9 @@ def until_ended(client: Client, found: Object) -> Object:
     return found
 
 
-def follow(client: Client, batch: Object) -> Object:
+def follow(client: Client, batch: Object, *, warn_of_thinking: bool = False) -> Object:
     """Reports progress until the batch has ended. Raises BadInput if its file was refused."""
-    workers, has_told_failure = _Workers(client, None if client.is_private else batch["model"]), False
+    workers, has_told_failure = _Workers(client, None if client.is_private else batch["model"], warn_of_thinking), False
     with client.reporter.progress() as show:
         while batch["status"] not in BATCH_ENDED:
             doing = batch["status"]
@@ -35,12 +39,14 @@ def follow(client: Client, batch: Object) -> Object:
             show(*rows_done(batch), doing)
             batch = client.get(batch_path(batch["id"]), wait=_POLL_S)
     refuse_if_failed(batch)
+    if warn_of_thinking:
+        workers.look()  # a short batch can end before the first look
     return batch
 
 
 class _Workers:
-    def __init__(self, client: Client, model: str | None) -> None:
-        self._client, self._model = client, model
+    def __init__(self, client: Client, model: str | None, warn_of_thinking: bool) -> None:
+        self._client, self._model, self._warn_of_thinking = client, model, warn_of_thinking
         self._looked_at = 0.0
         self._counts: deque[tuple[float, int]] = deque(maxlen=_RATE_LOOKS)
 
@@ -53,6 +59,8 @@ class _Workers:
             return ""
         workers, self._looked_at = workers_for(self._client, self._model), time.monotonic()
         _tell_notices(self._client, workers)
+        if self._warn_of_thinking and any(worker.get("thinks_by_default") for worker in workers):
+            self._client.reporter.note(_THINKS_BY_DEFAULT)
         tokens = sum(worker["load"].get("generated_tokens", 0) for worker in workers)
         if not workers or (self._counts and tokens < self._counts[-1][1]):  # one has been restarted
             self._counts.clear()

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from promptmill.jobs.core.outcomes import Outcome
 from promptmill.jobs.core.records import EndState, Job, JobError, job_error
-from promptmill.jobs.core.requests import JobRequest
+from promptmill.jobs.core.requests import BATCH_DATE, JobRequest
 from promptmill.jobs.ledger.columns import Encoded
 from promptmill.jobs.ledger.transitions import CRASHES_BEFORE_RUNNING_ALONE, Ending
 from promptmill.jobs.queue.token_log import Addition
@@ -34,16 +34,15 @@ class Claim:
         self.ended = threading.Event()
         self.additions: list[Addition] = []
         self.additions_published = 0
-        self.starts_in_reasoning = False
         self._job = job
         self._created_s = time.monotonic() - max(0.0, (job.started_at or 0) - job.created_at)
         self._before_engine_s = 0.0
 
     def task(self) -> Task:
         request = JobRequest.model_validate(self._job.request)
-        return Task(
-            self.key, request, self._job.seed, datetime.fromtimestamp(self._job.created_at, UTC), self.interactive
-        )
+        created_at = datetime.fromtimestamp(self._job.created_at, UTC)
+        today = created_at if self.interactive else datetime.fromisoformat(BATCH_DATE)
+        return Task(self.key, request, self._job.seed, today, self.interactive)
 
     def enter_engine(self) -> None:
         self._before_engine_s = time.monotonic() - self._created_s

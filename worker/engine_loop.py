@@ -104,7 +104,7 @@ class EngineLoop:
         for event in self._engine.step():
             claim = self._claims[event.job_id]
             if type(event) is Delta:
-                claim.additions.append((event.choice, event.text, event.logprobs))
+                claim.additions.append((event.choice, event.text, event.logprobs, event.reasoning))
                 has_first_text |= claim.interactive and len(claim.additions) == 1
             else:
                 self._note(claim, event)
@@ -117,7 +117,6 @@ class EngineLoop:
         elif isinstance(event, Failed):
             self._end(claim, claim.failure(job_error(event.error.message, event.error.code, event.error.param)))
         elif isinstance(event, Started):
-            claim.starts_in_reasoning = event.starts_in_reasoning
             claim.admitted.set()
 
     def _add(self, claim: Claim, prepared: "Prepared") -> None:

@@ -80,9 +80,7 @@ class Publisher:
     def _publish_text(self, log: TokenLog, due: list[Claim]) -> None:
         claims = {claim.job_id: claim for claim in due if len(claim.additions) > claim.additions_published}
         pieces = {
-            job_id: TextPiece(
-                c.attempt, c.additions_published, c.additions[c.additions_published :], c.starts_in_reasoning
-            )
+            job_id: TextPiece(c.attempt, c.additions_published, c.additions[c.additions_published :])
             for job_id, c in claims.items()
         }
         headless = log.append(pieces) if pieces else []

@@ -112,8 +112,11 @@ def _server_events(job_id: str, events: Iterable[Token | Reset | Idle | Done]) -
     for event in events:
         match event:
             case Token():
+                reasoning = {"reasoning": event.reasoning} if event.reasoning else {}
                 logprobs = {"logprobs": event.logprobs} if event.logprobs else {}
-                yield from large_event({"index": event.choice, "text": event.text, **logprobs}, "token", event.event_id)
+                yield from large_event(
+                    {"index": event.choice, "text": event.text, **reasoning, **logprobs}, "token", event.event_id
+                )
             case Reset():
                 yield server_event({}, "reset", event.event_id)
             case Idle():

@@ -78,7 +78,7 @@ def run(
             try:
                 if batch["status"] != "completed" and not server:
                     warn_of_long_prompts(checked, settings, TERMINAL)
-                follow(client, batch)
+                follow(client, batch, warn_of_thinking=not (spec.raw or spec.says_whether_to_think))
             except KeyboardInterrupt:
                 _say_how_to_go_on(client, batch, destination)
                 raise SystemExit(INTERRUPTED) from None

@@ -16,6 +16,11 @@ from promptmill.jobs.formats.jsonl import parse_json
 from promptmill.jobs.formats.records import InputError, Reading
 from promptmill.jobs.formats.text import text_lines
 
+
+def _thinking(text: str) -> str | int:
+    return int(text) if text.isdecimal() else text.lower()
+
+
 _FLAG: dict[str, Any] = {"is_flag": True, "default": None}
 _INT: dict[str, Any] = {"type": int, "metavar": "N"}
 _FLOAT: dict[str, Any] = {"type": float, "metavar": "X"}
@@ -38,6 +43,8 @@ _FIELD_FLAGS: dict[str, dict[str, Any]] = {
     "ignore_eos": _FLAG,
     "logit_bias": _JSON,
     "chat_template_kwargs": _JSON,
+    "thinking": {"metavar": "on|off|N", "type": _thinking},
+    "date": {"metavar": "YYYY-MM-DD"},
     "regex": {"metavar": "PATTERN"},
     "choices": {"multiple": True, "metavar": "A,B,C", "help": "The answer is one of these. A JSON array works too."},
     **dict.fromkeys(("target", "max_attempts", "min_chars", "max_chars"), _INT),

@@ -48,6 +48,11 @@ def _remarks(manifest: Object) -> Iterator[str]:
         yield f"{counted(counts['cut_off'], 'row')} cut off at the token limit; --max-tokens raises it."
     if counts["closed_early"]:
         yield f"{counted(counts['closed_early'], 'row')} closed early to fit the token limit; --max-tokens raises it."
+    if thought := counts.get("reasoning_tokens"):
+        share = thought / counts["completion_tokens"]
+        yield f"Reasoning took {counted(thought, 'token')}, {share:.0%} of all; --thinking limits it or turns it off."
+    if unanswered := counts.get("unanswered"):
+        yield f"{counted(unanswered, 'row')} ended while reasoning, with no answer; --thinking N leaves room for one."
     if counts["truncated"]:
         yield f"{counted(counts['truncated'], 'prompt')} truncated, as truncate_prompt_tokens asks."
     if skipped := manifest["input"].get("invalid_rows"):

@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
 
 from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.records import ACCEPTED, Batch, JobError, Json, Row, job_error
@@ -9,6 +11,8 @@ from promptmill.jobs.datasets.planning import InputSummary
 from promptmill.jobs.formats.records import column_key
 from promptmill.jobs.ledger import rows
 from promptmill.jobs.ledger.database import Database
+
+_ROWS_LOOKED_AT = 20
 
 
 class Export:
@@ -24,7 +28,21 @@ class Export:
             schema,
         )
         self._prefix, self._added = summary.prefix, summary.added_fields()
-        self.columns = summary.columns + [self._prefix + name for name in self._added]
+
+    @cached_property
+    def columns(self) -> list[str]:
+        added = [self._prefix + name for name in self._added]
+        if self._reasoning_column:
+            added.append(self._reasoning_column)
+        return self.summary.columns + added
+
+    @cached_property
+    def _reasoning_column(self) -> str | None:
+        """There is one if any row has reasoning. Version 0.1 counted none, so the first rows are always looked at."""
+        candidates = self.rows() if self.batch.reasoning_tokens else islice(self.rows(), _ROWS_LOOKED_AT)
+        if any(choice["reasoning"] for row in candidates if row.outcome for choice in row.outcome["choices"]):
+            return free_name(self._prefix + "reasoning", set(map(column_key, self.summary.columns)))
+        return None
 
     def rows(self) -> Iterator[Row]:
         """Those that have ended, in input order. Where there are checks, only those that have been judged."""
@@ -70,7 +88,8 @@ class Export:
                 prompt = row.result.get("prompt_text") or row.request.get("prompt")
                 asked = row.request.get("messages") or [{"role": "user", "content": prompt}]
                 for choice in row.result["choices"]:
-                    yield {"messages": [*asked, {"role": "assistant", "content": choice["text"]}]}
+                    reasoning = {"reasoning": choice["reasoning"]} if self._reasoning_column else {}
+                    yield {"messages": [*asked, {"role": "assistant", "content": choice["text"]}], **reasoning}
 
     def _lines(self, row: Row, flat: bool) -> Iterator[Json]:
         own = self.own_fields(row)
@@ -86,7 +105,8 @@ class Export:
                 "closed_early": choice.get("closed_early", False),
                 "logprobs": choice.get("logprobs"),
             }
-            yield own | {self._prefix + name: added[name] for name in self._added}
+            reasoning = {self._reasoning_column: choice.get("reasoning")} if self._reasoning_column else {}
+            yield own | {self._prefix + name: added[name] for name in self._added} | reasoning
 
 
 def error_of(row: Row) -> JobError | None:

@@ -9,10 +9,12 @@ from typing_extensions import TypedDict
 
 from promptmill.jobs.batches.export import Export, error_of
 from promptmill.jobs.core.records import Batch, Row
+from promptmill.jobs.core.requests import BATCH_DATE
 from promptmill.jobs.ledger import files
 
 _PAUSE_S = 1.0  # a shorter gap between rows is part of the work
-_COUNTS = ("rows", "completed", "failed", "cut_off", "closed_early", "truncated", "prompt_tokens", "completion_tokens")
+_COUNTS = ("rows", "completed", "failed", "cut_off", "closed_early", "unanswered", "truncated")
+_TOKEN_COUNTS = ("prompt_tokens", "completion_tokens", "reasoning_tokens")
 
 
 class Manifest(TypedDict):
@@ -25,6 +27,7 @@ class Manifest(TypedDict):
     tokenizer: str | None
     kernel: str | None
     seed: int | None
+    date: str
     settings: dict[str, Any]
     input: dict[str, Any]
     counts: dict[str, int]
@@ -36,7 +39,7 @@ class Manifest(TypedDict):
 
 def manifest_of(export: Export) -> Manifest:
     batch = export.batch
-    counts, rejected, errors = Counter(dict.fromkeys(_COUNTS, 0)), Counter[str](), Counter[str]()
+    counts, rejected, errors = Counter(dict.fromkeys(_COUNTS + _TOKEN_COUNTS, 0)), Counter[str](), Counter[str]()
     examples: dict[str, dict[str, str]] = {}
     working = _WorkingTime()
     kernels: set[str] = set()
@@ -63,6 +66,7 @@ def manifest_of(export: Export) -> Manifest:
         "tokenizer": batch.tokenizer,
         "kernel": ", ".join(sorted(kernels - {""})) or None,
         "seed": batch.seed,
+        "date": export.settings.get("date") or BATCH_DATE,
         "settings": export.settings,
         "input": _input(export),
         "counts": dict(counts),
@@ -83,8 +87,8 @@ def _counts(row: Row) -> dict[str, int]:
         "cut_off": any(choice["finish_reason"] == "length" and not choice["closed_early"] for choice in choices),
         "closed_early": any(choice["closed_early"] for choice in choices),
         "truncated": usage.get("truncated_tokens", 0) > 0,
-        "prompt_tokens": usage["prompt_tokens"],
-        "completion_tokens": usage["completion_tokens"],
+        "unanswered": any(choice["reasoning"] is not None and not choice["text"] for choice in choices),
+        **{name: usage[name] for name in _TOKEN_COUNTS},
     }
 
 

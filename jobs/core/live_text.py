@@ -10,4 +10,4 @@ class Token(NamedTuple):
     text: str
     logprobs: list[TokenLogprob] | None
     event_id: str  # the characters said of each choice, and their checksum
-    starts_in_reasoning: bool
+    reasoning: str  # all of it comes before any text

@@ -30,11 +30,12 @@ class TokenLogprob(TopLogprob):
 
 @dataclass
 class Choice:
-    text: str
-    token_ids: list[int]  # with the end token, if one ended the choice
+    text: str  # the answer alone
+    token_ids: list[int]  # the reasoning's too, and the end token if one ended the choice
     finish_reason: FinishReason
     logprobs: list[TokenLogprob] | None = None  # one for each of token_ids
     closed_early: bool = False  # structured output was steered to a valid end to fit max_tokens
+    reasoning: str | None = None  # None if the model did not reason
     label_logprobs: list[float] | None = None  # a decision's raw log weight of each label
     label_mass: float | None = None  # their sum. Of `choices`, an upper bound: those that cannot win are not finished.
 
@@ -43,6 +44,7 @@ class Choice:
 class Usage:
     prompt_tokens: int = 0
     completion_tokens: int = 0
+    reasoning_tokens: int = 0  # completion tokens between <think> and </think>
     cached_tokens: int = 0  # prompt tokens that were not computed again
     truncated_tokens: int = 0  # prompt tokens dropped by truncate_prompt_tokens
     draft_tokens_proposed: int = 0
@@ -63,4 +65,3 @@ class Outcome:
     timings: EngineTimings = field(default_factory=EngineTimings)
     prompt_text: str | None = None  # set when the prompt came as token ids, for `echo`
     prompt_logprobs: list[TokenLogprob] | None = None  # the first token has no context; its logprob is given as 0
-    starts_in_reasoning: bool = False  # the prompt ended in <think>, so the text begins inside that block

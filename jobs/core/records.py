@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from typing_extensions import TypedDict
 
+from promptmill.jobs.core.old_outcomes import brought_up_to_date
 from promptmill.jobs.core.requests import JobRequest
 
 Json = dict[str, Any]
@@ -64,6 +65,9 @@ class Job:
     outcome: Json | None
     timings: dict[str, float] | None
     error: JobError | None
+
+    def __post_init__(self) -> None:
+        self.outcome = self.outcome and brought_up_to_date(self.outcome, self.request)
 
     @property
     def result(self) -> Json:
@@ -178,6 +182,7 @@ class Batch(BatchStanding):
     prompt_tokens: int
     cached_tokens: int
     completion_tokens: int
+    reasoning_tokens: int
 
     @property
     def notices(self) -> list[str]:
@@ -226,6 +231,7 @@ class Worker:
     kernel: str
     context_tokens: int
     max_batch: int
+    thinks_by_default: bool
     notices: list[str]
     load: dict[str, float]
     started_at: float

@@ -3,9 +3,19 @@
 import math
 import re
 from collections import Counter
+from datetime import date
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from promptmill.jobs.core.outcomes import RequestError
 
@@ -14,6 +24,7 @@ CONSTRAINTS = ("response_format", "regex", "choices")
 MAX_LABELS = 1000
 MAX_LABEL_CHARS = 1000
 MAX_QUESTIONS = 400
+BATCH_DATE = "2026-01-01"  # today, to the chat template of a batch's rows: a run must not depend on its day
 UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
@@ -59,6 +70,25 @@ Label = Annotated[
     str, Field(min_length=1, max_length=MAX_LABEL_CHARS), AfterValidator(_storable), AfterValidator(_is_label)
 ]
 Labels = Annotated[list[Label], Field(min_length=2, max_length=MAX_LABELS), AfterValidator(all_different)]
+
+
+def _thinking(value: Any) -> Any:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    if value not in ("on", "off") and not (type(value) is int and 0 <= value < 2**31):
+        raise ValueError("must be 'on', 'off' or a number of tokens")
+    return value
+
+
+def _day(text: str) -> str:
+    try:
+        return date.fromisoformat(text).isoformat()
+    except ValueError:
+        raise ValueError(f"must be a date written as {BATCH_DATE}") from None
+
+
+ThinkingSetting = Annotated[Literal["on", "off"] | int, BeforeValidator(_thinking)]
+Day = Annotated[str, AfterValidator(_day)]
 
 
 class Strict(BaseModel):
@@ -116,6 +146,10 @@ class Sampling(Strict):
     prompt_logprobs: bool = Field(False, description="With `logprobs`, report them for the prompt's tokens too.")
     truncate_prompt_tokens: int | None = Field(None, ge=1, lt=2**31, description="Keep only the prompt's last tokens.")
     chat_template_kwargs: JsonObject | None = Field(None, description="Variables for the model's chat template.")
+    thinking: ThinkingSetting | None = Field(
+        None, description="Whether a model reasons before it answers: on, off, or for at most this many tokens."
+    )
+    date: Day | None = Field(None, description=f"Today, for a chat template. In a batch it is {BATCH_DATE} by default.")
     response_format: ResponseFormat | None = Field(None, description="Answer in JSON, optionally to a schema.")
     regex: FilledText | None = Field(None, description="The whole answer matches this regular expression.")
     choices: list[FilledText] | None = Field(
@@ -142,6 +176,23 @@ class Sampling(Strict):
         if (self.answer_schema is not None) + bool(self.regex) + bool(self.choices) > 1:
             raise ValueError("give at most one of `response_format`, `regex` and `choices`")
         return self
+
+    @model_validator(mode="after")
+    def _says_once_whether_to_think(self) -> Self:
+        switch = (self.chat_template_kwargs or {}).get("enable_thinking")
+        if self.thinking is not None and switch is not None and bool(switch) != self.asks_for_reasoning:
+            raise ValueError("`thinking` contradicts `enable_thinking` in `chat_template_kwargs`")
+        return self
+
+    @property
+    def says_whether_to_think(self) -> bool:
+        return self.thinking is not None or "enable_thinking" in (self.chat_template_kwargs or {})
+
+    @property
+    def asks_for_reasoning(self) -> bool:
+        if self.thinking is None:
+            return bool((self.chat_template_kwargs or {}).get("enable_thinking"))
+        return self.thinking not in ("off", 0)
 
     @property
     def constraint(self) -> str | None:
@@ -216,9 +267,11 @@ class JobRequest(Sampling):
         return self
 
     @property
-    def asks_for_reasoning(self) -> bool:
-        """Without that, a reasoning model does not think before a decision."""
-        return bool((self.chat_template_kwargs or {}).get("enable_thinking"))
+    def thinking_budget(self) -> int | None:
+        """A reasoning model does not think before a decision unless it is asked to."""
+        if self.thinking == "off" or (self.questions and not self.asks_for_reasoning):
+            return 0
+        return self.thinking if isinstance(self.thinking, int) else None
 
     def for_each_question(self) -> list[Self]:
         """The request with each question's text in its prompt."""

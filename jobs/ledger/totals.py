@@ -18,7 +18,7 @@ _ADD = text(
 
 
 class Totals(defaultdict[str, float]):
-    """Counters: completed, failed, cancelled, retries, prompt_tokens, cached_tokens and completion_tokens."""
+    """Counters: completed, failed, cancelled, retries, and prompt, cached, completion and reasoning_tokens."""
 
     def __init__(self) -> None:
         super().__init__(float)

@@ -22,7 +22,7 @@ from promptmill.jobs.ledger.totals import Totals, add_totals
 CRASHES_BEFORE_RUNNING_ALONE = 2
 CRASHES_BEFORE_FAILING = 4
 
-TOKEN_COUNTS = ("prompt_tokens", "cached_tokens", "completion_tokens")
+TOKEN_COUNTS = ("prompt_tokens", "cached_tokens", "completion_tokens", "reasoning_tokens")
 
 
 @dataclass(frozen=True)

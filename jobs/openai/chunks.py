@@ -8,7 +8,6 @@ from promptmill.jobs.core.live_text import Token
 from promptmill.jobs.core.records import Job
 from promptmill.jobs.core.requests import JobRequest
 from promptmill.jobs.openai import replies
-from promptmill.jobs.openai.reasoning import Parts, ReasoningSplitter
 from promptmill.jobs.openai.replies import Echo
 
 ChunkChoice = dict[str, Any]
@@ -22,24 +21,22 @@ class Chunker(Protocol):
 
 class ChatChunker:
     def __init__(self) -> None:
-        self._splitters: dict[int, ReasoningSplitter] = {}
+        self._opened: set[int] = set()
 
     def add(self, token: Token) -> Iterator[ChunkChoice]:
-        yield from self._open(token.choice, token.starts_in_reasoning)
-        delta = _delta(self._splitters[token.choice].feed(token.text))
-        if delta or token.logprobs:
-            yield _choice(token.choice, delta=delta, logprobs=replies.chat_logprobs(token.logprobs))
+        yield from self._open(token.choice)
+        parts = {"reasoning_content": token.reasoning, "content": token.text}
+        delta = {name: text for name, text in parts.items() if text}
+        yield _choice(token.choice, delta=delta, logprobs=replies.chat_logprobs(token.logprobs))
 
     def end(self, job: Job) -> Iterator[ChunkChoice]:
         for index, stored in enumerate(job.result["choices"]):
-            yield from self._open(index, job.result["starts_in_reasoning"])
-            if delta := _delta(self._splitters[index].feed("", final=True)):
-                yield _choice(index, delta=delta)
+            yield from self._open(index)
             yield _choice(index, delta={}, **_ending(stored))
 
-    def _open(self, index: int, starts_in_reasoning: bool) -> Iterator[ChunkChoice]:
-        if index not in self._splitters:
-            self._splitters[index] = ReasoningSplitter(starts_in_reasoning)
+    def _open(self, index: int) -> Iterator[ChunkChoice]:
+        if index not in self._opened:
+            self._opened.add(index)
             yield _choice(index, delta={"role": "assistant", "content": ""})
 
 
@@ -74,10 +71,6 @@ class TextChunker:
 
 def _choice(index: int, **fields: Any) -> ChunkChoice:
     return {"index": index, "logprobs": None, "finish_reason": None, **fields}
-
-
-def _delta(parts: Parts) -> dict[str, str]:
-    return {name: text for name, text in (("reasoning_content", parts.reasoning), ("content", parts.content)) if text}
 
 
 def _ending(stored: dict[str, Any]) -> dict[str, Any]:

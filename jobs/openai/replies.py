@@ -7,7 +7,6 @@ from typing_extensions import TypedDict
 
 from promptmill.jobs.core.outcomes import TokenLogprob
 from promptmill.jobs.core.records import Job, JobError
-from promptmill.jobs.openai.reasoning import split_reasoning
 
 
 class Echo(NamedTuple):
@@ -22,6 +21,7 @@ class Usage(TypedDict):
     completion_tokens: int
     total_tokens: int
     prompt_tokens_details: dict[str, int]
+    completion_tokens_details: dict[str, int]
 
 
 class Head(TypedDict):
@@ -93,6 +93,7 @@ def usage(jobs: Sequence[Job], *, without_answer: bool = False) -> Usage:
         "completion_tokens": completion_tokens,
         "total_tokens": prompt_tokens + completion_tokens,
         "prompt_tokens_details": details,
+        "completion_tokens_details": {"reasoning_tokens": total("reasoning_tokens")},
     }
 
 
@@ -112,14 +113,13 @@ def chat_logprobs(logprobs: list[TokenLogprob] | None) -> dict[str, Any] | None:
 
 def _chat_choice(job: Job, index: int) -> ChatChoice:
     stored = job.result["choices"][index]
-    reasoning, content = split_reasoning(stored["text"], job.result["starts_in_reasoning"])
     choice: ChatChoice = {
         "index": index,
-        "message": {"role": "assistant", "content": content, "refusal": None},
+        "message": {"role": "assistant", "content": stored["text"], "refusal": None},
         "logprobs": chat_logprobs(stored["logprobs"]),
         "finish_reason": stored["finish_reason"],
     }
-    if reasoning:
+    if reasoning := stored["reasoning"]:
         choice["message"]["reasoning_content"] = reasoning
     if stored["closed_early"]:
         choice["closed_early"] = True

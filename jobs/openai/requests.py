@@ -11,6 +11,8 @@ from promptmill.jobs.openai.replies import Echo
 
 DEFAULT_COMPLETION_TOKENS = 16  # OpenAI's default for /v1/completions; chat has none
 MAX_PROMPTS = 2048  # they are accepted in one transaction, which every other writer waits for
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh"]
+THINKING_BY_EFFORT = {"none": "off", "minimal": 64, "low": 256, "medium": 1024, "high": 4096, "xhigh": "on"}
 
 Metadata = Annotated[
     dict[Annotated[str, Field(max_length=64)], Annotated[str, Field(max_length=512)]], Field(max_length=16)
@@ -27,7 +29,6 @@ _LACKING: dict[str, tuple[str, tuple[Any, ...]]] = {
     "modalities": ("Output other than text", (["text"],)),
     "moderation": ("Moderation", ()),
     "prediction": ("Predicted output", ()),
-    "reasoning_effort": ("Setting the reasoning effort (see `chat_template_kwargs`)", ()),
     "verbosity": ("Setting the verbosity", ("medium",)),
     "web_search_options": ("Web search", ()),
     "suffix": ("Inserting before a suffix", ("",)),
@@ -73,6 +74,7 @@ class StreamOptions(Nullable):
 
 class _Shared(Sampling, Nullable):
     model: FilledText | None = Field(None, description="Defaults to the service's model.")
+    reasoning_effort: Effort | None = Field(None, description="OpenAI's way to set `thinking`.")
     stream: bool = False
     stream_options: StreamOptions | None = None
     # These cannot change an answer, so they are accepted and dropped.
@@ -96,6 +98,10 @@ class _Shared(Sampling, Nullable):
 
     def _job_fields(self, defaults: dict[str, Any]) -> dict[str, Any]:
         given = self.model_fields_set & JobRequest.model_fields.keys() - {"prompt", "messages"}
+        if self.reasoning_effort:
+            if self.thinking is not None:
+                raise RequestError("Give `reasoning_effort` or `thinking`, not both.", param="reasoning_effort")
+            defaults = defaults | {"thinking": THINKING_BY_EFFORT[self.reasoning_effort]}
         return defaults | {name: _plain(getattr(self, name)) for name in given}
 
 

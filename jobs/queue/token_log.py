@@ -18,14 +18,13 @@ BATCHES_TOPIC = "batches"  # told when a batch may have no rows left to run
 
 NO_CHANNEL_RIGHTS = f"Live text is late until the Redis user is given the channels `&{CHANNEL_PREFIX}*`"
 
-Addition = tuple[int, str, list[TokenLogprob] | None]  # choice, text, logprobs
+Addition = tuple[int, str, list[TokenLogprob] | None, str]  # choice, text, logprobs, reasoning
 
 
 class TextPiece(NamedTuple):
     attempt: int
     start: int  # how many additions of this attempt came before
     additions: Sequence[Addition]
-    starts_in_reasoning: bool = False
 
 
 # One call for a whole step's rows: a pipeline of three commands a row costs the worker ten times the CPU.
@@ -81,7 +80,9 @@ class TokenLog:
 
 
 def parse_piece(entry: bytes | str) -> TextPiece:
-    return TextPiece(*json.loads(entry))
+    attempt, start, additions, *_ = json.loads(entry)
+    # Those from a worker of version 0.1 have no reasoning.
+    return TextPiece(attempt, start, [(own[0], own[1], own[2], "".join(own[3:])) for own in additions])
 
 
 def _key(job_id: str, attempt: int) -> str:

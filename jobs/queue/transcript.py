@@ -20,15 +20,22 @@ class Reset(NamedTuple):
 
 
 class _Text:
-    """One choice, as the current attempt has it."""
+    """One choice, as the current attempt has it: its reasoning, and then its answer."""
 
     def __init__(self) -> None:
         self.parts: list[str] = []
+        self.reasoning_chars = 0
         self.logprobs: list[TokenLogprob] = []
 
-    def add(self, text: str, logprobs: list[TokenLogprob] | None) -> None:
-        self.parts.append(text)
+    def add(self, text: str, logprobs: list[TokenLogprob] | None, reasoning: str) -> None:
+        self.parts.append(reasoning + text)
+        self.reasoning_chars += len(reasoning)
         self.logprobs += logprobs or []
+
+    def split(self, stretch: str, start: int) -> tuple[str, str]:
+        """The reasoning and the answer within the stretch that begins at character `start`."""
+        reasoning_chars = max(0, self.reasoning_chars - start)
+        return stretch[:reasoning_chars], stretch[reasoning_chars:]
 
 
 class Transcript:
@@ -37,7 +44,6 @@ class Transcript:
         self.attempt = 0
         self._additions_seen = 0
         self._texts: defaultdict[int, _Text] = defaultdict(_Text)
-        self._reasoning = False
         self._said: defaultdict[int, int] = defaultdict(int)  # characters, by choice
         self._said_logprobs: defaultdict[int, int] = defaultdict(int)
         self._checksums: defaultdict[int, int] = defaultdict(int)
@@ -59,12 +65,11 @@ class Transcript:
         if piece.attempt > self.attempt:
             self._start_over()
             self.attempt = piece.attempt
-        self._reasoning = piece.starts_in_reasoning
         news: defaultdict[int, _Text] = defaultdict(_Text)
-        for choice, text, logprobs in piece.additions[self._additions_seen - piece.start :]:
+        for choice, text, logprobs, reasoning in piece.additions[self._additions_seen - piece.start :]:
             self._additions_seen += 1
-            self._texts[choice].add(text, logprobs)
-            news[choice].add(text, logprobs)
+            self._texts[choice].add(text, logprobs, reasoning)
+            news[choice].add(text, logprobs, reasoning)
         if self._unconfirmed is None:
             for choice, new in news.items():
                 yield self._say(choice, "".join(new.parts), new.logprobs or None)
@@ -74,9 +79,8 @@ class Transcript:
     def end(self, outcome: dict[str, Any] | None) -> Iterator[Token | Reset]:
         """The stored outcome has the last word."""
         self._start_over()
-        self._reasoning = bool(outcome and outcome["starts_in_reasoning"])
         for index, choice in enumerate(outcome["choices"] if outcome else ()):
-            self._texts[index].add(choice["text"], choice["logprobs"])
+            self._texts[index].add(choice["text"], choice["logprobs"], choice["reasoning"] or "")
         yield from self._confirm()
 
     def _text(self, choice: int) -> str:
@@ -90,7 +94,9 @@ class Transcript:
 
     def _confirm(self) -> Iterator[Token | Reset]:
         """Compare this attempt's text with what was said, then say the rest."""
-        self._checksums = defaultdict(int, {c: _crc(self._text(c)[:said], 0) for c, said in self._said.items()})
+        self._checksums = defaultdict(
+            int, {c: self._crc(c, 0, self._text(c)[:said], 0) for c, said in self._said.items()}
+        )
         if self._unconfirmed not in (None, self._checksum()):
             for counts in (self._said, self._said_logprobs, self._checksums):
                 counts.clear()
@@ -103,15 +109,20 @@ class Transcript:
                 yield self._say(choice, text, logprobs or None)
 
     def _say(self, choice: int, text: str, logprobs: list[TokenLogprob] | None) -> Token:
+        start = self._said[choice]
         self._said[choice] += len(text)
         self._said_logprobs[choice] += len(logprobs or ())
-        self._checksums[choice] = _crc(text, self._checksums[choice])
+        self._checksums[choice] = self._crc(choice, start, text, self._checksums[choice])
         lengths = ",".join(str(self._said[index]) for index in range(max(self._said) + 1))
-        return Token(choice, text, logprobs, f"{lengths}-{self._checksum():08x}", self._reasoning)
+        reasoning, answer = self._texts[choice].split(text, start)
+        return Token(choice, answer, logprobs, f"{lengths}-{self._checksum():08x}", reasoning)
 
     def _checksum(self) -> int:
         return sum((2 * choice + 1) * checksum for choice, checksum in self._checksums.items()) % 2**32
 
-
-def _crc(text: str, so_far: int) -> int:
-    return zlib.crc32(text.encode(errors="surrogatepass"), so_far)
+    def _crc(self, choice: int, start: int, stretch: str, so_far: int) -> int:
+        reasoning, answer = self._texts[choice].split(stretch, start)
+        # In another encoding, so that the same characters count differently as reasoning.
+        return zlib.crc32(
+            reasoning.encode("utf-32-le", "surrogatepass") + answer.encode(errors="surrogatepass"), so_far
+        )

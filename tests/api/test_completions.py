@@ -8,16 +8,12 @@ import httpx
 import openai
 import pydantic
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from promptmill.jobs.openai.reasoning import ReasoningSplitter, split_reasoning
 from promptmill.jobs.queue.broker import connect_redis
 from promptmill.jobs.queue.token_log import CHANNEL_PREFIX, TextPiece, TokenLog
 from tests.api.helpers import HELD, SHORT, error_of, open_streams, openai_client
 from tests.harness.client import read_events
 from tests.harness.waiting import wait_until
-from tests.tiny_models import write_tiny_llama
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client says so of /v1/completions
 
@@ -222,42 +218,3 @@ def test_a_stream_that_began_with_other_text_than_the_stored_ends_in_an_error(on
         on_sqlite.release_jobs([job_id])
         reading.result()
     assert events[-1]["error"]["code"] == "stream_reset"
-
-
-def assert_reasoning(service, text, expected):
-    request = {"model": service.model, "messages": HELLO, "extra_body": {"choices": [text]}}
-    with openai_client(service) as client:
-        message = client.chat.completions.create(**request).choices[0].message
-        chunks = list(client.chat.completions.create(**request, stream=True))
-    assert (getattr(message, "reasoning_content", ""), message.content) == expected
-    reasoning = joined(chunks, lambda choice: getattr(choice.delta, "reasoning_content", None))
-    assert (*reasoning, *joined(chunks, lambda choice: choice.delta.content)) == expected
-
-
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        ("<think>\nTwo and two.\n</think>\n\nFour.", ("Two and two.", "Four.")),
-        ("<think>Never closed </th", ("Never closed </th", "")),
-        ("Write <think>a</think> for that.", ("", "Write <think>a</think> for that.")),
-    ],
-)
-def test_reasoning_is_kept_apart_from_the_answer(smol_service, text, expected):
-    assert_reasoning(smol_service, text, expected)
-
-
-def test_a_prompt_that_ends_in_think_starts_the_reply_in_its_reasoning(start_service, tmp_path):
-    service = start_service(model=write_tiny_llama(tmp_path, chat_template="{{ messages[0].content }}<think>\n"))
-    assert_reasoning(service, "Two and two.</think>Four.", ("Two and two.", "Four."))
-
-
-@settings(derandomize=True, max_examples=300, deadline=None, database=None)
-@given(
-    st.lists(st.sampled_from(["<think>", "</think>", "<", "</th", "ink>", "<th", " ", "\n", "a"]), max_size=10),
-    st.integers(1, 9),
-    st.booleans(),
-)
-def test_reasoning_does_not_depend_on_how_the_text_is_cut(parts, size, starts_in_reasoning):
-    text, splitter = "".join(parts), ReasoningSplitter(starts_in_reasoning)
-    fed = [splitter.feed(text[at : at + size]) for at in range(0, len(text), size)] + [splitter.feed("", final=True)]
-    assert tuple(map("".join, zip(*fed, strict=True))) == split_reasoning(text, starts_in_reasoning)

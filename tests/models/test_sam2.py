@@ -79,10 +79,11 @@ def test_the_tokenizer_is_gpt2s_with_six_more_tokens(folder):
 def test_chat_format(variables, ending):
     token_ids, text = encode(FIXTURE, chat("a<|endoftext|>", "b", "c", chat_template_kwargs=variables))
     assert text.vocabulary.decode(token_ids) == (
-        "<|im_start|>user\na<|im_end|>\n<|im_start|>assistant\nb<|im_end|>\n"
+        "<|im_start|>user\na<|endoftext|><|im_end|>\n<|im_start|>assistant\nb<|im_end|>\n"
         f"<|im_start|>user\nc<|im_end|>\n<|im_start|>assistant\n{ending}"
     )
     assert text.end_token_ids == {313, 315, 319}
+    assert 313 not in token_ids  # the message's spelling of it is text
 
 
 @pytest.mark.parametrize(
@@ -106,9 +107,11 @@ def test_reasoning_reaches_a_chat_reply(start_service):
     request = chat(
         "Hello", chat_template_kwargs={"enable_thinking": True}, logit_bias=bias, temperature=2, max_tokens=20
     )
-    texts = {seed: service.generate(**request, seed=seed)["choices"][0]["text"] for seed in range(8)}
+    choices = {seed: service.generate(**request, seed=seed)["choices"][0] for seed in range(8)}
+    texts = {seed: vocabulary.decode(choice["token_ids"]) for seed, choice in choices.items()}
     seed = next(seed for seed, text in texts.items() if all(text.partition("</think>")))
     reasoning, _, answer = texts[seed].partition("</think>")
+    assert (choices[seed]["reasoning"], choices[seed]["text"]) == (reasoning, answer)
 
     message = service.post("/v1/chat/completions", **request, seed=seed)["choices"][0]["message"]
     assert (message["reasoning_content"], message["content"]) == (reasoning, answer)

@@ -100,7 +100,7 @@ class Branches:
             self._scheduler.remove(branch)
 
     def _begin(self, sequence: Sequence) -> None:
-        if isinstance(sequence.answer, WeighedAnswer) and sequence.job.prompt_logprobs is None:
+        if isinstance(sequence.writing, WeighedAnswer) and sequence.job.prompt_logprobs is None:
             self._start_at_root(sequence)
         else:
             self._scheduler.add(sequence)

@@ -9,8 +9,8 @@ from promptmill.models.residency import let_go, touch
 from promptmill.models.text_format import TextFormat
 from promptmill.worker.engine.answers.decisions.answer import WeighedAnswer
 from promptmill.worker.engine.branches import Branch, Branches
-from promptmill.worker.engine.interface import Delta, EngineInfo, EngineLoad, Event, Failed, Finished, Started, Task
-from promptmill.worker.engine.job import ActiveJob, Chunk
+from promptmill.worker.engine.interface import EngineInfo, EngineLoad, Event, Failed, Finished, Started, Task
+from promptmill.worker.engine.job import ActiveJob, Chunk, Sequence
 from promptmill.worker.engine.logprobs import describe
 from promptmill.worker.engine.preparation import Preparer
 from promptmill.worker.engine.prompt import PromptEncoder
@@ -30,11 +30,13 @@ class Engine:
         self.info = EngineInfo(
             model=settings.model,
             commit=commit,
+            tokenizer=text.digest,
             precision=ops.precision,
             kernel=ops.kernel,
             threads=ops.threads,
             context_tokens=runner.context_tokens,
             max_batch=settings.max_batch,
+            thinks_by_default=text.thinking.is_default,
             notices=tuple(ops.notices),
         )
         self._runner = runner
@@ -126,7 +128,7 @@ class Engine:
         if job.started_at is None:
             job.started_at = time.monotonic()
             job.usage.cached_tokens = chunk.start
-            events.append(Started(job.id, job.prompt.starts_in_reasoning))
+            events.append(Started(job.id))
         self._prefilled_tokens += max(0, min(chunk.end, sequence.prompt_tokens) - chunk.start)
         draws_before = len(plan.draws)
         if isinstance(sequence, Branch):
@@ -152,13 +154,12 @@ class Engine:
         job.first_token_at = job.first_token_at or time.monotonic()
         if isinstance(sequence, Branch):
             self._branches.end(sequence)
-        elif isinstance(sequence.answer, WeighedAnswer):
+        elif isinstance(sequence.answer, WeighedAnswer) and not _reasons_on(sequence, picks.require_token(pick)):
             self._branches.weigh(sequence)
         else:
             self._accept(chunk, picks, pick)
-        text, logprobs = sequence.answer.take_news()
-        if text or logprobs:
-            events.append(Delta(job.id, sequence.choice, text, logprobs))
+        if news := sequence.take_news():
+            events.append(news)
         if sequence.answer.finish_reason:
             self._scheduler.remove(sequence)
             if all(sibling.answer.finish_reason for sibling in job.sequences):
@@ -166,13 +167,14 @@ class Engine:
 
     def _accept(self, chunk: Chunk, picks: Picks, pick: int) -> None:
         """Takes the next token, and one more for each draft that the sampler picked anyway."""
-        sequence, accepted = chunk.sequence, 0
+        sequence, reasoning, accepted = chunk.sequence, chunk.sequence.reasoning, 0
+        stage = reasoning.stage if reasoning else None
         for draft_id in (*chunk.draft_ids, NO_TOKEN):
             token_id, report = picks.require_token(pick + accepted), picks.reports.get(pick + accepted)
             sequence.token_ids.append(token_id)
             sequence.sampler.advance(token_id)
-            sequence.answer.add(token_id, report and describe(self._vocabulary, token_id, report))
-            if token_id != draft_id or sequence.answer.finish_reason:
+            sequence.writing.add(token_id, report and describe(self._vocabulary, token_id, report))
+            if token_id != draft_id or sequence.answer.finish_reason or (reasoning and not reasoning.keeps_mask(stage)):
                 break
             accepted += 1
         self._generated_tokens += 1 + accepted
@@ -193,3 +195,7 @@ class Engine:
         outcome = job.outcome()
         job.sequences = []  # they point back at the job, which would leave both to the cycle collector
         return outcome
+
+
+def _reasons_on(sequence: Sequence, token_id: int) -> bool:
+    return sequence.reasoning is not None and sequence.reasoning.takes(token_id)

@@ -13,7 +13,7 @@ class Task:
     job_id: str
     request: JobRequest
     seed: int
-    created_at: datetime  # the date that a chat template sees, so a rerun renders the same prompt
+    today: datetime  # for a chat template, unless the request has a date. A rerun must get the same.
     interactive: bool = False
 
 
@@ -21,16 +21,16 @@ class Started(NamedTuple):
     """The job has a slot."""
 
     job_id: str
-    starts_in_reasoning: bool = False  # the prompt ended in <think>
 
 
 class Delta(NamedTuple):
-    """New text of one choice. A choice's deltas join to exactly its final text, and so do their logprobs."""
+    """New text of one choice. A choice's deltas join to exactly its final text, reasoning and logprobs."""
 
     job_id: str
     choice: int
     text: str
     logprobs: list[TokenLogprob] | None = None
+    reasoning: str = ""  # all of it comes before any text
 
 
 class Finished(NamedTuple):
@@ -57,8 +57,9 @@ class EngineInfo:
     threads: int
     context_tokens: int
     max_batch: int
+    thinks_by_default: bool
     notices: tuple[str, ...]  # for the user: a slow path, a capped context
-    tokenizer: str = ""  # a digest of the tokenizer and the chat template
+    tokenizer: str  # a digest of the tokenizer and the chat template
 
 
 @dataclass(frozen=True)

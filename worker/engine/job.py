@@ -3,10 +3,11 @@
 import time
 from dataclasses import dataclass
 
-from promptmill.jobs.core.outcomes import EngineTimings, Outcome, TokenLogprob, Usage
+from promptmill.jobs.core.outcomes import Choice, EngineTimings, Outcome, TokenLogprob, Usage
+from promptmill.worker.engine.answers.reasoning import Reasoning
 from promptmill.worker.engine.answers.text import Answer
 from promptmill.worker.engine.drafts import Drafter
-from promptmill.worker.engine.interface import Task
+from promptmill.worker.engine.interface import Delta, Task
 from promptmill.worker.engine.prompt import Prompt
 from promptmill.worker.engine.sampler import Sampler
 
@@ -28,11 +29,10 @@ class ActiveJob:
         now = time.monotonic()
         started_at, first_token_at = self.started_at or now, self.first_token_at or now
         timings = EngineTimings(started_at - self.added_at, first_token_at - started_at, now - first_token_at)
-        choices = [sequence.answer.as_choice() for sequence in self.sequences]
+        choices = [sequence.as_choice() for sequence in self.sequences]
         self.usage.completion_tokens = sum(len(choice.token_ids) for choice in choices)
-        return Outcome(
-            choices, self.usage, timings, self._prompt_text, self.prompt_logprobs, self.prompt.starts_in_reasoning
-        )
+        self.usage.reasoning_tokens = sum(own.reasoning.thought_tokens for own in self.sequences if own.reasoning)
+        return Outcome(choices, self.usage, timings, self._prompt_text, self.prompt_logprobs)
 
 
 class Sequence:
@@ -47,7 +47,9 @@ class Sequence:
     ) -> None:
         self.job = job
         self.choice = choice
+        self.reasoning: Reasoning | None = None  # what may come before the answer
         self.answer = answer
+        self.max_tokens = answer.max_tokens  # of both
         self.sampler = sampler
         self.drafter = drafter
         self.token_ids = token_ids  # the prompt, then what was generated
@@ -68,7 +70,23 @@ class Sequence:
 
     @property
     def tokens_left(self) -> int:
-        return self.prompt_tokens + self.answer.max_tokens - len(self.token_ids)
+        return self.prompt_tokens + self.max_tokens - len(self.token_ids)
+
+    @property
+    def writing(self) -> Reasoning | Answer:
+        """The part that takes the next token."""
+        return self.reasoning if self.reasoning and not self.reasoning.is_over else self.answer
+
+    def take_news(self) -> Delta | None:
+        reasoning, earlier_logprobs = self.reasoning.take_news() if self.reasoning else ("", [])
+        text, logprobs = self.answer.take_news()
+        if earlier_logprobs:
+            logprobs = earlier_logprobs + (logprobs or [])
+        return Delta(self.job.id, self.choice, text, logprobs, reasoning) if text or logprobs or reasoning else None
+
+    def as_choice(self) -> Choice:
+        choice = self.answer.as_choice()
+        return self.reasoning.before(choice) if self.reasoning else choice
 
 
 @dataclass(slots=True)

@@ -1,11 +1,14 @@
 """Turns a task into sequences that are ready to run. This is done on other threads than the engine's."""
 
 import threading
+from dataclasses import replace
 
 from promptmill.jobs.core.outcomes import RequestError
+from promptmill.jobs.core.requests import JobRequest
 from promptmill.worker.engine.answers.decisions.answer import WeighedAnswer
 from promptmill.worker.engine.answers.decisions.spellings import Speller
 from promptmill.worker.engine.answers.decisions.weighing import ChoiceDraw, Weighing
+from promptmill.worker.engine.answers.reasoning import Reasoning
 from promptmill.worker.engine.answers.structured.answer import StructuredAnswer
 from promptmill.worker.engine.answers.structured.grammar import GrammarCompiler
 from promptmill.worker.engine.answers.text import Answer, require_room
@@ -28,7 +31,7 @@ class Preparer:
 
     def prepare(self, task: Task) -> ActiveJob:
         request, vocabulary = task.request, self._text.vocabulary
-        prompts = [self._encoder.encode_to_fit(own, task.created_at) for own in request.for_each_question()]
+        prompts = [self._encoder.encode_to_fit(own, task.today) for own in request.for_each_question()]
         prompt = prompts[0]
         self._encoder.require_known(request.stop_token_ids or [], "stop_token_ids")
         self._encoder.require_known([int(token_id) for token_id in request.logit_bias or {}], "logit_bias")
@@ -41,12 +44,26 @@ class Preparer:
         job.usage.prompt_tokens = stem_tokens + sum(len(own.token_ids) - stem_tokens for own in prompts)
         for choice, prompt in enumerate(prompts * request.n):
             answer = self._answer(task, choice, prompt)
-            sampler = Sampler(request, self._text.defaults, task.seed, choice, prompt.token_ids, answer)
+            reasoning = self._reasoning(request, prompt, answer)
+            if reasoning and reasoning.spare_tokens < 0 and (answer.is_bound or request.thinking_budget):
+                if not request.asks_for_reasoning:  # the answer alone fits
+                    return self.prepare(replace(task, request=request.model_copy(update={"thinking": "off"})))
+                require_room("thinking", answer.max_tokens - reasoning.spare_tokens, answer.max_tokens)
+            sampler = Sampler(request, self._text.defaults, task.seed, choice, prompt.token_ids, answer, reasoning)
             drafts = self._draft_tokens > 0 and type(answer) is Answer
             drafter = Drafter(self._draft_tokens) if drafts else None
             job.sequences.append(Sequence(job, choice, prompt.token_ids.copy(), answer, sampler, drafter))
-            job.sequences[-1].fork_at = stem_tokens
+            job.sequences[-1].fork_at, job.sequences[-1].reasoning = stem_tokens, reasoning
         return job
+
+    def _reasoning(self, request: JobRequest, prompt: Prompt, answer: Answer) -> Reasoning | None:
+        """Before a bound answer, a model can open its reasoning only if one token does it."""
+        may_open = not answer.is_bound or (
+            self._text.thinking.start_token_id is not None and request.thinking_budget != 0
+        )
+        if prompt.reasoning is None or (prompt.reasoning == "optional" and not may_open):
+            return None
+        return Reasoning(self._text, request, answer, prompt.reasoning == "open")
 
     def _answer(self, task: Task, choice: int, prompt: Prompt) -> Answer:
         request = task.request

@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Literal
 
 from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.requests import JobRequest
 from promptmill.models.chat_template import TemplateRefusal
 from promptmill.models.text_format import TextFormat
-from promptmill.models.vocabulary import REASONING_END, REASONING_START
+from promptmill.models.thinking import closes_reasoning, opens_reasoning
+from promptmill.models.vocabulary import REASONING_END
 
-_TAIL_TOKENS = 8  # enough to spell <think> and the line break after it
+_TAIL_TOKENS = 12  # enough to spell </think> and the line breaks after it
 _MOST_CHARACTERS_PER_TOKEN = 64  # over a whole prompt. Prose has about 4.
 
 
@@ -18,7 +20,7 @@ class Prompt:
     token_ids: list[int]
     truncated_tokens: int
     is_chat: bool
-    starts_in_reasoning: bool
+    reasoning: Literal["open", "optional"] | None  # None after raw text, and where the answer comes next
 
 
 @dataclass(frozen=True)
@@ -26,13 +28,15 @@ class PromptEncoder:
     text: TextFormat
     context_tokens: int
 
-    def encode(self, request: JobRequest, created_at: datetime) -> Prompt:
+    def encode(self, request: JobRequest, today: datetime) -> Prompt:
         """The prompt may be longer than the context."""
         messages = self._messages(request)
+        if request.thinking and request.asks_for_reasoning:
+            self._require_reasoning(is_chat=messages is not None)
         if messages is not None and request.continue_final_message:
-            token_ids = self._continued(self._encode_chat(messages[:-1], request, created_at), messages[-1]["content"])
+            token_ids = self._continued(self._encode_chat(messages[:-1], request, today), messages[-1]["content"])
         elif messages is not None:
-            token_ids = self._encode_chat(messages, request, created_at)
+            token_ids = self._encode_chat(messages, request, today)
         elif request.chat_template_kwargs:
             raise RequestError("`chat_template_kwargs` needs a chat prompt.", param="chat_template_kwargs")
         elif isinstance(request.prompt, str):
@@ -41,18 +45,21 @@ class PromptEncoder:
             token_ids = self.require_known(request.prompt or [], "prompt")
         if not token_ids:
             raise RequestError("The prompt is empty, and the model has no start token.", param=_param(request))
-        if request.questions and not request.asks_for_reasoning and self._ends_in_reasoning(token_ids):
-            token_ids = token_ids + self.text.vocabulary.encode(f"\n{REASONING_END}\n\n")
+        if request.thinking_budget == 0 and opens_reasoning(self._tail(token_ids)):
+            token_ids = token_ids + self.text.thinking.closing_ids
         kept = token_ids[-(request.truncate_prompt_tokens or len(token_ids)) :]
-        return Prompt(kept, len(token_ids) - len(kept), messages is not None, self._ends_in_reasoning(kept))
+        dropped, tail = len(token_ids) - len(kept), self._tail(kept)
+        if messages is None or request.continue_final_message or closes_reasoning(tail):
+            return Prompt(kept, dropped, messages is not None, None)
+        return Prompt(kept, dropped, True, "open" if opens_reasoning(tail) else "optional")
 
-    def encode_to_fit(self, request: JobRequest, created_at: datetime) -> Prompt:
-        # Tokenizing takes about 150 bytes for each character, so a text that is far too long is refused unread.
+    def encode_to_fit(self, request: JobRequest, today: datetime) -> Prompt:
+        # Tokenizing takes seconds for millions of characters, so a text that is far too long is refused unread.
         characters = sum(len(message.content) for message in request.messages or [])
         characters += len(request.prompt) if isinstance(request.prompt, str) else 0
         if characters > _MOST_CHARACTERS_PER_TOKEN * self.context_tokens and not request.truncate_prompt_tokens:
             raise self._too_long(request, f"{characters} characters")
-        prompt = self.encode(request, created_at)
+        prompt = self.encode(request, today)
         if len(prompt.token_ids) > self.context_tokens:
             raise self._too_long(request, f"{len(prompt.token_ids)} tokens")
         return prompt
@@ -63,14 +70,25 @@ class PromptEncoder:
             raise RequestError(f"`{param}` has the token id {max(token_ids)}; the last is {size - 1}.", param=param)
         return token_ids
 
-    def _ends_in_reasoning(self, token_ids: list[int]) -> bool:
-        return self.text.vocabulary.decode(token_ids[-_TAIL_TOKENS:]).rstrip().endswith(REASONING_START)
+    def _tail(self, token_ids: list[int]) -> str:
+        return self.text.vocabulary.decode(token_ids[-_TAIL_TOKENS:])
 
     def _continued(self, token_ids: list[int], begun: str) -> list[int]:
         """As if the model had just written `begun`. Text that closes no reasoning is part of the answer."""
-        if self._ends_in_reasoning(token_ids) and REASONING_END not in begun:
-            token_ids = token_ids + self.text.vocabulary.encode(f"\n{REASONING_END}\n\n")
+        if opens_reasoning(self._tail(token_ids)) and REASONING_END not in begun:
+            token_ids = token_ids + self.text.thinking.closing_ids
         return token_ids + self.text.vocabulary.encode_plain(begun)
+
+    def _require_reasoning(self, is_chat: bool) -> None:
+        if not self.text.thinking.is_possible:
+            reason = "This model does not reason: neither its tokenizer nor its chat template has <think>."
+        elif not is_chat:
+            reason = "A raw prompt's answer is not split into reasoning and answer."
+        else:
+            return
+        raise RequestError(
+            f"{reason} Leave `thinking` out, or turn it off.", param="thinking", code="unsupported_parameter"
+        )
 
     def _too_long(self, request: JobRequest, length: str) -> RequestError:
         return RequestError(
@@ -87,12 +105,16 @@ class PromptEncoder:
             return [{"role": "user", "content": request.prompt}]
         return None
 
-    def _encode_chat(self, messages: list[dict[str, str]], request: JobRequest, created_at: datetime) -> list[int]:
+    def _encode_chat(self, messages: list[dict[str, str]], request: JobRequest, today: datetime) -> list[int]:
         if self.text.template is None:
             raise RequestError("This model has no chat template. Send `prompt`, not `messages`.", param="messages")
-        variables = ({"enable_thinking": False} if request.questions else {}) | (request.chat_template_kwargs or {})
+        variables, switch = request.chat_template_kwargs or {}, self.text.thinking.switch
+        if switch and (request.thinking is not None or request.questions):
+            variables = {switch: request.asks_for_reasoning} | variables
+        if request.date:
+            today = datetime.fromisoformat(request.date)
         try:
-            return self.text.encode_chat(messages, created_at, variables)
+            return self.text.encode_chat(messages, today, variables)
         except TemplateRefusal as refusal:
             raise RequestError(f"The model's chat template refuses this: {refusal}", param=_param(request)) from None
 

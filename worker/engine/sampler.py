@@ -7,6 +7,7 @@ import numpy as np
 
 from promptmill.jobs.core.requests import Sampling
 from promptmill.models.text_format import SamplingDefaults
+from promptmill.worker.engine.answers.reasoning import Reasoning
 from promptmill.worker.engine.answers.text import Answer
 from promptmill.worker.engine.penalties import Penalties
 from promptmill.worker.engine.sampling import NO_MASK, NO_TOKEN, Edit, SamplingPlan, Wanted
@@ -24,6 +25,7 @@ class Sampler:
         choice: int,
         prompt_ids: list[int],
         answer: Answer,
+        reasoning: Reasoning | None,
     ) -> None:
         self._settings = (
             max(0, _or_default(request.top_k, defaults.top_k)),
@@ -34,6 +36,8 @@ class Sampler:
         self._stream = random_stream(seed, choice)
         self._generated = 0
         self._answer = answer
+        self._reasoning = reasoning
+        self._min_tokens = request.min_tokens
         self._wanted = None if request.logprobs is None else Wanted(request.logprobs)
         repetition = _or_default(request.repetition_penalty, defaults.repetition_penalty)
         self._penalties = (
@@ -64,9 +68,10 @@ class Sampler:
             plan.edits.append((row, self._bias))
         if penalties is not None:
             plan.edits.append((row, penalties.edit()))
-        if generated < self._answer.min_tokens:
+        reasoning = self._reasoning if self._reasoning and not self._reasoning.is_over else None
+        if generated < self._min_tokens or (reasoning and reasoning.must_go_on):
             plan.edits.append((row, self._no_end))
-        if (allowed := self._answer.allowed_tokens()) is not None:
+        if (allowed := (reasoning or self._answer).allowed_tokens()) is not None:
             mask = len(plan.masks)
             plan.masks.append(allowed)
         if self._wanted is not None:

@@ -59,7 +59,7 @@ class Scorer:
 
     def logits(self, token_ids: list[int]) -> Iterator[Tensor]:
         """A row for each token, which is valid until the next is taken."""
-        task = Task("score", JobRequest(prompt=token_ids), seed=0, created_at=datetime.now(UTC))
+        task = Task("score", JobRequest(prompt=token_ids), seed=0, today=datetime.now(UTC))
         (sequence,) = self._preparer.prepare(task).sequences
         try:
             for start in range(0, len(token_ids), PREFILL_TOKENS):

@@ -50,13 +50,15 @@ def test_a_conversation_keeps_its_turns_until_it_is_reset(api, visit):
 
 def test_thinking_is_folded_and_kept_out_of_the_next_turn(api, visit):
     page = visit("playground")
-    force_answer(page, "Let me see.</think>Four.")
+    force_answer(page, "Four.")
     field(page, "Reasoning").check()
-    exchange(api, page, "2 + 2?")
+    [choice] = exchange(api, page, "2 + 2?")["choices"]
     expect(page.locator(".written")).to_have_text("Four.")
-    expect(page.get_by_role("log").get_by_text("Let me see.")).to_be_hidden()
+    thinking = page.locator(".thinking .text")
+    expect(thinking).to_be_hidden()
     page.get_by_text("Thinking", exact=True).click()
-    expect(page.get_by_role("log").get_by_text("Let me see.")).to_be_visible()
+    expect(thinking).to_be_visible()
+    assert thinking.text_content() == choice["reasoning"]
 
     field(page, "Reasoning").uncheck()
     request = exchange(api, page, "Sure?")["request"]

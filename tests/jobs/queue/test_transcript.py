@@ -4,11 +4,15 @@ from hypothesis import strategies as st
 from promptmill.jobs.queue.token_log import TextPiece
 from promptmill.jobs.queue.transcript import Reset, Transcript
 
-additions = st.lists(st.tuples(st.integers(0, 2), st.text("ab🔥é\n", min_size=1, max_size=3), st.none()), max_size=12)
+texts = st.text("ab🔥é\n", min_size=1, max_size=3)
+thoughts = st.lists(st.tuples(st.integers(0, 2), st.just(""), st.none(), texts), max_size=4)
+answers = st.lists(st.tuples(st.integers(0, 2), texts, st.none(), st.just("")), max_size=12)
+additions = st.builds(list.__add__, thoughts, answers)
 
 
 def texts_of(additions):
-    return ["".join(text for index, text, _ in additions if index == choice) for choice in range(3)]
+    """Each choice's answer and reasoning."""
+    return [["".join(own[part] for own in additions if own[0] == choice) for part in (1, 3)] for choice in range(3)]
 
 
 class Reader:
@@ -21,7 +25,7 @@ class Reader:
             if isinstance(event, Reset):
                 self.additions, self.resets = [], self.resets + 1
             else:
-                self.additions.append((event.choice, event.text, None))
+                self.additions.append((event.choice, event.text, None, event.reasoning))
 
 
 def follow(attempts, data):
@@ -32,8 +36,8 @@ def follow(attempts, data):
         if reconnects:
             transcript = Transcript(reader.last_event_id)
         reader.read(transcript.add(TextPiece(attempt, start, attempts[attempt - 1][start : start + count])))
-    choices = [{"text": text, "logprobs": None} for text in texts_of(attempts[-1])]
-    reader.read(transcript.end({"choices": choices, "starts_in_reasoning": False}))
+    choices = [{"text": text, "logprobs": None, "reasoning": reasoning} for text, reasoning in texts_of(attempts[-1])]
+    reader.read(transcript.end({"choices": choices}))
     return reader
 
 
@@ -53,5 +57,5 @@ def test_a_rerun_with_other_text_still_ends_in_the_stored_text(first, second, da
 def test_a_foreign_event_id_starts_the_stream_over():
     for event_id in ("nonsense", "1-deadbeef"):
         reader = Reader()
-        reader.read(Transcript(event_id).add(TextPiece(1, 0, [(0, "hello", None)])))
-        assert (reader.resets, reader.additions) == (1, [(0, "hello", None)])
+        reader.read(Transcript(event_id).add(TextPiece(1, 0, [(0, "hello", None, "")])))
+        assert (reader.resets, reader.additions) == (1, [(0, "hello", None, "")])

@@ -27,10 +27,13 @@ def add(engine, job_id, **request):
 def drain(engine):
     """Each job's outcome or error, by id. It checks that what was streamed is what is stored."""
     endings, texts, logprobs = {}, defaultdict(str), defaultdict(list)
+    reasonings = defaultdict(str)
     while engine.has_work:
         for event in engine.step():
             assert event.job_id not in endings
             if isinstance(event, Delta):
+                assert not (event.reasoning and texts[event.job_id, event.choice])
+                reasonings[event.job_id, event.choice] += event.reasoning
                 texts[event.job_id, event.choice] += event.text
                 logprobs[event.job_id, event.choice] += event.logprobs or []
             elif isinstance(event, Failed):
@@ -38,6 +41,7 @@ def drain(engine):
             elif isinstance(event, Finished):
                 endings[event.job_id] = event.outcome
                 for index, choice in enumerate(event.outcome.choices):
+                    assert (choice.reasoning or "") == reasonings[event.job_id, index]
                     assert choice.text == texts[event.job_id, index]
                     assert (choice.logprobs or []) == logprobs[event.job_id, index]
     assert engine.load().kv_pages_used == 0

@@ -76,7 +76,7 @@ def test_a_template_gets_the_jobs_date_and_variables(tmp_path):
     [outcome] = generate(engine, [{"messages": USER, "chat_template_kwargs": variables, "max_tokens": 1}])
     token_ids = engine.prepare(task(0, messages=USER, chat_template_kwargs=variables)).prompt.token_ids
     assert generate(engine, [{"prompt": token_ids, "max_tokens": 1}])[0].prompt_text == '2025"é<"<think>\n'
-    assert outcome.starts_in_reasoning
+    assert outcome.choices[0].reasoning is not None
 
 
 @pytest.mark.parametrize(

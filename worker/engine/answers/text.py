@@ -1,5 +1,7 @@
 """One choice of a job as it grows: its tokens, its text, and when it ends."""
 
+from collections.abc import Callable
+
 from promptmill.jobs.core.outcomes import Choice, FinishReason, RequestError, TokenLogprob
 from promptmill.jobs.core.requests import JobRequest
 from promptmill.models.text_format import TextFormat
@@ -7,6 +9,9 @@ from promptmill.worker.engine.answers.detokenizer import Detokenizer
 
 
 class Answer:
+    is_bound = False  # by a constraint, so that it must be given whatever comes before it
+    needed_tokens = 1  # the least room in which it can be given
+
     def __init__(self, text: TextFormat, request: JobRequest, max_tokens: int, opens_text: bool) -> None:
         """`opens_text` is false when the answer continues the prompt's text."""
         self.max_tokens = max_tokens
@@ -20,10 +25,28 @@ class Answer:
         self._token_ids: list[int] = []
         self._logprobs: list[TokenLogprob] | None = None if request.logprobs is None else []
         self._vocabulary = text.vocabulary
-        self._bytes_of = text.vocabulary.opening_bytes if opens_text else text.vocabulary.text_bytes
+        self._bytes_of: Callable[[int], bytes] = (
+            text.vocabulary.opening_bytes if opens_text else text.vocabulary.text_bytes
+        )
         self._detokenizer = Detokenizer(request.stop_strings)
         self._pieces: list[str] = []
         self._pieces_taken = self._logprobs_taken = 0
+
+    def begin_after(self, tokens: int, opening: bytes) -> None:
+        """The model has spent `tokens` on something else, the last of which held the `opening` of the answer."""
+        self.max_tokens -= tokens
+        self.min_tokens -= tokens
+        self._pieces.append(self._detokenizer.add(opening, self.min_tokens < 0))
+        if opening:
+            self._bytes_of = self._vocabulary.text_bytes
+        elif not self.is_bound:
+            self._bytes_of = lambda token_id: self._vocabulary.text_bytes(token_id).lstrip()
+        if self._detokenizer.stopped or self.max_tokens == 0:
+            self._finish("stop" if self._detokenizer.stopped else "length")
+
+    def end(self, reason: FinishReason) -> None:
+        """Before it has begun."""
+        self.finish_reason = reason
 
     def allowed_tokens(self) -> bytes | None:
         """A bit for each token that may come next, or None if any may."""

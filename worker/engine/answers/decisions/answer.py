@@ -20,11 +20,14 @@ _DECIMALS = 6
 class WeighedAnswer(Answer):
     """A decision reports every label's weight, and generates no token. `choices` spell out the one that was drawn."""
 
+    is_bound = True
+
     def __init__(
         self, text: TextFormat, request: JobRequest, max_tokens: int, labels: list[str], weighing: Weighing
     ) -> None:
         super().__init__(text, request, max_tokens, opens_text=False)
         self.weighing = weighing
+        self.needed_tokens = weighing.tree.longest_tokens
         self._labels = labels
         self._is_decision = request.questions is not None
         self._top_count = request.logprobs

@@ -43,7 +43,7 @@ class Speller:
         return token_ids[skipped:] if token_ids[:skipped] == self._line_break else self._encode(text)
 
     def _encode(self, text: str) -> Spelling:
-        return tuple(self._vocabulary.encode(text))
+        return tuple(self._vocabulary.encode_plain(text))
 
     def _is_text(self, spelling: Spelling) -> bool:
         """The token for unknown characters is not."""

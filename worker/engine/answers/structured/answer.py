@@ -20,9 +20,11 @@ class StructuredAnswer(Answer):
     then ruled out.
     """
 
+    is_bound = True
+
     def __init__(self, text: TextFormat, request: JobRequest, max_tokens: int, grammar: Grammar) -> None:
         super().__init__(text, request, max_tokens, opens_text=False)
-        self.needed_tokens = len(grammar.short_answer or ())
+        self.needed_tokens = max(1, len(grammar.short_answer or ()))
         self._grammar = grammar
         self._matcher = grammar.start.deep_copy()
         self._held: list[tuple[int, TokenLogprob | None]] = []

@@ -17,7 +17,7 @@ ENTERED_FROM: dict[str, tuple[str, ...]] = {
     "in_progress": ("validating",),
     "failed": ("validating",),
     "finalizing": ("in_progress",),
-    "completed": ("finalizing",),
+    "completed": ("finalizing", "cancelling"),
     "expired": ("finalizing",),
     "cancelling": ("validating", "in_progress"),
     "cancelled": ("cancelling",),
@@ -67,11 +67,19 @@ def cancel_some_rows(connection: Connection, batch_id: str) -> int:
     return transitions.end_rows(connection, batch_id, "cancelled", BATCH_CANCELLED, running=False, limit=ROWS_PER_WRITE)
 
 
+def final_status(batch: Batch) -> str:
+    """Once every row has ended. A cancel that came too late to stop any that counts has cancelled nothing."""
+    if batch.status == "cancelling":
+        is_whole = kind_of(batch).has_enough_rows or not (batch.cancelled or needs_input_to_retry(batch))
+        return "completed" if is_whole else "cancelled"
+    return "expired" if batch.expired_at else "completed"
+
+
 def can_retry(batch: Batch) -> bool:
-    """Whether it has ended, and a retry would run any row."""
-    if batch.status not in ENTERED_FROM["validating"] or kind_of(batch).has_enough_rows:
-        return False
-    return bool(batch.failed or batch.cancelled or (batch.status != "completed" and needs_input_to_retry(batch)))
+    """Whether it has ended, and a retry would run a row or complete it."""
+    if batch.status != "completed":
+        return batch.status in ENTERED_FROM["validating"]
+    return bool(batch.failed or batch.cancelled) and not kind_of(batch).has_enough_rows
 
 
 def needs_input_to_retry(batch: Batch) -> bool:

@@ -144,7 +144,7 @@ class Tending:
         return False
 
     def _finish(self, batch: Batch) -> None:
-        status = "cancelled" if batch.status == "cancelling" else "expired" if batch.expired_at else "completed"
+        status = lifecycle.final_status(batch)
         results = zip(("output", "error"), kind_of(batch).result_lines(self._database), strict=True)
         file_ids = {f"{role}_file_id": self._store(f"{batch.id}_{role}.jsonl", lines) for role, lines in results}
         try:

@@ -16,8 +16,10 @@ from promptmill.jobs.core.records import (
     LineError,
 )
 from promptmill.jobs.ledger.database import Connection
+from promptmill.jobs.recipes.funnel import RecipeProgress
 
 View = TypeVar("View")
+
 JobStatus = Literal["queued", "running", "completed", "failed", "cancelled"]
 
 
@@ -96,6 +98,7 @@ class BatchObject(TypedDict):
     metadata: dict[str, str] | None
     progress: Pace
     dataset: selection.Progress | None
+    recipe: RecipeProgress | None
     created_at: int
     expires_at: int | None
     in_progress_at: int | None
@@ -144,6 +147,7 @@ def batch_view(connection: Connection, batch: Batch) -> BatchObject:
         },
         progress=pace_of(connection, batch),
         dataset=kind.progress(),
+        recipe=kind.recipe_progress(),
         **_whole_seconds(BatchObject, batch) | ({} if batch.status == "expired" else {"expired_at": None}),
     )
 

@@ -13,6 +13,7 @@ from promptmill.models.errors import ModelError
 # Each name is a function in the given module of this package.
 COMMANDS = {
     "run": "commands.run",
+    "recipe": "commands.recipe",
     "serve": "commands.service",
     **dict.fromkeys(("submit", "status", "results", "stream", "cancel", "retry"), "commands.remote"),
     **dict.fromkeys(("api", "worker", "migrate", "stage"), "commands.service"),

@@ -120,6 +120,12 @@ def error_lines(batch: Object) -> list[str]:
 
 def rows_done(batch: Object) -> tuple[int, int]:
     """With a target, only accepted rows count."""
+    if recipe := batch.get("recipe"):
+        return (
+            (recipe["rows"], recipe["target"])
+            if recipe["target"]
+            else (recipe["input_rows_done"], recipe["input_rows"])
+        )
     dataset, counts = batch.get("dataset") or {}, batch["request_counts"]
     if dataset.get("target"):
         return dataset["accepted"], dataset["target"]
@@ -128,7 +134,9 @@ def rows_done(batch: Object) -> tuple[int, int]:
 
 def pace(batch: Object, live_tokens_per_s: float | None = None) -> list[str]:
     dataset, progress, parts = batch.get("dataset") or {}, batch["progress"], []
-    if rejected := sum(dataset.get("rejected", {}).values()):
+    if steps := (batch.get("recipe") or {}).get("steps"):
+        parts.append(" > ".join(f"{step['name']} {step['rows_out']:,}" for step in steps))
+    elif rejected := sum(dataset.get("rejected", {}).values()):
         parts.append(f"{rejected:,} rejected")
     elif failed := batch["request_counts"]["failed"]:
         parts.append(f"{failed:,} failed")

@@ -18,7 +18,7 @@ from promptmill.jobs.datasets.planning import file_sha256
 from promptmill.jobs.formats.records import InputError, require_extra
 
 _TYPED_BYTES = 10 * 2**20
-_MANIFEST, _REJECTED, _PARTIAL = "manifest.json", "rejected.jsonl", "partial.jsonl"
+_MANIFEST, _REJECTED, _PARTIAL, _CARD = "manifest.json", "rejected.jsonl", "partial.jsonl", "card.md"
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def check_output(output: Output, inputs: list[str]) -> None:
     try:
         require_extra(output.file_format)
         if output.path and output.is_file:
-            for target in (output.path, *map(output.beside, (_MANIFEST, _REJECTED, _PARTIAL))):
+            for target in (output.path, *map(output.beside, (_MANIFEST, _REJECTED, _PARTIAL, _CARD))):
                 _check_writable(target, inputs)
     except (OSError, InputError) as error:
         raise _cannot_write(output.path or "to standard output", error) from None
@@ -115,6 +115,10 @@ def save(client: Client, manifest: Object, output: Output) -> dict[str, str]:
         written["rejected"] = str(rejected)
     else:
         rejected.unlink(missing_ok=True)  # an earlier run's would pass for this one's
+    if "steps" in manifest:
+        with replacing(output.beside(_CARD)) as stream:
+            client.download(f"{batch_path(manifest['batch_id'])}/card", stream)
+        written["card"] = str(output.beside(_CARD))
     with replacing(output.beside(_MANIFEST)) as stream:
         stream.write(json.dumps(manifest, indent=2, ensure_ascii=False).encode(errors="backslashreplace") + b"\n")
     return written | {"manifest": str(output.beside(_MANIFEST))}

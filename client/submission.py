@@ -28,8 +28,10 @@ def default_model(client: Client) -> str:
 
 def submit_input(client: Client, checked: Input, model: str, run_id: str | None = None) -> Object:
     """A new batch, or the one that this input started before, with its unfinished and failed rows queued again."""
-    file = client.upload(checked.path, checked.summary.filename, digest(checked.identity(model)))
-    body = {"input_file_id": file["id"], **checked.batch_fields(model)}
+    body = checked.batch_fields(model)
+    if checked.summary.sha256:  # a recipe may have no file
+        file = client.upload(checked.path, checked.summary.filename, digest(checked.identity(model)))
+        body = {"input_file_id": file["id"], **body}
     key = digest(body, run_id)
     batch = client.post("/v1/batches", body, key=key)
     while batch["status"] != "validating" and _is_dead_end(client, batch):
@@ -42,8 +44,15 @@ def _is_dead_end(client: Client, batch: Object) -> bool:
     """It was refused, perhaps under limits that have since changed, or was begun on weights that are not served now."""
     if batch["status"] == "failed":
         return True
-    workers = workers_for(client, batch["model"])
-    return bool(workers) and not any(all(batch.get(n) in (None, worker.get(n)) for n in PINNED) for worker in workers)
+    if not batch.get("recipe"):
+        return _is_stranded(client, batch)
+    # A new batch finds in the cache all that an old one of the same recipe has made.
+    return batch["status"] != "in_progress" or any(_is_stranded(client, pin) for pin in batch["recipe"]["models"])
+
+
+def _is_stranded(client: Client, pin: Object) -> bool:
+    workers = workers_for(client, pin["model"])
+    return bool(workers) and not any(all(pin.get(n) in (None, worker.get(n)) for n in PINNED) for worker in workers)
 
 
 def _resume(client: Client, batch: Object) -> Object:

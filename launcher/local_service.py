@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Self, TextIO
 
@@ -17,7 +17,7 @@ from promptmill.jobs.core.errors import SetupError
 from promptmill.jobs.core.locks import lock_file
 from promptmill.jobs.core.settings import Settings
 from promptmill.jobs.ledger import leases
-from promptmill.jobs.ledger.database import UNAVAILABLE, Database
+from promptmill.jobs.ledger.database import UNAVAILABLE, Database, sqlite_location
 from promptmill.launcher import preflight, private_redis
 from promptmill.launcher.supervisor import Child, Supervisor
 from promptmill.migrations.upgrade import upgrade
@@ -174,6 +174,9 @@ class LocalService:
             self._lock_data_dir()
         self._database = Database(self.settings.database_location)
         self._stack.callback(self._database.close)
+        if self.settings.cell_database:
+            with closing(Database(sqlite_location(self.settings.cell_database))) as shared:
+                upgrade(shared)
         if not upgrade(self._database) and is_ours_alone:
             with suppress(*UNAVAILABLE), self._database.write() as connection:
                 leases.end_all(connection)

@@ -12,14 +12,17 @@ from promptmill.api.routes.batches import visible_batch
 from promptmill.api.routing import Query, route
 from promptmill.api.service import service
 from promptmill.jobs.batches.export import Export
+from promptmill.jobs.batches.kinds.base import BatchKind
 from promptmill.jobs.batches.kinds.registry import kind_of
-from promptmill.jobs.batches.manifest import Manifest, manifest_of
+from promptmill.jobs.batches.manifest import Manifest
 from promptmill.jobs.core.requests import Strict
 from promptmill.jobs.datasets.preview import Preview, preview
 from promptmill.jobs.datasets.spec import DatasetSpec
 from promptmill.jobs.formats.records import InputError
 from promptmill.jobs.formats.writer import FileFormat, write_rows
 from promptmill.jobs.ledger import files
+from promptmill.jobs.recipes.card import dataset_card
+from promptmill.jobs.recipes.steps.base import Name
 
 routes = Blueprint("datasets", __name__)
 
@@ -44,6 +47,9 @@ class ExportQuery(Query):
         "dataset", description="`chat` gives conversations for fine-tuning; `rejected` the unusable rows, with reasons."
     )
     schema_columns: bool = Field(False, description="Add a column for each field of a JSON answer.")
+    input_rows: Name | None = Field(
+        None, description="For a recipe: a column to add, with each row's place in the input."
+    )
 
 
 @route(routes, "POST", "/v1/files/<file_id>/preview", body=PreviewRequest, reply=Preview)
@@ -61,7 +67,9 @@ def preview_file(file_id: str, body: PreviewRequest) -> Preview:
 @route(routes, "GET", "/v1/batches/<batch_id>/export", query=ExportQuery, reply=tuple(_MEDIA_TYPES.values()))
 def export_batch(batch_id: str, query: ExportQuery) -> Response:
     """Download the rows that have ended, in input order."""
-    export = _export(batch_id)
+    export = _kind(batch_id).export(service().database)
+    if query.input_rows:
+        export.number_input_rows(query.input_rows)
     # Written out before the reply begins, so that a failure is an error and never a short file.
     spool = tempfile.TemporaryFile()  # noqa: SIM115
     try:
@@ -80,7 +88,15 @@ def export_batch(batch_id: str, query: ExportQuery) -> Response:
 @route(routes, "GET", "/v1/batches/<batch_id>/manifest", reply=Manifest)
 def batch_manifest(batch_id: str) -> Manifest:
     """Describe how a batch's rows were made, with counts and timings."""
-    return manifest_of(_export(batch_id))
+    return _kind(batch_id).manifest(service().database)
+
+
+@route(routes, "GET", "/v1/batches/<batch_id>/card", reply=("text/markdown",))
+def batch_card(batch_id: str) -> Response:
+    """Get a recipe's Hugging Face dataset card."""
+    if "steps" not in (manifest := batch_manifest(batch_id)):
+        raise ApiError(404, "Only a batch that runs a recipe has a card.", code="card_not_found")
+    return Response(dataset_card(manifest), mimetype="text/markdown")
 
 
 def _rows(export: Export, query: ExportQuery) -> Iterator[dict[str, Any]]:
@@ -92,6 +108,6 @@ def _rows(export: Export, query: ExportQuery) -> Iterator[dict[str, Any]]:
     return export.dataset_rows(flat=flat, schema_columns=query.schema_columns)
 
 
-def _export(batch_id: str) -> Export:
+def _kind(batch_id: str) -> BatchKind:
     with service().database.read() as connection:
-        return kind_of(visible_batch(connection, batch_id)).export(service().database)
+        return kind_of(visible_batch(connection, batch_id))

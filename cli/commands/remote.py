@@ -9,6 +9,7 @@ import click
 from promptmill.cli.flags.client import with_client
 from promptmill.cli.flags.dataset import spec_from_flags, spec_options
 from promptmill.cli.flags.output import checked_output, output_options
+from promptmill.cli.flags.recipe import input_from_flags, recipe_option
 from promptmill.cli.messages import TERMINAL, print_json, say
 from promptmill.cli.reports import objects
 from promptmill.cli.reports.summary import deliver
@@ -16,7 +17,6 @@ from promptmill.cli.wording import flag
 from promptmill.client.connection import BATCH_ENDED, JOB_ENDED, Client, Object, batch_path, is_batch, job_path, path_of
 from promptmill.client.errors import BadInput
 from promptmill.client.following import follow, refuse_if_failed, until_ended
-from promptmill.client.inputs.checking import checked_input
 from promptmill.client.submission import choose_model, default_model, submit_input
 from promptmill.jobs.core.requests import Sampling
 from promptmill.jobs.datasets.spec import DEFAULT_MAX_TOKENS, DatasetSpec
@@ -144,6 +144,7 @@ def _stream_batch(client: Client, batch_id: str, as_json: bool) -> int:
 @click.option("--prompt", help="Submit this one prompt as a job, instead of a file.")
 @click.option("--model", envvar="PROMPTMILL_MODEL", help="Default: the service's own.")
 @wait_option
+@recipe_option
 @spec_options
 @with_client
 def submit(
@@ -159,10 +160,10 @@ def submit(
 
     INPUT is as for `run`. Submitted again with the same settings, it gives the same batch.
     """
-    if input_name is not None and prompt is None:
-        with checked_input(input_name, spec_from_flags(flags), TERMINAL) as checked:
+    if (input_name is not None or flags["recipe"]) and prompt is None:
+        with input_from_flags(input_name, flags) as checked:
             created = submit_input(client, checked, choose_model(model, checked, TERMINAL) or default_model(client))
-    elif prompt is not None and input_name is None:
+    elif prompt is not None and input_name is None and not flags["recipe"]:
         system = flags.pop("system")  # plain text here, as there is no row to fill a template from
         request = _job_request(prompt, system, spec_from_flags(flags)) | ({"model": model} if model else {})
         created = client.post("/v1/jobs", request, key=secrets.token_hex(16))

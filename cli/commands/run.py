@@ -9,26 +9,29 @@ import click
 from click.core import ParameterSource
 
 from promptmill.cli.flags.client import api_key_option, connected, json_option, server_option
-from promptmill.cli.flags.dataset import spec_from_flags, spec_options
+from promptmill.cli.flags.dataset import spec_options
 from promptmill.cli.flags.output import checked_output, output_options
+from promptmill.cli.flags.recipe import input_from_flags, recipe_option
 from promptmill.cli.flags.settings import ENGINE, SERVICE, settings_options
 from promptmill.cli.messages import INTERRUPTED, TERMINAL, note, say
 from promptmill.cli.reports.dry_run import show_rehearsal
+from promptmill.cli.reports.funnel import show_dry_run
 from promptmill.cli.reports.summary import deliver
 from promptmill.cli.wording import flag
 from promptmill.client.connection import Client, Object, batch_path
 from promptmill.client.errors import BadInput, NoService
 from promptmill.client.following import follow
-from promptmill.client.inputs.checking import checked_input
 from promptmill.client.inputs.lengths import warn_of_long_prompts
 from promptmill.client.outputs import Output, save_partial
 from promptmill.client.private import identify_run, private_service
+from promptmill.client.recipes import RecipeInput, sharing_cells
 from promptmill.client.submission import choose_model, default_model, submit_input
 from promptmill.jobs.core.settings import Settings
 
 
 @click.command()
-@click.argument("input_name", metavar="INPUT")
+@click.argument("input_name", metavar="[INPUT]", required=False)
+@recipe_option
 @output_options
 @click.option("--dry-run", is_flag=True, help="Check the file, show a few answers and forecast the duration.")
 @json_option
@@ -37,7 +40,7 @@ from promptmill.jobs.core.settings import Settings
 @api_key_option
 @settings_options(*ENGINE, *SERVICE, refusal=BadInput)
 def run(
-    input_name: str,
+    input_name: str | None,
     output: str | None,
     output_format: str | None,
     schema_columns: bool,
@@ -57,19 +60,28 @@ def run(
         raise BadInput("Name the dataset to write, as in -o out.jsonl; -o - is standard output.")
     if server:
         _refuse_local_flags()
-    spec = spec_from_flags(flags)
-    sources = [input_name, *filter(None, map(flags.get, ("template", "template_file", "schema")))]
+    checking = input_from_flags(input_name, flags, dry_run)
+    sources = list(filter(None, [input_name, *map(flags.get, ("template", "template_file", "schema", "recipe"))]))
     destination = checked_output(output, output_format, schema_columns, as_json, inputs=sources) if output else None
-    with _interruptible(), checked_input(input_name, spec, TERMINAL) as checked:
+    with _interruptible(), checking as checked:
+        if isinstance(checked, RecipeInput):
+            checked.check_output(destination)
         if schema_columns and not checked.summary.has_constraints and checked.summary.format != "openai":
             note("Without --schema, --schema-columns adds columns only for answers that happen to be JSON objects.")
         model = choose_model(settings.model if "model" in settings.model_fields_set else None, checked, TERMINAL)
         settings = settings.replace(model=model or settings.model)
+        models = checked.models(settings.model) if isinstance(checked, RecipeInput) else []
+        if models and not server:  # it needs no folder, as all that is worth keeping goes into the cache
+            settings = sharing_cells(settings.replace(model=settings.model if settings.model in models else models[0]))
         run_id = None if server else identify_run(settings, checked)
-        folder = None if dry_run else f"runs/{run_id}"
+        folder = None if dry_run or models else f"runs/{run_id}"
         with connected(server, api_key) if server else private_service(settings, folder, TERMINAL) as client:
             if server:
                 settings = settings.replace(model=model or default_model(client))
+            client.serve(models)
+            if dry_run and models:
+                batch = follow(client, submit_input(client, checked, settings.model))
+                raise SystemExit(show_dry_run(client, batch["id"], as_json))
             if dry_run or destination is None:
                 from promptmill.client.dry_run.rehearsal import rehearse  # it imports NumPy
 
@@ -78,7 +90,11 @@ def run(
             try:
                 if batch["status"] != "completed" and not server:
                     warn_of_long_prompts(checked, settings, TERMINAL)
-                follow(client, batch, warn_of_thinking=not (spec.raw or spec.says_whether_to_think))
+                follow(
+                    client,
+                    batch,
+                    warn_of_thinking=not (checked.spec.raw or checked.spec.says_whether_to_think or models),
+                )
             except KeyboardInterrupt:
                 _say_how_to_go_on(client, batch, destination)
                 raise SystemExit(INTERRUPTED) from None

@@ -17,7 +17,7 @@ from promptmill.jobs.core.settings import Settings
 ENGINE = tuple(EngineSettings.model_fields)
 STORAGE = ("data_dir", "database_url")
 SERVICE = ("workers", "stages", *STORAGE, "redis_url", "stall_timeout_s", "log_level")
-HTTP = tuple(name for name in Settings.model_fields if name not in (*ENGINE, *SERVICE))
+HTTP = tuple(name for name in Settings.model_fields if name not in (*ENGINE, *SERVICE, "cell_database"))
 
 _METAVARS = {"int": "N", "float": "NUMBER", "ByteSize": "SIZE", "Path": "PATH"}
 

@@ -29,11 +29,11 @@ def _described(report: Object) -> Iterator[str]:
         request = example["request"]
         yield f"Line {example['line']}"
         for message in request.get("messages") or [{"role": "prompt", "content": request["prompt"]}]:
-            yield _labelled(message["role"], message["content"])
+            yield labelled(message["role"], message["content"])
         if example["error"]:
-            yield _labelled("error", worded(example["error"]["message"]))
+            yield labelled("error", worded(example["error"]["message"]))
         else:
-            yield _labelled(
+            yield labelled(
                 "answer", (example["output"] or "") + ("" if example["finish_reason"] == "stop" else " [cut off]")
             )
         yield ""
@@ -54,8 +54,8 @@ def _described(report: Object) -> Iterator[str]:
             yield "Duplicates grow more common as a dataset grows, so a large one may take more attempts."
 
 
-def _labelled(label: str, content: Any) -> str:
+def labelled(label: str, content: Any) -> str:
     text = str(content)
     if len(text) > _SHOWN_CHARS:
         text = f"{text[:_SHOWN_CHARS]} [and {len(text) - _SHOWN_CHARS:,} more characters]"
-    return f"  {label + ':':<11}{textwrap.indent(text, ' ' * 13).lstrip()}"
+    return f"  {label + ': ':<11}{textwrap.indent(text, ' ' * 13).lstrip()}"

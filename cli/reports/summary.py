@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from promptmill.cli.messages import INCOMPLETE, print_json, say
+from promptmill.cli.reports.funnel import funnel_lines
 from promptmill.client.connection import Client, Object, batch_path
 from promptmill.client.outputs import Output, save
 from promptmill.client.reporting import counted, duration
@@ -26,6 +27,8 @@ def _summarise(manifest: Object, written: dict[str, str]) -> int:
         else ""
     )
     of_all = f" of {counts['rows']:,}" if good != counts["rows"] else ""
+    for line in funnel_lines(manifest["steps"]) if manifest.get("steps") else ():
+        say(line)
     say(
         f"{counted(good, 'row')}{of_all} {'accepted' if 'accepted' in counts else 'completed'}: "
         f"{counted(counts['completion_tokens'], 'token')}{speed}."
@@ -42,12 +45,14 @@ def _remarks(manifest: Object) -> Iterator[str]:
     counts = manifest["counts"]
     if manifest["status"] != "completed":
         yield f"The batch is {manifest['status'].replace('_', ' ')}, so this is not the whole dataset."
+        yield from (notice for notice in manifest["notices"] if notice.startswith("The recipe stopped"))
+    limit = "a step's `max_tokens`" if "steps" in manifest else "--max-tokens"
     if manifest["rejected"]:
         yield "Left out: " + ", ".join(f"{rows:,} {reason}" for reason, rows in manifest["rejected"].items()) + "."
     if counts["cut_off"]:
-        yield f"{counted(counts['cut_off'], 'row')} cut off at the token limit; --max-tokens raises it."
+        yield f"{counted(counts['cut_off'], 'row')} cut off at the token limit; {limit} raises it."
     if counts["closed_early"]:
-        yield f"{counted(counts['closed_early'], 'row')} closed early to fit the token limit; --max-tokens raises it."
+        yield f"{counted(counts['closed_early'], 'row')} closed early to fit the token limit; {limit} raises it."
     if thought := counts.get("reasoning_tokens"):
         share = thought / counts["completion_tokens"]
         yield f"Reasoning took {counted(thought, 'token')}, {share:.0%} of all; --thinking limits it or turns it off."

@@ -9,7 +9,7 @@ from promptmill.models.ops.interface import PAGE_TOKENS
 
 # What a prompt token costs, as a share of a generated one in a full batch. It only matters as far as the trial's mix
 # of the two differs from the whole run's.
-_PROMPT_TOKEN_COST = 0.6
+PROMPT_TOKEN_COST = 0.6
 # A fresh worker is up to a third slower while it touches its KV pages for the first time, so the start sets no pace.
 _WARM_UP_SHARE = 0.4
 _REPEAT_TOKENS = PAGE_TOKENS / 2  # only the full pages of a repeated prompt are shared
@@ -30,7 +30,7 @@ class TrialRow(NamedTuple):
         if time_s < self.first_token_s:
             return 0
         share = 1 if time_s >= self.ended_s else (time_s - self.first_token_s) / (self.ended_s - self.first_token_s)
-        return _PROMPT_TOKEN_COST * (self.prompt_tokens - self.cached_tokens) + share * self.generated_tokens
+        return PROMPT_TOKEN_COST * (self.prompt_tokens - self.cached_tokens) + share * self.generated_tokens
 
 
 class Work(NamedTuple):
@@ -54,7 +54,7 @@ def forecast(trial: Sequence[TrialRow], work: Work) -> Forecast:
     repeat_tokens = fmean(repeats) if repeats else min(first_tokens, _REPEAT_TOKENS)
     computed = work.prompts * first_tokens + (work.answers - work.prompts) * repeat_tokens
     generated = work.answers * mean_length(trial)
-    return Forecast(math.ceil(generated), _seconds_for(generated + _PROMPT_TOKEN_COST * computed, trial))
+    return Forecast(math.ceil(generated), _seconds_for(generated + PROMPT_TOKEN_COST * computed, trial))
 
 
 def _seconds_for(work: float, trial: Sequence[TrialRow]) -> float:

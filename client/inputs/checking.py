@@ -4,9 +4,10 @@ import shutil
 import stat
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 from promptmill.client.errors import BadInput
 from promptmill.client.inputs.folder import FILENAME, pack_folder
@@ -16,17 +17,27 @@ from promptmill.client.reporting import Reporter, counted, line_ranges
 from promptmill.jobs.core.validation import printable
 from promptmill.jobs.datasets.planning import InputReport, check_input
 from promptmill.jobs.datasets.preview import preview
-from promptmill.jobs.datasets.spec import DatasetSpec
+from promptmill.jobs.datasets.spec import DatasetSpec, InputSpec
 
 DEFAULT_SEED = 0
 _ROWS_THAT_TELL_THE_KIND = 20
 
 
-@contextmanager
-def checked_input(name: str, spec: DatasetSpec, reporter: Reporter) -> Iterator[Input]:
-    """The name is that of a file or a folder, or - for standard input."""
+Checked = TypeVar("Checked", bound=Input)
+Spec = TypeVar("Spec", bound=InputSpec)
+
+
+def checked_input(name: str, spec: DatasetSpec, reporter: Reporter) -> AbstractContextManager[Input]:
     if spec.seed is None:
         spec = spec.model_copy(update={"seed": DEFAULT_SEED})
+    return read_input(name, spec, _check, reporter)
+
+
+@contextmanager
+def read_input(
+    name: str, spec: Spec, check: Callable[[Path, str, Spec, Path], tuple[Checked, InputReport]], reporter: Reporter
+) -> Iterator[Checked]:
+    """The name is that of a file or a folder, or - for standard input. `check` is always given a regular file."""
     if name == "-" and sys.stdin.isatty():
         reporter.note("Reading prompts from the keyboard; Ctrl-D ends them.")
     with tempfile.TemporaryDirectory(prefix="promptmill-input-") as folder:
@@ -40,7 +51,7 @@ def checked_input(name: str, spec: DatasetSpec, reporter: Reporter) -> Iterator[
             filename = printable(path.name)
             with reporter.progress() as show:
                 show(0, 0, "checking the input")
-                checked, report = _check(path, filename, spec, Path(folder))
+                checked, report = check(path, filename, spec, Path(folder))
         except OSError as error:
             raise BadInput(f"Cannot read {error.filename or name}: {error.strerror}.") from None
         _tell(report, "standard input" if name == "-" else name, reporter)

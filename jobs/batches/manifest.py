@@ -3,7 +3,7 @@
 from collections import Counter
 from datetime import UTC, datetime
 from importlib.metadata import version
-from typing import Any
+from typing import Any, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -11,6 +11,7 @@ from promptmill.jobs.batches.export import Export, error_of
 from promptmill.jobs.core.records import Batch, Row
 from promptmill.jobs.core.requests import BATCH_DATE
 from promptmill.jobs.ledger import files
+from promptmill.jobs.recipes.funnel import StepAccount
 
 _PAUSE_S = 1.0  # a shorter gap between rows is part of the work
 _COUNTS = ("rows", "completed", "failed", "cut_off", "closed_early", "unanswered", "truncated")
@@ -35,6 +36,8 @@ class Manifest(TypedDict):
     errors: list[dict[str, Any]]
     timings: dict[str, Any]
     notices: list[str]
+    steps: NotRequired[list[StepAccount]]  # these two are a recipe's
+    models: NotRequired[list[dict[str, Any]]]
 
 
 def manifest_of(export: Export) -> Manifest:

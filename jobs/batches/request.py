@@ -1,15 +1,17 @@
 """What a new batch asks for."""
 
 import re
-from typing import Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, model_validator
 
+from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.requests import FilledText, Sampling, Seed, Strict
 from promptmill.jobs.datasets.spec import DatasetSpec
 from promptmill.jobs.ledger.files import MAX_EXPIRY_S
 from promptmill.jobs.openai.batch_lines import Endpoint
 from promptmill.jobs.openai.requests import Metadata, Nullable
+from promptmill.jobs.recipes.spec import Recipe, parse_recipe
 
 _WINDOW = "^(?:([1-9][0-9]{0,5})([smhd])|none)$"
 _UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -21,8 +23,8 @@ class ExpiresAfter(Strict):
 
 
 class BatchRequest(Nullable):
-    input_file_id: str
-    endpoint: Endpoint | None = Field(None, description="Required, except with `dataset`.")
+    input_file_id: str = Field("", description="Required, except with a `recipe` that begins with `sample`.")
+    endpoint: Endpoint | None = Field(None, description="Required, except with `dataset` or `recipe`.")
     completion_window: str = Field("none", pattern=_WINDOW, description="Such as 24h, 7d, 90m, or none.")
     metadata: Metadata | None = None
     output_expires_after: ExpiresAfter | None = None
@@ -30,6 +32,13 @@ class BatchRequest(Nullable):
     seed: Seed | None = Field(None, description="Each line without a seed gets one derived from this.")
     defaults: Sampling | None = Field(None, description="Sampling fields for the lines that do not set them.")
     dataset: DatasetSpec | None = Field(None, description="Makes the prompts from a file of rows, in any format.")
+    recipe: Annotated[Recipe, BeforeValidator(parse_recipe)] | None = None
+
+    @model_validator(mode="after")
+    def _has_an_input(self) -> Self:
+        if not (self.input_file_id or self.recipe):
+            raise RequestError("`input_file_id` is required.", param="input_file_id", code="missing_required_parameter")
+        return self
 
 
 def deadline(start: float, completion_window: str) -> float | None:

@@ -14,6 +14,7 @@ class Settings(EngineSettings):
     stall_timeout_s: float = Field(120, gt=0, description="A worker exits when one engine step takes this long.")
     data_dir: Path = Field(Path("~/.local/share/promptmill"), description="Where the SQLite database is kept.")
     database_url: SecretStr | None = Field(None, description="A postgresql:// or sqlite:/// URL.")
+    cell_database: Path | None = Field(None, description="A SQLite file for the cell cache, which runs share.")
     redis_url: SecretStr | None = Field(None, description="A redis://, rediss:// or unix:// URL.")
     log_level: Literal["debug", "info", "warning", "error"] = Field("info", description="How much to log.")
 

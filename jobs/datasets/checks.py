@@ -24,12 +24,7 @@ class Judge:
         self._spec = spec
         self._required = [compile_search(pattern) for pattern in spec.must_match]
         self._forbidden = [compile_search(pattern) for pattern in spec.must_not_match]
-        self._seen: set[bytes] = set()
-        self._similar = None
-        if spec.near_duplicates:
-            from promptmill.jobs.datasets.minhash import NearDuplicates
-
-            self._similar = NearDuplicates(spec.near_duplicates)
+        self._repeats = Repeats(spec.near_duplicates) if spec.target or spec.near_duplicates else None
 
     def verdict(self, sampling: Sampling, text: str, finish_reason: str) -> str:
         schema = sampling.answer_schema
@@ -52,10 +47,22 @@ class Judge:
         return None if schema is None else _json_fault(text.encode(errors="replace"), schema)
 
     def _repetition(self, text: str, is_json: bool) -> str | None:
-        if not (self._spec.target or self._similar):
-            return None
-        value = json.loads(text) if is_json else text
-        whole = json.dumps(value, sort_keys=True, ensure_ascii=False) if is_json else text
+        return self._repeats.reason(json.loads(text) if is_json else text) if self._repeats else None
+
+
+class Repeats:
+    def __init__(self, similarity: float | None) -> None:
+        """With `similarity`, a value that is at least so like an earlier one is a repeat too."""
+        self._seen: set[bytes] = set()
+        self._similar = None
+        if similarity:
+            from promptmill.jobs.datasets.minhash import NearDuplicates
+
+            self._similar = NearDuplicates(similarity)
+
+    def reason(self, value: Any) -> str | None:
+        """None if the text or JSON value is new. It is then remembered."""
+        whole = value if isinstance(value, str) else json.dumps(value, sort_keys=True, ensure_ascii=False)
         digest = hashlib.blake2b(normalised(whole).encode(errors="replace"), digest_size=16).digest()
         if digest in self._seen:
             return "duplicate"

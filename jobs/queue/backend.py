@@ -4,7 +4,7 @@ from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.settings import Settings
 from promptmill.jobs.core.validation import printable, shown
 from promptmill.jobs.ledger import leases
-from promptmill.jobs.ledger.database import Database
+from promptmill.jobs.ledger.database import Database, sqlite_location
 from promptmill.jobs.queue.dispatch import Dispatcher
 from promptmill.jobs.queue.follower import JobFollower
 from promptmill.jobs.queue.token_log import BATCHES_TOPIC
@@ -14,6 +14,8 @@ class Backend:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.database = Database(settings.database_location)
+        shared = settings.cell_database  # what it holds can be made again, so its commits need not wait for the disk
+        self.cell_database = Database(sqlite_location(shared), sync_commits=False) if shared else self.database
         self.dispatcher = Dispatcher(self.database, settings.redis_location)
         self.follower = JobFollower(self.database, settings.redis_location)
         self.subscriptions = self.follower.subscriptions
@@ -21,6 +23,7 @@ class Backend:
     def close(self) -> None:
         self.subscriptions.close()
         self.database.close()
+        self.cell_database.close()
 
     def known_model(self, name: str | None) -> str:
         """A request can only choose among the models that the operator has started; it never names one to load."""

@@ -40,7 +40,7 @@ class Engine:
             notices=tuple(ops.notices),
         )
         self._runner = runner
-        self._vocabulary = text.vocabulary
+        self.vocabulary = text.vocabulary
         self._preparer = Preparer(PromptEncoder(text, runner.context_tokens), settings.speculate)
         self._scheduler = Scheduler(runner.memory, settings.max_batch, runner.depth)
         self._branches = Branches(self._scheduler)
@@ -147,7 +147,7 @@ class Engine:
             sequence.read(chunk, picks, pick)
         elif job.prompt_logprobs is not None:
             for token_id in sequence.token_ids[sequence.first_unread + 1 : chunk.end + 1]:
-                job.prompt_logprobs.append(describe(self._vocabulary, token_id, picks.reports[pick]))
+                job.prompt_logprobs.append(describe(self.vocabulary, token_id, picks.reports[pick]))
                 pick += 1
         if chunk.end < len(sequence.token_ids):
             return
@@ -173,7 +173,7 @@ class Engine:
             token_id, report = picks.require_token(pick + accepted), picks.reports.get(pick + accepted)
             sequence.token_ids.append(token_id)
             sequence.sampler.advance(token_id)
-            sequence.writing.add(token_id, report and describe(self._vocabulary, token_id, report))
+            sequence.writing.add(token_id, report and describe(self.vocabulary, token_id, report))
             if token_id != draft_id or sequence.answer.finish_reason or (reasoning and not reasoning.keeps_mask(stage)):
                 break
             accepted += 1

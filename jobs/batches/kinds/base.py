@@ -5,6 +5,7 @@ from collections.abc import Generator, Iterable
 from typing import ClassVar
 
 from promptmill.jobs.batches.export import Export
+from promptmill.jobs.batches.manifest import Manifest, manifest_of
 from promptmill.jobs.batches.request import BatchRequest
 from promptmill.jobs.batches.selection import Progress, Selection
 from promptmill.jobs.batches.writing import Write
@@ -13,6 +14,7 @@ from promptmill.jobs.core.records import Batch, Json, LineError, NewRow, Row, jo
 from promptmill.jobs.core.validation import printable
 from promptmill.jobs.ledger.database import Database
 from promptmill.jobs.queue.backend import Backend
+from promptmill.jobs.recipes.funnel import RecipeProgress
 
 
 class BatchKind(ABC):
@@ -49,6 +51,9 @@ class BatchKind(ABC):
         """A keeper holds on to it for as long as the batch is its own."""
         return Selection()
 
+    def manifest(self, database: Database) -> Manifest:
+        return manifest_of(self.export(database))
+
     def rows_left(self) -> float:
         return (self.batch.file_rows or 0) - self.batch.ended_rows
 
@@ -57,6 +62,9 @@ class BatchKind(ABC):
         return self.batch.file_rows or 0, self.batch.completed, self.batch.failed + self.batch.cancelled
 
     def progress(self) -> Progress | None:
+        return None
+
+    def recipe_progress(self) -> RecipeProgress | None:
         return None
 
     def input_fields(self, row: Row) -> Json | None:

@@ -1,10 +1,11 @@
 from promptmill.jobs.batches.kinds.base import BatchKind
 from promptmill.jobs.batches.kinds.dataset import DatasetKind
 from promptmill.jobs.batches.kinds.openai import OpenAIKind
+from promptmill.jobs.batches.kinds.recipe.kind import RecipeKind
 from promptmill.jobs.batches.request import BatchRequest
 from promptmill.jobs.core.records import Batch
 
-KINDS: tuple[type[BatchKind], ...] = (DatasetKind, OpenAIKind)  # the first that fits
+KINDS: tuple[type[BatchKind], ...] = (RecipeKind, DatasetKind, OpenAIKind)  # the first that fits
 
 
 def kind_for(asked: BatchRequest | Batch) -> type[BatchKind]:

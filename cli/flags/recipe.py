@@ -1,0 +1,44 @@
+"""`--recipe`, and what the other flags mean beside it."""
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+import click
+
+from promptmill.cli.flags.dataset import spec_from_flags
+from promptmill.cli.flags.settings import user_path
+from promptmill.cli.messages import TERMINAL
+from promptmill.cli.wording import flag
+from promptmill.client.errors import BadInput
+from promptmill.client.inputs.checking import checked_input
+from promptmill.client.inputs.rows import Input
+from promptmill.client.recipes import checked_recipe, open_recipe
+from promptmill.jobs.core.requests import Sampling
+from promptmill.jobs.datasets.spec import InputSpec
+
+_RECIPE_FIELDS = ("seed", "target", "max_attempts")
+_SECTIONS = dict.fromkeys(Sampling.model_fields.keys() - {"seed"}, "defaults") | dict.fromkeys(
+    InputSpec.model_fields, "input"
+)
+
+recipe_option = click.option("--recipe", metavar="FILE", help="Take the rows through the steps of this YAML file.")
+
+
+def input_from_flags(
+    input_name: str | None, flags: dict[str, Any], dry_run: bool = False
+) -> AbstractContextManager[Input]:
+    """A flag replaces the recipe's own value; a sampling flag, its default."""
+    given = {name: value for name, value in flags.items() if name != "recipe" and value is not None and value != ()}
+    if flags["recipe"] is None:
+        if input_name is None:
+            raise BadInput("Name the INPUT: a file of prompts, or - for standard input.")
+        return checked_input(input_name, spec_from_flags(given), TERMINAL)
+    if unused := sorted(given.keys() - {*_RECIPE_FIELDS, *_SECTIONS}):
+        raise BadInput(f"{flag(unused[0])} does not go with --recipe; it belongs in a step.")
+    document = open_recipe(user_path(flags["recipe"]))
+    own = {name: given.pop(name) for name in _RECIPE_FIELDS if name in given} | ({"dry_run": True} if dry_run else {})
+    for name, value in own.items():
+        document.override([name], value)
+    for name, value in spec_from_flags(given).model_dump(mode="json", exclude_unset=True).items():
+        document.override([_SECTIONS[name], name], value)
+    return checked_recipe(document, input_name, TERMINAL)

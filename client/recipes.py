@@ -1,0 +1,112 @@
+"""A recipe with its input, checked on this machine; and what a dry run of one says of the whole."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from promptmill.client.connection import Object
+from promptmill.client.dry_run.forecast import PROMPT_TOKEN_COST
+from promptmill.client.errors import BadInput
+from promptmill.client.inputs.checking import read_input
+from promptmill.client.inputs.rows import Input
+from promptmill.client.outputs import Output
+from promptmill.client.reporting import Reporter
+from promptmill.jobs.core.outcomes import RequestError
+from promptmill.jobs.core.settings import Settings
+from promptmill.jobs.datasets.planning import InputReport
+from promptmill.jobs.datasets.spec import DatasetSpec, InputSpec
+from promptmill.jobs.formats.records import InputError
+from promptmill.jobs.recipes.document import Document, read_recipe
+from promptmill.jobs.recipes.rows import NOT_TRIED
+from promptmill.jobs.recipes.source import check_input
+from promptmill.jobs.recipes.spec import Recipe, parse_recipe
+from promptmill.jobs.recipes.steps.asking import DRY_RUN_ROWS
+
+
+@dataclass
+class RecipeInput(Input):
+    recipe: Recipe = field(kw_only=True)
+
+    def models(self, default: str) -> list[str]:
+        return self.recipe.model_copy(update={"model": default}).models(default) or [default]
+
+    def check_output(self, output: Output | None) -> None:
+        """What the export would refuse only once the work is done."""
+        if output and output.schema_columns:
+            raise BadInput("A recipe has no schema columns; its `set` step makes columns of an answer's fields.")
+        if output and output.chat and "messages" not in self.recipe.columns_written(self.summary.columns):
+            raise BadInput("The recipe has no `output.messages` to make conversations of.")
+
+    def batch_fields(self, model: str) -> dict[str, Any]:
+        given = {"model": model} | self.recipe.as_given() | {"model": model}
+        # Idempotency keys ignore the order of an object's members, and a recipe does not.
+        return {"recipe": given, "metadata": {"recipe_sha256": hashlib.sha256(json.dumps(given).encode()).hexdigest()}}
+
+    def identity(self, model: str) -> list[Any]:
+        return [self.summary.sha256, self.summary.filename, self.batch_fields(model)]
+
+
+def sharing_cells(settings: Settings) -> Settings:
+    """For a private service, whose recipes then use the data folder's cache and not one of their own."""
+    return settings if settings.database_url else settings.replace(cell_database=settings.data_dir / "promptmill.db")
+
+
+def open_recipe(recipe: Path | dict[str, Any]) -> Document:
+    try:
+        return read_recipe(recipe) if isinstance(recipe, Path) else Document(None, recipe)
+    except InputError as error:
+        raise BadInput(str(error)) from None
+
+
+@contextmanager
+def checked_recipe(document: Document, input_name: str | None, reporter: Reporter) -> Iterator[RecipeInput]:
+    """`input_name` is a file, a folder, - for standard input, or None for a recipe that begins with `sample`."""
+
+    def check(path: Path | None, filename: str, spec: InputSpec, _: Path | None) -> tuple[RecipeInput, InputReport]:
+        recipe = parsed.model_copy(update={"input": spec}) if parsed.input else parsed
+        try:
+            report = check_input(recipe, path, filename)
+        except RequestError as error:
+            raise BadInput(document.explain(error)) from None
+        return RecipeInput(path or Path(), DatasetSpec(), report.summary, recipe.model, recipe=recipe), report
+
+    try:
+        parsed = parse_recipe(document.data)
+    except RequestError as error:
+        raise BadInput(document.explain(error)) from None
+    if input_name is None:
+        yield check(None, "", parsed.input or InputSpec(), None)[0]
+    else:
+        with read_input(input_name, parsed.input or InputSpec(), check, reporter) as checked:
+            yield checked
+
+
+def forecast_of(manifest: Object) -> Object:
+    """From the manifest of a dry run. Its few rows do not fill the workers' batches, so the time errs long."""
+    steps: list[Object] = []
+    scale, timed_work = 1.0, 0.0  # how many rows each one that is still going stands for
+    for step in manifest["steps"]:
+        untried, cells = step["rejected"].get(NOT_TRIED, 0), step["generated"] + step["reused"]
+        tried = step["rows_out"] + sum(step["rejected"].values()) - untried
+        cell_scale = scale * (1 + untried / DRY_RUN_ROWS)
+        work = step["completion_tokens"] + PROMPT_TOKEN_COST * step["prompt_tokens"]
+        timed_work += work * step["generated"] / (cells or 1)
+        rows_in, scale = step["rows_in"] * scale, scale * (1 + untried / (tried or 1))
+        per_cell = {"cells": cells, "generated_tokens": step["completion_tokens"], "work": work}
+        amounts = {"rows_in": rows_in, "rows_out": step["rows_out"] * scale}
+        steps.append({"name": step["name"]} | amounts | {name: value * cell_scale for name, value in per_cell.items()})
+    target, rows = manifest["settings"].get("target"), steps[-1]["rows_out"]
+    rounds = target / rows if target and rows else 1
+    work = rounds * sum(step.pop("work") for step in steps)
+    steps = [{name: value if name == "name" else round(value * rounds) for name, value in s.items()} for s in steps]
+    return {
+        "rows": steps[-1]["rows_out"],
+        "cells": sum(step["cells"] for step in steps),
+        "generated_tokens": sum(step["generated_tokens"] for step in steps),
+        "seconds": round(manifest["timings"]["generating_s"] * work / timed_work, 1) if timed_work else None,
+        "steps": steps,
+    }

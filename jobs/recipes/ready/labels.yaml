@@ -1,0 +1,20 @@
+# Labels for a column `text`: a small model takes every row, and a larger one those that it is unsure of.
+#   promptmill run reviews.csv --recipe labels.yaml -o labelled.csv
+model: HuggingFaceTB/SmolLM2-360M-Instruct
+steps:
+  - decide:
+      into: small
+      prompt: &question "Review: {{ text }}\n\nIs this review positive or negative? Answer with one word."
+      labels: &labels [positive, negative]
+  - decide:
+      into: large
+      model: HuggingFaceTB/SmolLM2-1.7B-Instruct
+      when: small_confidence < 0.9
+      prompt: *question
+      labels: *labels
+  - set:
+      label: "{{ large or small }}"
+      confidence: "{{ large_confidence or small_confidence }}"
+      decided_by: "{{ 'large' if large else 'small' }}"
+output:
+  columns: [text, label, confidence, decided_by]

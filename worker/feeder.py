@@ -2,11 +2,11 @@
 
 import threading
 import time
-from contextlib import suppress
 
 from promptmill.jobs.core.records import Variant
+from promptmill.jobs.core.troubles import Trouble
 from promptmill.jobs.ledger import leases
-from promptmill.jobs.ledger.database import UNAVAILABLE, Database
+from promptmill.jobs.ledger.database import UNAVAILABLE, Database, describe
 from promptmill.jobs.queue.dispatch import RECOVER_S, Dispatcher
 from promptmill.worker.engine_loop import EngineLoop
 
@@ -21,6 +21,8 @@ class Feeder:
     def __init__(self, database: Database, redis_location: str | None, variant: Variant, loop: EngineLoop) -> None:
         self._database = database
         self._dispatcher = Dispatcher(database, redis_location, in_worker=True)
+        self._no_database = Trouble("database_unavailable", "The worker cannot fetch rows from the database")
+        self.troubles = (self._no_database, self._dispatcher.no_redis)
         self._variant = variant
         self._loop = loop
         self._poll_s = RECOVER_S if redis_location else POLL_WITHOUT_REDIS_S
@@ -34,13 +36,15 @@ class Feeder:
         while True:
             self._due.wait(self._poll_s)
             self._due.clear()
-            with suppress(*UNAVAILABLE):
+            try:
                 if recovers := time.monotonic() >= recover_due:
                     recover_due = time.monotonic() + 0.9 * self._poll_s
                     self._dispatcher.recover()
                 if self._dispatcher.fill(self._variant, peers, self._slice_rows()) and recovers:
                     with self._database.read() as connection:
                         peers = max(1, leases.live_variants(connection)[self._variant])
+            except UNAVAILABLE as error:
+                self._no_database.note(describe(error))
 
     def _slice_rows(self) -> int:
         rows = max(self._loop.rows_per_s * SLICE_S, self._loop.free_slots / 8)

@@ -17,6 +17,7 @@ from promptmill.jobs.core.ids import new_id
 from promptmill.jobs.core.logs import say_ready
 from promptmill.jobs.core.records import Variant
 from promptmill.jobs.core.settings import Settings
+from promptmill.jobs.core.troubles import Trouble
 from promptmill.jobs.ledger import batches
 from promptmill.jobs.ledger.database import UNAVAILABLE, Database
 from promptmill.worker.consumer import consume
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from promptmill.worker.engine.engine import Engine
 
 SHUTDOWN_S = 5  # then the process ends, and its lease gives the jobs back
+HELD_UP_AFTER_S = 8
 
 log = logging.getLogger(__name__)
 
@@ -66,6 +68,8 @@ def work(settings: Settings, share: Share, engine: "Engine", turns_fd: int | Non
     loop = EngineLoop(engine, recorder, publisher, settings.stall_timeout_s, turns)
     feeder = Feeder(database, settings.redis_location, variant, loop)
     intake = Intake(engine, recorder, loop, feeder.hurry)
+    held_up = Trouble("worker_held_up", "The worker is slow or stuck, and restarts after PROMPTMILL_STALL_TIMEOUT_S")
+    recorder.troubles += [*feeder.troubles, held_up]
 
     def on_ready() -> None:
         recorder.hurry()
@@ -78,7 +82,7 @@ def work(settings: Settings, share: Share, engine: "Engine", turns_fd: int | Non
     _start_vital("recorder", lambda: recorder.run(loop.cancel))
     _start_vital("feeder", feeder.run)
     _start_vital("consumer", lambda: consume(settings.redis_location, variant, worker_id, intake.take, on_ready))
-    _start_vital("watchdog", lambda: _watch_preparations(intake, settings.stall_timeout_s))
+    _start_vital("watchdog", lambda: _watch(intake, recorder, held_up, settings.stall_timeout_s))
     if settings.redis_location:
         _start_vital("publisher", publisher.run)
 
@@ -88,7 +92,7 @@ def work(settings: Settings, share: Share, engine: "Engine", turns_fd: int | Non
     except PipelineBroken as error:
         log.warning("The pipeline broke: %s", error)
         crashed = lost_a_stage = not loop.was_stopped
-    except Exception:
+    except BaseException:  # a panic in a Rust library is no Exception
         log.exception("The engine broke")
         crashed = True
     signal.alarm(SHUTDOWN_S)
@@ -126,9 +130,14 @@ def _start_vital(name: str, target: Callable[[], None]) -> None:
     threading.Thread(target=run, name=name, daemon=True).start()
 
 
-def _watch_preparations(intake: Intake, timeout_s: float) -> None:
-    while intake.longest_preparation_s() < timeout_s:
-        time.sleep(timeout_s / 4)
+def _watch(intake: Intake, recorder: Recorder, held_up: Trouble, timeout_s: float) -> None:
+    """Returns when a preparation is stuck. The engine's loop ends a stuck step by itself."""
+    while (preparing_s := intake.longest_preparation_s()) < timeout_s:
+        if (stepping_s := time.monotonic() - recorder.reported_at) > HELD_UP_AFTER_S:
+            held_up.note(f"one step of the model has taken {stepping_s:.0f} s")
+        elif preparing_s > HELD_UP_AFTER_S:
+            held_up.note(f"tokenizing a job or compiling its constraint has taken {preparing_s:.0f} s")
+        time.sleep(min(1, timeout_s / 4))
     log.error("Tokenizing a job has taken over %g s", timeout_s)
 
 

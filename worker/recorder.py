@@ -4,9 +4,11 @@ import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
+from promptmill.jobs.core.troubles import Trouble
 from promptmill.jobs.ledger import batches, jobs, leases, transitions
 from promptmill.jobs.ledger.database import UNAVAILABLE, Connection, Database, describe
 from promptmill.jobs.ledger.transitions import Ending
@@ -25,7 +27,11 @@ log = logging.getLogger(__name__)
 class Recorder:
     def __init__(self, database: Database, worker: dict[str, Any], publisher: Publisher) -> None:
         """`worker` is this worker's row in the workers table."""
-        self.load: dict[str, float] = {}
+        self._load: dict[str, float] = {}
+        self.reported_at = time.monotonic()
+        self._no_database = Trouble("database_unavailable", "The worker cannot write, so results wait in its memory")
+        self._fault = Trouble("internal_error", "The worker hit a fault of its own; its log has the details")
+        self.troubles = [self._no_database, self._fault]  # the lease tells of the first that is going on
         self._database = database
         self._worker = worker
         self._stamp = {"worker_id": worker["id"], **{name: worker[name] for name in ("commit", "precision", "kernel")}}
@@ -36,14 +42,24 @@ class Recorder:
         self._lone_job_id: str | None = None
         self._due = threading.Event()
         self._lock = threading.Lock()  # a tick must see a claim both in SQL and in `_claims`, or in neither
-        self._retired = False
+        self._retired = self._is_failing = False
+
+    @property
+    def load(self) -> dict[str, float]:
+        return self._load
+
+    @load.setter
+    def load(self, load: dict[str, float]) -> None:
+        self._load, self.reported_at = load, time.monotonic()
 
     def claim(self, job_ids: Sequence[str]) -> list[Claim]:
         """If this fails, the jobs are sent again like those of any lost message."""
+        while self._is_failing:  # more outcomes would only pile up
+            time.sleep(RETRY_S)
         with self._lock:
             if self._retired:
                 return []
-            with self._database.write() as connection:
+            with self._write() as connection:
                 self._hold_lease(connection)
                 claims = [Claim(job) for job in transitions.claim(connection, job_ids, self._stamp)]
             if claims and not self._claims:
@@ -62,28 +78,28 @@ class Recorder:
         self._lone_job_id = job_id
         while True:
             try:
-                with self._lock, self._database.write() as connection:
+                with self._lock, self._write() as connection:
                     return self._hold_lease(connection)
             except UNAVAILABLE:
                 time.sleep(RETRY_S)
 
     def run(self, stop_job: Callable[[Claim], None]) -> None:
         """Outcomes are kept through an outage and committed after it."""
-        failing = False
         while True:
-            self._due.wait(RETRY_S if failing else self._pace_s())
+            self._due.wait(RETRY_S if self._is_failing else self._pace_s())
             self._due.clear()
             try:
                 for claim in self.tick():
                     stop_job(claim)
-            except UNAVAILABLE as error:
-                if not failing:
-                    log.warning("The database is away, so results wait in memory: %s", describe(error))
-                    failing = True
+            except UNAVAILABLE:
+                self._is_failing = True
+                # A disk with no room for the outcomes may have some for the lease, and so for saying why.
+                with suppress(*UNAVAILABLE), self._lock, self._database.write() as connection:
+                    self._hold_lease(connection)
             else:
-                if failing:
+                if self._is_failing:
                     log.warning("The database is back")
-                    failing = False
+                    self._is_failing = False
 
     def tick(self) -> list[Claim]:
         """One commit for all that is due. Returns the claims to stop: cancelled, deleted, or given to another."""
@@ -91,7 +107,7 @@ class Recorder:
             self._unsaved += drain(self._endings)
             ended = [claim for e in self._unsaved if (claim := self._claims.get((e.job_id, e.attempt)))]
             batch_of = {claim.job_id: claim.batch_id for claim in ended if claim.batch_id}
-            with self._database.write() as connection:
+            with self._write() as connection:
                 self._hold_lease(connection)
                 stored = transitions.finish(connection, self._unsaved) if self._unsaved else []
                 if completed := {batch_of[e.job_id] for e in stored if e.state == "completed" and e.job_id in batch_of}:
@@ -122,9 +138,22 @@ class Recorder:
             return INTERACTIVE_TICK_S
         return BULK_TICK_S if claims else IDLE_TICK_S
 
+    @contextmanager
+    def _write(self) -> Iterator[Connection]:
+        try:
+            with self._database.write() as connection:
+                yield connection
+        except UNAVAILABLE as error:
+            self._no_database.note(describe(error))
+            raise
+        except Exception as error:
+            self._fault.note(type(error).__name__, error)
+            raise
+
     def _hold_lease(self, connection: Connection) -> None:
         if not self._retired:
-            leases.hold_lease(connection, self._worker, load=self.load, lone_job_id=self._lone_job_id)
+            trouble = next(filter(None, (trouble.stall for trouble in self.troubles)), None)
+            leases.hold_lease(connection, self._worker, load=self.load, lone_job_id=self._lone_job_id, trouble=trouble)
 
     def _reconcile(self, connection: Connection) -> list[Claim]:
         wanted = jobs.held_by(connection, self._worker["id"])

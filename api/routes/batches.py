@@ -18,12 +18,12 @@ from promptmill.api.views import BatchObject, batch_view
 from promptmill.jobs.batches import lifecycle
 from promptmill.jobs.batches.kinds.registry import kind_for
 from promptmill.jobs.batches.request import BatchRequest
-from promptmill.jobs.core.limits import over_limit
+from promptmill.jobs.core.limits import backlog_is_full
 from promptmill.jobs.core.records import (
     ENDED_STATUSES,
     Batch,
 )
-from promptmill.jobs.ledger import batches, files, idempotency
+from promptmill.jobs.ledger import batches, files, idempotency, leases
 from promptmill.jobs.ledger.database import Connection
 from promptmill.jobs.queue.follower import IDLE_S
 from promptmill.jobs.queue.token_log import BATCHES_TOPIC
@@ -42,7 +42,7 @@ def create_batch(body: BatchRequest) -> BatchObject:
             return batch_view(connection, visible_batch(connection, batch_ids[0]))
         if files.find(connection, body.input_file_id) is None:
             raise not_found("file", body.input_file_id, "input_file_id")
-        _check_backlog(connection)
+        _check_backlog(connection, columns.get("model"))
         batch_id = lifecycle.create(connection, body, **columns)
         idempotency.remember(connection, key, [batch_id])
         created = batch_view(connection, visible_batch(connection, batch_id))
@@ -89,7 +89,7 @@ def retry_batch(batch_id: str) -> BatchObject:
         if not idempotency.recall(connection, key):
             _check_can_retry(connection, batch)
             if lifecycle.can_retry(batch):
-                _check_backlog(connection)
+                _check_backlog(connection, batch.model)
                 lifecycle.retry(connection, batch)
             idempotency.remember(connection, key, [batch_id])
         retried = batch_view(connection, visible_batch(connection, batch_id))
@@ -125,10 +125,12 @@ def looks(wait_s: float) -> Generator[bool]:
             yield time.monotonic() >= deadline
 
 
-def _check_backlog(connection: Connection) -> None:
-    limit = service().settings.max_backlog_rows
-    if (rows := batches.count_unfinished_rows(connection)) >= limit:
-        raise ApiError(429, over_limit(f"{rows:,} rows are waiting", limit, "max_backlog_rows"), code="backlog_full")
+def _check_backlog(connection: Connection, model: str | None) -> None:
+    """Without `model` the file has yet to name one, so any model's room will do; the keeper then checks its own."""
+    settings = service().settings
+    models = {model} if model else {settings.model, *(served.name for served in leases.served_models(connection))}
+    if (rows := min(batches.count_unfinished_rows(connection, name) for name in models)) >= settings.max_backlog_rows:
+        raise ApiError(429, backlog_is_full(rows, settings), code="backlog_full")
 
 
 def _check_can_retry(connection: Connection, batch: Batch) -> None:

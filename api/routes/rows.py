@@ -13,13 +13,16 @@ from promptmill.api.service import service
 from promptmill.api.views import JobObject, job_view
 from promptmill.jobs.batches.kinds.base import BatchKind
 from promptmill.jobs.batches.kinds.registry import kind_of
+from promptmill.jobs.batches.selection import VERDICTS
 from promptmill.jobs.batches.summary import Summary, summary_of
 from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.records import (
     ENDED_STATUSES,
+    Batch,
     EndState,
     Row,
 )
+from promptmill.jobs.core.validation import shown
 from promptmill.jobs.ledger import rows
 
 routes = Blueprint("rows", __name__)
@@ -58,17 +61,18 @@ def list_rows(batch_id: str, query: RowsQuery) -> RowsPage:
         for is_last in moments:
             with service().database.read() as connection:
                 batch = visible_batch(connection, batch_id)  # first: once it has ended, no row can follow the page
-                found = rows.in_finish_order(
-                    connection, batch_id, query.after, query.limit + 1, query.order == "asc", only
+                _check_verdict(query.verdict, batch)
+                listed, has_more = rows.page_in_finish_order(
+                    connection, batch_id, query.after, query.limit, query.order == "asc", only
                 )
-            if found or is_last or batch.status in ENDED_STATUSES:
+            if listed or is_last or batch.status in ENDED_STATUSES:
                 break
-    listed, kind = found[: query.limit], kind_of(batch)
+    kind = kind_of(batch)
     return {
         "object": "list",
         "data": [_row_view(row, kind) for row in listed],
         "next_after": listed[-1].finish_seq if listed else query.after or 0,
-        "has_more": len(found) > len(listed),
+        "has_more": has_more,
         "batch_status": batch.status,
     }
 
@@ -90,6 +94,13 @@ def _filter(query: RowsQuery) -> rows.Filter | None:
     if len(given) > 1:  # two together could read every row
         raise RequestError("Give only one of `status`, `error_code` and `verdict`.", code="invalid_value")
     return given[0] if given else None
+
+
+def _check_verdict(verdict: str | None, batch: Batch) -> None:
+    known = dict.fromkeys([*VERDICTS, *(batch.tally.verdicts if batch.tally else ())])
+    if verdict and verdict not in known:
+        message = f"`verdict` cannot be {shown(verdict)}. It is one of {', '.join(known)}."
+        raise RequestError(message, param="verdict", code="invalid_value")
 
 
 def _row_view(row: Row, kind: BatchKind) -> RowObject:

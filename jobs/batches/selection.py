@@ -1,10 +1,11 @@
 """Choosing a batch's rows while it runs."""
 
+import logging
 from typing import NamedTuple
 
 from typing_extensions import TypedDict
 
-from promptmill.jobs.core.records import Batch, LineError, Row, Tally
+from promptmill.jobs.core.records import ACCEPTED, SURPLUS, Batch, LineError, Row, Tally
 from promptmill.jobs.core.requests import JobRequest
 from promptmill.jobs.datasets.checks import Judge
 from promptmill.jobs.datasets.planning import rows_for
@@ -12,7 +13,14 @@ from promptmill.jobs.datasets.spec import DatasetSpec
 from promptmill.jobs.ledger import batches, rows
 from promptmill.jobs.ledger.database import Database
 
+CHECK_FAILED = "check_failed"  # the checks themselves broke on this answer
+VERDICTS = (
+    *(ACCEPTED, SURPLUS, "failed", "cancelled", CHECK_FAILED, "cut_off", "too_short", "too_long"),
+    *("must_match", "must_not_match", "too_deep", "schema", "duplicate", "near_duplicate"),
+)
 _MOST_ROWS_FOR_A_GUESS = 256
+
+log = logging.getLogger(__name__)
 
 
 class Need(NamedTuple):
@@ -66,7 +74,7 @@ class CheckedSelection(Selection):
         remembered, self._remembered = self._remembered, None
         if remembered != tally:
             self._judge = Judge(self._spec)
-            for row in rows.in_input_order(self._database, batch_id, 0, tally.judged):
+            for row in rows.in_input_order(self._database, batch_id, 0, tally.judged, logprobs=False):
                 self._verdict(row)
         while tally.accepted != self._spec.target and (judged := self._judge_page(batch_id, tally)):
             after, verdicts = judged
@@ -85,7 +93,7 @@ class CheckedSelection(Selection):
         with self._database.read() as connection:
             stop = rows.first_unfinished(connection, batch_id, tally.judged)
         after, verdicts = Tally(tally.retries, dict(tally.verdicts)), {}
-        for row in rows.in_input_order(self._database, batch_id, tally.judged, stop):
+        for row in rows.in_input_order(self._database, batch_id, tally.judged, stop, logprobs=False):
             if after.accepted != self._spec.target:
                 verdict = verdicts[row.id] = self._verdict(row)
                 after.verdicts[verdict] = after.verdicts.get(verdict, 0) + 1
@@ -95,4 +103,10 @@ class CheckedSelection(Selection):
         if row.state != "completed":
             return row.state
         choice = row.result["choices"][0]
-        return self._judge.verdict(JobRequest.model_validate(row.request), choice["text"], choice["finish_reason"])
+        try:
+            return self._judge.verdict(JobRequest.model_validate(row.request), choice["text"], choice["finish_reason"])
+        except (MemoryError, OSError):  # not this answer's doing, so no verdict may rest on it
+            raise
+        except Exception:
+            log.exception("The checks broke on %s, so it is rejected", row.id)
+            return CHECK_FAILED

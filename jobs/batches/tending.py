@@ -12,9 +12,9 @@ from promptmill.jobs.batches.kinds.base import line_error
 from promptmill.jobs.batches.kinds.registry import kind_of
 from promptmill.jobs.batches.selection import Need, Selection
 from promptmill.jobs.batches.writing import Overtaken, grouped, rough_chars
-from promptmill.jobs.core.limits import over_limit
+from promptmill.jobs.core.limits import backlog_is_full, over_limit
 from promptmill.jobs.core.records import BATCH_EXPIRED, ENDED_STATUSES, Batch, BatchStanding, Json
-from promptmill.jobs.ledger import batches, files, transitions
+from promptmill.jobs.ledger import batches, files, leases, transitions
 from promptmill.jobs.ledger.columns import to_json
 from promptmill.jobs.ledger.database import BETWEEN_WRITES_S, ROWS_PER_WRITE, UNAVAILABLE, Connection
 from promptmill.jobs.queue.backend import Backend
@@ -83,6 +83,10 @@ class Tending:
             message = over_limit("The batch has too many rows", limit, "max_rows")
             found = {"errors": [line_error("too_many_tasks", message)]}
         with self._write(batch) as (connection, _):
+            if batch.model is None and "model" in found and _has_several_models(connection, self._backend):
+                waiting = batches.count_unfinished_rows(connection, found["model"])
+                if waiting >= self._backend.settings.max_backlog_rows:
+                    found = {"errors": [line_error("backlog_full", backlog_is_full(waiting, self._backend.settings))]}
             lifecycle.enter(connection, batch.id, "failed" if "errors" in found else "in_progress", **found)
         if "errors" in found:
             log.info("%s failed with %s", batch.id, found["errors"][0]["code"])
@@ -164,6 +168,10 @@ class Tending:
         lines = (f"{to_json(row)}\n".encode() for row in rows)
         first = next(lines, None)
         return None if first is None else files.store(self._database, chain([first], lines), filename, "batch_output")
+
+
+def _has_several_models(connection: Connection, backend: Backend) -> bool:
+    return any(served.name != backend.settings.model for served in leases.served_models(connection))
 
 
 def _end_some_rows(connection: Connection, batch: Batch) -> int:

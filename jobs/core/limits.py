@@ -43,6 +43,10 @@ def too_deep(settings: Settings) -> RequestError:
     return RequestError(message, code="limit_exceeded")
 
 
+def backlog_is_full(rows: int, settings: Settings) -> str:
+    return over_limit(f"{rows:,} rows are waiting for this model", settings.max_backlog_rows, "max_backlog_rows")
+
+
 def over_limit(what: str, limit: int, setting: str) -> str:
     """A message that names the limit and the way to raise it."""
     return f"{what}; the limit is {limit:,} (PROMPTMILL_{setting.upper()})."

@@ -53,9 +53,10 @@ def any_is_drained(connection: Connection, batch_ids: Collection[str]) -> bool:
     return connection.execute(drained).first() is not None
 
 
-def count_unfinished_rows(connection: Connection) -> int:
+def count_unfinished_rows(connection: Connection, model: str | None = None) -> int:
     left = func.coalesce(func.sum(batches.c.file_rows - _ENDED_ROWS), 0)
-    return int(connection.execute(select(left).where(batches.c.status.in_(UNFINISHED_STATUSES))).scalar_one())
+    query = select(left).where(batches.c.status.in_(UNFINISHED_STATUSES))
+    return int(connection.execute(query.where(batches.c.model == model) if model else query).scalar_one())
 
 
 def add(connection: Connection, **columns: Any) -> None:

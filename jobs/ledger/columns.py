@@ -3,13 +3,15 @@
 import json
 from typing import Any
 
-from sqlalchemy import Dialect, Double, Text, TypeDecorator
+from sqlalchemy import Dialect, Double, Integer, Text, TypeDecorator
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
 from promptmill.jobs.core.records import Tally
 from promptmill.jobs.core.requests import UNSTORABLE
+
+_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
 class SafeText(TypeDecorator[str]):
@@ -63,9 +65,22 @@ def _item_by_item(value: Any) -> str:
 
 def to_json(value: Any) -> str:
     try:
-        return json.dumps(value, separators=(",", ":"), allow_nan=False)
+        return _encode(value)
     except ValueError:
         return to_json(json.loads(json.dumps(value), parse_constant=lambda _: None))
+
+
+class StoredBytes(FunctionElement[int]):
+    """Of a `Json` column."""
+
+    type = Integer()
+    inherit_cache = True
+
+
+@compiles(StoredBytes)
+def _stored_bytes(element: StoredBytes, compiler: SQLCompiler, **options: Any) -> str:
+    name = "length" if compiler.dialect.name == "sqlite" else "octet_length"  # which does not read the value
+    return f"{name}({compiler.process(element.clauses, **options)})"
 
 
 class _Now(FunctionElement[float]):

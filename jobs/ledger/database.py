@@ -2,6 +2,7 @@
 
 import sqlite3
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -9,25 +10,29 @@ from typing import Any
 
 from sqlalchemy import URL, Engine, create_engine, event, inspect, make_url, select
 from sqlalchemy import Connection as Connection  # outside the ledger it is only handed on
-from sqlalchemy.exc import ArgumentError, DBAPIError, InterfaceError, InternalError, OperationalError
+from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.exc import TimeoutError as WaitTimeout
 
 from promptmill.jobs.core.errors import SetupError
+from promptmill.jobs.core.load import slowdown
 from promptmill.jobs.core.locks import LOCK_POLL_S, lock_file
 from promptmill.jobs.ledger.columns import NOW
+from promptmill.jobs.ledger.outages import Outage, raise_if_outage
 from promptmill.jobs.ledger.tables import SCHEMA_REVISION
 
 # The database is down, locked or full. Trying again later is safe.
-UNAVAILABLE = (OperationalError, InterfaceError, InternalError, WaitTimeout)
+UNAVAILABLE = (Outage, WaitTimeout)
 
+OLDEST_SQLITE = (3, 35)  # the first with RETURNING
 LOCK_TIMEOUT_S = 15
+SLOW_WRITE_S = 5
 ROWS_PER_WRITE = 250  # every other writer waits meanwhile
 # SQLite's other writers poll for the lock, and would never find it free between two writes of a tight loop.
 BETWEEN_WRITES_S = 2 * LOCK_POLL_S
 # Postgres ends a writer that falls silent, so a frozen or cut-off process cannot keep the lock.
 SILENT_WRITER_TIMEOUT_MS = 3000
 _BEGIN_POSTGRES_WRITE = (
-    f"BEGIN; SET LOCAL idle_in_transaction_session_timeout = {SILENT_WRITER_TIMEOUT_MS};"
+    "BEGIN; SET LOCAL idle_in_transaction_session_timeout = {:.0f};"
     f" SET LOCAL lock_timeout = '{LOCK_TIMEOUT_S}s'; SELECT pg_advisory_xact_lock({int.from_bytes(b'pmill')})"
 )
 # Without these, a connection to a machine that has vanished blocks for a quarter of an hour.
@@ -35,6 +40,9 @@ _POSTGRES_TIMEOUTS = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepali
 # A plan made while a table was small would go on scanning it once it has a million rows. A bitmap scan never clears
 # the dead entries that a queue leaves in its indexes. With both off, some plans look costly enough to compile.
 _POSTGRES_PLANNING = "SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off"
+# At a stricter level, a writer's snapshot would be taken before it has the lock, and hide what was committed meanwhile.
+_POSTGRES_ISOLATION = "SET default_transaction_isolation = 'read committed'"
+_POSTGRES_ENCODINGS = ("UTF8", "SQL_ASCII")  # the second stores whatever bytes it is given
 _POOL: dict[str, Any] = {"pool_size": 8, "max_overflow": 8, "pool_timeout": LOCK_TIMEOUT_S, "pool_use_lifo": True}
 
 
@@ -45,9 +53,19 @@ class Database:
         self.is_sqlite = self.url.get_backend_name() == "sqlite"
         self.engine = _open_sqlite(self.url, sync_commits) if self.is_sqlite else _open_postgres(self.url)
         self._writer = threading.Lock()  # so that only one thread of a process waits for the database's lock
+        self._writing_since: float | None = None
+        self._write_failure: str | None = None
+        event.listen(self.engine, "handle_error", raise_if_outage)
 
     def __str__(self) -> str:
         return self.url.set(query={}).render_as_string(hide_password=True)
+
+    @property
+    def trouble(self) -> str | None:
+        """Why this process cannot write. Reads often still work then, so this can be shown."""
+        if (since := self._writing_since) and time.monotonic() - since > SLOW_WRITE_S:
+            return "a process is holding its lock, or its disk is stuck"
+        return self._write_failure
 
     def read(self) -> Connection:
         """Use with `with`. Each statement sees what is committed when it starts."""
@@ -61,14 +79,23 @@ class Database:
         """
         if not self._writer.acquire(timeout=LOCK_TIMEOUT_S):
             raise WaitTimeout("the database is locked")
+        self._writing_since = time.monotonic()
+        begin = (
+            "BEGIN IMMEDIATE" if self.is_sqlite else _BEGIN_POSTGRES_WRITE.format(SILENT_WRITER_TIMEOUT_MS * slowdown())
+        )
         try:
             with ExitStack() as stack:
                 if self.is_sqlite:
                     _lock_file(Path(f"{self.url.database}-lock"), stack)
                 connection = stack.enter_context(self.engine.begin())
-                connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else _BEGIN_POSTGRES_WRITE)
+                connection.exec_driver_sql(begin)
                 yield connection
+            self._write_failure = None
+        except UNAVAILABLE as error:
+            self._write_failure = describe(error)
+            raise
         finally:
+            self._writing_since = None
             self._writer.release()
 
     def revision(self) -> str | None:
@@ -77,6 +104,8 @@ class Database:
             return None
         try:
             with self.read() as connection:
+                if not self.is_sqlite:
+                    self._require_unicode(connection)
                 if not inspect(connection).has_table("alembic_version"):
                     return None
                 found: str | None = connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
@@ -98,6 +127,13 @@ class Database:
     def close(self) -> None:
         self.engine.dispose()
 
+    def _require_unicode(self, connection: Connection) -> None:
+        if (encoding := connection.exec_driver_sql("SHOW server_encoding").scalar()) not in _POSTGRES_ENCODINGS:
+            raise SetupError(
+                f"The database {self} is in {encoding}, which cannot hold all text. Make one with"
+                " `createdb --encoding=UTF8 --locale=C --template=template0`; pg_dump can copy this one into it."
+            )
+
 
 def now(connection: Connection) -> float:
     return connection.execute(select(NOW)).scalar_one()
@@ -118,7 +154,7 @@ def _lock_file(path: Path, held: ExitStack) -> None:
     try:
         file = held.enter_context(path.open("ab", buffering=0))
     except OSError as error:
-        raise OperationalError(None, None, error) from error
+        raise Outage(error) from error
     if not lock_file(file, LOCK_TIMEOUT_S):
         raise WaitTimeout("the database is locked")
 
@@ -139,6 +175,11 @@ def _parse(location: str | Path) -> URL:
 
 
 def _open_sqlite(url: URL, sync_commits: bool) -> Engine:
+    if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+        raise SetupError(
+            f"Python has SQLite {sqlite3.sqlite_version}; Promptmill needs {OLDEST_SQLITE[0]}.{OLDEST_SQLITE[1]}."
+            " Use a Python that brings its own, as uv's and conda's do, or set PROMPTMILL_DATABASE_URL to a Postgres."
+        )
     arguments = {"timeout": LOCK_TIMEOUT_S, "isolation_level": None}
     engine = create_engine(url, hide_parameters=True, connect_args=arguments, **_POOL)
 
@@ -154,15 +195,16 @@ def _open_sqlite(url: URL, sync_commits: bool) -> Engine:
 def _open_postgres(url: URL) -> Engine:
     # The driver opens no transaction of its own: `write` does, and commit and rollback end it.
     arguments = {name: value for name, value in _POSTGRES_TIMEOUTS.items() if name not in url.query}
+    fixed = {"autocommit": True, "client_encoding": "utf8"}
     try:
         engine = create_engine(
-            url, hide_parameters=True, pool_pre_ping=True, connect_args={**arguments, "autocommit": True}, **_POOL
+            url, hide_parameters=True, pool_pre_ping=True, connect_args={**arguments, **fixed}, **_POOL
         )
     except ImportError as error:
         raise SetupError("Postgres needs its driver: install Promptmill with the `postgres` extra.") from error
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, record: object) -> None:
-        connection.execute(_POSTGRES_PLANNING)
+        connection.execute(f"{_POSTGRES_PLANNING}; {_POSTGRES_ISOLATION}")
 
     return engine

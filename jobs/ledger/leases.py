@@ -6,6 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, delete, insert, select, true, update
 
+from promptmill.jobs.core.load import slowdown
 from promptmill.jobs.core.records import ServedModel, Variant, Worker
 from promptmill.jobs.ledger import transitions
 from promptmill.jobs.ledger.columns import NOW
@@ -13,7 +14,7 @@ from promptmill.jobs.ledger.database import Database
 from promptmill.jobs.ledger.reading import read, selecting
 from promptmill.jobs.ledger.tables import batches, jobs, models, workers
 
-LEASE_S = 2.5
+LEASE_S = 2.5  # this and the grace are multiplied by the machine's `slowdown`
 # A database outage expires every lease at once. The living get this long to renew after writes work again.
 GRACE_S = 0.9
 
@@ -23,7 +24,9 @@ _LIVE = selecting(Worker, workers).where(workers.c.lease_expires_at + GRACE_S > 
 _LIVE_VARIANTS = _LIVE.with_only_columns(*workers.c[Variant._fields])
 EXPIRED = select(workers.c.id, (NOW - workers.c.missed_at).label("missed_s")).where(workers.c.lease_expires_at < NOW)
 _RENEW = (
-    update(workers).where(workers.c.id == bindparam("worker_id")).values(lease_expires_at=NOW + LEASE_S, missed_at=None)
+    update(workers)
+    .where(workers.c.id == bindparam("worker_id"))
+    .values(lease_expires_at=NOW + bindparam("lease_s"), missed_at=None)
 )
 
 
@@ -52,9 +55,10 @@ def live_variants(connection: Connection) -> Counter[Variant]:
 
 def hold_lease(connection: Connection, worker: dict[str, Any], **changes: Any) -> None:
     """Renew a worker's lease, or register it if it is new or was given up for dead."""
-    if connection.execute(_RENEW, {"worker_id": worker["id"], **changes}).rowcount:
+    lease_s = LEASE_S * slowdown()
+    if connection.execute(_RENEW, {"worker_id": worker["id"], "lease_s": lease_s, **changes}).rowcount:
         return
-    connection.execute(insert(workers).values(**worker, **changes, started_at=NOW, lease_expires_at=NOW + LEASE_S))
+    connection.execute(insert(workers).values(**worker, **changes, started_at=NOW, lease_expires_at=NOW + lease_s))
     context = {"context_tokens": worker["context_tokens"]}
     if not connection.execute(update(models).where(models.c.name == worker["model"]).values(context)).rowcount:
         connection.execute(insert(models).values(name=worker["model"], created_at=NOW, **context))
@@ -97,5 +101,5 @@ def reap(database: Database) -> None:
         for worker in connection.execute(EXPIRED).all():
             if worker.missed_s is None:
                 connection.execute(update(workers).where(workers.c.id == worker.id).values(missed_at=NOW))
-            elif worker.missed_s >= GRACE_S:
+            elif worker.missed_s >= GRACE_S * slowdown():
                 retire(connection, worker.id, crashed=True)

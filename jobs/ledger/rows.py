@@ -1,14 +1,15 @@
 """The ended rows of a batch. Each query stays quick however many rows the batch has."""
 
 from collections.abc import Iterator
-from typing import Literal
+from typing import Any, Literal
 
-from sqlalchemy import Connection, bindparam, func, select, update
+from sqlalchemy import Connection, Select, bindparam, func, select, update
 
 from promptmill.jobs.core.records import SURPLUS, JobError, Row
 from promptmill.jobs.ledger.database import Database
+from promptmill.jobs.ledger.pages import read_page, without_logprobs
 from promptmill.jobs.ledger.reading import in_groups, read, selecting
-from promptmill.jobs.ledger.tables import in_state, jobs
+from promptmill.jobs.ledger.tables import in_state, jobs, unindexed
 
 PAGE_ROWS = 500
 Column = Literal["state", "error_code", "verdict"]  # each has an index of its own
@@ -19,6 +20,7 @@ _ENDED = selecting(Row, jobs).where(_OF_BATCH, jobs.c.finish_seq.is_not(None))
 _AMONG = selecting(Row, jobs).where(jobs.c.id.in_(bindparam("job_ids", expanding=True)))
 _IN_RANGE = (_OF_BATCH, jobs.c.row_index >= bindparam("start"), jobs.c.row_index < bindparam("stop"))
 _IN_ORDER = selecting(Row, jobs).where(*_IN_RANGE).order_by(jobs.c.row_index)
+_BRIEFLY_IN_ORDER = without_logprobs(_IN_ORDER)
 _END_TIMES = _IN_ORDER.with_only_columns(jobs.c.finished_at)
 _LATEST = (
     select(jobs.c.finished_at, jobs.c.started_at)
@@ -30,11 +32,14 @@ _LATEST = (
 _LATEST_SINCE = select(func.count(), func.min(_LATEST.c.finished_at), func.min(_LATEST.c.started_at))
 
 
-def in_input_order(database: Database, batch_id: str, start: int, stop: int) -> Iterator[Row]:
-    """Holds no connection between pages."""
-    for first in range(start, stop, PAGE_ROWS):
+def in_input_order(database: Database, batch_id: str, start: int, stop: int, *, logprobs: bool = True) -> Iterator[Row]:
+    """Holds no connection between pages. Without `logprobs`, outcomes may lack theirs."""
+    query = _IN_ORDER if logprobs else _BRIEFLY_IN_ORDER
+    while start < stop:
+        page_stop = min(stop, start + PAGE_ROWS)
         with database.read() as connection:
-            page = read(connection, Row, _IN_ORDER, batch_id=batch_id, start=first, stop=min(stop, first + PAGE_ROWS))
+            page, is_cut = read_page(connection, Row, query, batch_id=batch_id, start=start, stop=page_stop)
+        start = page[-1].row_index + 1 if page and is_cut else page_stop
         yield from (row for row in page if row.finished_at is not None)
 
 
@@ -57,6 +62,19 @@ def in_finish_order(
     ascending: bool = True,
     only: Filter | None = None,
 ) -> list[Row]:
+    """Their outcomes may lack log-probabilities."""
+    return read(connection, Row, without_logprobs(_after(after_seq, limit, ascending, only)), batch_id=batch_id)
+
+
+def page_in_finish_order(
+    connection: Connection, batch_id: str, after_seq: int | None, limit: int, ascending: bool, only: Filter | None
+) -> tuple[list[Row], bool]:
+    """Whole rows, fewer than `limit` if they are large, and whether there are more."""
+    page, is_cut = read_page(connection, Row, _after(after_seq, limit + 1, ascending, only), batch_id=batch_id)
+    return page[:limit], is_cut or len(page) > limit
+
+
+def _after(after_seq: int | None, limit: int, ascending: bool, only: Filter | None) -> Select[Any]:
     """`finish_seq` is given out in the order of commits, so a row can never turn up behind a cursor."""
     seq = jobs.c.finish_seq
     query = _ENDED.order_by(seq if ascending else seq.desc()).limit(limit)
@@ -65,7 +83,12 @@ def in_finish_order(
         query = query.where(in_state(value) if column is jobs.c.state else column.is_not(None) & (column == value))
     if after_seq is not None:
         query = query.where(seq > after_seq if ascending else seq < after_seq)
-    return read(connection, Row, query, batch_id=batch_id)
+    return query
+
+
+def any_running(connection: Connection, batch_id: str) -> bool:
+    running = select(jobs.c.id).where(in_state("running"), unindexed(jobs.c.batch_id) == batch_id)
+    return connection.execute(running.limit(1)).first() is not None
 
 
 def latest_completed(connection: Connection, batch_id: str, since: float, limit: int) -> tuple[int, float, float]:
@@ -86,8 +109,9 @@ def errors_by_code(connection: Connection, batch_id: str) -> Iterator[tuple[JobE
 
 
 def store_verdicts(connection: Connection, verdicts: dict[str, str]) -> None:
-    changes = [{"job_id": job_id, "verdict": verdict} for job_id, verdict in verdicts.items()]
-    connection.execute(update(jobs).where(jobs.c.id == bindparam("job_id")), changes)
+    for verdict in set(verdicts.values()):
+        job_ids = [job_id for job_id, its in verdicts.items() if its == verdict]
+        connection.execute(update(jobs).where(jobs.c.id.in_(job_ids)).values(verdict=verdict))
 
 
 def mark_surplus(connection: Connection, batch_id: str, start: int) -> None:

@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from promptmill.jobs.core.records import Variant
+from promptmill.jobs.core.troubles import Trouble
 from promptmill.jobs.ledger import leases, outbox
 from promptmill.jobs.ledger.database import UNAVAILABLE, Database
 from promptmill.jobs.queue.broker import (
@@ -38,6 +39,7 @@ class Dispatcher:
     """Thread-safe. No method raises because Redis is away."""
 
     def __init__(self, database: Database, redis_location: str | None, *, in_worker: bool = False) -> None:
+        self.no_redis = Trouble("redis_unavailable", "Redis is away, so jobs wait in the database")
         self._database = database
         self._redis = connect_redis(redis_location) if redis_location else None
         self._celery = make_celery(redis_location, fail_fast=True)
@@ -131,6 +133,5 @@ class Dispatcher:
             self._pause(error)
 
     def _pause(self, error: Exception) -> None:
-        if time.monotonic() > self._paused_until + 30 * REDIS_PAUSE_S:
-            log.warning("Redis is away, so jobs wait in the database: %s", error)
+        self.no_redis.note(error)
         self._paused_until = time.monotonic() + REDIS_PAUSE_S

@@ -67,12 +67,21 @@ def test_a_full_backlog_is_a_429_until_there_is_room(limited):
     limited.http.delete(f"/v1/batches/{batch['id']}")
 
 
-def test_a_model_without_workers_does_not_fill_the_backlog_of_others(limited):
-    limited.add_model(HELD)
-    job_ids = [limited.submit(**SHORT, model=HELD) for _ in range(3)]
-    assert names(error_of(limited.http.post("/v1/jobs", json=SHORT | {"model": HELD}), 429), "MAX_BACKLOG")
-    for job_id in [*job_ids, limited.submit(**SHORT)]:
-        limited.post(f"/v1/jobs/{job_id}/cancel")
+def test_a_model_without_workers_does_not_fill_the_backlog_of_others(start_api):
+    api, held = start_api(max_backlog=2, max_backlog_rows=2), SHORT | {"model": HELD}
+    api.add_model(HELD)
+    for _ in range(2):
+        api.submit(**held)
+    assert names(error_of(api.http.post("/v1/jobs", json=held), 429), "MAX_BACKLOG")
+    assert api.http.post("/v1/jobs", json=SHORT).status_code == 202
+
+    first = create_batch(api, batch_file([held] * 2))
+    wait_until(lambda: api.batch(first["id"])["status"] == "in_progress")
+    again = {name: first[name] for name in ("input_file_id", "endpoint")}
+    assert names(error_of(api.http.post("/v1/batches", json=again | {"model": HELD}), 429), "MAX_BACKLOG_ROWS")
+    assert names(run_batch(api, batch_file([held]))["errors"]["data"][0], "MAX_BACKLOG_ROWS")
+    other = create_batch(api, batch_file([SHORT]))
+    wait_until(lambda: api.batch(other["id"])["status"] == "in_progress")
 
 
 def test_streams_long_polls_and_completions_share_one_cap_and_a_closed_one_frees_its_place(limited):

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from sqlalchemy import insert, select, update
 
 from promptmill.jobs.core.ids import new_id
+from promptmill.jobs.core.load import MOST_SLOWDOWN
 from promptmill.jobs.core.outcomes import Choice, Outcome, Usage
 from promptmill.jobs.core.records import ENDED_STATES, NewRow, Variant
 from promptmill.jobs.core.requests import JobRequest
@@ -61,9 +62,9 @@ def age(database, column, seconds):
 
 
 def outlast_leases(database):
-    age(database, workers.c.lease_expires_at, 2 * leases.LEASE_S)
+    age(database, workers.c.lease_expires_at, 2 * leases.LEASE_S * MOST_SLOWDOWN)
     leases.reap(database)
-    age(database, workers.c.missed_at, leases.GRACE_S)
+    age(database, workers.c.missed_at, leases.GRACE_S * MOST_SLOWDOWN)
     leases.reap(database)
 
 

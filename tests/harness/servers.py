@@ -69,11 +69,11 @@ class PostgresServer(Process):
         super().start()
         self.wait_for(lambda: "ready to accept connections" in self.log, "Postgres")
 
-    def new_database(self):
+    def new_database(self, encoding="UTF8"):
         """Returns its URL."""
         name = f"test_{next(self._numbers)}"
         with psycopg.connect(f"{self._address}/postgres{self._query}", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} ENCODING '{encoding}' TEMPLATE template0")
         return f"{self._address}/{name}{self._query}"
 
     def crash(self):

@@ -13,6 +13,10 @@ MAX_DEPTH = 64
 _PIECE_CHARS = 2**16
 _SPACE = re.compile("[ \t\r\n\ufeff]*")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
+_NOT_JSON = {
+    ("```",): "not valid JSON, but a Markdown code fence; delete this line",
+    ("//", "/*", "#"): "not valid JSON, which has no comments; delete this line",
+}
 _KINDS = {type(None): "null", list: "an array", str: "a string", bool: "a boolean"}
 
 
@@ -69,7 +73,8 @@ def _record(line: int, text: str, text_column: str | None = None) -> Record | Ba
     try:
         value = parse_json(text)
     except ValueError as error:
-        return BadLine(line, str(error), "invalid_json_line")
+        cause = next((cause for start, cause in _NOT_JSON.items() if text.lstrip().startswith(start)), str(error))
+        return BadLine(line, cause, "invalid_json_line")
     if isinstance(value, dict):
         return Record(line, value)
     if isinstance(value, str) and text_column:

@@ -1,6 +1,5 @@
 """The one way in for users' files: tells the format and streams the records."""
 
-import gzip
 import re
 import tempfile
 from collections.abc import Iterator
@@ -21,12 +20,16 @@ from promptmill.jobs.formats.records import (
     require_extra,
     unclear,
 )
-from promptmill.jobs.formats.text import has_undecoded_bytes, not_text, text_lines, text_pieces, unpacked
+from promptmill.jobs.formats.text import GZIP_MAGIC, has_undecoded_bytes, not_text, text_lines, text_pieces, unpacked
 
 _MAX_UNPACKED_BYTES = 2**32
 _BY_SUFFIX: dict[str, InputFormat] = {f".{name}": name for name in get_args(InputFormat) if name != "text"}
 _BY_SUFFIX |= {".ndjson": "jsonl", ".tab": "tsv", ".txt": "text"}
-_OPTIONS_OF_TABLES = {"sheet": ("xlsx",), "delimiter": ("csv", "tsv"), "header_row": ("csv", "tsv", "xlsx")}
+_OPTIONS_OF_TABLES: dict[str, tuple[str, ...]] = {
+    "sheet": ("xlsx",),
+    "delimiter": ("csv", "tsv"),
+    **dict.fromkeys(("header_row", "no_header"), ("csv", "tsv", "xlsx")),
+}
 _OTHER_FILES = {
     "an old or password-protected Excel file; save it as a plain .xlsx or as CSV": rb"\xd0\xcf\x11\xe0",
     "compressed, but not with gzip; unpack it first": rb"\x28\xb5\x2f\xfd|\xfd7zXZ|BZh[1-9]1AY&|7z\xbc\xaf",
@@ -39,6 +42,7 @@ _OTHER_FILES = {
 
 def read_records(path: Path, filename: str, reading: Reading) -> Iterator[Record | BadLine]:
     """Sets `reading.input_format` if it was not given. Raises InputError where the whole file is at fault."""
+    _refuse_a_gzip_bomb(path)
     reading.input_format = reading.input_format or _detect_format(path, filename, reading)
     require_extra(reading.input_format)
     for name, formats in _OPTIONS_OF_TABLES.items():
@@ -58,11 +62,19 @@ def read_records(path: Path, filename: str, reading: Reading) -> Iterator[Record
             case "xlsx":
                 from promptmill.jobs.formats.xlsx import xlsx_records
 
-                yield from xlsx_records(_seekable(path, stack), reading)
+                yield from xlsx_records(seekable(path, stack), reading)
             case "parquet":
-                from promptmill.jobs.formats.parquet import parquet_records
+                from promptmill.jobs.formats.parquet_reader import parquet_records
 
-                yield from parquet_records(_seekable(path, stack))
+                yield from parquet_records(seekable(path, stack))
+
+
+def _refuse_a_gzip_bomb(path: Path) -> None:
+    """Reading its rows would meet the same limit, but only after minutes."""
+    with path.open("rb") as stream, unpacked(stream) as source:
+        unpacked_bytes = 0
+        while stream.tell() <= 2**17 + unpacked_bytes // 100 and (chunk := source.read(2**18)):  # suspiciously small
+            unpacked_bytes += len(chunk)
 
 
 def _text_records(lines: Iterator[str], reading: Reading) -> Iterator[Record | BadLine]:
@@ -73,11 +85,12 @@ def _text_records(lines: Iterator[str], reading: Reading) -> Iterator[Record | B
             yield Record(number, {reading.text_column: text})
 
 
-def _seekable(path: Path, stack: ExitStack) -> IO[bytes]:
+def seekable(path: Path, stack: ExitStack) -> IO[bytes]:
     """Workbooks and Parquet files are read out of order, which gzip cannot do."""
-    with unpacked(stack.enter_context(path.open("rb"))) as source:
-        if not isinstance(source.raw, gzip.GzipFile):
-            return stack.enter_context(path.open("rb"))
+    stream = stack.enter_context(path.open("rb"))
+    if not stream.peek(2).startswith(GZIP_MAGIC):
+        return stream
+    with unpacked(stream) as source:
         copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         while chunk := source.read(2**20):
             copy.write(chunk)
@@ -113,7 +126,7 @@ def _detect_format(path: Path, filename: str, reading: Reading) -> InputFormat:
 
 
 def _table_or_text(path: Path, reading: Reading, *, named_text: bool) -> InputFormat:
-    if reading.delimiter or reading.header_row:
+    if reading.delimiter or reading.header_row or reading.no_header:
         return "csv"
     with path.open("rb") as stream:
         head = read_head(text_lines(stream, reading), reading)

@@ -14,6 +14,10 @@ from promptmill.jobs.core.validation import printable
 InputFormat = Literal["jsonl", "json", "csv", "tsv", "xlsx", "parquet", "text"]
 
 MAX_ROW_CHARS = 2**24
+MAX_COLUMNS = 10_000
+MAX_PACKING_RATIO = 500
+_ALWAYS_UNPACKED_BYTES = 2**28
+INPUT_ROW = "\x00row"  # a key under which a row on its way out can carry its number in the input
 
 
 class InputError(RequestError):
@@ -58,9 +62,12 @@ class Reading:
     wants_all: bool = False  # the whole row will be used
     text_column: str = "prompt"  # the name given to the lines of a plain text file
     notices: list[str] = field(default_factory=list)
+    topics: set[str] = field(default_factory=set)
 
-    def notice(self, message: str) -> None:
-        if message not in self.notices:
+    def notice(self, message: str, topic: str = "") -> None:
+        """Only the first on a topic is kept."""
+        if (topic := topic or message) not in self.topics:
+            self.topics.add(topic)
             self.notices.append(message)
 
     def count_wanted(self, names: Iterable[str]) -> int:
@@ -71,6 +78,12 @@ class Reading:
 def column_key(name: str) -> str:
     """`Max Tokens`, `max-tokens` and `max_tokens` are one column."""
     return re.sub(r"[\W_]+", "_", unicodedata.normalize("NFKC", name).casefold()).strip("_") or name
+
+
+def check_unpacked_size(unpacked_bytes: int, packed_bytes: int) -> None:
+    if unpacked_bytes > max(_ALWAYS_UNPACKED_BYTES, MAX_PACKING_RATIO * packed_bytes):
+        limit = f"{_ALWAYS_UNPACKED_BYTES >> 20} MiB, or {MAX_PACKING_RATIO} times its size if that is more"
+        raise OverLimit(f"the file unpacks to more than the limit of {limit}; if it is meant, save it as plain JSONL")
 
 
 def unclear(message: str, field: str) -> InputError:

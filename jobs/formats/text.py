@@ -11,12 +11,14 @@ from contextlib import contextmanager
 from itertools import chain
 from typing import Any
 
-from promptmill.jobs.formats.records import MAX_ROW_CHARS, BadLine, InputError, OverLimit, Reading
+from promptmill.jobs.formats.records import MAX_ROW_CHARS, BadLine, InputError, OverLimit, Reading, check_unpacked_size
 
 NOT_TEXT = "holds bytes that are not text; repair them, or name the file's encoding with `dataset.encoding`"
 
 # Each further candidate takes short Windows-1252 files for its own: with Baltic cp1257, Noël becomes Noėl.
 _ENCODINGS = (*(f"cp{page}" for page in (874, 932, 949, *range(1250, 1257))), "big5", "gb18030", "euc-jp", "koi8-r")
+GZIP_MAGIC = b"\x1f\x8b"
+_MAX_BLANK_LINES = 1_100_000  # an Excel sheet can be saved with all of its 1,048,576 rows
 _SAMPLE_CHARS = 2**18
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -30,28 +32,43 @@ def not_text(line: int) -> BadLine:
 
 
 class _Raw(io.RawIOBase):
-    def __init__(self, stream: Any) -> None:
-        self._stream = stream
+    def __init__(self, stream: Any, packed: "_Raw | None" = None) -> None:
+        self._stream, self._packed = stream, packed
+        self.read_bytes = 0
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        return io.BytesIO(self._stream.read(len(buffer))).readinto(buffer)
+        size = io.BytesIO(self._stream.read(len(buffer))).readinto(buffer)
+        self.read_bytes += size
+        check_unpacked_size(self.read_bytes, (self._packed or self).read_bytes)
+        return size
 
 
 @contextmanager
-def unpacked(stream: Any) -> Iterator[io.BufferedReader]:
+def unpacked(stream: Any) -> Iterator["io.BufferedReader[_Raw]"]:
     """The bytes, gzipped or not, of anything that has `read(size)`."""
-    source: Any = io.BufferedReader(_Raw(stream), 2**16)
+    source = io.BufferedReader(raw := _Raw(stream), 2**16)
     try:
-        yield io.BufferedReader(gzip.GzipFile(fileobj=source)) if source.peek()[:2] == b"\x1f\x8b" else source
+        if source.peek()[:2] == GZIP_MAGIC:
+            source = io.BufferedReader(_Raw(gzip.GzipFile(fileobj=source), raw), 2**16)
+        yield source
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"the gzip data is damaged or cut short: {error}") from None
 
 
 def text_pieces(stream: Any, reading: Reading, max_chars: int) -> Iterator[str]:
     """Lines with their ends, the long ones in pieces. Bytes that do not fit the encoding stay as surrogates."""
+    blank_lines_left = _MAX_BLANK_LINES
+    for piece in _decoded_pieces(stream, reading, max_chars):
+        blank_lines_left += -1 if piece.isspace() else 4
+        if blank_lines_left < 0:
+            raise OverLimit(f"the file has more than the limit of {_MAX_BLANK_LINES:,} blank lines")
+        yield piece
+
+
+def _decoded_pieces(stream: Any, reading: Reading, max_chars: int) -> Iterator[str]:
     with unpacked(stream) as source:
         marked = json.detect_encoding(source.peek(4))  # "utf-8" unless the first bytes say otherwise
         encoding = reading.encoding if marked == "utf-8" else marked

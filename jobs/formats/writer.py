@@ -6,13 +6,15 @@ import json
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from typing import IO, Any, Literal
 
-from promptmill.jobs.formats.records import require_extra
+from promptmill.jobs.formats.records import INPUT_ROW, require_extra
 
 FileFormat = Literal["jsonl", "json", "csv", "tsv", "xlsx", "parquet"]
 Row = dict[str, Any]
 
+_CHUNK_BYTES = 2**21
 _LINE_BOUNDARY = re.compile("[\x85\u2028\u2029]")  # str.splitlines() would break a row at these
 _FORMULA = re.compile(r"\s*[=+\-@]")
 _NUMBER = re.compile(r"-[0-9]+([.,][0-9]+)?")
@@ -23,8 +25,17 @@ def json_line(row: Row) -> bytes:
     return _LINE_BOUNDARY.sub(lambda match: f"\\u{ord(match[0]):04x}", text).encode() + b"\n"
 
 
-def write_rows(stream: IO[bytes], file_format: FileFormat, rows: Iterable[Row], columns: Iterable[str] = ()) -> None:
-    """A table has `columns` first, then any others that the rows turn out to have."""
+def write_rows(
+    stream: IO[bytes],
+    file_format: FileFormat,
+    rows: Iterable[Row],
+    columns: Iterable[str] = (),
+    source: IO[bytes] | None = None,
+) -> None:
+    """A table has `columns` first, then any others that the rows turn out to have.
+
+    For Parquet, `source` is the Parquet file in which each row's INPUT_ROW has its own columns, with their types.
+    """
     require_extra(file_format)
     if file_format == "jsonl":
         stream.writelines(map(json_line, rows))
@@ -33,10 +44,12 @@ def write_rows(stream: IO[bytes], file_format: FileFormat, rows: Iterable[Row], 
         stream.writelines((b",\n" if index else b"\n") + json_line(row)[:-1] for index, row in enumerate(rows))
         stream.write(b"\n]\n")
     else:
-        _write_table(stream, file_format, rows, dict.fromkeys(columns))
+        _write_table(stream, file_format, rows, dict.fromkeys(columns), source)
 
 
-def _write_table(stream: IO[bytes], file_format: FileFormat, rows: Iterable[Row], names: dict[str, None]) -> None:
+def _write_table(
+    stream: IO[bytes], file_format: FileFormat, rows: Iterable[Row], names: dict[str, None], source: IO[bytes] | None
+) -> None:
     with tempfile.TemporaryFile() as spool:
         is_ascii = True
         for row in rows:
@@ -44,14 +57,16 @@ def _write_table(stream: IO[bytes], file_format: FileFormat, rows: Iterable[Row]
             spool.write(line := json_line(row))
             is_ascii = is_ascii and line.isascii()
 
-        def replay() -> Iterator[Row]:
+        names.pop(INPUT_ROW, None)
+
+        def replay() -> Iterator[list[Row]]:
             spool.seek(0)
-            return map(json.loads, spool)
+            return iter(lambda: list(map(json.loads, spool.readlines(_CHUNK_BYTES))), [])
 
         if file_format == "parquet":
-            from promptmill.jobs.formats.parquet import write_parquet
+            from promptmill.jobs.formats.parquet_writer import write_parquet
 
-            write_parquet(stream, list(names), replay)
+            write_parquet(stream, list(names), replay, source)
         elif file_format == "xlsx":
             from promptmill.jobs.formats.xlsx import write_xlsx
 
@@ -64,9 +79,9 @@ def _write_table(stream: IO[bytes], file_format: FileFormat, rows: Iterable[Row]
             text.detach()
 
 
-def _cells(names: list[str], rows: Callable[[], Iterator[Row]]) -> Iterator[list[Any]]:
+def _cells(names: list[str], chunks: Callable[[], Iterator[list[Row]]]) -> Iterator[list[Any]]:
     yield names
-    for row in rows():
+    for row in chain.from_iterable(chunks()):
         values = (row.get(name) for name in names)
         yield [json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else value for value in values]
 

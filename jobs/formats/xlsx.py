@@ -3,44 +3,88 @@
 import re
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator
-from contextlib import closing
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing
 from datetime import date, datetime, time
+from itertools import repeat
 from typing import IO, Any
 
 import openpyxl
 from openpyxl.cell import WriteOnlyCell
 
 from promptmill.jobs.formats.header import Cells, find_header, sample_rows, table_records
-from promptmill.jobs.formats.records import BadLine, InputError, OverLimit, Reading, Record, unclear
+from promptmill.jobs.formats.number_formats import shown_number
+from promptmill.jobs.formats.records import (
+    MAX_ROW_CHARS,
+    BadLine,
+    InputError,
+    OverLimit,
+    Reading,
+    Record,
+    check_unpacked_size,
+    unclear,
+)
 
 MAX_ROWS = 2**20 - 1  # below the header
 _MAX_CELL_CHARS = 32_767
 _MAX_SHARED_TEXT_BYTES = 2**29  # openpyxl holds a workbook's shared text in memory
+_PARSED_PARTS = re.compile(r"(worksheets/[^/]*|sharedStrings|styles|workbook)\.xml$")
+_FORMULA = re.compile(rb"[<:]f[ >/]")
+_ITEM_END = re.compile(rb"[<:/](?:row|si|hyperlink|mergeCell|xf)[ >]")
 _ESCAPED = re.compile(r"_x(00[01][0-9A-F]|005F|FFF[EF])_")
 _NEEDS_ESCAPE = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
 
 def xlsx_records(stream: IO[bytes], reading: Reading) -> Iterator[Record | BadLine]:
     try:
-        with closing(_open(stream)) as workbook:
-            sheet = _choose_sheet(workbook, reading)
+        file_bytes, has_formulas = stream.seek(0, 2), _inspect(stream)
+        with ExitStack() as stack:
+            sheet = _choose_sheet(stack.enter_context(_open(stream, data_only=True)), reading)
+            # openpyxl shows either a cell's formula or its stored value, so a missing value takes a second look.
+            formulas = stack.enter_context(_open(stream, data_only=False))[sheet.title] if has_formulas else None
             width = max((row.extent for row in sample_rows(_rows(sheet), reading) if isinstance(row, Cells)), default=0)
-            yield from table_records(_rows(sheet, width), reading)
+            yield from table_records(_within_limits(_rows(sheet, width, formulas), file_bytes), reading)
     except InputError:
         raise
     except Exception as error:  # a damaged workbook raises anything from zipfile, XML parsers and openpyxl
         raise InputError(f"the file is not a readable xlsx workbook: {error}") from None
 
 
-def _open(stream: IO[bytes]) -> Any:
-    parts = zipfile.ZipFile(stream).infolist()
+def _inspect(stream: IO[bytes]) -> bool:
+    """Refuses what openpyxl could not hold in memory. Returns whether there may be a formula."""
+    archive = zipfile.ZipFile(stream)
+    parts = [part for part in archive.infolist() if "/media/" not in part.filename]
     if not any(part.filename.startswith("xl/") for part in parts):
         raise InputError("this is a zip archive or a document, not an xlsx workbook; unpack it, or save it as CSV")
+    check_unpacked_size(sum(part.file_size for part in parts), sum(part.compress_size for part in parts))
     if sum(part.file_size for part in parts if "worksheets/" not in part.filename) > _MAX_SHARED_TEXT_BYTES:
         raise OverLimit(f"the workbook holds over {_MAX_SHARED_TEXT_BYTES >> 20} MiB of text; save it as CSV")
+    has_formulas = False
+    for part in (part for part in parts if _PARSED_PARTS.search(part.filename)):
+        with archive.open(part) as xml:
+            row_bytes, tail = 0, b""
+            while chunk := xml.read(2**16):
+                chunk, tail = tail + chunk, chunk[-8:]
+                has_formulas = has_formulas or _FORMULA.search(chunk) is not None
+                row_bytes = 0 if _ITEM_END.search(chunk) else row_bytes + len(chunk)
+                if row_bytes > MAX_ROW_CHARS:
+                    raise OverLimit(
+                        f"a row or cell of the workbook is larger than the limit of {MAX_ROW_CHARS:,} bytes"
+                    )
+    return has_formulas
+
+
+def _open(stream: IO[bytes], *, data_only: bool) -> Any:
     with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which are not read
-        return openpyxl.load_workbook(stream, read_only=True, data_only=True)
+        return closing(openpyxl.load_workbook(stream, read_only=True, data_only=data_only))
+
+
+def _within_limits(rows: Iterator[Cells], file_bytes: int) -> Iterator[Cells]:
+    """Every cell can refer to the same long text."""
+    chars = 0
+    for row in rows:
+        check_unpacked_size(chars := chars + len(row.values) + sum(map(len, row.values)), file_bytes)
+        yield row
 
 
 def _choose_sheet(workbook: Any, reading: Reading) -> Any:
@@ -66,12 +110,27 @@ def _choose_sheet(workbook: Any, reading: Reading) -> Any:
     return best[0]
 
 
-def _rows(sheet: Any, width: int = 0) -> Iterator[Cells | BadLine]:
-    sheet.reset_dimensions()  # some programs state a wrong size, which would cut the table short
-    for number, cells in enumerate(sheet.iter_rows(), 1):
+def _rows(sheet: Any, width: int = 0, formulas: Any = None) -> Iterator[Cells]:
+    for each in filter(None, (sheet, formulas)):
+        each.reset_dimensions()  # some programs state a wrong size, which would cut the table short
+    written_rows = formulas.iter_rows() if formulas else repeat(())
+    for number, (cells, written) in enumerate(zip(sheet.iter_rows(), written_rows, strict=False), 1):
+        if number > MAX_ROWS + 1:
+            raise OverLimit(f"the sheet has more than Excel's limit of {MAX_ROWS + 1:,} rows")
         values = [_as_typed(cell) for cell in cells]
-        if "".join(values).strip():
-            yield Cells(number, values + [""] * (width - len(values)))
+        if sum(map(len, values)) > MAX_ROW_CHARS:
+            raise OverLimit(f"row {number} is longer than the limit of {MAX_ROW_CHARS:,} characters")
+        faults = tuple(_faults(cells, written))
+        if faults or "".join(values).strip():
+            yield Cells(number, values + [""] * (width - len(values)), faults)
+
+
+def _faults(cells: Sequence[Any], written: Sequence[Any]) -> Iterator[tuple[int, str]]:
+    for index, cell in enumerate(cells):
+        if cell.data_type == "e":
+            yield index, f"cell {cell.coordinate} holds the error {cell.value}"
+        elif written and written[index].data_type == "f" and cell.value is None and cell.data_type == "n":
+            yield index, f"cell {cell.coordinate} is a formula with no stored value; save the file from a spreadsheet"
 
 
 def _as_typed(cell: Any) -> str:
@@ -82,20 +141,10 @@ def _as_typed(cell: Any) -> str:
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, int | float):
-        return _number_as_typed(value, cell.number_format)
+        return shown_number(value, cell.number_format)
     if isinstance(value, datetime):
         return value.date().isoformat() if value.time() == time() else value.isoformat(" ")
     return value.isoformat() if isinstance(value, date | time) else "" if value is None else str(value)
-
-
-def _number_as_typed(number: float, number_format: str) -> str:
-    if number_format.endswith("%"):
-        return f"{number * 100:.15g}%"
-    if zeros := re.fullmatch(r"0+(?:\.(0+))?", number_format):  # 7 shown as 007, 3.5 as 3.50
-        shown = f"{number:0{len(number_format)}.{len(zeros[1] or '')}f}"
-        if float(shown) == number:
-            return shown
-    return str(number) if isinstance(number, int) else f"{number:.15g}"
 
 
 def write_xlsx(stream: IO[bytes], rows: Iterable[list[Any]]) -> None:

@@ -59,8 +59,10 @@ function readingFields() {
       field("number", "header_row", "Header row", auto),
       field("text", "sheet", "Sheet", auto),
       field("text", "prompt_column", "Prompt column", auto),
+      field("flag", "no_header", "No header"),
       field("flag", "skip_invalid", "Skip bad lines"),
       field("flag", "ignore_row_settings", "Treat columns such as temperature as data, not settings"),
+      field("flag", "force_row_settings", "Use them as settings, even if they look like data"),
     ),
   );
 }
@@ -74,6 +76,8 @@ function promptFields() {
     }),
     field("prose", "system", "System prompt", { rows: 2, placeholder: "optional" }),
     field("flag", "raw", "Raw text, without the chat template"),
+    field("flag", "replace_final_message", "Replace a conversation's last assistant turn"),
+    field("flag", "continue_final_message", "Continue a conversation's last assistant turn"),
   ];
 }
 

@@ -2,11 +2,13 @@
 
 import threading
 import time
+from collections.abc import Callable
 
 from promptmill.jobs.core.records import Variant
 from promptmill.jobs.core.troubles import Trouble
-from promptmill.jobs.ledger import leases
+from promptmill.jobs.ledger import leases, tokenizers
 from promptmill.jobs.ledger.database import UNAVAILABLE, Database, describe
+from promptmill.jobs.queue.broker import bulk_queue
 from promptmill.jobs.queue.dispatch import RECOVER_S, Dispatcher
 from promptmill.worker.engine_loop import EngineLoop
 
@@ -18,13 +20,21 @@ POLL_WITHOUT_REDIS_S = 0.1
 
 
 class Feeder:
-    def __init__(self, database: Database, redis_location: str | None, variant: Variant, loop: EngineLoop) -> None:
+    def __init__(
+        self,
+        database: Database,
+        redis_location: str | None,
+        variant: Variant,
+        loop: EngineLoop,
+        tokenizer_text: Callable[[], str],
+    ) -> None:
         self._database = database
         self._dispatcher = Dispatcher(database, redis_location, in_worker=True)
         self._no_database = Trouble("database_unavailable", "The worker cannot fetch rows from the database")
         self.troubles = (self._no_database, self._dispatcher.no_redis)
         self._variant = variant
         self._loop = loop
+        self._tokenizer_text = tokenizer_text
         self._poll_s = RECOVER_S if redis_location else POLL_WITHOUT_REDIS_S
         self._due = threading.Event()
 
@@ -40,11 +50,21 @@ class Feeder:
                 if recovers := time.monotonic() >= recover_due:
                     recover_due = time.monotonic() + 0.9 * self._poll_s
                     self._dispatcher.recover()
+                    self._hand_over_tokenizer()
                 if self._dispatcher.fill(self._variant, peers, self._slice_rows()) and recovers:
                     with self._database.read() as connection:
                         peers = max(1, leases.live_variants(connection)[self._variant])
             except UNAVAILABLE as error:
                 self._no_database.note(describe(error))
+
+    def _hand_over_tokenizer(self) -> None:
+        """Only when a recipe asks, as it takes megabytes."""
+        with self._database.read() as connection:
+            if not tokenizers.is_asked_for(connection, queue := bulk_queue(self._variant)):
+                return
+        text = self._tokenizer_text()
+        with self._database.write() as connection:
+            tokenizers.hand_over(connection, queue, text)
 
     def _slice_rows(self) -> int:
         rows = max(self._loop.rows_per_s * SLICE_S, self._loop.free_slots / 8)

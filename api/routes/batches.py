@@ -40,7 +40,7 @@ def create_batch(body: BatchRequest) -> BatchObject:
     with api.database.write() as connection:
         if batch_ids := idempotency.recall(connection, key):
             return batch_view(connection, visible_batch(connection, batch_ids[0]))
-        if files.find(connection, body.input_file_id) is None:
+        if body.input_file_id and files.find(connection, body.input_file_id) is None:
             raise not_found("file", body.input_file_id, "input_file_id")
         _check_backlog(connection, columns.get("model"))
         batch_id = lifecycle.create(connection, body, **columns)
@@ -139,5 +139,5 @@ def _check_can_retry(connection: Connection, batch: Batch) -> None:
     if batch.status not in ENDED_STATUSES:
         raise ApiError(409, f"The batch is {batch.status}. Retry it once it has ended.", code="batch_not_ended")
     needs_input = lifecycle.can_retry(batch) and lifecycle.needs_input_to_retry(batch)
-    if needs_input and files.find(connection, batch.input_file_id) is None:
+    if needs_input and batch.input_file_id and files.find(connection, batch.input_file_id) is None:
         raise ApiError(409, "The batch's input file is gone, and a retry needs it.", code="file_not_found")

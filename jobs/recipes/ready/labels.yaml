@@ -4,7 +4,7 @@ model: HuggingFaceTB/SmolLM2-360M-Instruct
 steps:
   - decide:
       into: small
-      prompt: &question "Review: {{ text }}\n\nIs this review positive or negative? Answer with one word."
+      prompt: &question "Review: {{ text }}\n\nQuestion: Is this review positive or negative?\nOptions: positive, negative\nReply with one option only."
       labels: &labels [positive, negative]
   - decide:
       into: large

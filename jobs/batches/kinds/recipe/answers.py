@@ -33,7 +33,9 @@ class Answers:
         self._kernels = {pin["model"]: pin["kernel"] for pin in (batch.recipe_state or {})["models"]}
         while self._seen_seq < batch.finish_seq:
             with self._backend.database.read() as connection:
-                ended = rows.in_finish_order(connection, self._batch_id, self._seen_seq, rows.PAGE_ROWS, True, None)
+                ended, _ = rows.page_in_finish_order(
+                    connection, self._batch_id, self._seen_seq, rows.PAGE_ROWS, True, None
+                )
             self._seen_seq = ended[-1].finish_seq if ended else batch.finish_seq
             yield from [(row.custom_id, self._answer(row)) for row in ended]
             self.save()

@@ -152,7 +152,7 @@ class _Export(Export):
         after_seq = 0
         while True:
             with self.database.read() as connection:
-                page = rows.in_finish_order(connection, self.batch.id, after_seq, rows.PAGE_ROWS, True, None)
+                page = rows.in_finish_order(connection, self.batch.id, after_seq, rows.PAGE_ROWS)
             if not page:
                 return
             yield from page

@@ -1,6 +1,6 @@
 """Jobs, files and batches as the API shows them."""
 
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, Literal, NotRequired, TypeVar, cast
 
 from typing_extensions import TypedDict
 
@@ -29,6 +29,8 @@ class JobChoice(TypedDict):
     finish_reason: Literal["stop", "length", "cancelled"]
     logprobs: list[dict[str, Any]] | None
     closed_early: bool
+    label_logprobs: NotRequired[list[float] | None]
+    label_mass: NotRequired[float | None]
     reasoning: str | None
 
 

@@ -5,10 +5,12 @@ import json
 from typing import Any
 
 from promptmill.client.connection import Client, Object, batch_path
+from promptmill.client.errors import BadInput
 from promptmill.client.following import rows_done, workers_for
 from promptmill.client.inputs.rows import Input
 from promptmill.client.reporting import Reporter, counted
 from promptmill.jobs.core.records import PINNED
+from promptmill.jobs.datasets.labels.spec import CalibrationSpec
 
 
 def digest(*parts: Any) -> str:
@@ -37,7 +39,20 @@ def submit_input(client: Client, checked: Input, model: str, run_id: str | None 
     while batch["status"] != "validating" and _is_dead_end(client, batch):
         key = digest(key, batch["id"])
         batch = client.post("/v1/batches", body, key=key)
-    return _resume(client, batch)
+    if checked.spec.label_list:
+        return _resume(client, _calibrated(client, batch, checked.spec), is_labelled=True)
+    return _resume(client, batch, is_labelled=False)
+
+
+def _calibrated(client: Client, batch: Object, spec: CalibrationSpec) -> Object:
+    """Set apart from the batch's key, so that changing `gold` or `calibrate` finds the same rows."""
+    path, wanted = batch_path(batch["id"]), spec.model_dump(include=set(CalibrationSpec.model_fields))
+    try:
+        return client.post(f"{path}/calibration", wanted)
+    except BadInput:  # it is refused while the batch writes its result files
+        while client.get(path, wait=1)["status"] in ("finalizing", "cancelling"):
+            pass
+        return client.post(f"{path}/calibration", wanted)
 
 
 def _is_dead_end(client: Client, batch: Object) -> bool:
@@ -55,7 +70,7 @@ def _is_stranded(client: Client, pin: Object) -> bool:
     return bool(workers) and not any(all(pin.get(n) in (None, worker.get(n)) for n in PINNED) for worker in workers)
 
 
-def _resume(client: Client, batch: Object) -> Object:
+def _resume(client: Client, batch: Object, is_labelled: bool) -> Object:
     while batch["status"] in ("cancelling", "finalizing"):
         batch = client.get(batch_path(batch["id"]), wait=5)
     if batch["can_retry"]:
@@ -63,7 +78,9 @@ def _resume(client: Client, batch: Object) -> Object:
         client.reporter.say(f"Resuming: {kept} kept; trying the others again.")
         return client.post(f"{batch_path(batch['id'])}/retry")
     done, total = rows_done(batch)
-    if batch["status"] == "completed":
+    if batch["status"] == "completed" and is_labelled:
+        client.reporter.note("These rows have been weighed already, so nothing is generated again.")
+    elif batch["status"] == "completed":
         client.reporter.note("This input has already been run like this. Another `dataset.seed` gives new answers.")
     elif done:
         client.reporter.say(f"Resuming: {done:,} of {counted(total, 'row')} already done.")

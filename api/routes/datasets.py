@@ -11,14 +11,19 @@ from promptmill.api.errors import ApiError, not_found
 from promptmill.api.routes.batches import visible_batch
 from promptmill.api.routing import Query, route
 from promptmill.api.service import service
+from promptmill.api.views import BatchObject, batch_view
+from promptmill.jobs.batches import lifecycle
 from promptmill.jobs.batches.export import Export
 from promptmill.jobs.batches.kinds.base import BatchKind
 from promptmill.jobs.batches.kinds.registry import kind_of
 from promptmill.jobs.batches.manifest import Manifest
+from promptmill.jobs.core.records import Batch
 from promptmill.jobs.core.requests import Strict
+from promptmill.jobs.datasets.columns import no_such_column
+from promptmill.jobs.datasets.labels.spec import CalibrationSpec
 from promptmill.jobs.datasets.preview import Preview, preview
 from promptmill.jobs.datasets.spec import DatasetSpec
-from promptmill.jobs.formats.records import InputError
+from promptmill.jobs.formats.records import InputError, column_key
 from promptmill.jobs.formats.writer import FileFormat, write_rows
 from promptmill.jobs.ledger import files
 from promptmill.jobs.recipes.card import dataset_card
@@ -97,6 +102,31 @@ def batch_card(batch_id: str) -> Response:
     if "steps" not in (manifest := batch_manifest(batch_id)):
         raise ApiError(404, "Only a batch that runs a recipe has a card.", code="card_not_found")
     return Response(dataset_card(manifest), mimetype="text/markdown")
+
+
+@route(routes, "POST", "/v1/batches/<batch_id>/calibration", body=CalibrationSpec, reply=BatchObject)
+def set_calibration(batch_id: str, body: CalibrationSpec) -> BatchObject:
+    """Replace a labelled dataset's `gold` and `calibrate`. No row runs again."""
+    with service().database.write() as connection:
+        batch = visible_batch(connection, batch_id)
+        old = batch.dataset or {}
+        if not (old.get("labels") or old.get("scale")):
+            raise ApiError(409, "The batch's dataset has neither `labels` nor `scale`.", code="batch_not_labelled")
+        kept = {name: value for name, value in old.items() if name not in CalibrationSpec.model_fields}
+        if (new := kept | body.model_dump(exclude_defaults=True)) != old:
+            _check_can_recalibrate(batch, body)
+            lifecycle.change_dataset(connection, batch, new)
+        changed = batch_view(connection, visible_batch(connection, batch_id))
+    service().batches_changed()
+    return changed
+
+
+def _check_can_recalibrate(batch: Batch, body: CalibrationSpec) -> None:
+    if batch.status in ("finalizing", "cancelling"):
+        raise ApiError(409, f"The batch is {batch.status}. Try again once it has ended.", code="batch_is_ending")
+    columns = (batch.dataset_state or {}).get("columns")
+    if body.gold and columns and column_key(body.gold) not in map(column_key, columns):
+        raise ApiError(400, f"Invalid `gold`: {no_such_column(body.gold, columns)}", param="gold", code="invalid_value")
 
 
 def _rows(export: Export, query: ExportQuery) -> Iterator[dict[str, Any]]:

@@ -47,6 +47,10 @@ _FIELD_FLAGS: dict[str, dict[str, Any]] = {
     "date": {"metavar": "YYYY-MM-DD"},
     "regex": {"metavar": "PATTERN"},
     "choices": {"multiple": True, "metavar": "A,B,C", "help": "The answer is one of these. A JSON array works too."},
+    "labels": {"multiple": True, "metavar": "A,B,C"},
+    "scale": {"metavar": "LOW-HIGH"},
+    "gold": {"metavar": "COLUMN"},
+    "calibrate": _FLAG,
     **dict.fromkeys(("target", "max_attempts", "min_chars", "max_chars"), _INT),
     **{name: {"multiple": True, "metavar": "PATTERN"} for name in ("must_match", "must_not_match")},
     "near_duplicates": _FLOAT,
@@ -86,8 +90,7 @@ def spec_from_flags(flags: dict[str, Any]) -> DatasetSpec:
         given["template"] = _read_text("--template-file", given.pop("template_file"))
     if "schema" in given:
         given["response_format"] = _response_format(given.pop("schema"))
-    if "choices" in given:
-        given["choices"] = _choices(given["choices"])
+    given |= {name: _listed(flag(name), given[name]) for name in given.keys() & {"choices", "labels"}}
     given |= {name: _json(flag(name), given[name]) for name in given if _FIELD_FLAGS.get(name) is _JSON}
     try:
         return validate(DatasetSpec, given)
@@ -130,9 +133,9 @@ def _response_format(value: str) -> dict[str, Any]:
     return {"type": "json_schema", "json_schema": schema if is_wrapped else {"schema": schema}}
 
 
-def _choices(values: list[str]) -> Any:
+def _listed(option: str, values: list[str]) -> Any:
     if len(values) > 1:
         return values
     if values[0].lstrip().startswith('["'):
-        return _json("--choices", values[0])
+        return _json(option, values[0])
     return [choice.strip() for choice in values[0].split(",")]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from promptmill.cli.messages import INCOMPLETE, TERMINAL, print_json
+from promptmill.cli.reports.labels import label_lines
 from promptmill.cli.reports.objects import print_lines
 from promptmill.cli.wording import worded
 from promptmill.client.connection import Object
@@ -32,6 +33,9 @@ def _described(report: Object) -> Iterator[str]:
             yield labelled(message["role"], message["content"])
         if example["error"]:
             yield labelled("error", worded(example["error"]["message"]))
+        elif example.get("confidence"):
+            sureness = f"confidence {example['confidence']:.0%}, label mass {example['label_mass']:.0%}"
+            yield labelled("answer", f"{example['output']} ({sureness})")
         else:
             yield labelled(
                 "answer", (example["output"] or "") + ("" if example["finish_reason"] == "stop" else " [cut off]")
@@ -41,10 +45,14 @@ def _described(report: Object) -> Iterator[str]:
     if report["prompt_tokens"]:
         longest = f"the longest has {report['longest_prompt_tokens']:,}, in a context of {report['context_tokens']:,}"
         yield f"The prompts have {counted(report['prompt_tokens'], 'token')}; {longest}."
+    if report["labels"]:
+        yield "In the sample:"
+        yield from (f"  {worded(line)}" for line in label_lines(report["labels"]))
     if expected := report["forecast"]:
         if verdicts := expected["sample_verdicts"]:
             yield "In the sample: " + ", ".join(f"{rows:,} {verdict}" for verdict, rows in verdicts.items()) + "."
-        work = f"{counted(expected['answers'], 'answer')} and about {counted(expected['generated_tokens'], 'token')}"
+        tokens = f" and about {counted(expected['generated_tokens'], 'token')}" if expected["generated_tokens"] else ""
+        work = counted(expected["answers"], "answer") + tokens
         basis = f"from {counted(expected['sample_rows'], 'row')} timed for {duration(expected['sample_s'])}"
         roughly = "very roughly" if expected["is_rough"] else "about"
         yield f"Forecast: {roughly} {duration(expected['seconds'])} for {work}, {basis}."

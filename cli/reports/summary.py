@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from promptmill.cli.messages import INCOMPLETE, print_json, say
 from promptmill.cli.reports.funnel import funnel_lines
+from promptmill.cli.reports.labels import label_lines
 from promptmill.client.connection import Client, Object, batch_path
 from promptmill.client.outputs import Output, save
 from promptmill.client.reporting import counted, duration
@@ -29,10 +30,10 @@ def _summarise(manifest: Object, written: dict[str, str]) -> int:
     of_all = f" of {counts['rows']:,}" if good != counts["rows"] else ""
     for line in funnel_lines(manifest["steps"]) if manifest.get("steps") else ():
         say(line)
-    say(
-        f"{counted(good, 'row')}{of_all} {'accepted' if 'accepted' in counts else 'completed'}: "
-        f"{counted(counts['completion_tokens'], 'token')}{speed}."
-    )
+    work = f": {counted(counts['completion_tokens'], 'token')}{speed}"
+    if manifest.get("labels") and not counts["completion_tokens"]:  # they are weighed, not generated
+        work = f" in {duration(timings['generating_s'])}"
+    say(f"{counted(good, 'row')}{of_all} {'accepted' if 'accepted' in counts else 'completed'}{work}.")
     for line in _remarks(manifest):
         say(line)
     for role, path in written.items():
@@ -47,6 +48,8 @@ def _remarks(manifest: Object) -> Iterator[str]:
         yield f"The batch is {manifest['status'].replace('_', ' ')}, so this is not the whole dataset."
         yield from (notice for notice in manifest["notices"] if notice.startswith("The recipe stopped"))
     limit = "a step's `max_tokens`" if "steps" in manifest else "--max-tokens"
+    if labels := manifest.get("labels"):
+        yield from label_lines(labels)
     if manifest["rejected"]:
         yield "Left out: " + ", ".join(f"{rows:,} {reason}" for reason, rows in manifest["rejected"].items()) + "."
     if counts["cut_off"]:

@@ -8,13 +8,14 @@ from itertools import chain, count, islice, takewhile
 
 from promptmill.client.connection import Client, Object
 from promptmill.client.dry_run.forecast import TrialRow, Work, forecast
-from promptmill.client.dry_run.trial import Trial, run_trial
+from promptmill.client.dry_run.trial import Sample, Trial, run_trial, sample_of
 from promptmill.client.following import wait_for_workers
 from promptmill.client.inputs.lengths import Lengths, load_encoder
 from promptmill.client.inputs.rows import Input, InputRow
 from promptmill.jobs.core.requests import JobRequest
 from promptmill.jobs.core.settings import Settings
 from promptmill.jobs.datasets.checks import ACCEPTED, Judge
+from promptmill.jobs.datasets.labels.labeller import Labeller, Weighed
 from promptmill.jobs.datasets.spec import DatasetSpec
 from promptmill.models.errors import ModelError
 
@@ -35,14 +36,42 @@ def rehearse(client: Client, checked: Input, settings: Settings) -> tuple[Object
         "context_tokens": context_tokens,
         "refused_lines": list(lengths.refused_lines) if lengths else None,
         "examples": [],
+        "labels": None,
         "forecast": None,
     }
     if sample:
         requests = _with_repeats(sample, checked.spec)
-        trial = run_trial(client, requests, settings.model, sum(worker["max_batch"] for worker in workers))
+        slots = sum(worker["max_batch"] for worker in workers)
+        trial = run_trial(client, _as_batch(checked, sample, requests, settings.model), slots)
         report["examples"] = [_example(row, trial.rows[index]) for index, row in enumerate(sample[:_SHOWN_ROWS])]
         report["forecast"] = _forecast(checked, lengths, len(sample), requests, trial)
+        if checked.spec.label_list:
+            _add_labels(report, checked.spec, sample, trial)
     return report, lengths
+
+
+def _as_batch(checked: Input, sample: list[InputRow], requests: list[JobRequest], model: str) -> Sample:
+    if labels := checked.spec.label_list:
+        return sample_of(requests, model, labels=labels, **checked.spec.sampling())
+    if requests[0].questions:  # the lines of a batch file for /v1/decisions
+        return Sample([row.fields for row in sample], checked.batch_fields(model))
+    return sample_of(requests, model)
+
+
+def _add_labels(report: Object, spec: DatasetSpec, sample: list[InputRow], trial: Trial) -> None:
+    """As the whole run would report them, from the rows of the trial."""
+    weights = {
+        index: job["choices"][0]["label_logprobs"] for index, job in sorted(trial.rows.items()) if _is_decided(job)
+    }
+    rows = [Weighed(f"line {sample[index].line}", sample[index].fields, own) for index, own in weights.items()]
+    labeller = Labeller(spec, lambda: rows)
+    report["labels"] = labeller.report()
+    for index, example in enumerate(report["examples"]):
+        example |= labeller.columns(weights.get(index))
+
+
+def _is_decided(job: Object) -> bool:
+    return bool(job["status"] == "completed" and job["choices"][0].get("label_logprobs"))
 
 
 def _survey(
@@ -105,9 +134,10 @@ def _forecast(
         answers = math.ceil(min(spec.attempts_allowed, needed))
         prompts = min(prompts, math.ceil(answers / spec.samples))
     expected = forecast(rows, Work(answers, prompts, tokens_per_prompt))
+    only_weighs = requests[0].questions and not requests[0].asks_for_reasoning
     return {
         "answers": answers,
-        "generated_tokens": expected.generated_tokens,
+        "generated_tokens": 0 if only_weighs else expected.generated_tokens,
         "seconds": round(expected.seconds, 1),
         "is_rough": trial.is_rough,
         "sample_rows": len(rows),
@@ -117,17 +147,19 @@ def _forecast(
 
 
 def _trial_rows(trial: Trial, requests: list[JobRequest], distinct: int) -> list[TrialRow]:
-    ran = {index: job for index, job in trial.rows.items() if job["usage"] and job["usage"]["completion_tokens"]}
+    """A decision counts as one token, at its end."""
+    tokens = {index: job["usage"] and job["usage"]["completion_tokens"] for index, job in trial.rows.items()}
+    ran = {index: job for index, job in trial.rows.items() if tokens[index] or _is_decided(job)}
     began_at = min((job["started_at"] for job in ran.values()), default=0)
     return [
         TrialRow(
             job["usage"]["prompt_tokens"],
             job["usage"]["cached_tokens"],
-            job["usage"]["completion_tokens"],
-            requests[index].max_tokens or job["usage"]["completion_tokens"],
+            tokens[index] or 1,
+            requests[index].max_tokens or tokens[index],
             was_stopped=job["status"] == "cancelled",
             is_repeat=index >= distinct,
-            first_token_s=job["finished_at"] - job["timings"]["decode_s"] - began_at,
+            first_token_s=job["finished_at"] - (job["timings"]["decode_s"] if tokens[index] else 0) - began_at,
             ended_s=job["finished_at"] - began_at,
         )
         for index, job in ran.items()

@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from promptmill.client.connection import Client, Object, batch_path
 from promptmill.client.errors import PromptmillError
@@ -25,18 +25,29 @@ class Trial(NamedTuple):
     is_rough: bool  # it was stopped before one full load of rows had ended
 
 
-def run_trial(client: Client, requests: Sequence[JobRequest], model: str, slots: int) -> Trial:
+class Sample(NamedTuple):
+    lines: list[Object]
+    batch_fields: Object
+
+
+def sample_of(requests: Sequence[JobRequest], model: str, **dataset: Any) -> Sample:
+    """A dataset whose rows carry their own settings, apart from those that no column can set."""
+    spec = dataset | requests[0].model_dump(include={"thinking", "date"}, exclude_none=True) | {"model": model}
+    spec["raw"] = not any(request.as_user_turn for request in requests)
+    spec["continue_final_message"] = any(request.continue_final_message for request in requests)
+    lines = [own.model_dump(exclude_unset=True, exclude={"as_user_turn", "model", "questions"}) for own in requests]
+    return Sample(lines, {"dataset": spec})
+
+
+def run_trial(client: Client, sample: Sample, slots: int) -> Trial:
     """Later rows keep the slots full until the first `slots` rows have ended. Nothing is left on the service."""
-    spec = {"model": model, "raw": not any(request.as_user_turn for request in requests)}
-    with tempfile.NamedTemporaryFile() as sample:
-        sample.writelines(
-            json_line(r.model_dump(exclude_unset=True, exclude={"as_user_turn", "model"})) for r in requests
-        )
-        sample.flush()
-        file = client.upload(Path(sample.name), "dry-run.jsonl", secrets.token_hex(16))
-    batch = client.post("/v1/batches", {"input_file_id": file["id"], "dataset": spec}, key=secrets.token_hex(16))
+    with tempfile.NamedTemporaryFile() as stream:
+        stream.writelines(map(json_line, sample.lines))
+        stream.flush()
+        file = client.upload(Path(stream.name), "dry-run.jsonl", secrets.token_hex(16))
+    batch = client.post("/v1/batches", {"input_file_id": file["id"], **sample.batch_fields}, key=secrets.token_hex(16))
     try:
-        return _watch(client, batch_path(batch["id"]), min(slots, len(requests)))
+        return _watch(client, batch_path(batch["id"]), min(slots, len(sample.lines)))
     finally:
         with suppress(PromptmillError):
             client.delete(batch_path(batch["id"]))

@@ -36,9 +36,9 @@ class OpenAIInput(Input):
         with self.path.open("rb") as lines:
             filled = ((number, text) for number, text in enumerate(lines, 1) if text.strip())
             for position, (number, text) in enumerate(filled):
-                request = to_request(read_line(json.loads(text), self.endpoint), defaults)
+                request = to_request(read_line(fields := json.loads(text), self.endpoint), defaults)
                 seed = seeded(request, self.spec.seed or 0, position).seed
-                yield InputRow(number, request.model_copy(update={"n": 1, "seed": seed}), request.n)
+                yield InputRow(number, request.model_copy(update={"n": 1, "seed": seed}), request.n, fields)
 
 
 def check_openai_input(path: Path, filename: str, spec: DatasetSpec, folder: Path) -> tuple[Input, InputReport]:

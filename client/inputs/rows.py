@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from promptmill.jobs.core.requests import JobRequest
 from promptmill.jobs.core.seeds import SPREADSHEET_SEEDS, seeded
+from promptmill.jobs.datasets.labels.spec import CalibrationSpec
 from promptmill.jobs.datasets.planning import InputSummary, valid_prompts
 from promptmill.jobs.datasets.spec import DatasetSpec
 
@@ -15,6 +16,7 @@ class InputRow(NamedTuple):
     line: int
     request: JobRequest  # for its first answer, with that answer's seed
     answers: int
+    fields: dict[str, Any]  # as the file has them
 
 
 @dataclass
@@ -27,16 +29,18 @@ class Input:
     model: str | None = None  # one that the file itself names
 
     def batch_fields(self, model: str) -> dict[str, Any]:
-        return {"dataset": self.spec.model_dump(mode="json", exclude_unset=True) | {"model": model}}
+        return {"dataset": self._generating_fields() | {"model": model}}
 
     def identity(self, model: str) -> list[Any]:
         """What two runs share if one can resume the other."""
-        spec = self.spec.model_dump(mode="json", exclude_unset=True)
-        return [self.summary.sha256, self.summary.filename, spec, model]
+        return [self.summary.sha256, self.summary.filename, self._generating_fields(), model]
+
+    def _generating_fields(self) -> dict[str, Any]:
+        return self.spec.model_dump(mode="json", exclude_unset=True, exclude=set(CalibrationSpec.model_fields))
 
     def rows(self) -> Iterator[InputRow]:
         position = 0
         for prompt in valid_prompts(self.path, self.summary.filename, self.spec):
             request = seeded(prompt.request, self.spec.seed or 0, position, below=SPREADSHEET_SEEDS)
-            yield InputRow(prompt.record.line, request, prompt.samples)
+            yield InputRow(prompt.record.line, request, prompt.samples, prompt.record.fields)
             position += prompt.samples

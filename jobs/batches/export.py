@@ -7,6 +7,7 @@ from itertools import islice
 
 from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.records import ACCEPTED, Batch, JobError, Json, Row, job_error
+from promptmill.jobs.datasets.labels.report import LabelCounts, LabelReport
 from promptmill.jobs.datasets.planning import InputSummary
 from promptmill.jobs.formats.records import column_key
 from promptmill.jobs.ledger import rows
@@ -58,6 +59,23 @@ class Export:
     def place(self, row: Row) -> str:
         return f"line {row.custom_id.split('-')[1]}"
 
+    def answer_fields(self, choice: Json) -> Json:
+        return {"output": choice.get("text")}
+
+    def answer_text(self, choice: Json) -> str:
+        return str(choice["text"])
+
+    def label_report(self) -> LabelReport | None:
+        """Of the usable rows that have the run's own `choices`."""
+        if not (choices := self.settings.get("choices")):
+            return None
+        counts = LabelCounts(choices)
+        for row in self.rows():
+            if not self.rejection(row) and row.request.get("choices") == choices:
+                for choice in row.result["choices"]:
+                    counts.add(choice["text"], choice.get("label_mass"))
+        return counts.report("Try `dataset.labels` in place of `dataset.choices`, with `dataset.calibrate`.")
+
     def rejection(self, row: Row) -> str | None:
         """Why the row is not a usable example."""
         verdict = row.verdict if self.batch.tally else row.state
@@ -89,14 +107,17 @@ class Export:
                 asked = row.request.get("messages") or [{"role": "user", "content": prompt}]
                 for choice in row.result["choices"]:
                     reasoning = {"reasoning": choice["reasoning"]} if self._reasoning_column else {}
-                    yield {"messages": [*asked, {"role": "assistant", "content": choice["text"]}], **reasoning}
+                    yield {
+                        "messages": [*asked, {"role": "assistant", "content": self.answer_text(choice)}],
+                        **reasoning,
+                    }
 
     def _lines(self, row: Row, flat: bool) -> Iterator[Json]:
         own = self.own_fields(row)
         usage, error = row.outcome["usage"] if row.outcome else {}, error_of(row)
         for choice in row.outcome["choices"] if row.outcome else [{}]:
             added = {
-                "output": choice.get("text"),
+                **self.answer_fields(choice),
                 "finish_reason": choice.get("finish_reason"),
                 "seed": row.seed,
                 "prompt_tokens": usage.get("prompt_tokens", 0),

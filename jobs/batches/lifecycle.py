@@ -8,7 +8,15 @@ from typing import Any
 from promptmill.jobs.batches.kinds.registry import kind_of
 from promptmill.jobs.batches.request import BatchRequest, deadline
 from promptmill.jobs.core.ids import new_id
-from promptmill.jobs.core.records import BATCH_CANCELLED, DELETING, ENDED_STATUSES, UNFINISHED_STATUSES, Batch, Tally
+from promptmill.jobs.core.records import (
+    BATCH_CANCELLED,
+    DELETING,
+    ENDED_STATUSES,
+    UNFINISHED_STATUSES,
+    Batch,
+    Json,
+    Tally,
+)
 from promptmill.jobs.ledger import batches, files, idempotency, transitions
 from promptmill.jobs.ledger.database import ROWS_PER_WRITE, Connection, now
 
@@ -95,6 +103,16 @@ def retry(connection: Connection, batch: Batch) -> None:
         # The verdicts on the rows stay until each is judged again.
         enter(connection, batch.id, "in_progress", tally=batch.tally and Tally(batch.tally.retries + 1))
         retry_some_rows(connection, batch.id, 0, batch.finish_seq)
+
+
+def change_dataset(connection: Connection, batch: Batch, dataset: Json) -> None:
+    """For fields that only say how rows are read. An ended batch ends again, so its result files are written anew."""
+    batches.change(connection, batch.id, dataset=dataset)
+    if batch.status in ENTERED_FROM["validating"] and batch.file_rows is not None:
+        files.hide(connection, batch.output_file_id, batch.error_file_id)
+        enter(connection, batch.id, "validating", output_file_id=None, error_file_id=None, keeper_id=None)
+        enter(connection, batch.id, "in_progress", in_progress_at=batch.in_progress_at)
+        enter(connection, batch.id, "cancelling" if batch.status == "cancelled" else "finalizing")
 
 
 def retry_some_rows(connection: Connection, batch_id: str, after_seq: int, through_seq: int) -> None:

@@ -10,6 +10,7 @@ from typing_extensions import TypedDict
 from promptmill.jobs.batches.export import Export, error_of
 from promptmill.jobs.core.records import Batch, Row
 from promptmill.jobs.core.requests import BATCH_DATE
+from promptmill.jobs.datasets.labels.report import LabelReport
 from promptmill.jobs.ledger import files
 from promptmill.jobs.recipes.funnel import StepAccount
 
@@ -34,6 +35,7 @@ class Manifest(TypedDict):
     counts: dict[str, int]
     rejected: dict[str, int]
     errors: list[dict[str, Any]]
+    labels: LabelReport | None
     timings: dict[str, Any]
     notices: list[str]
     steps: NotRequired[list[StepAccount]]  # these two are a recipe's
@@ -75,6 +77,7 @@ def manifest_of(export: Export) -> Manifest:
         "counts": dict(counts),
         "rejected": dict(rejected.most_common()),
         "errors": [{"code": code, "rows": rows, **examples[code]} for code, rows in errors.most_common()],
+        "labels": export.label_report(),
         "timings": _timings(batch, working.seconds(), counts["completion_tokens"]),
         "notices": [*export.summary.notices, *batch.notices],
     }

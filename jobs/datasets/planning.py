@@ -48,6 +48,7 @@ class InputSummary:
     invalid_lines: list[str] = field(default_factory=list)  # the first of them, with their causes
     has_constraints: bool = False
     has_logprobs: bool = False
+    label_columns: list[str] = field(default_factory=list)
     prefix: str = ""  # of the added fields, so that none replaces a column
     notices: list[str] = field(default_factory=list)
 
@@ -57,7 +58,14 @@ class InputSummary:
         self.longest_prompt_bytes = max(self.longest_prompt_bytes, prompt_bytes(request))
 
     def added_fields(self) -> list[str]:
-        return [*ADDED_FIELDS, *["closed_early"] * self.has_constraints, *["logprobs"] * self.has_logprobs]
+        output, *others = ADDED_FIELDS
+        return [
+            output,
+            *self.label_columns,
+            *others,
+            *["closed_early"] * self.has_constraints,
+            *["logprobs"] * self.has_logprobs,
+        ]
 
 
 @dataclass
@@ -97,7 +105,7 @@ def file_sha256(path: Path) -> str:
 
 
 def check_input(path: Path, filename: str, spec: DatasetSpec) -> InputReport:
-    report = InputReport(InputSummary(printable(filename), file_sha256(path)))
+    report = InputReport(InputSummary(printable(filename), file_sha256(path), label_columns=spec.label_columns))
     summary, maker = report.summary, PromptMaker(spec)
     reading = maker.reading()
     try:
@@ -107,6 +115,7 @@ def check_input(path: Path, filename: str, spec: DatasetSpec) -> InputReport:
         return report
     summary.format = reading.input_format
     summary.notices += reading.notices + maker.notices()
+    summary.notices += maker.label_notices()
     _choose_prefix(summary)
     if summary.columns and (missing := maker.missing_column(summary.columns)):
         report.errors, report.unlisted_lines = [missing], array("L")
@@ -125,10 +134,10 @@ def rows_for(expected_attempts: float, allowed: int) -> int:
 
 def _choose_prefix(summary: InputSummary) -> None:
     taken = set(map(column_key, summary.columns))
-    while any(summary.prefix + name in taken for name in summary.added_fields()):
+    while any(column_key(summary.prefix + name) in taken for name in summary.added_fields()):
         summary.prefix += "gen_"
     if summary.prefix:
-        clash = next(name for name in summary.added_fields() if name in taken)
+        clash = next(name for name in summary.added_fields() if column_key(name) in taken)
         summary.notices.append(f"The input has a column `{clash}`, so the added fields begin with {summary.prefix}.")
 
 

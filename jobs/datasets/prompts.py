@@ -1,10 +1,11 @@
 """One input row to the request that it stands for."""
 
 import re
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from promptmill.jobs.core.outcomes import RequestError
-from promptmill.jobs.core.requests import CONSTRAINTS, JobRequest
+from promptmill.jobs.core.requests import CONSTRAINTS, JobRequest, Question
 from promptmill.jobs.core.validation import shown, validate
 from promptmill.jobs.datasets.columns import Columns, RowError, is_blank, no_such_column
 from promptmill.jobs.datasets.conversations import alpaca_messages, as_messages
@@ -17,6 +18,7 @@ from promptmill.jobs.formats.records import BadLine, Reading, Record, column_key
 _USUAL_COLUMNS = ("prompt", "messages")
 _OTHER_COLUMNS = ("conversations", "conversation", "instruction")  # for a row that has neither of those
 _MAX_ROW_SAMPLES = 128
+_PROMPT_SETTINGS = ("system", "chat_template_kwargs", "truncate_prompt_tokens")  # all that a labelled row can set
 _JINJA_CODE = re.compile(r"\{[{%][^{}]*\}")
 _NOT_A_LINE_BREAK = (
     "has a backslash and a letter, which is not a line break or a tab. In bash or zsh, write a line break as $'\\n'; "
@@ -42,6 +44,8 @@ class PromptMaker:
         self._template = Template(spec.template) if spec.template else None
         self._system = Template(spec.system) if spec.system else None
         self._defaults = {"max_tokens": max(DEFAULT_MAX_TOKENS, spec.min_tokens)} | spec.sampling()
+        if labels := spec.label_list:
+            self._defaults["questions"] = [Question(labels=labels)]
         self._notices: dict[str, str] = {}  # by topic, each about its first line
         own = [spec.prompt_column] if spec.prompt_column else []
         self._prompt_columns = self._template.columns if self._template else own or list(_USUAL_COLUMNS)
@@ -61,6 +65,7 @@ class PromptMaker:
         needed = {self._spec.prompt_column: "prompt_column"} if self._spec.prompt_column else {}
         for field, template in (("template", self._template), ("system", self._system)):
             needed |= {name: field for name in template.columns if name not in template.optional} if template else {}
+        needed |= {self._spec.gold: "gold"} if self._spec.gold else {}
         for name, field in needed.items():
             if column_key(name) not in keys:
                 return BadLine.of(no_such_column(name, columns, f"dataset.{field}"))
@@ -81,7 +86,11 @@ class PromptMaker:
 
     def make(self, record: Record) -> Prompt:
         """Raises RowError, or InputError where the whole file is at fault."""
-        own = {} if self._spec.ignore_row_settings else row_settings(record.fields, self._data_keys)
+        own = (
+            {}
+            if self._spec.ignore_row_settings
+            else row_settings(self._may_be_settings(record.fields), self._data_keys)
+        )
         if not self._spec.force_row_settings:
             refuse_likely_data(own, record.line)
         fields = self._defaults | own
@@ -103,6 +112,19 @@ class PromptMaker:
         if any("\\n" in stop or "\\t" in stop for stop in request.stop_strings):
             self._notices["stop"] = f"`{'stop' if 'stop' in own else 'dataset.stop'}` {_NOT_A_LINE_BREAK}"
         return Prompt(record, request, samples, own)
+
+    def label_notices(self) -> Iterator[str]:
+        spec = self._spec
+        if spec.gold and column_key(spec.gold) in self._data_keys:
+            yield "The prompt shows the model the column of `dataset.gold`, so the accuracy will mean little."
+        if spec.label_list and not spec.asks_for_reasoning:
+            unused = (name for name in spec.sampling() if name not in (*_PROMPT_SETTINGS, "thinking", "date"))
+            yield from (f"`dataset.{name}` has no effect on labels, which are weighed." for name in unused)
+
+    def _may_be_settings(self, fields: dict[str, Any]) -> dict[str, Any]:
+        if "questions" not in self._defaults:
+            return fields
+        return {column: value for column, value in fields.items() if column_key(column) in _PROMPT_SETTINGS}
 
     def _input(self, row: Columns, line: int, system: Any) -> dict[str, Any]:
         content = self._rendered(self._template, row, line) if self._template else self._cell(row)

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from promptmill.jobs.core.requests import FilledText, Sampling, Strict
+from promptmill.jobs.datasets.labels.spec import LabelSpec
 from promptmill.jobs.datasets.patterns import check_constraint, compile_search
 from promptmill.jobs.datasets.templates import MAX_TEMPLATE_CHARS, Template
 from promptmill.jobs.formats.records import InputFormat, Reading
@@ -72,7 +73,7 @@ class InputSpec(Strict):
         return Reading(**given, wanted=wanted, text_column=text_column)
 
 
-class DatasetSpec(InputSpec, Sampling):
+class DatasetSpec(LabelSpec, InputSpec, Sampling):
     """The sampling fields are defaults for every row, except `seed`, from which each row's own is derived."""
 
     model: FilledText | None = Field(None, description="Defaults to the service's model.")
@@ -126,6 +127,19 @@ class DatasetSpec(InputSpec, Sampling):
                 'reads like {"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}'
             )
         check_constraint(self)
+        return self
+
+    @model_validator(mode="after")
+    def _suits_its_labels(self) -> Self:
+        field = "labels" if self.labels else "scale" if self.scale else None
+        if field is None and (self.gold or self.calibrate):
+            raise ValueError(f"`{'gold' if self.gold else 'calibrate'}` needs `labels` or `scale`")
+        if self.labels and self.scale:
+            raise ValueError("give `labels` or `scale`, not both")
+        if field and (rival := self.beside_labels or ("samples" if self.samples > 1 else None)):
+            raise ValueError(f"`{rival}` cannot go with `{field}`, since labels are weighed and not generated")
+        if field and self.selects:
+            raise ValueError(f"`target` and the checks of an answer's text cannot go with `{field}`")
         return self
 
     @property

@@ -13,7 +13,7 @@ from promptmill.jobs.core.validation import validate
 from promptmill.jobs.openai.decision_input import Content, InputItem, check_types, prompt_fields, text_of
 from promptmill.jobs.openai.requests import Nullable
 
-_PROMPT_SETTINGS = ("chat_template_kwargs", "truncate_prompt_tokens")  # of a batch's `defaults`
+_PROMPT_SETTINGS = ("chat_template_kwargs", "truncate_prompt_tokens", "thinking", "date")  # of a batch's `defaults`
 
 
 class _Question(Nullable):

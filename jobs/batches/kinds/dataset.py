@@ -5,6 +5,7 @@ from collections.abc import Generator, Iterable
 
 from promptmill.jobs.batches.export import Export
 from promptmill.jobs.batches.kinds.base import BatchKind, line_error, refused_row
+from promptmill.jobs.batches.labelled import LabelledExport
 from promptmill.jobs.batches.request import BatchRequest
 from promptmill.jobs.batches.selection import CheckedSelection, Progress, Selection
 from promptmill.jobs.batches.writing import Write
@@ -72,6 +73,8 @@ class DatasetKind(BatchKind):
     def export(self, database: Database) -> Export:
         batch = self.batch
         summary = InputSummary(**batch.dataset_state) if batch.dataset_state else InputSummary("", "")
+        if self._given.label_list:
+            return LabelledExport(database, batch, summary, self._given)
         return Export(database, batch, summary, batch.dataset or {}, self._spec().answer_schema)
 
     def result_lines(self, database: Database) -> tuple[Iterable[Json], Iterable[Json]]:

@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from promptmill.client.connection import Client
 from promptmill.client.errors import NoService
 from promptmill.client.inputs.rows import Input
+from promptmill.client.providing import provide_model
 from promptmill.client.reporting import Reporter
 from promptmill.client.submission import digest
 from promptmill.jobs.core.errors import SetupError
@@ -23,6 +24,7 @@ def private_service(settings: Settings, folder: str | None, reporter: Reporter) 
     from promptmill.launcher.local_service import LocalService
 
     try:
+        provide_model(settings, reporter)
         with (
             nullcontext(settings.data_dir / folder) if folder else TemporaryDirectory(prefix="promptmill-") as path,
             LocalService(settings.replace(data_dir=Path(path))) as service,

@@ -3,21 +3,24 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub as hub
 from huggingface_hub import errors as hub_errors
-from huggingface_hub.utils.tqdm import disable_progress_bars
+from huggingface_hub.utils.tqdm import disable_progress_bars, tqdm
 
 from promptmill.models.config import Config
 from promptmill.models.errors import ModelError, first_line
+from promptmill.models.progress import Watcher, watcher
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _WEIGHTS_FILE = re.compile(r"\.(safetensors|pt|pth|ckpt|bin|h5)$")
+_SHARD = re.compile(r".*-[0-9]+-of-([0-9]+)\.(safetensors|bin)")
 _TEXT_FILE = re.compile(r"(config|token|template|vocab|merges|index).*\.(json|jinja|model|txt)$|\.py$")
 
 
@@ -25,21 +28,33 @@ _TEXT_FILE = re.compile(r"(config|token|template|vocab|merges|index).*\.(json|ji
 class ModelSource:
     name: str
     commit: str  # for a folder, a hash of its model files
-    folder: Path | None  # None on the hub, whose library knows where it keeps each file
+    folder: Path
     files: tuple[str, ...]  # relative paths; on the hub, also those not downloaded yet
     repo_type: str | None = None  # None for a folder
     named_file: str | None = None  # the one of `files` that the user gave in place of a folder
+    listed_bytes: Mapping[str, int] = field(default_factory=dict, compare=False)  # each file's size, from the hub
 
     def path(self, file: str) -> Path:
         """Downloads the file if it has to."""
         if file not in self.files:
             raise ModelError(f"{self.name} has no {file}.")
-        if self.folder:
-            return self.folder / file
-        where: dict[str, Any] = {"revision": self.commit, "repo_type": self.repo_type}
-        with _hub_errors_explained(self.name, self.commit):
-            cached = hub.try_to_load_from_cache(self.name, file, **where)  # a download asks the hub even so
-            return Path(cached if isinstance(cached, str) else hub.hf_hub_download(self.name, file, **where))
+        if self.must_fetch(file):
+            bar = _bar_for(report) if (report := watcher.get()) else None
+            with _hub_errors_explained(self.name, self.commit):
+                hub.hf_hub_download(self.name, file, revision=self.commit, repo_type=self.repo_type, tqdm_class=bar)
+        return self.folder / file
+
+    def must_fetch(self, file: str) -> bool:
+        return self.repo_type is not None and not (self.folder / file).exists()
+
+    def size_bytes(self, file: str) -> int:
+        return self.listed_bytes[file] if file in self.listed_bytes else self.path(file).stat().st_size
+
+    def may_lack(self, file: str) -> bool:
+        """Whether the hub may have the file, although it is not among `files`."""
+        if not self.repo_type or self.listed_bytes:
+            return False
+        return hub.try_to_load_from_cache(self.name, file, revision=self.commit, repo_type=self.repo_type) is None
 
     def text(self, file: str) -> str:
         try:
@@ -60,7 +75,7 @@ class ModelSource:
             return {}
         try:
             value = json.loads(self.text(file))
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise ModelError(f"{file} of {self.name} is not valid JSON: {error}") from None
         if not isinstance(value, dict):
             raise ModelError(f"{file} of {self.name} is not a JSON object.")
@@ -100,19 +115,19 @@ def resolve_tokenizer(tokenizer: str) -> ModelSource:
 
 def resolve_repository(name: str, revision: str | None = None, repo_type: str = "model") -> ModelSource:
     """A cached revision is used without asking the hub, so that runs work offline and the weights never change."""
-    where: dict[str, Any] = {"revision": revision, "repo_type": repo_type}
+    snapshot = partial(hub.snapshot_download, name, repo_type=repo_type, allow_patterns=["config.json", "README.md"])
+    disable_progress_bars("huggingface_hub.snapshot_download")
     with _hub_errors_explained(name, revision):
         try:
-            files = _cached_listing(name, where)
-        except hub_errors.CachedRepoTreeNotFoundError:
-            disable_progress_bars("huggingface_hub.snapshot_download")
-            cached = Path(hub.snapshot_download(name, allow_patterns=["config.json", "README.md"], **where))
-            try:
-                files = _cached_listing(name, where)
-            except hub_errors.CachedRepoTreeNotFoundError:  # offline, with a cache that an older client filled
-                files = _files_in(cached)
-        commit = hub.resolve_revision(name, local_files_only=True, **where).resolved
-    return ModelSource(name, commit, None, files, repo_type)
+            folder = Path(snapshot(revision=revision, allow_patterns=[], local_files_only=True))
+        except hub_errors.LocalEntryNotFoundError:
+            folder = Path(snapshot(revision=revision))
+        commit = folder.name
+        # A cache that was filled file by file has no list of the repository's files.
+        if not _cached_listing(name, commit, repo_type) and not _is_whole_model(folder):
+            snapshot(revision=commit)  # it stores the list, unless the hub is out of reach
+        listing = _cached_listing(name, commit, repo_type)
+    return ModelSource(name, commit, folder, tuple(listing) or _files_in(folder), repo_type, listed_bytes=listing)
 
 
 def _local_path(name: str) -> Path:
@@ -121,8 +136,34 @@ def _local_path(name: str) -> Path:
     return Path(name)
 
 
-def _cached_listing(name: str, where: dict[str, Any]) -> tuple[str, ...]:
-    return tuple(file.path for file in hub.get_cached_repo_tree(name, **where))
+def _cached_listing(name: str, commit: str, repo_type: str) -> dict[str, int]:
+    with suppress(hub_errors.CachedRepoTreeNotFoundError):
+        return {file.path: file.size for file in hub.get_cached_repo_tree(name, revision=commit, repo_type=repo_type)}
+    return {}
+
+
+def _is_whole_model(folder: Path) -> bool:
+    files = set(_files_in(folder))
+    shards = {match for file in files if (match := _SHARD.fullmatch(file))}
+    has_all_shards = all(len(shards) >= int(match[1]) for match in shards) and any("index.json" in f for f in files)
+    has_weights = has_all_shards if shards else not files.isdisjoint(["model.safetensors", "pytorch_model.bin"])
+    return has_weights and files >= {"config.json", "tokenizer.json", "tokenizer_config.json"}
+
+
+def _bar_for(report: Watcher) -> type[tqdm]:
+    class Reported(tqdm):
+        def __init__(self, **settings: Any) -> None:
+            super().__init__(**settings | {"disable": True})  # type: ignore[no-untyped-call]
+
+        def update(self, n: float | None = 1) -> None:
+            report("fetching", int(n or 0))
+
+        def update_transfer(self, *_: Any, **__: Any) -> None:
+            """Without these two, Xet counts the bytes once more, on a second bar."""
+
+        set_transfer_postfix_str = update_transfer
+
+    return Reported
 
 
 def _files_in(folder: Path) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, pairwise
 from pathlib import Path
@@ -54,18 +55,28 @@ def topology(cpus: list[int], root: Path = Path("/")) -> list[Node]:
 def cpu_quota(root: Path = Path("/")) -> int | None:
     """Whole CPUs that the tightest cgroup allows. Threads beyond it get throttled while the others wait for them."""
     quotas = []
+    for folder in _cgroups(root, "cpu"):
+        limit = _read(folder / "cpu.max") or _read(folder / "cpu.cfs_quota_us") + _read(folder / "cpu.cfs_period_us")
+        if match := re.fullmatch(r"(\d+)\s+(\d+)\s*", limit):
+            quotas.append(max(1, int(match[1]) // int(match[2])))
+    return min(quotas, default=None)
+
+
+def memory_quota(root: Path = Path("/")) -> int | None:
+    """Bytes that the tightest cgroup allows."""
+    limits = (
+        _read(folder / "memory.max") or _read(folder / "memory.limit_in_bytes") for folder in _cgroups(root, "memory")
+    )
+    return min((int(limit) for limit in limits if limit.strip().isdecimal()), default=None)
+
+
+def _cgroups(root: Path, controller: str) -> Iterator[Path]:
+    """The folders of this process's groups, and of those above them."""
     for line in _read(root / "proc/self/cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        path = Path(group.lstrip("/"))
-        for folder in (root / "sys/fs/cgroup" / controllers / part for part in (path, *path.parents)):
-            limit = _read(folder / "cpu.max") or _read(folder / "cpu.cfs_quota_us") + _read(
-                folder / "cpu.cfs_period_us"
-            )
-            if match := re.fullmatch(r"(\d+)\s+(\d+)\s*", limit):
-                quotas.append(max(1, int(match[1]) // int(match[2])))
-    return min(quotas, default=None)
+        if not controllers or controller in controllers.split(","):
+            path = Path(group.lstrip("/"))
+            yield from (root / "sys/fs/cgroup" / controllers / part for part in (path, *path.parents))
 
 
 def share_out(nodes: list[Node], quota: int | None, workers: int | None, threads: int | None) -> list[Share]:

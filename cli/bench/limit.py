@@ -12,7 +12,7 @@ from promptmill.models.architectures.base import Transformer, embedded_width
 from promptmill.models.ops.angles import Rotation
 from promptmill.models.ops.interface import Activation, Attention, DeltaRule, Layer, Tensor
 from promptmill.models.ops.native import NativeOps
-from promptmill.worker.engine.loading import weights_cache
+from promptmill.models.packed_folder import packed_folder
 from promptmill.worker.engine.scheduler import PREFILL_TOKENS
 
 _TIMING_S = 1.0
@@ -49,7 +49,7 @@ class Limit:
 
 
 def measure_limit(model: Transformer, settings: EngineSettings, kernel: str, threads: int) -> Limit:
-    ops = _ProductsOnly(settings.precision, kernel, threads, weights_cache(settings), model.source.commit)
+    ops = _ProductsOnly(settings.precision, kernel, threads, packed_folder(settings.cache_dir), model.source.commit)
     input_width = embedded_width(model.embedding(ops))
     layers = [model.layer(ops, index) for index in range(model.layer_count)]
     head = model.head(ops)

@@ -11,7 +11,7 @@ from promptmill.models.architectures.base import Embedding, configured_activatio
 from promptmill.models.architectures.feed_forward import expert_counts, feed_forward, separate_matrices, stored_experts
 from promptmill.models.architectures.gemma3 import NORMS
 from promptmill.models.architectures.llama import Llama, soft_capped_head
-from promptmill.models.architectures.rotary import frequencies_by_layer_type
+from promptmill.models.architectures.rotary import rope_of_layer_type, scaled_frequencies
 from promptmill.models.architectures.windows import FULL, SLIDING, configured_windows, layer_types
 from promptmill.models.config import MOST_WIDTH, Config
 from promptmill.models.ops.angles import Rotation
@@ -107,7 +107,8 @@ class Gemma4(Llama):
         return feed_forward(self, ops, matrices)
 
     def layer_frequencies(self, index: int) -> Tensor | Rotation:
-        return frequencies_by_layer_type(self.config, self._layer_types[index], 1e4, self._head_shape(index)[0])
+        rope = rope_of_layer_type(self.config, self._layer_types[index])
+        return scaled_frequencies(self.config, rope, 1e4, self._head_shape(index)[0])
 
     def _keys_and_values(self, ops: Ops, index: int) -> Callable[[Tensor], Layer]:
         """The result takes a layer's input, and gives what attends to it with any layer's queries."""

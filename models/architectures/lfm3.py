@@ -6,8 +6,9 @@ import numpy as np
 
 from promptmill.models.architectures.lfm2 import CONVOLUTION, Lfm
 from promptmill.models.architectures.llama import gated_attention
-from promptmill.models.architectures.rotary import frequencies_by_layer_type
+from promptmill.models.architectures.rotary import rope_of_layer_type, scaled_frequencies
 from promptmill.models.architectures.windows import FULL, SLIDING, configured_windows
+from promptmill.models.config import Config
 from promptmill.models.ops.angles import Rotation
 from promptmill.models.ops.interface import Layer, Linear, Ops, Tensor
 from promptmill.models.source import ModelSource
@@ -64,5 +65,8 @@ class Lfm3(Lfm):
     def layer_frequencies(self, index: int) -> Tensor | Rotation:
         if self.layer_types[index] == CONVOLUTION:
             return np.empty(0, np.float32)
-        theta = self.config.positive("rope_theta", 1e6)
-        return frequencies_by_layer_type(self.config, self.layer_types[index], theta, self.head_width)
+        rope = rope_of_layer_type(self.config, self.layer_types[index])
+        # The first checkpoints say "default", by which their own code means what transformers calls "proportional".
+        if "partial_rotary_factor" in rope and rope.fields.get("rope_type", "default") == "default":
+            rope = Config({**rope.fields, "rope_type": "proportional"}, rope.origin)
+        return scaled_frequencies(self.config, rope, self.config.positive("rope_theta", 1e6), self.head_width)

@@ -79,11 +79,9 @@ def find_architecture(source: ModelSource, model_class: str | None = None, trust
     model_type = str(config.fields["model_type"])
     for plugin in entry_points(group=ENTRY_POINT_GROUP, name=model_type):
         return _from_plugin(plugin, source)
-    has_slow_path = find_spec("transformers") is not None
-    needs_mamba = has_slow_path and model_type == "granitemoehybrid" and has_mamba_layers(config)
-    if not (needs_mamba or (trust_remote_code and "auto_map" in config)) and (family := _built_in(model_type, config)):
-        return family(source)
-    if not has_slow_path:
+    if not takes_slow_path(config, trust_remote_code):
+        return _built_in(model_type, config)(source)
+    if find_spec("transformers") is None:
         raise ModelError(
             f"{source.name} is a {model_type!r} model. Built in: {', '.join(sorted([*_BY_MODEL_TYPE, *_TEXT_PARTS]))}. "
             "Others run slowly with an extra: pip install 'promptmill[transformers]'"
@@ -91,14 +89,23 @@ def find_architecture(source: ModelSource, model_class: str | None = None, trust
     from promptmill.models.architectures.transformers_model import TransformersModel
 
     model = TransformersModel(source, trust_remote_code)
-    if needs_mamba:
+    if model_type == "granitemoehybrid" and has_mamba_layers(config):
         model.notices.append("The fast path lacks the Mamba layers that this model has in `layer_types`.")
     return model
 
 
-def _built_in(model_type: str, config: Config) -> type[Model] | None:
+def takes_slow_path(config: Config, trust_remote_code: bool) -> bool:
+    model_type = str(config.fields.get("model_type"))
+    if "model_type" not in config or entry_points(group=ENTRY_POINT_GROUP, name=model_type):
+        return False
+    if model_type == "granitemoehybrid" and has_mamba_layers(config):
+        return find_spec("transformers") is not None  # without it, the fast path names what it lacks
+    return model_type not in {*_BY_MODEL_TYPE, *_TEXT_PARTS} or (trust_remote_code and "auto_map" in config)
+
+
+def _built_in(model_type: str, config: Config) -> type[Model]:
     if model_type not in _TEXT_PARTS:
-        return _BY_MODEL_TYPE.get(model_type)
+        return _BY_MODEL_TYPE[model_type]
     family = _BY_MODEL_TYPE[config.section("text_config").one_of("model_type", *_TEXT_PARTS[model_type])]
     assert issubclass(family, Llama)
     return text_part(family)

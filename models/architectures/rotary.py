@@ -32,15 +32,13 @@ def configured_frequencies(config: Config, head_width: int, may_be_partial: bool
     )
 
 
-def frequencies_by_layer_type(
-    config: Config, layer_type: str, default_theta: float, head_width: int
-) -> Tensor | Rotation:
+def rope_of_layer_type(config: Config, layer_type: str) -> Config:
     config.one_of("partial_rotary_factor", 1)
     config.one_of("rope_scaling", None)
     by_type = config.section("rope_parameters")
     if layer_type not in by_type:
         raise config.error("rope_parameters", f"lacks `{layer_type}`")
-    return scaled_frequencies(config, by_type.section(layer_type), default_theta, head_width)
+    return by_type.section(layer_type)
 
 
 def scaled_frequencies(

@@ -18,12 +18,6 @@ from promptmill.models.ops.packing import LAYOUT_VERSION, Matrix
 from promptmill.models.progress import watcher
 
 
-def packed_files(folder: Path, commit: str, precision: str) -> list[Path]:
-    """Those that were finished. There are several if stages have packed parts of the model."""
-    checksums = folder.glob(f"{commit}-{precision}-v{LAYOUT_VERSION}-*.checksum")
-    return [path for checksum in checksums if (path := checksum.with_suffix(".weights")).is_file()]
-
-
 class PackedWeights:
     def __init__(self, matrices: list[Matrix], precision: str, notices: list[str]) -> None:
         self._matrices = matrices

@@ -17,24 +17,43 @@ _USUAL_FILES = (
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
 )
+_RESEARCH_FILES = ("ckpt.weights.h5", "full_model.pt")
 _STEP = re.compile(r"step[_-]?([0-9]+)", re.IGNORECASE)
 STEP_RULE = "a .pt file such as step_1000.pt, with neither `config` nor `final` in its path"
 
 
 def read_weights(source: ModelSource, *preferred: str) -> Checkpoint:
     """Reads the file that the user named, or else the first that is there of `preferred` and the usual files."""
+    file = _main_file(source, preferred)
+    files = _shards(source, file)
+    origin = source.name if source.named_file or len(files) > 1 else f"{file} of {source.name}"
+    return Checkpoint((weight for file in files for weight in _weights_in(source.path(file))), origin)
+
+
+def likely_weight_files(source: ModelSource) -> list[str]:
+    """As far as can be told without fetching any. It is empty if only the architecture can tell."""
+    others = [] if set(_USUAL_FILES) & set(source.files) else [newest_step_file(source), *_RESEARCH_FILES]
+    try:
+        return _shards(source, _main_file(source, filter(None, others)))
+    except ModelError:  # loading will report it, in its place
+        return []
+
+
+def _main_file(source: ModelSource, preferred: Iterable[str]) -> str:
     candidates = (*preferred, *_USUAL_FILES)
     file = source.named_file or next((file for file in candidates if file in source.files), None)
     if file is None:
         raise ModelError(f"{source.name} has no weights: it lacks {candidates[0]}.")
-    files = [file]
-    if file.endswith(".index.json"):
-        shards = source.json(file).get("weight_map")
-        if not isinstance(shards, dict):
-            raise ModelError(f"{file} of {source.name} lacks `weight_map`.")
-        files = sorted(set(map(str, shards.values())))
-    origin = source.name if source.named_file or len(files) > 1 else f"{file} of {source.name}"
-    return Checkpoint((weight for file in files for weight in _weights_in(source.path(file))), origin)
+    return file
+
+
+def _shards(source: ModelSource, file: str) -> list[str]:
+    if not file.endswith(".index.json"):
+        return [file]
+    shards = source.json(file).get("weight_map")
+    if not isinstance(shards, dict):
+        raise ModelError(f"{file} of {source.name} lacks `weight_map`.")
+    return sorted(set(map(str, shards.values())))
 
 
 def newest_step_file(source: ModelSource) -> str | None:

@@ -70,7 +70,7 @@ FAMILIES = {
     "smollm3": ("smollm3", {"no_rope_layer_interval": 2, "use_sliding_window": True, "sliding_window": 17}),
     "gemma3": ("gemma3_text", _GEMMA),
     "gemma3-capped": ("gemma3_text", {**_GEMMA, "final_logit_softcapping": 2.0}),
-    "qwen3-yarn": ("qwen3", {"rope_parameters": YARN_ROPE}),
+    "llama-yarn": ("llama", {"rope_parameters": YARN_ROPE}),
     "granite": ("granite", {**_GRANITE, "attention_bias": True, "mlp_bias": True}),
     "granite-moe": ("granitemoe", {**_GRANITE, "num_local_experts": 7, "num_experts_per_tok": 3}),
     "granite4": ("granitemoehybrid", {**_GRANITE4, "num_local_experts": 0, "position_embedding_type": "rope"}),
@@ -138,10 +138,10 @@ def sized(model_type, **changes):
     return configured(model_type, **(_GPT2_SIZES if model_type == "gpt2" else _SIZES) | changes)
 
 
-def write_model(folder, config, **saving):
+def write_model(folder, config, auto_class=transformers.AutoModelForCausalLM, **saving):
     """Returns the model. The library's own initial weights are too small, and its biases zero, to show a fault."""
     torch.manual_seed(0)
-    model = transformers.AutoModelForCausalLM.from_config(config, experts_implementation="eager").eval()
+    model = auto_class.from_config(config, experts_implementation="eager").eval()
     with torch.no_grad():
         for tensor in model.parameters():
             if tensor.ndim > 1:

@@ -5,6 +5,7 @@ import torch
 from torch import nn
 
 from promptmill.models.architectures.base import Transformer, lookup
+from promptmill.models.architectures.llama import Llama
 
 
 class GruModel(nn.Module):
@@ -52,3 +53,11 @@ class OneAttention(Transformer):
 
     def head(self, ops):
         return ops.linear(self.weights.take("embed", self.vocab_size, self.width))
+
+
+class OwnPositions(Llama):
+    """A relative that was written when rotary frequencies were always a plain vector."""
+
+    def positioning(self, ops, index):
+        rotate, edge = ops.rotary(self.frequencies[index]), self.query_width
+        return lambda both: (rotate(both[:, :edge]), rotate(both[:, edge:]))

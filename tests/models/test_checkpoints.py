@@ -2,6 +2,8 @@
 
 import argparse
 import fractions
+import functools
+import json
 import subprocess
 import sys
 
@@ -10,9 +12,13 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from promptmill.models.architectures.registry import find_architecture
 from promptmill.models.bfloat16 import BFLOAT16, as_floats, bfloat16_bits
+from promptmill.models.errors import ModelError
+from promptmill.models.source import resolve_model
+from promptmill.worker.engine.loading import load_runner, open_model
 from tests.models.families import sized, write_model
-from tests.models.running import FIXTURES, copy_of, logits_of, random_ids, refusal
+from tests.models.running import FIXTURES, copy_of, logits_of, random_ids, refusal, settings_for
 from tests.tiny_models import write_tiny_llama
 
 PROMPT = random_ids(20)
@@ -118,3 +124,28 @@ print(sorted({"torch", "transformers", "tensorflow", "keras"} & set(sys.modules)
 """
     models = [family("gemma3")[0], family("gpt2")[0], FIXTURES / "sam2"]
     assert subprocess.check_output([sys.executable, "-c", program, *models], text=True) == "[]\n"
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["gpt2", "gemma4", "qwen3.5-moe", "lfm2", "granite4-moe", "ministral3", "codva2", "sam2", "recursive-compressor"],
+)
+def test_an_absurd_size_is_an_error_or_harmless(family, tmp_path, name):
+    original = FIXTURES / name if (FIXTURES / name).exists() else family(name)[0]
+    config = json.loads((original / "config.json").read_text())
+    source, settings = resolve_model(str(copy_of(original, tmp_path)), None, tmp_path), settings_for(original)
+    refused = set()
+    for field in (field for field, value in config.items() if type(value) in (int, float)):
+        for size in (2 * 10**9, 10**400):
+            (source.folder / "config.json").write_text(json.dumps(config | {field: size}))
+            try:
+                model = find_architecture(source)
+                load_runner(model, text_format_of(original), settings)
+            except ModelError as error:
+                refused |= {field} if f"`{field}`" in str(error) else set()
+    assert refused & {"num_hidden_layers", "n_layer", "n_layers", "num_layers"}
+
+
+@functools.cache
+def text_format_of(folder):
+    return open_model(settings_for(folder))[1]

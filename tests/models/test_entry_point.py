@@ -5,7 +5,8 @@ import torch
 from safetensors.torch import save_file
 from torch.nn import functional
 
-from tests.models.running import engine_for, logits_of, random_ids, refusal, relative_error
+from tests.models.running import copy_of, edit_config, engine_for, logits_of, random_ids, refusal, relative_error
+from tests.models.test_families import assert_matches
 from tests.tiny_models import write_tiny_tokenizer
 
 
@@ -47,3 +48,11 @@ def test_a_broken_one_is_named(tmp_path, install, target, named):
     install(target)
     assert target in refusal(tmp_path)
     assert named in refusal(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["llama3", "llama-yarn"])
+def test_a_relative_of_llama_gets_the_rotary_positions_that_are_configured(family, tmp_path, install, name):
+    install("tests.models.own_models:OwnPositions")
+    folder = copy_of(family(name)[0], tmp_path)
+    edit_config(folder, model_type="one_attention")
+    assert_matches(folder, family(name)[1])

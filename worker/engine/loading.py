@@ -1,7 +1,6 @@
 """Builds an engine from its settings. A model that cannot be used raises ModelError."""
 
 import os
-from pathlib import Path
 
 from promptmill.jobs.core.engine_settings import EngineSettings
 from promptmill.models.architectures.base import Stateful
@@ -9,10 +8,12 @@ from promptmill.models.architectures.registry import Model, find_architecture
 from promptmill.models.errors import ModelError
 from promptmill.models.ops.choice import choose_ops
 from promptmill.models.ops.interface import Ops
+from promptmill.models.packed_folder import packed_folder
 from promptmill.models.residency import lock_in_memory
 from promptmill.models.source import resolve_model, resolve_tokenizer
 from promptmill.models.text_format import TextFormat
 from promptmill.worker.engine.engine import Engine
+from promptmill.worker.engine.layer_stack import LayerStack
 from promptmill.worker.engine.prompt import PromptEncoder
 from promptmill.worker.engine.runner import LocalRunner, TransformerRunner
 from promptmill.worker.engine.stateful_runner import StatefulRunner
@@ -42,6 +43,17 @@ def load_runner(model: Model, text: TextFormat, settings: EngineSettings) -> Loc
     return runner
 
 
+def pack_weights(settings: EngineSettings) -> None:
+    """Builds the layers of a model on the fast path, only so that a worker finds their weights packed."""
+    model, _ = open_model(settings)
+    ops = open_ops(model, settings.precision, settings.model_copy(update={"threads": 1}))
+    if isinstance(model, Stateful):
+        model.build(ops)
+        ops.prepare()
+    else:
+        LayerStack(model, ops, range(model.layer_count), settings.kv_memory)
+
+
 def load_prompt_encoder(settings: EngineSettings) -> PromptEncoder:
     """Builds no layers, so its context is the model's own, before any cap by the KV memory."""
     model, text = open_model(settings)
@@ -53,16 +65,17 @@ def open_model(settings: EngineSettings) -> tuple[Model, TextFormat]:
     model = find_architecture(source, settings.model_class, settings.trust_remote_code)
     text = model.text_format(resolve_tokenizer(settings.tokenizer) if settings.tokenizer else None)
     _require_row_for_each_token(model, text)
+    if source.may_lack("generation_config.json"):
+        model.notices.append(
+            f"The hub's cache has no generation_config.json of {source.name}, so the usual sampling defaults apply. "
+            f"If the model has one, get it with: hf download {source.name} --revision {source.commit}"
+        )
     return model, text
 
 
 def open_ops(model: Model, precision: str, settings: EngineSettings) -> Ops:
     threads = settings.threads or _usable_cpus()
-    return choose_ops(precision, settings.kernel, threads, weights_cache(settings), model.source.commit)
-
-
-def weights_cache(settings: EngineSettings) -> Path:
-    return settings.cache_dir.expanduser() / "weights"
+    return choose_ops(precision, settings.kernel, threads, packed_folder(settings.cache_dir), model.source.commit)
 
 
 def _require_row_for_each_token(model: Model, text: TextFormat) -> None:

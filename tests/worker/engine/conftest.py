@@ -1,5 +1,6 @@
 import pytest
 
+from tests.models.conftest import family  # noqa: F401
 from tests.worker.engine.driving import SMOL, engine_for
 
 

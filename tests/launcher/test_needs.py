@@ -1,0 +1,57 @@
+import shutil
+
+import pytest
+
+from promptmill.jobs.core.errors import SetupError
+from promptmill.jobs.core.settings import Settings
+from promptmill.launcher import needs
+from promptmill.models.source import ModelSource
+from promptmill.worker.cpus import memory_quota
+from tests.models.running import edit_config
+from tests.tiny_models import write_tiny_llama
+
+GB = 10**9
+
+
+@pytest.fixture
+def check(tmp_path, monkeypatch):
+    """Judges a hub model of 3 billion weights, not fetched yet, on a machine with 10 GB of memory."""
+    (write_tiny_llama(tmp_path, dtype="bfloat16") / "model.safetensors").unlink()
+    listed = {"config.json": 1, "model.safetensors": 6 * GB, "original/consolidated.pth": 6 * GB}
+    source = ModelSource("lab/big", "c0", tmp_path, tuple(listed), "model", listed_bytes=listed)
+    monkeypatch.setattr(needs, "_memory_bytes", lambda: 10 * GB)
+
+    def checked(free_bytes=100 * GB, **settings):
+        monkeypatch.setattr(shutil, "disk_usage", lambda _: shutil._ntuple_diskusage(0, 0, free_bytes))
+        return needs.check_needs(source, Settings(cache_dir=tmp_path / "cache", **settings))
+
+    return checked
+
+
+def test_workers_share_the_packed_weights_if_the_disk_holds_them(check):
+    found = check(workers=4)
+    assert (found.fetch_bytes, found.packed_bytes, found.memory_bytes) == (6 * GB, 3.1875 * GB, 3.1875 * GB)
+    assert check(free_bytes=7 * GB, workers=2).memory_bytes == 6.375 * GB
+
+
+def test_what_cannot_fit_is_refused(check, tmp_path):
+    with pytest.raises(SetupError, match=r"needs 6\.0 GB of disk for its files, and .* has only 5\.0 GB free"):
+        check(free_bytes=5 * GB)
+    with pytest.raises(SetupError, match=r"needs about 12\.0 GB of memory for its weights in fp32"):
+        check(precision="fp32")
+    edit_config(tmp_path, model_type="olmo2")  # the slow path, whatever the precision
+    with pytest.raises(SetupError, match=r"in fp32, and this machine has 10\.0 GB"):
+        check()
+
+
+def test_the_tightest_cgroup_limits_the_memory(tmp_path):
+    files = {
+        "proc/self/cgroup": "0::/a/b\n",
+        "sys/fs/cgroup/a/b/memory.max": "max\n",
+        "sys/fs/cgroup/a/memory.max": "5000\n",
+    }
+    assert memory_quota(tmp_path) is None
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert memory_quota(tmp_path) == 5000

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 _Array = NDArray[Any]
 
+def fit_grids(groups: _Array, grids: _Array) -> None: ...
 def supported() -> list[str]:
     """The instruction sets that this CPU runs, fastest first."""
 
@@ -21,7 +22,8 @@ class Activation(enum.Enum):
 
 class Format(enum.Enum):
     int8 = 0
-    bf16 = 1
+    int4 = 1
+    bf16 = 2
 
 _Packed = tuple[_Array, Format]
 

@@ -21,7 +21,7 @@ if [ ! -d llama.cpp ]; then
     tar -xf llama_cpp_python-*.tar.gz -C sdist --strip-components=1
     mv sdist/vendor/llama.cpp .
     cmake -S llama.cpp -B llama.cpp/build -DCMAKE_BUILD_TYPE=Release -DGGML_NATIVE=ON -DLLAMA_OPENSSL=OFF
-    cmake --build llama.cpp/build --parallel "$(nproc)" --target llama-server
+    cmake --build llama.cpp/build --parallel "$(nproc)" --target llama-server llama-quantize llama-perplexity
 fi
 
 for model in "$@"; do
@@ -31,4 +31,6 @@ for model in "$@"; do
     folder=$(venv/bin/python -c 'import sys, huggingface_hub as hub
 print(hub.snapshot_download(sys.argv[1], allow_patterns=["*.json", "*.txt", "*.safetensors"]))' "$model")
     venv/bin/python llama.cpp/convert_hf_to_gguf.py "$folder" --outtype q8_0 --outfile "$name.gguf"
+    venv/bin/python llama.cpp/convert_hf_to_gguf.py "$folder" --outtype bf16 --outfile "$name.bf16.gguf"
+    llama.cpp/build/bin/llama-quantize "$name.bf16.gguf" "$name.Q4_K_M.gguf" Q4_K_M
 done

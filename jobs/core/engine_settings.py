@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import ByteSize, Field
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-Precision = Literal["int8", "bf16", "fp32"]
+Precision = Literal["int8", "int4", "bf16", "fp32"]
 
 
 class EngineSettings(BaseSettings):
@@ -14,7 +14,7 @@ class EngineSettings(BaseSettings):
 
     model: str = Field("HuggingFaceTB/SmolLM2-360M-Instruct", description="A hub id, a folder or a weights file.")
     revision: str | None = Field(None, description="A branch, tag or commit of the hub model.")
-    precision: Precision = Field("int8", description="int8 and bf16 run on the native kernels, fp32 on torch.")
+    precision: Precision = Field("int8", description="int8, int4 and bf16 run on the native kernels, fp32 on torch.")
     kernel: str | None = Field(
         None, description="Force avx512_vnni, avx512, avx2, neon_dot or plain. Default: the fastest."
     )

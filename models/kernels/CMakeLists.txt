@@ -8,7 +8,7 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 add_compile_options(-O3 -ffp-contract=off -fno-math-errno)
 
 find_package(Threads REQUIRED)
-add_library(kernels STATIC dispatch.cpp experts.cpp program.cpp sampler.cpp thread_pool.cpp)
+add_library(kernels STATIC dispatch.cpp experts.cpp program.cpp quantiser.cpp sampler.cpp thread_pool.cpp)
 target_link_libraries(kernels PUBLIC Threads::Threads)
 
 # isa/ is compiled once for each instruction set; dispatch.cpp picks one at run time.

@@ -9,6 +9,7 @@
 
 #include "dispatch.h"
 #include "program.h"
+#include "quantiser.h"
 #include "sampler.h"
 
 namespace nb = nanobind;
@@ -57,6 +58,13 @@ void sample_rows(Cpu& cpu, Matrix logits, nb::ndarray<uint8_t, nb::ndim<1>, nb::
     if (draw.mask >= 0) cpu.kernels.mask_logits(rows[row], rows.width, masks.data() + draw.mask * masks.shape(1));
     draw.token = sample(cpu.kernels, rows[row], rows.width, draw);
   });
+}
+
+void fit_grids(Dense<float, 2> groups, nb::ndarray<float, nb::shape<-1, 2>, nb::c_contig> grids) {
+  require(groups.shape(1) == kGroupInputs && groups.shape(0) == grids.shape(0), "each group of weights needs one grid");
+  nb::gil_scoped_release unlocked;
+  Grid* out = reinterpret_cast<Grid*>(grids.data());
+  for (size_t group = 0; group < groups.shape(0); ++group) out[group] = fit_grid(groups.data() + group * kGroupInputs);
 }
 
 using Packed = std::pair<Dense<uint8_t, 3>, Format>;
@@ -144,6 +152,7 @@ void add_elementwise(Program& program, Matrix a, Matrix b, Matrix out) {
 NB_MODULE(_kernels, module) {
   nb::set_leak_warnings(false);  // an engine may still be alive when the interpreter exits
   module.def("supported", supported_names);
+  module.def("fit_grids", fit_grids, "groups"_a, nb::arg("grids").noconvert());
 
   nb::enum_<Activation>(module, "Activation")
       .value("identity", Activation::identity)
@@ -153,7 +162,7 @@ NB_MODULE(_kernels, module) {
       .value("relu", Activation::relu)
       .value("sigmoid", Activation::sigmoid)
       .value("tanh", Activation::tanh);
-  nb::enum_<Format>(module, "Format").value("int8", Format::int8).value("bf16", Format::bf16);
+  nb::enum_<Format>(module, "Format").value("int8", Format::int8).value("int4", Format::int4).value("bf16", Format::bf16);
 
   nb::class_<Cpu>(module, "Cpu")
       .def("__init__", construct_cpu)

@@ -11,7 +11,7 @@
 
 namespace promptmill {
 
-constexpr int kGroupInputs = 32;   // inputs that share one int8 scale
+constexpr int kGroupInputs = 32;   // inputs that share one scale
 constexpr int kPanelOutputs = 32;  // outputs whose weights are stored together
 constexpr int kHalfPanel = kPanelOutputs / 2;
 constexpr int kPageTokens = 16;    // positions in one KV page
@@ -37,7 +37,7 @@ struct Rows {
 
 enum class Activation { identity, silu, gelu, gelu_tanh, relu, sigmoid, tanh };
 
-enum class Format { int8, bf16, count };
+enum class Format { int8, int4, bf16, count };
 
 // A packed matrix. models/ops/packing.py writes it.
 struct Panels {

@@ -1,6 +1,7 @@
-"""The `int8` and `bf16` back end: every operation is a kernel of models/kernels/."""
+"""The `int4`, `int8` and `bf16` back end: every operation is a kernel of models/kernels/."""
 
 from collections.abc import Callable, Sequence
+from itertools import accumulate, groupby, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,7 @@ from promptmill.models.ops.interface import (
     as_rotation,
 )
 from promptmill.models.ops.packed_file import PackedWeights
-from promptmill.models.ops.packing import Matrix
+from promptmill.models.ops.packing import Matrix, format_of
 from promptmill.models.ops.recording import Recording
 from promptmill.models.weight import Weight
 
@@ -71,13 +72,14 @@ class NativeOps(Ops):
         return recording
 
     def linear(self, *matrices: Weight, bias: Tensor | None = None, activation: Activation = "identity") -> Linear:
-        return self._linear(Matrix(matrices, self.precision), bias, activation)
+        by_format = groupby(matrices, lambda part: format_of(part, self.precision))
+        return self._linear([Matrix(tuple(parts), name) for name, parts in by_format], bias, activation)
 
     def precise_linear(self, *matrices: Weight, activation: Activation = "identity") -> Linear:
-        return self._linear(Matrix(matrices, "bf16"), None, activation)
+        return self._linear([Matrix(matrices, "bf16")], None, activation)
 
     def gated_linear(self, gate: Weight, up: Weight, activation: Activation, bias: Tensor | None = None) -> Layer:
-        return self._linear(Matrix((gate, up), self.precision, gated=True), bias, activation)
+        return self._linear([self._gated(gate, up)], bias, activation)
 
     def norm(self, gain: Tensor, epsilon: float, bias: Tensor | None = None, centered: bool = False) -> Layer:
         return lambda x: self._call(Program.norm, x.shape[1], [x], x, gain, bias, epsilon, centered)
@@ -105,8 +107,8 @@ class NativeOps(Ops):
         return self._call(Program.dense_attention, queries.shape[1], tensors, *tensors, visible, head_width)
 
     def experts(self, experts: Sequence[Expert], routing: Routing, activation: Activation) -> Mixture:
-        expand = [self._packed(Matrix((gate, up), self.precision, gated=True)) for gate, up, _ in experts]
-        shrink = [self._packed(Matrix((down,), self.precision)) for _, _, down in experts]
+        expand = [self._packed(self._gated(gate, up)) for gate, up, _ in experts]
+        shrink = [self._packed(Matrix((down,), format_of(down, self.precision))) for _, _, down in experts]
         width, inner_width = experts[0].down.shape
         choice = (routing.chosen, routing.sigmoid, routing.normalised, routing.epsilon, routing.bias, routing.scales)
         settings = (inner_width, _kernels.Activation[activation], *choice)
@@ -149,14 +151,26 @@ class NativeOps(Ops):
         self._matrices.append(matrix)
         return lambda: (self._panels[index], _kernels.Format[matrix.format])
 
-    def _linear(self, matrix: Matrix, bias: Tensor | None, activation: Activation) -> Linear:
-        packed = self._packed(matrix)
-        packed_bias = None if bias is None else matrix.pack_bias(bias)
-        settings = (packed_bias, _kernels.Activation[activation], matrix.gated)
+    def _gated(self, gate: Weight, up: Weight) -> Matrix:
+        formats = {format_of(gate, self.precision), format_of(up, self.precision)}
+        return Matrix((gate, up), formats.pop() if len(formats) == 1 else "int8", gated=True)
+
+    def _linear(self, stack: list[Matrix], bias: Tensor | None, activation: Activation) -> Linear:
+        """Matrices of different formats are separate products, which write to their own columns."""
+        edges = [0, *accumulate(matrix.outputs for matrix in stack)]
+        biases = [None] * len(stack) if bias is None else np.split(bias, edges[1:-1])
+        products = [
+            (self._packed(matrix), None if own is None else matrix.pack_bias(own), matrix.gated, slice(*columns))
+            for matrix, own, columns in zip(stack, biases, pairwise(edges), strict=True)
+        ]
+
+        def add_products(program: Program, x: Tensor, residual: Tensor | None, out: Tensor) -> None:
+            for packed, own_bias, gated, columns in products:
+                part = None if residual is None else residual[:, columns]
+                program.linear(x, packed(), own_bias, _kernels.Activation[activation], gated, part, out[:, columns])
 
         def multiply(x: Tensor, residual: Tensor | None = None) -> Tensor:
-            tensors = [x] if residual is None else [x, residual]
-            return self._call(Program.linear, matrix.outputs, tensors, x, packed(), *settings, residual)
+            return self._call(add_products, edges[-1], [x] if residual is None else [x, residual], x, residual)
 
         return multiply
 

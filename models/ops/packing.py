@@ -1,5 +1,6 @@
-"""Lays matrices out as models/kernels/isa/linear.h reads them: [panel of outputs][group of inputs][bytes]."""
+"""Lays matrices out as models/kernels/isa/formats.h reads them: [panel of outputs][group of inputs][bytes]."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,10 @@ LAYOUT_VERSION = 1  # raise it with any change here, so that cached files are pa
 PANEL_OUTPUTS = 32
 GROUP_INPUTS = 32
 _HALF_PANEL = PANEL_OUTPUTS // 2
-_BLOCK_BYTES = {"int8": PANEL_OUTPUTS * (GROUP_INPUTS + 2), "bf16": PANEL_OUTPUTS * GROUP_INPUTS * 2}
+_GROUP_BYTES = {"int4": GROUP_INPUTS // 2 + 4, "int8": GROUP_INPUTS + 2, "bf16": GROUP_INPUTS * 2}
+# Under int4, these stay in 8 bits: they do the most harm for their size.
+_SENSITIVE = re.compile("embed|wte|head|v_proj")
+_LEAST_SCALE = np.finfo(np.float16).smallest_subnormal
 _PANELS_AT_ONCE = 4  # their floats stay in the CPU's cache
 
 
@@ -32,7 +36,7 @@ class Matrix:
     @property
     def packed_shape(self) -> tuple[int, int, int]:
         panels = -(-self.outputs // (_HALF_PANEL if self.gated else PANEL_OUTPUTS))
-        return panels, -(-self.parts[0].shape[1] // GROUP_INPUTS), _BLOCK_BYTES[self.format]
+        return panels, -(-self.parts[0].shape[1] // GROUP_INPUTS), PANEL_OUTPUTS * _GROUP_BYTES[self.format]
 
     def pack(self, out: NDArray[np.uint8]) -> None:
         """Only a few panels are ever held in floats."""
@@ -45,14 +49,19 @@ class Matrix:
             else:
                 rows = _rows(stored, first * PANEL_OUTPUTS, len(target) * PANEL_OUTPUTS, groups)
             blocks = rows.reshape(len(target), PANEL_OUTPUTS, groups, GROUP_INPUTS).swapaxes(1, 2)
-            target[...] = _as_int8(blocks) if self.format == "int8" else _as_bf16(blocks)
+            target[...] = _PACKERS[self.format](blocks)
 
     def pack_bias(self, bias: NDArray[np.float32]) -> NDArray[np.float32]:
         return _interleaved(bias) if self.gated else np.pad(bias, (0, -len(bias) % PANEL_OUTPUTS))
 
 
+def format_of(weight: Weight, precision: str) -> str:
+    """It depends on nothing but this one matrix, so stages that each pack a part of the model agree."""
+    return "int8" if precision == "int4" and _SENSITIVE.search(weight.name) else precision
+
+
 def packed_bytes_per_weight(precision: str) -> float:
-    return _BLOCK_BYTES[precision] / (PANEL_OUTPUTS * GROUP_INPUTS)
+    return _GROUP_BYTES[precision] / GROUP_INPUTS
 
 
 def _rows(stacked: list[NDArray[Any]], first: int, count: int, groups: int) -> NDArray[np.float32]:
@@ -75,12 +84,27 @@ def _interleaved(stacked: NDArray[Any]) -> NDArray[Any]:
 def _as_int8(blocks: NDArray[np.float32]) -> NDArray[np.uint8]:
     """`blocks` is [panel][group][output][input]."""
     with np.errstate(invalid="ignore", over="ignore"):  # a NaN weight gives a NaN scale, which the sampler reports
-        exact = np.maximum(np.abs(blocks).max(axis=3) / 127, np.finfo(np.float16).smallest_subnormal)
+        exact = np.maximum(np.abs(blocks).max(axis=3) / 127, _LEAST_SCALE)
         scales = exact.astype(np.float16)
         scales = np.where(scales < exact, np.nextafter(scales, np.float16("inf")), scales)  # no level passes 127
         levels = (np.rint(blocks / scales.astype(np.float32)[..., None]) + 128).astype(np.uint8, order="C")
     quads = levels.view(np.uint32).swapaxes(2, 3)
     return np.concatenate([_block_bytes(quads), _block_bytes(scales)], axis=2)
+
+
+def _as_int4(blocks: NDArray[np.float32]) -> NDArray[np.uint8]:
+    from promptmill.models._kernels import fit_grids  # an install without a compiler lacks it
+
+    blocks = np.ascontiguousarray(blocks)
+    grids = np.empty((*blocks.shape[:3], 2), np.float32)
+    fit_grids(blocks.reshape(-1, GROUP_INPUTS), grids.reshape(-1, 2))
+    with np.errstate(invalid="ignore", over="ignore"):
+        scales, offsets = np.maximum(grids[..., 0], _LEAST_SCALE).astype(np.float16), grids[..., 1].astype(np.float16)
+        exact = (blocks - offsets.astype(np.float32)[..., None]) / scales.astype(np.float32)[..., None]
+        levels = np.rint(exact.clip(0, 15)).astype(np.uint8)
+    pairs = levels[:, :, :_HALF_PANEL] | levels[:, :, _HALF_PANEL:] << 4
+    quads = pairs.view(np.uint32).swapaxes(2, 3)
+    return np.concatenate([_block_bytes(quads), _block_bytes(scales), _block_bytes(offsets)], axis=2)
 
 
 def _as_bf16(blocks: NDArray[np.float32]) -> NDArray[np.uint8]:
@@ -90,3 +114,6 @@ def _as_bf16(blocks: NDArray[np.float32]) -> NDArray[np.uint8]:
 
 def _block_bytes(blocks: NDArray[Any]) -> NDArray[np.uint8]:
     return np.ascontiguousarray(blocks).view(np.uint8).reshape(*blocks.shape[:2], -1)
+
+
+_PACKERS = {"int4": _as_int4, "int8": _as_int8, "bf16": _as_bf16}

@@ -95,7 +95,7 @@ def test_a_model_that_cannot_load_is_one_line(folder, write, settings):
         (["in.jsonl"], "-o out.jsonl"),
         (["in.jsonl", "-o", ""], "-o out.jsonl"),
         (["in.jsonl", "-o", "~no-such-user/out.jsonl"], "there is no folder ~no-such-user"),
-        (["in.jsonl", "-o", "out.jsonl", "--precision", "int4"], "--precision"),
+        (["in.jsonl", "-o", "out.jsonl", "--precision", "int3"], "--precision"),
         (["missing.jsonl", "-o", "out.jsonl"], "Cannot read missing.jsonl: No such file"),
         ([".", "-o", "out.jsonl"], "no .md, .txt or .rst file"),
         (["in.jsonl", "-o", "no/such/out.jsonl"], "there is no folder no/such"),

@@ -8,7 +8,7 @@ from tests.models.families import FAMILIES
 from tests.models.running import FIXTURES, engine_for, generate, random_ids
 from tests.tiny_models import write_tiny_llama
 
-pytestmark = pytest.mark.parametrize("precision", ["int8", "bf16"])
+pytestmark = pytest.mark.parametrize("precision", ["int8", "int4", "bf16"])
 
 
 def sampled(prompt, max_tokens=12):

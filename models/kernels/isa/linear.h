@@ -2,12 +2,11 @@
 // One pass of a tile computes two vectors of outputs for each row, one from each half of the panel.
 #pragma once
 
-#include "vector_math.h"
+#include "formats.h"
 
 namespace promptmill {
 namespace {
 
-constexpr int kGroupVectors = kGroupInputs / kLanes;
 constexpr int kPassesPerTile = kHalfPanel / kLanes;
 constexpr int kStreamAheadBytes = 4096;
 
@@ -54,111 +53,6 @@ class WeightPrefetch {
   Upcoming weights_;
   int lines_per_group_, quarter_bytes_ = 0;
   Order order_ = Order::kNextPanel;
-};
-
-struct Int8 {
-  static constexpr int kTileRows = kInt8TileRows;
-  static constexpr int kQuads = kGroupInputs / 4;
-
-  struct Weights {
-    uint8_t values[kQuads][kPanelOutputs][4];
-    Half scales[kPanelOutputs];
-  };
-
-  struct Inputs {
-    int8_t values[kQuads][4];
-    float scale;
-    // The integer sums begin here, which cancels the weights' offset and makes a sum read as the float
-    // kRounder + sum. That saves a conversion in the innermost loop.
-    int32_t start;
-  };
-
-  static INLINE float scale_of(const Floats (&x)[kGroupVectors]) {
-    Floats peak = splat(1e-20f);
-    if constexpr (!kShortSums) {
-      UNROLLED for (Floats part : x) peak = maximum(magnitude(part), peak);
-      return lane_maximum(peak)[0] * (1 / 127.0f);
-    }
-    // Of the four inputs whose products share 16 bits, those of one sign may add up to 128, as weights reach 255.
-    // Rounding can add 2. This raises the KL from fp32 by a quarter, and speeds the products up 1.5 times.
-    auto over_four = [](Floats each) {
-      Floats pairs = each + swap_lanes<1>(each);
-      return pairs + swap_lanes<4>(pairs);
-    };
-    UNROLLED for (Floats part : x) peak = maximum(0.5f * (over_four(magnitude(part)) + magnitude(over_four(part))), peak);
-    return lane_maximum(peak)[0] * (1 / 126.0f);
-  }
-
-  static INLINE void stage(const Floats (&x)[kGroupVectors], Inputs& staged) {
-    float scale = scale_of(x);
-    Floats inverse = splat(1 / scale);
-    Ints total = {};
-    UNROLLED for (int part = 0; part < kGroupVectors; ++part) {
-      Ints levels = (Ints)multiply_add(x[part], inverse, splat(kRounder)) - kRounderBits;
-      store(staged.values[part * kLanes / 4], low_bytes(levels));
-      total += levels;
-    }
-    staged.scale = scale;
-    staged.start = kRounderBits - (kDotsOffsetWeights ? 128 * lane_sum(total)[0] : 0);
-  }
-
-  template <int R>
-  static INLINE void accumulate(const Weights& weights, int column, const Inputs* inputs, Floats (&sums)[R][2]) {
-    Ints dots[R][2];
-    UNROLLED for (int row = 0; row < R; ++row) dots[row][0] = dots[row][1] = splat(inputs[row].start);
-    UNROLLED for (int quad = 0; quad < kQuads; quad += kDotQuads) {
-      constexpr int32_t kOffset = kDotsOffsetWeights ? 0 : int32_t(0x80808080);
-      Quads first, second, levels;
-      UNROLLED for (int i = 0; i < kDotQuads; ++i) {
-        first[i] = load<Ints>(weights.values[quad + i][column]) ^ kOffset;
-        second[i] = load<Ints>(weights.values[quad + i][column + kHalfPanel]) ^ kOffset;
-      }
-      UNROLLED for (int row = 0; row < R; ++row) {
-        UNROLLED for (int i = 0; i < kDotQuads; ++i) levels[i] = splat(load<int32_t>(inputs[row].values[quad + i]));
-        dots[row][0] = dot_quads(dots[row][0], first, levels);
-        dots[row][1] = dot_quads(dots[row][1], second, levels);
-      }
-    }
-    UNROLLED for (int half = 0; half < 2; ++half) {
-      Floats scales = widen(load<Halfs>(weights.scales + column + half * kHalfPanel));
-      Floats rounder_share = scales * -kRounder;  // exact, as a scale has 11 significant bits
-      UNROLLED for (int row = 0; row < R; ++row) {
-#ifdef ISA_plain
-        Floats scaled = ((Floats)dots[row][half] - kRounder) * scales;  // no fused multiply-add to keep it exact
-#else
-        Floats scaled = multiply_add((Floats)dots[row][half], scales, rounder_share);
-#endif
-        sums[row][half] = multiply_add(scaled, splat(inputs[row].scale), sums[row][half]);
-      }
-    }
-  }
-};
-
-struct Bf16 {
-  static constexpr int kTileRows = kBf16TileRows;
-
-  struct Weights {
-    uint32_t pairs[kGroupInputs][kHalfPanel];  // output j in the low 16 bits, output j + kHalfPanel in the high
-  };
-
-  struct Inputs {
-    float values[kGroupInputs];
-  };
-
-  static INLINE void stage(const Floats (&x)[kGroupVectors], Inputs& staged) { memcpy(staged.values, x, sizeof x); }
-
-  template <int R>
-  static INLINE void accumulate(const Weights& weights, int column, const Inputs* inputs, Floats (&sums)[R][2]) {
-    _Pragma("GCC unroll 2") for (int input = 0; input < kGroupInputs; ++input) {
-      Words pairs = load<Words>(weights.pairs[input] + column);
-      Floats first = (Floats)(pairs << 16), second = (Floats)(pairs & 0xffff0000);
-      UNROLLED for (int row = 0; row < R; ++row) {
-        Floats x = splat(inputs[row].values[input]);
-        sums[row][0] = multiply_add(first, x, sums[row][0]);
-        sums[row][1] = multiply_add(second, x, sums[row][1]);
-      }
-    }
-  }
 };
 
 template <class Layout>

@@ -37,7 +37,7 @@ typedef uint32_t Words __attribute__((vector_size(4 * kLanes)));
 typedef Half Halfs __attribute__((vector_size(2 * kLanes)));
 typedef int8_t Bytes __attribute__((vector_size(kLanes)));
 
-// Without a dot-product instruction, four products meet in 16 bits. Int8::scale_of in linear.h makes them fit.
+// Without a dot-product instruction, four products meet in 16 bits. Int8::scale_of in formats.h makes them fit.
 #if defined(ISA_avx512) || defined(ISA_avx2)
 constexpr bool kShortSums = true;
 #else

@@ -11,7 +11,7 @@
 namespace promptmill::ISA {
 
 extern const Kernels table = {
-    NAME_OF(ISA), {linear_kernels<Int8>(), linear_kernels<Bf16>()}, norm, rotary, activate,
+    NAME_OF(ISA), {linear_kernels<Int8>(), linear_kernels<Int4>(), linear_kernels<Bf16>()}, norm, rotary, activate,
     store_keys_values, attend, route, convolve, advance_strip, mask_logits, block_maxima, block_masses,
 };
 

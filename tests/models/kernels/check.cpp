@@ -28,7 +28,7 @@ double relative_error(const std::vector<float>& got, const std::vector<float>& e
 
 class Block {
  public:
-  Block(const Kernels& kernels, bool int8, int threads) : cpu_(kernels, threads), program_(cpu_), int8_(int8) {
+  Block(const Kernels& kernels, Format format, int threads) : cpu_(kernels, threads), program_(cpu_), format_(format) {
     tokens_ = random_rows(kWidth), input_ = random_rows(kWidth);
     Rows normed = random_rows(kWidth), turned = random_rows(kQueryWidth + kKvWidth), mixed = random_rows(kQueryWidth);
     const Norm norm{input_, normed, random_rows(kWidth).data, random_rows(kWidth).data, kWidth, 1e-5f, true};
@@ -94,16 +94,18 @@ class Block {
     return {values.data(), width, width};
   }
 
-  // Any bytes are valid int8 weights. The scales are near 2^-9, and the bf16 weights near plus or minus 2^-4.
+  // Any bytes are valid levels. Scales are near 2^-9, or 2^-6 with offsets near -2^-3; bf16 weights near plus or minus 2^-4.
   Panels random_panels(int inputs, int outputs, bool gated) {
     const int panels = ceil_div(outputs, gated ? kHalfPanel : kPanelOutputs), groups = ceil_div(inputs, kGroupInputs);
-    const int block_halfs = int8_ ? kPanelOutputs * (kGroupInputs / 2 + 1) : kPanelOutputs * kGroupInputs;
+    const int level_halfs = kPanelOutputs * kGroupInputs / (format_ == Format::int4 ? 4 : 2);
+    const int block_halfs = format_ == Format::bf16 ? 2 * level_halfs : level_halfs + (format_ == Format::int4 ? 2 : 1) * kPanelOutputs;
     std::vector<Half>& weights = weights_.emplace_back(panels * groups * block_halfs);
     for (size_t i = 0; i < weights.size(); ++i) {
-      const bool is_scale = int(i % block_halfs) >= block_halfs - kPanelOutputs;
-      weights[i] = !int8_ ? 0x3d80 | (random_() & 0x807f) : is_scale ? 0x1800 | (random_() & 0x3ff) : random_();
+      const int after_levels = int(i % block_halfs) - level_halfs;
+      const Half exponent = after_levels >= kPanelOutputs ? 0xb000 : format_ == Format::int4 ? 0x2400 : 0x1800;
+      weights[i] = format_ == Format::bf16 ? 0x3d80 | (random_() & 0x807f) : after_levels >= 0 ? exponent | (random_() & 0x3ff) : random_();
     }
-    return {reinterpret_cast<char*>(weights.data()), groups * block_halfs * sizeof(Half), panels, int8_ ? Format::int8 : Format::bf16};
+    return {reinterpret_cast<char*>(weights.data()), groups * block_halfs * sizeof(Half), panels, format_};
   }
 
   Rows linear(Rows x, int outputs, Activation activation = Activation::identity, bool gated = false, Rows residual = {}) {
@@ -140,7 +142,7 @@ class Block {
 
   Cpu cpu_;
   Program program_;
-  bool int8_;
+  Format format_;
   std::mt19937 random_;
   std::deque<std::vector<float>> floats_;
   std::deque<std::vector<Half>> weights_;
@@ -166,14 +168,14 @@ std::vector<int> samples(const Kernels& kernels, std::vector<float> logits) {
 int main() {
   const Kernels& plain = *supported_kernels().back();
   for (const Kernels* kernels : supported_kernels()) {
-    for (bool int8 : {true, false}) {
-      const std::vector<float> expected = Block(plain, int8, 1).logits(kTokens), got = Block(*kernels, int8, 1).logits(kTokens);
+    for (Format format : {Format::int8, Format::int4, Format::bf16}) {
+      const std::vector<float> expected = Block(plain, format, 1).logits(kTokens), got = Block(*kernels, format, 1).logits(kTokens);
       bool same_bits = true;
       for (int threads : {1, 2, 3, 5}) {
-        for (int chunk_tokens : {1, 7, 16}) same_bits &= Block(*kernels, int8, threads).logits(chunk_tokens) == got;
+        for (int chunk_tokens : {1, 7, 16}) same_bits &= Block(*kernels, format, threads).logits(chunk_tokens) == got;
       }
-      printf(R"({"kernel": "%s", "int8": %d, "reference_error": %g, "error": %g, "same_bits": %d, "same_samples": %d})" "\n",
-             kernels->name, int8, Block(*kernels, int8, 1).reference_error(), relative_error(got, expected), same_bits,
+      printf(R"({"kernel": "%s", "is_quantised": %d, "reference_error": %g, "error": %g, "same_bits": %d, "same_samples": %d})" "\n",
+             kernels->name, format != Format::bf16, Block(*kernels, format, 1).reference_error(), relative_error(got, expected), same_bits,
              samples(*kernels, expected) == samples(plain, expected));
     }
   }

@@ -40,12 +40,18 @@ inline double attention(const Attention& op, int token, int column) {
 }
 
 // In the layout that models/ops/packing.py writes.
-inline double weight(const char* panel, bool int8, int slot, int input) {
+inline double weight(const char* panel, Format format, int slot, int input) {
   const int group = input / 32, i = input % 32;
-  if (int8) {
+  auto number = [](Half x) { return (x >> 15 ? -1 : 1) * std::ldexp(1 + (x & 1023) / 1024.0, (x >> 10 & 31) - 15); };
+  if (format == Format::int4) {
+    const auto* block = reinterpret_cast<const uint8_t*>(panel) + group * (32 * 16 + 64 * sizeof(Half));
+    const Half* scales = reinterpret_cast<const Half*>(block + 32 * 16);
+    return (block[(i / 4 * 16 + slot % 16) * 4 + i % 4] >> slot / 16 * 4 & 15) * number(scales[slot]) + number(scales[32 + slot]);
+  }
+  if (format == Format::int8) {
     const auto* block = reinterpret_cast<const uint8_t*>(panel) + group * (32 * 32 + 32 * sizeof(Half));
     const Half scale = reinterpret_cast<const Half*>(block + 32 * 32)[slot];
-    return (block[(i / 4 * 32 + slot) * 4 + i % 4] - 128) * std::ldexp(1 + (scale & 1023) / 1024.0, (scale >> 10) - 15);
+    return (block[(i / 4 * 32 + slot) * 4 + i % 4] - 128) * number(scale);
   }
   const uint32_t bits = uint32_t(reinterpret_cast<const Half*>(panel)[input * 32 + slot % 16 * 2 + slot / 16]) << 16;
   float value;
@@ -54,11 +60,10 @@ inline double weight(const char* panel, bool int8, int slot, int input) {
 }
 
 inline double linear(const Linear& op, int token, int column) {
-  const bool int8 = op.panels.format == Format::int8;
   const int panel_columns = op.gated ? 16 : 32, panel = column / panel_columns, slot = column % panel_columns;
   auto product = [&](int slot) {
     double sum = op.bias ? op.bias[panel * 32 + slot] : 0;
-    for (int i = 0; i < op.x.width; ++i) sum += op.x[token][i] * weight(op.panels.data + panel * op.panels.bytes_each, int8, slot, i);
+    for (int i = 0; i < op.x.width; ++i) sum += op.x[token][i] * weight(op.panels.data + panel * op.panels.bytes_each, op.panels.format, slot, i);
     return sum;
   };
   double y = product(slot);

@@ -36,7 +36,7 @@ def test_arm(arm_check, cpu, kernels):
     results = [json.loads(line) for line in output.splitlines()]
     assert {result["kernel"] for result in results} == kernels
     for result in results:
-        assert result["reference_error"] < (0.01 if result["int8"] else 0.002), result  # int8 rounds its inputs
+        assert result["reference_error"] < (0.01 if result["is_quantised"] else 0.002), result  # they round inputs
         assert result["error"] < 0.002, result
         assert result["same_bits"], result
         assert result["same_samples"], result

@@ -65,7 +65,7 @@ def check_every_way(model, requests, monkeypatch, **settings):
         assert observe(fresh(), [requests]) == expected
 
 
-@pytest.mark.parametrize("precision", ["int8", "bf16"])
+@pytest.mark.parametrize("precision", ["int8", "int4", "bf16"])
 @pytest.mark.parametrize("kernel", native_kernels())
 def test_a_ragged_model_on_each_kernel(tmp_path, monkeypatch, kernel, precision):
     sizes = {"hidden_size": 90, "intermediate_size": 139, "num_attention_heads": 6, "head_dim": 24}

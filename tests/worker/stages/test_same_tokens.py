@@ -57,7 +57,7 @@ def test_the_others_are_refused_with_the_reason(family, name, reason):
         Stage(settings_for(family(name)[0]), "2/2")
 
 
-@pytest.mark.parametrize("precision", ["int8", "bf16"])
+@pytest.mark.parametrize("precision", ["int8", "int4", "bf16"])
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_every_architecture(folders, name, precision):
     with pipeline(folders[name], precision=precision) as engine:

@@ -4,6 +4,9 @@ from collections import Counter
 import pytest
 
 from promptmill.worker.engine.interface import Delta, Failed, Finished, Started
+from promptmill.worker.engine.memory.states import PAGE_BYTES
+from tests.models.running import FIXTURES
+from tests.tiny_models import write_tiny_llama
 from tests.worker.engine.driving import add, answer, drain, engine_for, generate
 
 ENDLESS = {"ignore_eos": True, "logprobs": 0}  # with logprobs, every token is a Delta
@@ -105,3 +108,25 @@ def test_random_traffic_under_memory_pressure_changes_no_sequence(tiny_model, se
     for job_id, expected in zip(requests, generate(engine_for(tiny_model), list(requests.values())), strict=True):
         assert outcomes[job_id].choices == expected.choices
         assert outcomes[job_id].prompt_logprobs == expected.prompt_logprobs
+
+
+def cached_in_a_second_cycle(engine, prompts):
+    for _ in range(2):
+        outcomes = [generate(engine, [{"prompt": prompt, "max_tokens": 1}])[0] for prompt in prompts]
+    return {outcome.usage.cached_tokens for outcome in outcomes}
+
+
+def test_prefixes_stay_cached_while_the_budget_has_room(tmp_path):
+    engine = engine_for(write_tiny_llama(tmp_path, num_attention_heads=8, num_key_value_heads=8, head_dim=256))
+    prompts = [[10 + row] * 65 for row in range(150)]
+    assert len(prompts) * 4 * engine._runner.ops.page_bytes > 146 * 2**20
+    assert cached_in_a_second_cycle(engine, prompts) == {64}
+
+
+def test_states_stay_kept_while_the_budget_has_room():
+    model, prompts = FIXTURES / "recursive-compressor", [[10 + row] * 20 for row in range(8)]
+    state_bytes = engine_for(model)._runner.memory.pages_for(21) * PAGE_BYTES
+    engine = engine_for(model, kv_memory=10 * state_bytes)
+    for prompt in prompts:
+        answer(engine, prompt=prompt, max_tokens=1)
+    assert generate(engine, [{"prompt": [*prompts[0], 5], "max_tokens": 1}])[0].usage.cached_tokens == 20

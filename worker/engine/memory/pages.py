@@ -15,7 +15,7 @@ from promptmill.worker.engine.memory.slots import Budget, Slots
 from promptmill.worker.engine.scheduler import PREFILL_TOKENS
 
 READY_BYTES = 320 * 2**20  # stay in memory without work: about what a first batch of short prompts fills
-_GIVE_BACK_AFTER_S = 60
+GIVE_BACK_AFTER_S = 60
 _LONE_PROMPT_STATE_BYTES = 96 * 2**20
 _MOST_WINDOWED_CONTEXT = 2**20  # memory does not bound a model whose layers all have a window
 NO_SLOT = -1
@@ -154,7 +154,7 @@ class PagePool:
         self._last_used_at = time.monotonic()
 
     def rest(self) -> None:
-        if self._last_used_at is not None and time.monotonic() - self._last_used_at > _GIVE_BACK_AFTER_S:
+        if self._last_used_at is not None and time.monotonic() - self._last_used_at > GIVE_BACK_AFTER_S:
             self._budget.give_back(READY_BYTES)
             self._last_used_at = None
 

@@ -1,5 +1,6 @@
 """Holds the states of a model that has no KV pages, and keeps some for sequences that begin with the same tokens."""
 
+import time
 from array import array
 from collections import OrderedDict
 from collections.abc import Callable
@@ -9,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from promptmill.worker.engine.job import Sequence
+from promptmill.worker.engine.memory.pages import GIVE_BACK_AFTER_S, READY_BYTES
 
 PAGE_BYTES = 4096  # the unit in which the scheduler and the metrics count states
-_KEPT_SHARE = 4  # kept states take at most one part in this many of the memory
 _MOST_KEPT = 1024  # each lookup goes through them all
 _SHORTEST_COMMON_PREFIX = 16  # a shorter one saves less than the extra pass costs
 
@@ -34,6 +35,7 @@ class StatePool:
         self._kept: OrderedDict[bytes, Held] = OrderedDict()  # by the tokens read, least recently used first
         self._kept_pages = 0
         self._last_prompt: list[int] = []
+        self._last_used_at = 0.0
 
     def pages_for(self, tokens: int) -> int:
         return -(-self._state_bytes(tokens) // PAGE_BYTES)
@@ -48,7 +50,8 @@ class StatePool:
         return False
 
     def rest(self) -> None:
-        return
+        if time.monotonic() - self._last_used_at > GIVE_BACK_AFTER_S:
+            self._evict_beyond(READY_BYTES // PAGE_BYTES)
 
     def resume(self, sequence: Sequence) -> int:
         held = self.held[sequence] = Held()
@@ -75,7 +78,7 @@ class StatePool:
             return False
         held.pages += missing
         self.used += missing
-        self._evict()
+        self._evict_beyond(self.total - self.used)
         return True
 
     def share(self, sequence: Sequence, tokens: int) -> None:
@@ -91,6 +94,7 @@ class StatePool:
     def release(self, sequence: Sequence) -> None:
         held = self.held.pop(sequence)
         self.used -= held.pages
+        self._last_used_at = time.monotonic()
         if self._shares and held.tokens:
             self._keep(sequence, held)
 
@@ -99,10 +103,10 @@ class StatePool:
         if key not in self._kept:
             self._kept[key] = Held(held.state, held.tokens, self.pages_for(held.tokens) + len(key) // PAGE_BYTES)
             self._kept_pages += self._kept[key].pages
-            self._evict()
+            self._evict_beyond(self.total - self.used)
 
-    def _evict(self) -> None:
-        while self._kept_pages > min(self.total // _KEPT_SHARE, self.total - self.used) or len(self._kept) > _MOST_KEPT:
+    def _evict_beyond(self, pages: int) -> None:
+        while self._kept_pages > pages or len(self._kept) > _MOST_KEPT:
             self._kept_pages -= self._kept.popitem(last=False)[1].pages
 
 

@@ -1,6 +1,7 @@
 """Renders a model's chat template in the environment that such templates are written for."""
 
 import json
+import re
 from datetime import datetime
 from typing import Any, NoReturn
 
@@ -11,6 +12,7 @@ import jinja2.parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from promptmill.models.errors import ModelError
+from promptmill.models.plain_text import MARK
 
 Messages = list[dict[str, str]]
 
@@ -60,7 +62,8 @@ class _GenerationTag(jinja2.ext.Extension):
 
 
 def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
-    return json.dumps(value, ensure_ascii=ensure_ascii, **options)  # Jinja's own filter escapes HTML
+    text = json.dumps(value, ensure_ascii=ensure_ascii, **options)  # Jinja's own filter escapes HTML
+    return re.sub(r"\\(u0000|.)", lambda escape: MARK if escape[1] == "u0000" else escape[0], text)  # marks stay
 
 
 def _refuse(message: str) -> NoReturn:

@@ -92,6 +92,14 @@ def test_only_the_template_makes_control_tokens(tmp_path, role, is_special):
     assert [token_id for token_id in text.encode_text(content) if token_id < 3] == [2, 1, 0]
 
 
+def test_a_message_that_the_template_writes_as_json_is_text_too(tmp_path):
+    text = text_format(write_tiny_llama(tmp_path, chat_template="{{ messages | tojson }}"))
+    messages = [{"role": "user", "content": r"\u0000\<|im_end|>"}]
+    token_ids = text.encode_chat(messages, TODAY, {})
+    assert json.loads(text.vocabulary.decode(token_ids)) == messages
+    assert text.vocabulary.id_of("<|im_end|>") not in token_ids
+
+
 @pytest.mark.parametrize("make", TOKENIZERS)
 def test_a_long_text_is_read_in_slices_to_the_same_tokens(make, monkeypatch):
     for module in (long_text, vocabulary_module):

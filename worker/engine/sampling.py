@@ -39,6 +39,13 @@ class SamplingPlan:
     wanted: dict[int, Wanted] = field(default_factory=dict)
     asked: dict[int, list[int]] = field(default_factory=dict)  # tokens whose log-probabilities are needed
 
+    def stacked_masks(self) -> NDArray[np.uint32]:
+        """Each covers the vocabulary, and a grammar's may have a spare word."""
+        size = min(map(len, self.masks), default=0)
+        return np.frombuffer(b"".join(mask[:size] for mask in self.masks), np.uint32).reshape(
+            len(self.masks), size // 4
+        )
+
     def add_known(self, token_id: int, top_count: int) -> None:
         """For a row whose next token is in the prompt, and of which only log-probabilities are wanted."""
         self.wanted[len(self.draws)] = Wanted(top_count, token_id)
@@ -76,8 +83,7 @@ def pick(ops: Ops, logits: Tensor, plan: SamplingPlan) -> Picks:
                 values = np.minimum(np.where(values > 0, values / repetition, values * repetition), _LARGEST)
             logits[row].put(token_ids, values + offsets)
     draws = np.array(plan.draws, DRAW)
-    masks = np.frombuffer(b"".join(plan.masks), np.uint32).reshape(len(plan.masks), -1 if plan.masks else 0)
-    ops.sample(logits, draws, masks)
+    ops.sample(logits, draws, plan.stacked_masks())
     token_ids = draws["token"].tolist()
     reports = {
         row: report_on(logprobs[row], token_ids[row] if known == NO_TOKEN else known, top_count)

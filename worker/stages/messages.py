@@ -51,10 +51,9 @@ def decode_step(message: bytes, context_tokens: int, pages: int) -> StepMessage:
 
 def pack_plan(plan: SamplingPlan) -> Arrays:
     edits = [edit for _, edit in plan.edits]
-    masks = np.frombuffer(b"".join(plan.masks), np.uint8)
     return {
         "draws": np.array(plan.draws, DRAW).view(np.uint8),
-        "masks": masks.reshape(len(plan.masks), -1 if plan.masks else 0),
+        "masks": plan.stacked_masks().view(np.uint8),
         "wanted": np.array([(row, *wanted) for row, wanted in plan.wanted.items()], np.int64),
         "asked_rows": np.array(list(plan.asked), np.int64),
         "asked_bounds": np.cumsum([0, *map(len, plan.asked.values())]),

@@ -144,6 +144,27 @@ def test_a_decision_thinks_only_when_asked(folders):
         assert [(choice.reasoning, len(choice.label_logprobs)) for choice in choices] == [(reasoning, 2)] * 2
 
 
+@pytest.mark.parametrize("model", THINKING_TEMPLATES)
+def test_batch_mates_drafts_and_preemption_change_nothing(folders, model):
+    chance, alone = random.Random(model), engine_for(folders[model])
+    tags = [str(alone._vocabulary.id_of(tag)) for tag in ("<think>", "</think>")]
+    requests = [
+        {"messages": USER, "seed": seed, "max_tokens": chance.randint(30, 60), "n": chance.randint(1, 2), "logprobs": 1}
+        | {"thinking": chance.choice([None, "on", "off", 1, 7, 99]), "logit_bias": dict(zip(tags, (6, 3), strict=True))}
+        | chance.choice([{}, {"min_tokens": 20}, *(constraint for constraint, _ in CONSTRAINTS)])
+        for seed in range(40)
+    ]
+    crowded = engine_for(folders[model], speculate=3, kv_memory=12 * alone._runner.ops.page_bytes)
+    together = [outcome.choices for outcome in generate(crowded, requests)]
+    assert together == [generate(alone, [request])[0].choices for request in requests]
+    assert crowded.load().preemptions > 0
+    assert any(choices[0].reasoning and choices[0].text for choices in together)
+    for request, choices in zip(requests, together, strict=True):
+        assert all(len(choice.token_ids) <= request["max_tokens"] for choice in choices)
+        for constraint, pattern in CONSTRAINTS:
+            assert not constraint.keys() & request or all(re.fullmatch(pattern, choice.text) for choice in choices)
+
+
 def test_which_models_think(folders):
     engines = {name: engine_for(folder) for name, folder in folders.items()}
     assert {name for name, engine in engines.items() if engine.info.thinks_by_default} == {"switched", "opened"}
@@ -167,7 +188,8 @@ def test_smollm3s_real_tokenizer_and_template(tmp_path):
     assert prompt(thinking="off").endswith("<think>\n\n</think>\n")
     assert "09 May 2031" in prompt(date="2031-05-09")
     opens = {"logit_bias": {str(vocabulary.id_of("<think>")): 100}}
-    [outcome] = generate(engine, [{"messages": USER, "thinking": 2, **opens, **CONSTRAINTS[2][0]}])
+    asked = {"messages": USER, **opens, **CONSTRAINTS[2][0]}
+    outcome, _ = generate(engine, [asked | {"thinking": 2}, asked | {"thinking": "off"}])  # both masks in one step
     written = vocabulary.decode(outcome.choices[0].token_ids)
     assert written.startswith("<think>" * 3 + "\n</think>\n{")
     assert json.loads(outcome.choices[0].text).keys() == {"n"}

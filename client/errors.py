@@ -8,3 +8,7 @@ class BadInput(PromptmillError):
 
 class NoService(PromptmillError):
     """The service cannot be reached or started, the key is wrong, or the model cannot be loaded."""
+
+
+class PromptmillWarning(UserWarning):
+    """A result lacks some of its cells or rows."""

@@ -77,11 +77,16 @@ class _Workers:
         return (after - before) / (end - start)
 
 
-def wait_for_workers(client: Client, model: str) -> list[Object]:
+def wait_until_started(client: Client) -> None:
+    """For a private service to load its models."""
     with client.reporter.progress() as show:
         while client.is_starting():
             show(0, 0, _idle_text(client))
             time.sleep(0.05)
+
+
+def wait_for_workers(client: Client, model: str) -> list[Object]:
+    wait_until_started(client)
     if not (workers := workers_for(client, model)):
         raise NoService(f"No worker at {client.url} serves {model}, so there is nothing to time.")
     _tell_notices(client, workers)

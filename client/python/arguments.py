@@ -1,0 +1,81 @@
+"""A caller's Python values as the settings and the JSON that a service takes."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import to_json
+
+from promptmill.client.errors import BadInput
+from promptmill.client.python.tables import Table
+from promptmill.jobs.core.settings import Settings
+from promptmill.jobs.core.validation import suggestion
+
+PathName = str | os.PathLike[str]
+
+_CHOSEN_FOR_A_PRIVATE_SERVICE = {"host", "port", "api_key", "allow_no_key", "allowed_hosts"}
+
+
+def as_path(name: PathName) -> Path:
+    return Path(os.path.expanduser(name))  # noqa: PTH111 - Path.expanduser raises for a file named ~rows.csv
+
+
+def as_settings(given: dict[str, Any]) -> Settings:
+    known = [name for name in Settings.model_fields if name not in _CHOSEN_FOR_A_PRIVATE_SERVICE]
+    if unknown := [name for name in given if name not in known]:
+        raise BadInput(f"`{unknown[0]}` is not a setting of `start`.{suggestion(unknown[0], known)}")
+    plain: dict[str, Any] = {name: _plain(value) for name, value in given.items() if value is not None}
+    try:
+        return Settings(**plain)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        name = str(fault["loc"][0])
+        raise BadInput(f"{f'`{name}`' if name in plain else f'PROMPTMILL_{name.upper()}'}: {fault['msg']}.") from None
+
+
+def as_recipe(value: Mapping[str, Any]) -> Any:
+    try:
+        return json.loads(json.dumps(value, default=_in_a_recipe))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise BadInput(f"A recipe's fields hold only what JSON can: {error}.") from None
+
+
+def write_rows(table: Table, columns: list[str], needed: list[str], path: Path) -> None:
+    """A cell that JSON cannot hold, such as an image, is sent as null unless its column is `needed`."""
+    with path.open("wb") as file:
+        for number, cells in enumerate(table.records(columns), 1):
+            members = []
+            for name, cell in cells.items():
+                try:
+                    text = to_json(_plain(cell), inf_nan_mode="null", fallback=_simpler)
+                except (TypeError, ValueError) as error:
+                    if name in needed:
+                        raise BadInput(f"Row {number} has no text or JSON in `{name}`: {error}") from None
+                    text = b"null"
+                members.append(json.dumps(name).encode() + b":" + text)
+            file.write(b"{" + b",".join(members) + b"}\n")
+
+
+def _plain(value: Any) -> Any:
+    if type(value).__name__ in ("NAType", "NaTType"):  # the missing values of pandas
+        return None
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _simpler(value: Any) -> Any:
+    if hasattr(value, "tolist"):  # NumPy's arrays and numbers, and series
+        return str(value) if type(value).__name__ == "datetime64" else value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    if (plain := _plain(value)) is value:
+        raise TypeError(f"a value is of type {type(value).__name__}")
+    return plain
+
+
+def _in_a_recipe(value: Any) -> Any:
+    if isinstance(value, type) and issubclass(value, BaseModel):
+        return value.model_json_schema()
+    return list(value) if isinstance(value, range) else _simpler(value)

@@ -1,0 +1,202 @@
+"""The Python API's one object. Every call is a recipe, so it has a recipe's checks and cache."""
+
+import json
+import os
+import secrets
+import tempfile
+import warnings
+import weakref
+from collections.abc import Mapping
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self, TypeVar, overload
+
+from promptmill.client.connection import BATCH_ENDED, Client, Object, batch_path
+from promptmill.client.errors import BadInput, PromptmillError, PromptmillWarning
+from promptmill.client.following import follow, wait_until_started
+from promptmill.client.private import private_service
+from promptmill.client.python.arguments import PathName, as_path, as_recipe, as_settings, write_rows
+from promptmill.client.python.notices import Notices, log_accounts, shortcomings
+from promptmill.client.python.tables import Table, as_table
+from promptmill.client.recipes import RecipeInput, checked_recipe, open_recipe, sharing_cells
+from promptmill.client.submission import default_model, submit_input
+from promptmill.jobs.core.outcomes import RequestError
+from promptmill.jobs.formats.records import column_key
+from promptmill.jobs.recipes.document import Document
+from promptmill.jobs.recipes.source import source_rows
+from promptmill.jobs.recipes.spec import Recipe, parse_recipe
+
+Rows = TypeVar("Rows")
+Dicts = list[dict[str, Any]]
+
+_POSITION = "promptmill: input row"
+_OWN_FORMAT = {"input_format": "jsonl", "encoding": "utf-8"}
+_CANCEL_WAIT_S = 10
+
+
+def start(model: PathName | None = None, *, data_dir: PathName | None = None, **settings: Any) -> "Mill":
+    """Starts a service on this machine and waits until it has loaded the model. The cache is kept in `data_dir`."""
+    notices = Notices()
+    with notices.call(), ExitStack() as stack:
+        chosen = sharing_cells(as_settings({"model": model, "data_dir": data_dir, **settings}))
+        client = stack.enter_context(private_service(chosen, None, notices.reporter))
+        wait_until_started(client)
+        return Mill(client, chosen.model, notices, stack.pop_all())
+
+
+def connect(url: str, api_key: str | None = None) -> "Mill":
+    """Uses a running service. The key defaults to PROMPTMILL_API_KEY."""
+    notices = Notices()
+    with notices.call(), ExitStack() as stack:
+        key = api_key or os.environ.get("PROMPTMILL_API_KEY")
+        client = stack.enter_context(closing(Client(url, key, notices.reporter)))
+        return Mill(client, default_model(client), notices, stack.pop_all())
+
+
+class Mill:
+    """From `start` or `connect`. It closes after a `with` block, or else when it is collected or Python exits."""
+
+    def __init__(self, client: Client, model: str, notices: Notices, resources: ExitStack) -> None:
+        self._client, self._model, self._notices = client, model, notices
+        self._close = weakref.finalize(self, _close_unless_forked, resources, os.getpid())
+        self._earlier_steps: list[Object] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._close()
+
+    @overload
+    def generate(self, rows: PathName, prompt: str | None = None, *, into: str, **fields: Any) -> Dicts: ...
+    @overload
+    def generate(self, rows: Rows, prompt: str | None = None, *, into: str, **fields: Any) -> Rows: ...
+    def generate(self, rows: Any, prompt: str | None = None, *, into: str, **fields: Any) -> Any:
+        """Adds the column `into`, with the model's answer to each row's prompt. `schema` may be a pydantic class."""
+        with self._notices.call("generate"):
+            result, manifest = self._one_step("generate", rows, {"into": into, "prompt": prompt, **fields})
+        return _with_warning(result, manifest)
+
+    @overload
+    def decide(self, rows: PathName, prompt: str | None = None, *, into: str, **fields: Any) -> Dicts: ...
+    @overload
+    def decide(self, rows: Rows, prompt: str | None = None, *, into: str, **fields: Any) -> Rows: ...
+    def decide(self, rows: Any, prompt: str | None = None, *, into: str, **fields: Any) -> Any:
+        """Adds the probability of yes, the likeliest of `labels`, or the expected score on a `scale`."""
+        with self._notices.call("decide"):
+            result, manifest = self._one_step("decide", rows, {"into": into, "prompt": prompt, **fields})
+        return _with_warning(result, manifest)
+
+    @overload
+    def run(self, recipe: PathName | Mapping[str, Any], rows: PathName | None = None) -> Dicts: ...
+    @overload
+    def run(self, recipe: PathName | Mapping[str, Any], rows: Rows) -> Rows: ...
+    def run(self, recipe: PathName | Mapping[str, Any], rows: Any = None) -> Any:
+        """Returns the rows that reach the recipe's end. One that begins with `sample` needs no input."""
+        with self._notices.call():
+            document = open_recipe(as_path(recipe) if isinstance(recipe, str | os.PathLike) else as_recipe(recipe))
+            if rows is None or isinstance(rows, str | os.PathLike):
+                with checked_recipe(
+                    document, None if rows is None else str(as_path(rows)), self._client.reporter
+                ) as checked:
+                    result, manifest = self._rows_of(checked)
+            else:
+                table = as_table(rows)
+                parsed = _parsed(document, table.columns if len(table) else None)
+                result, manifest = self._on_table(document, table, table.columns, parsed.columns_written(table.columns))
+        return _with_warning(result, manifest)
+
+    def _one_step(self, kind: str, rows: Any, fields: Object) -> tuple[Any, Object | None]:
+        fields = as_recipe({name: value for name, value in fields.items() if value is not None})
+        whole = {name: fields.pop(name) for name in ("seed", "input") if name in fields}
+        document = open_recipe(whole | {"steps": [{kind: fields | {"keep_failed": True}}]})
+        recipe = _parsed(document, None)
+        if isinstance(rows, str | os.PathLike):
+            with checked_recipe(document, str(as_path(rows)), self._client.reporter) as checked:
+                found = source_rows(recipe, checked.path, checked.summary.filename, goes_round=False)
+                rows = [row.cells for row in found if not row.ends_round]
+        table, made = as_table(rows), recipe.columns_made()
+        # A notebook's cell that is run again hands in its own result.
+        is_repeat = document.data in self._earlier_steps and fields.get("samples", 1) == 1
+        own = [name for name in table.columns if not (is_repeat and name in made)]
+        _parsed(document, own if len(table) else None)
+        # Only what the step reads is sent, as a row's seed comes from that. So other columns can come and go.
+        sent = _read_columns(recipe, own)
+        result = self._on_table(document, table, sent, list(dict.fromkeys([*table.columns, *made])))
+        self._earlier_steps.append(document.data)
+        return result
+
+    def _on_table(
+        self, document: Document, table: Table, sent: list[str], columns: list[str]
+    ) -> tuple[Any, Object | None]:
+        recipe, rows, manifest = _parsed(document, None), list[Object](), None
+        if len(table):
+            reading = recipe.input.model_dump(include={"limit", "skip_invalid"}) if recipe.input else {}
+            document = replace(document, data=document.data | {"input": reading | _OWN_FORMAT})
+            with tempfile.TemporaryDirectory(prefix="promptmill-rows-") as folder:
+                path = Path(folder, "rows.jsonl")
+                write_rows(table, sent, _read_columns(recipe, sent), path)
+                with checked_recipe(document, str(path), self._client.reporter) as checked:
+                    rows, manifest = self._rows_of(checked, input_rows=_POSITION)
+        made = {*recipe.columns_made(), *["messages"] * bool(recipe.output and recipe.output.messages)}
+        added = {name: [row.get(name) for row in rows] for name in columns if name in made or name not in table.columns}
+        return table.rebuilt([row[_POSITION] for row in rows], added, columns), manifest
+
+    def _rows_of(self, checked: RecipeInput, **query: str) -> tuple[Dicts, Object | None]:
+        """Each call is a new batch. The cache makes that cheap."""
+        if not self._close.alive:
+            raise PromptmillError("This mill is closed. `promptmill.start` or `promptmill.connect` gives another.")
+        client, model = self._client, checked.model or self._model
+        client.serve(checked.models(model))
+        wait_until_started(client)
+        batch = submit_input(client, checked, model, secrets.token_hex(16))
+        path = batch_path(batch["id"])
+        try:
+            batch = follow(client, batch, warn_of_thinking=_leaves_thinking_open(checked.recipe))
+        finally:
+            if batch["status"] not in BATCH_ENDED:
+                with suppress(PromptmillError):
+                    client.post(f"{path}/cancel")
+                    client.get(path, wait=_CANCEL_WAIT_S)  # by its end, the finished cells are in the cache
+        if batch["status"] != "completed":
+            raise PromptmillError(f"{batch['id']} ended as {batch['status']}. The same call goes on from there.")
+        with tempfile.TemporaryFile() as export:
+            client.download(f"{path}/export", export, **query)
+            export.seek(0)
+            return [json.loads(line) for line in export], client.get(f"{path}/manifest")
+
+
+def _close_unless_forked(resources: ExitStack, owner_pid: int) -> None:
+    if os.getpid() == owner_pid:
+        resources.close()
+
+
+def _parsed(document: Document, columns: list[str] | None) -> Recipe:
+    try:
+        recipe = parse_recipe(document.data)
+        recipe.check_columns(columns)
+    except RequestError as error:
+        raise BadInput(document.explain(error)) from None
+    return recipe
+
+
+def _read_columns(recipe: Recipe, columns: list[str]) -> list[str]:
+    names = recipe.columns_read()
+    return columns if names is None else [name for name in columns if column_key(name) in map(column_key, names)]
+
+
+def _leaves_thinking_open(recipe: Recipe) -> bool:
+    specs = (step.generate.as_dataset(recipe.sampling_defaults) for step in recipe.steps if step.generate)
+    return not all(spec.says_whether_to_think for spec in specs)
+
+
+def _with_warning(result: Rows, manifest: Object | None) -> Rows:
+    if manifest:
+        log_accounts(manifest)
+        if message := shortcomings(manifest):
+            warnings.warn(message, PromptmillWarning, stacklevel=3)
+    return result

@@ -15,7 +15,7 @@ from promptmill.models.errors import ModelError
 from promptmill.models.plain_text import any_of, marked
 from promptmill.models.source import ModelSource
 from promptmill.models.thinking import Thinking, find_thinking
-from promptmill.models.vocabulary import REASONING_END, REASONING_START, Vocabulary
+from promptmill.models.vocabulary import Vocabulary
 
 # From a conversation, today's date and `chat_template_kwargs` to token ids. It may raise TemplateRefusal.
 ChatEncoder = Callable[[Messages, datetime, dict[str, Any]], list[int]]
@@ -76,7 +76,7 @@ class TextFormat:
     @cached_property
     def _control_tokens(self) -> tuple[re.Pattern[str], re.Pattern[str]]:
         """Of any turn, and of the assistant's, which may hold its reasoning."""
-        tags, sample = {REASONING_START, REASONING_END}, self._sample_prompt({})
+        tags, sample = set(self.vocabulary.reasoning_tags), self._sample_prompt({})
         # Some tokenizers do not call the tokens between turns special.
         added = (token.content for token in self.vocabulary.added.values())
         between_turns = {token for token in added if _BRACKETED.fullmatch(token) and token in sample}
@@ -86,7 +86,8 @@ class TextFormat:
     def _sample_prompt(self, variables: dict[str, Any]) -> str:
         with suppress(TemplateRefusal):
             if self.template:
-                return self.vocabulary.decode(self.template(_SAMPLE_CHAT, _SAMPLE_DAY, variables))
+                token_ids = self.template(_SAMPLE_CHAT, _SAMPLE_DAY, variables)
+                return self.vocabulary.with_usual_tags(self.vocabulary.decode(token_ids))
         return ""
 
 

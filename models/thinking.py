@@ -16,6 +16,7 @@ class Thinking:
     is_default: bool  # as far as the template tells: a model may also begin to reason of its own accord
     switch: str | None
     start_token_id: int | None  # None if it takes several tokens
+    label: bytes  # a token after the start tag that is no part of the reasoning
     closing_ids: list[int]  # they end the reasoning, up to where the answer begins
     gap_ids: list[int]  # those of them that follow the end tag
 
@@ -35,15 +36,18 @@ def find_thinking(vocabulary: Vocabulary, template_text: str, render: Callable[[
         on, off = (render({switch: True}), render({switch: False})) if switch else (usual, usual)
         if on != off:
             break
-    start_token_id = vocabulary.id_of(REASONING_START)
+    start, end = vocabulary.reasoning_tags
+    start_token_id = vocabulary.id_of(start)
     has_tags = start_token_id is not None or REASONING_END in template_text or REASONING_START in on + off
-    gap = off.rpartition(REASONING_END)[2] if closes_reasoning(off) else _USUAL_GAP
-    tag_ids, closing_ids = vocabulary.encode(f"\n{REASONING_END}"), vocabulary.encode(f"\n{REASONING_END}{gap}")
+    line_break, usual_gap = ("\n", _USUAL_GAP) if end == REASONING_END else ("", "")
+    gap = off.rpartition(REASONING_END)[2] if closes_reasoning(off) else usual_gap
+    tag_ids, closing_ids = vocabulary.encode(line_break + end), vocabulary.encode(line_break + end + gap)
     return Thinking(
         is_possible=bool(usual) and has_tags,
         is_default=opens_reasoning(usual) or (has_tags and usual == on != off),
         switch=switch,
         start_token_id=start_token_id,
+        label=b"thought" if start == "<|channel>" else b"",
         closing_ids=closing_ids,
         gap_ids=closing_ids[len(tag_ids) :],
     )

@@ -11,6 +11,7 @@ from promptmill.models.long_text import SLICE_CHARS, encode_in_slices
 from promptmill.models.plain_text import MARK, MarkedTextEncoder, any_of, marked
 
 REASONING_START, REASONING_END = "<think>", "</think>"
+_OTHER_REASONING_TAGS = [("<|channel>", "<channel|>"), ("[THINK]", "[/THINK]")]  # Gemma 4's and Mistral's
 _BYTE_PIECE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 
 
@@ -26,6 +27,8 @@ class Vocabulary:
         self.special = frozenset(token.content for token in self.added.values() if token.special)
         decoder = json.dumps(json.loads(tokenizer.decoder.__getstate__())) if tokenizer.decoder else ""
         self._is_byte_level, self._has_byte_pieces = '"ByteLevel"' in decoder, '"ByteFallback"' in decoder
+        own_tags = (tags for tags in _OTHER_REASONING_TAGS if self.special.issuperset(tags))
+        self.reasoning_tags = next(own_tags, (REASONING_START, REASONING_END))
         self.text_bytes = cache(self._text_bytes)
 
     @classmethod
@@ -65,6 +68,11 @@ class Vocabulary:
         text: str = self.tokenizer.decode(token_ids, skip_special_tokens=False)
         return text
 
+    def with_usual_tags(self, text: str) -> str:
+        """Spells the model's own tags for reasoning as <think> and </think>."""
+        start, end = self.reasoning_tags
+        return text.replace(start, REASONING_START).replace(end, REASONING_END)
+
     def id_of(self, token: str) -> int | None:
         token_id: int | None = self.tokenizer.token_to_id(token)
         return token_id
@@ -91,8 +99,9 @@ class Vocabulary:
     def _text_bytes(self, token_id: int) -> bytes:
         """What the token adds to an answer: control tokens add nothing."""
         added = self.added.get(token_id)
-        is_control = added is not None and added.special and added.content not in (REASONING_START, REASONING_END)
-        return b"" if is_control else self.token_bytes(token_id)
+        if added is not None and added.content in self.reasoning_tags:
+            return self.with_usual_tags(added.content).encode()
+        return b"" if added is not None and added.special else self.token_bytes(token_id)
 
     def _encode_whole(self, text: str, add_special_tokens: bool = False) -> list[int]:
         # Unlike `encode`, the batch form releases the GIL, so a long prompt does not hold up the engine.

@@ -71,7 +71,7 @@ class PromptEncoder:
         return token_ids
 
     def _tail(self, token_ids: list[int]) -> str:
-        return self.text.vocabulary.decode(token_ids[-_TAIL_TOKENS:])
+        return self.text.vocabulary.with_usual_tags(self.text.vocabulary.decode(token_ids[-_TAIL_TOKENS:]))
 
     def _continued(self, token_ids: list[int], begun: str) -> list[int]:
         """As if the model had just written `begun`. Text that closes no reasoning is part of the answer."""

@@ -93,7 +93,7 @@ class Reasoning:
             self._answer.end("stop")
         elif self.stage is Stage.THINKING:
             self.thought_tokens += 1
-            self._think(data)
+            self._think(b"" if self.thought_tokens == 1 and data == self._thinking.label else data)
         if not self.is_over and not self._answer.finish_reason and self._is_out_of_tokens():
             self._write(self._detokenizer.flush())
             self._answer.end("length")

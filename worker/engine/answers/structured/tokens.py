@@ -8,7 +8,6 @@ from llguidance import LLTokenizer, TokenizerWrapper
 from numpy.typing import NDArray
 
 from promptmill.models.text_format import TextFormat
-from promptmill.models.vocabulary import REASONING_END, REASONING_START
 
 _NOT_TEXT = b"\xff"  # llguidance's mark for a token that no grammar allows
 
@@ -22,7 +21,7 @@ class Tokens:
     def __init__(self, text: TextFormat) -> None:
         self._vocabulary = vocabulary = text.vocabulary
         ends = sorted(text.end_token_ids)
-        marks = {*ends, vocabulary.id_of(REASONING_START), vocabulary.id_of(REASONING_END)}
+        marks = {*ends, *map(vocabulary.id_of, vocabulary.reasoning_tags)}
         self._texts = [b"" if id_ in marks else vocabulary.text_bytes(id_) for id_ in range(vocabulary.size)]
         # TokenizerWrapper reads the next three attributes, and calls this object.
         self.tokens = [token or b"%b<%d>" % (_NOT_TEXT, token_id) for token_id, token in enumerate(self._texts)]

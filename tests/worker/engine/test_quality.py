@@ -23,7 +23,7 @@ def log_probabilities(windows, **settings):
 
 @pytest.fixture(scope="module")
 def windows(smol_engine):
-    return [smol_engine._vocabulary.encode(text)[:WINDOW_TOKENS] for text in PROSE_AND_CODE]
+    return [smol_engine.vocabulary.encode(text)[:WINDOW_TOKENS] for text in PROSE_AND_CODE]
 
 
 @pytest.fixture(scope="module")

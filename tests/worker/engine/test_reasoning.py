@@ -31,7 +31,7 @@ def folders(tmp_path_factory):
 def scripted(folder, script, settings=None, **request):
     """The outcome, when the model wants to write `script` and then end."""
     engine = engine_for(folder, **settings or {})
-    wanted, ops = [*engine._vocabulary.encode(script), engine._vocabulary.id_of("<|im_end|>")], engine._runner.ops
+    wanted, ops = [*engine.vocabulary.encode(script), engine.vocabulary.id_of("<|im_end|>")], engine._runner.ops
     sample = ops.sample
 
     def following(logits, draws, masks):
@@ -147,7 +147,7 @@ def test_a_decision_thinks_only_when_asked(folders):
 @pytest.mark.parametrize("model", THINKING_TEMPLATES)
 def test_batch_mates_drafts_and_preemption_change_nothing(folders, model):
     chance, alone = random.Random(model), engine_for(folders[model])
-    tags = [str(alone._vocabulary.id_of(tag)) for tag in ("<think>", "</think>")]
+    tags = [str(alone.vocabulary.id_of(tag)) for tag in ("<think>", "</think>")]
     requests = [
         {"messages": USER, "seed": seed, "max_tokens": chance.randint(30, 60), "n": chance.randint(1, 2), "logprobs": 1}
         | {"thinking": chance.choice([None, "on", "off", 1, 7, 99]), "logit_bias": dict(zip(tags, (6, 3), strict=True))}
@@ -179,7 +179,7 @@ def test_smollm3s_real_tokenizer_and_template(tmp_path):
     source = resolve_repository("HuggingFaceTB/SmolLM3-3B")
     size = Tokenizer.from_file(str(source.path("tokenizer.json"))).get_vocab_size()
     engine = engine_for(write_tiny_llama(tmp_path, vocab_size=size), tokenizer=source.name)
-    vocabulary = engine._vocabulary
+    vocabulary = engine.vocabulary
     assert engine.info.thinks_by_default
 
     def prompt(**request):

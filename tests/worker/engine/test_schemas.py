@@ -48,7 +48,7 @@ def test_after_a_retry_the_model_sees_only_what_was_kept(engine):
     together = [outcome.choices[0] for outcome in generate(engine, requests)]
     assert engine.load().generated_tokens > sum(len(choice.token_ids) for choice in together)
     assert together == [answer(engine, **request) for request in requests]
-    prompt_ids, [choice, *_] = engine._vocabulary.encode("Go: "), together
+    prompt_ids, [choice, *_] = engine.vocabulary.encode("Go: "), together
     add(engine, 0, prompt=prompt_ids + choice.token_ids, logprobs=0, prompt_logprobs=True, max_tokens=1)
     assert drain(engine)["0"].prompt_logprobs[len(prompt_ids) :] == choice.logprobs
 

@@ -16,6 +16,7 @@ from promptmill.worker.engine.scheduler import PREFILL_TOKENS
 
 READY_BYTES = 320 * 2**20  # stay in memory without work: about what a first batch of short prompts fills
 GIVE_BACK_AFTER_S = 60
+_OWN_TAIL_TOKENS = 32  # the end of a prompt is seldom shared, and is quick to compute again
 _LONE_PROMPT_STATE_BYTES = 96 * 2**20
 _MOST_WINDOWED_CONTEXT = 2**20  # memory does not bound a model whose layers all have a window
 NO_SLOT = -1
@@ -203,9 +204,9 @@ class PagePool:
     def _name_pages(self, sequence: Sequence, held: Held, tokens: int) -> None:
         for page in range(held.tokens // PAGE_TOKENS, tokens // PAGE_TOKENS):
             end = (page + 1) * PAGE_TOKENS
-            key, is_prompt = _key(sequence, held, end), end <= len(sequence.job.prompt.token_ids)
+            key, is_likely = _key(sequence, held, end), end <= len(sequence.job.prompt.token_ids) - _OWN_TAIL_TOKENS
             for table in held.tables:
-                self._budget.name(table.kind, table.slots[page], key, is_likely=is_prompt)
+                self._budget.name(table.kind, table.slots[page], key, is_likely)
         held.tokens = tokens
 
     def _name_end(self, sequence: Sequence, held: Held, tokens: int) -> None:

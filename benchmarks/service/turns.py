@@ -1,6 +1,7 @@
 """Two models on the same CPUs: their speed together against one alone, a single job's wait, and the idle one's memory.
 
-The second model is the first under its folder's name, so both do the same work a token.
+The second model is the first under its folder's name, so both do the same work a token. Each runs the same batch
+as the one alone does: two batches of one model would fill each other's last steps, which two models cannot.
 """
 
 import statistics
@@ -44,7 +45,7 @@ def main(rows, threads):
         service.wait_until_ready()
         client = Client(service.url, service.api_key)
         tokens_per_s(client, [SMOL_MODEL, other], 2)
-        alone, together = tokens_per_s(client, [SMOL_MODEL] * 2, rows), tokens_per_s(client, [SMOL_MODEL, other], rows)
+        alone, together = tokens_per_s(client, [SMOL_MODEL], rows), tokens_per_s(client, [SMOL_MODEL, other], rows)
         print(f"One model: {alone:,.0f} tokens/s. Two in turns: {together:,.0f}, or {together / alone:.0%}")
 
         large = client.submit_batch(bulk_rows(2000))

@@ -27,6 +27,7 @@ class Output:
     file_format: str
     chat: bool
     schema_columns: bool
+    drop_cut_off: bool = False
 
     @property
     def is_file(self) -> bool:
@@ -100,18 +101,23 @@ def save(client: Client, manifest: Object, output: Output) -> dict[str, str]:
     """Writes the dataset, the rows left out of it and the manifest. Returns the files by those roles."""
     export = f"{batch_path(manifest['batch_id'])}/export"
     query = {"format": output.file_format, "rows": "chat" if output.chat else "dataset"}
+    dropping = {"drop_cut_off": True} if output.drop_cut_off else {}
     _spare_the_input(manifest, output)
     with opened(output) as sink:
-        client.download(export, sink, **query, schema_columns=output.schema_columns)
+        client.download(export, sink, **query, **dropping, schema_columns=output.schema_columns)
+    cut_off = manifest["counts"]["cut_off"] + manifest["counts"]["closed_early"]
+    if output.chat and cut_off and not ("target" in manifest["counts"] or "steps" in manifest):
+        fate = "are left out" if dropping else "teach a model to stop short; `export.drop_cut_off` leaves them out"
+        client.reporter.say(f"Warning: conversations whose answer reached the token limit ({cut_off:,}) {fate}.")
     if not output.is_file:
         return {}
     _warn_of_late_errors(manifest, output, client.reporter)
     output.beside(_PARTIAL).unlink(missing_ok=True)
     written = {"output": str(output.path)}
     rejected = output.beside(_REJECTED)
-    if manifest["rejected"] or (output.chat and manifest["counts"]["failed"]):
+    if manifest["rejected"] or (output.chat and manifest["counts"]["failed"]) or (dropping and cut_off):
         with replacing(rejected) as stream:
-            client.download(export, stream, rows="rejected")
+            client.download(export, stream, rows="rejected", **dropping)
         written["rejected"] = str(rejected)
     else:
         rejected.unlink(missing_ok=True)  # an earlier run's would pass for this one's

@@ -38,6 +38,8 @@ class RecipeInput(Input):
         """What the export would refuse only once the work is done."""
         if output and output.schema_columns:
             raise BadInput("A recipe has no schema columns; its `set` step makes columns of an answer's fields.")
+        if output and output.drop_cut_off:
+            raise BadInput("`export.drop_cut_off` does not apply to a recipe, whose steps check their own answers.")
         if output and output.chat and "messages" not in self.recipe.columns_written(self.summary.columns):
             raise BadInput("The recipe has no `output.messages` to make conversations of.")
 

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
+from contextlib import ExitStack
 from typing import Any, Literal
 
 from flask import Blueprint, Response, send_file
@@ -52,6 +53,9 @@ class ExportQuery(Query):
         "dataset", description="`chat` gives conversations for fine-tuning; `rejected` the unusable rows, with reasons."
     )
     schema_columns: bool = Field(False, description="Add a column for each field of a JSON answer.")
+    drop_cut_off: bool = Field(
+        False, description="Move answers that reached the token limit from `chat` to `rejected`."
+    )
     input_rows: Name | None = Field(
         None, description="For a recipe: a column to add, with each row's place in the input."
     )
@@ -75,10 +79,17 @@ def export_batch(batch_id: str, query: ExportQuery) -> Response:
     export = _kind(batch_id).export(service().database)
     if query.input_rows:
         export.number_input_rows(query.input_rows)
+    if query.drop_cut_off and (query.rows == "dataset" or export.batch.recipe):
+        message = "`drop_cut_off` applies when `rows` is chat or rejected, and not to a recipe."
+        raise ApiError(400, message, param="drop_cut_off", code="invalid_value")
+    export.drops_cut_off = query.drop_cut_off
     # Written out before the reply begins, so that a failure is an error and never a short file.
     spool = tempfile.TemporaryFile()  # noqa: SIM115
     try:
-        write_rows(spool, query.format, _rows(export, query), ["messages"] if query.rows == "chat" else export.columns)
+        with ExitStack() as stack:
+            source = export.typed_input(stack) if query.format == "parquet" and query.rows != "chat" else None
+            columns = ["messages"] if query.rows == "chat" else export.columns
+            write_rows(spool, query.format, _rows(export, query), columns, source)
     except InputError as error:
         spool.close()
         raise ApiError(400, f"Cannot export: {error}.", param="format", code="export_failed") from None

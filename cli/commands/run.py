@@ -44,6 +44,7 @@ def run(
     output: str | None,
     output_format: str | None,
     schema_columns: bool,
+    drop_cut_off: bool,
     dry_run: bool,
     as_json: bool,
     server: str | None,
@@ -53,7 +54,8 @@ def run(
 ) -> None:
     """Turn a file of prompts into a dataset.
 
-    INPUT is JSONL, JSON, CSV, TSV, xlsx, Parquet, plain text or an OpenAI batch file; - is standard input.
+    INPUT is JSONL, JSON, CSV, TSV, xlsx, Parquet, plain text, an OpenAI batch file or a folder of documents;
+    - is standard input.
     If the run is interrupted, the same command resumes it.
     """
     if not output and not dry_run:
@@ -62,7 +64,8 @@ def run(
         _refuse_local_flags()
     checking = input_from_flags(input_name, flags, dry_run)
     sources = list(filter(None, [input_name, *map(flags.get, ("template", "template_file", "schema", "recipe"))]))
-    destination = checked_output(output, output_format, schema_columns, as_json, inputs=sources) if output else None
+    where = (output_format, schema_columns, as_json)
+    destination = checked_output(output, *where, inputs=sources, drop_cut_off=drop_cut_off) if output else None
     with _interruptible(), checking as checked:
         if isinstance(checked, RecipeInput):
             checked.check_output(destination)

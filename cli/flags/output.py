@@ -17,6 +17,7 @@ _BY_SUFFIX = {f".{name}": name for name in _FORMATS} | {".ndjson": "jsonl"}
 
 def output_options(command: Command) -> Command:
     for option in (
+        click.option("--drop-cut-off", is_flag=True, help="With --format chat, leave out answers that were cut off."),
         click.option("--schema-columns", is_flag=True, help="Add a column for each field of a JSON answer."),
         click.option(
             "--format",
@@ -31,7 +32,13 @@ def output_options(command: Command) -> Command:
 
 
 def checked_output(
-    name: str, output_format: str | None, schema_columns: bool, as_json: bool, *, inputs: list[str]
+    name: str,
+    output_format: str | None,
+    schema_columns: bool,
+    as_json: bool,
+    *,
+    inputs: list[str],
+    drop_cut_off: bool = False,
 ) -> Output:
     if name == "-" and as_json:
         raise BadInput("--json and -o - both need standard output; write the dataset to a file.")
@@ -42,8 +49,10 @@ def checked_output(
         raise BadInput(f"Cannot tell the format of {name}; end it in {', '.join(_BY_SUFFIX)} or pass --format.")
     if schema_columns and output_format == "chat":
         raise BadInput("--schema-columns does not apply to --format chat.")
+    if drop_cut_off and output_format != "chat":
+        raise BadInput("--drop-cut-off applies only to --format chat; other formats have a `finish_reason` column.")
     if path and (os.path.isdir(path) or name.endswith("/")):  # noqa: PTH112 - Path.is_dir raises for too long a name
         raise BadInput(f"Cannot write {name}: it is a folder.")
-    output = Output(path, file_format or "jsonl", output_format == "chat", schema_columns)
+    output = Output(path, file_format or "jsonl", output_format == "chat", schema_columns, drop_cut_off)
     check_output(output, inputs)
     return output

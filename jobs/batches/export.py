@@ -2,21 +2,27 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import ExitStack
 from functools import cached_property
 from itertools import islice
+from typing import IO
 
 from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.records import ACCEPTED, Batch, JobError, Json, Row, job_error
 from promptmill.jobs.datasets.labels.report import LabelCounts, LabelReport
 from promptmill.jobs.datasets.planning import InputSummary
-from promptmill.jobs.formats.records import column_key
-from promptmill.jobs.ledger import rows
+from promptmill.jobs.formats.reader import seekable
+from promptmill.jobs.formats.records import INPUT_ROW, column_key
+from promptmill.jobs.ledger import files, rows
 from promptmill.jobs.ledger.database import Database
 
 _ROWS_LOOKED_AT = 20
 
 
 class Export:
+    drops_cut_off = False  # whether an answer that reached the token limit is unusable
+    _names_input_rows = False
+
     def __init__(
         self, database: Database, batch: Batch, summary: InputSummary, settings: Json, schema: Json | None = None
     ) -> None:
@@ -53,6 +59,15 @@ class Export:
     def number_input_rows(self, column: str) -> None:
         raise RequestError("`input_rows` applies only to a recipe.", param="input_rows")
 
+    def typed_input(self, stack: ExitStack) -> IO[bytes] | None:
+        """A dataset's Parquet input, if it is still there. From here on, each row says which of its rows it is."""
+        with self.database.read() as connection:
+            file = files.find(connection, self.batch.input_file_id)
+        if not (file and self.batch.dataset is not None and self.summary.format == "parquet"):
+            return None
+        self._names_input_rows = True
+        return seekable(stack.enter_context(files.spooled(self.database, file.id)), stack)
+
     def own_fields(self, row: Row) -> Json:
         return row.fields or {}
 
@@ -79,7 +94,10 @@ class Export:
     def rejection(self, row: Row) -> str | None:
         """Why the row is not a usable example."""
         verdict = row.verdict if self.batch.tally else row.state
-        return None if verdict in (ACCEPTED, "completed") else verdict or row.state
+        if verdict not in (ACCEPTED, "completed"):
+            return verdict or row.state
+        is_dropped = self.drops_cut_off and any(each["finish_reason"] == "length" for each in row.result["choices"])
+        return "cut_off" if is_dropped else None
 
     def dataset_rows(self, *, flat: bool, schema_columns: bool = False) -> Iterator[Json]:
         """Without checks, a failed row stays in its place. With `flat`, its error is one line of text."""
@@ -105,15 +123,18 @@ class Export:
             if not self.rejection(row):
                 prompt = row.result.get("prompt_text") or row.request.get("prompt")
                 asked = row.request.get("messages") or [{"role": "user", "content": prompt}]
+                begun = ""
+                if row.request.get("continue_final_message"):
+                    asked, begun = asked[:-1], asked[-1]["content"]
                 for choice in row.result["choices"]:
                     reasoning = {"reasoning": choice["reasoning"]} if self._reasoning_column else {}
                     yield {
-                        "messages": [*asked, {"role": "assistant", "content": self.answer_text(choice)}],
+                        "messages": [*asked, {"role": "assistant", "content": begun + self.answer_text(choice)}],
                         **reasoning,
                     }
 
     def _lines(self, row: Row, flat: bool) -> Iterator[Json]:
-        own = self.own_fields(row)
+        own = self.own_fields(row) | ({INPUT_ROW: int(row.custom_id.split("-")[1])} if self._names_input_rows else {})
         usage, error = row.outcome["usage"] if row.outcome else {}, error_of(row)
         for choice in row.outcome["choices"] if row.outcome else [{}]:
             added = {

@@ -16,11 +16,10 @@ from promptmill.jobs.datasets.columns import RowError
 from promptmill.jobs.datasets.prompts import Prompt, PromptMaker
 from promptmill.jobs.datasets.spec import DatasetSpec, InputSpec
 from promptmill.jobs.formats.reader import read_records
-from promptmill.jobs.formats.records import BadLine, InputError, OverLimit, Reading, Record, column_key
+from promptmill.jobs.formats.records import MAX_COLUMNS, BadLine, InputError, OverLimit, Reading, Record, column_key
 
 ADDED_FIELDS = ("output", "finish_reason", "seed", "prompt_tokens", "completion_tokens", "error")
 MAX_LISTED_LINES = 1000
-MAX_COLUMNS = 10_000
 NO_ROWS = BadLine(None, "the file has no rows", "empty_file")
 _MAX_REMEMBERED_BYTES = 2**22
 _BYTES_AROUND_A_MESSAGE = 16

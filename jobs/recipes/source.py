@@ -7,10 +7,10 @@ from pathlib import Path
 
 from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.validation import printable
-from promptmill.jobs.datasets.planning import MAX_COLUMNS, NO_ROWS, InputReport, InputSummary, file_sha256
+from promptmill.jobs.datasets.planning import NO_ROWS, InputReport, InputSummary, file_sha256
 from promptmill.jobs.datasets.spec import InputSpec
 from promptmill.jobs.formats.reader import read_records
-from promptmill.jobs.formats.records import BadLine, InputError, OverLimit, Reading, Record, column_key
+from promptmill.jobs.formats.records import MAX_COLUMNS, BadLine, InputError, OverLimit, Reading, Record, column_key
 from promptmill.jobs.recipes.rows import Origin, Row, identity, scratch_table
 from promptmill.jobs.recipes.spec import Recipe
 

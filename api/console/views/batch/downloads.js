@@ -25,6 +25,7 @@ export function openDownloads(path, batch, name) {
     "div.stack",
     field("choice", "rows", "Contents", { options }),
     field("flag", "schema_columns", "A column for each field of a JSON answer"),
+    field("flag", "drop_cut_off", "Leave cut-off answers out of conversations"),
   );
 
   async function save(route, query, filename) {

@@ -9,7 +9,7 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 from promptmill.jobs.formats.header import SAMPLE_ROWS, Cells, find_header, sample_rows, table_records
-from promptmill.jobs.formats.records import MAX_ROW_CHARS, BadLine, OverLimit, Reading, Record, unclear
+from promptmill.jobs.formats.records import MAX_COLUMNS, MAX_ROW_CHARS, BadLine, OverLimit, Reading, Record, unclear
 
 _DELIMITERS = ",;\t|"
 _HEAD_CHARS = 2**22
@@ -94,6 +94,8 @@ def _rows(
             if delimiter != "\t" and any(value.count('"') % 2 for value in values):
                 yield BadLine(number, 'a quote is not closed; inside a quoted cell, write a quote as ""', "stray_quote")
                 values = []
+        if len(values) > MAX_COLUMNS:  # one cell too many says as much as millions, and is quicker to look through
+            values[MAX_COLUMNS:] = ["".join(values[MAX_COLUMNS:])]
         if "".join(values).strip():
             if len(source.taken) > 1:
                 values = [value.replace("\r\n", "\n") for value in values]

@@ -8,6 +8,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]*")
+OTHER_PROGRAMS = re.compile("`createdb |hf download ")  # a message may spell out their commands, flags and all
 
 
 def flags_in_messages(source):
@@ -17,7 +18,9 @@ def flags_in_messages(source):
     arguments = {item for node in nodes if isinstance(node, ast.List | ast.Tuple) for item in node.elts}
     strings = [node for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)]
     messages = [n for n in strings if n not in docstrings and not (n in arguments and FLAG.fullmatch(n.value))]
-    return [flag for node in messages for flag in FLAG.findall(node.value)]
+    quoting = [node for node in nodes if isinstance(node, ast.JoinedStr) and OTHER_PROGRAMS.search(ast.unparse(node))]
+    theirs = {part for node in quoting for part in node.values}
+    return [flag for node in messages if node not in theirs for flag in FLAG.findall(node.value)]
 
 
 def test_a_flag_is_found_in_a_message_but_not_in_a_command():

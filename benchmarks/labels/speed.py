@@ -86,7 +86,12 @@ def compare(name, unit, rounds):
 @click.option("--threads", type=int)
 def main(rows, rounds, threads):
     chance, defaults = random.Random(0), EngineSettings()
-    settings = {"model": SMOL_MODEL, "threads": threads, "kv_memory": None, "cache_dir": defaults.cache_dir}
+    settings = {
+        "model": SMOL_MODEL,
+        "threads": threads,
+        "kv_memory": int(defaults.kv_memory),
+        "cache_dir": defaults.cache_dir,
+    }
     with running_service("sqlite", **settings) as service:
         one_token(service, chance, rows)  # a new worker is slower while it first touches its memory
         single = compare(

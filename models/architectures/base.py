@@ -105,6 +105,10 @@ class Stateful(Architecture):
     def state_bytes(self, tokens: int) -> int:
         """The most that a state takes up to this many tokens. It is asked only after `build`."""
 
+    def copy_state(self, state: Any) -> Any:
+        """Without `shares_states`, each label of a decision goes on from a copy. None has it read the text again."""
+        return None
+
 
 def lookup(ops: Ops, table: Weight) -> Callable[[Indices], Tensor]:
     rows = table.read()

@@ -1,5 +1,6 @@
 """Any other causal model, run by the transformers library with its own cache."""
 
+import copy
 import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ from promptmill.models.source import ModelSource
 _LIMIT_NAMES = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_len", "context_length")
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")  # by the model and the library's version
 _PROBE_TOKENS = 8
+_MOST_STEPPED_TOKENS = 16  # beyond them, reading the whole text again is likely to be quicker
 
 
 class State(NamedTuple):
@@ -82,7 +84,26 @@ class TransformersModel(Stateful):
         return self._fixed_bytes + self._token_bytes * tokens
 
     @torch.inference_mode()
+    def copy_state(self, state: State) -> State | None:
+        try:
+            return copy.deepcopy(state)
+        except Exception:  # the cache of remote code may hold anything
+            return None
+
     def _advance_row(self, feed: Feed) -> tuple[State, Tensor]:
+        """The few tokens of a label go one by one, which keeps the cache of their prompt."""
+        state, rows = feed.state, []
+        if not (
+            state and state.cache is not None and 1 < feed.logit_count <= len(feed.token_ids) <= _MOST_STEPPED_TOKENS
+        ):
+            return self._call(feed)
+        for token_id in feed.token_ids:
+            state, logits = self._call(Feed(state, [token_id], 1))
+            rows.append(logits)
+        return state, np.concatenate(rows[-feed.logit_count :])
+
+    @torch.inference_mode()
+    def _call(self, feed: Feed) -> tuple[State, Tensor]:
         """Calls the model as `generate` does, on a whole prompt or on one more token: not every cache allows more."""
         token_ids, cached_tokens, cache = feed.state or State([], 0, None)
         token_ids = token_ids + feed.token_ids

@@ -8,14 +8,17 @@ from collections import Counter, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from promptmill.models.ops.interface import PAGE_TOKENS
 from promptmill.worker.engine.answers.decisions.answer import WeighedAnswer
 from promptmill.worker.engine.answers.decisions.tree import Stretch
 from promptmill.worker.engine.job import ActiveJob, Chunk, Sequence
+from promptmill.worker.engine.memory.states import common_length
 from promptmill.worker.engine.sampling import Picks, SamplingPlan
 from promptmill.worker.engine.scheduler import Scheduler
 
 _MOST_AT_ONCE = 256  # for one job, since each has a copy of the prompt's tokens
-_STEM = Stretch(None, [], asked=[[]], first_edges=[0], is_forked=True)  # what a job's questions all begin with
+_COMPARED_PROMPTS = 8  # enough that they do not all go on alike after the instruction by chance
+_STEM = Stretch(None, [], asked=[[]], first_edges=[0], is_forked=True)  # what several prompts begin with
 
 
 class Branch(Sequence):
@@ -57,15 +60,40 @@ class _Work:
     left_in_round: Counter[Sequence] = field(default_factory=Counter)
 
 
+class _Opening:
+    """What the latest prompts all begin with: in a labelling run, the instruction.
+
+    Rows share only its full pages by themselves, and the rest can be as long as a row's own text.
+    """
+
+    def __init__(self) -> None:
+        self.token_ids: list[int] = []
+        self._last_prompt: list[int] = []
+        self._common_lengths: deque[int] = deque(maxlen=_COMPARED_PROMPTS)
+
+    def follow(self, prompt: list[int]) -> bool:
+        """Whether the opening has changed."""
+        self._common_lengths.append(common_length(prompt[:-1], self._last_prompt))
+        self._last_prompt, old, self.token_ids = prompt, self.token_ids, prompt[: min(self._common_lengths)]
+        return self.token_ids != old
+
+
 class Branches:
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
         self._work: dict[ActiveJob, _Work] = {}
+        self._opening = _Opening()
 
     def add(self, job: ActiveJob) -> None:
         """Schedules a new job's sequences, or what stands in for those that are weighed."""
-        if job.sequences[0].fork_at:
-            self._start(job.sequences[0], [_STEM])
+        first = job.sequences[0]
+        needs_stem = first.fork_at > 0
+        if not needs_stem and _is_weighed_at_once(first):
+            needs_stem = self._opening.follow(first.token_ids) and len(self._opening.token_ids) % PAGE_TOKENS > 0
+            for sequence in job.sequences:
+                sequence.fork_at = len(self._opening.token_ids)
+        if needs_stem:
+            self._start(first, [_STEM])
         else:
             for sequence in job.sequences:
                 self._begin(sequence)
@@ -100,7 +128,7 @@ class Branches:
             self._scheduler.remove(branch)
 
     def _begin(self, sequence: Sequence) -> None:
-        if isinstance(sequence.writing, WeighedAnswer) and sequence.job.prompt_logprobs is None:
+        if _is_weighed_at_once(sequence):
             self._start_at_root(sequence)
         else:
             self._scheduler.add(sequence)
@@ -122,3 +150,7 @@ class Branches:
             branch = Branch(*work.pending.pop())
             work.scheduled[branch] = None
             self._scheduler.add(branch, first=branch.job.started_at is not None)
+
+
+def _is_weighed_at_once(sequence: Sequence) -> bool:
+    return isinstance(sequence.writing, WeighedAnswer) and sequence.job.prompt_logprobs is None

@@ -16,6 +16,7 @@ from promptmill.worker.engine.drafts import Drafter
 from promptmill.worker.engine.interface import Task
 from promptmill.worker.engine.job import ActiveJob, Sequence
 from promptmill.worker.engine.logprobs import Report, describe
+from promptmill.worker.engine.memory.states import common_length
 from promptmill.worker.engine.prompt import Prompt, PromptEncoder
 from promptmill.worker.engine.sampler import Sampler, random_stream, temperature_of
 
@@ -83,13 +84,14 @@ class Preparer:
 
     def _weighed_answer(self, task: Task, choice: int, prompt: Prompt, max_tokens: int) -> WeighedAnswer:
         request = task.request
+        opens_turn = prompt.is_chat and not request.continue_final_message
         if request.questions:
             labels, param = request.questions[choice].labels, f"questions[{choice}]"
-            weighing = Weighing(self._speller.tree(tuple(labels), prompt.is_chat, param))
+            weighing = Weighing(self._speller.tree(tuple(labels), opens_turn, param))
         else:
             request.refuse_other_endings()
             labels, param = list(dict.fromkeys(request.choices or ())), "choices"
-            tree = self._speller.tree(tuple(labels), prompt.is_chat, param)
+            tree = self._speller.tree(tuple(labels), opens_turn, param)
             require_room(param, max(map(len, tree.written)), max_tokens)
             temperature = temperature_of(request, self._text.defaults)
             weighing = ChoiceDraw(tree, request, temperature, random_stream(task.seed, choice))
@@ -109,4 +111,4 @@ def _common_tokens(prompts: list[Prompt]) -> int:
     if len(prompts) == 1:
         return 0
     first, last = (extreme(prompt.token_ids[:-1] for prompt in prompts) for extreme in (min, max))
-    return next((place for place, token_id in enumerate(first) if token_id != last[place]), len(first))
+    return common_length(first, last)

@@ -18,7 +18,7 @@ class StatefulRunner(LocalRunner):
         super().__init__(ops, vocab_size)
         self._advance = model.build(ops)
         ops.prepare()
-        self.memory = StatePool(settings.kv_memory // PAGE_BYTES, model.state_bytes, model.shares_states)
+        self.memory = StatePool(settings.kv_memory // PAGE_BYTES, model)
         lengths = range(1, model.context_tokens + 1)
         self.context_tokens = bisect_right(lengths, self.memory.total, key=self.memory.pages_for)
         if self.context_tokens == 0:

@@ -6,6 +6,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tests.worker.engine.driving import SMOL, engine_for, generate, task, watch_logits
+from tests.worker.engine.weighing import asking, reference_weights
 
 CONVERSATIONS = [
     [{"role": "user", "content": "Why is the sky blue? " * 60}],
@@ -62,3 +63,12 @@ def test_logprobs_of_a_cached_chunked_prompt_and_its_answer(oracle, fp32_engine,
     assert [entry["logprob"] for entry in entries] == pytest.approx(own.tolist(), abs=1e-3)
     top = [[likely["logprob"] for likely in entry["top_logprobs"]] for entry in entries]
     np.testing.assert_allclose(top, expected.topk(3).values, atol=1e-3)
+
+
+def test_label_weights_after_a_chat_prompt(oracle, fp32_engine, prompts):
+    labels, tokenizer = ["une", "une pomme", "1", "10", "яблоко"], AutoTokenizer.from_pretrained(SMOL)
+    [outcome] = generate(fp32_engine, [asking(labels, messages=CONVERSATIONS[1])])
+    expected = reference_weights(
+        lambda ids: oracle(torch.tensor([ids])).logits[0].numpy(), tokenizer.encode, prompts[1], labels, raw=False
+    )
+    assert outcome.choices[0].label_logprobs == pytest.approx(np.log(expected), abs=1e-3)

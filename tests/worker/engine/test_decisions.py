@@ -87,11 +87,39 @@ def test_each_token_is_computed_once(engine):
     assert engine.load().steps == 4
 
 
-def test_labels_of_one_token_need_no_further_step(smol_engine):
-    steps = smol_engine.load().steps
-    [outcome] = generate(smol_engine, [asking(["yes", "no"], prompt="Is the sky blue?", as_user_turn=True)])
-    assert smol_engine.load().steps == steps + 1
-    assert outcome.usage.completion_tokens == 0
+def test_the_slow_path_reads_the_prompt_once(tmp_path):
+    written_model("slow path", tmp_path)
+    engine, read = engine_for(tmp_path), []
+    embedding = engine._runner.memory._model._model.get_input_embeddings()
+    embedding.register_forward_hook(lambda _module, inputs, _output: read.append(inputs[0].numel()))
+    generate(engine, [asking(["1234", "1256", "1257", "89"], prompt=random_ids(27))])
+    assert read == [27] + [1] * 11
+
+
+def test_a_continued_turn_is_weighed_as_raw_text(engine):
+    turns = [{"role": "user", "content": "Which?"}, {"role": "assistant", "content": "It is"}]
+    continued = asking("ab", messages=turns, continue_final_message=True)
+    raw = asking("ab", prompt=engine.prepare(task(0, **continued)).prompt.token_ids)
+    first, second = generate(engine, [continued, raw])
+    assert first.choices == second.choices
+
+
+def test_labels_of_one_token_need_no_further_step(engine):
+    [outcome] = generate(engine, [asking("ab", prompt="Which?", as_user_turn=True)])
+    assert (engine.load().steps, outcome.usage.completion_tokens) == (1, 0)
+
+
+def test_rows_share_their_whole_instruction(engine, tiny_model):
+    rows = [
+        asking("12", prompt="Read this and pick one. " + letter * 5, as_user_turn=True) for letter in "abcdefghijkl"
+    ]
+    generate(engine, rows[:10])
+    later = generate(engine, rows[10:])
+    one, other = (engine.prepare(task(0, **row)).prompt.token_ids for row in rows[10:])
+    shared = next(place for place, token_id in enumerate(one) if token_id != other[place])
+    assert [row.usage.cached_tokens for row in later] == [shared] * 2
+    assert later[0].usage.cached_tokens % 16
+    assert [row.choices for row in later] == [row.choices for row in generate(engine_for(tiny_model), rows[10:])]
 
 
 def test_questions_share_their_input(tiny_model):

@@ -3,12 +3,12 @@
 import time
 from array import array
 from collections import OrderedDict
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from promptmill.models.architectures.base import Stateful
 from promptmill.worker.engine.job import Sequence
 from promptmill.worker.engine.memory.pages import GIVE_BACK_AFTER_S, READY_BYTES
 
@@ -26,19 +26,18 @@ class Held:
 
 
 class StatePool:
-    def __init__(self, total: int, state_bytes: Callable[[int], int], shares: bool) -> None:
+    def __init__(self, total: int, model: Stateful) -> None:
         self.total = total
         self.used = 0
         self.held: dict[Sequence, Held] = {}
-        self._state_bytes = state_bytes
-        self._shares = shares
+        self._model = model
         self._kept: OrderedDict[bytes, Held] = OrderedDict()  # by the tokens read, least recently used first
         self._kept_pages = 0
         self._last_prompt: list[int] = []
         self._last_used_at = 0.0
 
     def pages_for(self, tokens: int) -> int:
-        return -(-self._state_bytes(tokens) // PAGE_BYTES)
+        return -(-self._model.state_bytes(tokens) // PAGE_BYTES)
 
     def expect(self, sequence: Sequence) -> None:
         return
@@ -55,16 +54,20 @@ class StatePool:
 
     def resume(self, sequence: Sequence) -> int:
         held = self.held[sequence] = Held()
-        if not self._shares:
+        if not (self._model.shares_states or sequence.fork_at):
             return 0
         skippable = _key(sequence, sequence.first_unread)
         if key := max(filter(skippable.startswith, self._kept), key=len, default=None):
             self._kept.move_to_end(key)
             held.state, held.tokens = self._kept[key].state, self._kept[key].tokens
+        if not self._model.shares_states:
+            held.state = None if key is None else self._model.copy_state(held.state)
+            held.tokens = 0 if held.state is None else held.tokens
+            return held.tokens
         # A follow-up turn falls back on the prompt's end if the answer's text does not encode to the same tokens.
         prompt = sequence.job.prompt.token_ids
         held.keep_at.add(len(prompt))
-        common = min(_common_length(prompt, self._last_prompt), sequence.first_unread)
+        common = min(common_length(prompt, self._last_prompt), sequence.first_unread)
         if common >= held.tokens + _SHORTEST_COMMON_PREFIX:
             held.keep_at.add(common)
         return held.tokens
@@ -95,7 +98,7 @@ class StatePool:
         held = self.held.pop(sequence)
         self.used -= held.pages
         self._last_used_at = time.monotonic()
-        if self._shares and held.tokens:
+        if (self._model.shares_states or sequence.is_forked) and held.tokens:
             self._keep(sequence, held)
 
     def _keep(self, sequence: Sequence, held: Held) -> None:
@@ -114,7 +117,7 @@ def _key(sequence: Sequence, tokens: int) -> bytes:
     return array("i", sequence.token_ids[:tokens]).tobytes()
 
 
-def _common_length(a: list[int], b: list[int]) -> int:
+def common_length(a: list[int], b: list[int]) -> int:
     length = min(len(a), len(b))
     differing = np.flatnonzero(np.not_equal(a[:length], b[:length]))
     return int(differing[0]) if len(differing) else length

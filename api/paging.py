@@ -43,12 +43,12 @@ class Paging(Query):
         return Span(self.after, self.limit + 1, self.order == "asc")
 
 
-def page(found: list[Listed], paging: Paging, view: Callable[[Listed], Item]) -> Page[Item]:
+def page(found: list[Listed], paging: Paging, view: Callable[[Listed], Item], is_cut: bool = False) -> Page[Item]:
     listed = found[: paging.limit]
     return {
         "object": "list",
         "data": [view(record) for record in listed],
         "first_id": listed[0].id if listed else None,
         "last_id": listed[-1].id if listed else None,
-        "has_more": len(found) > len(listed),
+        "has_more": is_cut or len(found) > len(listed),
     }

@@ -4,9 +4,11 @@ from typing import Any, Literal, NotRequired, TypeVar, cast
 
 from typing_extensions import TypedDict
 
+from promptmill.api.service import service
 from promptmill.jobs.batches import lifecycle, selection
 from promptmill.jobs.batches.kinds.registry import kind_of
 from promptmill.jobs.batches.pace import Pace, pace_of
+from promptmill.jobs.batches.stall import stall_of
 from promptmill.jobs.core.records import (
     Batch,
     BatchStatus,
@@ -15,6 +17,7 @@ from promptmill.jobs.core.records import (
     JobError,
     LineError,
 )
+from promptmill.jobs.core.troubles import Stall
 from promptmill.jobs.ledger.database import Connection
 from promptmill.jobs.recipes.funnel import RecipeProgress
 
@@ -89,6 +92,7 @@ class BatchObject(TypedDict):
     precision: str | None
     tokenizer: str | None
     notices: list[str]
+    stall: Stall | None
     input_file_id: str
     output_file_id: str | None
     error_file_id: str | None
@@ -147,6 +151,7 @@ def batch_view(connection: Connection, batch: Batch) -> BatchObject:
             "output_tokens_details": {"reasoning_tokens": batch.reasoning_tokens},
             "total_tokens": batch.prompt_tokens + batch.completion_tokens,
         },
+        stall=stall_of(service().database, connection, batch),
         progress=pace_of(connection, batch),
         dataset=kind.progress(),
         recipe=kind.recipe_progress(),

@@ -21,6 +21,7 @@ Object = dict[str, Any]
 BATCH_ENDED = ("completed", "failed", "expired", "cancelled")
 JOB_ENDED = ("completed", "failed", "cancelled")
 OUTAGE_PATIENCE_S = 120
+_SILENT_RETRIES_S = 3
 _RETRY_PAUSE_S = 0.5
 _TEMPORARY = (429, 502, 503, 504)
 
@@ -144,6 +145,8 @@ class Client:
             deadline = deadline or time.monotonic() + OUTAGE_PATIENCE_S
             if not self._was_reached or time.monotonic() > deadline:
                 raise NoService(trouble)
+            if time.monotonic() > deadline - OUTAGE_PATIENCE_S + _SILENT_RETRIES_S:
+                self.reporter.note(f"{trouble} Waiting for up to {OUTAGE_PATIENCE_S} s.")
             time.sleep(_RETRY_PAUSE_S)
 
 

@@ -28,6 +28,7 @@ def until_ended(client: Client, found: Object) -> Object:
 def follow(client: Client, batch: Object, *, warn_of_thinking: bool = False) -> Object:
     """Reports progress until the batch has ended. Raises BadInput if its file was refused."""
     workers, has_told_failure = _Workers(client, None if client.is_private else batch["model"], warn_of_thinking), False
+    told_stall = None
     with client.reporter.progress() as show:
         while batch["status"] not in BATCH_ENDED:
             doing = batch["status"]
@@ -36,9 +37,19 @@ def follow(client: Client, batch: Object, *, warn_of_thinking: bool = False) -> 
                 if batch["request_counts"]["failed"] and not has_told_failure:
                     has_told_failure = True
                     _tell_first_failure(client, batch)
+            # A private service knows more of its own workers than the batch does.
+            if (stall := batch.get("stall")) and not (client.is_starting() or client.trouble()):
+                doing = f"waiting: {stall['message']}"
+                if stall["code"] != told_stall:
+                    told_stall = stall["code"]
+                    client.reporter.note(stall["message"])
+            _tell_notices(client, [batch])
             show(*rows_done(batch), doing)
             batch = client.get(batch_path(batch["id"]), wait=_POLL_S)
     refuse_if_failed(batch)
+    _tell_notices(client, [batch])
+    if batch["status"] == "failed":
+        client.reporter.note(" ".join([*error_lines(batch), "The finished rows are kept."]))
     if warn_of_thinking:
         workers.look()  # a short batch can end before the first look
     return batch
@@ -93,9 +104,9 @@ def wait_for_workers(client: Client, model: str) -> list[Object]:
     return workers
 
 
-def _tell_notices(client: Client, workers: list[Object]) -> None:
-    for worker in workers:
-        for notice in worker["notices"]:
+def _tell_notices(client: Client, workers_or_batches: list[Object]) -> None:
+    for found in workers_or_batches:
+        for notice in found.get("notices", ()):
             client.reporter.note(notice)
 
 
@@ -114,7 +125,7 @@ def workers_for(client: Client, model: str | None) -> list[Object]:
 
 
 def refuse_if_failed(batch: Object) -> None:
-    if batch["status"] == "failed":
+    if batch["status"] == "failed" and not batch["in_progress_at"]:
         raise BadInput("\n".join(["The service refused the file.", *error_lines(batch)]))
 
 

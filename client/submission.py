@@ -57,7 +57,7 @@ def _calibrated(client: Client, batch: Object, spec: CalibrationSpec) -> Object:
 
 def _is_dead_end(client: Client, batch: Object) -> bool:
     """It was refused, perhaps under limits that have since changed, or was begun on weights that are not served now."""
-    if batch["status"] == "failed":
+    if batch["status"] == "failed" and not batch["can_retry"]:
         return True
     if not batch.get("recipe"):
         return _is_stranded(client, batch)

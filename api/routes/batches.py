@@ -134,7 +134,7 @@ def _check_backlog(connection: Connection, model: str | None) -> None:
 
 
 def _check_can_retry(connection: Connection, batch: Batch) -> None:
-    if batch.status == "failed":
+    if batch.status == "failed" and not lifecycle.can_retry(batch):
         raise ApiError(409, "The batch's file was refused. Fix it and create a new batch.", code="batch_failed")
     if batch.status not in ENDED_STATUSES:
         raise ApiError(409, f"The batch is {batch.status}. Retry it once it has ended.", code="batch_not_ended")

@@ -43,7 +43,8 @@ def list_jobs(query: JobsQuery) -> Page[JobObject]:
     """List the jobs outside batches."""
     states = ("pending", "sent") if query.status == "queued" else (query.status,) if query.status else ()
     with service().database.read() as connection:
-        return page(jobs.listed(connection, query.span, states), query, job_view)
+        found, is_cut = jobs.listed(connection, query.span, states)
+    return page(found, query, job_view, is_cut)
 
 
 @route(routes, "GET", "/v1/jobs/<job_id>", query=Waiting, reply=JobObject)

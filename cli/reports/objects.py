@@ -93,7 +93,9 @@ def _job_lines(job: Object) -> Iterator[str]:
 
 def _batch_lines(batch: Object) -> Iterator[str]:
     done, total = rows_done(batch)
-    yield ", ".join([f"{batch['id']}  {batch['status']}", f"{done:,}/{total:,} rows", *pace(batch)])
+    waiting = [worded(f"waiting: {stall['message']}")] if (stall := batch.get("stall")) else []
+    yield ", ".join([f"{batch['id']}  {batch['status']}", f"{done:,}/{total:,} rows", *pace(batch), *waiting])
+    yield from map(worded, batch.get("notices", ()))
     yield from map(worded, error_lines(batch))
     if batch["can_retry"]:
         yield "`promptmill results` names the errors, and `promptmill retry` runs those rows again."

@@ -46,15 +46,15 @@ class Export:
     @cached_property
     def _reasoning_column(self) -> str | None:
         """There is one if any row has reasoning. Version 0.1 counted none, so the first rows are always looked at."""
-        candidates = self.rows() if self.batch.reasoning_tokens else islice(self.rows(), _ROWS_LOOKED_AT)
+        candidates = islice(self.rows(logprobs=False), None if self.batch.reasoning_tokens else _ROWS_LOOKED_AT)
         if any(choice["reasoning"] for row in candidates if row.outcome for choice in row.outcome["choices"]):
             return free_name(self._prefix + "reasoning", set(map(column_key, self.summary.columns)))
         return None
 
-    def rows(self) -> Iterator[Row]:
-        """Those that have ended, in input order. Where there are checks, only those that have been judged."""
-        stop = self.batch.tally.judged if self.batch.tally else self.batch.total
-        return rows.in_input_order(self.database, self.batch.id, 0, stop)
+    def rows(self, *, logprobs: bool = True) -> Iterator[Row]:
+        """Those that have ended, in input order, less any that checks have yet to judge."""
+        stop = self.batch.tally.judged if self.batch.tally and not self.batch.is_given_up else self.batch.total
+        return rows.in_input_order(self.database, self.batch.id, 0, stop, logprobs=logprobs)
 
     def number_input_rows(self, column: str) -> None:
         raise RequestError("`input_rows` applies only to a recipe.", param="input_rows")
@@ -85,7 +85,7 @@ class Export:
         if not (choices := self.settings.get("choices")):
             return None
         counts = LabelCounts(choices)
-        for row in self.rows():
+        for row in self.rows(logprobs=False):
             if not self.rejection(row) and row.request.get("choices") == choices:
                 for choice in row.result["choices"]:
                     counts.add(choice["text"], choice.get("label_mass"))
@@ -93,6 +93,8 @@ class Export:
 
     def rejection(self, row: Row) -> str | None:
         """Why the row is not a usable example."""
+        if self.batch.tally and row.row_index >= self.batch.tally.judged:  # the batch was given up
+            return "unchecked" if row.state == "completed" else row.state
         verdict = row.verdict if self.batch.tally else row.state
         if verdict not in (ACCEPTED, "completed"):
             return verdict or row.state
@@ -119,7 +121,7 @@ class Export:
 
     def conversations(self) -> Iterator[Json]:
         """The usable rows, in the form that chat fine-tuning takes."""
-        for row in self.rows():
+        for row in self.rows(logprobs=False):
             if not self.rejection(row):
                 prompt = row.result.get("prompt_text") or row.request.get("prompt")
                 asked = row.request.get("messages") or [{"role": "user", "content": prompt}]

@@ -3,7 +3,6 @@
 A batch is leased to one keeper, so that its slow work is not done twice. If that process dies, another takes over.
 """
 
-import logging
 import threading
 import time
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from promptmill.jobs.batches import lifecycle
 from promptmill.jobs.batches.tending import Tending
 from promptmill.jobs.core.ids import new_id
 from promptmill.jobs.core.records import BatchStanding
+from promptmill.jobs.core.troubles import Trouble
 from promptmill.jobs.ledger import batches, retention
 from promptmill.jobs.ledger.database import UNAVAILABLE, describe
 from promptmill.jobs.queue.backend import Backend
@@ -21,11 +21,7 @@ LEASE_S = 4.0
 BUSY_LOOK_S = 0.25
 IDLE_LOOK_S = 1.0
 TIDY_EVERY_S = 30.0
-AFTER_OUTAGE_S = 1.0
-AFTER_FAULT_S = 30.0
 MOST_TASKS = 16
-
-log = logging.getLogger(__name__)
 
 
 class Keeper:
@@ -36,6 +32,7 @@ class Keeper:
         self._tasks: dict[str, threading.Thread] = {}
         self._tendings: dict[str, Tending] = {}
         self._tidy_at = 0.0
+        self._trouble = Trouble("keeper_failed", "Batches and files cannot be looked after")
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._keep, name="keeper", daemon=True)
         self._thread.start()
@@ -49,12 +46,7 @@ class Keeper:
     def _keep(self) -> None:
         with self._backend.subscriptions.listen(BATCHES_TOPIC) as mailbox:
             while not self._closed.is_set():
-                try:
-                    self._look()
-                except UNAVAILABLE:
-                    pass  # the routes and the workers report an outage
-                except Exception:
-                    log.exception("Could not look at the batches")
+                self._attempt(self._look)
                 mailbox.take(BUSY_LOOK_S if self._tendings else IDLE_LOOK_S)
 
     def _look(self) -> None:
@@ -68,7 +60,9 @@ class Keeper:
             for batch in mine
         }
         for batch in mine:
-            if self._tendings[batch.id].is_due(batch):
+            # A cancel does not wait for a place.
+            has_place = len(self._tasks) < (2 * MOST_TASKS if batch.status == "cancelling" else MOST_TASKS)
+            if has_place and self._tendings[batch.id].is_due(batch):
                 self._start(batch.id, self._tendings[batch.id].run)
 
     def _leased_batches(self) -> list[BatchStanding]:
@@ -94,17 +88,14 @@ class Keeper:
 
     def _start(self, name: str, work: Callable[[], None]) -> None:
         """Each batch has a thread of its own, so a small one never waits for a large one's file."""
-        if name not in self._tasks and len(self._tasks) < MOST_TASKS:
-            self._tasks[name] = threading.Thread(target=self._attempt, args=(name, work), name=name, daemon=True)
+        if name not in self._tasks:
+            self._tasks[name] = threading.Thread(target=self._attempt, args=(work,), name=name, daemon=True)
             self._tasks[name].start()
 
-    def _attempt(self, name: str, work: Callable[[], None]) -> None:
-        """After a failure the thread lingers, which puts off the next attempt."""
+    def _attempt(self, work: Callable[[], None]) -> None:
         try:
             work()
-        except (*UNAVAILABLE, OSError) as error:
-            log.warning("Work on %s waits for the database or the disk: %s", name, describe(error))
-            self._closed.wait(AFTER_OUTAGE_S)
-        except Exception:
-            log.exception("Work on %s failed, and will be tried again", name)
-            self._closed.wait(AFTER_FAULT_S)
+        except UNAVAILABLE as error:
+            self._trouble.note(describe(error))
+        except Exception as error:
+            self._trouble.note(type(error).__name__, error)

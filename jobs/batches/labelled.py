@@ -26,7 +26,7 @@ class LabelledExport(Export):
         return self._labeller.report()
 
     def _weighed(self) -> Iterator[Weighed]:
-        completed = (row for row in self.rows() if row.state == "completed")
+        completed = (row for row in self.rows(logprobs=False) if row.state == "completed")
         return (
             Weighed(self.place(row), self.own_fields(row), row.result["choices"][0]["label_logprobs"])
             for row in completed

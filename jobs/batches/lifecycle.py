@@ -15,6 +15,7 @@ from promptmill.jobs.core.records import (
     UNFINISHED_STATUSES,
     Batch,
     Json,
+    LineError,
     Tally,
 )
 from promptmill.jobs.ledger import batches, files, idempotency, transitions
@@ -23,16 +24,16 @@ from promptmill.jobs.ledger.database import ROWS_PER_WRITE, Connection, now
 # Each status, and those from which a batch may enter it. A new batch is validating.
 ENTERED_FROM: dict[str, tuple[str, ...]] = {
     "in_progress": ("validating",),
-    "failed": ("validating",),
+    "failed": ("validating", "finalizing"),
     "finalizing": ("in_progress",),
     "completed": ("finalizing", "cancelling"),
     "expired": ("finalizing",),
     "cancelling": ("validating", "in_progress"),
     "cancelled": ("cancelling",),
-    "validating": ("completed", "expired", "cancelled"),  # a retry
+    "validating": ENDED_STATUSES,  # a retry
     DELETING: (*UNFINISHED_STATUSES, *ENDED_STATUSES),
 }
-_END_TIMES = ("finalizing_at", "completed_at", "expired_at", "cancelling_at", "cancelled_at")
+_END_TIMES = ("finalizing_at", "completed_at", "failed_at", "expired_at", "cancelling_at", "cancelled_at")
 
 
 class IllegalMove(Exception):
@@ -66,17 +67,32 @@ def cancel(connection: Connection, batch: Batch) -> None:
     """One that is already ending or has ended is left as it is."""
     if batch.status in ENTERED_FROM["cancelling"]:
         stop(connection, batch, "cancelling")
-        cancel_some_rows(connection, batch.id)
+        cancel_some_rows(connection, batch.id, ROWS_PER_WRITE)
 
 
-def cancel_some_rows(connection: Connection, batch_id: str) -> int:
+def cancel_some_rows(connection: Connection, batch_id: str, limit: int) -> int:
     """Running rows are ended by their workers, which keep the text so far."""
     transitions.cancel_running_rows(connection, batch_id)
-    return transitions.end_rows(connection, batch_id, "cancelled", BATCH_CANCELLED, running=False, limit=ROWS_PER_WRITE)
+    return transitions.end_rows(connection, batch_id, "cancelled", BATCH_CANCELLED, running=False, limit=limit)
+
+
+def give_up(connection: Connection, batch_id: str, error: LineError) -> None:
+    """The batch ends with the rows that it has, and without any more of the work that kept failing."""
+    batch = batches.find(connection, batch_id)
+    if batch is None or batch.is_given_up:
+        return
+    if batch.status == "validating":
+        enter(connection, batch_id, "failed", errors=[error])
+    elif batch.status == "in_progress":
+        stop(connection, batch, "finalizing", errors=[error])
+    elif batch.status in UNFINISHED_STATUSES:
+        batches.change(connection, batch_id, errors=[*(batch.errors or ()), error])
 
 
 def final_status(batch: Batch) -> str:
     """Once every row has ended. A cancel that came too late to stop any that counts has cancelled nothing."""
+    if batch.is_given_up:
+        return "cancelled" if batch.status == "cancelling" else "failed"
     if batch.status == "cancelling":
         is_whole = kind_of(batch).has_enough_rows or not (batch.cancelled or needs_input_to_retry(batch))
         return "completed" if is_whole else "cancelled"
@@ -85,19 +101,21 @@ def final_status(batch: Batch) -> str:
 
 def can_retry(batch: Batch) -> bool:
     """Whether it has ended, and a retry would run a row or complete it."""
+    if batch.status == "failed":
+        return batch.in_progress_at is not None  # or else its file was refused
     if batch.status != "completed":
         return batch.status in ENTERED_FROM["validating"]
     return bool(batch.failed or batch.cancelled) and not kind_of(batch).has_enough_rows
 
 
 def needs_input_to_retry(batch: Batch) -> bool:
-    return batch.file_rows is None or kind_of(batch).adds_rows_as_needed
+    return batch.file_rows is None or batch.rows_to_insert > 0 or kind_of(batch).adds_rows_as_needed
 
 
 def retry(connection: Connection, batch: Batch) -> None:
     """Reopens an ended batch, with a new deadline. Its result files are written anew when it ends."""
     files.hide(connection, batch.output_file_id, batch.error_file_id)
-    reopened = dict.fromkeys((*_END_TIMES, "output_file_id", "error_file_id", "errors", "keeper_id"))
+    reopened = dict.fromkeys((*_END_TIMES, "output_file_id", "error_file_id", "errors", "trouble", "keeper_id"))
     enter(connection, batch.id, "validating", **reopened, expires_at=deadline(batch.now, batch.completion_window))
     if batch.file_rows is not None:
         # The verdicts on the rows stay until each is judged again.

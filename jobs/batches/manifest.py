@@ -48,7 +48,7 @@ def manifest_of(export: Export) -> Manifest:
     examples: dict[str, dict[str, str]] = {}
     working = _WorkingTime()
     kernels: set[str] = set()
-    for row in export.rows():
+    for row in export.rows(logprobs=False):
         counts.update(_counts(row))
         working.add(row)
         kernels.add(row.kernel or "")

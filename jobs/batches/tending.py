@@ -11,13 +11,17 @@ from promptmill.jobs.batches import lifecycle
 from promptmill.jobs.batches.kinds.base import line_error
 from promptmill.jobs.batches.kinds.registry import kind_of
 from promptmill.jobs.batches.selection import Need, Selection
+from promptmill.jobs.batches.setbacks import MOST_FAULTS, Setbacks
 from promptmill.jobs.batches.writing import Overtaken, grouped, rough_chars
 from promptmill.jobs.core.limits import backlog_is_full, over_limit
-from promptmill.jobs.core.records import BATCH_EXPIRED, ENDED_STATUSES, Batch, BatchStanding, Json
+from promptmill.jobs.core.records import BATCH_EXPIRED, BATCH_FAILED, ENDED_STATUSES, Batch, BatchStanding, Json
 from promptmill.jobs.ledger import batches, files, leases, transitions
 from promptmill.jobs.ledger.columns import to_json
-from promptmill.jobs.ledger.database import BETWEEN_WRITES_S, ROWS_PER_WRITE, UNAVAILABLE, Connection
+from promptmill.jobs.ledger.database import BETWEEN_WRITES_S, ROWS_PER_WRITE, Connection
 from promptmill.jobs.queue.backend import Backend
+
+QUICK_WRITE_S = 0.05
+MOST_ROWS_TO_END = 8000  # in one write
 
 log = logging.getLogger(__name__)
 
@@ -28,8 +32,12 @@ class Tending:
         self._keeper_id, self._batch_id, self._closed = keeper_id, batch_id, closed
         self._selection: Selection | None = None
         self._seen: tuple[int, float | None] | None = None  # how far the batch had got when it was last tended
+        self._setbacks = Setbacks(self._database, batch_id)
+        self._rows_to_end = ROWS_PER_WRITE
 
     def is_due(self, batch: BatchStanding) -> bool:
+        if self._setbacks.next_try_at:
+            return time.monotonic() >= self._setbacks.next_try_at
         if batch.status != "in_progress" or batch.is_late or batch.retry_through_seq or batch.rows_to_insert:
             return True
         if batch.tally:
@@ -39,12 +47,23 @@ class Tending:
 
     def run(self) -> None:
         """Returns when the batch has ended, or is only waiting for workers."""
+        try:
+            self._tend_while_due()
+        except BaseException as error:  # a panic in a Rust library is no Exception
+            self._setbacks.meet(error)
+        else:
+            self._setbacks.faults, self._setbacks.next_try_at = 0, 0
+
+    def _tend_while_due(self) -> None:
         while not self._closed.is_set():
             with self._database.read() as connection:
                 batch = batches.find(connection, self._batch_id)
             with suppress(Overtaken):
                 if batch is None or batch.keeper_id != self._keeper_id or not self._tend(batch):
                     self._seen = (batch.finish_seq, batch.in_progress_at) if batch else None
+                    if batch and batch.trouble:
+                        with self._database.write() as connection:
+                            batches.change(connection, batch.id, trouble=None)
                     return
 
     def _tend(self, batch: Batch) -> bool:
@@ -67,18 +86,13 @@ class Tending:
             is_ours = standing and standing.keeper_id == self._keeper_id and not self._closed.is_set()
             if not (standing and is_ours and standing.status == batch.status):
                 raise Overtaken
+            if batch.trouble:
+                batches.change(connection, batch.id, trouble=None)
             yield connection, standing
         time.sleep(BETWEEN_WRITES_S)
 
     def _validate(self, batch: Batch) -> None:
-        try:
-            found = kind_of(batch).check_input(self._backend)
-        except (*UNAVAILABLE, OSError):
-            raise
-        except Exception as error:  # trying again would only repeat it
-            log.exception("The file of %s could not be checked", batch.id)
-            message = f"The service could not read this file ({type(error).__name__}); its log has the details."
-            found = {"errors": [line_error("internal_error", message)]}
+        found = kind_of(batch).check_input(self._backend)
         if found.get("file_rows", 0) > (limit := self._backend.settings.max_rows):
             message = over_limit("The batch has too many rows", limit, "max_rows")
             found = {"errors": [line_error("too_many_tasks", message)]}
@@ -134,12 +148,12 @@ class Tending:
     def _close(self, batch: Batch) -> bool:
         """Gives every row an outcome, then writes the result files."""
         if batch.ended_rows < batch.total:
-            with self._write(batch) as (connection, _):
-                return _end_some_rows(connection, batch) > 0
-        if batch.rows_to_insert:
-            self._insert_rows(batch)
-            return True
-        self._select(batch)
+            return self._end_some_rows(batch)
+        if not batch.is_given_up:
+            if batch.rows_to_insert:
+                self._insert_rows(batch)
+                return True
+            self._select(batch)
         with self._database.read() as connection:
             judged = batches.find(connection, batch.id)
         if judged is None or judged.status != batch.status:
@@ -147,16 +161,28 @@ class Tending:
         self._finish(judged)
         return False
 
+    def _end_some_rows(self, batch: Batch) -> bool:
+        """Rows differ a thousandfold in size, so the time of one write decides how many the next one takes."""
+        with self._write(batch) as (connection, _):
+            began = time.monotonic()
+            ended = _end_rows(connection, batch, self._rows_to_end)
+            wanted = self._rows_to_end * 2 if time.monotonic() - began < QUICK_WRITE_S else self._rows_to_end // 2
+        self._rows_to_end = min(max(wanted, ROWS_PER_WRITE), MOST_ROWS_TO_END)
+        return ended > 0
+
     def _finish(self, batch: Batch) -> None:
         status = lifecycle.final_status(batch)
-        results = zip(("output", "error"), kind_of(batch).result_lines(self._database), strict=True)
-        file_ids = {f"{role}_file_id": self._store(f"{batch.id}_{role}.jsonl", lines) for role, lines in results}
+        file_ids: dict[str, str | None] = {}
         try:
+            # A batch that is given up has one more try at its files, as they may not be what kept failing.
+            if self._setbacks.faults <= MOST_FAULTS:
+                for role, lines in zip(("output", "error"), kind_of(batch).result_lines(self._database), strict=True):
+                    file_ids[f"{role}_file_id"] = self._store(f"{batch.id}_{role}.jsonl", lines)
             with self._write(batch) as (connection, _):
                 for file_id in filter(None, file_ids.values()):
                     files.publish(connection, file_id, batch.output_expires_s)
                 lifecycle.enter(connection, batch.id, status, keeper_id=None, **file_ids)
-        except Overtaken:
+        except Exception:
             with self._database.write() as connection:
                 files.hide(connection, *file_ids.values())
             raise
@@ -174,10 +200,12 @@ def _has_several_models(connection: Connection, backend: Backend) -> bool:
     return any(served.name != backend.settings.model for served in leases.served_models(connection))
 
 
-def _end_some_rows(connection: Connection, batch: Batch) -> int:
+def _end_rows(connection: Connection, batch: Batch, limit: int) -> int:
     if batch.status == "cancelling":
-        return lifecycle.cancel_some_rows(connection, batch.id)
+        return lifecycle.cancel_some_rows(connection, batch.id, limit)
+    if batch.is_given_up:
+        return transitions.end_rows(connection, batch.id, "cancelled", BATCH_FAILED, running=True, limit=limit)
     if batch.expired_at:
-        return transitions.end_rows(connection, batch.id, "failed", BATCH_EXPIRED, running=True, limit=ROWS_PER_WRITE)
+        return transitions.end_rows(connection, batch.id, "failed", BATCH_EXPIRED, running=True, limit=limit)
     # The target is met, so the rest are not needed.
-    return transitions.end_rows(connection, batch.id, "cancelled", None, running=True, limit=ROWS_PER_WRITE)
+    return transitions.end_rows(connection, batch.id, "cancelled", None, running=True, limit=limit)

@@ -7,6 +7,7 @@ from typing_extensions import TypedDict
 
 from promptmill.jobs.core.old_outcomes import brought_up_to_date
 from promptmill.jobs.core.requests import JobRequest
+from promptmill.jobs.core.troubles import Stall
 
 Json = dict[str, Any]
 EndState = Literal["completed", "failed", "cancelled"]
@@ -18,6 +19,7 @@ ENDED_STATES = ("completed", "failed", "cancelled")
 ENDED_STATUSES = ("completed", "failed", "expired", "cancelled")
 UNFINISHED_STATUSES = ("validating", "in_progress", "finalizing", "cancelling")
 DELETING = "deleting"  # a status that is never shown: the batch is hidden while its rows are removed
+GIVEN_UP = "internal_error"  # the code in a batch's `errors` once its keeper's work has kept failing
 ACCEPTED = "accepted"
 SURPLUS = "surplus"  # the verdict on a row that is not needed, since earlier rows met the target
 
@@ -42,6 +44,7 @@ def job_error(message: str, code: str, param: str | None = None, *, our_fault: b
 
 
 BATCH_CANCELLED = job_error("The batch was cancelled before this row finished.", "batch_cancelled")
+BATCH_FAILED = job_error("The batch failed before this row finished.", "batch_failed", our_fault=True)
 BATCH_EXPIRED = job_error("The completion window ended before this row finished.", "batch_expired")
 
 
@@ -167,6 +170,7 @@ class Batch(BatchStanding):
     recipe: Json | None
     recipe_state: Json | None
     errors: list[LineError] | None
+    trouble: Stall | None  # of its keeper
     seed: int | None
     output_expires_s: int | None
     deleted: bool
@@ -183,6 +187,10 @@ class Batch(BatchStanding):
     cached_tokens: int
     completion_tokens: int
     reasoning_tokens: int
+
+    @property
+    def is_given_up(self) -> bool:
+        return any(error["code"] == GIVEN_UP for error in self.errors or ())
 
     @property
     def notices(self) -> list[str]:
@@ -233,6 +241,7 @@ class Worker:
     max_batch: int
     thinks_by_default: bool
     notices: list[str]
+    trouble: Stall | None
     load: dict[str, float]
     started_at: float
 

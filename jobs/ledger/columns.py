@@ -12,6 +12,7 @@ from promptmill.jobs.core.records import Tally
 from promptmill.jobs.core.requests import UNSTORABLE
 
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+_decode = json.JSONDecoder().raw_decode  # for a short text, far quicker than `loads`
 
 
 class SafeText(TypeDecorator[str]):
@@ -36,7 +37,7 @@ class Json(TypeDecorator[Any]):
         return None if value is None else to_json(value)
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
-        return None if value is None else json.loads(value)
+        return None if value is None else _decode(value)[0]
 
 
 class JsonTally(Json):

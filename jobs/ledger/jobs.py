@@ -6,7 +6,8 @@ from sqlalchemy import Connection, bindparam, delete, func, select
 
 from promptmill.jobs.core.records import Job
 from promptmill.jobs.ledger import idempotency
-from promptmill.jobs.ledger.reading import Span, read, read_first, selecting, within
+from promptmill.jobs.ledger.pages import read_page
+from promptmill.jobs.ledger.reading import Span, read_first, selecting, within
 from promptmill.jobs.ledger.tables import in_state, jobs
 
 _IS_SINGLE = jobs.c.batch_id.is_(None)
@@ -33,10 +34,10 @@ def all_exist(connection: Connection, job_ids: Sequence[str]) -> bool:
     return connection.scalar(select(func.count()).where(jobs.c.id.in_(job_ids))) == len(job_ids)
 
 
-def listed(connection: Connection, span: Span, states: Sequence[str]) -> list[Job]:
-    """The jobs outside batches; without `states`, in any."""
+def listed(connection: Connection, span: Span, states: Sequence[str]) -> tuple[list[Job], bool]:
+    """The jobs outside batches; without `states`, in any. Also whether large ones have cut the page short."""
     query = selecting(Job, jobs).where(_IS_SINGLE, *[jobs.c.state.in_(states)] * bool(states))
-    return read(connection, Job, within(connection, query, jobs, span))
+    return read_page(connection, Job, within(connection, query, jobs, span))
 
 
 def count_unfinished(connection: Connection, model: str | None = None) -> int:

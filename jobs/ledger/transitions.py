@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, bindparam, insert, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, func, insert, select, update
 
 from promptmill.jobs.core.ids import new_id, new_seed
 from promptmill.jobs.core.records import EndState, Job, JobError, NewRow, job_error
 from promptmill.jobs.core.requests import JobRequest
 from promptmill.jobs.ledger.columns import NOW
+from promptmill.jobs.ledger.pages import BRIEF_OUTCOME
 from promptmill.jobs.ledger.reading import selecting
 from promptmill.jobs.ledger.tables import batches, in_state, jobs, unindexed
 from promptmill.jobs.ledger.totals import Totals, add_totals
@@ -58,6 +59,7 @@ _OF_ONE_RUN = (
     "finish_seq",
     "worker_id",
     "outcome",
+    "brief_outcome",
     "timings",
     "error",
     "error_code",
@@ -172,10 +174,10 @@ def end_rows(
     """End up to `limit` of a batch's waiting rows, and with `running` those too. Repeat until it returns 0."""
     started = [in_state("sent"), in_state("running")] if running else [in_state("sent")]
     rows = [row for which in started for row in connection.execute(_STANDING.where(which, _few_of(batch_id)))]
-    pending = _STANDING.where(in_state("pending"), jobs.c.batch_id == batch_id).order_by(jobs.c.row_index)
-    rows = [*rows, *connection.execute(pending.limit(limit))][:limit]
-    _end(connection, [(batch_id, Ending(row.id, row.attempt, state, error=error)) for row in rows])
-    return len(rows)
+    _end(connection, [(batch_id, Ending(row.id, row.attempt, state, error=error)) for row in rows[:limit]])
+    return (
+        limit if len(rows) >= limit else len(rows) + _end_pending(connection, batch_id, state, error, limit - len(rows))
+    )
 
 
 def retry_rows(connection: Connection, batch_id: str, after_seq: int, through_seq: int) -> int:
@@ -188,7 +190,7 @@ def retry_rows(connection: Connection, batch_id: str, after_seq: int, through_se
         jobs.c.request != {},  # a row refused at ingest has nothing to run
     )
     undone: Counter[str] = Counter()
-    rows = connection.execute(select(jobs.c.state, jobs.c.outcome).where(*chosen)).all()
+    rows = connection.execute(select(jobs.c.state, BRIEF_OUTCOME).where(*chosen)).all()
     for row in rows:
         undone.subtract(_counts(row.state, row.outcome))
     cleared = dict.fromkeys(_OF_ONE_RUN)
@@ -219,8 +221,32 @@ def _count(connection: Connection, batch_id: str, more: Counter[str]) -> int:
     return int(connection.execute(statement, {"batch_id": batch_id, **amounts}).scalar_one())
 
 
+def _without_logprobs(outcome: dict[str, Any] | None) -> dict[str, Any] | None:
+    """None if it has none."""
+    if not outcome or not (outcome.get("prompt_logprobs") or any(choice["logprobs"] for choice in outcome["choices"])):
+        return None
+    return outcome | {
+        "prompt_logprobs": None,
+        "choices": [choice | {"logprobs": None} for choice in outcome["choices"]],
+    }
+
+
+def _end_pending(connection: Connection, batch_id: str, state: EndState, error: JobError | None, limit: int) -> int:
+    """`_end` in one statement, for rows that have no outcome. Their `finish_seq` has gaps where their indexes do."""
+    pending = (in_state("pending"), jobs.c.batch_id == batch_id)
+    index = select(jobs.c.row_index).where(*pending).order_by(jobs.c.row_index).limit(limit).subquery().c.row_index
+    rows, first, last = connection.execute(select(func.count(), func.min(index), func.max(index))).one()
+    if rows:
+        last_seq = _count(connection, batch_id, Counter({state: rows, "finish_seq": last - first + 1}))
+        ended = update(jobs).where(*pending, jobs.c.row_index.between(first, last))
+        ended = ended.values(finished_at=NOW, finish_seq=jobs.c.row_index + (last_seq - last))
+        connection.execute(ended, {"state": state, "error": error, "error_code": error["code"] if error else None})
+        add_totals(connection, {state: rows})
+    return rows
+
+
 def _end(connection: Connection, endings: Sequence[tuple[str | None, Ending]]) -> None:
-    """The one way into an end state, so that a batch's counts always equal its rows."""
+    """With `_end_pending`, the only way into an end state, so that a batch's counts always equal its rows."""
     by_batch: defaultdict[str | None, list[Ending]] = defaultdict(list)
     for batch_id, ending in endings:
         by_batch[batch_id].append(ending)
@@ -238,6 +264,7 @@ def _end(connection: Connection, endings: Sequence[tuple[str | None, Ending]]) -
             stored: dict[str, Any] = {
                 "state": ending.state,
                 "outcome": ending.outcome,
+                "brief_outcome": _without_logprobs(ending.outcome),
                 "timings": ending.timings,
                 "error": ending.error,
             }

@@ -26,13 +26,14 @@ def test_a_row_that_crashes_its_worker_fails_alone(start_service):
     assert f"{rows[2].id} runs alone" in service.log
 
 
-def test_a_stuck_engine_is_restarted(start_service):
+@pytest.mark.parametrize("trouble", ["hang_once", "panic_once"])
+def test_a_stuck_engine_is_restarted(start_service, trouble):
     service = start_service(stall_timeout_s=1)
     [stuck] = service.workers()
-    job = service.generate(prompt="hang_once", max_tokens=2)
+    job = service.generate(prompt=trouble, max_tokens=2)
     assert job["status"] == "completed"
     assert job["worker"] != stuck["id"]
-    assert "in hang_once" in service.log
+    assert f"in {trouble}" in service.log
 
 
 def test_a_step_longer_than_the_lease_on_a_busy_machine_keeps_it(start_service):

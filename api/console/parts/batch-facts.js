@@ -5,6 +5,10 @@ import { meter } from "./charts.js";
 
 const names = new Map();
 
+export function wasRefused(batch) {
+  return batch.status === "failed" && !batch.in_progress_at;
+}
+
 export function hasEnded(batch) {
   return ["completed", "failed", "expired", "cancelled"].includes(batch.status);
 }

@@ -79,9 +79,8 @@ class OpenAIKind(BatchKind):
         export, batch = self.export(database), self.batch
 
         def lines(completed: bool) -> Iterator[Json]:
-            return (
-                output_line(batch.endpoint, row) for row in export.rows() if (row.state == "completed") == completed
-            )
+            rows = export.rows(logprobs=completed)
+            return (output_line(batch.endpoint, row) for row in rows if (row.state == "completed") == completed)
 
         return lines(True) if batch.completed else (), lines(False) if batch.completed < batch.total else ()
 

@@ -5,8 +5,9 @@ import pytest
 from playwright.sync_api import expect
 
 from promptmill.jobs.formats.writer import FileFormat
+from promptmill.jobs.ledger import leases
 from tests.api.console.helpers import CONTEXT_TOKENS, MARKUP, button, card, figure, hurry, start_dataset
-from tests.harness.waiting import wait_until
+from tests.harness.waiting import DEADLINE_S, wait_until
 
 ROWS = 47
 
@@ -23,6 +24,17 @@ def ended_batch(keyed_service):
 
 def numbers(page):
     return page.locator("tbody button")
+
+
+def test_a_batch_that_cannot_go_on_says_why(api, visit):
+    with api.database.write() as connection:
+        leases.expect_model(connection, MARKUP)
+    try:
+        page = visit(f"batches/{start_dataset(api, 'a prompt', 'rows.txt', model=MARKUP)}")
+        expect(page.get_by_text(f"No worker serves {MARKUP}")).to_be_visible(timeout=1000 * DEADLINE_S)
+    finally:
+        with api.database.write() as connection:
+            leases.forget_expected_model(connection, MARKUP)
 
 
 def test_rows_are_paged_filtered_and_shown_as_text(api, visit, ended_batch):

@@ -14,12 +14,12 @@ from tests.harness.waiting import wait_until
 LEGAL = {
     "validating": {"in_progress", "failed", "cancelling", "deleting"},
     "in_progress": {"finalizing", "cancelling", "deleting"},
-    "finalizing": {"completed", "expired", "deleting"},
+    "finalizing": {"completed", "failed", "expired", "deleting"},
     "cancelling": {"completed", "cancelled", "deleting"},
     "completed": {"validating", "deleting"},
     "expired": {"validating", "deleting"},
     "cancelled": {"validating", "deleting"},
-    "failed": {"deleting"},
+    "failed": {"validating", "deleting"},
     "deleting": set(),
 }
 

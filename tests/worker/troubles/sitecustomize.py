@@ -18,6 +18,13 @@ def hang_once():
         sum(range(10**15))  # never lets go of the GIL
 
 
+def panic_once():
+    marker = Path(os.environ["PROMPTMILL_DATA_DIR"], "has-panicked")
+    if not marker.exists():
+        marker.touch()
+        raise BaseException  # as a Rust library's panic is
+
+
 def take_long():
     from promptmill.jobs.ledger.leases import GRACE_S, LEASE_S
 
@@ -30,7 +37,7 @@ def make_trouble():
     from promptmill.worker.engine.engine import Engine
     from promptmill.worker.engine.interface import Started
 
-    troubles = {trouble.__name__: trouble for trouble in (crash, hang_once, take_long)}
+    troubles = {trouble.__name__: trouble for trouble in (crash, hang_once, panic_once, take_long)}
     prepare, step, due = Engine.prepare, Engine.step, {}
 
     def troubled_prepare(engine, task):

@@ -3,7 +3,7 @@
 import { get, post } from "../../lib/api.js";
 import { fill, h, onPress, patch } from "../../lib/dom.js";
 import { poll } from "../../lib/poll.js";
-import { nameOf } from "../../parts/batch-facts.js";
+import { nameOf, wasRefused } from "../../parts/batch-facts.js";
 import { confirmDialog } from "../../parts/dialogs.js";
 import { errorSlot, loading, notFound } from "../../parts/notices.js";
 import { openDownloads } from "./downloads.js";
@@ -22,7 +22,7 @@ export function batchView(signal, id) {
     name = await nameOf(batch);
     patch(head, batchHead(batch, name));
     body.hidden = false;
-    if (batch.status === "failed") return patch(body, refusalCard(batch.errors?.data ?? []));
+    if (wasRefused(batch)) return patch(body, refusalCard(batch.errors?.data ?? []));
     if (!rows && batch.status !== "validating") {
       rows = rowsCard(path, () => batch, signal);
       summary = summaryCards(path, () => batch, signal, rows.filterBy);

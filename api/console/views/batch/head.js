@@ -2,8 +2,7 @@
 
 import { h } from "../../lib/dom.js";
 import { compact, count, counted, duration, moment, rate } from "../../lib/format.js";
-import { monitor } from "../../lib/monitor.js";
-import { hasChecks, hasEnded, progressBar, progressOf } from "../../parts/batch-facts.js";
+import { hasChecks, hasEnded, progressBar, progressOf, wasRefused } from "../../parts/batch-facts.js";
 import { badge, figure } from "../../parts/blocks.js";
 import { notice } from "../../parts/notices.js";
 
@@ -21,7 +20,7 @@ export function batchHead(batch, name) {
       h("div.actions", buttons(batch)),
     ),
     h("div.slot", advice && notice(...advice)),
-    batch.status !== "failed" && h("div.card.batch-progress", h("dl.figures", figures(batch)), progressBar(batch)),
+    !wasRefused(batch) && h("div.card.batch-progress", h("dl.figures", figures(batch)), progressBar(batch)),
   ];
 }
 
@@ -30,7 +29,7 @@ function buttons(batch) {
   const button = (selector, action, label) => h(selector, { "data-action": action }, label);
   return [
     h("span.slot", ["validating", "in_progress"].includes(batch.status) && button("button", "cancel", "Cancel")),
-    h("span.slot", canRetry(batch) && button("button", "retry", "Retry")),
+    h("span.slot", batch.can_retry && button("button", "retry", "Retry")),
     h("span.slot", completed + failed > 0 && button("button.primary", "download", "Download")),
   ];
 }
@@ -39,36 +38,23 @@ function metTarget({ dataset }) {
   return Boolean(dataset?.target) && dataset.accepted === dataset.target;
 }
 
-function canRetry(batch) {
-  const hasUnfinishedRows = batch.status !== "completed" || batch.request_counts.failed > 0;
-  return hasEnded(batch) && batch.status !== "failed" && !metTarget(batch) && hasUnfinishedRows;
-}
-
 function adviceFor(batch) {
   const { status, dataset } = batch;
+  if (batch.stall) return ["warn", batch.stall.message];
+  if (batch.errors && !wasRefused(batch)) return ["warn", `${batch.errors.data[0].message} Finished rows are kept.`];
   if (status === "validating") return ["info", "Every line of the file is being checked. Rows start once it passes."];
   if (status === "expired") return ["warn", "The completion window ended first. Retry runs the remaining rows."];
   if (status === "completed" && dataset?.target && !metTarget(batch)) {
     const shortfall = `Only ${count(dataset.accepted)} of ${counted(dataset.target, "row")} passed in ${counted(dataset.attempts, "attempt")}.`;
     return ["warn", `${shortfall} See the causes below; then loosen the checks or allow more attempts in a new batch.`];
   }
-  const fits = (worker) =>
-    worker.model === batch.model &&
-    (!batch.commit || (worker.commit === batch.commit && worker.precision === batch.precision));
-  if (status === "in_progress" && monitor.workers?.length && !monitor.workers.some(fits)) {
-    const pinned = batch.commit ? ` at ${batch.precision}, commit ${batch.commit}` : "";
-    return [
-      "warn",
-      `No worker serves ${batch.model}${pinned}. The rows wait until you start one with \`promptmill worker\`.`,
-    ];
-  }
-  return null;
+  return batch.notices.length ? ["warn", batch.notices.join(" ")] : null;
 }
 
 function figures(batch) {
   const { good, total, unit } = progressOf(batch);
   const { dataset, progress, usage, request_counts: counts } = batch;
-  const endedAt = batch.completed_at ?? batch.cancelled_at ?? batch.expired_at;
+  const endedAt = batch.completed_at ?? batch.cancelled_at ?? batch.expired_at ?? batch.failed_at;
   return [
     figure(`Rows ${unit}`, count(good), `of ${count(total)}`),
     hasChecks(batch)

@@ -2,7 +2,7 @@ import { get } from "../../lib/api.js";
 import { h, onPress, patch } from "../../lib/dom.js";
 import { count, duration, moment, rate } from "../../lib/format.js";
 import { poll } from "../../lib/poll.js";
-import { nameOf, progressBar, progressOf } from "../../parts/batch-facts.js";
+import { nameOf, progressBar, progressOf, wasRefused } from "../../parts/batch-facts.js";
 import { badge, card } from "../../parts/blocks.js";
 import { emptyState, errorSlot, loading } from "../../parts/notices.js";
 
@@ -57,7 +57,7 @@ function batchItem(batch, name) {
   const { good, total, unit } = progressOf(batch);
   const { tokens_per_s: speed, seconds_left: secondsLeft } = batch.progress;
   const pace = [speed && `${rate(speed)} tok/s`, secondsLeft && `${duration(secondsLeft)} left`].filter(Boolean);
-  const done = batch.status === "failed" ? "The file was refused" : `${count(good)} of ${count(total)} ${unit}`;
+  const done = wasRefused(batch) ? "The file was refused" : `${count(good)} of ${count(total)} ${unit}`;
   return h(
     "li.batch-item.linked",
     h("div", h("a.name", { href: `#/batches/${batch.id}`, dir: "auto" }, name), h("p.muted", moment(batch.created_at))),

@@ -147,7 +147,7 @@ class _Export(Export):
         self._numbering = column
         self.columns.append(column)
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self, *, logprobs: bool = True) -> Iterator[Row]:
         """The jobs, in the order in which they ended."""
         after_seq = 0
         while True:

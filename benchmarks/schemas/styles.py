@@ -85,6 +85,8 @@ STYLES: dict[str, dict[str, Any]] = {
     "forbidden key": {"type": "object", "properties": {"old": False, "any": True, "never": {"not": {}}}},
     "slug": text(pattern=r"^[\w\-.]+\/[a-z0-9_\-]+$"),
     "alternatives with anchors": text(pattern="^$|^#[0-9a-f]{6}$"),
+    "resource name": text(pattern=r"^arn:[^:]+:store:[a-z0-9-]+:\d{12}:site/[^:]+/bucket/[^:]+$", maxLength=2048),
+    "long digest": text(pattern="^sha:[0-9a-f]{400}$"),
     "no blank": text(pattern=r"^(?!\s*$).+", maxLength=5),
     "doubled letter": text(pattern=r"^([ab])[ab]\1$"),
     "format and pattern": text(format="uri", pattern="^s3://"),

@@ -50,7 +50,7 @@ def outcomes(engine, schema, answers):
         "as_user_turn": True,
         "response_format": {"type": "json_schema", "json_schema": {"schema": schema}},
     }
-    shortest = engine.prepare(task(0, **request)).sequences[0].answer.needed_tokens or 200
+    shortest = engine.prepare(task(0, **request)).sequences[0].answer.needed_tokens
     settings = [
         {"seed": seed, "max_tokens": shortest + _SPARE_TOKENS[seed % 4], "temperature": float(seed % 7 != 3)}
         for seed in range(answers)

@@ -105,7 +105,7 @@ def test_a_model_that_cannot_load_is_one_line(folder, write, settings):
         (["in.jsonl", "-o", "out.jsonl", "--top-p", 2], "--top-p: input should be less than or equal to 1"),
         (["in.jsonl", "-o", "out.jsonl", "--template", "{{ promt }}"], "Did you mean `prompt`?"),
         (["in.jsonl", "-o", "out.jsonl", "--template", "missing.j2"], "Cannot read --template-file"),
-        (["in.jsonl", "-o", "out.jsonl", "--schema", '{"type": "array", "uniqueItems": true}'], "not supported"),
+        (["in.jsonl", "-o", "out.jsonl", "--schema", '{"type": "array", "minItems": "two"}'], "not supported"),
         (["in.jsonl", "-o", "out.jsonl", "--server", "127.0.0.1", "--workers", 2], "--workers does not apply"),
         (["bad.jsonl", "-o", "out.jsonl"], "bad.jsonl, line 2: not valid JSON"),
         (["bad.jsonl", "-o", "out.jsonl"], "bad.jsonl, line 3: `prompt` must be a string"),

@@ -31,7 +31,7 @@ _DRAFTS: dict[str, Any] = {
 class CompiledSchema:
     grammar: str  # for llguidance. What it allows may still break the schema: ask `fault`.
     narrowed: Keywords  # the schema that the grammar was made of, for use inside a larger grammar
-    patterns: tuple[str, ...]
+    patterns: tuple[str, ...]  # those in `narrowed`
     forbids_repeats: bool
     _validator: Any
 
@@ -75,7 +75,9 @@ def _compile(source: str) -> CompiledSchema:
         raise SchemaError("", f"a keyword has a value of the wrong kind ({error}); declare its draft") from None
     if objection := LLMatcher.validate_grammar(grammar):
         raise SchemaError("", f"{' '.join(objection.split())[:300]}; split it into smaller schemas")
-    patterns = [pattern for part in parts if isinstance(pattern := part.keywords.get("pattern"), str)]
+    written = [part.keywords for part in walk(Part("", narrow))]
+    patterns = [rule["pattern"] for rule in written if "pattern" in rule]
+    patterns += [pattern for rule in written for pattern in rule.get("patternProperties", ())]
     forbids_repeats = any(part.keywords.get("uniqueItems") or part.keywords.get("minProperties") for part in parts)
     return CompiledSchema(grammar, narrow, tuple(dict.fromkeys(patterns)), forbids_repeats, validator)
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from jsonschema_rs import ValidationError
 
 _TOKEN = re.compile(rb'"(?:[^"\\]|\\.)*+"|[\[\]{}]|[^\s,:\[\]{}"]+', re.DOTALL)
-_TELLS_OPTIONS_APART = {"type", "const", "enum", "required", "additionalProperties", "falseSchema"}
+_TELLS_OPTIONS_APART = {"Type", "Constant", "Enum", "Required", "AdditionalProperties", "FalseSchema"}
 
 Path = tuple[str, ...]
 
@@ -38,16 +38,16 @@ def earliest(text: bytes, errors: Iterable[ValidationError]) -> Fault:
         path, keyword = tuple(map(str, error.instance_path)), _keyword(error)
         reason = f"{error.message[:200]}, at /{'/'.join(path)}"
         span = values.get(path, (0, len(text)))
-        if keyword == "uniqueItems":
+        if keyword == "UniqueItems":
             span = values.get((*path, str(_first_repeat(error.instance))), span)
-        elif keyword == "propertyNames":
+        elif keyword == "PropertyNames":
             span = keys.get((*path, str(getattr(error.kind, "error", error).instance)), span)
-        faults.append(Fault(*span, reason, keyword == "uniqueItems"))
+        faults.append(Fault(*span, reason, keyword == "UniqueItems"))
     return min(faults, key=lambda fault: fault.end)
 
 
 def _keyword(error: ValidationError) -> str:
-    return str(error.kind.name)
+    return type(error.kind).__name__.removeprefix("ValidationErrorKind_")
 
 
 def _causes(errors: Iterable[ValidationError]) -> Iterator[ValidationError]:

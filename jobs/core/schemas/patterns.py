@@ -1,6 +1,7 @@
 """A schema's patterns, rewritten for Rust's regex engine and for llguidance, which has no lookarounds."""
 
 import re
+import string
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
@@ -11,17 +12,22 @@ import jsonschema_rs
 PATTERN_OPTIONS: Any = jsonschema_rs.FancyRegexOptions(backtrack_limit=100_000)
 
 _PIECE = re.compile(
-    r"\\[pPxu]\{[^}]*\}|\\.|\[\^\]|\[(?:\[:\w+:\]|\\.|[^\]\\])*\]|\(\?<?[=!]|\(\?[a-z]*:|\{\d*,?\d*\}|.", re.DOTALL
+    r"\\(?:[pPxu]\{[^}]*\}|u\w{4}|x\w\w|.)|\[\^\]|\[(?:\[:\w+:\]|\\.|[^\]\\])*\]|\(\?<?[=!]|\(\?[a-z]*:|\{\d*,?\d*\}|.",
+    re.DOTALL,
 )
 _IN_CLASS = re.compile(r"\[:\w+:\]|-?\\[dwsDWS]-?|\\.|\[|&&|~~", re.DOTALL)
+_ESCAPE = re.compile(r"\\(?:(u[dD][89a-fA-F][0-9a-fA-F]{2})|.)", re.DOTALL)
 _QUANTIFIER = re.compile(r"[*+?]|\{\d+,?\d*\}")
 _LONGEST_COPY = 100  # pieces. Copies of copies would grow exponentially.
+_LONGEST_EXAMPLE = 1024
+_LIKELY_CHARACTERS = "a0A" + string.printable + "é"
 _LOOKAROUNDS = ("(?=", "(?!", "(?<=", "(?<!")
 _RESPELT = {"[^]": r"[\s\S]", r"\A": "^", r"\Z": "$", r"\z": "$", "{": r"\{", "{}": r"\{\}", r"\0": r"\x00"}
 
 
 def portable(pattern: str) -> str:
     """The same pattern, without the spellings that JavaScript or Python take and Rust does not."""
+    pattern = _ESCAPE.sub(lambda escape: r"\uD7FF" if escape[1] else escape[0], pattern)  # no text holds a surrogate
     return "".join(map(_portable_piece, _PIECE.findall(pattern)))
 
 
@@ -59,13 +65,52 @@ def readings(pattern: str) -> Iterator[list[str]]:
     if not {"^", "$"} & set(kept) and any(map(_QUANTIFIER.fullmatch, kept)):
         yield [f"^(?:{plain})$", *lookaheads]
     yield [plain, *lookaheads]
-    yield [whole(pattern)]
+    yield [_whole(pattern)]
 
 
-def whole(pattern: str) -> str:
+def _whole(pattern: str) -> str:
     """Roughly the texts that the pattern matches from end to end."""
     kept, _ = _without_lookarounds(_pieces(pattern))
     return f"^(?:{''.join(piece for piece in kept if piece not in ('^', '$'))})$"
+
+
+def example(pattern: str) -> str:
+    """A short text that the pattern probably matches: first alternatives, and the fewest repetitions."""
+    groups: list[list[str]] = [[]]  # the texts of the atoms so far, in each open group
+    skipped: list[bool] = [False]  # whether that group is past its first alternative
+    previous = ""
+    for piece in _without_lookarounds(_pieces(re.sub(r"\(\?(?:[a-z]+\)|P?(<\w+>))", _plain_group, pattern)))[0]:
+        atoms = groups[-1]
+        if piece.startswith("("):
+            groups.append([])
+            skipped.append(skipped[-1])
+        elif piece == ")" and len(groups) > 1:
+            groups.pop(), skipped.pop()
+            groups[-1] += [] if skipped[-1] else ["".join(atoms)]
+        elif piece == "|" or skipped[-1]:
+            skipped[-1] = True
+        elif _QUANTIFIER.fullmatch(piece):
+            if atoms and not _QUANTIFIER.fullmatch(previous):  # a second one only makes the first lazy
+                fewest = int(piece[1:-1].split(",")[0]) if piece[0] == "{" else int(piece == "+")
+                atoms[-1] = (atoms[-1] * min(fewest, _LONGEST_EXAMPLE))[:_LONGEST_EXAMPLE]
+        elif piece not in ("^", "$"):
+            atoms.append(_character(piece))
+        previous = piece
+    return "".join(groups[0])[:_LONGEST_EXAMPLE]
+
+
+def _plain_group(opening: re.Match[str]) -> str:
+    return "(" if opening[1] else ""
+
+
+@lru_cache(maxsize=1024)
+def _character(piece: str) -> str:
+    if len(piece) == 1 and piece != ".":
+        return piece
+    try:
+        return next((character for character in _LIKELY_CHARACTERS + piece if occurs(piece, character)), "")
+    except ValueError:
+        return ""
 
 
 def _pieces(pattern: str) -> list[str]:

@@ -11,6 +11,7 @@ from promptmill.jobs.core.schemas.formats import spellings
 from promptmill.jobs.core.schemas.patterns import readings
 
 _LARGEST_BOUND = 10**18  # llguidance spells out ranges in 64 bits
+_LONGEST_BESIDE_A_PATTERN = 300  # counting further multiplies the pattern's states, so it is left to the check
 _MOST_READINGS = 9
 _INTEGER_BITS = {"int8": 8, "int16": 16, "int32": 32, "int64": 64}
 
@@ -36,6 +37,8 @@ def string(parts: list[Part]) -> Keywords:
     formats = [spelling for name in values_of(parts, "format") for spelling in spellings(name, bool(patterns))]
     if not (patterns or formats):
         return plain
+    if plain.get("maxLength", 0) > _LONGEST_BESIDE_A_PATTERN:
+        del plain["maxLength"]
     options = [[*chosen] for chosen in islice(product(*map(readings, patterns)), _MOST_READINGS)]
     reasons = []
     for own in [formats, []] if formats and patterns else [formats]:

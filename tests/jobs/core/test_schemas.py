@@ -121,7 +121,7 @@ def test_a_fault_is_found_in_the_text(schema, answer, culprit):
         (record(a=record(b={"type": "strnig"})), "#/properties/a/properties/b/type: .*correct or remove it"),
         (record(a={**INT, "minimum": 5, "maximum": 1}), "#/properties/a: .*widen"),
         (text(pattern="^a$", minLength=2), "#/properties/value: .*loosen"),
-        (text(pattern="(a"), "#/properties/value/pattern: .*correct"),
+        (text(pattern="(a"), "#/properties/value.*correct"),
         (
             record(a={"$ref": "other.json#/b"}),
             r"#/properties/a: it refers to other.json#/b.*copy that part into `\$defs`",

@@ -147,7 +147,7 @@ def json_schema(schema):
         ({"regex": "a", "stop": "b"}, "`stop` cannot go with"),
         ({"regex": "(a"}, "`regex`"),
         ({"must_match": ["(?=a)"]}, "look-around"),
-        (json_schema({"type": "array", "uniqueItems": True}), "uniqueItems"),
+        (json_schema({"type": "array", "items": {"type": "strnig"}}), "at #/items"),
         (json_schema({"type": "integer", "minimum": 3, "maximum": 2}), "schema"),
         (json_schema({"$ref": "other.json"}), "schema"),
         (json_schema({"name": "string", "age": "integer"}), "not an example"),

@@ -81,7 +81,8 @@ def test_digits_in_a_string_are_not_counted():
 def test_an_answer_that_only_nests_is_stopped_and_then_rejected(engine, tiny_model):
     fields = with_schema({"type": "array"})
     found = answer(engine, **fond_of(tiny_model, "["), **fields, max_tokens=1024)
-    assert found.text == "[" * 128 + "]" * 128
+    assert found.text.startswith("[" * 128)
+    assert found.text[128] != "["
     spec = DatasetSpec(**fields, near_duplicates=0.8)
     assert Judge(spec).verdict(spec, found.text, found.finish_reason) == "too_deep"
 

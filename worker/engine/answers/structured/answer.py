@@ -49,7 +49,11 @@ class StructuredAnswer(Answer):
 
     def add(self, token_id: int, logprob: TokenLogprob | None) -> None:
         if not self._matcher.consume_token(token_id) or self._matcher.is_error():
-            raise self._failure(" ".join(self._matcher.get_error().split())[:400])
+            if self._closing is None:
+                raise self._failure(" ".join(self._matcher.get_error().split())[:400])
+            self._held.clear()  # llguidance has met a limit of its own, and cannot go on or back
+            self._close_early()
+            return
         self._held.append((token_id, logprob))
         self._text += self._grammar.tokens.decode([token_id])
         is_over = self._matcher.is_stopped()

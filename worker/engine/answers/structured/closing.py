@@ -1,7 +1,7 @@
 """Finds a short way to finish an answer that has to follow a grammar."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from llguidance import LLMatcher
 
@@ -10,6 +10,8 @@ from promptmill.worker.engine.answers.structured.json_text import is_in_string, 
 from promptmill.worker.engine.answers.structured.tokens import Tokens
 
 _MOST_CHOICES = 2000
+_MOST_GUESSES = 300  # choices that are not known to lead anywhere
+_GUESSES_BETWEEN_TAILS = 4
 _PADDED_QUOTES = [b" " * 2**power + b'"' for power in range(12)]  # for a string below its minLength
 _JSON_VALUES = [b"null", b"0", b'""', b"false", b"[]", b"{}"]
 _LIKELY_BYTES = b"01.a@A-: \n"
@@ -24,12 +26,17 @@ class Closer:
     exact search.
     """
 
-    def __init__(self, tokens: Tokens, is_json: bool, hints: list[bytes]) -> None:
+    def __init__(self, tokens: Tokens, is_json: bool, examples: list[str], literals: Iterable[str] = ()) -> None:
+        """`examples` are texts that the grammar's patterns match, and `literals` are words in those patterns."""
         self._tokenizer, self._decode = tokens.tokenizer, tokens.decode
         self._is_json = is_json
         single_bytes = [bytes([byte]) for byte in dict.fromkeys([*_LIKELY_BYTES, *range(33, 256), *range(33)])]
-        self._text_moves = self._spelled([*dict.fromkeys(hints + single_bytes)])
+        self._text_moves = self._spelled([literal.encode() for literal in literals] + single_bytes)
         self._value_moves = self._spelled(_JSON_VALUES + single_bytes)
+        self._encode = tokens.encode
+        self._tails = sorted(
+            {text[start:] for text in examples for start in range(len(text))}, key=lambda t: (len(t), t)
+        )
         self._quote = self._spelled([b'"'])
         self._padded_quotes = self._spelled(_PADDED_QUOTES if is_json else [])
         self._brackets = self._spelled([b"}", b"]", b","] if is_json else [])
@@ -60,22 +67,36 @@ class Closer:
         ahead = tuple(turn[len(text) :] for turn in ruled_out if len(turn) > len(text) and turn.startswith(text))
 
         def allowed(tokens: list[int]) -> bool:
-            return matcher.validate_tokens(tokens) == len(tokens) and not self._decode(tokens).startswith(ahead)
+            return matcher.validate_tokens(tokens) == len(tokens) and not (
+                ahead and self._decode(tokens).startswith(ahead)
+            )
 
         in_string = self._is_json and is_in_string(text)
         closers = self._quote if in_string else self._brackets
         for closer in closers + self._padded_quotes if in_string else closers:
             if allowed(closer):
                 return closer
+
+        def ends(move: list[int]) -> bool:
+            if in_string and self._decode(move) == b"\\":  # it would escape the quote
+                return False
+            return any(allowed(move + closer) for closer in [*closers, [self._tokenizer.eos_token]])
+
         moves = self._value_moves if self._is_json and not in_string else self._text_moves
         open_moves = []
         for number, move in enumerate(moves):
             if allowed(move):
-                if any(allowed(move + closer) for closer in [*closers, [self._tokenizer.eos_token]]):
+                if ends(move):
                     return move
                 open_moves.append(number)
-        if not open_moves:
+        if not open_moves or (tries := sum(map(Counter.total, uses.values()))) > _MOST_GUESSES:
             return []
+        # From most places in a pattern, the right tail of an example leads to its end.
+        if moves is self._text_moves and tries % _GUESSES_BETWEEN_TAILS == 0:
+            firsts = {self._decode(moves[number])[:1] for number in open_moves}
+            tails = (self._encode(tail) for tail in self._tails if tail[0].encode()[:1] in firsts)
+            if found := next((tail for tail in tails if allowed(tail) and ends(tail)), None):
+                return found
         # Only the moves that led here count. One that finished an earlier object was no step in a loop.
         starts = [-1, *(open_brackets(text) if self._is_json else ())]
         if len(starts) > MAX_ANSWER_DEPTH:

@@ -12,7 +12,7 @@ from promptmill.jobs.core.requests import JobRequest
 from promptmill.jobs.core.schemas.compiled import CompiledSchema, compile_schema
 from promptmill.jobs.core.schemas.document import SchemaError
 from promptmill.jobs.core.schemas.faults import Fault
-from promptmill.jobs.core.schemas.patterns import whole
+from promptmill.jobs.core.schemas.patterns import example
 from promptmill.models.text_format import TextFormat
 from promptmill.worker.engine.answers.structured.closing import Closer
 from promptmill.worker.engine.answers.structured.tokens import Tokens
@@ -20,9 +20,11 @@ from promptmill.worker.engine.answers.structured.turns import TurnFinder
 from promptmill.worker.engine.answers.text import require_room
 
 _KEPT_GRAMMARS = 32
-_MOST_EXAMPLES = 64
+_MOST_EXAMPLES = 256
 _MOST_CLOSINGS = 256  # enough to give some twenty items of a set each a value of its own
-_MOST_CLOSINGS_WITHOUT_REPEATS = 12
+_MOST_CLOSINGS_WITHOUT_REPEATS = 40
+# Ten times the default: a pattern such as \p{L}+ beside a length needs more work for some steps.
+_LIMITS = LLParserLimits(step_lexer_fuel=2_000_000, verbose_errors=False)
 
 
 class Ending(NamedTuple):
@@ -45,7 +47,7 @@ class Grammar:
         return TurnFinder(self.schema.grammar)
 
     def ending(self, matcher: LLMatcher, token_ids: list[int]) -> Ending:
-        written, is_over = self.tokens.decode(token_ids), matcher.is_stopped()
+        written, is_over = self.tokens.decode(token_ids), matcher.is_stopped() and not matcher.is_error()
         ruled_out: set[bytes] = set()
         other_faults = 0
         while len(ruled_out) < _MOST_CLOSINGS and other_faults < _MOST_CLOSINGS_WITHOUT_REPEATS:
@@ -78,27 +80,16 @@ class GrammarCompiler:
     def _compile(self, param: str, source: str | CompiledSchema) -> Grammar:
         if isinstance(source, CompiledSchema):
             schema, definition = source, source.grammar
-            hints = [hint for pattern in schema.patterns[:_MOST_EXAMPLES] for hint in self._hints(pattern)]
+            examples = map(example, schema.patterns[:_MOST_EXAMPLES])
+            closer = Closer(self._tokens, True, [json.dumps(text, ensure_ascii=False)[1:-1] for text in examples])
         else:
-            schema, definition, hints = None, LLMatcher.grammar_from_regex(source), _literals(source)
-        matcher = self._matcher(definition)
+            schema, definition = None, LLMatcher.grammar_from_regex(source)
+            closer = Closer(self._tokens, False, [example(source)], re.findall(r"[\w :,-]{2,}", source))
+        matcher = LLMatcher(self._tokens.tokenizer, definition, log_level=0, limits=_LIMITS)
         matcher.compute_bitmask()  # builds much of the lexer, which every answer's copy then has
         if matcher.is_error():
             raise _unsupported(param, matcher.get_error())
-        return Grammar(param, self._tokens, matcher, Closer(self._tokens, schema is not None, hints), schema)
-
-    def _matcher(self, definition: str) -> LLMatcher:
-        return LLMatcher(self._tokens.tokenizer, definition, log_level=0, limits=LLParserLimits(verbose_errors=False))
-
-    def _hints(self, pattern: str) -> list[bytes]:
-        """Where a pattern lets any text pass, nothing leads the closer to what it waits for. An example does."""
-        if re.fullmatch(r"\^(\\.|\[[^^][^]]*\]|[^.[])*\$", pattern) and "(?" not in pattern.replace("(?:", ""):
-            return []
-        literals = _literals(pattern)
-        matcher = self._matcher(LLMatcher.grammar_from_regex(whole(pattern)[1:-1].replace(r"\d", "[0-9]")))
-        example = None if matcher.is_error() else Closer(self._tokens, False, literals).find(matcher, b"", ())
-        text = self._tokens.decode(example or []).decode(errors="ignore")
-        return [*[json.dumps(text, ensure_ascii=False)[1:-1].encode()] * bool(text), *literals]
+        return Grammar(param, self._tokens, matcher, closer, schema)
 
 
 def _source(request: JobRequest, param: str) -> str | CompiledSchema:
@@ -109,10 +100,6 @@ def _source(request: JobRequest, param: str) -> str | CompiledSchema:
             raise _unsupported(param, str(error)) from None
     # To llguidance \d is a digit of any script, which nobody who asks for a phone number means.
     return re.sub(r"\\.", lambda escape: "[0-9]" if escape[0] == r"\d" else escape[0], request.regex or "")
-
-
-def _literals(pattern: str) -> list[bytes]:
-    return [literal.encode() for literal in re.findall(r"[\w :,-]{2,}", pattern)]
 
 
 def _unsupported(param: str, reason: str) -> RequestError:

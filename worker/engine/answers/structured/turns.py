@@ -44,7 +44,7 @@ class TurnFinder:
             tried = {turn[-1] for turn in ruled_out if len(turn) == index + 1 and text.startswith(turn[:-1])}
             others = allowed.bit_count() - len(tried | {text[index]})
             if others > 0 and text[index] not in tried:
-                (open_ended if others >= _OPEN_ENDED_BYTES else listed).append(text[: index + 1])
+                (open_ended if allowed.bit_count() >= _OPEN_ENDED_BYTES else listed).append(text[: index + 1])
             matcher.consume_token(text[index])
         if text[fault.start] in b"[{" and not fault.is_repeat and listed:
             # Which of its keys, items or listed values is to blame is not known.

@@ -41,7 +41,7 @@ def identify_run(settings: Settings, checked: Input) -> str:
     from promptmill.models.source import resolve_model
 
     try:
-        commit = resolve_model(settings.model, settings.revision, settings.cache_dir).commit
+        commit = resolve_model(settings.model, settings.revision, settings.cache_dir, settings.adapter).identity
     except ModelError as error:
         advice = " The input names it; PROMPTMILL_MODEL overrides that." if settings.model == checked.model else ""
         raise NoService(f"{error}{advice}") from None

@@ -12,8 +12,8 @@ def provide_model(settings: Settings, reporter: Reporter) -> None:
     """Raises SetupError if the model cannot fit this machine, and ModelError if it cannot be used."""
     from promptmill.models.source import resolve_model
 
-    source = resolve_model(settings.model, settings.revision, settings.cache_dir)
-    if has_been_packed(settings.cache_dir, source.commit, settings.precision):
+    source = resolve_model(settings.model, settings.revision, settings.cache_dir, settings.adapter)
+    if has_been_packed(settings.cache_dir, source.identity, settings.precision):
         return
     from promptmill.launcher.needs import check_needs, describe_needs, size_text  # these import NumPy
     from promptmill.worker.engine.loading import open_model, pack_weights

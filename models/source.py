@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from promptmill.models.config import Config
 from promptmill.models.errors import ModelError, first_line
 from promptmill.models.progress import Watcher, watcher
 
+ADAPTER_CONFIG = "adapter_config.json"
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _WEIGHTS_FILE = re.compile(r"\.(safetensors|pt|pth|ckpt|bin|h5)$")
 _SHARD = re.compile(r".*-[0-9]+-of-([0-9]+)\.(safetensors|bin)")
@@ -33,6 +34,14 @@ class ModelSource:
     repo_type: str | None = None  # None for a folder
     named_file: str | None = None  # the one of `files` that the user gave in place of a folder
     listed_bytes: Mapping[str, int] = field(default_factory=dict, compare=False)  # each file's size, from the hub
+    adapter: "ModelSource | None" = None  # a LoRA, which is merged into the weights
+
+    @property
+    def identity(self) -> str:
+        """Of the weights that run: the commit, after a mark for any adapter."""
+        if self.adapter is None:
+            return self.commit
+        return f"{hashlib.sha256(f'{self.commit}{self.adapter.commit}'.encode()).hexdigest()[:12]}+{self.commit}"
 
     def path(self, file: str) -> Path:
         """Downloads the file if it has to."""
@@ -82,13 +91,36 @@ class ModelSource:
         return value
 
 
-def resolve_model(model: str, revision: str | None, cache_dir: Path) -> ModelSource:
+def resolve_model(model: str, revision: str | None, cache_dir: Path, adapter: str | None = None) -> ModelSource:
+    """An adapter given as the model finds its base."""
+    source = _resolve(model, revision, cache_dir)
+    if ADAPTER_CONFIG in source.files and "config.json" not in source.files and source.named_file is None:
+        if adapter:
+            raise ModelError(f"{model} is an adapter itself, and only one can be merged. Leave out PROMPTMILL_ADAPTER.")
+        config = source.config(ADAPTER_CONFIG)
+        try:
+            base = _resolve(str(config.fields.get("base_model_name_or_path")), config.fields.get("revision"), cache_dir)
+        except ModelError as error:
+            advice = f"Give its base as the model, and {model} as PROMPTMILL_ADAPTER."
+            raise ModelError(f"The base of the adapter {model} was not found: {error} {advice}") from None
+        return replace(base, adapter=source)
+    if adapter is None:
+        return source
+    lora = _resolve(adapter, None, cache_dir)
+    if ADAPTER_CONFIG not in lora.files:
+        raise ModelError(f"{adapter} is no PEFT adapter: it lacks {ADAPTER_CONFIG}.")
+    return replace(source, adapter=lora)
+
+
+def _resolve(model: str, revision: str | None, cache_dir: Path) -> ModelSource:
     path = _local_path(model)
     if revision is not None and path.exists():
         kind = "folder" if path.is_dir() else "file"
         raise ModelError(f"PROMPTMILL_REVISION applies to hub models, and {model} is a {kind}.")
     if path.is_dir():
         files = _files_in(path)
+        if ADAPTER_CONFIG in files and "config.json" not in files:  # without a trainer's checkpoints below it
+            files = tuple(file for file in files if "/" not in file)
         return ModelSource(model, _hash_of_files(path, files, cache_dir.expanduser()), path, files)
     if path.is_file():
         if not _WEIGHTS_FILE.search(path.name):
@@ -115,7 +147,9 @@ def resolve_tokenizer(tokenizer: str) -> ModelSource:
 
 def resolve_repository(name: str, revision: str | None = None, repo_type: str = "model") -> ModelSource:
     """A cached revision is used without asking the hub, so that runs work offline and the weights never change."""
-    snapshot = partial(hub.snapshot_download, name, repo_type=repo_type, allow_patterns=["config.json", "README.md"])
+    snapshot = partial(
+        hub.snapshot_download, name, repo_type=repo_type, allow_patterns=["config.json", ADAPTER_CONFIG, "README.md"]
+    )
     disable_progress_bars("huggingface_hub.snapshot_download")
     with _hub_errors_explained(name, revision):
         try:

@@ -49,7 +49,7 @@ class Limit:
 
 
 def measure_limit(model: Transformer, settings: EngineSettings, kernel: str, threads: int) -> Limit:
-    ops = _ProductsOnly(settings.precision, kernel, threads, packed_folder(settings.cache_dir), model.source.commit)
+    ops = _ProductsOnly(settings.precision, kernel, threads, packed_folder(settings.cache_dir), model.source.identity)
     input_width = embedded_width(model.embedding(ops))
     layers = [model.layer(ops, index) for index in range(model.layer_count)]
     head = model.head(ops)

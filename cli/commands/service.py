@@ -18,7 +18,7 @@ from promptmill.jobs.core.settings import Settings
 from promptmill.worker import cpus as cpu_sets
 from promptmill.worker.stages.address import Address, parse_address
 
-_STAGE = ("model", "revision", "precision", "kernel", "threads", "kv_memory", "lock_memory", "keep_warm")
+_STAGE = ("model", "revision", "adapter", "precision", "kernel", "threads", "kv_memory", "lock_memory", "keep_warm")
 
 log = logging.getLogger(__name__)
 

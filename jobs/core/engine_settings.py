@@ -14,6 +14,7 @@ class EngineSettings(BaseSettings):
 
     model: str = Field("HuggingFaceTB/SmolLM2-360M-Instruct", description="A hub id, a folder or a weights file.")
     revision: str | None = Field(None, description="A branch, tag or commit of the hub model.")
+    adapter: str | None = Field(None, description="A PEFT LoRA to merge into the model: a folder or a hub id.")
     precision: Precision = Field("int8", description="int8, int4 and bf16 run on the native kernels, fp32 on torch.")
     kernel: str | None = Field(
         None, description="Force avx512_vnni, avx512, avx2, neon_dot or plain. Default: the fastest."

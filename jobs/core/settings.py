@@ -66,7 +66,9 @@ class Settings(EngineSettings):
     def for_model(self, model: str) -> Self:
         """What describes the default model's files does not carry over to another."""
         return (
-            self if model == self.model else self.replace(model=model, revision=None, tokenizer=None, model_class=None)
+            self
+            if model == self.model
+            else self.replace(model=model, revision=None, adapter=None, tokenizer=None, model_class=None)
         )
 
     def as_environment(self) -> dict[str, str]:

@@ -36,6 +36,8 @@ class TorchModule(Stateful):
 
     def __init__(self, source: ModelSource, class_name: str) -> None:
         super().__init__(source)
+        if source.adapter:
+            raise ModelError("An adapter cannot be merged into a module of your own (PROMPTMILL_MODEL_CLASS).")
         self._class_name = class_name
         self._path = source.path(_checkpoint_file(source))
         self._checkpoint = load_pickle(self._path)

@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from promptmill.models.adapter import merged
 from promptmill.models.checkpoint import Checkpoint
 from promptmill.models.errors import ModelError
 from promptmill.models.readers.keras_files import keras_weights
 from promptmill.models.readers.safetensors_files import safetensors_weights
-from promptmill.models.source import ModelSource
+from promptmill.models.source import ADAPTER_CONFIG, ModelSource
 from promptmill.models.weight import Weight
 
 _USUAL_FILES = (
@@ -27,7 +28,13 @@ def read_weights(source: ModelSource, *preferred: str) -> Checkpoint:
     file = _main_file(source, preferred)
     files = _shards(source, file)
     origin = source.name if source.named_file or len(files) > 1 else f"{file} of {source.name}"
-    return Checkpoint((weight for file in files for weight in _weights_in(source.path(file))), origin)
+    weights = (weight for file in files for weight in _weights_in(source.path(file)))
+    return Checkpoint(with_adapter(weights, source.adapter) if source.adapter else weights, origin)
+
+
+def with_adapter(weights: Iterable[Weight], adapter: ModelSource) -> list[Weight]:
+    file = _main_file(adapter, ("adapter_model.safetensors", "adapter_model.bin"))
+    return merged(weights, _weights_in(adapter.path(file)), adapter.config(ADAPTER_CONFIG))
 
 
 def likely_weight_files(source: ModelSource) -> list[str]:

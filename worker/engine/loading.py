@@ -3,14 +3,16 @@
 import os
 
 from promptmill.jobs.core.engine_settings import EngineSettings
+from promptmill.models.adapter import require_mergeable
 from promptmill.models.architectures.base import Stateful
 from promptmill.models.architectures.registry import Model, find_architecture
 from promptmill.models.errors import ModelError
 from promptmill.models.ops.choice import choose_ops
 from promptmill.models.ops.interface import Ops
 from promptmill.models.packed_folder import packed_folder
+from promptmill.models.readers.tokenizer_files import TOKENIZER_FILE
 from promptmill.models.residency import lock_in_memory
-from promptmill.models.source import resolve_model, resolve_tokenizer
+from promptmill.models.source import ADAPTER_CONFIG, resolve_model, resolve_tokenizer
 from promptmill.models.text_format import TextFormat
 from promptmill.worker.engine.engine import Engine
 from promptmill.worker.engine.layer_stack import LayerStack
@@ -25,7 +27,7 @@ def load_engine(settings: EngineSettings) -> Engine:
     if settings.speculate and not runner.takes_drafts:
         runner.ops.notices.append("PROMPTMILL_SPECULATE has no effect on this model, whose state cannot be wound back.")
         settings = settings.model_copy(update={"speculate": 0})
-    return Engine(runner, text, model.source.commit, settings)
+    return Engine(runner, text, model.source.identity, settings)
 
 
 def load_runner(model: Model, text: TextFormat, settings: EngineSettings) -> LocalRunner:
@@ -61,9 +63,14 @@ def load_prompt_encoder(settings: EngineSettings) -> PromptEncoder:
 
 
 def open_model(settings: EngineSettings) -> tuple[Model, TextFormat]:
-    source = resolve_model(settings.model, settings.revision, settings.cache_dir)
+    source = resolve_model(settings.model, settings.revision, settings.cache_dir, settings.adapter)
+    tokenizer = resolve_tokenizer(settings.tokenizer) if settings.tokenizer else None
+    if source.adapter:
+        require_mergeable(source.adapter.config(ADAPTER_CONFIG))
+        if tokenizer is None and TOKENIZER_FILE in source.adapter.files:  # it was trained with that one's template
+            tokenizer = source.adapter
     model = find_architecture(source, settings.model_class, settings.trust_remote_code)
-    text = model.text_format(resolve_tokenizer(settings.tokenizer) if settings.tokenizer else None)
+    text = model.text_format(tokenizer)
     _require_row_for_each_token(model, text)
     if source.may_lack("generation_config.json"):
         model.notices.append(
@@ -75,7 +82,7 @@ def open_model(settings: EngineSettings) -> tuple[Model, TextFormat]:
 
 def open_ops(model: Model, precision: str, settings: EngineSettings) -> Ops:
     threads = settings.threads or _usable_cpus()
-    return choose_ops(precision, settings.kernel, threads, packed_folder(settings.cache_dir), model.source.commit)
+    return choose_ops(precision, settings.kernel, threads, packed_folder(settings.cache_dir), model.source.identity)
 
 
 def _require_row_for_each_token(model: Model, text: TextFormat) -> None:

@@ -29,7 +29,7 @@ def load_head(settings: Settings, layers: str | None, address: Address) -> Engin
     own.stack.compile(most_tokens)
     members, ring = meeting.gather(own.member, settings.stages, partial(require_fit, model=own.model))
     _report_for_all(own, members)
-    return Engine(HeadRunner(own, members, ring, settings.stall_timeout_s), text, model.source.commit, settings)
+    return Engine(HeadRunner(own, members, ring, settings.stall_timeout_s), text, model.source.identity, settings)
 
 
 def _report_for_all(own: Loaded, members: list[Member]) -> None:

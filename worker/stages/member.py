@@ -60,7 +60,7 @@ def load_member(model: Model, layers_text: str, settings: EngineSettings, *, is_
     member = Member(
         hostname=socket.gethostname(),
         version=version("promptmill"),
-        commit=model.source.commit,
+        commit=model.source.identity,
         precision=ops.precision,
         kernel=ops.kernel,
         first_layer=layers.start,

@@ -26,7 +26,9 @@ log = logging.getLogger(__name__)
 
 class Stage:
     def __init__(self, settings: EngineSettings, layers: str) -> None:
-        model = find_architecture(resolve_model(settings.model, settings.revision, settings.cache_dir))
+        model = find_architecture(
+            resolve_model(settings.model, settings.revision, settings.cache_dir, settings.adapter)
+        )
         self._model, self._ops, self._stack, self.member = load_member(model, layers, settings, is_head=False)
         self._keep_warm = settings.keep_warm
 

@@ -53,13 +53,10 @@ def in_new_process(*arguments: Any) -> tuple[float, float]:
         return pool.submit(measured, *arguments).result()
 
 
-def whole_run(folder: Path, rows: int) -> Counter[str]:
-    """The peak resident MiB of each kind of process, while a tiny model gives every row one token."""
-    write(folder / "in.csv", rows)
-    flags = ["--template", TEMPLATE, "--raw", "--max-tokens", "1", "--threads", "1", "--kv-memory", "16MiB"]
-    settings = environment(model=write_tiny_llama(folder / "model"), data_dir=folder / "data")
+def peaks_of_run(arguments: list[str], folder: Path) -> Counter[str]:
+    """The peak resident MiB of each kind of process."""
     peaks: Counter[str] = Counter()
-    with psutil.Popen([*PROMPTMILL, "run", "in.csv", "-o", "out.jsonl", *flags], cwd=folder, env=settings) as run:
+    with psutil.Popen([*PROMPTMILL, *arguments], cwd=folder, env=environment()) as run:
         while run.poll() is None:
             with suppress(psutil.Error):
                 for process in (run, *run.children(recursive=True)):
@@ -68,6 +65,15 @@ def whole_run(folder: Path, rows: int) -> Counter[str]:
             time.sleep(0.1)
         if run.returncode:
             raise subprocess.CalledProcessError(run.returncode, "promptmill run")
+    return peaks
+
+
+def whole_run(folder: Path, rows: int) -> Counter[str]:
+    """While a tiny model gives every row one token."""
+    write(folder / "in.csv", rows)
+    flags = ["--template", TEMPLATE, "--raw", "--max-tokens", "1", "--threads", "1", "--kv-memory", "16MiB"]
+    places = ["--model", str(write_tiny_llama(folder / "model")), "--data-dir", "data"]
+    peaks = peaks_of_run(["run", "in.csv", "-o", "out.jsonl", *flags, *places], folder)
     with (folder / "out.jsonl").open() as lines:
         assert sum(1 for _ in lines) == rows
     shutil.rmtree(folder / "data")

@@ -79,9 +79,17 @@ class Client:
             json.dumps({"custom_id": f"row-{index}", "method": "POST", "url": endpoint, "body": body}) + "\n"
             for index, body in enumerate(bodies)
         )
-        upload = self.http.post("/v1/files", data={"purpose": "batch"}, files={"file": ("rows.jsonl", "".join(lines))})
-        file_id = checked(upload).json()["id"]
+        file_id = self._upload(lines)
         return self.post("/v1/batches", input_file_id=file_id, endpoint=endpoint, completion_window="24h")["id"]
+
+    def submit_recipe(self, recipe, rows):
+        """Returns the batch's id."""
+        file_id = self._upload(json.dumps(row) + "\n" for row in rows)
+        return self.post("/v1/batches", input_file_id=file_id, recipe=recipe)["id"]
+
+    def _upload(self, lines):
+        upload = self.http.post("/v1/files", data={"purpose": "batch"}, files={"file": ("rows.jsonl", "".join(lines))})
+        return checked(upload).json()["id"]
 
     def batch(self, batch_id):
         return self.get(f"/v1/batches/{batch_id}")

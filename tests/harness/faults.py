@@ -23,7 +23,7 @@ from tests.harness.locks import holds_write_lock
 from tests.harness.processes import free_port, is_alive
 from tests.harness.servers import PostgresServer, RedisServer
 from tests.harness.service import Service
-from tests.harness.trial import STREAMED, Trial
+from tests.harness.trial import STREAMED, TrialWithRecipe
 from tests.harness.waiting import wait_until
 
 WORKERS = 2
@@ -54,7 +54,7 @@ class Rig:
             self.close = stack.pop_all().close
 
     def begin(self):
-        self.trial = Trial(self.service, self.service.database)
+        self.trial = TrialWithRecipe(self.service, self.service.database)
         return self.trial
 
     def wait_until_whole(self):

@@ -1,5 +1,6 @@
 """A batch and a streamed job, run while something goes wrong, and compared with an undisturbed run."""
 
+import json
 import random
 import time
 from collections import Counter
@@ -9,16 +10,30 @@ from math import inf
 from threading import Thread
 
 import httpx
-from sqlalchemy import select
+from sqlalchemy import delete, select
 
 from promptmill.jobs.ledger.database import UNAVAILABLE
-from promptmill.jobs.ledger.tables import in_state, jobs
+from promptmill.jobs.ledger.tables import cells, in_state, jobs
 from tests.harness.client import BATCH_ENDS
 from tests.harness.ledger import read_rows
 from tests.harness.waiting import DEADLINE_S, wait_until
 
 ROWS = 96
 STREAMED = {"prompt": "A long story", "max_tokens": 1500, "ignore_eos": True, "temperature": 1.0, "seed": 1}
+DOCUMENTS = [{"name": name, "text": f"The {name} grows by the river. " * 3} for name in ("ash", "elm", "fir", "oak")]
+_ASKING = {"context": "{{ piece }}", "prompt": "{{ name }}"}
+RECIPE = {
+    "defaults": {"max_tokens": 80, "regex": "[a-z]{60}", "temperature": 1.0},
+    "steps": [
+        {"chunk": {"column": "text", "into": "piece", "tokens": 70}},
+        {"generate": {**_ASKING, "into": "a", "samples": 3, "must_match": "^[a-p]", "attempts": 2}},
+        {"distinct": {"column": "a"}},
+        {"generate": {**_ASKING, "into": "b", "prompt": "{{ a }}"}},
+        {"decide": {"into": "score", "prompt": "{{ b }}"}},
+        {"pick": {"group": "name", "by": "score", "worst": {"b": "worse"}}},
+        {"generate": {"into": "c", "prompt": "{{ worse }}"}},
+    ],
+}
 
 
 def trial_rows(count=ROWS):
@@ -91,11 +106,36 @@ class Trial:
         return None
 
 
+class TrialWithRecipe(Trial):
+    """A recipe runs beside the batch, from an empty cache."""
+
+    def __init__(self, client, database):
+        with database.write() as connection:
+            connection.execute(delete(cells))
+        self.recipe_id = client.submit_recipe(RECIPE, DOCUMENTS)
+        wait_until(lambda: client.batch(self.recipe_id)["request_counts"]["total"], "the recipe to begin")
+        super().__init__(client, database)
+
+    def recipe_jobs(self):
+        return read_rows(self._database, self.recipe_id)
+
+    def results(self):
+        """Also each line that the recipe wrote or rejected, and its funnel."""
+        batch = self._client.batch_result(self.recipe_id)
+        results, steps = super().results(), batch["recipe"]["steps"]
+        assert sum(step["generated"] + step["reused"] for step in steps) >= batch["request_counts"]["total"]
+        for name in ("output_file_id", "error_file_id"):
+            results += [
+                (f"{name} {n}", json.dumps(line)) for n, line in enumerate(self._client.file_lines(batch[name]))
+            ]
+        return [*results, ("funnel", str([(step["rows_in"], step["rows_out"], step["rejected"]) for step in steps]))]
+
+
 def damage(results, undisturbed):
     """Counts of lost, doubled and changed results. Empty if there are none."""
     expected, times = dict(undisturbed), Counter(name for name, _ in results)
     return +Counter(
         lost=len(expected.keys() - times.keys()),
         doubled=sum(count > 1 for count in times.values()),
-        changed=sum(text != expected[name] for name, text in results),
+        changed=sum(text != expected.get(name) for name, text in results),
     )

@@ -1,6 +1,7 @@
 """Each fault once, on each database. benchmarks/service/faults.py piles them up at random."""
 
 import random
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
@@ -22,7 +23,10 @@ def rigs(tmp_path_factory, tiny_model):
             for kind in ("sqlite", "postgres")
         }
         assert rigs["sqlite"].undisturbed == rigs["postgres"].undisturbed
-        assert len({text for _, text in rigs["sqlite"].undisturbed}) == ROWS + 1  # the stream equals its job
+        assert (
+            len({text for _, text in rigs["sqlite"].undisturbed[: ROWS + 2]}) == ROWS + 1
+        )  # the stream equals its job
+        assert {"output_file_id 1", "error_file_id 3"} <= dict(rigs["sqlite"].undisturbed).keys()
         yield rigs
 
 
@@ -31,11 +35,14 @@ def suffer(rig, fault):
         rig.wait_until_whole()
         trial = rig.begin()
         wait_until(trial.running_rows, "rows to be running")
+        struck_at = time.time()
         disturbed = faults.strike(rig, fault, random.Random(fault.__name__))
         harm = damage(trial.results(), rig.undisturbed)
         if fault in faults.FORCE_A_RERUN:
             disturbed = any(row.attempt > 1 for row in read_rows(rig.service.database, trial.batch_id))
-        if disturbed or harm:
+        recipe_jobs = trial.recipe_jobs()
+        met_recipe = min(job.started_at for job in recipe_jobs) < struck_at < max(job.created_at for job in recipe_jobs)
+        if (disturbed and met_recipe) or harm:
             return harm
     pytest.fail("the fault disturbed no work")
 
@@ -47,3 +54,18 @@ def test_nothing_is_lost_doubled_or_changed(rigs, fault):
     if not runs:
         pytest.skip("needs the right to mount a file system")
     assert {kind: run.result() for kind, run in runs.items()} == {kind: {} for kind in runs}
+
+
+def test_a_recipe_that_loses_its_keeper_after_writing_rows_goes_on_from_there(rigs):
+    def suffer_late(rig):
+        rig.wait_until_whole()
+        trial = rig.begin()
+        wait_until(lambda: rig.service.batch(trial.recipe_id)["recipe"]["rejected"], "the recipe to write a row")
+        struck_at = time.time()
+        faults.strike(rig, faults.kill_the_api, random.Random(0))
+        harm = damage(trial.results(), rig.undisturbed)
+        assert rig.service.batch(trial.recipe_id)["finalizing_at"] > struck_at + 1
+        return harm
+
+    with ThreadPoolExecutor() as pool:
+        assert list(pool.map(suffer_late, rigs.values())) == [{}, {}]

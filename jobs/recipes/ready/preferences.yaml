@@ -1,21 +1,28 @@
-# Preference pairs from a column `prompt`: the best and the worst of four answers, as a judge scores them.
+# Preference pairs from a column `prompt`: the best and the worst answer of two models, as a judge scores them.
 #   promptmill run prompts.csv --recipe preferences.yaml -o pairs.jsonl
+# One model's answers are too alike for a small judge to rank, so a weaker model answers too.
 model: HuggingFaceTB/SmolLM2-1.7B-Instruct
+defaults: {temperature: 0.8, max_tokens: 128}
 steps:
   - distinct: {column: prompt}
-  - generate:
-      into: chosen
+  - sample: {grid: true, columns: {writer: [strong, weak], take: [1, 2]}}
+  - generate: &answering
+      into: strong_answer
+      when: writer == 'strong'
       system: You are a helpful assistant. Answer in one or two sentences.
       prompt: "{{ prompt }}"
-      samples: 4
-      temperature: 1.1
-      max_tokens: 128
       must_finish: true
+  - generate:
+      <<: *answering
+      into: weak_answer
+      when: writer == 'weak'
+      model: HuggingFaceTB/SmolLM2-135M-Instruct
+  - set: {chosen: "{{ strong_answer or weak_answer }}"}
   - decide:
       into: score
-      context: "Question: {{ prompt }}"
-      prompt: "Answer: {{ chosen }}\n\nIs this answer correct, clear and to the point? Answer yes or no."
+      context: "A student was asked: {{ prompt }}"
+      prompt: "The student answered: {{ chosen }}\n\nQuestion: Is every fact in the student's answer right? Yes or no?"
   - pick: {group: prompt, by: score, worst: {chosen: rejected, score: rejected_score}}
-  - keep: score - rejected_score >= 0.1
+  - keep: score >= 0.5 and score - rejected_score >= 0.1
 output:
   columns: [prompt, chosen, rejected, score, rejected_score]

@@ -28,7 +28,7 @@ steps:
   - decide:
       into: grounded
       context: *passage
-      prompt: "Claim: {{ answer }}\n\nDoes the text state what the claim says? Answer yes or no."
+      prompt: "Claim: {{ answer }}\n\nQuestion: Does the text say what the claim says? Yes or no?"
   - keep: grounded >= 0.6
 output:
   messages: [{user: "{{ question }}"}, {assistant: "{{ answer }}"}]

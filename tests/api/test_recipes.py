@@ -1,0 +1,96 @@
+"""Recipes over HTTP, on both databases."""
+
+import json
+import secrets
+
+import pytest
+from sqlalchemy import func, select
+
+from promptmill.jobs.ledger.tables import recipe_rows
+from tests.harness.client import checked
+from tests.harness.waiting import wait_until
+
+ROWS = [{"topic": f"topic {index}"} for index in range(12)]
+ASK = {"into": "a", "prompt": "{{ topic }}", "max_tokens": 3}
+
+
+def recipe_of(*steps, **fields):
+    return {"seed": secrets.randbits(40), "steps": list(steps), **fields}
+
+
+def exported(service, batch_id, **query):
+    content = checked(service.http.get(f"/v1/batches/{batch_id}/export", params=query)).content
+    return [json.loads(line) for line in content.splitlines()]
+
+
+def test_answers_and_decisions_become_columns(on_both):
+    schema = {"type": "object", "properties": {"n": {"enum": [1, 2]}}, "required": ["n"], "additionalProperties": False}
+    recipe = recipe_of(
+        {"generate": {**ASK, "schema": schema, "max_tokens": 30, "samples": 2, "logprobs": 0}},
+        {"decide": {"into": "p", "prompt": "{{ topic }} {{ a.n }}", "when": "a.n == 1"}},
+        {"decide": {"into": "label", "prompt": "Same for all", "labels": ["x", "y"]}},
+    )
+    batch = on_both.batch_result(on_both.submit_recipe(recipe, ROWS))
+    rows = exported(on_both, batch["id"], input_rows="source")
+    assert [row.pop("source") for row in rows] == [index // 2 for index in range(24)]
+    assert rows == on_both.file_lines(batch["output_file_id"])
+    assert {(row["a"]["n"], row["p"] is None) for row in rows} == {(1, False), (2, True)}
+    assert all(row["a_logprobs"] and row["label_confidence"] >= 0.5 for row in rows)
+    alone = on_both.generate(prompt="Same for all", as_user_turn=True, questions=[{"labels": ["x", "y"]}])
+    assert {row["label"] for row in rows} == {alone["choices"][0]["text"]}
+
+    again = on_both.batch_result(on_both.submit_recipe(recipe, ROWS))
+    assert again["request_counts"]["total"] == 0 and exported(on_both, again["id"]) == rows
+    assert checked(on_both.http.get(f"/v1/batches/{again['id']}/card")).text.startswith("---\ntags:")
+
+
+def test_a_cancelled_recipe_keeps_its_cells_and_a_retry_finishes_it(on_both):
+    slow = {"into": "b", "prompt": "{{ topic }}", "max_tokens": 300, "ignore_eos": True}
+    recipe = recipe_of({"generate": ASK}, {"generate": slow}, {"generate": slow | {"into": "c"}})
+    batch_id = on_both.submit_recipe(recipe, ROWS)
+    wait_until(lambda: on_both.batch(batch_id)["request_counts"]["completed"] >= len(ROWS))
+    on_both.post(f"/v1/batches/{batch_id}/cancel")
+    assert on_both.batch_result(batch_id)["status"] == "cancelled"
+    assert exported(on_both, batch_id, rows="rejected") == []
+    first_step = on_both.batch_result(on_both.submit_recipe(recipe | {"steps": recipe["steps"][:1]}, ROWS))
+    assert first_step["recipe"]["steps"][0]["reused"] == len(ROWS)
+
+    on_both.post(f"/v1/batches/{batch_id}/retry")
+    batch = on_both.batch_result(batch_id)
+    assert batch["request_counts"] == {"total": 36, "completed": 36, "failed": 0}
+    assert [row["topic"] for row in exported(on_both, batch_id) if row["c"]] == [row["topic"] for row in ROWS]
+
+    def stored_rows():
+        with on_both.database.read() as connection:
+            return connection.scalar(select(func.count()).where(recipe_rows.c.batch_id == batch_id))
+
+    assert stored_rows() == len(ROWS)
+    checked(on_both.http.delete(f"/v1/batches/{batch_id}"))
+    wait_until(lambda: stored_rows() == 0)
+
+
+@pytest.mark.parametrize(
+    ("step", "status", "param"),
+    [
+        ({"generate": ASK | {"promt": "x"}}, 400, "recipe.steps[1].generate.promt"),
+        ({"generate": ASK | {"schema": "/a/path.json"}}, 400, "recipe.steps[1].generate.schema"),
+        ({"generate": ASK | {"model": "another/model"}}, 404, "model"),
+        ({"keep": "topik"}, 400, "recipe.steps[1].keep"),
+        ({"sample": {"grid": True, "columns": {"n": {"min": 1, "max": 10**14}}}}, 400, "recipe"),
+    ],
+)
+def test_a_bad_recipe_is_refused_at_once(on_sqlite, step, status, param):
+    recipe = recipe_of({"sample": {"columns": {"topic": ["x"]}}}, step)
+    response = on_sqlite.http.post("/v1/batches", json={"recipe": recipe})
+    assert (response.status_code, response.json()["error"]["param"]) == (status, param)
+
+
+def test_a_recipe_that_does_not_fit_its_file_fails_before_any_work(on_sqlite):
+    batch = on_sqlite.batch_result(on_sqlite.submit_recipe(recipe_of({"generate": ASK}), [{"subject": "x"}]))
+    assert (batch["status"], batch["errors"]["data"][0]["param"]) == ("failed", "recipe.steps[0].generate.prompt")
+
+
+def test_a_recipe_that_grows_past_the_row_limit_is_stopped(limited):
+    recipe = recipe_of({"explode": {"column": "items", "into": "item"}})
+    batch = limited.batch_result(limited.submit_recipe(recipe, [{"items": list(range(50))}]))
+    assert batch["status"] == "cancelled" and "PROMPTMILL_MAX_ROWS" in batch["errors"]["data"][0]["message"]

@@ -16,8 +16,9 @@ from promptmill.jobs.core.validation import suggestion, validate
 from promptmill.jobs.datasets.columns import no_such_column
 from promptmill.jobs.datasets.spec import DEFAULT_ATTEMPTS_PER_TARGET_ROW, Count, InputSpec, TemplateText
 from promptmill.jobs.formats.records import column_key
+from promptmill.jobs.recipes.formulas import Condition
 from promptmill.jobs.recipes.steps.asking import Asking
-from promptmill.jobs.recipes.steps.base import Condition, Name, Step
+from promptmill.jobs.recipes.steps.base import Name, Step
 from promptmill.jobs.recipes.steps.choosing import Distinct, Keep, Pick
 from promptmill.jobs.recipes.steps.decide import Decide
 from promptmill.jobs.recipes.steps.generate import Generate
@@ -25,6 +26,7 @@ from promptmill.jobs.recipes.steps.sample import Sample
 from promptmill.jobs.recipes.steps.shaping import Chunk, Explode, Output, Set
 
 MAX_STEPS = 100
+MAX_TEMPLATES = 500
 OUTPUT = "output"
 _NOT_IN_RECIPES = {
     "n": "use `samples` for several answers to a row",
@@ -79,6 +81,18 @@ class Recipe(Strict):
         None, description="Give up once this many rows are written or rejected. Default: 10 times the target."
     )
     dry_run: bool = Field(False, description="Give only a few rows to each step that asks a model.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_quick_to_compile(cls, data: Any) -> Any:
+        steps = data.get("steps") if isinstance(data, dict) else None
+        bodies = (
+            [item for step in steps if isinstance(step, dict) for item in step.items()] if type(steps) is list else []
+        )
+        lists = [body if kind == "set" else body.get("messages") for kind, body in bodies if isinstance(body, dict)]
+        if sum(len(items) for items in lists if isinstance(items, list | dict)) > MAX_TEMPLATES:
+            raise ValueError(f"its steps have more than the limit of {MAX_TEMPLATES} messages and `set` columns")
+        return data
 
     @cached_property
     def named_steps(self) -> list[NamedStep]:

@@ -11,10 +11,9 @@ from promptmill.jobs.datasets.columns import Columns, RowError, is_blank
 from promptmill.jobs.datasets.spec import TemplateText
 from promptmill.jobs.datasets.templates import Template
 from promptmill.jobs.recipes.cells import Cell, cell_key
+from promptmill.jobs.recipes.formulas import Condition, Predicate
 from promptmill.jobs.recipes.rows import BAD_ROW, NOT_TRIED, Cells, Rejection, Row
 from promptmill.jobs.recipes.steps.base import (
-    Condition,
-    Formula,
     Hold,
     Name,
     Result,
@@ -55,13 +54,13 @@ class Asking(Step):
             yield from uses(name, Template(getattr(self, name) or ""))
         yield from turn_uses(self.messages)
         if self.when:
-            yield from uses("when", Formula.condition(self.when).template)
+            yield from uses("when", Predicate(self.when).template)
 
     def writes(self) -> Iterator[Use]:
         yield Use("into", self.into)
 
     def _applies(self) -> Callable[[Row], bool]:
-        return Formula.condition(self.when).value if self.when else lambda _: True
+        return Predicate(self.when) if self.when else lambda _: True
 
     def _dry_run_gate(self, around: Surroundings) -> list[Stage]:
         applies, passed = self._applies(), count()

@@ -1,21 +1,17 @@
 """What all steps share. A step holds its fields as the user wrote them, and runs as one or more stages."""
 
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import Enum
 from typing import Annotated, Any, NamedTuple
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import BeforeValidator, Field
 
 from promptmill.jobs.core.requests import FilledText, Strict
-from promptmill.jobs.datasets.columns import Columns, RowError, no_such_column
-from promptmill.jobs.datasets.templates import MAX_TEMPLATE_CHARS, Template
-from promptmill.jobs.formats.jsonl import parse_json
+from promptmill.jobs.datasets.columns import Columns, no_such_column
+from promptmill.jobs.datasets.templates import Template
 from promptmill.jobs.recipes.cells import Cell
 from promptmill.jobs.recipes.rows import Rejection, Row
-
-_LONE_EXPRESSION = re.compile(r"\s*\{\{-?((?:(?!\{\{|\}\}).)*?)-?\}\}\s*", re.DOTALL)
 
 
 class Hold(Enum):
@@ -62,27 +58,6 @@ class Step(Strict):
         raise NotImplementedError
 
 
-class Formula:
-    """A template. One that is only {{ an expression }} gives its value, such as a number or a list, and not text."""
-
-    def __init__(self, source: str) -> None:
-        lone = _LONE_EXPRESSION.fullmatch(source)
-        self.template = Template(f"{{{{ ({lone[1]}) | tojson }}}}" if lone else source)
-        self._is_json = bool(lone)
-
-    @classmethod
-    def condition(cls, expression: str) -> "Formula":
-        lone = _LONE_EXPRESSION.fullmatch(expression)
-        return cls(f"{{{{ true if ({lone[1] if lone else expression}) else false }}}}")
-
-    def value(self, row: Row) -> Any:
-        text = self.template.render(Columns(row.cells))
-        try:
-            return parse_json(text) if self._is_json else text
-        except ValueError as error:
-            raise RowError(f"the template's value is {error}") from None
-
-
 def uses(field: str, template: Template) -> Iterator[Use]:
     yield from (Use(field, name, name in template.optional) for name in template.columns)
     if template.reads_whole_row:
@@ -96,21 +71,9 @@ def cell_of(row: Row, column: str) -> Any:
         raise no_such_column(column, row.cells) from None
 
 
-def _is_condition(expression: str) -> str:
-    try:
-        if "}}" in expression and not _LONE_EXPRESSION.fullmatch(expression):
-            raise ValueError("it takes no braces")
-        Formula.condition(expression)
-    except ValueError as error:
-        cause = str(error).partition("of the template: ")[2] or error
-        raise ValueError(f"is not an expression such as `score >= 0.8 and label == 'yes'`: {cause}") from None
-    return expression
-
-
 def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
 Name = Annotated[FilledText, Field(max_length=200)]
-Condition = Annotated[FilledText, Field(max_length=MAX_TEMPLATE_CHARS), AfterValidator(_is_condition)]
 OneOrMore = BeforeValidator(_as_list, json_schema_input_type=str | list[str])

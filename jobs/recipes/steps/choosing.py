@@ -12,9 +12,9 @@ from pydantic import Field
 from promptmill.jobs.core.validation import shown
 from promptmill.jobs.datasets.checks import Repeats
 from promptmill.jobs.datasets.columns import RowError
+from promptmill.jobs.recipes.formulas import Predicate
 from promptmill.jobs.recipes.rows import Rejection, Row, identity, scratch_table
 from promptmill.jobs.recipes.steps.base import (
-    Formula,
     Hold,
     Name,
     OneOrMore,
@@ -45,11 +45,11 @@ class Keep(Step):
     expression: str
 
     def reads(self) -> Iterator[Use]:
-        return uses("", Formula.condition(self.expression).template)
+        return uses("", Predicate(self.expression).template)
 
     def stages(self, around: Surroundings) -> list[Stage]:
-        condition = Formula.condition(self.expression)
-        return [Stage(lambda row, _: None if condition.value(row) else Rejection("not_kept"))]
+        condition = Predicate(self.expression)
+        return [Stage(lambda row, _: None if condition(row) else Rejection("not_kept"))]
 
 
 class Distinct(Step):

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from promptmill.jobs.core.decisions import YES_NO, Decision, Scale, scale_labels
 from promptmill.jobs.core.requests import Labels
+from promptmill.jobs.datasets.labels.report import LOW_MASS
 from promptmill.jobs.recipes.rows import Cells, Row
 from promptmill.jobs.recipes.steps.asking import Asking
 from promptmill.jobs.recipes.steps.base import (
@@ -15,7 +16,6 @@ from promptmill.jobs.recipes.steps.base import (
     Use,
 )
 
-LOW_MASS = 0.2
 _PROMPT_SETTINGS = ("chat_template_kwargs", "date", "truncate_prompt_tokens")
 
 

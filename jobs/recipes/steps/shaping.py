@@ -14,9 +14,9 @@ from promptmill.jobs.datasets.spec import TemplateText
 from promptmill.jobs.datasets.templates import Template
 from promptmill.jobs.formats.jsonl import parse_json
 from promptmill.jobs.formats.records import column_key
+from promptmill.jobs.recipes.formulas import Formula
 from promptmill.jobs.recipes.rows import Rejection, Row, identity
 from promptmill.jobs.recipes.steps.base import (
-    Formula,
     Name,
     OneOrMore,
     Result,

@@ -54,9 +54,11 @@ def check(folder):
         (ASK.replace("'{{ topic }}'", "!!python/name:os.getcwd ''"), ["line 4", "tags"]),
         (ASK.replace("      ", "    "), ["line 3", "indented"]),
         ("steps:\n  - sample:\n      columns:\n        x: {min: 2, max: 1}\n", ["line 4", "`min` above"]),
+        (ASK + "  - set:\n" + "".join(f"      c{n}: x\n" for n in range(501)), ["limit of 500"]),
         ("", ["line 1", "`steps` is required"]),
         ("- keep: a\n", ["line 1", "must be an object"]),
     ],
+    ids=lambda value: value[-1] if isinstance(value, list) else "",
 )
 def test_an_error_names_its_line_and_cause(check, text, words):
     with pytest.raises(BadInput) as refusal:

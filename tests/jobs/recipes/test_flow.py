@@ -117,11 +117,20 @@ def test_pick_keeps_the_best_of_groups_that_are_spread_over_the_input(tmp_path):
     assert run.steps[0]["rejected"] == {"not_picked": 4, "bad_row": 1, "no_worse_row": 1}
 
 
+@pytest.mark.parametrize("condition", ["n >= 9", "n == 10", "n in [3, 10]", "n > m", "5 < n", "flag", "flag == true"])
+def test_a_tables_text_is_kept_as_its_numbers_would_be(tmp_path, condition):
+    typed = [{"n": 2, "m": 9, "flag": False}, {"n": 10, "m": 9, "flag": True}, {"n": 0.5, "m": 9, "flag": False}]
+    texts = [{name: str(value).upper() for name, value in row.items()} for row in typed]
+    for rows in (typed, texts):
+        assert drive(tmp_path, {"steps": [{"keep": condition}]}, rows).rows == [rows[1]]
+    assert drive(tmp_path, {"steps": [{"keep": "n == '10' and n != '10.0' and n != m"}]}, texts).rows == [texts[1]]
+
+
 def test_a_row_that_fails_stops_no_other(tmp_path):
     def model(request):
         return {"code": "too_long", "message": "No."} if request["prompt"] == "long" else answer_to(request)
 
-    rows = [{"topic": "long", "n": 1}, {"topic": " ", "n": 1}, {"topic": "x"}, {"topic": "y", "n": "1"}]
+    rows = [{"topic": "long", "n": 1}, {"topic": " ", "n": 1}, {"topic": "x"}, {"topic": "y", "n": "one"}]
     steps = [{"generate": ASK}, {"keep": "n > 0"}]
     run = drive(tmp_path, {"steps": steps}, [*rows, {"topic": "z", "n": 1}], model=model)
     assert [row["topic"] for row in run.rows] == ["z"]

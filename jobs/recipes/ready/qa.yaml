@@ -8,7 +8,7 @@ steps:
       into: question
       context: &passage "Text:\n{{ passage }}"
       prompt: >-
-        Write one quiz question about a fact in this text. Name the subject in the question,
+        Write one short quiz question about a single fact in this text. Name the subject in the question,
         so that it makes sense to someone who has not seen the text. Write only the question.
       samples: 3
       temperature: 0.8
@@ -28,8 +28,12 @@ steps:
   - decide:
       into: grounded
       context: *passage
-      prompt: "Claim: {{ answer }}\n\nQuestion: Does the text say what the claim says? Yes or no?"
-  - keep: grounded >= 0.6
+      prompt: |-
+        Question: {{ question }}
+        A student answered: {{ answer }}
+
+        According to the text, is the student's answer correct? Yes or no?
+  - keep: grounded >= 0.55
 output:
   messages: [{user: "{{ question }}"}, {assistant: "{{ answer }}"}]
   columns: [path, grounded]

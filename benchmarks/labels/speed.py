@@ -20,7 +20,7 @@ THINGS = ("card", "transfer", "refund", "cash withdrawal", "top up", "direct deb
 THINGS += ("virtual card", "identity check", "passcode", "account statement")
 TROUBLES = ("not working", "is pending", "was declined", "fee charged", "not recognised", "limit", "needs changing")
 INTENTS = [f"{thing} {trouble}" for thing, trouble in product(THINGS, TROUBLES)]
-SENTENCE_TOKENS = 19
+SENTENCE_TOKENS = 14.3
 
 
 def text(chance, sentences):
@@ -66,7 +66,7 @@ def many_labels(service, chance, rows, instruction):
 
 def questions_ms(service, chance, count):
     questions = [{"type": "predicate", "instructions": f"Does the text mention {topic}?"} for topic in TOPICS[:count]]
-    body = {"input": text(chance, 500 // SENTENCE_TOKENS), "questions": questions}
+    body = {"input": text(chance, round(500 / SENTENCE_TOKENS)), "questions": questions}
     return elapsed_ms(lambda: service.post("/v1/decisions", **body))
 
 

@@ -6,6 +6,7 @@ from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.requests import Sampling
 from promptmill.jobs.core.settings import Settings
 
+MAX_OBJECT_KEYS = 300_000  # room for a `logit_bias` on every token
 MAX_CHOICES = 20_000
 MAX_CHOICES_CHARS = 500_000  # of all together
 
@@ -32,6 +33,9 @@ def check_limits(request: Sampling, settings: Settings) -> None:
 def check_depth(data: Any, settings: Settings) -> None:
     level = [data] if isinstance(data, dict | list) else []
     for _ in range(settings.max_nesting):
+        if (keys := max((len(item) for item in level if isinstance(item, dict)), default=0)) > MAX_OBJECT_KEYS:
+            message = f"A JSON object has {keys:,} keys; the limit is {MAX_OBJECT_KEYS:,}."
+            raise RequestError(message, code="limit_exceeded")
         children = (child for item in level for child in (item.values() if isinstance(item, dict) else item))
         if not (level := [child for child in children if isinstance(child, (dict, list))]):
             return

@@ -12,10 +12,12 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    GetCoreSchemaHandler,
     ValidationInfo,
     field_validator,
     model_validator,
 )
+from pydantic_core import CoreSchema
 
 from promptmill.jobs.core.outcomes import RequestError
 
@@ -91,10 +93,25 @@ ThinkingSetting = Annotated[Literal["on", "off"] | int, BeforeValidator(_thinkin
 Day = Annotated[str, AfterValidator(_day)]
 
 
+def _stop_lists_at_first_fault(schema: Any) -> None:
+    """An error for each of a million wrong items would take gigabytes."""
+    if isinstance(schema, dict):
+        if schema.get("type") == "list":
+            schema["fail_fast"] = True
+        schema = [part for name, part in schema.items() if name not in ("metadata", "default")]
+    for part in schema if isinstance(schema, list | tuple) else ():
+        _stop_lists_at_first_fault(part)
+
+
 class Strict(BaseModel):
     """Refuses unknown fields and wrong types, so that no parameter is silently ignored."""
 
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        _stop_lists_at_first_fault(schema := handler(source))
+        return schema
 
 
 class Message(Strict):

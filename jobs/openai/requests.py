@@ -1,5 +1,6 @@
 """OpenAI's two completion requests, and the jobs that they stand for."""
 
+import json
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
@@ -11,6 +12,7 @@ from promptmill.jobs.openai.replies import Echo
 
 DEFAULT_COMPLETION_TOKENS = 16  # OpenAI's default for /v1/completions; chat has none
 MAX_PROMPTS = 2048  # they are accepted in one transaction, which every other writer waits for
+MAX_REPEATED_BYTES = 16 * 2**20  # each prompt's job stores the other fields again
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh"]
 THINKING_BY_EFFORT = {"none": "off", "minimal": 64, "low": 256, "medium": 1024, "high": 4096, "xhigh": "on"}
 
@@ -152,6 +154,12 @@ class CompletionRequest(_Shared):
             message = f"`prompt` lists {len(self.prompts):,} prompts; the limit is {MAX_PROMPTS:,}. Use a batch."
             raise RequestError(message, param="prompt", code="limit_exceeded")
         fields = {"max_tokens": DEFAULT_COMPLETION_TOKENS} | self._job_fields(defaults)
+        if (repeated := (len(self.prompts) - 1) * len(json.dumps(fields, default=str))) > MAX_REPEATED_BYTES:
+            message = (
+                f"The other fields, repeated for each prompt, take {repeated:,} bytes;"
+                f" the limit is {MAX_REPEATED_BYTES:,}. Send fewer prompts at a time."
+            )
+            raise RequestError(message, param="prompt", code="limit_exceeded")
         if self.max_tokens == 0:
             fields["max_tokens"] = 1  # the engine always makes a token; the reply leaves it out
         if self.echo and self.logprobs is not None:

@@ -1,4 +1,5 @@
 import json
+import resource
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -30,6 +31,21 @@ def names(error, setting):
 )
 def test_a_request_past_a_limit_is_told_which(limited, path, fields, status, setting):
     assert names(error_of(limited.http.post(path, json=SHORT | fields), status), setting)
+
+
+def test_bodies_that_would_multiply_in_memory_are_refused_under_a_cap(start_api):
+    api = start_api()
+    for process in api.process.family():
+        process.rlimit(resource.RLIMIT_DATA, (1500 * 10**6,) * 2)
+    bias = dict.fromkeys(map(str, range(50_000)), 1)
+    for path, body, param, code in [
+        ("/v1/jobs", {"prompt": "a", "stop": [1] * 3_000_000}, "stop[0]", "invalid_type"),
+        ("/v1/chat/completions", {"messages": [{}] * 1_000_000}, "messages[0].role", "missing_required_parameter"),
+        ("/v1/jobs", dict.fromkeys(map(str, range(300_001))), None, "limit_exceeded"),
+        ("/v1/completions", {"prompt": ["a"] * 2048, "logit_bias": bias}, "prompt", "limit_exceeded"),
+    ]:
+        error = error_of(api.http.post(path, json=body), 400)
+        assert (error["param"], error["code"]) == (param, code)
 
 
 def test_a_request_at_every_limit_is_accepted(limited):

@@ -4,6 +4,7 @@ import copy
 import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,8 +15,9 @@ from promptmill.models.architectures.base import Advance, Feed, Stateful
 from promptmill.models.config import MOST_TOKENS
 from promptmill.models.errors import ModelError, first_line
 from promptmill.models.ops.interface import Ops, Tensor
-from promptmill.models.readers.weight_files import read_weights
+from promptmill.models.readers.weight_files import read_weights, with_adapter
 from promptmill.models.source import ModelSource
+from promptmill.models.weight import Weight
 
 _LIMIT_NAMES = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_len", "context_length")
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")  # by the model and the library's version
@@ -59,7 +61,7 @@ class TransformersModel(Stateful):
 
     def build(self, ops: Ops) -> Advance:
         if {"model.safetensors", "model.safetensors.index.json"} & set(self.source.files):
-            read_weights(self.source)  # it names a damaged file, which the library does not
+            read_weights(replace(self.source, adapter=None))  # it names a damaged file, which the library does not
         with self._explained():
             loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
                 **self._where,
@@ -70,6 +72,8 @@ class TransformersModel(Stateful):
             )
         self._model, report = loaded
         self._require_exact_weights(report)
+        if self.source.adapter:
+            self._merge(self.source.adapter)
         self._parameters = inspect.signature(self._model.forward).parameters
         with self._explained():
             self._probe()
@@ -135,6 +139,14 @@ class TransformersModel(Stateful):
         if not works:
             self._cache_name, self._fixed_bytes, self._token_bytes = "", 0, 8
             self.notices.append("The model has no working cache, so the whole text is recomputed for every token.")
+
+    def _merge(self, adapter: ModelSource) -> None:
+        parameters = self._model.named_parameters(remove_duplicate=False)
+        base = {name: Weight(name, tuple(tensor.shape), tensor.detach().numpy) for name, tensor in parameters}
+        for weight in with_adapter(base.values(), adapter):
+            if weight is not base.get(weight.name, weight):
+                module, _, name = weight.name.rpartition(".")
+                setattr(self._model.get_submodule(module), name, torch.nn.Parameter(torch.from_numpy(weight.floats())))
 
     def _require_exact_weights(self, report: dict[str, Any]) -> None:
         """The library would fill the gaps with random values."""

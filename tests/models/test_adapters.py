@@ -46,6 +46,7 @@ def change_config(folder, **changes):
         ("qwen2", {"target_modules": ["q_proj"], "bias": "all", "modules_to_save": ["norm"]}),
         ("phi3", ALL),
         ("gpt2", {**ALL, "fan_in_fan_out": True}),
+        ("gpt_neox", {"target_modules": ["query_key_value"]}),
     ],
 )
 def test_logits_equal_those_of_pefts_merge(tmp_path, model_type, settings):

@@ -13,9 +13,8 @@ from pathlib import Path
 import numpy as np
 
 from promptmill.jobs.core.engine_settings import EngineSettings
-from promptmill.models.ops.packed_file import packed_files
+from promptmill.models.packed_folder import packed_folder
 from promptmill.models.source import resolve_model
-from promptmill.worker.engine.loading import weights_cache
 from promptmill.worker.engine.scoring import Scorer
 
 WINDOW_TOKENS = 512
@@ -61,7 +60,8 @@ def main() -> None:
     exact, ours = np.load(f"{kept}.npy"), logprobs(settings, windows)
 
     commit = resolve_model(settings.model, settings.revision, settings.cache_dir).commit
-    packed = max(packed_files(weights_cache(settings), commit, "int4"), key=lambda path: path.stat().st_mtime)
+    files = packed_folder(settings.cache_dir).glob(f"{commit}-int4-*.weights")
+    packed = max(files, key=lambda path: path.stat().st_mtime)
     for name, found, file in (("Q4_K_M", theirs, gguf), ("int4", ours, packed)):
         kl = (np.exp(exact) * (exact - found)).sum(axis=1)
         error = kl.std() / np.sqrt(len(kl))

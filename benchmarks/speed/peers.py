@@ -21,7 +21,7 @@ _LLAMA_SLOTS = 32
 def warm_up_for(workload: Workload) -> Body:
     """It has the instruction that the rows share, if they do. The peers share no prefix among rows that arrive
     together, so with a cold cache they would compute it again and again, as they would not over a night's run."""
-    first, second = (body["messages"][0] for body in workload.bodies()[:2])
+    first, second = (body["messages"][0] for body in workload.with_rows(2).bodies())
     messages = [first, *WARM_UP["messages"][1:]] if first == second else WARM_UP["messages"]
     return WARM_UP | {"messages": messages, "temperature": 0}
 
@@ -37,14 +37,17 @@ def openvino(folder: Path, model: str, threads: int, workload: Workload, avx2_on
         return float(subprocess.check_output(command, env=os.environ | limits).split()[-1])
 
 
-def llama_cpp(folder: Path, model: str, threads: int, workload: Workload) -> float:
+def gguf_file(folder: Path, model: str, kind: str = "Q8_0") -> Path:
+    return folder / f"{Path(model).name}{'' if kind == 'Q8_0' else f'.{kind}'}.gguf"
+
+
+def llama_cpp(folder: Path, model: str, threads: int, workload: Workload, kind: str = "Q8_0") -> float:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     slots = 1 if workload.one_at_a_time else min(_LLAMA_SLOTS, workload.rows)
-    command = [folder / "llama.cpp/build/bin/llama-server", "--model", folder / f"{Path(model).name}.gguf"]
-    command += map(
-        str, ["--port", port, "--threads", threads, "--parallel", slots, "--ctx-size", 512 * _LLAMA_SLOTS * 2]
-    )
+    command = [folder / "llama.cpp/build/bin/llama-server", "--model", gguf_file(folder, model, kind)]
+    context_tokens = min(4096 * slots, 1024 * _LLAMA_SLOTS)
+    command += map(str, ["--port", port, "--threads", threads, "--parallel", slots, "--ctx-size", context_tokens])
     server = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     try:
         url = f"http://127.0.0.1:{port}"

@@ -26,8 +26,8 @@ def engines(settings: Settings, folder: Path) -> dict[str, Measure]:
     threads = settings.threads or len(os.sched_getaffinity(0))
 
     def service(workload: Workload, **changes: Any) -> float:
-        with fresh_service(settings.replace(**changes)) as client:
-            return run_workload(client, settings.model, workload).tokens_per_s
+        with fresh_service(own := settings.replace(**changes)) as client:
+            return run_workload(client, own.model, workload).tokens_per_s
 
     def bare(workload: Workload, **changes: Any) -> float:
         return bare_engine.tokens_per_s(settings.replace(**changes), workload.bodies(), workload.one_at_a_time)
@@ -36,7 +36,10 @@ def engines(settings: Settings, folder: Path) -> dict[str, Measure]:
         "openvino": partial(peers.openvino, folder, settings.model, threads),
         "openvino-avx2": partial(peers.openvino, folder, settings.model, threads, avx2_only=True),
         "llama.cpp": partial(peers.llama_cpp, folder, settings.model, threads),
+        "llama.cpp-Q4_K_M": partial(peers.llama_cpp, folder, settings.model, threads, kind="Q4_K_M"),
         "int8": service,
+        "int4": partial(service, precision="int4"),
+        "Q4_K_M": partial(service, model=str(peers.gguf_file(folder, settings.model, "Q4_K_M"))),
         "bf16": partial(service, precision="bf16"),
         **{kernel: partial(service, kernel=kernel) for kernel in ("avx512", "avx2")},
         "speculate": partial(service, speculate=8),
@@ -55,18 +58,20 @@ def main() -> None:
     )
     parser.add_argument("--workloads", nargs="+", default=["dataset", "distinct", "single"], choices=WORKLOADS)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rows", type=int, help="in each workload, in place of its usual number")
     parser.add_argument("--json", type=Path, help="also write the medians here, for chart.py")
     arguments = parser.parse_args()
     measures = engines(Settings(model=arguments.model), arguments.peers.resolve())
 
     medians: dict[str, dict[str, float]] = {}
     for name in arguments.workloads:
-        rounds = [[measures[engine](WORKLOADS[name]) for engine in arguments.engines] for _ in range(arguments.rounds)]
+        workload = WORKLOADS[name].with_rows(arguments.rows)
+        rounds = [[measures[engine](workload) for engine in arguments.engines] for _ in range(arguments.rounds)]
         rates = dict(zip(arguments.engines, zip(*rounds, strict=True), strict=True))
         medians[name] = {engine: statistics.median(own) for engine, own in rates.items()}
         for engine, median in medians[name].items():
-            ratio, each = median / medians[name][arguments.engines[0]], " ".join(f"{r:.0f}" for r in rates[engine])
-            print(f"{name:<9}{engine:<19}{median:6.0f} tokens/s  {ratio:5.2f}x  ({each})", flush=True)
+            ratio, each = median / medians[name][arguments.engines[0]], " ".join(f"{r:.1f}" for r in rates[engine])
+            print(f"{name:<9}{engine:<19}{median:8.1f} {workload.unit}/s  {ratio:5.2f}x  ({each})", flush=True)
     if arguments.json:
         arguments.json.write_text(json.dumps(medians))
 

@@ -19,17 +19,19 @@ _USUAL = ("dataset", "distinct", "single")
 
 @click.command()
 @click.argument("workloads", nargs=-1, type=click.Choice(list(WORKLOADS)))
+@click.option("--rows", type=click.IntRange(1, 10_000), help="Rows in each workload, in place of its usual number.")
 @click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
 @settings_options(*ENGINE, "workers")
-def bench(settings: Settings, workloads: tuple[str, ...], as_json: bool) -> None:
+def bench(settings: Settings, workloads: tuple[str, ...], rows: int | None, as_json: bool) -> None:
     """Measure this machine's speed, through the whole service.
 
     By default it runs three workloads: dataset (one shared instruction, sampled), distinct (no shared text) and
-    single (one request at a time). The limit is the speed of the model's weight products alone.
+    single (one request at a time). label (one token for each text) counts rows a second. The limit is the speed of
+    the model's weight products alone.
     """
     results: dict[str, dict[str, Any]] = {}
     for name in workloads or _USUAL:
-        workload = WORKLOADS[name]
+        workload = WORKLOADS[name].with_rows(rows)
         with fresh_service(settings.replace(database_url=None, redis_url=None)) as client:
             workers = client.get("/v1/workers")["data"]
             setup = {field: workers[0][field] for field in ("model", "precision", "kernel", "threads")}
@@ -44,9 +46,9 @@ def bench(settings: Settings, workloads: tuple[str, ...], as_json: bool) -> None
         results[name] = {"tokens_per_s": reading.tokens_per_s, "limit_tokens_per_s": limit_per_s}
         if not as_json:
             share = (
-                f"  {reading.tokens_per_s / limit_per_s:4.0%} of the limit, {limit_per_s:,.0f}" if limit_per_s else ""
+                f"  {reading.tokens_per_s / limit_per_s:4.0%} of the limit, {limit_per_s:,.1f}" if limit_per_s else ""
             )
-            click.echo(f"{name:<9}{reading.tokens_per_s:7,.0f} tokens/s{share}")
+            click.echo(f"{name:<9}{reading.tokens_per_s:9,.1f} {workload.unit}/s{share}")
     if as_json:
         print_json({**setup, "workers": len(workers), "workloads": results})
 

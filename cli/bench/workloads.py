@@ -5,7 +5,7 @@
 
 import random
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 Body = dict[str, Any]
@@ -53,6 +53,11 @@ def _own_brief(requests: int, max_tokens: int) -> Callable[[random.Random, int],
     return body
 
 
+def _label(rng: random.Random, _row: int) -> Body:
+    text = f"{rng.getrandbits(24)}. " + " ".join(_request(rng) for _ in range(5))
+    return _chat(SYSTEM, text, max_tokens=1, temperature=0)
+
+
 def _rewrite(rng: random.Random, _row: int) -> Body:
     sentences = SYSTEM.removesuffix(".").split(". ")
     text = ". ".join(rng.sample(sentences, len(sentences))).replace(" the ", " teh ") + "."
@@ -65,10 +70,14 @@ class Workload:
     rows: int
     body: Callable[[random.Random, int], Body]
     one_at_a_time: bool = False
+    unit: str = "tokens"  # "rows" where each row gets one token
 
     def bodies(self, seed: int = 0) -> list[Body]:
         rng = random.Random(seed)
         return [self.body(rng, row) for row in range(self.rows)]
+
+    def with_rows(self, rows: int | None) -> "Workload":
+        return replace(self, rows=rows or self.rows)
 
 
 WARM_UP = _chat("Warm up.", "Ready? " * 10, max_tokens=8)
@@ -76,6 +85,7 @@ WORKLOADS = {
     "dataset": Workload(192, _shared_instruction),
     "distinct": Workload(96, _own_brief(requests=6, max_tokens=64)),
     "single": Workload(3, _own_brief(requests=6, max_tokens=256), one_at_a_time=True),
+    "label": Workload(256, _label, unit="rows"),
     "long": Workload(8, _own_brief(requests=124, max_tokens=64)),
     "rewrite": Workload(3, _rewrite, one_at_a_time=True),
 }

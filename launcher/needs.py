@@ -10,8 +10,9 @@ from promptmill.jobs.core.errors import SetupError
 from promptmill.jobs.core.settings import Settings
 from promptmill.models.architectures.registry import takes_slow_path
 from promptmill.models.config import Config
+from promptmill.models.gguf.files import named_bits
 from promptmill.models.ops.choice import native_kernels
-from promptmill.models.ops.packing import packed_bytes_per_weight
+from promptmill.models.ops.packing import format_of, packed_bytes_per_weight
 from promptmill.models.packed_folder import packed_folder
 from promptmill.models.readers.safetensors_files import safetensors_weights
 from promptmill.models.readers.weight_files import likely_weight_files
@@ -19,6 +20,7 @@ from promptmill.models.source import ModelSource
 from promptmill.worker.cpus import memory_quota
 
 _FLOAT_BYTES = 4
+_LOOKED_UP = "embed_tokens_per_layer"
 
 
 @dataclass(frozen=True)
@@ -33,16 +35,14 @@ class Needs:
 
 def check_needs(source: ModelSource, settings: Settings) -> Needs:
     """Raises SetupError if the model cannot fit."""
-    files, config = [file for file in likely_weight_files(source) if file in source.files], source.config(optional=True)
+    files = [file for file in likely_weight_files(source) if file in source.files]
+    config = Config({}, source.name) if source.is_gguf else source.config(optional=True)  # that would fetch the file
     is_native = (
         native_kernels() and not settings.model_class and not takes_slow_path(config, settings.trust_remote_code)
     )
     precision = settings.precision if is_native else "fp32"
-    weights = sum(_weight_count(source, file, config) for file in files)
     fetch_bytes = sum(source.size_bytes(file) for file in files if source.must_fetch(file))
-    packed_bytes = 0
-    if precision != "fp32":
-        packed_bytes = int(max(0, weights - _looked_up_weights(config)) * packed_bytes_per_weight(precision))
+    weights, packed_bytes = _weights_and_packed_bytes(source, files, config, precision)
 
     hub_folder, folder = _existing(source.folder), _existing(packed_folder(settings.cache_dir))
     if fetch_bytes > (free_bytes := shutil.disk_usage(hub_folder).free):
@@ -79,10 +79,26 @@ def size_text(size_bytes: float) -> str:
     return f"{size_bytes / 1e6:.0f} MB" if size_bytes >= 1e6 else f"{size_bytes / 1e3:.0f} kB"
 
 
+def _weights_and_packed_bytes(source: ModelSource, files: list[str], config: Config, precision: str) -> tuple[int, int]:
+    """Without the headers it has to guess, and guesses low, so as not to refuse a model that fits."""
+    is_packed = precision != "fp32"
+    if files and not any(map(source.must_fetch, files)) and (source.is_gguf or files[0].endswith(".safetensors")):
+        in_files = (weight for file in files for weight in safetensors_weights(source.path(file)))
+        stored = source.gguf.weights() if source.is_gguf else in_files
+        sizes = [(math.prod(weight.shape), weight) for weight in stored]
+        packed = (n * packed_bytes_per_weight(format_of(w, precision)) for n, w in sizes if _LOOKED_UP not in w.name)
+        return sum(count for count, _ in sizes), int(sum(packed)) if is_packed else 0
+    if source.is_gguf:
+        bits = named_bits(files[0])
+        weights = int(sum(map(source.size_bytes, files)) * 8 / bits)
+        precision = precision if precision == "bf16" or bits >= 16 else "int4" if int(bits) == 4 else "int8"
+    else:
+        weights = sum(_weight_count(source, file, config) for file in files)
+    packed_weights = max(0, weights - _looked_up_weights(config))
+    return weights, int(packed_weights * packed_bytes_per_weight(precision)) if is_packed else 0
+
+
 def _weight_count(source: ModelSource, file: str, config: Config) -> int:
-    """Where it has to guess, it guesses low, so as not to refuse a model that fits."""
-    if file.endswith(".safetensors") and not source.must_fetch(file):
-        return sum(math.prod(weight.shape) for weight in safetensors_weights(source.path(file)))
     fields = config.section("text_config").over(config.fields).fields
     is_halved = fields.get("dtype", fields.get("torch_dtype")) in ("bfloat16", "float16")
     return source.size_bytes(file) // (2 if is_halved else _FLOAT_BYTES)

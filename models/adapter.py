@@ -87,7 +87,7 @@ def _adapted(weight: Weight, module: str, factors: dict[str, Weight], config: Co
         _require_shape(factors[name], shape, config)
     scale = _alpha(module, config) / (math.sqrt(rank) if config.flag("use_rslora", False) else rank)
     merge = partial(_merge, weight, is_transposed, scale, *(factors[name] for name in expected))
-    return Weight(weight.name, weight.shape, merge)
+    return replace(weight, read=merge).without_levels()
 
 
 def _merge(

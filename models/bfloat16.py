@@ -5,12 +5,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from promptmill.models.blocks import dequantised, kind_of
+
 BFLOAT16 = np.dtype("V2")  # opaque, so that arithmetic on the bits is an error
 _QUIET_NAN = 0x7FC0
 
 
 def as_floats(stored: NDArray[Any]) -> NDArray[np.float32]:
     """It may return its argument."""
+    if kind_of(stored):
+        return dequantised(stored)
     if stored.dtype != BFLOAT16:
         return stored.astype(np.float32, copy=False)
     bits = stored.view(np.uint16).astype(np.uint32)

@@ -3,12 +3,12 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import huggingface_hub as hub
 from huggingface_hub import errors as hub_errors
@@ -16,7 +16,11 @@ from huggingface_hub.utils.tqdm import disable_progress_bars, tqdm
 
 from promptmill.models.config import Config
 from promptmill.models.errors import ModelError, first_line
+from promptmill.models.gguf.files import is_gguf, models_among, parts_of, tagged_file
 from promptmill.models.progress import Watcher, watcher
+
+if TYPE_CHECKING:
+    from promptmill.models.gguf.model import GgufModel
 
 ADAPTER_CONFIG = "adapter_config.json"
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
@@ -38,10 +42,21 @@ class ModelSource:
 
     @property
     def identity(self) -> str:
-        """Of the weights that run: the commit, after a mark for any adapter."""
-        if self.adapter is None:
-            return self.commit
-        return f"{hashlib.sha256(f'{self.commit}{self.adapter.commit}'.encode()).hexdigest()[:12]}+{self.commit}"
+        """Of the weights that run: the commit, after a mark for any adapter, or for a file chosen from a repository."""
+        choices = f"{self.adapter.commit if self.adapter else ''}{(self.repo_type and self.named_file) or ''}"
+        mark = hashlib.sha256(f"{self.commit}{choices}".encode()).hexdigest()[:12]
+        return f"{mark}+{self.commit}" if choices else self.commit
+
+    @property
+    def is_gguf(self) -> bool:
+        return is_gguf(self.named_file or "")
+
+    @cached_property
+    def gguf(self) -> "GgufModel":
+        """It stands in for the files that would lie beside other weights."""
+        from promptmill.models.gguf.model import GgufModel  # a run that finds its model packed imports no NumPy
+
+        return GgufModel([self.path(file) for file in self.files], self.name)
 
     def path(self, file: str) -> Path:
         """Downloads the file if it has to."""
@@ -61,7 +76,7 @@ class ModelSource:
 
     def may_lack(self, file: str) -> bool:
         """Whether the hub may have the file, although it is not among `files`."""
-        if not self.repo_type or self.listed_bytes:
+        if not self.repo_type or self.listed_bytes or self.is_gguf:
             return False
         return hub.try_to_load_from_cache(self.name, file, revision=self.commit, repo_type=self.repo_type) is None
 
@@ -77,9 +92,11 @@ class ModelSource:
         return {"pretrained_model_name_or_path": self.name if self.repo_type else str(self.folder), **revision}
 
     def config(self, file: str = "config.json", optional: bool = False) -> Config:
-        return Config(self.json(file, optional), f"{file} of {self.name}")
+        return Config(self.json(file, optional), f"{'The header' if self.is_gguf else file} of {self.name}")
 
     def json(self, file: str, optional: bool = False) -> dict[str, Any]:
+        if self.is_gguf:
+            return self.gguf.json(file)
         if optional and file not in self.files:
             return {}
         try:
@@ -119,18 +136,36 @@ def _resolve(model: str, revision: str | None, cache_dir: Path) -> ModelSource:
         raise ModelError(f"PROMPTMILL_REVISION applies to hub models, and {model} is a {kind}.")
     if path.is_dir():
         files = _files_in(path)
+        _refuse_choice_of_gguf(files, f"{model.rstrip('/')}/")
         if ADAPTER_CONFIG in files and "config.json" not in files:  # without a trainer's checkpoints below it
             files = tuple(file for file in files if "/" not in file)
         return ModelSource(model, _hash_of_files(path, files, cache_dir.expanduser()), path, files)
+    if path.is_file() and is_gguf(path.name):
+        files = parts_of(path.name)
+        if missing := [file for file in files if not (path.parent / file).is_file()]:
+            raise ModelError(f"{model} is a part of a split model, and {missing[0]} is not beside it.")
+        unread = ModelSource(model, "", path.parent, files, named_file=files[0])
+        return replace(unread, commit=_hash_of_files(path.parent, files, cache_dir.expanduser(), lambda: unread.gguf))
     if path.is_file():
         if not _WEIGHTS_FILE.search(path.name):
-            raise ModelError(f"{model} is a file, but no safetensors, PyTorch or Keras one. Give a folder or a hub id.")
+            raise ModelError(f"{model} is a file, but no GGUF, safetensors, PyTorch or Keras one.")
         files = _with_text_files_beside(path)
         commit = _hash_of_files(path.parent, files, cache_dir.expanduser())
         return ModelSource(model, commit, path.parent, files, named_file=path.name)
-    if not _HUB_ID.fullmatch(model) or path.suffix in (".pt", ".safetensors", ".h5"):
+    repository, _, tag = model.partition(":")
+    if not _HUB_ID.fullmatch(repository) or Path(repository).suffix in (".pt", ".safetensors", ".h5", ".gguf"):
         raise ModelError(f"There is no model folder or file {model}, and that is not a hub id such as owner/name.")
-    return resolve_repository(model, revision)
+    source = resolve_repository(repository, revision)
+    if not tag:
+        _refuse_choice_of_gguf(source.files, f"{repository}:")
+        return source
+    file = tagged_file(source.files, tag, repository)
+    return replace(source, files=parts_of(file), named_file=file)
+
+
+def _refuse_choice_of_gguf(files: tuple[str, ...], prefix: str) -> None:
+    if (models := models_among(files)) and not any(map(_WEIGHTS_FILE.search, files)):
+        raise ModelError(f"Name one of the GGUF files, as in {prefix}{models[0]}. There are: {', '.join(models)}.")
 
 
 def resolve_tokenizer(tokenizer: str) -> ModelSource:
@@ -210,14 +245,17 @@ def _with_text_files_beside(file: Path) -> tuple[str, ...]:
     return tuple(sorted({file.name, *filter(_TEXT_FILE.search, beside)}))
 
 
-def _hash_of_files(folder: Path, files: tuple[str, ...], cache_dir: Path) -> str:
-    """Equal folders on different machines get equal hashes. Reading gigabytes is slow, so the answer is kept."""
-    paths = {file: folder / file for file in files if _WEIGHTS_FILE.search(file) or _TEXT_FILE.search(file)}
+def _hash_of_files(folder: Path, files: tuple[str, ...], cache_dir: Path, check: Callable[[], object] = bool) -> str:
+    """Equal folders on different machines get equal hashes. Reading gigabytes is slow, so the answer is kept,
+    and `check` may first refuse the files."""
+    read = files if all(map(is_gguf, files)) else (f for f in files if _WEIGHTS_FILE.search(f) or _TEXT_FILE.search(f))
+    paths = {file: folder / file for file in read}
     states = [(str(path.resolve()), (stat := path.stat()).st_size, stat.st_ctime_ns) for path in paths.values()]
     memo = cache_dir / "folders" / hashlib.sha256(repr((list(paths), states)).encode()).hexdigest()
     with suppress(OSError):
         if len(known := memo.read_text()) == 40:
             return known
+    check()
     total = hashlib.sha256()
     for file, path in paths.items():
         try:

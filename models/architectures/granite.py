@@ -8,7 +8,9 @@ from promptmill.models.architectures.feed_forward import (
     feed_forward,
     fused_matrices,
     mixture,
+    separate_matrices,
     stacked_experts,
+    stored_experts,
 )
 from promptmill.models.architectures.llama import Llama, Positioning
 from promptmill.models.architectures.windows import FULL
@@ -45,12 +47,12 @@ class GraniteMoe(Granite):
 
     def mlp(self, ops: Ops, index: int) -> Linear:
         at = f"model.layers.{index}.block_sparse_moe."
-        names = ["input_linear.weight", "output_linear.weight", "router.layer.weight"]
-        if at + "router.weight" in self.weights:
-            names = ["experts.gate_up_proj", "experts.down_proj", "router.weight"]
-        gate_and_up, down, router = (at + name for name in names)
         count, chosen = expert_counts(self.config, "num_local_experts", "num_experts_per_tok")
-        experts = stacked_experts(self, gate_and_up, down, count, self.inner_width)
+        if (router := at + "router.weight") in self.weights:
+            experts = stored_experts(self, at + "experts.", count, self.inner_width)
+        else:
+            router, stacks = at + "router.layer.weight", (at + "input_linear.weight", at + "output_linear.weight")
+            experts = stacked_experts(self, *stacks, count, self.inner_width)
         return mixture(self, ops, router, experts, Routing(chosen))
 
 
@@ -65,9 +67,12 @@ class Granite4(GraniteMoe):
 
     def mlp(self, ops: Ops, index: int) -> Linear:
         at, inner_width = f"model.layers.{index}.shared_mlp.", self.config.size("shared_intermediate_size", 1024)
-        gate_and_up = self.weight(at + "input_linear.weight", 2 * inner_width, self.width)
-        down = self.weight(at + "output_linear.weight", self.width, inner_width)
-        shared = feed_forward(self, ops, fused_matrices(gate_and_up, down))
+        if at + "gate_proj.weight" in self.weights:
+            matrices = separate_matrices(self, at, inner_width)
+        else:
+            gate_and_up = self.weight(at + "input_linear.weight", 2 * inner_width, self.width)
+            matrices = fused_matrices(gate_and_up, self.weight(at + "output_linear.weight", self.width, inner_width))
+        shared = feed_forward(self, ops, matrices)
         if not self.config.size("num_local_experts", 0, least=0):
             return shared
         experts = super().mlp(ops, index)

@@ -102,8 +102,8 @@ class Qwen35(Llama):
     def _half_of_each_head(self, half: int, name: str, *inputs: int) -> Weight:
         """`q_proj` gives each head's query, and then its gate."""
         both, shape = self.weights.take(name, 2 * self.query_width, *inputs), (self.query_width, *inputs)
-        by_head = (-1, 2, self.head_width, *inputs)
-        return both.derived(f"half{half}", shape, lambda values: values.reshape(by_head)[:, half].reshape(shape))
+        rows = np.arange(2 * self.query_width).reshape(-1, 2, self.head_width)[:, half].ravel()
+        return both.derived(f"half{half}", shape, lambda values: values[rows])
 
 
 class Qwen35Moe(Qwen35):

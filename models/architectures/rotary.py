@@ -10,7 +10,7 @@ from promptmill.models.errors import ModelError
 from promptmill.models.ops.angles import Rotation
 from promptmill.models.ops.interface import Tensor
 
-_KINDS = ("default", "linear", "llama3", "yarn", "longrope", "proportional")
+_KINDS = ("default", "linear", "llama3", "yarn", "longrope", "proportional", "by_channel")
 
 
 def plain_frequencies(theta: float, head_width: int) -> Tensor:
@@ -62,6 +62,8 @@ def scaled_frequencies(
         case "proportional":
             frequencies[turned // 2 :] = 0
             frequencies /= np.float32(rope.positive("factor", 1))
+        case "by_channel":  # how a GGUF file gives "llama3" and "proportional"
+            frequencies /= np.array(rope.positives("factors", len(frequencies)), np.float32)
         case "yarn":
             return _yarn(frequencies, config, rope, theta, head_width)
         case "longrope":

@@ -12,6 +12,8 @@ _OLDER_FILES = {"tokenizer.model", "vocab.json"}
 
 def read_vocabulary(source: ModelSource, *names: str) -> Vocabulary:
     """`names` are what the file may be called, best first, if not just tokenizer.json."""
+    if source.is_gguf:
+        return Vocabulary(source.gguf.tokens.tokenizer())
     names = names or (TOKENIZER_FILE,)
     for name in names:
         if name in source.files:

@@ -7,6 +7,7 @@ from pathlib import Path
 from promptmill.models.adapter import merged
 from promptmill.models.checkpoint import Checkpoint
 from promptmill.models.errors import ModelError
+from promptmill.models.gguf.files import parts_of
 from promptmill.models.readers.keras_files import keras_weights
 from promptmill.models.readers.safetensors_files import safetensors_weights
 from promptmill.models.source import ADAPTER_CONFIG, ModelSource
@@ -28,7 +29,7 @@ def read_weights(source: ModelSource, *preferred: str) -> Checkpoint:
     file = _main_file(source, preferred)
     files = _shards(source, file)
     origin = source.name if source.named_file or len(files) > 1 else f"{file} of {source.name}"
-    weights = (weight for file in files for weight in _weights_in(source.path(file)))
+    weights = source.gguf.weights() if source.is_gguf else [w for file in files for w in _weights_in(source.path(file))]
     return Checkpoint(with_adapter(weights, source.adapter) if source.adapter else weights, origin)
 
 
@@ -56,7 +57,7 @@ def _main_file(source: ModelSource, preferred: Iterable[str]) -> str:
 
 def _shards(source: ModelSource, file: str) -> list[str]:
     if not file.endswith(".index.json"):
-        return [file]
+        return list(parts_of(file))
     shards = source.json(file).get("weight_map")
     if not isinstance(shards, dict):
         raise ModelError(f"{file} of {source.name} lacks `weight_map`.")

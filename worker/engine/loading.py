@@ -72,6 +72,8 @@ def open_model(settings: EngineSettings) -> tuple[Model, TextFormat]:
     model = find_architecture(source, settings.model_class, settings.trust_remote_code)
     text = model.text_format(tokenizer)
     _require_row_for_each_token(model, text)
+    if source.is_gguf:
+        model.notices += source.gguf.notices(settings.precision)
     if source.may_lack("generation_config.json"):
         model.notices.append(
             f"The hub's cache has no generation_config.json of {source.name}, so the usual sampling defaults apply. "

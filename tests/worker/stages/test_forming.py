@@ -91,7 +91,7 @@ def test_addresses():
     for text in ("", ":70", "a:b", "a:0", "a:70000", "tcp://a:70", "a..b", "[::1"):
         with pytest.raises(SetupError, match="takes HOST"):
             parse_address(text)
-    with pytest.raises(SetupError, match="reach this machine"):
+    with pytest.raises(SetupError, match="as the stages see it"):
         listen(Address("0.0.0.0"))
     with listen(taken := free_loopback_address()), pytest.raises(SetupError, match="already in use"):
         listen(taken)

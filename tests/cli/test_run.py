@@ -46,7 +46,8 @@ def test_a_run_resumes_after_ctrl_c_and_kill_and_regenerates_nothing(folder, wri
         assert read_lines(folder / "out.jsonl.partial.jsonl")
     assert len(kept) < len(rows)
 
-    result = promptmill(*command, "out.jsonl", settings=settings)
+    # Slowly, or the worker could finish the rows before the API has started.
+    result = promptmill(*command, "out.jsonl", settings=settings | {"max_batch": 1})
 
     assert result.returncode == 0, result.stderr
     assert "Resuming" in result.stderr

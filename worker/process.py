@@ -72,7 +72,9 @@ def work(settings: Settings, share: Share, engine: "Engine", turns_fd: int | Non
     recorder.troubles += [*feeder.troubles, held_up]
 
     def on_ready() -> None:
-        recorder.hurry()
+        with suppress(*UNAVAILABLE):  # whoever hears that the worker is ready may at once look for its lease
+            for claim in recorder.tick():
+                loop.cancel(claim)
         feeder.hurry()
         details = f"{info.model} in {info.precision} ({info.kernel}), {info.threads} threads"
         say_ready(f"Worker {worker_id}", f"{details} on CPUs {format_cpus(share.cpus)}")

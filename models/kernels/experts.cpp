@@ -18,7 +18,17 @@ struct Product {
 };
 
 // The matrices have one shape, so task t is panel t % panels of product t / panels.
-void multiply_all(Cpu& cpu, std::vector<Product>& products) {
+int task_count(const std::vector<Product>& products) { return int(products.size()) * products[0].linear.panels.count; }
+
+// From the task's panel on, but not beyond its matrix.
+Upcoming weights_of(const std::vector<Product>& products, int task, size_t most_bytes) {
+  if (task < 0 || task >= task_count(products)) return {};
+  const Panels& matrix = products[task / products[0].linear.panels.count].linear.panels;
+  const int panel = task % matrix.count;
+  return {matrix.data + panel * matrix.bytes_each, std::min(most_bytes, (matrix.count - panel) * matrix.bytes_each)};
+}
+
+void multiply_all(Cpu& cpu, std::vector<Product>& products, const Following& following) {
   ThreadPool& pool = cpu.pool;
   std::vector<std::pair<const Product*, int>> tiles;
   size_t staged_bytes = 0;
@@ -36,24 +46,22 @@ void multiply_all(Cpu& cpu, std::vector<Product>& products) {
     cpu.kernels_for(product->linear.panels).stage_tile(product->linear, product->rows, tile, staged + product->staged_at);
   });
 
-  const int panels = products[0].linear.panels.count, tasks = int(products.size()) * panels;
-  auto weights_of = [&](int task) -> Upcoming {
-    if (task < 0 || task >= tasks) return {};
-    const Panels& matrix = products[task / panels].linear.panels;
-    return {matrix.data + task % panels * matrix.bytes_each, matrix.bytes_each};
-  };
+  const int panels = products[0].linear.panels.count, tasks = task_count(products);
   pool.run(tasks, [&](int task, int thread) {
     const Product& product = products[task / panels];
     const LinearKernels& kernels = cpu.kernels_for(product.linear.panels);
-    const bool is_own = pool.share_begin(tasks, thread) <= task && task < pool.share_begin(tasks, thread + 1);
+    const int own_begin = pool.share_begin(tasks, thread), own_end = pool.share_begin(tasks, thread + 1);
+    const int next_task = own_begin <= task && task < own_end ? task + 1 : task - 1;
+    if (task == own_begin) pool.upcoming(thread) = {};
+    if (task + 1 == own_end) pool.upcoming(thread) = following(thread);
     kernels.multiply_panel(product.linear, product.rows, 0, ceil_div(product.rows, kernels.tile_rows), task % panels,
-                           staged + product.staged_at, weights_of(is_own ? task + 1 : task - 1));
+                           staged + product.staged_at, weights_of(products, next_task, product.linear.panels.bytes_each));
   });
 }
 
 }  // namespace
 
-void run_experts(Cpu& cpu, const Experts& op, int rows) {
+void run_experts(Cpu& cpu, const Experts& op, int rows, const Following& following) {
   // Choice c is the expert that row c / chosen ranks c % chosen.
   const int chosen = op.routing.chosen, choices = rows * chosen, count = int(op.expand.size()), width = op.out.width;
   std::vector<int32_t> experts(choices);
@@ -85,8 +93,10 @@ void run_experts(Cpu& cpu, const Experts& op, int rows) {
     expanding.push_back({{op.x, inner_from(first), {}, op.expand[expert], nullptr, op.activation, true, &row_of_slot[first]}, taken});
     shrinking.push_back({{inner_from(first), results_from(first), {}, op.shrink[expert], nullptr, Activation::identity, false}, taken});
   }
-  multiply_all(cpu, expanding);
-  multiply_all(cpu, shrinking);
+  multiply_all(cpu, expanding, [&](int thread) {
+    return weights_of(shrinking, cpu.pool.share_begin(task_count(shrinking), thread), kIdleFetchBytes);
+  });
+  multiply_all(cpu, shrinking, following);
 
   cpu.pool.run(rows, [&](int row, int) {
     float* out = op.out[row];

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "kernels.h"
@@ -17,6 +18,9 @@ struct Experts {
   Activation activation;
 };
 
-void run_experts(Cpu& cpu, const Experts& op, int rows);
+// The weights that a thread will read next, which it fetches while it waits for the others.
+using Following = std::function<Upcoming(int thread)>;
+
+void run_experts(Cpu& cpu, const Experts& op, int rows, const Following& following);
 
 }  // namespace promptmill

@@ -6,6 +6,7 @@
 namespace promptmill {
 
 constexpr int kCacheLineBytes = 64;
+constexpr size_t kIdleFetchBytes = 256 * 1024;  // what a waiting thread fetches: well within a core's L2 cache
 
 struct Upcoming {
   const char *next = nullptr, *end = nullptr;

@@ -11,7 +11,6 @@ constexpr int kRowsPerTask = 8;
 constexpr int kTasksPerThread = 4;  // enough that threads finish at about the same time
 constexpr int kBandRows = 32;       // with fewer rows, a product is bound by reading the weights
 constexpr int kColumnsPerTask = 256;
-constexpr size_t kIdleFetchBytes = 256 * 1024;  // well within a core's L2 cache
 
 Upcoming weights_from(const Linear& op, int panel, size_t most_bytes) {
   const Panels& panels = op.panels;
@@ -123,13 +122,30 @@ void Program::delta_rule(const DeltaRule& op) {
 }
 
 void Program::experts(const Experts& op) {
-  calls_.push_back([this, op](const Placement& placement) { run_experts(cpu_, op, placement.tokens); });
+  calls_.push_back([this, op, index = linears_.size()](const Placement& placement) {
+    const int rows = placement.tokens;
+    run_experts(cpu_, op, rows, [&](int thread) { return first_weights(index + 1, rows, thread, kIdleFetchBytes); });
+  });
   linears_.push_back({});  // which weights come next is not known until the router has run
 }
 
 void Program::linear(const Linear& op) {
   calls_.push_back([this, index = linears_.size()](const Placement& placement) { run_linear(index, placement.tokens); });
   linears_.push_back(op);
+}
+
+// A task is one panel for one part of the rows. Too few panels for the threads make more parts.
+int Program::parts_of(const Linear& op, int rows) const {
+  const int tiles = ceil_div(rows, cpu_.kernels_for(op.panels).tile_rows);
+  return std::min(tiles, std::max(bands(rows), ceil_div(kTasksPerThread * cpu_.pool.threads(), op.panels.count)));
+}
+
+// Where a thread will begin in one of the products, if that is known. By default it is one panel.
+Upcoming Program::first_weights(size_t index, int rows, int thread, size_t most_bytes) const {
+  if (index >= linears_.size() || !linears_[index].panels.count) return {};
+  const Linear& op = linears_[index];
+  const int panel = cpu_.pool.share_begin(parts_of(op, rows) * op.panels.count, thread) % op.panels.count;
+  return weights_from(op, panel, most_bytes ? most_bytes : op.panels.bytes_each);
 }
 
 void Program::run_linear(size_t index, int rows) {
@@ -141,21 +157,15 @@ void Program::run_linear(size_t index, int rows) {
                                             kernels.staged_group_bytes);
   pool.run(tiles, [&](int tile, int) { kernels.stage_tile(op, rows, tile, staged); });
 
-  // A task is one panel for one part of the rows. Too few panels for the threads make more parts.
-  auto parts_of = [&](const Linear& linear) {
-    return std::min(tiles, std::max(bands(rows), ceil_div(kTasksPerThread * pool.threads(), linear.panels.count)));
-  };
-  const int parts = parts_of(op), tasks = parts * op.panels.count;
+  const int parts = parts_of(op, rows), tasks = parts * op.panels.count;
   pool.run(tasks, [&](int task, int thread) {
     const int part = task / op.panels.count, panel = task % op.panels.count;
     const int own_begin = pool.share_begin(tasks, thread), own_end = pool.share_begin(tasks, thread + 1);
     Upcoming upcoming = weights_from(op, own_begin <= task && task < own_end ? panel + 1 : panel - 1, op.panels.bytes_each);
     if (task == own_begin) pool.upcoming(thread) = {};
-    if (task + 1 == own_end && index + 1 < linears_.size() && linears_[index + 1].panels.count) {
-      const Linear& next = linears_[index + 1];
-      const int first_panel = pool.share_begin(parts_of(next) * next.panels.count, thread) % next.panels.count;
-      upcoming = weights_from(next, first_panel, next.panels.bytes_each);
-      pool.upcoming(thread) = weights_from(next, first_panel, kIdleFetchBytes);
+    if (task + 1 == own_end) {
+      upcoming = first_weights(index + 1, rows, thread);
+      pool.upcoming(thread) = first_weights(index + 1, rows, thread, kIdleFetchBytes);
     }
     kernels.multiply_panel(op, rows, tiles * part / parts, tiles * (part + 1) / parts, panel, staged, upcoming);
   });

@@ -69,6 +69,8 @@ class Program {
   template <class Combine>
   void add_elementwise(Rows a, Rows b, Rows out, Combine combine);
   int bands(int rows) const;
+  int parts_of(const Linear& op, int rows) const;
+  Upcoming first_weights(size_t index, int rows, int thread, size_t most_bytes = 0) const;
   void run_linear(size_t index, int rows);
   void run_attention(const Attention& op, const Placement& placement);
 

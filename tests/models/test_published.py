@@ -3,7 +3,6 @@
 import json
 import os
 from copy import deepcopy
-from datetime import UTC, datetime
 
 import numpy as np
 import pytest
@@ -101,8 +100,7 @@ def test_granite_on_its_real_weights(name):
         chat("Name a river.", "The Nile.", "And a lake?"),
         transformers.AutoTokenizer.from_pretrained(name),
     )
-    today = {"strftime_now": datetime.now(UTC).strftime}
-    prompt = tokenizer.apply_chat_template(request["messages"], add_generation_prompt=True, **today)["input_ids"]
+    prompt = tokenizer.apply_chat_template(request["messages"], add_generation_prompt=True)["input_ids"]
     assert encode(name, request)[0] == prompt
     expected = reference_logits(transformers.AutoModelForCausalLM.from_pretrained(name, dtype="float32"), prompt)
     assert np.abs(logits_of(name, prompt) - expected[:, : len(tokenizer)]).max() < 1e-3

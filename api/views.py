@@ -9,6 +9,7 @@ from promptmill.jobs.batches import lifecycle, selection
 from promptmill.jobs.batches.kinds.registry import kind_of
 from promptmill.jobs.batches.pace import Pace, pace_of
 from promptmill.jobs.batches.stall import stall_of
+from promptmill.jobs.core.outcomes import FinishReason, ToolCall
 from promptmill.jobs.core.records import (
     Batch,
     BatchStatus,
@@ -29,12 +30,13 @@ JobStatus = Literal["queued", "running", "completed", "failed", "cancelled"]
 class JobChoice(TypedDict):
     text: str
     token_ids: list[int]
-    finish_reason: Literal["stop", "length", "cancelled"]
+    finish_reason: FinishReason
     logprobs: list[dict[str, Any]] | None
     closed_early: bool
     label_logprobs: NotRequired[list[float] | None]
     label_mass: NotRequired[float | None]
     reasoning: str | None
+    tool_calls: NotRequired[list[ToolCall] | None]
 
 
 class JobObject(TypedDict):

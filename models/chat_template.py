@@ -14,7 +14,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from promptmill.models.errors import ModelError
 from promptmill.models.plain_text import MARK
 
-Messages = list[dict[str, str]]
+Messages = list[dict[str, Any]]
 
 
 class TemplateRefusal(Exception):

@@ -6,6 +6,7 @@ with marks goes to a second tokenizer, which knows the added tokens only under o
 
 import re
 from collections.abc import Iterable
+from typing import Any
 
 from tokenizers import AddedToken, Tokenizer
 
@@ -19,6 +20,22 @@ def any_of(tokens: Iterable[str]) -> re.Pattern[str]:
 
 def marked(tokens: re.Pattern[str], text: str) -> str:
     return tokens.sub(lambda token: MARK + token[0], text)
+
+
+def marked_throughout(tokens: re.Pattern[str], value: Any) -> Any:
+    """Every string of a JSON value."""
+    if isinstance(value, dict):
+        return {marked_throughout(tokens, key): marked_throughout(tokens, item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [marked_throughout(tokens, item) for item in value]
+    return _KeepingMarks(marked(tokens, value)) if isinstance(value, str) else value
+
+
+class _KeepingMarks(str):
+    """Some templates print a whole dictionary, which would turn a mark into its escape."""
+
+    def __repr__(self) -> str:
+        return re.sub(r"\\(x00|.)", lambda escape: MARK if escape[1] == "x00" else escape[0], super().__repr__())
 
 
 class MarkedTextEncoder:

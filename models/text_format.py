@@ -67,21 +67,25 @@ class TextFormat:
     def encode_chat(self, messages: Messages, today: datetime, variables: dict[str, Any]) -> list[int]:
         """Only the template makes control tokens. In a message, their spelling is text."""
         assert self.template is not None
-        others, assistant = self._control_tokens
+        others, assistant = self._control_patterns
         as_text = [
             {**m, "content": marked(assistant if m["role"] == "assistant" else others, m["content"])} for m in messages
         ]
         return self.template(as_text, today, variables)
 
     @cached_property
-    def _control_tokens(self) -> tuple[re.Pattern[str], re.Pattern[str]]:
+    def _control_patterns(self) -> list[re.Pattern[str]]:
+        return list(map(any_of, self.control_tokens))
+
+    @cached_property
+    def control_tokens(self) -> tuple[frozenset[str], frozenset[str]]:
         """Of any turn, and of the assistant's, which may hold its reasoning."""
         tags, sample = set(self.vocabulary.reasoning_tags), self._sample_prompt({})
         # Some tokenizers do not call the tokens between turns special.
         added = (token.content for token in self.vocabulary.added.values())
         between_turns = {token for token in added if _BRACKETED.fullmatch(token) and token in sample}
         tokens = self.vocabulary.special | (between_turns - tags)
-        return any_of(tokens), any_of(tokens - tags)
+        return tokens, tokens - tags
 
     def _sample_prompt(self, variables: dict[str, Any]) -> str:
         with suppress(TemplateRefusal):

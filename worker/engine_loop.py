@@ -104,7 +104,7 @@ class EngineLoop:
         for event in self._engine.step():
             claim = self._claims[event.job_id]
             if type(event) is Delta:
-                claim.additions.append((event.choice, event.text, event.logprobs, event.reasoning))
+                claim.additions.append((event.choice, event.text, event.logprobs, event.reasoning, event.calls))
                 has_first_text |= claim.interactive and len(claim.additions) == 1
             else:
                 self._note(claim, event)

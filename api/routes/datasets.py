@@ -18,8 +18,8 @@ from promptmill.jobs.batches.export import Export
 from promptmill.jobs.batches.kinds.base import BatchKind
 from promptmill.jobs.batches.kinds.registry import kind_of
 from promptmill.jobs.batches.manifest import Manifest
+from promptmill.jobs.core.fields import Strict
 from promptmill.jobs.core.records import Batch
-from promptmill.jobs.core.requests import Strict
 from promptmill.jobs.datasets.columns import no_such_column
 from promptmill.jobs.datasets.labels.spec import CalibrationSpec
 from promptmill.jobs.datasets.preview import Preview, preview

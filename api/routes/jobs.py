@@ -113,11 +113,9 @@ def _server_events(job_id: str, events: Iterable[Token | Reset | Idle | Done]) -
     for event in events:
         match event:
             case Token():
-                reasoning = {"reasoning": event.reasoning} if event.reasoning else {}
-                logprobs = {"logprobs": event.logprobs} if event.logprobs else {}
-                yield from large_event(
-                    {"index": event.choice, "text": event.text, **reasoning, **logprobs}, "token", event.event_id
-                )
+                extras = {"reasoning": event.reasoning, "logprobs": event.logprobs, "tool_calls": event.tool_calls}
+                given = {name: extra for name, extra in extras.items() if extra}
+                yield from large_event({"index": event.choice, "text": event.text, **given}, "token", event.event_id)
             case Reset():
                 yield server_event({}, "reset", event.event_id)
             case Idle():

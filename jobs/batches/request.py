@@ -5,8 +5,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from promptmill.jobs.core.fields import FilledText, Seed, Strict
 from promptmill.jobs.core.outcomes import RequestError
-from promptmill.jobs.core.requests import FilledText, Sampling, Seed, Strict
+from promptmill.jobs.core.requests import Sampling
 from promptmill.jobs.datasets.spec import DatasetSpec
 from promptmill.jobs.ledger.files import MAX_EXPIRY_S
 from promptmill.jobs.openai.batch_lines import Endpoint

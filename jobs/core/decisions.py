@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple, Self
 
 from pydantic import AfterValidator
 
-from promptmill.jobs.core.requests import MAX_LABELS, Text
+from promptmill.jobs.core.fields import MAX_LABELS, Text
 
 YES_NO = ["yes", "no"]
 _SCALE = re.compile(r"\s*(-?[0-9]{1,6})\s*(?:-|\u2013|\.\.|to)\s*(-?[0-9]{1,6})\s*")

@@ -1,9 +1,11 @@
 """What the engine makes of a job. `dataclasses.asdict` of these is what gets stored."""
 
 from dataclasses import dataclass, field
-from typing import Literal, TypedDict
+from typing import Literal
 
-FinishReason = Literal["stop", "length", "cancelled"]
+from typing_extensions import TypedDict
+
+FinishReason = Literal["stop", "length", "tool_calls", "cancelled"]
 
 
 class RequestError(Exception):
@@ -28,6 +30,17 @@ class TokenLogprob(TopLogprob):
     top_logprobs: list[TopLogprob]
 
 
+class FunctionCall(TypedDict):
+    name: str
+    arguments: str  # a JSON object, on one line
+
+
+class ToolCall(TypedDict):
+    id: str
+    type: Literal["function"]
+    function: FunctionCall
+
+
 @dataclass
 class Choice:
     text: str  # the answer alone
@@ -38,6 +51,7 @@ class Choice:
     reasoning: str | None = None  # None if the model did not reason
     label_logprobs: list[float] | None = None  # a decision's raw log weight of each label
     label_mass: float | None = None  # their sum. Of `choices`, an upper bound: those that cannot win are not finished.
+    tool_calls: list[ToolCall] | None = None
 
 
 @dataclass

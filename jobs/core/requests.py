@@ -1,77 +1,26 @@
 """What a job asks for. Every route and command translates onto `JobRequest`."""
 
-import math
-import re
-from collections import Counter
 from datetime import date
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
-    GetCoreSchemaHandler,
     ValidationInfo,
     field_validator,
     model_validator,
 )
-from pydantic_core import CoreSchema
 
+from promptmill.jobs.core.fields import FilledText, JsonObject, Labels, LogitBias, Seed, Strict, Text, TokenId
+from promptmill.jobs.core.messages import Message
 from promptmill.jobs.core.outcomes import RequestError
+from promptmill.jobs.core.tools import ChosenTools, Tool, ToolChoice, Tools
 
-_Value = TypeVar("_Value")
 CONSTRAINTS = ("response_format", "regex", "choices")
-MAX_LABELS = 1000
-MAX_LABEL_CHARS = 1000
 MAX_QUESTIONS = 400
 BATCH_DATE = "2026-01-01"  # today, to the chat template of a batch's rows: a run must not depend on its day
-UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
-
-
-def _storable(value: _Value) -> _Value:
-    """Refuses what Postgres or UTF-8 cannot hold, anywhere inside a JSON value."""
-    pending: list[Any] = [value]
-    while pending:
-        item = pending.pop()
-        if isinstance(item, str):
-            if found := UNSTORABLE.search(item):
-                what = "a NUL character" if found[0] == "\x00" else f"a lone surrogate (U+{ord(found[0]):04X})"
-                raise ValueError(f"has {what} at position {found.start()}, which is not valid text")
-        elif isinstance(item, dict):
-            pending += [*item, *item.values()]
-        elif isinstance(item, list):
-            pending += item
-        elif isinstance(item, float) and not math.isfinite(item):
-            raise ValueError(f"holds {item}, which is not a JSON number")
-    return value
-
-
-Text = Annotated[str, AfterValidator(_storable)]
-FilledText = Annotated[str, Field(min_length=1), AfterValidator(_storable)]
-JsonObject = Annotated[dict[str, Any], AfterValidator(_storable)]
-TokenId = Annotated[int, Field(ge=0, lt=2**31)]
-Seed = Annotated[int, Field(ge=-(2**63), lt=2**63)]
-LogitBias = dict[Annotated[str, Field(pattern=r"^[0-9]{1,9}$")], Annotated[float, Field(ge=-100, le=100)]]
-
-
-def _is_label(label: str) -> str:
-    if label.isspace():
-        raise ValueError("is blank")
-    return label
-
-
-def all_different(labels: list[str]) -> list[str]:
-    if len(set(labels)) < len(labels):
-        raise ValueError(f"has {Counter(labels).most_common(1)[0][0][:60]!r} more than once")
-    return labels
-
-
-Label = Annotated[
-    str, Field(min_length=1, max_length=MAX_LABEL_CHARS), AfterValidator(_storable), AfterValidator(_is_label)
-]
-Labels = Annotated[list[Label], Field(min_length=2, max_length=MAX_LABELS), AfterValidator(all_different)]
 
 
 def _thinking(value: Any) -> Any:
@@ -91,32 +40,6 @@ def _day(text: str) -> str:
 
 ThinkingSetting = Annotated[Literal["on", "off"] | int, BeforeValidator(_thinking)]
 Day = Annotated[str, AfterValidator(_day)]
-
-
-def _stop_lists_at_first_fault(schema: Any) -> None:
-    """An error for each of a million wrong items would take gigabytes."""
-    if isinstance(schema, dict):
-        if schema.get("type") == "list":
-            schema["fail_fast"] = True
-        schema = [part for name, part in schema.items() if name not in ("metadata", "default")]
-    for part in schema if isinstance(schema, list | tuple) else ():
-        _stop_lists_at_first_fault(part)
-
-
-class Strict(BaseModel):
-    """Refuses unknown fields and wrong types, so that no parameter is silently ignored."""
-
-    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
-
-    @classmethod
-    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
-        _stop_lists_at_first_fault(schema := handler(source))
-        return schema
-
-
-class Message(Strict):
-    role: Literal["system", "user", "assistant"]
-    content: Text
 
 
 class JsonSchema(Strict):
@@ -172,6 +95,9 @@ class Sampling(Strict):
     choices: list[FilledText] | None = Field(
         None, min_length=1, description="The answer is exactly one of these strings."
     )
+    tools: Tools | None = Field(None, description="Functions that the model may call.")
+    tool_choice: ToolChoice | None = Field(None, description="Whether it may or must call one, and which.")
+    parallel_tool_calls: bool | None = Field(None, description="False allows one call at most.")
 
     @field_validator("min_tokens")
     @classmethod
@@ -224,6 +150,34 @@ class Sampling(Strict):
             return None
         return self.response_format.json_schema.schema_ if self.response_format.json_schema else {"type": "object"}
 
+    @property
+    def callable_tools(self) -> list[Tool]:
+        if isinstance(self.tool_choice, ChosenTools):
+            return [tool for tool in self.tools or () if tool.function.name in self.tool_choice.names]
+        return [] if self.tool_choice == "none" else self.tools or []
+
+    @property
+    def must_call(self) -> bool:
+        if isinstance(self.tool_choice, ChosenTools):
+            return self.tool_choice.allowed_tools is None or self.tool_choice.allowed_tools.mode == "required"
+        return self.tool_choice == "required"
+
+    @property
+    def may_call_several(self) -> bool:
+        is_named = isinstance(self.tool_choice, ChosenTools) and self.tool_choice.function is not None
+        return self.parallel_tool_calls is not False and not is_named
+
+    def check_tools(self) -> None:
+        """Not a validator, as a batch's defaults may hold a `tool_choice` for its lines' `tools`."""
+        chosen = self.tool_choice.names if isinstance(self.tool_choice, ChosenTools) else []
+        if unknown := sorted({*chosen} - {tool.function.name for tool in self.tools or ()}):
+            raise ValueError(f"`tool_choice` names {unknown[0]!r}, which is not among `tools`")
+        if self.must_call and not self.tools:
+            raise ValueError("`tool_choice` asks for a call, and there are no `tools`")
+        for name in ("regex", "choices", "min_tokens", "ignore_eos") if self.callable_tools else ():
+            if getattr(self, name):
+                raise ValueError(f"`{name}` cannot go with `tools`")
+
     def refuse_other_endings(self) -> None:
         for name in ("stop", "stop_token_ids", "min_tokens", "ignore_eos"):
             if getattr(self, name) and self.constraint:
@@ -233,7 +187,7 @@ class Sampling(Strict):
     @property
     def beside_labels(self) -> str | None:
         """The first field that is set, of those that need an answer to be generated."""
-        endings = ("stop", "stop_token_ids", "min_tokens", "ignore_eos", "logit_bias")
+        endings = ("stop", "stop_token_ids", "min_tokens", "ignore_eos", "logit_bias", "tools")
         given = {"n": self.n > 1, "logprobs": self.logprobs is not None} | {n: getattr(self, n) for n in endings}
         return self.constraint or next((name for name, value in given.items() if value), None)
 
@@ -263,10 +217,16 @@ class JobRequest(Sampling):
             raise ValueError("give either `prompt` or `messages`")
         if self.as_user_turn and isinstance(self.prompt, list):
             raise ValueError("`as_user_turn` needs a text `prompt`, not token ids")
-        if self.continue_final_message and [message.role for message in (self.messages or [])[1:][-1:]] != [
-            "assistant"
-        ]:
+        last = (self.messages or [])[1:][-1:]
+        if self.continue_final_message and not (last and last[0].role == "assistant" and not last[0].tool_calls):
             raise ValueError("`continue_final_message` needs `messages` that end in the assistant's reply to a turn")
+        return self
+
+    @model_validator(mode="after")
+    def _can_call_its_tools(self) -> Self:
+        if self.callable_tools and not (self.messages or self.as_user_turn):
+            raise ValueError("`tools` need a chat prompt, not raw text")
+        self.check_tools()
         return self
 
     @model_validator(mode="after")
@@ -277,10 +237,6 @@ class JobRequest(Sampling):
             raise ValueError(f"`{rival}` cannot go with `questions`, whose labels are weighed and not generated")
         if isinstance(self.prompt, list) and any(question.text for question in self.questions):
             raise ValueError("a question with `text` needs a text `prompt`, not token ids")
-        if self.continue_final_message and [message.role for message in (self.messages or [])[1:][-1:]] != [
-            "assistant"
-        ]:
-            raise ValueError("`continue_final_message` needs `messages` that end in the assistant's reply to a turn")
         return self
 
     @property

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from promptmill.jobs.core.requests import Message
+from promptmill.jobs.core.messages import Message
 from promptmill.jobs.core.validation import shown
 from promptmill.jobs.datasets.columns import RowError, is_blank
 from promptmill.jobs.formats.jsonl import parse_json

@@ -6,7 +6,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from promptmill.jobs.core.requests import FilledText, Sampling, Strict
+from promptmill.jobs.core.fields import FilledText, Strict
+from promptmill.jobs.core.requests import Sampling
 from promptmill.jobs.datasets.labels.spec import LabelSpec
 from promptmill.jobs.datasets.patterns import check_constraint, compile_search
 from promptmill.jobs.datasets.templates import MAX_TEMPLATE_CHARS, Template

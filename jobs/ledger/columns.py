@@ -8,8 +8,8 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
+from promptmill.jobs.core.fields import UNSTORABLE
 from promptmill.jobs.core.records import Tally
-from promptmill.jobs.core.requests import UNSTORABLE
 
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 _decode = json.JSONDecoder().raw_decode  # for a short text, far quicker than `loads`

@@ -25,8 +25,8 @@ class ChatChunker:
 
     def add(self, token: Token) -> Iterator[ChunkChoice]:
         yield from self._open(token.choice)
-        parts = {"reasoning_content": token.reasoning, "content": token.text}
-        delta = {name: text for name, text in parts.items() if text}
+        parts = {"reasoning_content": token.reasoning, "content": token.text, "tool_calls": token.tool_calls}
+        delta = {name: part for name, part in parts.items() if part}
         yield _choice(token.choice, delta=delta, logprobs=replies.chat_logprobs(token.logprobs))
 
     def end(self, job: Job) -> Iterator[ChunkChoice]:

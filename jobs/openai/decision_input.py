@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from promptmill.jobs.core.fields import JsonObject, Text
 from promptmill.jobs.core.outcomes import RequestError
-from promptmill.jobs.core.requests import JsonObject, Text
 from promptmill.jobs.core.validation import shown
 from promptmill.jobs.openai.requests import Nullable
 

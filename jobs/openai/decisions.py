@@ -7,8 +7,9 @@ from pydantic import BeforeValidator, Field, field_validator
 from typing_extensions import TypedDict
 
 from promptmill.jobs.core.decisions import YES_NO, Decision
+from promptmill.jobs.core.fields import MAX_LABELS, FilledText, Label, Text, all_different
 from promptmill.jobs.core.records import Job
-from promptmill.jobs.core.requests import MAX_LABELS, MAX_QUESTIONS, FilledText, JobRequest, Label, Text, all_different
+from promptmill.jobs.core.requests import MAX_QUESTIONS, JobRequest
 from promptmill.jobs.core.validation import validate
 from promptmill.jobs.openai.decision_input import Content, InputItem, check_types, prompt_fields, text_of
 from promptmill.jobs.openai.requests import Nullable

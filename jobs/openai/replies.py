@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple, NotRequired
 
 from typing_extensions import TypedDict
 
-from promptmill.jobs.core.outcomes import TokenLogprob
+from promptmill.jobs.core.outcomes import TokenLogprob, ToolCall
 from promptmill.jobs.core.records import Job, JobError
 
 
@@ -32,16 +32,17 @@ class Head(TypedDict):
 
 class AssistantMessage(TypedDict):
     role: Literal["assistant"]
-    content: str
+    content: str | None  # None beside calls, if the model wrote nothing else
     refusal: None
     reasoning_content: NotRequired[str]
+    tool_calls: NotRequired[list[ToolCall]]
 
 
 class ChatChoice(TypedDict):
     index: int
     message: AssistantMessage
     logprobs: dict[str, Any] | None
-    finish_reason: Literal["stop", "length"]
+    finish_reason: Literal["stop", "length", "tool_calls"]
     closed_early: NotRequired[bool]
 
 
@@ -121,6 +122,8 @@ def _chat_choice(job: Job, index: int) -> ChatChoice:
     }
     if reasoning := stored["reasoning"]:
         choice["message"]["reasoning_content"] = reasoning
+    if calls := stored.get("tool_calls"):
+        choice["message"]["content"], choice["message"]["tool_calls"] = stored["text"] or None, calls
     if stored["closed_early"]:
         choice["closed_early"] = True
     return choice

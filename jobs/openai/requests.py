@@ -5,8 +5,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
+from promptmill.jobs.core.fields import FilledText, Strict, Text, TokenId
 from promptmill.jobs.core.outcomes import RequestError
-from promptmill.jobs.core.requests import FilledText, JobRequest, Sampling, Strict, Text, TokenId
+from promptmill.jobs.core.requests import JobRequest, Sampling
 from promptmill.jobs.core.validation import shown, validate
 from promptmill.jobs.openai.replies import Echo
 
@@ -20,13 +21,11 @@ Metadata = Annotated[
     dict[Annotated[str, Field(max_length=64)], Annotated[str, Field(max_length=512)]], Field(max_length=16)
 ]
 
+_OLD_CALLS = "The function calling that `tools` replaced"
 # Features that Promptmill lacks, with the values that mean "not used" and so are accepted.
 _LACKING: dict[str, tuple[str, tuple[Any, ...]]] = {
-    "tools": ("Tool calling", ([],)),
-    "tool_choice": ("Tool calling", ("none", "auto")),
-    "tool_calls": ("Tool calling", ([],)),
-    "functions": ("Function calling", ([],)),
-    "function_call": ("Function calling", ("none", "auto")),
+    "functions": (_OLD_CALLS, ([],)),
+    "function_call": (_OLD_CALLS, ("none", "auto")),
     "audio": ("Audio", ()),
     "modalities": ("Output other than text", (["text"],)),
     "moderation": ("Moderation", ()),
@@ -54,9 +53,24 @@ class TextPart(Nullable):
     prompt_cache_breakpoint: Any = None
 
 
+class ChatFunctionCall(Nullable):
+    name: str
+    arguments: str | dict[str, Any] = ""
+    parsed_arguments: Any = Field(None, exclude=True)  # added by the openai package's parse()
+
+
+class ChatToolCall(Nullable):
+    id: str | None = None
+    type: Literal["function"] = "function"
+    function: ChatFunctionCall
+    index: int | None = Field(None, exclude=True)  # left over from a stream
+
+
 class ChatMessage(Nullable):
-    role: Literal["system", "developer", "user", "assistant"]
-    content: Text | list[TextPart]
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: Text | list[TextPart] | None = None
+    tool_calls: list[ChatToolCall] | None = None
+    tool_call_id: str | None = None
     # Accepted so that a reply can be appended to the conversation as it is. The model sees none of them.
     name: str | None = None
     refusal: str | None = None
@@ -64,9 +78,13 @@ class ChatMessage(Nullable):
     reasoning_content: str | None = None
     parsed: Any = None  # added by the openai package's parse()
 
-    def for_template(self) -> dict[str, str]:
-        text = self.content if isinstance(self.content, str) else "\n".join(part.text for part in self.content)
-        return {"role": "system" if self.role == "developer" else self.role, "content": text}
+    def for_template(self) -> dict[str, Any]:
+        message = self.model_dump(include={"content", "tool_calls", "tool_call_id"}, exclude_none=True)
+        if isinstance(self.content, list):
+            message["content"] = "\n".join(part.text for part in self.content)
+        if not self.tool_calls:
+            message.pop("tool_calls", None)
+        return {"role": "system" if self.role == "developer" else self.role, **message}
 
 
 class StreamOptions(Nullable):
@@ -112,7 +130,6 @@ class ChatRequest(_Shared):
     max_completion_tokens: int | None = Field(None, ge=1, lt=2**31, description="Takes the place of `max_tokens`.")
     logprobs: bool = Field(False, description="Report the log-probability of each token.")
     top_logprobs: int | None = Field(None, ge=0, le=20, description="With `logprobs`, report this many rivals.")
-    parallel_tool_calls: bool | None = None
     continue_final_message: bool = Field(False, description="Go on writing the last message, which is the assistant's.")
 
     def to_jobs(self, defaults: dict[str, Any]) -> list[JobRequest]:
@@ -173,6 +190,8 @@ def _whole(value: Any) -> Any:
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_plain, value))
     return value.model_dump(exclude_unset=True, by_alias=True) if isinstance(value, BaseModel) else value
 
 
@@ -190,14 +209,18 @@ def _refuse_lacking_features(data: Any, place: str = "") -> None:
             raise _lacking(feature, place + name)
     if place:
         _refuse_lacking_content(data, place)
-    elif isinstance(data.get("messages"), list):
+        return
+    for index, tool in enumerate(data["tools"] if isinstance(data.get("tools"), list) else []):
+        if isinstance(tool, dict) and tool.get("type", "function") != "function":
+            raise _lacking(f"A tool of type {shown(tool['type'])}", f"tools[{index}].type")
+    if isinstance(data.get("messages"), list):
         for index, message in enumerate(data["messages"]):
             _refuse_lacking_features(message, f"messages[{index}].")
 
 
 def _refuse_lacking_content(message: dict[str, Any], place: str) -> None:
-    if message.get("role") in ("tool", "function"):
-        raise _lacking("Tool calling", f"{place}role")
+    if message.get("role") == "function":
+        raise _lacking(_OLD_CALLS, f"{place}role")
     parts = message.get("content")
     for index, part in enumerate(parts if isinstance(parts, list) else []):
         if isinstance(part, dict) and part.get("type", "text") != "text":

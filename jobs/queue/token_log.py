@@ -18,7 +18,7 @@ BATCHES_TOPIC = "batches"  # told when a batch may have no rows left to run
 
 NO_CHANNEL_RIGHTS = f"Live text is late until the Redis user is given the channels `&{CHANNEL_PREFIX}*`"
 
-Addition = tuple[int, str, list[TokenLogprob] | None, str]  # choice, text, logprobs, reasoning
+Addition = tuple[int, str, list[TokenLogprob] | None, str, str]  # choice, text, logprobs, reasoning, calls
 
 
 class TextPiece(NamedTuple):
@@ -81,8 +81,10 @@ class TokenLog:
 
 def parse_piece(entry: bytes | str) -> TextPiece:
     attempt, start, additions, *_ = json.loads(entry)
-    # Those from a worker of version 0.1 have no reasoning.
-    return TextPiece(attempt, start, [(own[0], own[1], own[2], "".join(own[3:])) for own in additions])
+    # Those from a worker of version 0.1 have no reasoning and no calls.
+    return TextPiece(
+        attempt, start, [(own[0], own[1], own[2], "".join(own[3:4]), "".join(own[4:])) for own in additions]
+    )
 
 
 def _key(job_id: str, attempt: int) -> str:

@@ -2,11 +2,12 @@
 
 import re
 import zlib
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from promptmill.jobs.core.live_text import Token
+from promptmill.jobs.core.live_text import Token, call_deltas, calls_as_text
 from promptmill.jobs.core.outcomes import TokenLogprob
 from promptmill.jobs.queue.token_log import TextPiece
 
@@ -20,22 +21,28 @@ class Reset(NamedTuple):
 
 
 class _Text:
-    """One choice, as the current attempt has it: its reasoning, and then its answer."""
+    """One choice, as the current attempt has it: its reasoning, then its answer, then its calls."""
 
     def __init__(self) -> None:
         self.parts: list[str] = []
-        self.reasoning_chars = 0
+        self.reasoning_chars = self.answer_chars = 0
+        self.call_starts: list[int] = []
+        self.chars = 0
         self.logprobs: list[TokenLogprob] = []
 
-    def add(self, text: str, logprobs: list[TokenLogprob] | None, reasoning: str) -> None:
-        self.parts.append(reasoning + text)
+    def add(self, text: str, logprobs: list[TokenLogprob] | None, reasoning: str, calls: str) -> None:
+        self.parts.append(reasoning + text + calls)
+        self.chars += len(self.parts[-1])
         self.reasoning_chars += len(reasoning)
+        self.answer_chars += len(text)
+        self.call_starts += [self.chars - len(calls) + found.start() for found in re.finditer("\n", calls)]
         self.logprobs += logprobs or []
 
-    def split(self, stretch: str, start: int) -> tuple[str, str]:
-        """The reasoning and the answer within the stretch that begins at character `start`."""
-        reasoning_chars = max(0, self.reasoning_chars - start)
-        return stretch[:reasoning_chars], stretch[reasoning_chars:]
+    def split(self, stretch: str, start: int) -> tuple[str, str, str]:
+        """The reasoning, the answer and the calls within the stretch that begins at character `start`."""
+        answer = max(0, self.reasoning_chars - start)
+        calls = max(0, self.reasoning_chars + self.answer_chars - start)
+        return stretch[:answer], stretch[answer:calls], stretch[calls:]
 
 
 class Transcript:
@@ -66,10 +73,10 @@ class Transcript:
             self._start_over()
             self.attempt = piece.attempt
         news: defaultdict[int, _Text] = defaultdict(_Text)
-        for choice, text, logprobs, reasoning in piece.additions[self._additions_seen - piece.start :]:
+        for choice, text, logprobs, reasoning, calls in piece.additions[self._additions_seen - piece.start :]:
             self._additions_seen += 1
-            self._texts[choice].add(text, logprobs, reasoning)
-            news[choice].add(text, logprobs, reasoning)
+            self._texts[choice].add(text, logprobs, reasoning, calls)
+            news[choice].add(text, logprobs, reasoning, calls)
         if self._unconfirmed is None:
             for choice, new in news.items():
                 yield self._say(choice, "".join(new.parts), new.logprobs or None)
@@ -80,7 +87,8 @@ class Transcript:
         """The stored outcome has the last word."""
         self._start_over()
         for index, choice in enumerate(outcome["choices"] if outcome else ()):
-            self._texts[index].add(choice["text"], choice["logprobs"], choice["reasoning"] or "")
+            calls = calls_as_text(choice.get("tool_calls") or ())
+            self._texts[index].add(choice["text"], choice["logprobs"], choice["reasoning"] or "", calls)
         yield from self._confirm()
 
     def _text(self, choice: int) -> str:
@@ -114,15 +122,15 @@ class Transcript:
         self._said_logprobs[choice] += len(logprobs or ())
         self._checksums[choice] = self._crc(choice, start, text, self._checksums[choice])
         lengths = ",".join(str(self._said[index]) for index in range(max(self._said) + 1))
-        reasoning, answer = self._texts[choice].split(text, start)
-        return Token(choice, answer, logprobs, f"{lengths}-{self._checksum():08x}", reasoning)
+        reasoning, answer, calls = self._texts[choice].split(text, start)
+        deltas = call_deltas(calls, bisect_left(self._texts[choice].call_starts, start))
+        return Token(choice, answer, logprobs, f"{lengths}-{self._checksum():08x}", reasoning, deltas)
 
     def _checksum(self) -> int:
         return sum((2 * choice + 1) * checksum for choice, checksum in self._checksums.items()) % 2**32
 
     def _crc(self, choice: int, start: int, stretch: str, so_far: int) -> int:
-        reasoning, answer = self._texts[choice].split(stretch, start)
-        # In another encoding, so that the same characters count differently as reasoning.
-        return zlib.crc32(
-            reasoning.encode("utf-32-le", "surrogatepass") + answer.encode(errors="surrogatepass"), so_far
-        )
+        reasoning, answer, calls = self._texts[choice].split(stretch, start)
+        # Each in its own encoding, so that the same characters count differently in another part.
+        parts = ((reasoning, "utf-32-le"), (answer, "utf-8"), (calls, "utf-16-le"))
+        return zlib.crc32(b"".join(part.encode(encoding, "surrogatepass") for part, encoding in parts), so_far)

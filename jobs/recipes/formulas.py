@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from promptmill.jobs.core.requests import FilledText
+from promptmill.jobs.core.fields import FilledText
 from promptmill.jobs.datasets.columns import Columns, RowError
 from promptmill.jobs.datasets.templates import MAX_TEMPLATE_CHARS, Template
 from promptmill.jobs.formats.jsonl import parse_json

@@ -10,8 +10,9 @@ from typing import Annotated, Any, NamedTuple, Self, get_args
 
 from pydantic import BaseModel, Field, model_validator
 
+from promptmill.jobs.core.fields import FilledText, JsonObject, Seed, Strict
 from promptmill.jobs.core.outcomes import RequestError
-from promptmill.jobs.core.requests import FilledText, JsonObject, Sampling, Seed, Strict
+from promptmill.jobs.core.requests import Sampling
 from promptmill.jobs.core.validation import suggestion, validate
 from promptmill.jobs.datasets.columns import no_such_column
 from promptmill.jobs.datasets.spec import DEFAULT_ATTEMPTS_PER_TARGET_ROW, Count, InputSpec, TemplateText

@@ -100,8 +100,8 @@ def test_newer_spellings_and_harmless_fields_change_nothing(client, on_sqlite):
 @pytest.mark.parametrize(
     ("fields", "param", "feature"),
     [
-        ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "tools", "Tool calling"),
-        ({"messages": [{"role": "tool", "content": "a"}]}, "messages[0].role", "Tool calling"),
+        ({"tools": [{"type": "custom", "custom": {"name": "f"}}]}, "tools[0].type", "custom"),
+        ({"messages": [{"role": "function", "content": "a"}]}, "messages[0].role", "function calling"),
         ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "messages[0].content[0].type", "image"),
         ({"modalities": ["audio"]}, "modalities", "other than text"),
     ],

@@ -31,6 +31,7 @@ class Delta(NamedTuple):
     text: str
     logprobs: list[TokenLogprob] | None = None
     reasoning: str = ""  # all of it comes before any text
+    calls: str = ""  # after all text, as `calls_as_text` writes them
 
 
 class Finished(NamedTuple):

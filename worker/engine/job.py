@@ -82,7 +82,8 @@ class Sequence:
         text, logprobs = self.answer.take_news()
         if earlier_logprobs:
             logprobs = earlier_logprobs + (logprobs or [])
-        return Delta(self.job.id, self.choice, text, logprobs, reasoning) if text or logprobs or reasoning else None
+        news = (text, logprobs, reasoning, self.answer.take_calls())
+        return Delta(self.job.id, self.choice, *news) if any(news) else None
 
     def as_choice(self) -> Choice:
         choice = self.answer.as_choice()

@@ -1,5 +1,6 @@
 """Turns a task into sequences that are ready to run. This is done on other threads than the engine's."""
 
+import hashlib
 import threading
 from dataclasses import replace
 
@@ -12,6 +13,8 @@ from promptmill.worker.engine.answers.reasoning import Reasoning
 from promptmill.worker.engine.answers.structured.answer import StructuredAnswer
 from promptmill.worker.engine.answers.structured.grammar import GrammarCompiler
 from promptmill.worker.engine.answers.text import Answer, require_room
+from promptmill.worker.engine.answers.tools.answer import ToolAnswer
+from promptmill.worker.engine.answers.tools.rules import rules_for
 from promptmill.worker.engine.drafts import Drafter
 from promptmill.worker.engine.interface import Task
 from promptmill.worker.engine.job import ActiveJob, Sequence
@@ -72,15 +75,30 @@ class Preparer:
         max_tokens = min(room, request.max_tokens or max(self._text.defaults.max_tokens or room, request.min_tokens))
         if request.questions or request.choices:
             return self._weighed_answer(task, choice, prompt, max_tokens)
-        param = request.constraint
+        param = "tools" if request.callable_tools else request.constraint
         if param is None:
             return Answer(self._text, request, max_tokens, opens_text=prompt.is_chat)
         if not self._text.end_token_ids:
             raise RequestError(f"`{param}` needs a model that has an end token.", param=param)
         with self._grammars_lock:
             self._grammars = self._grammars or GrammarCompiler(self._text)
+            if request.callable_tools:
+                return self._tool_answer(task, choice, prompt, max_tokens, self._grammars)
             grammar = self._grammars.for_request(request, param, max_tokens)
             return StructuredAnswer(self._text, request, max_tokens, grammar)
+
+    def _tool_answer(
+        self, task: Task, choice: int, prompt: Prompt, max_tokens: int, grammars: GrammarCompiler
+    ) -> ToolAnswer:
+        request = task.request
+        rules = rules_for(request, self._encoder.tools.format)
+        param = None if request.must_call else request.constraint
+        reply_grammar = grammars.for_request(request, param, max_tokens) if param else None
+        # With the prompt, so that a conversation's turns get different ids from one seed.
+        id_seed = hashlib.sha256(f"{task.seed}/{choice}/{prompt.token_ids}".encode()).digest()
+        answer = ToolAnswer(self._text, request, max_tokens, rules, grammars.for_calls(rules), reply_grammar, id_seed)
+        require_room("tool_choice", answer.needed_tokens, max_tokens)
+        return answer
 
     def _weighed_answer(self, task: Task, choice: int, prompt: Prompt, max_tokens: int) -> WeighedAnswer:
         request = task.request

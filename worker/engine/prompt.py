@@ -2,14 +2,17 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from typing import Literal
 
+from promptmill.jobs.core.messages import Message
 from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.requests import JobRequest
 from promptmill.models.chat_template import TemplateRefusal
 from promptmill.models.text_format import TextFormat
 from promptmill.models.thinking import closes_reasoning, opens_reasoning
 from promptmill.models.vocabulary import REASONING_END
+from promptmill.worker.engine.answers.tools.conversation import ToolPrompter
 
 _TAIL_TOKENS = 12  # enough to spell </think> and the line breaks after it
 _MOST_CHARACTERS_PER_TOKEN = 64  # over a whole prompt. Prose has about 4.
@@ -28,13 +31,17 @@ class PromptEncoder:
     text: TextFormat
     context_tokens: int
 
+    @cached_property
+    def tools(self) -> ToolPrompter:
+        return ToolPrompter(self.text)
+
     def encode(self, request: JobRequest, today: datetime) -> Prompt:
         """The prompt may be longer than the context."""
         messages = self._messages(request)
         if request.thinking and request.asks_for_reasoning:
             self._require_reasoning(is_chat=messages is not None)
         if messages is not None and request.continue_final_message:
-            token_ids = self._continued(self._encode_chat(messages[:-1], request, today), messages[-1]["content"])
+            token_ids = self._continued(self._encode_chat(messages[:-1], request, today), messages[-1].content)
         elif messages is not None:
             token_ids = self._encode_chat(messages, request, today)
         elif request.chat_template_kwargs:
@@ -55,7 +62,7 @@ class PromptEncoder:
 
     def encode_to_fit(self, request: JobRequest, today: datetime) -> Prompt:
         # Tokenizing takes seconds for millions of characters, so a text that is far too long is refused unread.
-        characters = sum(len(message.content) for message in request.messages or [])
+        characters = sum(message.characters for message in request.messages or [])
         characters += len(request.prompt) if isinstance(request.prompt, str) else 0
         if characters > _MOST_CHARACTERS_PER_TOKEN * self.context_tokens and not request.truncate_prompt_tokens:
             raise self._too_long(request, f"{characters} characters")
@@ -98,15 +105,13 @@ class PromptEncoder:
             code="context_length_exceeded",
         )
 
-    def _messages(self, request: JobRequest) -> list[dict[str, str]] | None:
-        if request.messages is not None:
-            return [{"role": message.role, "content": message.content} for message in request.messages]
-        if request.as_user_turn and isinstance(request.prompt, str) and self.text.template is not None:
-            return [{"role": "user", "content": request.prompt}]
-        return None
+    def _messages(self, request: JobRequest) -> list[Message] | None:
+        if request.as_user_turn and isinstance(request.prompt, str) and (self.text.template or request.callable_tools):
+            return [Message(role="user", content=request.prompt)]
+        return request.messages
 
-    def _encode_chat(self, messages: list[dict[str, str]], request: JobRequest, today: datetime) -> list[int]:
-        if self.text.template is None:
+    def _encode_chat(self, messages: list[Message], request: JobRequest, today: datetime) -> list[int]:
+        if self.text.template is None and request.messages:
             raise RequestError("This model has no chat template. Send `prompt`, not `messages`.", param="messages")
         variables, switch = request.chat_template_kwargs or {}, self.text.thinking.switch
         if switch and (request.thinking is not None or request.questions):
@@ -114,7 +119,11 @@ class PromptEncoder:
         if request.date:
             today = datetime.fromisoformat(request.date)
         try:
-            return self.text.encode_chat(messages, today, variables)
+            tools = request.tools if request.tools and request.callable_tools else []
+            if tools or any(message.tool_calls or message.role == "tool" for message in messages):
+                return self.tools.encode(messages, tools, today, variables)
+            turns = [{"role": message.role, "content": message.content} for message in messages]
+            return self.text.encode_chat(turns, today, variables)
         except TemplateRefusal as refusal:
             raise RequestError(f"The model's chat template refuses this: {refusal}", param=_param(request)) from None
 

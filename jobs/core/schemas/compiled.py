@@ -17,7 +17,7 @@ from promptmill.jobs.core.schemas.patterns import PATTERN_OPTIONS, portable
 MAX_SCHEMA_BYTES = 2**20
 MAX_ANSWER_DEPTH = 128
 # Fixed separators rule out endless whitespace.
-_JSON_OPTIONS: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+JSON_OPTIONS: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 _DRAFTS: dict[str, Any] = {
     "2020-12": jsonschema_rs.Draft202012Validator,
     "2019-09": jsonschema_rs.Draft201909Validator,
@@ -67,7 +67,7 @@ def _compile(source: str) -> CompiledSchema:
         document = Document(schema)
         validator = _validator(document, parts, declared)
         narrow = narrowed(document)
-        grammar = LLMatcher.grammar_from_json_schema(json.dumps(narrow), overrides=_JSON_OPTIONS)
+        grammar = LLMatcher.grammar_from_json_schema(json.dumps(narrow), overrides=JSON_OPTIONS)
     except SchemaError:
         raise
     except (ValueError, TypeError, AttributeError, LookupError) as error:

@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from promptmill.jobs.core.decisions import Scale, scale_labels
-from promptmill.jobs.core.requests import FilledText, Labels, Strict
+from promptmill.jobs.core.fields import FilledText, Labels, Strict
 
 
 class CalibrationSpec(Strict):

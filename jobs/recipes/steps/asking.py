@@ -6,7 +6,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from promptmill.jobs.core.requests import FilledText
+from promptmill.jobs.core.fields import FilledText
 from promptmill.jobs.datasets.columns import Columns, RowError, is_blank
 from promptmill.jobs.datasets.spec import TemplateText
 from promptmill.jobs.datasets.templates import Template

@@ -7,7 +7,7 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
-from promptmill.jobs.core.requests import FilledText, Strict
+from promptmill.jobs.core.fields import FilledText, Strict
 from promptmill.jobs.datasets.columns import Columns, no_such_column
 from promptmill.jobs.datasets.templates import Template
 from promptmill.jobs.recipes.cells import Cell

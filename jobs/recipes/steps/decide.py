@@ -6,7 +6,7 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from promptmill.jobs.core.decisions import YES_NO, Decision, Scale, scale_labels
-from promptmill.jobs.core.requests import Labels
+from promptmill.jobs.core.fields import Labels
 from promptmill.jobs.datasets.labels.report import LOW_MASS
 from promptmill.jobs.recipes.rows import Cells, Row
 from promptmill.jobs.recipes.steps.asking import Asking

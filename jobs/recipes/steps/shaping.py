@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from promptmill.jobs.core.requests import Strict
+from promptmill.jobs.core.fields import Strict
 from promptmill.jobs.core.validation import shown
 from promptmill.jobs.datasets.columns import Columns, RowError, is_blank
 from promptmill.jobs.datasets.spec import TemplateText

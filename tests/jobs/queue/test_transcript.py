@@ -5,8 +5,8 @@ from promptmill.jobs.queue.token_log import TextPiece
 from promptmill.jobs.queue.transcript import Reset, Transcript
 
 texts = st.text("ab🔥é\n", min_size=1, max_size=3)
-thoughts = st.lists(st.tuples(st.integers(0, 2), st.just(""), st.none(), texts), max_size=4)
-answers = st.lists(st.tuples(st.integers(0, 2), texts, st.none(), st.just("")), max_size=12)
+thoughts = st.lists(st.tuples(st.integers(0, 2), st.just(""), st.none(), texts, st.just("")), max_size=4)
+answers = st.lists(st.tuples(st.integers(0, 2), texts, st.none(), st.just(""), st.just("")), max_size=12)
 additions = st.builds(list.__add__, thoughts, answers)
 
 
@@ -54,8 +54,29 @@ def test_a_rerun_with_other_text_still_ends_in_the_stored_text(first, second, da
     assert texts_of(follow([first, second], data).additions) == texts_of(second)
 
 
+@settings(derandomize=True, deadline=None)
+@given(st.lists(st.booleans(), min_size=5, max_size=5), st.integers(0, 5))
+def test_calls_are_said_once_however_often_the_reader_reconnects(reconnects, live_pieces):
+    pieces = [("Hm", ""), ("", "\nid0 f {"), ("", '"a": '), ("", '1}\nid1 g {"b'), ("", '": "é f"}')]
+    calls = [("id0", "f", '{"a": 1}'), ("id1", "g", '{"b": "é f"}')]
+    additions = [(0, text, None, "", stretch) for text, stretch in pieces]
+    transcript, tokens = Transcript(), []
+    for count, does_reconnect in enumerate(reconnects[:live_pieces], 1):
+        if does_reconnect and tokens:
+            transcript = Transcript(tokens[-1].event_id)
+        tokens += transcript.add(TextPiece(1, 0, additions[:count]))
+    stored = [{"id": id_, "function": {"name": name, "arguments": arguments}} for id_, name, arguments in calls]
+    tokens += transcript.end({"choices": [{"text": "Hm", "logprobs": None, "reasoning": None, "tool_calls": stored}]})
+    deltas = [delta for token in tokens for delta in token.tool_calls]
+    assert "".join(token.text for token in tokens) == "Hm"
+    assert calls == [
+        (first["id"], first["function"]["name"], "".join(d["function"]["arguments"] for d in deltas if d["index"] == n))
+        for n, first in enumerate(delta for delta in deltas if "id" in delta)
+    ]
+
+
 def test_a_foreign_event_id_starts_the_stream_over():
     for event_id in ("nonsense", "1-deadbeef"):
         reader = Reader()
-        reader.read(Transcript(event_id).add(TextPiece(1, 0, [(0, "hello", None, "")])))
+        reader.read(Transcript(event_id).add(TextPiece(1, 0, [(0, "hello", None, "", "")])))
         assert (reader.resets, reader.additions) == (1, [(0, "hello", None, "")])

@@ -14,6 +14,10 @@ class Detokenizer:
         self._held = ""
         self.stopped = False
 
+    @property
+    def is_holding(self) -> bool:
+        return bool(self._held)
+
     def add(self, data: bytes, may_stop: bool = True) -> str:
         if not self._stop_strings:
             return self._decode(data)

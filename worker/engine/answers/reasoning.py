@@ -9,7 +9,7 @@ from promptmill.jobs.core.requests import JobRequest
 from promptmill.models.text_format import TextFormat
 from promptmill.models.vocabulary import REASONING_END, REASONING_START
 from promptmill.worker.engine.answers.detokenizer import Detokenizer
-from promptmill.worker.engine.answers.text import Answer
+from promptmill.worker.engine.answers.text import Answer, also_allowing, only_allowing
 
 _START, _END = REASONING_START.encode(), REASONING_END.encode()
 _MOST_OPENING_TOKENS = 12  # for some blank space, and the tag letter by letter
@@ -61,9 +61,9 @@ class Reasoning:
 
     def allowed_tokens(self) -> bytes | None:
         if self.stage is Stage.CLOSING:
-            return _also_allowing(bytes(-(-self._vocabulary.size // 32) * 4), self._dictated[0])
+            return only_allowing(self._vocabulary.size, self._dictated[0])
         if self.stage is Stage.UNDECIDED and (mask := self._answer.allowed_tokens()):
-            return _also_allowing(mask, self._thinking.start_token_id or 0)
+            return also_allowing(mask, self._thinking.start_token_id or 0)
         return None
 
     def keeps_mask(self, earlier: Stage | None) -> bool:
@@ -78,13 +78,14 @@ class Reasoning:
 
     def add(self, token_id: int, logprob: TokenLogprob | None) -> None:
         data, ends = self._vocabulary.text_bytes(token_id), token_id in self._answer.end_token_ids
-        if self.stage is Stage.PAUSING and (ends or data.strip()):
+        is_answer = ends or token_id == self._answer.marker_id
+        if self.stage is Stage.PAUSING and (is_answer or data.strip()):
             self._hand_over()
             self._answer.add(token_id, logprob)
             return
         self._tokens.append((token_id, logprob))
         if self.stage is Stage.UNDECIDED:
-            self._decide(data, ends)
+            self._decide(data, is_answer)
         elif self.stage is Stage.CLOSING:
             self._dictated.popleft()
             self._close_with(list(self._dictated))
@@ -117,15 +118,15 @@ class Reasoning:
             logprobs=None if answer.logprobs is None else logprobs + answer.logprobs,
         )
 
-    def _decide(self, data: bytes, ends: bool) -> None:
+    def _decide(self, data: bytes, is_answer: bool) -> None:
         self._tail = (self._tail + data).lstrip()
         is_bound = self._answer.is_bound  # its grammar must see each token at once
-        if not ends and (self._tokens[0][0] == self._thinking.start_token_id if is_bound else self._is_opened()):
+        if not is_answer and (self._tokens[0][0] == self._thinking.start_token_id if is_bound else self._is_opened()):
             rest, self._tail = self._tail.removeprefix(_START), b""
             self._open()
             if rest and self.stage is Stage.THINKING:
                 self._think(rest)
-        elif ends or is_bound or not self._may_yet_open():
+        elif is_answer or is_bound or not self._may_yet_open():
             self.stage = Stage.OVER
             for token in self._tokens:
                 if not self._answer.finish_reason:
@@ -183,9 +184,3 @@ class Reasoning:
         if shown := text.rstrip():
             self._pieces.append(shown)
         self._blank = text[len(shown) :]
-
-
-def _also_allowing(mask: bytes, token_id: int) -> bytes:
-    bits = bytearray(mask)
-    bits[token_id // 8] |= 1 << token_id % 8
-    return bytes(bits)

@@ -11,6 +11,7 @@ from promptmill.worker.engine.answers.detokenizer import Detokenizer
 class Answer:
     is_bound = False  # by a constraint, so that it must be given whatever comes before it
     needed_tokens = 1  # the least room in which it can be given
+    marker_id: int | None = None  # a token that may have no text, and yet belongs to the answer
 
     def __init__(self, text: TextFormat, request: JobRequest, max_tokens: int, opens_text: bool) -> None:
         """`opens_text` is false when the answer continues the prompt's text."""
@@ -31,6 +32,10 @@ class Answer:
         self._detokenizer = Detokenizer(request.stop_strings)
         self._pieces: list[str] = []
         self._pieces_taken = self._logprobs_taken = 0
+
+    @property
+    def token_ids(self) -> list[int]:
+        return self._token_ids
 
     def begin_after(self, tokens: int, opening: bytes) -> None:
         """The model has spent `tokens` on something else, the last of which held the `opening` of the answer."""
@@ -68,6 +73,10 @@ class Answer:
         logprobs, self._logprobs_taken = self._logprobs[self._logprobs_taken :], len(self._logprobs)
         return text, logprobs
 
+    def take_calls(self) -> str:
+        """What `calls_as_text` has grown by since the last call."""
+        return ""
+
     def as_choice(self) -> Choice:
         reason = self.finish_reason or "cancelled"
         return Choice("".join(self._pieces), self._token_ids, reason, self._logprobs, self._closed_early)
@@ -84,6 +93,16 @@ class Answer:
     def _finish(self, reason: FinishReason) -> None:
         self._pieces.append(self._detokenizer.flush())
         self.finish_reason = reason
+
+
+def also_allowing(mask: bytes, token_id: int) -> bytes:
+    bits = bytearray(mask)
+    bits[token_id // 8] |= 1 << token_id % 8
+    return bytes(bits)
+
+
+def only_allowing(vocabulary_size: int, token_id: int) -> bytes:
+    return also_allowing(bytes(-(-vocabulary_size // 32) * 4), token_id)
 
 
 def require_room(param: str, needed_tokens: int, max_tokens: int) -> None:

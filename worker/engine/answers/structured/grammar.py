@@ -2,14 +2,15 @@
 
 import json
 import re
+from collections.abc import Hashable
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from llguidance import LLMatcher, LLParserLimits
 
 from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.requests import JobRequest
-from promptmill.jobs.core.schemas.compiled import CompiledSchema, compile_schema
+from promptmill.jobs.core.schemas.compiled import compile_schema
 from promptmill.jobs.core.schemas.document import SchemaError
 from promptmill.jobs.core.schemas.faults import Fault
 from promptmill.jobs.core.schemas.patterns import example
@@ -27,13 +28,28 @@ _MOST_CLOSINGS_WITHOUT_REPEATS = 40
 _LIMITS = LLParserLimits(step_lexer_fuel=2_000_000, verbose_errors=False)
 
 
+class JsonRules(Hashable, Protocol):
+    """A compiled schema, or a block of tool calls."""
+
+    @property
+    def grammar(self) -> str: ...
+
+    @property
+    def patterns(self) -> tuple[str, ...]: ...
+
+    @property
+    def forbids_repeats(self) -> bool: ...
+
+    def fault(self, text: bytes) -> Fault | None: ...
+
+
 class Ending(NamedTuple):
     closing: list[int] | None  # tokens that make the answer whole and valid; None if none were found
     fault: Fault | None = None  # in what is already written
 
 
 class Grammar:
-    def __init__(self, param: str, tokens: Tokens, start: LLMatcher, closer: Closer, schema: CompiledSchema | None):
+    def __init__(self, param: str, tokens: Tokens, start: LLMatcher, closer: Closer, schema: JsonRules | None):
         self.param = param  # the request's field
         self.tokens = tokens
         self.start = start
@@ -77,8 +93,11 @@ class GrammarCompiler:
         require_room(param, len(grammar.short_answer or ()), max_tokens)
         return grammar
 
-    def _compile(self, param: str, source: str | CompiledSchema) -> Grammar:
-        if isinstance(source, CompiledSchema):
+    def for_calls(self, rules: JsonRules) -> Grammar:
+        return self._compiled("tools", rules)
+
+    def _compile(self, param: str, source: str | JsonRules) -> Grammar:
+        if not isinstance(source, str):
             schema, definition = source, source.grammar
             examples = map(example, schema.patterns[:_MOST_EXAMPLES])
             closer = Closer(self._tokens, True, [json.dumps(text, ensure_ascii=False)[1:-1] for text in examples])
@@ -92,7 +111,7 @@ class GrammarCompiler:
         return Grammar(param, self._tokens, matcher, closer, schema)
 
 
-def _source(request: JobRequest, param: str) -> str | CompiledSchema:
+def _source(request: JobRequest, param: str) -> str | JsonRules:
     if (schema := request.answer_schema) is not None:
         try:
             return compile_schema(schema)

@@ -26,6 +26,16 @@ def open_brackets(text: bytes | bytearray) -> list[int]:
     return starts
 
 
+def value_end(text: bytes, start: int) -> int:
+    """Where the array or object at `start` ends, or else the text."""
+    depth = 0
+    for found in _STRING_OR_BRACKET.finditer(text, start):
+        depth += (found[0] in b"[{") - (found[0] in b"]}")
+        if depth == 0:
+            return found.end()
+    return len(text)
+
+
 def digits_left(text: bytes | bytearray) -> int | None:
     """How many more digits the number at the end has a use for, or None if the text ends in no number."""
     found = _NUMBER_END.search(text[-_LONGEST_NUMBER_BYTES:])

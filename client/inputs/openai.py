@@ -17,7 +17,7 @@ from promptmill.jobs.datasets.planning import InputReport, InputSummary, file_sh
 from promptmill.jobs.datasets.spec import DatasetSpec
 from promptmill.jobs.formats.reader import read_records
 from promptmill.jobs.formats.records import BadLine, InputError, Reading, Record
-from promptmill.jobs.openai.batch_lines import LineCheck, read_line, to_request
+from promptmill.jobs.openai.batch_lines import CHAT, LineCheck, read_line, to_request
 
 _APPLICABLE = {*Sampling.model_fields, "input_format", "encoding", "skip_invalid", "limit"}
 
@@ -27,6 +27,10 @@ class OpenAIInput(Input):
     """`path` is a copy with only the lines to run, each on its own line number."""
 
     endpoint: str | None = None
+
+    @property
+    def leaves_thinking_open(self) -> bool:
+        return self.endpoint == CHAT and super().leaves_thinking_open
 
     def batch_fields(self, model: str) -> dict[str, Any]:
         return {"endpoint": self.endpoint, "model": model, "seed": self.spec.seed, "defaults": self.spec.sampling()}
@@ -46,7 +50,7 @@ def check_openai_input(path: Path, filename: str, spec: DatasetSpec, folder: Pat
         raise BadInput(f"`dataset.{unused[0]}` does not apply to an OpenAI batch file, whose lines are whole requests.")
     report = InputReport(InputSummary(filename, file_sha256(path), "openai"))
     checked = OpenAIInput(folder / "batch.jsonl", spec, report.summary)
-    reading = Reading(spec.input_format, spec.encoding)
+    reading = Reading(spec.input_format, spec.encoding, wants_all=True)
     try:
         _copy_valid_lines(read_records(path, filename, reading), checked, report)
     except InputError as error:

@@ -28,6 +28,11 @@ class Input:
     summary: InputSummary
     model: str | None = None  # one that the file itself names
 
+    @property
+    def leaves_thinking_open(self) -> bool:
+        """Whether a model that reasons by default will do so, without the user having chosen it."""
+        return not (self.spec.raw or self.spec.label_list or self.spec.says_whether_to_think)
+
     def batch_fields(self, model: str) -> dict[str, Any]:
         return {"dataset": self._generating_fields() | {"model": model}}
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
-from promptmill.jobs.formats.records import MAX_ROW_CHARS, BadLine, InputError, OverLimit, Reading, Record
+from promptmill.jobs.formats.records import MAX_ROW_CHARS, BadLine, InputError, OverLimit, Reading, Record, column_key
 from promptmill.jobs.formats.text import NOT_TEXT, has_undecoded_bytes, text_pieces
 
 MAX_DEPTH = 64
@@ -20,10 +20,18 @@ _NOT_JSON = {
 _KINDS = {type(None): "null", list: "an array", str: "a string", bool: "a boolean"}
 
 
+class _NotFinite(ValueError):
+    pass
+
+
 def _finite(text: str) -> float:
     if not math.isfinite(number := float(text)):
-        raise ValueError(f"{text[:20]} is not a JSON number; write null or a finite number")
+        raise _NotFinite(f"{text[:20]} is not a JSON number; write null or a finite number")
     return number
+
+
+def _finite_or_null(text: str) -> float | None:
+    return number if math.isfinite(number := float(text)) else None
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -35,6 +43,7 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 _OF_BODIES = json.JSONDecoder(parse_constant=_finite, object_pairs_hook=_unique_keys)  # validation names a 1e999
 _STRICT = json.JSONDecoder(parse_float=_finite, parse_constant=_finite, object_pairs_hook=_unique_keys)
+_NULLING = json.JSONDecoder(parse_float=_finite_or_null, parse_constant=_finite_or_null, object_pairs_hook=_unique_keys)
 _LENIENT = json.JSONDecoder(strict=False, parse_int=str)  # only finds where a value ends
 
 
@@ -46,15 +55,15 @@ def decode_json(text: str, decoder: json.JSONDecoder = _OF_BODIES) -> Any:
         place = f"column {error.colno}" if error.lineno == 1 else f"line {error.lineno}, column {error.colno}"
         raise ValueError(f"not valid JSON: {error.msg.removesuffix(' at')} at {place}") from None
     except ValueError as error:
-        raise ValueError("a number has too many digits" if "int_max_str" in str(error) else str(error)) from None
+        raise ValueError("a number has too many digits") if "int_max_str" in str(error) else error from None
 
 
-def parse_json(text: str) -> Any:
+def parse_json(text: str, decoder: json.JSONDecoder = _STRICT) -> Any:
     """Parses what can be stored and written out again; raises ValueError with the cause."""
     if has_undecoded_bytes(text):
         raise ValueError(NOT_TEXT)
     try:
-        value = decode_json(text, _STRICT)
+        value = decode_json(text, decoder)
         if text.count("[") + text.count("{") > MAX_DEPTH and _is_too_deep(value):
             raise RecursionError
     except RecursionError:
@@ -69,9 +78,24 @@ def _is_too_deep(value: Any, levels: int = MAX_DEPTH) -> bool:
     return levels < 0 or any(_is_too_deep(child, levels - 1) for child in children)
 
 
-def _record(line: int, text: str, text_column: str | None = None) -> Record | BadLine:
+def _parse_row(text: str, reading: Reading) -> Any:
+    """Python writes a missing number as NaN. That is a fault only in a field that will be used."""
     try:
-        value = parse_json(text)
+        return parse_json(text)
+    except _NotFinite:
+        if reading.wants_all or not isinstance(fields := parse_json(text, _NULLING), dict):
+            raise
+        changed = [name for name, value in json.loads(text).items() if value != fields[name]]
+        if any(column_key(name) in reading.wanted for name in changed):
+            raise
+    for name in changed[:1]:
+        reading.notice(f"NaN and Infinity, as in the field {name[:60]!r}, are read as null: JSON has neither.", "NaN")
+    return fields
+
+
+def _record(line: int, text: str, reading: Reading, text_column: str | None = None) -> Record | BadLine:
+    try:
+        value = _parse_row(text, reading)
     except ValueError as error:
         cause = next((cause for start, cause in _NOT_JSON.items() if text.lstrip().startswith(start)), str(error))
         return BadLine(line, cause, "invalid_json_line")
@@ -97,9 +121,9 @@ def noting_a_lone_table(records: Iterator[Record | BadLine], reading: Reading) -
             )
 
 
-def json_line_records(lines: Iterable[str]) -> Iterator[Record | BadLine]:
+def json_line_records(lines: Iterable[str], reading: Reading) -> Iterator[Record | BadLine]:
     """Every line that is not blank, as a record or as its fault."""
-    return (_record(number, line.rstrip()) for number, line in enumerate(lines, 1) if line.strip())
+    return (_record(number, line.rstrip(), reading) for number, line in enumerate(lines, 1) if line.strip())
 
 
 def json_array_records(stream: IO[bytes], reading: Reading) -> Iterator[Record | BadLine]:
@@ -107,10 +131,10 @@ def json_array_records(stream: IO[bytes], reading: Reading) -> Iterator[Record |
     scanner = _Scanner(text_pieces(stream, reading, _PIECE_CHARS))
     if not scanner.take("["):
         while scanner.peek():
-            yield _record(scanner.line, scanner.take_value())
+            yield _record(scanner.line, scanner.take_value(), reading)
         return
     while not scanner.take("]"):
-        yield _record(scanner.line, scanner.take_value(), reading.text_column)
+        yield _record(scanner.line, scanner.take_value(), reading, reading.text_column)
         if not scanner.take(",") and scanner.peek() != "]":
             raise InputError(f"line {scanner.line}: not valid JSON: expected ',' or ']' after an item of the array")
     if scanner.peek():

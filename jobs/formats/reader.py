@@ -52,7 +52,7 @@ def read_records(path: Path, filename: str, reading: Reading) -> Iterator[Record
         stream = stack.enter_context(path.open("rb"))
         match reading.input_format:
             case "jsonl":
-                yield from noting_a_lone_table(json_line_records(text_lines(stream, reading)), reading)
+                yield from noting_a_lone_table(json_line_records(text_lines(stream, reading), reading), reading)
             case "json":
                 yield from noting_a_lone_table(json_array_records(stream, reading), reading)
             case "csv" | "tsv":

@@ -9,6 +9,7 @@ from promptmill.jobs.batches.request import BatchRequest
 from promptmill.jobs.core.limits import check_depth, check_limits, over_limit
 from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.records import Batch, Json, LineError, NewRow, Row
+from promptmill.jobs.core.requests import JobRequest
 from promptmill.jobs.core.seeds import seeded
 from promptmill.jobs.core.validation import shown
 from promptmill.jobs.datasets.planning import MAX_LISTED_LINES, InputSummary
@@ -17,7 +18,8 @@ from promptmill.jobs.formats.records import BadLine, InputError, Reading, Record
 from promptmill.jobs.formats.text import text_lines
 from promptmill.jobs.ledger import files
 from promptmill.jobs.ledger.database import Database
-from promptmill.jobs.openai.batch_lines import LineCheck, output_line, read_line, reply_fields, to_request
+from promptmill.jobs.openai.batch_lines import DECISIONS, LineCheck, output_line, read_line, reply_fields, to_request
+from promptmill.jobs.openai.decisions import decision
 from promptmill.jobs.queue.backend import Backend
 
 
@@ -73,7 +75,7 @@ class OpenAIKind(BatchKind):
             yield NewRow(index, seeded(request, batch.seed, index), line.custom_id, reply_fields(line))
 
     def export(self, database: Database) -> "_Export":
-        return _Export(database, self.batch)
+        return (_DecisionExport if self.batch.endpoint == DECISIONS else _Export)(database, self.batch)
 
     def result_lines(self, database: Database) -> tuple[Iterable[Json], Iterable[Json]]:
         export, batch = self.export(database), self.batch
@@ -88,7 +90,9 @@ class OpenAIKind(BatchKind):
         with files.spooled(backend.database, self.batch.input_file_id) as path, path.open("rb") as stream:
             # Another encoding is read only if it has a byte order mark, so that nothing is guessed.
             lines = text_lines(stream, Reading(encoding="utf-8"))
-            yield from json_line_records(self._new_lines(lines, backend.settings.max_body_size))
+            yield from json_line_records(
+                self._new_lines(lines, backend.settings.max_body_size), Reading(wants_all=True)
+            )
 
     def _new_lines(self, lines: Iterator[str], limit: int) -> Iterator[str]:
         """Those that are rows already become blank."""
@@ -114,6 +118,24 @@ class _Export(Export):
 
     def place(self, row: Row) -> str:
         return f"custom_id {shown(row.custom_id)}"
+
+
+class _DecisionExport(_Export):
+    """A line or a conversation for each question."""
+
+    def conversations(self) -> Iterator[Json]:
+        for row in self.rows(logprobs=False):
+            if not self.rejection(row):
+                requests = JobRequest.model_validate(row.request).for_each_question()
+                for request, choice in zip(requests, row.result["choices"], strict=True):
+                    asked = request.model_dump(exclude_unset=True).get("messages")
+                    turns = asked or [{"role": "user", "content": request.prompt}]
+                    yield {"messages": [*turns, {"role": "assistant", "content": choice["text"]}]}
+
+    def _lines(self, row: Row, flat: bool) -> Iterator[Json]:
+        answers = decision(row, row.fields or {})["answers"] if row.state == "completed" else None
+        for number, line in enumerate(super()._lines(row, flat)):
+            yield {**line, "question": number, **answers[number]} if answers else line
 
 
 def _faults(record: Record | BadLine, check: LineCheck, backend: Backend) -> list[LineError]:

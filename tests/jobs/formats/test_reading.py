@@ -144,11 +144,19 @@ def test_a_workbook_gives_numbers_as_they_are_shown(tmp_path):
 
 def test_each_bad_json_line_is_reported_by_number(tmp_path):
     lines = ['{"a": 1}', "null", "[1]", '{"a": ', "", '{"a": NaN}', '{"a": 1, "a": 2}', '{"a": "\\ud800"}', '{"a": 2}']
-    first, *bad, last = read(tmp_path, "a.jsonl", "\n".join(lines))
+    first, *bad, last = read(tmp_path, "a.jsonl", "\n".join(lines), wants_all=True)
     assert (first, last) == ({"a": 1}, {"a": 2})
     causes = {2: "null", 3: "array", 4: "not valid JSON", 6: "NaN", 7: "twice", 8: "surrogate"}
     assert [fault.line for fault in bad] == list(causes)
     assert all(causes[fault.line] in fault.message for fault in bad)
+
+
+@pytest.mark.parametrize(("name", "layout"), [("a.jsonl", "{}\n{}"), ("a.json", "[{},\n{}]")])
+def test_nan_blocks_a_row_only_in_a_field_that_is_used(tmp_path, name, layout):
+    rows = '{"topic": "NaN", "score": NaN, "range": [-Infinity, 0.5, 1e999]}', '{"Topic": NaN}'
+    good, bad = read(tmp_path, name, layout.format(*rows))
+    assert good == {"topic": "NaN", "score": None, "range": [None, 0.5, None]}
+    assert (bad.line, bad.message[:3]) == (2, "NaN")
 
 
 def test_a_stray_quote_spoils_only_its_own_line(tmp_path):

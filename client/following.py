@@ -70,8 +70,8 @@ class _Workers:
             return ""
         workers, self._looked_at = workers_for(self._client, self._model), time.monotonic()
         _tell_notices(self._client, workers)
-        if self._warn_of_thinking and any(worker.get("thinks_by_default") for worker in workers):
-            self._client.reporter.note(_THINKS_BY_DEFAULT)
+        if self._warn_of_thinking:
+            tell_of_thinking(self._client, workers)
         tokens = sum(worker["load"].get("generated_tokens", 0) for worker in workers)
         if not workers or (self._counts and tokens < self._counts[-1][1]):  # one has been restarted
             self._counts.clear()
@@ -102,6 +102,11 @@ def wait_for_workers(client: Client, model: str) -> list[Object]:
         raise NoService(f"No worker at {client.url} serves {model}, so there is nothing to time.")
     _tell_notices(client, workers)
     return workers
+
+
+def tell_of_thinking(client: Client, workers: list[Object]) -> None:
+    if any(worker.get("thinks_by_default") for worker in workers):
+        client.reporter.note(_THINKS_BY_DEFAULT)
 
 
 def _tell_notices(client: Client, workers_or_batches: list[Object]) -> None:

@@ -34,6 +34,12 @@ class RecipeInput(Input):
     def models(self, default: str) -> list[str]:
         return self.recipe.model_copy(update={"model": default}).models(default) or [default]
 
+    @property
+    def leaves_thinking_open(self) -> bool:
+        defaults = self.recipe.sampling_defaults
+        specs = (step.generate.as_dataset(defaults) for step in self.recipe.steps if step.generate)
+        return not all(spec.says_whether_to_think for spec in specs)
+
     def check_output(self, output: Output | None) -> None:
         """What the export would refuse only once the work is done."""
         if output and output.schema_columns:

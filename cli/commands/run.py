@@ -93,11 +93,7 @@ def run(
             try:
                 if batch["status"] != "completed" and not server:
                     warn_of_long_prompts(checked, settings, TERMINAL)
-                follow(
-                    client,
-                    batch,
-                    warn_of_thinking=not (checked.spec.raw or checked.spec.says_whether_to_think or models),
-                )
+                follow(client, batch, warn_of_thinking=checked.leaves_thinking_open)
             except KeyboardInterrupt:
                 _say_how_to_go_on(client, batch, destination)
                 raise SystemExit(INTERRUPTED) from None

@@ -31,6 +31,8 @@ def _described(report: Object) -> Iterator[str]:
         yield f"Line {example['line']}"
         for message in request.get("messages") or [{"role": "prompt", "content": request["prompt"]}]:
             yield labelled(message["role"], message["content"])
+        if example["reasoning"]:
+            yield labelled("reasoning", example["reasoning"])
         if example["error"]:
             yield labelled("error", worded(example["error"]["message"]))
         elif example.get("confidence"):

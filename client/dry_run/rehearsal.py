@@ -9,7 +9,7 @@ from itertools import chain, count, islice, takewhile
 from promptmill.client.connection import Client, Object
 from promptmill.client.dry_run.forecast import TrialRow, Work, forecast
 from promptmill.client.dry_run.trial import Sample, Trial, run_trial, sample_of
-from promptmill.client.following import wait_for_workers
+from promptmill.client.following import tell_of_thinking, wait_for_workers
 from promptmill.client.inputs.lengths import Lengths, load_encoder
 from promptmill.client.inputs.rows import Input, InputRow
 from promptmill.jobs.core.requests import JobRequest
@@ -26,6 +26,8 @@ _SAMPLE_ROWS = 4000
 def rehearse(client: Client, checked: Input, settings: Settings) -> tuple[Object, Lengths | None]:
     """The report, and the prompts' lengths if the tokenizer is at hand."""
     workers = wait_for_workers(client, settings.model)
+    if checked.leaves_thinking_open:
+        tell_of_thinking(client, workers)
     context_tokens = min(worker["context_tokens"] for worker in workers)
     lengths, sample = _survey(client, checked, settings, context_tokens)
     report: Object = {
@@ -113,6 +115,7 @@ def _example(row: InputRow, job: Object) -> Object:
     return {
         "line": row.line,
         "request": row.request.model_dump(exclude_unset=True),
+        "reasoning": choice.get("reasoning"),
         "output": choice.get("text"),
         "finish_reason": choice.get("finish_reason"),
         "error": job["error"] if job["status"] == "failed" else None,

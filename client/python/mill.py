@@ -156,7 +156,7 @@ class Mill:
         batch = submit_input(client, checked, model, secrets.token_hex(16))
         path = batch_path(batch["id"])
         try:
-            batch = follow(client, batch, warn_of_thinking=_leaves_thinking_open(checked.recipe))
+            batch = follow(client, batch, warn_of_thinking=checked.leaves_thinking_open)
         finally:
             if batch["status"] not in BATCH_ENDED:
                 with suppress(PromptmillError):
@@ -187,11 +187,6 @@ def _parsed(document: Document, columns: list[str] | None) -> Recipe:
 def _read_columns(recipe: Recipe, columns: list[str]) -> list[str]:
     names = recipe.columns_read()
     return columns if names is None else [name for name in columns if column_key(name) in map(column_key, names)]
-
-
-def _leaves_thinking_open(recipe: Recipe) -> bool:
-    specs = (step.generate.as_dataset(recipe.sampling_defaults) for step in recipe.steps if step.generate)
-    return not all(spec.says_whether_to_think for spec in specs)
 
 
 def _with_warning(result: Rows, manifest: Object | None) -> Rows:

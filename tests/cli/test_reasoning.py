@@ -71,6 +71,17 @@ def test_with_thinking_off_there_is_no_trace_of_it(run):
     assert "eason" not in said
 
 
+def test_labels_are_weighed_without_reasoning_and_without_its_notice(run):
+    assert "eason" not in run("--labels", "yes,no")[2]
+
+
+def test_the_dry_run_shows_reasoning_at_any_temperature(offline, write, thinker):
+    flags = ("--max-tokens", 20, "--regex", "[0-9]", "--temperature", 3, "--server", thinker.url)
+    ran = offline("run", write(ROWS), "--dry-run", *flags)
+    assert "reasons before it answers" in ran.stderr
+    assert ran.stdout.count("  reasoning: ") == ran.stdout.count("  answer: ") == 3
+
+
 def test_rows_that_never_answer_are_told(run):
     dataset, _, said = run("--max-tokens", 3)
     assert {row["output"] for row in dataset} == {""}

@@ -24,14 +24,18 @@ export async function* readEvents(response) {
   }
 }
 
-/** Calls `show` with the text so far of each choice, and returns the ended job. */
+/** Calls `show` with the `text` and `reasoning` so far of each choice, and returns the ended job. */
 export async function followJob(id, signal, show) {
-  let texts = [];
+  let choices = [];
   for await (const { name, data } of readEvents(await send("GET", `v1/jobs/${id}/stream`, { signal }))) {
     if (name === "done") return data;
-    if (name === "reset") texts = [];
-    else texts[data.index] = (texts[data.index] ?? "") + data.text;
-    show(texts);
+    if (name === "reset") choices = [];
+    else {
+      const choice = (choices[data.index] ??= { text: "", reasoning: "" });
+      choice.text += data.text;
+      choice.reasoning += data.reasoning ?? "";
+    }
+    show(choices);
   }
 }
 

@@ -16,9 +16,9 @@ export function promptPassages(request) {
   return request.prompt !== undefined && userText(asText(request.prompt), "prompt");
 }
 
-/** `streamed` is the text so far of each choice, for a job that has not ended. */
+/** `streamed` is what each choice has so far, for a job that has not ended. */
 export function jobDetails(job, streamed = []) {
-  const answers = job.choices.length ? job.choices.map((choice) => choice.text) : streamed;
+  const answers = job.choices.length ? job.choices : streamed;
   const settings = Object.entries(job.request).filter(([name]) => !["prompt", "messages"].includes(name));
   const asFacts = (entries) => facts(entries.map(([name, value]) => [name, asText(value)]));
   return h(
@@ -27,7 +27,10 @@ export function jobDetails(job, streamed = []) {
     promptPassages(job.request),
     h(
       "div.stack.answers",
-      answers.map((text, index) => userText(text, answers.length > 1 ? `answer ${index + 1}` : "answer")),
+      answers.flatMap(({ text, reasoning }, index) => {
+        const number = answers.length > 1 ? ` ${index + 1}` : "";
+        return [Boolean(reasoning) && userText(reasoning, `reasoning${number}`), userText(text, `answer${number}`)];
+      }),
     ),
     facts(measurements(job)),
     job.fields && h("details", h("summary", "Input row"), asFacts(Object.entries(job.fields))),
@@ -42,6 +45,7 @@ function measurements(job) {
     ["Finish reason", [...new Set(endings)].join(", ") || UNKNOWN],
     ["Prompt tokens", usage ? `${count(usage.prompt_tokens)} (${count(usage.cached_tokens)} cached)` : UNKNOWN],
     ["Answer tokens", count(usage?.completion_tokens)],
+    ...(usage?.reasoning_tokens ? [["Of those, reasoning", count(usage.reasoning_tokens)]] : []),
     ["Tokens a second", rate(timings?.tokens_per_s)],
     ["Queued for", duration(timings?.queue_s)],
     ["Reading the prompt", duration(timings?.prefill_s)],

@@ -33,8 +33,8 @@ export function jobView(signal, id) {
     errors.show(null);
     show();
     if (job.finished_at) return;
-    job = await followJob(id, signal, (texts) => {
-      [job.status, streamed] = ["running", texts];
+    job = await followJob(id, signal, (choices) => {
+      [job.status, streamed] = ["running", choices];
       showSoon();
     });
     show();

@@ -65,6 +65,14 @@ def test_rows_are_paged_filtered_and_shown_as_text(api, visit, ended_batch):
         assert sum(map(int, re.findall(r"(\d+) row", histogram.get_attribute("aria-label")))) == ROWS - 2
 
 
+def test_a_row_shows_its_reasoning(api, visit):
+    batch_id = start_dataset(api, "a prompt", "rows.txt", thinking=4, choices=[MARKUP])
+    api.batch_result(batch_id)
+    page = visit(f"batches/{batch_id}")
+    numbers(page).first.click()
+    expect(page.get_by_role("dialog").locator(".answers .label")).to_have_text(["reasoning", "answer"])
+
+
 def test_every_format_downloads_what_the_api_exports(api, visit, ended_batch):
     page = visit(f"batches/{ended_batch}")
     button(page, "Download").click()

@@ -121,7 +121,8 @@ function rowTable(rows) {
 }
 
 function rowLine(row) {
-  const answer = row.choices[0]?.text || h("span.muted", withCode(excerpt(row.error?.message ?? "No text")));
+  const whyEmpty = row.error?.message ?? (row.choices[0]?.reasoning ? "Ended while reasoning" : "No text");
+  const answer = row.choices[0]?.text || h("span.muted", withCode(excerpt(whyEmpty)));
   const number = count(row.index + 1);
   return h(
     "tr.linked",

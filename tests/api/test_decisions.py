@@ -1,3 +1,6 @@
+import csv
+import json
+
 import pytest
 from openai.types import Decision
 
@@ -49,6 +52,13 @@ def test_a_batch_answers_as_the_route_does(service):
     Decision.model_validate(answered["response"]["body"])
     assert answered["response"]["body"]["answers"] == service.post("/v1/decisions", **ASKED)["answers"]
     assert refused["response"]["body"]["error"]["param"] == "questions[0].instructions"
+
+    export = f"/v1/batches/{batch['id']}/export"
+    *table, _ = csv.DictReader(service.http.get(export, params={"format": "csv"}).iter_lines())
+    assert [(row["question"], row["name"]) for row in table] == [("0", ""), ("1", "team"), ("2", "")]
+    assert float(table[2]["score"]) == answered["response"]["body"]["answers"][2]["score"]
+    chats = [json.loads(line)["messages"] for line in service.http.get(export, params={"rows": "chat"}).iter_lines()]
+    assert ["How bad?" in asked["content"] for asked, _ in chats] == [False, False, True]
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,8 @@ def label_lines(report: Object) -> Iterator[str]:
         return
     shown, others = counts[:_SHOWN_LABELS], counts[_SHOWN_LABELS:]
     rest = f", and {sum(rows for _, rows in others):,} for the other {len(others):,} (see the manifest)" * bool(others)
-    yield "Rows by label: " + ", ".join(f"{_short(label)} {rows:,}" for label, rows in shown) + f"{rest}."
+    gap = ": " if any(label[-1].isdigit() for label, _ in shown) else " "
+    yield "Rows by label: " + ", ".join(f"{_short(label)}{gap}{rows:,}" for label, rows in shown) + f"{rest}."
     if report["calibration"]:
         yield "Calibrated " + ("on the known rows." if report["calibration"] == "gold" else "by each label's mean.")
     if gold := report["gold"]:

@@ -65,7 +65,7 @@ def test_a_submitted_scale_keeps_its_calibration_and_its_failed_rows(cli, write,
 
 def test_choices_warn_when_one_takes_every_row(cli, write, folder):
     said = cli("run", write([{"prompt": "Pick."}] * 10), "-o", "out.jsonl", "--choices", "1,longer").stderr
-    assert "Rows by label: 1 10, longer 0." in said
+    assert "Rows by label: 1: 10, longer: 0." in said
     assert '"1" took 100% of the rows' in said
     assert "Try --labels" in said
 

@@ -64,6 +64,16 @@ Label = Annotated[
 Labels = Annotated[list[Label], Field(min_length=2, max_length=MAX_LABELS), AfterValidator(all_different)]
 
 
+def _stop_lists_at_first_fault(schema: Any) -> None:
+    """An error for each of a million wrong items would take gigabytes."""
+    if isinstance(schema, dict):
+        if schema.get("type") == "list":
+            schema["fail_fast"] = True
+        schema = [part for name, part in schema.items() if name not in ("metadata", "default")]
+    for part in schema if isinstance(schema, list | tuple) else ():
+        _stop_lists_at_first_fault(part)
+
+
 class Strict(BaseModel):
     """Refuses unknown fields and wrong types, so that no parameter is silently ignored."""
 
@@ -73,13 +83,3 @@ class Strict(BaseModel):
     def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
         _stop_lists_at_first_fault(schema := handler(source))
         return schema
-
-
-def _stop_lists_at_first_fault(schema: Any) -> None:
-    """An error for each of a million wrong items would take gigabytes."""
-    if isinstance(schema, dict):
-        if schema.get("type") == "list":
-            schema["fail_fast"] = True
-        schema = [part for name, part in schema.items() if name not in ("metadata", "default")]
-    for part in schema if isinstance(schema, list | tuple) else ():
-        _stop_lists_at_first_fault(part)

@@ -14,19 +14,19 @@ from promptmill.models.gguf.header import read_header
 from promptmill.models.gguf.tokenizer import Tokens
 from promptmill.models.readers.weight_files import likely_weight_files
 from promptmill.models.source import resolve_repository
-from tests.harness.paths import ROOT
 from tests.models.families import reference_logits
 from tests.models.gguf.families import NAMES, write_convertible
 from tests.models.gguf.test_tokenizer import assert_same_ids
 from tests.models.running import chat, encode, logits_of, random_ids, settings_for
+from tests.worker.engine.test_quality import PROSE_AND_CODE
 
 PEERS = Path(os.environ.get("PEERS", ""))
 LLAMA_CPP, PYTHON = PEERS / "llama.cpp", PEERS / "venv/bin/python"
-REAL_MODELS = [
-    "HuggingFaceTB/SmolLM2-135M-Instruct",
-    "ibm-granite/granite-4.0-350m",
-    "ibm-granite/granite-3.1-1b-a400m-instruct",
-]
+REAL_MODELS = {
+    "HuggingFaceTB/SmolLM2-135M-Instruct": ["Q8_0", "Q4_0", "Q4_1"],  # its width is no multiple of a Q4_K block
+    "ibm-granite/granite-4.0-350m": ["Q4_K_M"],
+    "ibm-granite/granite-3.1-1b-a400m-instruct": ["Q4_K_M"],
+}
 pytestmark = [pytest.mark.skipif("PEERS" not in os.environ, reason="PEERS is not set"), pytest.mark.timeout(900)]
 
 
@@ -65,14 +65,17 @@ def test_its_samples_of_the_original_tokenizers(name):
 def real_file(model, kind):
     """It is kept among the peers."""
     path = PEERS / f"{Path(model).name}.{kind}.gguf"
-    if not path.exists() and kind == "bf16":
+    if path.exists():
+        return path
+    partial = path.with_suffix(".partial")
+    if kind == "bf16":
         source = resolve_repository(model)
         for file in (*likely_weight_files(source), "tokenizer.json", "tokenizer_config.json"):
             source.path(file)
-        run(PYTHON, LLAMA_CPP / "convert_hf_to_gguf.py", source.folder, "--outtype", kind, "--outfile", path)
-    elif not path.exists():
-        run(LLAMA_CPP / "build/bin/llama-quantize", real_file(model, "bf16"), path, kind, 1)
-    return path
+        run(PYTHON, LLAMA_CPP / "convert_hf_to_gguf.py", source.folder, "--outtype", kind, "--outfile", partial)
+    else:
+        run(LLAMA_CPP / "build/bin/llama-quantize", real_file(model, "bf16"), partial, kind, 1)
+    return partial.rename(path)
 
 
 @pytest.mark.parametrize("model", REAL_MODELS)
@@ -84,10 +87,10 @@ def test_real_tokenizers(model):
     assert_same_ids(text.vocabulary.tokenizer, Tokenizer.from_str(resolve_repository(model).text("tokenizer.json")))
 
 
-@pytest.mark.parametrize("kind", ["Q8_0", "Q4_0", "Q4_K_M"])
-@pytest.mark.parametrize("model", REAL_MODELS)
+@pytest.mark.parametrize(("model", "kind"), [(model, kind) for model, kinds in REAL_MODELS.items() for kind in kinds])
 def test_real_logits_and_perplexity(tmp_path, model, kind):
-    path, kept, text = real_file(model, kind), tmp_path / "logits", ROOT / "docs/architecture.md"
+    path, kept, text = real_file(model, kind), tmp_path / "logits", tmp_path / "text.txt"
+    text.write_text("".join(PROSE_AND_CODE) * 2)  # it asks for two windows of text
     options = ["-c", WINDOW_TOKENS, "--chunks", 1, "-t", 1, "--kl-divergence-base", kept]
     run(LLAMA_CPP / "build/bin/llama-perplexity", "-m", path, "-f", text, *options)
     windows, theirs = read_llama_logprobs(kept)

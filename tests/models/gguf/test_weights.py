@@ -1,13 +1,17 @@
 """A GGUF file gives the logits of the model that it was made from, and keeps its quantised values."""
 
+import json
+
 import gguf
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 from promptmill.models.bfloat16 import as_floats
 from promptmill.models.blocks import block_dtype
 from promptmill.models.ops.choice import native_kernels
 from promptmill.models.ops.packing import Matrix, format_of
+from promptmill.models.readers.weight_files import read_weights
 from promptmill.models.source import resolve_model
 from promptmill.models.weight import Weight
 from tests.models.families import reference_logits
@@ -107,3 +111,23 @@ def test_mixed_types_run_on_every_kernel_with_a_notice(tmp_path):
     assert relative_error(logits_of(path, PROMPT, "bf16"), exact) < 0.015
     assert "without a kernel (2 in Q5_0). They run in int8" in " ".join(engine_for(path).info.notices)
     assert "without a kernel" not in " ".join(engine_for(path, precision="bf16").info.notices)
+
+
+def test_an_adapter_merges_into_8_bits(tmp_path):
+    folder, adapter, module = write_tiny_llama(tmp_path / "tiny"), tmp_path / "lora", "model.layers.0.self_attn.q_proj"
+    adapter.mkdir()
+    (adapter / "adapter_config.json").write_text(json.dumps({"peft_type": "LORA", "r": 2, "lora_alpha": 1}))
+    down, up = np.random.default_rng(0).normal(0, 0.5, (2, 2, 64)).astype(np.float32)
+    factors = {f"base_model.model.{module}.lora_{name}.weight": v for name, v in (("A", down), ("B", up.T.copy()))}
+    save_file(factors, adapter / "adapter_model.safetensors")
+    expected = logits_of(folder, PROMPT, adapter=str(adapter))
+    assert relative_error(logits_of(folder, PROMPT), expected) > 0.01
+    path = write_gguf(folder, tmp_path / "exact.gguf")
+    assert relative_error(logits_of(path, PROMPT, adapter=str(adapter)), expected) < 1e-4
+
+    path = write_gguf(folder, tmp_path / "rounded.gguf", "Q4_0")
+    weights = read_weights(resolve_model(str(path), None, tmp_path, str(adapter)))
+    merged, other = (weights.take(f"{name}.weight", 64, 64) for name in (module, module.replace("0", "1")))
+    assert (format_of(merged, "int4"), format_of(other, "int4")) == ("int8", "int4")
+    rounded, exact = (logits_of(path, PROMPT, precision, adapter=str(adapter)) for precision in ("int4", "fp32"))
+    assert relative_error(rounded, exact) < 0.05

@@ -35,10 +35,17 @@ class RecipeInput(Input):
         return self.recipe.model_copy(update={"model": default}).models(default) or [default]
 
     @property
-    def leaves_thinking_open(self) -> bool:
+    def _step_specs(self) -> list[DatasetSpec]:
         defaults = self.recipe.sampling_defaults
-        specs = (step.generate.as_dataset(defaults) for step in self.recipe.steps if step.generate)
-        return not all(spec.says_whether_to_think for spec in specs)
+        return [step.generate.as_dataset(defaults) for step in self.recipe.steps if step.generate]
+
+    @property
+    def asks_for_reasoning(self) -> bool:
+        return any(spec.asks_for_reasoning for spec in self._step_specs)
+
+    @property
+    def leaves_thinking_open(self) -> bool:
+        return not all(spec.says_whether_to_think for spec in self._step_specs)
 
     def check_output(self, output: Output | None) -> None:
         """What the export would refuse only once the work is done."""

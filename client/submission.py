@@ -6,7 +6,7 @@ from typing import Any
 
 from promptmill.client.connection import Client, Object, batch_path
 from promptmill.client.errors import BadInput
-from promptmill.client.following import rows_done, workers_for
+from promptmill.client.following import rows_done, wait_until_started, workers_for
 from promptmill.client.inputs.rows import Input
 from promptmill.client.reporting import Reporter, counted
 from promptmill.jobs.core.records import PINNED
@@ -34,6 +34,8 @@ def submit_input(client: Client, checked: Input, model: str, run_id: str | None 
     if checked.summary.sha256:  # a recipe may have no file
         file = client.upload(checked.path, checked.summary.filename, digest(checked.identity(model)))
         body = {"input_file_id": file["id"], **body}
+    if checked.asks_for_reasoning:  # it is refused at once if the model cannot, which only a worker knows
+        wait_until_started(client)
     key = digest(body, run_id)
     batch = client.post("/v1/batches", body, key=key)
     while batch["status"] != "validating" and _is_dead_end(client, batch):

@@ -29,6 +29,10 @@ class Input:
     model: str | None = None  # one that the file itself names
 
     @property
+    def asks_for_reasoning(self) -> bool:
+        return self.spec.asks_for_reasoning
+
+    @property
     def leaves_thinking_open(self) -> bool:
         """Whether a model that reasons by default will do so, without the user having chosen it."""
         return not (self.spec.raw or self.spec.label_list or self.spec.says_whether_to_think)

@@ -239,6 +239,7 @@ class Worker:
     kernel: str
     context_tokens: int
     max_batch: int
+    can_think: bool
     thinks_by_default: bool
     notices: list[str]
     trouble: Stall | None

@@ -169,6 +169,7 @@ workers = Table(
     Column("cpus", Json, nullable=False),
     *_each(SafeText, "model", "commit", "precision", "kernel", nullable=False),
     Column("tokenizer", SafeText, nullable=False, server_default="unknown"),
+    _flag("can_think"),
     _flag("thinks_by_default"),
     Column("trouble", Json),  # why it cannot take or store work
     *_each(Integer, "threads", "context_tokens", "max_batch", nullable=False),

@@ -1,6 +1,7 @@
 """The ledger and the queue, as one API process holds them."""
 
 from promptmill.jobs.core.outcomes import RequestError
+from promptmill.jobs.core.requests import Sampling
 from promptmill.jobs.core.settings import Settings
 from promptmill.jobs.core.validation import printable, shown
 from promptmill.jobs.ledger import leases
@@ -35,6 +36,15 @@ class Backend:
             message = f"The model {shown(name)} is not served here. Use {printable(' or '.join(known))}."
             raise RequestError(message, param="model", code="model_not_found")
         return name
+
+    def check_thinking(self, model: str, sampling: Sampling, param: str) -> None:
+        """Every row of a batch would fail alike. Only a running worker knows, so without one nothing is refused."""
+        if sampling.thinking and sampling.asks_for_reasoning:
+            with self.database.read() as connection:
+                own = [worker for worker in leases.live_workers(connection) if worker.model == model]
+            if own and not any(worker.can_think for worker in own):
+                message = f"{printable(model)} does not reason. Leave `{param}` out, or turn it off."
+                raise RequestError(message, param=param, code="unsupported_parameter")
 
     def batches_changed(self) -> None:
         """Wakes the keepers and the long polls of every API process."""

@@ -136,6 +136,15 @@ def test_a_reply_and_both_streams_keep_reasoning_apart(thinker, effort, tokens):
     assert "".join(event.data["text"] for event in events) == done.data["choices"][0]["text"] == answer
 
 
+@pytest.mark.parametrize(
+    ("flags", "cause"), [((), "does not reason. Leave --thinking out"), (("--raw",), "which --raw turns off")]
+)
+def test_reasoning_that_no_row_could_have_is_refused_at_the_start(offline, write, folder, service, flags, cause):
+    asked = ("run", write(ROWS), "-o", "out.jsonl", "--thinking", 9, *flags, "--server", service.url)
+    assert cause in offline(*asked, code=2).stderr
+    assert not (folder / "out.jsonl").exists()
+
+
 def test_a_model_that_cannot_reason_takes_only_the_effort_none(service):
     def ask(effort):
         body = {"messages": HELLO, "max_tokens": 2, "reasoning_effort": effort}

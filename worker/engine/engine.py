@@ -36,6 +36,7 @@ class Engine:
             threads=ops.threads,
             context_tokens=runner.context_tokens,
             max_batch=settings.max_batch,
+            can_think=text.thinking.is_possible,
             thinks_by_default=text.thinking.is_default,
             notices=tuple(ops.notices),
         )

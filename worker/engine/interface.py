@@ -58,6 +58,7 @@ class EngineInfo:
     threads: int
     context_tokens: int
     max_batch: int
+    can_think: bool
     thinks_by_default: bool
     notices: tuple[str, ...]  # for the user: a slow path, a capped context
     tokenizer: str  # a digest of the tokenizer and the chat template

@@ -42,9 +42,13 @@ class DatasetKind(BatchKind):
         if spec.attempts_allowed > settings.max_rows:
             message = over_limit(f"`max_attempts` allows {spec.attempts_allowed:,} rows", settings.max_rows, "max_rows")
             raise RequestError(message, param="dataset.max_attempts", code="limit_exceeded")
+        if spec.raw and spec.thinking and spec.asks_for_reasoning:
+            message = "`dataset.thinking` needs the chat template, which `dataset.raw` turns off."
+            raise RequestError(message, param="dataset.thinking", code="unsupported_parameter")
+        backend.check_thinking(model := backend.known_model(spec.model), spec, "dataset.thinking")
         return {
             "endpoint": request.endpoint or CHAT,
-            "model": backend.known_model(spec.model),
+            "model": model,
             "seed": spec.seed,
             "dataset": spec.model_dump(mode="json", exclude_unset=True),
             "tally": Tally() if spec.selects else None,

@@ -32,6 +32,8 @@ class OpenAIKind(BatchKind):
             raise RequestError("`endpoint` is required.", param="endpoint", code="missing_required_parameter")
         if defaults := request.defaults:
             check_limits(defaults, backend.settings)
+            if request.model:
+                backend.check_thinking(request.model, defaults, "defaults.thinking")
             if defaults.seed is not None:
                 message = "Give `seed` beside `defaults`, so that each row gets its own."
                 raise RequestError(message, param="defaults.seed")

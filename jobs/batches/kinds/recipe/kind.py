@@ -44,13 +44,14 @@ class RecipeKind(BatchKind):
             raise RequestError(f"`{name}` does not go with `recipe`, which holds its own settings.", param=name)
         if not request.input_file_id:
             check_input(recipe, None, "")
+        default = recipe.model or settings.model
         for step in recipe.steps:
             if step.generate:
-                check_limits(step.generate.as_dataset(recipe.sampling_defaults), settings)
+                check_limits(spec := step.generate.as_dataset(recipe.sampling_defaults), settings)
+                backend.check_thinking(step.generate.model or default, spec, "thinking")
         if (most_rows := max(recipe.max_attempts or 0, recipe.target or 0, recipe.rows_made())) > settings.max_rows:
             message = over_limit(f"The recipe asks for {most_rows:,} rows", settings.max_rows, "max_rows")
             raise RequestError(message, param="recipe", code="limit_exceeded")
-        default = recipe.model or settings.model
         models = [backend.known_model(name) for name in recipe.models(default)]
         return {
             "endpoint": request.endpoint or CHAT,

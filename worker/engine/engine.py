@@ -41,7 +41,7 @@ class Engine:
             notices=tuple(ops.notices),
         )
         self._runner = runner
-        self.vocabulary = text.vocabulary
+        self.text, self.vocabulary = text, text.vocabulary
         self._preparer = Preparer(PromptEncoder(text, runner.context_tokens), settings.speculate)
         self._scheduler = Scheduler(runner.memory, settings.max_batch, runner.depth)
         self._branches = Branches(self._scheduler)

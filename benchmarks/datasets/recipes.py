@@ -139,7 +139,8 @@ def memory(rows):
     few, many = peaks
     for kind in few:
         print(f"{kind}: {few[kind]} MiB, then {many[kind]} MiB ({many[kind] / few[kind]:.2f}x)")
-    conclude({"flat memory": many.total() <= 1.1 * few.total()})
+    # The API's caches and buffers are not yet full at 10,000 rows. `--rows 250000` shows where they level off.
+    conclude({"all processes together within 10%": many.total() <= 1.1 * few.total()})
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """`--model-class`: the user's own torch module, which maps token ids to logits and keeps no state."""
 
+import hashlib
 import importlib
 import inspect
 import re
@@ -58,6 +59,8 @@ class TorchModule(Stateful):
     def text_format(self, tokenizer: ModelSource | None) -> TextFormat:
         """A bare tokenizer file means no chat format and no end token."""
         text = super().text_format(tokenizer)
+        # The class decides answers as a template does, so a batch's pin and a recipe's cache must see it change.
+        text = replace(text, template_source=text.template_source + _fingerprint(self._class_name))
         if "generation_config.json" not in self.source.files:
             text = replace(text, defaults=_DEFAULTS)
         start = text.vocabulary.id_of("[BOS]")
@@ -146,6 +149,13 @@ def _imported(class_name: str) -> type[torch.nn.Module]:
     if not (isinstance(found, type) and issubclass(found, torch.nn.Module)):
         raise ModelError(f"PROMPTMILL_MODEL_CLASS {class_name} is not a subclass of torch.nn.Module.")
     return found
+
+
+def _fingerprint(class_name: str) -> str:
+    """Of the class's name and of the file that defines it."""
+    path = getattr(inspect.getmodule(_imported(class_name)), "__file__", None)
+    code = Path(path).read_bytes() if path and Path(path).is_file() else b""
+    return hashlib.sha256(class_name.encode() + code).hexdigest()
 
 
 def _arguments_for(module_class: type, settings: dict[str, Any]) -> dict[str, Any]:

@@ -94,3 +94,8 @@ def test_it_is_served_and_streamed(settings, module, start_service):
     assert done.data["choices"][0]["token_ids"] == own_greedy(module, [4, 5], 8)
     assert "".join(event.data["text"] for event in tokens if event.name == "token") == done.data["choices"][0]["text"]
     assert "Slow path" in service.log
+
+
+def test_another_class_on_the_same_weights_is_another_variant(settings):
+    other = settings | {"model_class": "tests.models.own_models:FromArgs"}
+    assert engine_for(**settings).info.tokenizer != engine_for(**other).info.tokenizer

@@ -13,7 +13,7 @@ steps:
       samples: 3
       temperature: 0.8
       max_tokens: 40
-      regex: '(What|Why|How|When|Where|Which|Who) [^\n?]{15,160}\?'
+      regex: '(What|Why|How|When|Where|Which|Who) [^\n?,]{15,120}\?'
       must_not_match: '(?i)\b(text|passage|document|author)\b'
       must_finish: true
   - distinct: {column: question, near: 0.6}

@@ -4,13 +4,19 @@ model: HuggingFaceTB/SmolLM2-360M-Instruct
 steps:
   - decide:
       into: small
-      prompt: &question "Review: {{ text }}\n\nQuestion: Is this review positive or negative?\nOptions: positive, negative\nReply with one option only."
+      system: Say whether each review is positive or negative.
+      messages:  # without examples, the small model is unsure of every row
+        - user: A waste of money.
+        - assistant: negative
+        - user: I love it.
+        - assistant: positive
+        - user: "{{ text }}"
       labels: &labels [positive, negative]
   - decide:
       into: large
       model: HuggingFaceTB/SmolLM2-1.7B-Instruct
       when: small_confidence < 0.9
-      prompt: *question
+      prompt: "Review: {{ text }}\n\nQuestion: Is this review positive or negative?\nOptions: positive, negative\nReply with one option only."
       labels: *labels
   - set:
       label: "{{ large or small }}"

@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 
 from promptmill.models.bfloat16 import as_floats
+from promptmill.models.checkpoint import NON_TEXT_PARTS
 from promptmill.models.config import Config
 from promptmill.models.errors import ModelError
 from promptmill.models.ops.interface import Tensor
@@ -46,12 +47,16 @@ def merged(base: Iterable[Weight], adapter: Iterable[Weight], config: Config) ->
     whole = {}  # modules that were trained in full, and biases
     for weight in adapter:
         name = weight.name.removeprefix("base_model.model.")
+        if _key(name).partition(".")[0] in NON_TEXT_PARTS:  # the base may name them otherwise, or lack them
+            continue
         if match := _FACTOR.fullmatch(name):
             factors[match[1]][match[2]] = weight
         else:
             whole[_key(name.replace(".base_layer.", "."))] = weight
 
     changed = {*whole, *(_key(f"{module}.weight") for module in factors)}
+    if not changed:
+        raise ModelError(f"{config.origin} belongs to an adapter without tensors for text, which would change nothing.")
     embedding = next((weights[name] for name in _EMBEDDINGS if name in weights), None)
     if embedding and _HEAD not in weights and not changed.isdisjoint([_HEAD, *_EMBEDDINGS]):
         weights[_HEAD] = replace(embedding, name=_HEAD)  # tied in the base, but the adapter trained them apart
@@ -64,29 +69,35 @@ def merged(base: Iterable[Weight], adapter: Iterable[Weight], config: Config) ->
     for key, weight in whole.items():
         _require_shape(weight, target(key).shape, config)
         weights[key] = replace(weight, name=weights[key].name)
+    # PEFT saves the flag as the last adapted layer had it, so an adapted head hides that GPT-2's others are turned.
+    first = weights.get("h.0.attn.c_attn.weight")
+    has_inputs_first = config.flag("fan_in_fan_out", False) or bool(first and first.shape[0] < first.shape[-1])
     for module, own in factors.items():
         key = _key(f"{module}.weight")
-        weights[key] = _adapted(target(key), module, own, config)
+        weights[key] = _adapted(target(key), module, own, config, has_inputs_first and key != _HEAD)
     return list(weights.values())
 
 
 def _key(name: str) -> str:
     """PEFT names a tensor as the loaded module does, which puts other wrappers around it than the checkpoint."""
+    name = name.replace("self_attn.gate_proj.", "self_attn.g_proj.")  # LFM3's is renamed as it is loaded
     return re.sub(r"^((model|language_model|transformer)\.)+", "", name)
 
 
-def _adapted(weight: Weight, module: str, factors: dict[str, Weight], config: Config) -> Weight:
+def _adapted(weight: Weight, module: str, factors: dict[str, Weight], config: Config, is_transposed: bool) -> Weight:
     is_embedding, is_dora = "embedding_A" in factors, config.flag("use_dora", False)
     expected = ["embedding_A", "embedding_B"] if is_embedding else ["A", "B", *["magnitude_vector"] * is_dora]
     if sorted(factors) != expected or len(weight.shape) != 2:
         raise ModelError(f"{module} in {config.origin} cannot be merged: it has lora_{', lora_'.join(factors)}.")
-    is_transposed = is_embedding or (config.flag("fan_in_fan_out", False) and weight.name != _HEAD)
-    outputs, inputs = weight.shape[::-1] if is_transposed else weight.shape
+    outputs, inputs = weight.shape[::-1] if is_transposed or is_embedding else weight.shape
     rank = max(1, factors[expected[0]].shape[0])
     for name, shape in zip(expected, [(rank, inputs), (outputs, rank), (outputs,)], strict=False):
         _require_shape(factors[name], shape, config)
     scale = _alpha(module, config) / (math.sqrt(rank) if config.flag("use_rslora", False) else rank)
-    merge = partial(_merge, weight, is_transposed, scale, *(factors[name] for name in expected))
+    parts = [factors[name] for name in expected]
+    if is_embedding:  # its factors are turned instead, as quantised blocks can be read only by rows
+        parts, is_transposed = [part.transposed() for part in reversed(parts)], False
+    merge = partial(_merge, weight, is_transposed, scale, *parts)
     return replace(weight, read=merge).without_levels()
 
 

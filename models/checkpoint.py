@@ -8,6 +8,9 @@ from promptmill.models.errors import ModelError
 from promptmill.models.ops.interface import Tensor
 from promptmill.models.weight import Weight
 
+# The modules of a multimodal model that text never passes through.
+NON_TEXT_PARTS = ("vision_tower", "audio_tower", "visual", "multi_modal_projector", "embed_vision", "embed_audio")
+
 
 class Checkpoint:
     def __init__(self, weights: Iterable[Weight], origin: str) -> None:

@@ -26,6 +26,7 @@ ADAPTER_CONFIG = "adapter_config.json"
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _WEIGHTS_FILE = re.compile(r"\.(safetensors|pt|pth|ckpt|bin|h5)$")
 _SHARD = re.compile(r".*-[0-9]+-of-([0-9]+)\.(safetensors|bin)")
+_MODEL_WEIGHTS = re.compile(r"(pytorch_)?model[^/]*\.(safetensors|bin)")
 _TEXT_FILE = re.compile(r"(config|token|template|vocab|merges|index).*\.(json|jinja|model|txt)$|\.py$")
 
 
@@ -111,14 +112,16 @@ class ModelSource:
 def resolve_model(model: str, revision: str | None, cache_dir: Path, adapter: str | None = None) -> ModelSource:
     """An adapter given as the model finds its base."""
     source = _resolve(model, revision, cache_dir)
-    if ADAPTER_CONFIG in source.files and "config.json" not in source.files and source.named_file is None:
+    if _is_only_adapter(source.files) and source.named_file is None:
         if adapter:
             raise ModelError(f"{model} is an adapter itself, and only one can be merged. Leave out PROMPTMILL_ADAPTER.")
         config = source.config(ADAPTER_CONFIG)
+        advice = f"Give its base as the model, and {model} as PROMPTMILL_ADAPTER."
+        if not (base_name := config.fields.get("base_model_name_or_path")):
+            raise ModelError(f"{config.origin} has no `base_model_name_or_path`. {advice}")
         try:
-            base = _resolve(str(config.fields.get("base_model_name_or_path")), config.fields.get("revision"), cache_dir)
+            base = _resolve(str(base_name), config.fields.get("revision"), cache_dir)
         except ModelError as error:
-            advice = f"Give its base as the model, and {model} as PROMPTMILL_ADAPTER."
             raise ModelError(f"The base of the adapter {model} was not found: {error} {advice}") from None
         return replace(base, adapter=source)
     if adapter is None:
@@ -129,6 +132,11 @@ def resolve_model(model: str, revision: str | None, cache_dir: Path, adapter: st
     return replace(source, adapter=lora)
 
 
+def _is_only_adapter(files: tuple[str, ...]) -> bool:
+    """Some trainers put the base's config.json beside an adapter."""
+    return ADAPTER_CONFIG in files and not ("config.json" in files and any(map(_MODEL_WEIGHTS.fullmatch, files)))
+
+
 def _resolve(model: str, revision: str | None, cache_dir: Path) -> ModelSource:
     path = _local_path(model)
     if revision is not None and path.exists():
@@ -137,7 +145,7 @@ def _resolve(model: str, revision: str | None, cache_dir: Path) -> ModelSource:
     if path.is_dir():
         files = _files_in(path)
         _refuse_choice_of_gguf(files, f"{model.rstrip('/')}/")
-        if ADAPTER_CONFIG in files and "config.json" not in files:  # without a trainer's checkpoints below it
+        if _is_only_adapter(files):  # without a trainer's checkpoints below it
             files = tuple(file for file in files if "/" not in file)
         return ModelSource(model, _hash_of_files(path, files, cache_dir.expanduser()), path, files)
     if path.is_file() and is_gguf(path.name):

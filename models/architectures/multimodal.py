@@ -3,17 +3,15 @@
 from functools import cached_property
 
 from promptmill.models.architectures.llama import Llama
-from promptmill.models.checkpoint import Checkpoint
+from promptmill.models.checkpoint import NON_TEXT_PARTS, Checkpoint
 from promptmill.models.config import Config
 from promptmill.models.readers.weight_files import read_weights
 from promptmill.models.source import ModelSource
 
-_OTHER_PARTS = ("vision_tower", "audio_tower", "visual", "multi_modal_projector", "embed_vision", "embed_audio")
-
 
 def text_weights(source: ModelSource) -> Checkpoint:
     weights = read_weights(source).renamed(lambda name: name.replace("language_model.", "", 1))
-    weights.ignore(*(f"*{part}.*" for part in _OTHER_PARTS), "mtp.*")  # the last drafts tokens, and changes none
+    weights.ignore(*(f"*{part}.*" for part in NON_TEXT_PARTS), "mtp.*")  # the last drafts tokens, and changes none
     return weights
 
 

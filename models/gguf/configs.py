@@ -101,6 +101,7 @@ def _rope(file: _File) -> Fields:
     if "rope_factors_long.weight" in tensors:
         lists = {f"{length}_factor": file.factors(f"rope_factors_{length}") for length in ("short", "long")}
         return rope | lists | {"rope_type": "longrope"} | file.optional(attention_factor="rope.scaling.attn_factor")
+    keys.one_of("rope.scaling.attn_factor", 1)
     if "rope_freqs.weight" in tensors:
         keys.one_of("rope.scaling.type", "linear", "none")
         return rope | {"rope_type": "by_channel", "factors": [factor * own for own in file.factors("rope_freqs")]}
@@ -217,13 +218,18 @@ def _granite(file: _File) -> Fields:
     }
 
 
-def _lfm2(file: _File) -> Fields:
+def _lfm(file: _File) -> Fields:
     return {
         "layer_types": [_FULL if heads else "conv" for heads in file.kv_heads],
         "norm_eps": file.keys.number("attention.layer_norm_rms_epsilon"),
         "conv_L_cache": file.size("shortconv.l_cache"),
         "block_auto_adjust_ff_dim": False,
     }
+
+
+def _lfm2(file: _File) -> Fields:
+    file.keys.one_of("attention.sliding_window", 0)
+    return _lfm(file)
 
 
 def _lfm2_moe(file: _File) -> Fields:
@@ -241,7 +247,7 @@ def _lfm3(file: _File) -> Fields:
         "use_sandwich_norm": file.header.has("post_ffw_norm.weight"),
         "use_attention_gate": file.header.has("attn_gate.weight"),
     }
-    return _lfm2(file) | windows | own
+    return _lfm(file) | windows | own
 
 
 def _phi3(file: _File) -> Fields:

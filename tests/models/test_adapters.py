@@ -2,18 +2,22 @@
 
 import copy
 import json
+import shutil
 
 import numpy as np
 import peft
 import pytest
 import torch
+from safetensors.numpy import load_file, save_file
 
 from promptmill.models.errors import ModelError
 from tests.harness.commands import read_lines
 from tests.harness.processes import promptmill
 from tests.harness.service import SMALL
 from tests.models.families import reference_logits, sized, write_model
-from tests.models.running import engine_for, logits_of, random_ids, relative_error
+from tests.models.gguf.writing import write_gguf
+from tests.models.running import engine_for, logits_of, random_ids, refusal, relative_error
+from tests.tiny_models import write_tiny_tokenizer
 
 PROMPT = random_ids(40)
 ALL = {"target_modules": "all-linear"}
@@ -91,6 +95,49 @@ def test_what_cannot_be_merged_is_refused_by_name(tmp_path, changes, complaint):
     change_config(tmp_path / "lora", **changes)
     with pytest.raises(ModelError, match=complaint):
         engine_for(tmp_path / "base", adapter=str(tmp_path / "lora"))
+
+
+@pytest.mark.parametrize(("name", "targets"), [("lfm3", ["g_proj"]), ("gpt2", ["attn.c_proj", "lm_head"])])
+def test_tensors_that_are_stored_renamed_or_turned(family, tmp_path, name, targets):
+    base, model = family(name)
+    expected = reference_logits(write_adapter(tmp_path, model, target_modules=targets), PROMPT)
+    found = logits_of(base, PROMPT, adapter=str(tmp_path))
+    assert np.abs(found - expected[:, : found.shape[1]]).max() < 1e-3
+
+
+def test_an_adapter_merges_into_a_quantised_file(tmp_path):
+    model = write_model(tmp_path / "base", sized("llama", hidden_size=96, intermediate_size=64, head_dim=16))
+    adapted = write_adapter(tmp_path / "lora", model, target_modules=["embed_tokens", "q_proj", "gate_proj"])
+    path = write_gguf(tmp_path / "base", tmp_path / "model.gguf", "Q8_0")
+    found = logits_of(path, PROMPT, "int8", adapter=str(tmp_path / "lora"))
+    assert relative_error(found, reference_logits(adapted, PROMPT)[:, : found.shape[1]]) < 0.05
+
+
+@pytest.fixture
+def lora(tmp_path):
+    write_adapter(tmp_path / "lora", write_model(tmp_path / "base", sized("llama")), **ALL)
+    change_config(tmp_path / "lora", base_model_name_or_path=str(tmp_path / "base"))
+    return tmp_path / "lora"
+
+
+def test_what_else_an_adapter_holds_changes_nothing(lora):
+    base, file, expected = lora.parent / "base", lora / "adapter_model.safetensors", logits_of(lora, PROMPT)
+    vision = {"base_model.model.model.vision_tower.q_proj.lora_A.weight": np.ones((3, 8), np.float32)}
+    save_file(load_file(file) | vision, file)
+    shutil.copy(base / "config.json", lora)
+    write_tiny_tokenizer(lora)
+    assert np.array_equal(logits_of(lora, PROMPT), expected)
+    assert np.array_equal(logits_of(base, PROMPT, adapter=str(file)), expected)
+
+
+def test_an_adapter_is_never_left_out_in_silence(lora):
+    save_file({}, lora / "adapter_model.safetensors")
+    assert "would change nothing" in refusal(lora)
+    for name in ("", None):
+        change_config(lora, base_model_name_or_path=name)
+        assert "has no `base_model_name_or_path`" in refusal(lora)
+    shutil.copytree(lora.parent / "base", lora, dirs_exist_ok=True)
+    assert "also holds an adapter" in " ".join(engine_for(lora).info.notices)
 
 
 def test_an_adapter_is_part_of_a_runs_identity_and_finds_its_base(folder, write):

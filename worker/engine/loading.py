@@ -1,6 +1,7 @@
 """Builds an engine from its settings. A model that cannot be used raises ModelError."""
 
 import os
+from dataclasses import replace
 
 from promptmill.jobs.core.engine_settings import EngineSettings
 from promptmill.models.adapter import require_mergeable
@@ -68,12 +69,14 @@ def open_model(settings: EngineSettings) -> tuple[Model, TextFormat]:
     if source.adapter:
         require_mergeable(source.adapter.config(ADAPTER_CONFIG))
         if tokenizer is None and TOKENIZER_FILE in source.adapter.files:  # it was trained with that one's template
-            tokenizer = source.adapter
+            tokenizer = replace(source.adapter, named_file=None)
     model = find_architecture(source, settings.model_class, settings.trust_remote_code)
     text = model.text_format(tokenizer)
     _require_row_for_each_token(model, text)
     if source.is_gguf:
         model.notices += source.gguf.notices(settings.precision)
+    if ADAPTER_CONFIG in source.files and not source.adapter:  # the weights beside it may be merged already
+        model.notices.append(f"{source.name} also holds an adapter, which is used only if PROMPTMILL_ADAPTER names it.")
     if source.may_lack("generation_config.json"):
         model.notices.append(
             f"The hub's cache has no generation_config.json of {source.name}, so the usual sampling defaults apply. "

@@ -18,6 +18,10 @@ from tests.models.running import engine_for, logits_of, random_ids, refusal
 from tests.models.test_hub import hub, routes, variables  # noqa: F401
 from tests.tiny_models import write_tiny_llama
 
+LFM2 = {"general.architecture": "lfm2"} | {
+    f"lfm2.{key}": 2 for key in ("block_count", "context_length", "embedding_length", "attention.head_count")
+}
+
 
 @pytest.fixture(scope="module")
 def tiny(tmp_path_factory):
@@ -99,6 +103,8 @@ def test_the_estimate_of_memory(tiny, tmp_path, kind, precision):
         ({"llama.block_count": 1}, "does not use: model.layers.1."),
         ({"llama.context_length": None}, "lacks `context_length`"),
         ({"llama.expert_count": 8}, "`expert_count` = 8"),
+        ({"llama.rope.scaling.attn_factor": 1.5}, "`rope.scaling.attn_factor` = 1.5"),
+        (LFM2 | {"lfm2.attention.sliding_window": 30}, "`attention.sliding_window` = 30"),
         ({"tokenizer.ggml.pre": "new"}, '"new", which is no known way to split text'),
         ({"tokenizer.ggml.merges": ["no such"]}, "damaged tokenizer"),
         ({"tokenizer.ggml.token_type": [1]}, "tokenizer.ggml.token_type"),

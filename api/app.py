@@ -11,7 +11,19 @@ from werkzeug.routing import PathConverter
 from promptmill.api.access import check_access
 from promptmill.api.connections import ClientGone
 from promptmill.api.errors import ApiError
-from promptmill.api.routes import batches, completions, console, datasets, files, jobs, metrics, rows, status
+from promptmill.api.routes import (
+    batches,
+    completions,
+    console,
+    datasets,
+    files,
+    jobs,
+    metrics,
+    responses,
+    rows,
+    status,
+    tokens,
+)
 from promptmill.api.service import Service
 from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.settings import Settings
@@ -21,6 +33,9 @@ from promptmill.jobs.ledger.files import FileGone
 from promptmill.jobs.ledger.idempotency import KeyReused
 
 log = logging.getLogger(__name__)
+
+# There is no limit per minute. But some clients slow themselves down unless a reply, even a refusal, names a high one.
+_RATE_LIMITS = {"x-ratelimit-limit-requests": "60000", "x-ratelimit-limit-tokens": "1000000000"}
 
 
 class _JsonInGivenOrder(DefaultJSONProvider):
@@ -41,10 +56,11 @@ def create_app(settings: Settings) -> Flask:
     app.url_map.converters["rest"] = _RestOfPath
     app.url_map.merge_slashes = False
     app.extensions["promptmill"] = Service(settings)
-    for module in (jobs, completions, files, batches, rows, datasets, status, metrics, console):
+    for module in (jobs, completions, responses, tokens, files, batches, rows, datasets, status, metrics, console):
         app.register_blueprint(module.routes)
     app.before_request(check_access)
     app.after_request(_add_safety_headers)
+    app.after_request(_add_rate_limits)
     app.register_error_handler(Exception, _error_reply)
     return app
 
@@ -53,6 +69,12 @@ def _add_safety_headers(response: Response) -> Response:
     """Replies hold users' text, which a browser must never run as a page."""
     response.headers["X-Content-Type-Options"] = "nosniff"
     response.headers.setdefault("Content-Security-Policy", "default-src 'none'; frame-ancestors 'none'")
+    return response
+
+
+def _add_rate_limits(response: Response) -> Response:
+    if request.blueprint in (completions.routes.name, responses.routes.name):
+        response.headers.update(_RATE_LIMITS)
     return response
 
 
@@ -88,6 +110,8 @@ def _as_api_error(error: Exception) -> ApiError:
             return ApiError(404, "The file has just been deleted.", code="file_not_found")
         case ClientGone() | ConnectionError():
             return ApiError(400, "The client closed the connection.", code="client_closed")
+        case NotFound() if request.path.endswith("/embeddings"):
+            return ApiError(404, "Embeddings are not offered: this service only generates text.", code="unknown_route")
         case NotFound() | MethodNotAllowed():
             message = f"There is no route {request.method} {shown(request.path)}; {_route_advice(error)}."
             return ApiError(error.code or 404, message, code="unknown_route")

@@ -3,17 +3,24 @@
 import hashlib
 import json
 import logging
+import time
+from contextlib import closing
 from typing import Any
 
 from flask import request
 
 from promptmill.api.bodies import json_body
+from promptmill.api.connections import client_check
 from promptmill.api.errors import ApiError
 from promptmill.api.service import Service, service
 from promptmill.jobs.core.limits import check_limits, over_limit
+from promptmill.jobs.core.records import Job, Json
 from promptmill.jobs.core.requests import JobRequest
 from promptmill.jobs.ledger import idempotency, jobs, transitions
 from promptmill.jobs.ledger.idempotency import Key
+from promptmill.jobs.queue.follower import Done
+
+CANCEL_WAIT_S = 5
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +36,7 @@ def _digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def submit(requests: list[JobRequest]) -> list[str]:
+def submit(requests: list[JobRequest], reply_fields: Json | None = None) -> list[str]:
     """Commits all of the jobs or none, then publishes them. They differ only in their prompts."""
     api = service()
     check_limits(requests[0], api.settings)
@@ -45,7 +52,7 @@ def submit(requests: list[JobRequest]) -> list[str]:
                 "Too many jobs would be waiting for this model", api.settings.max_backlog, "max_backlog"
             )
             raise ApiError(429, f"{message} Try again later, or send them as a batch.", code="backlog_full")
-        job_ids = [transitions.add_job(connection, job, model) for job in requests]
+        job_ids = [transitions.add_job(connection, job, model, reply_fields) for job in requests]
         idempotency.remember(connection, key, job_ids)
     api.dispatcher.announce(model, job_ids)
     log.debug("Accepted %s", " ".join(job_ids))
@@ -58,3 +65,22 @@ def cancel(api: Service, job_ids: list[str]) -> None:
             transitions.cancel(connection, job_id)
     for job_id in job_ids:
         api.subscriptions.notify(job_id)
+
+
+def delete(api: Service, job_id: str) -> None:
+    with api.database.write() as connection:
+        jobs.remove(connection, job_id)
+    api.subscriptions.notify(job_id)
+
+
+def wait_for_end(job_id: str, wait_s: float) -> Job | None:
+    """None if it has not ended by then, or is gone."""
+    deadline, check_client = time.monotonic() + wait_s, client_check()
+    with closing(service().follower.follow(job_id, text=False)) as events:
+        for event in events:
+            if isinstance(event, Done):
+                return event.job
+            if time.monotonic() >= deadline:
+                break
+            check_client()
+    return None

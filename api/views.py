@@ -52,6 +52,7 @@ class JobObject(TypedDict):
     attempt: int
     error: JobError | None
     request: dict[str, Any]
+    prompt_token_ids: list[int] | None
     prompt_logprobs: list[dict[str, Any]] | None
     commit: str | None
     precision: str | None
@@ -130,6 +131,7 @@ def job_view(job: Job) -> JobObject:
         usage=usage and usage | {"total_tokens": usage["prompt_tokens"] + usage["completion_tokens"]},
         worker=job.worker_id,
         prompt_logprobs=outcome.get("prompt_logprobs"),
+        prompt_token_ids=outcome.get("prompt_token_ids"),
     )
 
 

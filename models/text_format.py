@@ -44,6 +44,7 @@ class TextFormat:
     defaults: SamplingDefaults = field(default_factory=SamplingDefaults)
     adds_start_token: bool = False  # to raw text, although the tokenizer does not
     template_source: str = ""  # all that a template from a file is made of
+    published: dict[str, str] = field(default_factory=dict, compare=False)  # its special tokens and template
 
     @cached_property
     def digest(self) -> str:
@@ -51,6 +52,18 @@ class TextFormat:
         facts = (self.template_source, self._sample_prompt({}), sorted(self.end_token_ids), self.start_token_id)
         described = repr((*facts, self.defaults, self.adds_start_token)) + self.vocabulary.tokenizer.to_str()
         return hashlib.sha256(described.encode()).hexdigest()[:16]
+
+    @property
+    def tokenizer_info(self) -> dict[str, Any]:
+        """For clients, under the names of tokenizer_config.json."""
+        spell = self.vocabulary.tokenizer.id_to_token
+        info = {
+            "tokenizer_class": "PreTrainedTokenizerFast",
+            "eos_token": spell(min(self.end_token_ids)) if self.end_token_ids else None,
+            **self.published,
+        }
+        start = None if self.start_token_id is None else spell(self.start_token_id)
+        return info | {"bos_token": start} | ({"add_bos_token": True} if start and self.adds_start_token else {})
 
     @cached_property
     def thinking(self) -> Thinking:
@@ -113,6 +126,7 @@ def read_text_format(model: ModelSource, tokenizer: ModelSource | None, vocabula
         vocabulary.id_of(special.get("bos_token", "")),
         _sampling_defaults(generation),
         template_source=f"{template}{sorted(special.items())}" if template else "",
+        published=special | ({"chat_template": template} if template else {}),
     )
 
 

@@ -2,7 +2,6 @@
 
 import threading
 import time
-from collections.abc import Callable
 
 from promptmill.jobs.core.records import Variant
 from promptmill.jobs.core.troubles import Trouble
@@ -10,6 +9,7 @@ from promptmill.jobs.ledger import leases, tokenizers
 from promptmill.jobs.ledger.database import UNAVAILABLE, Database, describe
 from promptmill.jobs.queue.broker import bulk_queue
 from promptmill.jobs.queue.dispatch import RECOVER_S, Dispatcher
+from promptmill.models.text_format import TextFormat
 from promptmill.worker.engine_loop import EngineLoop
 
 # A longer slice costs less per row; a shorter one lets a new batch start sooner.
@@ -26,7 +26,7 @@ class Feeder:
         redis_location: str | None,
         variant: Variant,
         loop: EngineLoop,
-        tokenizer_text: Callable[[], str],
+        text: TextFormat,
     ) -> None:
         self._database = database
         self._dispatcher = Dispatcher(database, redis_location, in_worker=True)
@@ -34,7 +34,7 @@ class Feeder:
         self.troubles = (self._no_database, self._dispatcher.no_redis)
         self._variant = variant
         self._loop = loop
-        self._tokenizer_text = tokenizer_text
+        self._text = text
         self._poll_s = RECOVER_S if redis_location else POLL_WITHOUT_REDIS_S
         self._due = threading.Event()
 
@@ -58,13 +58,13 @@ class Feeder:
                 self._no_database.note(describe(error))
 
     def _hand_over_tokenizer(self) -> None:
-        """Only when a recipe asks, as it takes megabytes."""
+        """Only when the API asks, as it takes megabytes."""
         with self._database.read() as connection:
             if not tokenizers.is_asked_for(connection, queue := bulk_queue(self._variant)):
                 return
-        text = self._tokenizer_text()
+        text = self._text.vocabulary.tokenizer.to_str()
         with self._database.write() as connection:
-            tokenizers.hand_over(connection, queue, text)
+            tokenizers.hand_over(connection, queue, text, self._text.tokenizer_info)
 
     def _slice_rows(self) -> int:
         rows = max(self._loop.rows_per_s * SLICE_S, self._loop.free_slots / 8)

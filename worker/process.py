@@ -66,7 +66,7 @@ def work(settings: Settings, share: Share, engine: "Engine", turns_fd: int | Non
     recorder = Recorder(database, {**asdict(info), **identity, "notices": notices}, publisher)
     turns = None if turns_fd is None else Turns(turns_fd)
     loop = EngineLoop(engine, recorder, publisher, settings.stall_timeout_s, turns)
-    feeder = Feeder(database, settings.redis_location, variant, loop, engine.vocabulary.tokenizer.to_str)
+    feeder = Feeder(database, settings.redis_location, variant, loop, engine.text)
     intake = Intake(engine, recorder, loop, feeder.hurry)
     held_up = Trouble("worker_held_up", "The worker is slow or stuck, and restarts after PROMPTMILL_STALL_TIMEOUT_S")
     recorder.troubles += [*feeder.troubles, held_up]

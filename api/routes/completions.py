@@ -70,6 +70,11 @@ def create_decision(body: DecisionRequest) -> Response:
             raise
 
 
+def run_to_end(requests: list[JobRequest]) -> list[Job]:
+    with ExitStack() as held:
+        return _Call(requests, held).wait()
+
+
 class _Call:
     """Submits the jobs. Those that have not ended when `held` is closed are cancelled."""
 
@@ -81,11 +86,14 @@ class _Call:
         if not request.headers.get("Idempotency-Key"):  # with one, the client can come back for the answer
             held.callback(self._cancel_the_rest)
 
-    def reply(self, make: Callable[[Sequence[Job]], Mapping[str, Any]]) -> Response:
+    def wait(self) -> list[Job]:
         for _ in self._held.enter_context(closing(self._events(text=False))):
             if len(self._ended) < len(self._job_ids):
                 self._check_client()
-        return self._with_job_id(jsonify(make(self._ended)))
+        return self._ended
+
+    def reply(self, make: Callable[[Sequence[Job]], Mapping[str, Any]]) -> Response:
+        return self._with_job_id(jsonify(make(self.wait())))
 
     def stream(
         self, prefix: str, kind: str, chunkers: Sequence[Chunker], usage: Callable[[Sequence[Job]], Any] | None

@@ -1,6 +1,5 @@
 """/v1/jobs: submit, list, poll, stream, cancel and delete."""
 
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
 
@@ -8,7 +7,7 @@ from flask import Blueprint, Response, request
 from pydantic import Field
 
 from promptmill.api import submission
-from promptmill.api.connections import client_check, event_stream, large_event, server_event
+from promptmill.api.connections import event_stream, large_event, server_event
 from promptmill.api.errors import ApiError, not_found
 from promptmill.api.paging import Deleted, Page, Paging, page
 from promptmill.api.routing import Waiting, route
@@ -22,8 +21,6 @@ from promptmill.jobs.core.requests import JobRequest
 from promptmill.jobs.ledger import jobs
 from promptmill.jobs.queue.follower import Done, Idle
 from promptmill.jobs.queue.transcript import Reset
-
-CANCEL_WAIT_S = 5
 
 routes = Blueprint("jobs", __name__)
 
@@ -53,7 +50,7 @@ def get_job(job_id: str, query: Waiting) -> JobObject:
     job = _job(job_id)
     if query.wait and job.finished_at is None:
         with service().slots.hold():
-            job = _wait_for_end(job_id, query.wait)
+            job = submission.wait_for_end(job_id, query.wait) or _job(job_id)
     return job_view(job)
 
 
@@ -74,7 +71,7 @@ def cancel_job(job_id: str) -> JobObject:
     """Stop a job and keep its text so far."""
     if (job := _job(job_id)).finished_at is None:
         submission.cancel(service(), [job_id])
-        job = _wait_for_end(job_id, CANCEL_WAIT_S)
+        job = submission.wait_for_end(job_id, submission.CANCEL_WAIT_S) or _job(job_id)
     return job_view(job)
 
 
@@ -83,9 +80,7 @@ def delete_job(job_id: str) -> Deleted:
     """Delete a job, stopping it if it has not ended."""
     if batch_id := _job(job_id).batch_id:
         raise ApiError(409, f"This job is a row of {batch_id}, and is deleted with that batch.", code="job_in_batch")
-    with service().database.write() as connection:
-        jobs.remove(connection, job_id)
-    service().subscriptions.notify(job_id)
+    submission.delete(service(), job_id)
     return {"id": job_id, "object": "job", "deleted": True}
 
 
@@ -95,18 +90,6 @@ def _job(job_id: str) -> Job:
     if job is None:
         raise not_found("job", job_id)
     return job
-
-
-def _wait_for_end(job_id: str, wait_s: float) -> Job:
-    deadline, check_client = time.monotonic() + wait_s, client_check()
-    with closing(service().follower.follow(job_id, text=False)) as events:
-        for event in events:
-            if isinstance(event, Done) and event.job:
-                return event.job
-            if time.monotonic() >= deadline:
-                break
-            check_client()
-    return _job(job_id)
 
 
 def _server_events(job_id: str, events: Iterable[Token | Reset | Idle | Done]) -> Iterator[str]:

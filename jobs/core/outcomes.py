@@ -79,3 +79,4 @@ class Outcome:
     timings: EngineTimings = field(default_factory=EngineTimings)
     prompt_text: str | None = None  # set when the prompt came as token ids, for `echo`
     prompt_logprobs: list[TokenLogprob] | None = None  # the first token has no context; its logprob is given as 0
+    prompt_token_ids: list[int] | None = None

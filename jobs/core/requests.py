@@ -207,6 +207,7 @@ class JobRequest(Sampling):
     messages: list[Message] | None = Field(None, min_length=1, description="A conversation, for the chat template.")
     as_user_turn: bool = Field(False, description="Send a text `prompt` as a user turn if the model has a template.")
     continue_final_message: bool = Field(False, description="Go on writing the last message, which is the assistant's.")
+    return_prompt_ids: bool = Field(False, description="Report the prompt's tokens.")
     questions: list[Question] | None = Field(
         None, min_length=1, max_length=MAX_QUESTIONS, description="Weigh each one's labels, and generate no text."
     )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection, bindparam, delete, func, select
 
-from promptmill.jobs.core.records import Job
+from promptmill.jobs.core.records import Job, Json
 from promptmill.jobs.ledger import idempotency
 from promptmill.jobs.ledger.pages import read_page
 from promptmill.jobs.ledger.reading import Span, read_first, selecting, within
@@ -22,6 +22,12 @@ _HELD = select(*jobs.c["id", "attempt", "cancel_requested"]).where(
 
 def find(connection: Connection, job_id: str) -> Job | None:
     return read_first(connection, Job, _BY_ID, job_id=job_id)
+
+
+def reply_fields(connection: Connection, job_id: str) -> Json | None:
+    """Outside batches, only a job that was made as a response has any."""
+    fields: Json | None = connection.scalar(select(jobs.c.fields).where(jobs.c.id == job_id, _IS_SINGLE))
+    return fields
 
 
 def latest_attempt(connection: Connection, job_id: str) -> tuple[int, float | None] | None:

@@ -1,14 +1,24 @@
-"""Tokenizers that a keeper, which never opens a model, has asked the workers for, by the name of their queue."""
+"""Tokenizers that the API, which never opens a model, has asked the workers for, by the name of their queue."""
 
-from sqlalchemy import Connection, insert, select, update
+import json
 
+from sqlalchemy import Connection, delete, insert, select, update
+
+from promptmill.jobs.core.records import Json
 from promptmill.jobs.ledger.tables import tokenizers
+
+_INFO = ".info"  # after the name of a queue, the row that describes its tokenizer
 
 
 def find(connection: Connection, queue: str) -> str | None:
     """As the `tokenizers` library saves it."""
     text: str | None = connection.scalar(select(tokenizers.c.text).where(tokenizers.c.queue == queue))
     return text
+
+
+def info(connection: Connection, queue: str) -> Json:
+    """Its special tokens and chat template, under their names in tokenizer_config.json."""
+    return dict(json.loads(find(connection, queue + _INFO) or "{}"))
 
 
 def ask_for(connection: Connection, queue: str) -> None:
@@ -21,5 +31,7 @@ def is_asked_for(connection: Connection, queue: str) -> bool:
     return connection.scalar(unanswered) is not None
 
 
-def hand_over(connection: Connection, queue: str, text: str) -> None:
+def hand_over(connection: Connection, queue: str, text: str, info: Json) -> None:
     connection.execute(update(tokenizers).where(tokenizers.c.queue == queue).values(text=text))
+    connection.execute(delete(tokenizers).where(tokenizers.c.queue == queue + _INFO))  # two workers may answer
+    connection.execute(insert(tokenizers).values(queue=queue + _INFO, text=json.dumps(info)))

@@ -75,10 +75,10 @@ _COUNT = (
 _COUNT_ENDED = _COUNT.values(last_finished_at=NOW)
 
 
-def add_job(connection: Connection, request: JobRequest, model: str) -> str:
+def add_job(connection: Connection, request: JobRequest, model: str, fields: dict[str, Any] | None = None) -> str:
     """Accept a job outside any batch. After the commit, pass its id to `Dispatcher.announce`."""
     job = _new_job(request, model)
-    connection.execute(_INSERT_SENT, {**job, "message_id": job["id"]})
+    connection.execute(_INSERT_SENT, {**job, "message_id": job["id"], "fields": fields})
     return str(job["id"])
 
 

@@ -10,13 +10,21 @@ from promptmill.jobs.core.validation import shown, suggestion
 from promptmill.jobs.openai import replies
 from promptmill.jobs.openai.decisions import DecisionRequest, decision
 from promptmill.jobs.openai.replies import Echo
-from promptmill.jobs.openai.requests import ChatRequest, CompletionRequest
+from promptmill.jobs.openai.requests import ChatRequest, CompletionRequest, lacking
+from promptmill.jobs.openai.responses.reply import own_error, response
+from promptmill.jobs.openai.responses.request import ResponseRequest
 
-Endpoint = Literal["/v1/chat/completions", "/v1/completions", "/v1/decisions"]
+Endpoint = Literal["/v1/chat/completions", "/v1/completions", "/v1/decisions", "/v1/responses"]
 CHAT: Endpoint = "/v1/chat/completions"
 DECISIONS: Endpoint = "/v1/decisions"
+RESPONSES: Endpoint = "/v1/responses"
 
 _ENDPOINTS = get_args(Endpoint)
+_BODIES: dict[str, type[ChatRequest | CompletionRequest | ResponseRequest]] = {
+    CHAT: ChatRequest,
+    "/v1/completions": CompletionRequest,
+    RESPONSES: ResponseRequest,
+}
 _FIELDS = {
     "custom_id": (str, "a string"),
     "method": (str, "a string"),
@@ -79,9 +87,13 @@ def to_request(line: Line, defaults: dict[str, Any]) -> JobRequest:
     """Checks the body, whose faults fail that row alone."""
     if line.url == DECISIONS:
         return DecisionRequest.parse(line.body).to_job(defaults)
-    body = (ChatRequest if line.url == CHAT else CompletionRequest).parse(line.body)
+    body = _BODIES[line.url].parse(line.body)
     if body.stream:
         raise RequestError("A row of a batch cannot be streamed; remove `stream`.", param="stream")
+    if isinstance(body, ResponseRequest):
+        if body.previous_response_id:
+            raise lacking("In a batch, going on from a stored response", "previous_response_id")
+        return body.to_job(defaults)
     first, *others = body.to_jobs(defaults)
     if others:
         raise RequestError("A row of a batch takes one prompt; give each its own line.", param="prompt")
@@ -92,6 +104,8 @@ def reply_fields(line: Line) -> dict[str, Any] | None:
     """What `output_line` needs beyond the job's request. It is kept as the row's `fields`."""
     if line.url == DECISIONS:
         return DecisionRequest.parse(line.body).reply_fields()
+    if line.url == RESPONSES:
+        return ResponseRequest.parse(line.body).reply_fields()
     echo = Echo(line.body.get("echo") is True, line.body.get("max_tokens") == 0)
     return echo._asdict() if any(echo) else None
 
@@ -103,9 +117,14 @@ def output_line(endpoint: str, row: Row) -> dict[str, Any]:
         return line | {"response": None, "error": {"code": error["code"], "message": error["message"]}}
     body: Any
     if row.error:
-        status, body = replies.failure_status(row.error), {"error": row.error}
+        status, body = (
+            replies.failure_status(row.error),
+            {"error": own_error(row.error) if endpoint == RESPONSES else row.error},
+        )
     elif endpoint == DECISIONS:
         status, body = 200, decision(row, row.fields or {})
+    elif endpoint == RESPONSES:
+        status, body = 200, response(row, row.fields or {})
     elif endpoint == CHAT:
         status, body = 200, replies.chat_completion(row)
     else:

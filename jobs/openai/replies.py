@@ -8,6 +8,8 @@ from typing_extensions import TypedDict
 from promptmill.jobs.core.outcomes import TokenLogprob, ToolCall
 from promptmill.jobs.core.records import Job, JobError
 
+PromptScores = list[dict[str, dict[str, Any]] | None]
+
 
 class Echo(NamedTuple):
     """The parts of a text completion request that shape only its reply."""
@@ -50,6 +52,7 @@ class ChatCompletion(Head):
     object: Literal["chat.completion"]
     system_fingerprint: str
     choices: list[ChatChoice]
+    prompt_logprobs: NotRequired[PromptScores]
     usage: Usage
 
 
@@ -59,6 +62,7 @@ class TextChoice(TypedDict):
     logprobs: dict[str, Any] | None
     finish_reason: Literal["stop", "length"]
     closed_early: NotRequired[bool]
+    prompt_logprobs: NotRequired[PromptScores]
 
 
 class TextCompletion(Head):
@@ -99,13 +103,27 @@ def usage(jobs: Sequence[Job], *, without_answer: bool = False) -> Usage:
 
 
 def chat_completion(job: Job) -> ChatCompletion:
-    return {
-        **head("chatcmpl-", job),
+    begun = head("chatcmpl-", job)
+    reply: ChatCompletion = {
+        "id": begun["id"],
+        "created": begun["created"],
+        "model": begun["model"],
         "object": "chat.completion",
         "system_fingerprint": fingerprint(job),
         "choices": [_chat_choice(job, index) for index in range(len(job.result["choices"]))],
         "usage": usage([job]),
     }
+    if scores := _prompt_scores(job):
+        reply["prompt_logprobs"] = scores
+    return reply
+
+
+def _prompt_scores(job: Job) -> PromptScores | None:
+    """In vLLM's shape, which lists a token under its id. The first has no context, and so no score."""
+    if not (token_ids := job.result.get("prompt_token_ids")):
+        return None
+    scored = zip(token_ids[1:], job.result["prompt_logprobs"][1:], strict=True)
+    return [None, *({str(i): {"logprob": entry["logprob"], "decoded_token": entry["token"]}} for i, entry in scored)]
 
 
 def chat_logprobs(logprobs: list[TokenLogprob] | None) -> dict[str, Any] | None:
@@ -143,18 +161,21 @@ def text_choices(job: Job, place: int, echo: Echo) -> list[TextChoice]:
     """The choices for the prompt at `place` in the request's list."""
     outcome, prompt = job.result, job.request["prompt"]
     prompt_text = (prompt if isinstance(prompt, str) else outcome["prompt_text"]) if echo.with_prompt else ""
-    choices = []
+    echoed_logprobs = (echo.with_prompt and outcome["prompt_logprobs"]) or []
+    choices, scores = [], _prompt_scores(job)
     for index, stored in enumerate(outcome["choices"], place * len(outcome["choices"])):
         text, logprobs = ("", []) if echo.without_answer else (stored["text"], stored["logprobs"] or [])
         wants_logprobs = job.request.get("logprobs") is not None
         choice: TextChoice = {
             "index": index,
             "text": prompt_text + text,
-            "logprobs": text_logprobs((outcome["prompt_logprobs"] or []) + logprobs, 0) if wants_logprobs else None,
+            "logprobs": text_logprobs(echoed_logprobs + logprobs, 0) if wants_logprobs else None,
             "finish_reason": "length" if echo.without_answer else stored["finish_reason"],
         }
         if stored["closed_early"]:
             choice["closed_early"] = True
+        if scores:
+            choice["prompt_logprobs"] = scores
         choices.append(choice)
     return choices
 

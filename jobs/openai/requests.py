@@ -3,7 +3,7 @@
 import json
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Field, field_validator, model_validator
 
 from promptmill.jobs.core.fields import FilledText, Strict, Text, TokenId
 from promptmill.jobs.core.outcomes import RequestError
@@ -14,8 +14,16 @@ from promptmill.jobs.openai.replies import Echo
 DEFAULT_COMPLETION_TOKENS = 16  # OpenAI's default for /v1/completions; chat has none
 MAX_PROMPTS = 2048  # they are accepted in one transaction, which every other writer waits for
 MAX_REPEATED_BYTES = 16 * 2**20  # each prompt's job stores the other fields again
-Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh"]
-THINKING_BY_EFFORT = {"none": "off", "minimal": 64, "low": 256, "medium": 1024, "high": 4096, "xhigh": "on"}
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+THINKING_BY_EFFORT = {
+    "none": "off",
+    "minimal": 64,
+    "low": 256,
+    "medium": 1024,
+    "high": 4096,
+    "xhigh": "on",
+    "max": "on",
+}
 
 Metadata = Annotated[
     dict[Annotated[str, Field(max_length=64)], Annotated[str, Field(max_length=512)]], Field(max_length=16)
@@ -33,6 +41,14 @@ _LACKING: dict[str, tuple[str, tuple[Any, ...]]] = {
     "verbosity": ("Setting the verbosity", ("medium",)),
     "web_search_options": ("Web search", ()),
     "suffix": ("Inserting before a suffix", ("",)),
+}
+# vLLM's names for structured output, and what to send instead.
+_CALLED_OTHERWISE = {
+    "guided_choice": "`choices`",
+    "guided_regex": "`regex`",
+    "guided_json": "`response_format`",
+    "guided_grammar": "`regex` or `response_format`",
+    "structured_outputs": "`choices`, `regex` or `response_format`",
 }
 
 
@@ -92,9 +108,10 @@ class StreamOptions(Nullable):
     include_obfuscation: bool | None = None
 
 
-class _Shared(Sampling, Nullable):
+class SharedFields(Sampling, Nullable):
     model: FilledText | None = Field(None, description="Defaults to the service's model.")
     reasoning_effort: Effort | None = Field(None, description="OpenAI's way to set `thinking`.")
+    prompt_logprobs: bool | int = Field(False, description="0 scores the prompt.")  # type: ignore[assignment]
     stream: bool = False
     stream_options: StreamOptions | None = None
     # These cannot change an answer, so they are accepted and dropped.
@@ -106,6 +123,11 @@ class _Shared(Sampling, Nullable):
     prompt_cache_key: str | None = None
     prompt_cache_retention: str | None = None
     prompt_cache_options: dict[str, Any] | None = None
+
+    @field_validator("prompt_logprobs")
+    @classmethod
+    def _goes_with_logprobs(cls, wanted: Any, info: Any) -> Any:
+        return wanted  # here it brings its own
 
     @classmethod
     def parse(cls, data: Any) -> Self:
@@ -124,8 +146,18 @@ class _Shared(Sampling, Nullable):
             defaults = defaults | {"thinking": THINKING_BY_EFFORT[self.reasoning_effort]}
         return defaults | {name: _plain(getattr(self, name)) for name in given}
 
+    def _scoring(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """What vLLM's `prompt_logprobs`, a count of rivals, adds to a job's `fields`."""
+        if self.prompt_logprobs is False:
+            return {}
+        if self.prompt_logprobs or self.stream:
+            raise lacking(
+                "Other than 0, or in a stream, scoring the prompt (use `echo` with `logprobs`)", "prompt_logprobs"
+            )
+        return {"prompt_logprobs": True, "return_prompt_ids": True, "logprobs": fields.get("logprobs") or 0}
 
-class ChatRequest(_Shared):
+
+class ChatRequest(SharedFields):
     messages: list[ChatMessage] = Field(min_length=1)
     max_completion_tokens: int | None = Field(None, ge=1, lt=2**31, description="Takes the place of `max_tokens`.")
     logprobs: bool = Field(False, description="Report the log-probability of each token.")
@@ -135,17 +167,16 @@ class ChatRequest(_Shared):
     def to_jobs(self, defaults: dict[str, Any]) -> list[JobRequest]:
         if self.top_logprobs and not self.logprobs:
             raise RequestError("`top_logprobs` needs `logprobs` to be true.", param="top_logprobs")
-        if self.prompt_logprobs:
-            raise _lacking("`prompt_logprobs` in a chat completion (use /v1/jobs)", "prompt_logprobs")
         fields = self._job_fields(defaults)
         if "logprobs" in self.model_fields_set:
             fields["logprobs"] = (self.top_logprobs or 0) if self.logprobs else None
         if self.max_completion_tokens is not None:
             fields["max_tokens"] = self.max_completion_tokens
+        fields |= self._scoring(fields)
         return [validate(JobRequest, fields | {"messages": [message.for_template() for message in self.messages]})]
 
 
-class CompletionRequest(_Shared):
+class CompletionRequest(SharedFields):
     prompt: Text | list[TokenId] | list[Text] | list[list[TokenId]] = Field(description="One prompt, or several.")
     max_tokens: int | None = Field(None, ge=0, lt=2**31, description="16 by default. 0 with `echo` scores the prompt.")
     echo: bool = Field(False, description="Put the prompt before the answer.")
@@ -162,9 +193,7 @@ class CompletionRequest(_Shared):
 
     def to_jobs(self, defaults: dict[str, Any]) -> list[JobRequest]:
         if self.best_of not in (None, self.n):
-            raise _lacking("Ranking `best_of` candidates", "best_of")
-        if self.prompt_logprobs:
-            raise _lacking("`prompt_logprobs` in a completion (use `echo` with `logprobs`)", "prompt_logprobs")
+            raise lacking("Ranking `best_of` candidates", "best_of")
         if self.prompt == []:
             raise RequestError("`prompt` is an empty array.", param="prompt")
         if len(self.prompts) > MAX_PROMPTS:
@@ -181,6 +210,7 @@ class CompletionRequest(_Shared):
             fields["max_tokens"] = 1  # the engine always makes a token; the reply leaves it out
         if self.echo and self.logprobs is not None:
             fields["prompt_logprobs"] = True
+        fields |= self._scoring(fields)
         return [validate(JobRequest, fields | {"prompt": prompt}) for prompt in self.prompts]
 
 
@@ -195,24 +225,34 @@ def _plain(value: Any) -> Any:
     return value.model_dump(exclude_unset=True, by_alias=True) if isinstance(value, BaseModel) else value
 
 
-def _lacking(feature: str, param: str) -> RequestError:
+def lacking(feature: str, param: str) -> RequestError:
     return RequestError(f"{feature} is not supported (`{param}`).", param=param, code="unsupported_parameter")
 
 
-def _refuse_lacking_features(data: Any, place: str = "") -> None:
+def refuse_lacking_fields(data: Any, place: str = "") -> None:
     """Runs before validation, so that the error names the feature instead of calling its field unknown."""
     if not isinstance(data, dict):
         return
     for name in data.keys() & _LACKING.keys():
         feature, unused_values = _LACKING[name]
         if data[name] is not None and data[name] not in unused_values:
-            raise _lacking(feature, place + name)
+            raise lacking(feature, place + name)
+    for name in data.keys() & _CALLED_OTHERWISE.keys():
+        if data[name] is not None:
+            message = f"`{name}` is a field of vLLM. Here, use {_CALLED_OTHERWISE[name]}."
+            raise RequestError(message, param=place + name, code="unknown_parameter")
+
+
+def _refuse_lacking_features(data: Any, place: str = "") -> None:
+    if not isinstance(data, dict):
+        return
+    refuse_lacking_fields(data, place)
     if place:
         _refuse_lacking_content(data, place)
         return
     for index, tool in enumerate(data["tools"] if isinstance(data.get("tools"), list) else []):
         if isinstance(tool, dict) and tool.get("type", "function") != "function":
-            raise _lacking(f"A tool of type {shown(tool['type'])}", f"tools[{index}].type")
+            raise lacking(f"A tool of type {shown(tool['type'])}", f"tools[{index}].type")
     if isinstance(data.get("messages"), list):
         for index, message in enumerate(data["messages"]):
             _refuse_lacking_features(message, f"messages[{index}].")
@@ -220,8 +260,8 @@ def _refuse_lacking_features(data: Any, place: str = "") -> None:
 
 def _refuse_lacking_content(message: dict[str, Any], place: str) -> None:
     if message.get("role") == "function":
-        raise _lacking(_OLD_CALLS, f"{place}role")
+        raise lacking(_OLD_CALLS, f"{place}role")
     parts = message.get("content")
     for index, part in enumerate(parts if isinstance(parts, list) else []):
         if isinstance(part, dict) and part.get("type", "text") != "text":
-            raise _lacking(f"Content of type {shown(part['type'])}", f"{place}content[{index}].type")
+            raise lacking(f"Content of type {shown(part['type'])}", f"{place}content[{index}].type")

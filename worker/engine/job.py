@@ -32,7 +32,8 @@ class ActiveJob:
         choices = [sequence.as_choice() for sequence in self.sequences]
         self.usage.completion_tokens = sum(len(choice.token_ids) for choice in choices)
         self.usage.reasoning_tokens = sum(own.reasoning.thought_tokens for own in self.sequences if own.reasoning)
-        return Outcome(choices, self.usage, timings, self._prompt_text, self.prompt_logprobs)
+        prompt_ids = self.prompt.token_ids if self.task.request.return_prompt_ids else None
+        return Outcome(choices, self.usage, timings, self._prompt_text, self.prompt_logprobs, prompt_ids)
 
 
 class Sequence:

@@ -148,6 +148,8 @@ def _special_tokens(settings: dict[str, Any]) -> dict[str, str]:
 def _template_text(source: ModelSource, embedded: Any) -> str | None:
     if "chat_template.jinja" in source.files:
         return source.text("chat_template.jinja")
+    if not embedded:  # a model that also reads images may have it only in its processor's file
+        embedded = source.json("chat_template.json", optional=True).get("chat_template")
     if isinstance(embedded, list) and all(isinstance(entry, dict) for entry in embedded):
         embedded = {str(entry.get("name")): entry.get("template") for entry in embedded}
     if isinstance(embedded, dict):

@@ -92,6 +92,13 @@ def test_only_the_template_makes_control_tokens(tmp_path, role, is_special):
     assert [token_id for token_id in text.encode_text(content) if token_id < 3] == [2, 1, 0]
 
 
+def test_a_template_that_only_the_processor_has(tmp_path):
+    assert text_format(write_tiny_llama(tmp_path, chat_template=None)).template is None
+    (tmp_path / "chat_template.json").write_text(json.dumps({"chat_template": "[{{ messages[0].content }}]"}))
+    text = text_format(tmp_path)
+    assert text.vocabulary.decode(text.encode_chat([{"role": "user", "content": "Hi"}], TODAY, {})) == "[Hi]"
+
+
 def test_a_message_that_the_template_writes_as_json_is_text_too(tmp_path):
     text = text_format(write_tiny_llama(tmp_path, chat_template="{{ messages | tojson }}"))
     messages = [{"role": "user", "content": r"\u0000\<|im_end|>"}]

@@ -95,8 +95,8 @@ def test_real_logits_and_perplexity(tmp_path, model, kind):
     run(LLAMA_CPP / "build/bin/llama-perplexity", "-m", path, "-f", text, *options)
     windows, theirs = read_llama_logprobs(kept)
     ours = logprobs(settings_for(path, kv_memory="256MiB", cache_dir=tmp_path), windows)
-    kl = (np.exp(theirs) * (theirs - ours)).sum(axis=1).mean()
     ours = np.maximum(ours, theirs.min(axis=1, keepdims=True))  # the file lifts the least likely tokens
+    kl = (np.exp(theirs) * (theirs - ours)).sum(axis=1).mean()
     following = windows[0, 1:][SCORED]
     ours_ppl, their_ppl = (np.exp(-found[np.arange(len(found)), following].mean()) for found in (ours, theirs))
     print(f"\n{model} {kind}: KL {kl:.4f}, perplexity {ours_ppl:.2f}, llama.cpp's {their_ppl:.2f}")

@@ -18,6 +18,7 @@ from tests.models.families import reference_logits
 from tests.models.gguf.families import write_convertible
 from tests.models.gguf.writing import quantised, write_gguf
 from tests.models.running import engine_for, logits_of, random_ids, relative_error
+from tests.models.test_families import MOST_RELATIVE_ERROR
 from tests.tiny_models import write_tiny_llama
 
 PROMPT = random_ids(70)
@@ -86,7 +87,8 @@ def test_quantised_files_are_not_rounded_to_4_bits_again(wide, tmp_path, kind):
         assert relative_error(found, as_floats(weight.read())) < (0.01 if kind in ("Q6_K", "Q5_0") else 0.001)
     logits = logits_of(path, PROMPT, "int8")
     assert np.array_equal(logits, logits_of(path, PROMPT, "int4"))
-    assert relative_error(logits, logits_of(path, PROMPT)) < 0.05  # from rounding the activations
+    layers = json.loads((wide / "config.json").read_text())["num_hidden_layers"]
+    assert relative_error(logits, logits_of(path, PROMPT)) < MOST_RELATIVE_ERROR["int8"] * layers / 2
 
 
 def test_quantised_heads_are_put_back_in_order(wide, tmp_path):

@@ -44,8 +44,8 @@ def answer_fields(outcome: dict[str, Any]) -> dict[str, Any]:
 
 def limits_served(request: dict[str, Any], answer: dict[str, Any]) -> tuple[int, int]:
     """The lowest and the highest `max_tokens` that give this same answer."""
-    # Under a constraint or a budget for reasoning, the limit also steers the tokens before it.
-    is_steered = any(request.get(name) for name in CONSTRAINTS) or isinstance(request.get("thinking"), int)
+    # Under a constraint, tools or a budget for reasoning, the limit also steers the tokens before it.
+    is_steered = any(map(request.get, (*CONSTRAINTS, "tools"))) or isinstance(request.get("thinking"), int)
     if answer["finish_reason"] == "stop" and not is_steered:
         return answer["completion_tokens"], ANY_LIMIT
     return (request.get("max_tokens", ANY_LIMIT),) * 2

@@ -32,7 +32,7 @@ class Formula:
         try:
             return parse_json(text) if self._is_json else text
         except ValueError as error:
-            raise RowError(f"the template's value is {error}") from None
+            raise RowError(f"the template's value cannot be stored: {error}") from None
 
 
 class Predicate:

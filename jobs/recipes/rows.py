@@ -22,7 +22,7 @@ class Rejection(NamedTuple):
 class Origin(NamedTuple):
     """The input row that a row comes from."""
 
-    position: int  # among the valid rows, from 0
+    position: int  # from 0; a bad row that is skipped has one too
     line: int
 
 

@@ -72,7 +72,10 @@ def _identified(recipe: Recipe, path: Path | None, filename: str) -> Iterator[Ro
         return
     with closing(scratch_table(_SEEN)) as seen:
         records = _records(recipe, path, filename, _reading(recipe))
-        for position, (line, fields) in enumerate(record for record in records if isinstance(record, Record)):
+        for position, record in enumerate(records):
+            if isinstance(record, BadLine):
+                continue
+            line, fields = record
             content = identity(fields)
             (earlier,) = seen.execute(_SEE, (content,)).fetchone()
             row_id = identity(content, "copy", earlier) if earlier else content

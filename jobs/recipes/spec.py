@@ -174,14 +174,16 @@ def parse_recipe(data: Any) -> Recipe:
         raise _fault("recipe", "max_attempts", "it needs a `target` that is no higher")
     if recipe.defaults and recipe.defaults.seed is not None:
         raise _fault("recipe", "defaults.seed", "give `seed` beside `defaults`, so that each cell gets its own")
+    if recipe.defaults and recipe.defaults.tools:
+        raise _fault("recipe", "defaults.tools", "give them in a step, which then has a column for the calls")
     for path, sampling in _samplings(recipe):
         for name in _NOT_IN_RECIPES.keys() & sampling.model_fields_set:
             raise _fault(path, name, _NOT_IN_RECIPES[name])
         if isinstance(sampling, Generate):
             try:
-                sampling.as_dataset(recipe.sampling_defaults)
-            except RequestError as error:
-                raise _fault(path, "", error.message.removeprefix("Invalid request: ")) from None
+                sampling.as_dataset(recipe.sampling_defaults).check_tools()
+            except (RequestError, ValueError) as error:
+                raise _fault(path, "", str(error).removeprefix("Invalid request: ")) from None
     recipe.check_columns(None)
     validate(_Storable, {"recipe": data})
     return recipe

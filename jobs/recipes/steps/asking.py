@@ -75,9 +75,10 @@ class Asking(Step):
     def _cell_maker(self, around: Surroundings) -> Callable[[Row, Cells], Cell]:
         """From a row and the settings for its request."""
         prompt_of, model = _Prompts(self), self.model or around.model
+        own = {use.column for use in self.writes()}  # or {{ row }} would show them, with any answer that failed
 
         def cell_for(row: Row, settings: Cells) -> Cell:
-            request = settings | prompt_of(row)
+            request = settings | prompt_of({name: cell for name, cell in row.cells.items() if name not in own})
             return Cell(cell_key(around.variants[model], request), model, row.stage, row.attempt > 0, request)
 
         return cell_for
@@ -129,8 +130,8 @@ class _Prompts:
         self._columns = sorted({name for template in asked for name in template.columns})
         self._has_fallback = any(template.optional for template in asked)
 
-    def __call__(self, row: Row) -> Cells:
-        columns = Columns(row.cells)
+    def __call__(self, cells: Cells) -> Cells:
+        columns = Columns(cells)
         messages = [{"role": role, "content": template.render(columns)} for role, template in self._turns]
         messages = [turn for turn in messages if turn["role"] != "system" or not is_blank(turn["content"])]
         first = next(turn for turn in messages if turn["role"] == "user")

@@ -55,6 +55,8 @@ class Generate(Sampling, Asking):
             yield Use("logprobs", f"{self.into}_logprobs")
         if self.asks_for_reasoning:
             yield Use("thinking", f"{self.into}_reasoning")
+        if self.tools:
+            yield Use("tools", f"{self.into}_tool_calls")
 
     def as_dataset(self, defaults: dict[str, Any]) -> DatasetSpec:
         """Its settings and checks follow a dataset's rules. Raises RequestError."""
@@ -96,6 +98,8 @@ class Generate(Sampling, Asking):
                 row.cells[f"{self.into}_logprobs"] = answer["logprobs"]
             if self.asks_for_reasoning:
                 row.cells[f"{self.into}_reasoning"] = answer.get("reasoning")
+            if self.tools:
+                row.cells[f"{self.into}_tool_calls"] = answer.get("tool_calls")
             if verdict != ACCEPTED:
                 return Rejection(verdict)
             if is_cut_off:

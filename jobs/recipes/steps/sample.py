@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, product
+from itertools import accumulate
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -70,6 +70,16 @@ def _number(what: str, value: Any) -> float:
     return value  # type: ignore[no-any-return]
 
 
+def _product(lists: list[Sequence[Any]]) -> Iterator[list[Any]]:
+    """`itertools.product` would first copy a range into memory, however long it is."""
+    for number in range(math.prod(map(len, lists))):
+        values = []
+        for choices in reversed(lists):
+            number, index = divmod(number, len(choices))
+            values.append(choices[index])
+        yield values[::-1]
+
+
 def _is_column(given: Any) -> Any:
     _Column(given)
     return given
@@ -108,7 +118,7 @@ class Sample(Step):
             return row_id, {name: columns[name].at(share) for name, share in zip(columns, shares, strict=True)}
 
         def combinations(row_id: str) -> Iterator[tuple[str, Cells]]:
-            for values in product(*(column.each_once() for column in columns.values())):
+            for values in _product([column.each_once() for column in columns.values()]):
                 cells = dict(zip(columns, values, strict=True))
                 yield identity(row_id, cells), cells
 

@@ -38,6 +38,8 @@ def check(folder):
         (ASK.replace("into: a", "into: topic"), ["line 3", "overwrite the column `Topic`"]),
         (ASK + "      samples: many\n", ["line 5", "must be an integer"]),
         (ASK + "      n: 2\n", ["line 5", "`samples`"]),
+        (ASK + "      tool_choice: required\n", ["line 2", "no `tools`"]),
+        (ASK + "defaults:\n  tools: [{type: function, function: {name: f}}]\n", ["line 6", "in a step"]),
         (ASK + "      must_match: '('\n", ["line 5", "regular expression"]),
         (ASK + "      schema: {type: object}\n      stop: x\n", ["line 2", "`stop`"]),
         (ASK + "      schema: missing.json\n", ["line 5", "Cannot read"]),

@@ -6,6 +6,9 @@ from collections import Counter
 import pytest
 
 from promptmill.jobs.recipes import flow
+from promptmill.jobs.recipes.cells import limits_served
+from promptmill.jobs.recipes.source import source_rows
+from promptmill.jobs.recipes.spec import parse_recipe
 from tests.jobs.recipes.driving import answer_to, count_words, drive
 
 TOPICS = [{"topic": f"topic {index % 25}"} for index in range(30)]
@@ -165,3 +168,33 @@ def test_a_target_gives_up_and_never_repeats_rows_that_nothing_could_vary(tmp_pa
     assert drive(tmp_path, {"steps": [{"keep": "true"}], "target": 9}, TOPICS[:3]).rows == TOPICS[:3]
     few = drive(tmp_path, {"steps": [{"generate": {**ASK, "samples": 1000}}], "target": 10}, TOPICS)
     assert len(few.rows) == 10 and len(few.requests) < 20
+
+
+def test_the_whole_row_in_a_prompt_lacks_the_steps_own_columns(tmp_path):
+    step = {"into": "a", "prompt": "{{ row }}", "must_match": "never"}
+    run = drive(tmp_path, {"steps": [{"generate": step}]}, [{"n": 1}])
+    assert [request["prompt"] for request in run.requests] == ['{"n": 1}'] * 3
+
+
+def test_tool_calls_get_a_column_and_serve_only_their_own_limit(tmp_path):
+    calls = [{"id": "call_1", "type": "function", "function": {"name": "f", "arguments": "{}"}}]
+    step = {**ASK, "tools": [{"type": "function", "function": {"name": "f"}}], "max_tokens": 40}
+    run = drive(
+        tmp_path, {"steps": [{"generate": step}]}, TOPICS[:1], model=lambda r: answer_to(r) | {"tool_calls": calls}
+    )
+    assert run.rows[0]["a_tool_calls"] == calls
+    assert limits_served(run.requests[0], answer_to({})) == (40, 40)
+
+
+def test_a_grid_is_made_only_as_far_as_it_is_needed(tmp_path):
+    grid = {"sample": {"grid": True, "columns": {"n": {"min": 1, "max": 10**14}, "side": ["l", "r"]}}}
+    rows = drive(tmp_path, {"steps": [{"keep": "true"}, grid], "target": 3}, [{}]).rows
+    assert rows == [{"n": 1, "side": "l"}, {"n": 1, "side": "r"}, {"n": 2, "side": "l"}]
+
+
+def test_a_skipped_row_does_not_shift_the_positions_of_the_others(tmp_path):
+    """The Python API joins answers to the caller's rows by them."""
+    (path := tmp_path / "rows.jsonl").write_text('{"n": 0}\n{"n": \n{"n": 2}\n')
+    recipe = parse_recipe({"steps": [{"keep": "true"}], "input": {"skip_invalid": True}})
+    *rows, _ = source_rows(recipe, path, path.name, goes_round=False)
+    assert [row.origin.position for row in rows] == [row.cells["n"] for row in rows] == [0, 2]

@@ -127,6 +127,9 @@ def _stream_job(client: Client, job_id: str, as_json: bool) -> int:
             print_json({"event": event, "data": data})
         elif event == "token" and data["index"] == 0:
             objects.print_text(data["text"])
+            for call in data.get("tool_calls", ()):
+                objects.print_text(f"\n{call['function']['name']} " if "id" in call else "")
+                objects.print_text(call["function"]["arguments"])
         elif event == "reset":
             objects.print_text("\n")
             say("The job lost its worker, and its text starts again.")

@@ -47,6 +47,9 @@ _FIELD_FLAGS: dict[str, dict[str, Any]] = {
     "date": {"metavar": "YYYY-MM-DD"},
     "regex": {"metavar": "PATTERN"},
     "choices": {"multiple": True, "metavar": "A,B,C", "help": "The answer is one of these. A JSON array works too."},
+    "tools": {"metavar": "FILE|JSON", "help": "Functions that the model may call, as a JSON array."},
+    "tool_choice": {"metavar": "auto|required|NAME"},
+    "parallel_tool_calls": {"type": bool, "metavar": "true|false"},
     "labels": {"multiple": True, "metavar": "A,B,C"},
     "scale": {"metavar": "LOW-HIGH"},
     "gold": {"metavar": "COLUMN"},
@@ -90,6 +93,10 @@ def spec_from_flags(flags: dict[str, Any]) -> DatasetSpec:
         given["template"] = _read_text("--template-file", given.pop("template_file"))
     if "schema" in given:
         given["response_format"] = _response_format(given.pop("schema"))
+    if "tools" in given:
+        given["tools"] = _tools(given["tools"])
+    if given.get("tool_choice", "auto") not in ("auto", "required", "none"):
+        given["tool_choice"] = {"type": "function", "function": {"name": given["tool_choice"]}}
     given |= {name: _listed(flag(name), given[name]) for name in given.keys() & {"choices", "labels"}}
     given |= {name: _json(flag(name), given[name]) for name in given if _FIELD_FLAGS.get(name) is _JSON}
     try:
@@ -131,6 +138,15 @@ def _response_format(value: str) -> dict[str, Any]:
     schema = schema.get("json_schema", schema)
     is_wrapped = isinstance(schema, dict) and "schema" in schema and "type" not in schema
     return {"type": "json_schema", "json_schema": schema if is_wrapped else {"schema": schema}}
+
+
+def _tools(value: str) -> list[Any]:
+    """A whole request's `tools`, one tool, and functions without their wrapper are taken too."""
+    tools = _json("--tools", value if value.lstrip().startswith(("[", "{")) else _read_text("--tools", value))
+    tools = tools.get("tools", [tools]) if isinstance(tools, dict) else tools
+    if not (tools and isinstance(tools, list) and all(isinstance(tool, dict) for tool in tools)):
+        raise BadInput('Invalid --tools: it is an array such as [{"name": "f", "parameters": {...}}].')
+    return [tool if "function" in tool else {"type": tool.pop("type", "function"), "function": tool} for tool in tools]
 
 
 def _listed(option: str, values: list[str]) -> Any:

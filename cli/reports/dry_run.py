@@ -40,7 +40,9 @@ def _described(report: Object) -> Iterator[str]:
             yield labelled("answer", f"{example['output']} ({sureness})")
         else:
             yield labelled(
-                "answer", (example["output"] or "") + ("" if example["finish_reason"] == "stop" else " [cut off]")
+                "answer",
+                (example["output"] or "")
+                + ("" if example["finish_reason"] in ("stop", "tool_calls") else " [cut off]"),
             )
         yield ""
     yield f"{counted(report['rows'], 'row')} checked."

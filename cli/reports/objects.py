@@ -12,6 +12,7 @@ from promptmill.client.connection import BATCH_ENDED, JOB_ENDED, Object, is_batc
 from promptmill.client.following import error_lines, pace, rows_done
 from promptmill.client.outputs import Output, opened
 from promptmill.client.reporting import counted, duration
+from promptmill.jobs.datasets.checks import with_calls
 
 
 def print_lines(lines: Iterable[str]) -> None:
@@ -33,7 +34,7 @@ def show(found: Object, as_json: bool) -> int:
 
 
 def show_answer(job: Object, as_json: bool, output: Output) -> int:
-    texts = [choice["text"] for choice in job["choices"]]
+    texts = [with_calls(choice["text"], choice.get("tool_calls")) for choice in job["choices"]]
     text = json.dumps(job) + "\n" if as_json else "\n\n".join(texts) + "\n" * bool(texts)
     if output.path is None:
         print_text(text)
@@ -78,7 +79,9 @@ def overview(workers: list[Object], batches: list[Object]) -> Iterator[str]:
 def row_line(row: Object) -> str:
     answer = f"{row['status']}: {worded(row['error']['message'])}" if row["error"] else row["status"]
     if row["status"] == "completed":
-        answer = " | ".join(" ".join(choice["text"].split()) for choice in row["choices"])
+        answer = " | ".join(
+            " ".join(with_calls(choice["text"], choice.get("tool_calls")).split()) for choice in row["choices"]
+        )
     return f"{row['custom_id']}\t{answer}"
 
 

@@ -14,7 +14,7 @@ from promptmill.client.inputs.lengths import Lengths, load_encoder
 from promptmill.client.inputs.rows import Input, InputRow
 from promptmill.jobs.core.requests import JobRequest
 from promptmill.jobs.core.settings import Settings
-from promptmill.jobs.datasets.checks import ACCEPTED, Judge
+from promptmill.jobs.datasets.checks import ACCEPTED, Judge, with_calls
 from promptmill.jobs.datasets.labels.labeller import Labeller, Weighed
 from promptmill.jobs.datasets.spec import DatasetSpec
 from promptmill.models.errors import ModelError
@@ -116,7 +116,7 @@ def _example(row: InputRow, job: Object) -> Object:
         "line": row.line,
         "request": row.request.model_dump(exclude_unset=True),
         "reasoning": choice.get("reasoning"),
-        "output": choice.get("text"),
+        "output": with_calls(choice["text"], choice.get("tool_calls")) if choice else None,
         "finish_reason": choice.get("finish_reason"),
         "error": job["error"] if job["status"] == "failed" else None,
     }
@@ -177,5 +177,6 @@ def _verdicts(spec: DatasetSpec, requests: list[JobRequest], trial: Trial) -> Co
         if job is None or job["status"] == "cancelled":
             break
         choice = job["choices"][0] if job["status"] == "completed" else None
-        verdicts[judge.verdict(request, choice["text"], choice["finish_reason"]) if choice else "failed"] += 1
+        calls = choice.get("tool_calls") if choice else None
+        verdicts[judge.verdict(request, choice["text"], choice["finish_reason"], calls) if choice else "failed"] += 1
     return verdicts

@@ -32,7 +32,13 @@ class Sample(NamedTuple):
 
 def sample_of(requests: Sequence[JobRequest], model: str, **dataset: Any) -> Sample:
     """A dataset whose rows carry their own settings, apart from those that no column can set."""
-    spec = dataset | requests[0].model_dump(include={"thinking", "date"}, exclude_none=True) | {"model": model}
+    spec = (
+        dataset
+        | requests[0].model_dump(
+            include={"thinking", "date", "tools", "tool_choice", "parallel_tool_calls"}, exclude_none=True
+        )
+        | {"model": model}
+    )
     spec["force_row_settings"] = True  # they have been checked, and may have come from the run's own settings
     spec["raw"] = not any(request.as_user_turn for request in requests)
     spec["continue_final_message"] = any(request.continue_final_message for request in requests)

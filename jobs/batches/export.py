@@ -34,7 +34,11 @@ class Export:
             settings,
             schema,
         )
-        self._prefix, self._added = summary.prefix, summary.added_fields()
+        self._prefix = summary.prefix
+
+    @cached_property
+    def _added(self) -> list[str]:
+        return self.summary.added_fields()
 
     @cached_property
     def columns(self) -> list[str]:
@@ -130,10 +134,10 @@ class Export:
                     asked, begun = asked[:-1], asked[-1]["content"]
                 for choice in row.result["choices"]:
                     reasoning = {"reasoning": choice["reasoning"]} if self._reasoning_column else {}
-                    yield {
-                        "messages": [*asked, {"role": "assistant", "content": begun + self.answer_text(choice)}],
-                        **reasoning,
-                    }
+                    answer = {"role": "assistant", "content": begun + self.answer_text(choice)}
+                    calls = {"tool_calls": choice["tool_calls"]} if choice.get("tool_calls") else {}
+                    tools = {"tools": row.request["tools"]} if row.request.get("tools") else {}
+                    yield {"messages": [*asked, answer | calls], **tools, **reasoning}
 
     def _lines(self, row: Row, flat: bool) -> Iterator[Json]:
         own = self.own_fields(row) | ({INPUT_ROW: int(row.custom_id.split("-")[1])} if self._names_input_rows else {})
@@ -141,6 +145,7 @@ class Export:
         for choice in row.outcome["choices"] if row.outcome else [{}]:
             added = {
                 **self.answer_fields(choice),
+                "tool_calls": choice.get("tool_calls"),
                 "finish_reason": choice.get("finish_reason"),
                 "seed": row.seed,
                 "prompt_tokens": usage.get("prompt_tokens", 0),

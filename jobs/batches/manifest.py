@@ -93,7 +93,9 @@ def _counts(row: Row) -> dict[str, int]:
         "cut_off": any(choice["finish_reason"] == "length" and not choice["closed_early"] for choice in choices),
         "closed_early": any(choice["closed_early"] for choice in choices),
         "truncated": usage.get("truncated_tokens", 0) > 0,
-        "unanswered": any(choice["reasoning"] is not None and not choice["text"] for choice in choices),
+        "unanswered": any(
+            choice["reasoning"] is not None and not (choice["text"] or choice.get("tool_calls")) for choice in choices
+        ),
         **{name: usage[name] for name in _TOKEN_COUNTS},
     }
 

@@ -104,7 +104,8 @@ class CheckedSelection(Selection):
             return row.state
         choice = row.result["choices"][0]
         try:
-            return self._judge.verdict(JobRequest.model_validate(row.request), choice["text"], choice["finish_reason"])
+            request = JobRequest.model_validate(row.request)
+            return self._judge.verdict(request, choice["text"], choice["finish_reason"], choice.get("tool_calls"))
         except (MemoryError, OSError):  # not this answer's doing, so no verdict may rest on it
             raise
         except Exception:

@@ -4,8 +4,10 @@ import hashlib
 import json
 import re
 import unicodedata
+from collections.abc import Sequence
 from typing import Any
 
+from promptmill.jobs.core.outcomes import ToolCall
 from promptmill.jobs.core.requests import Sampling
 from promptmill.jobs.datasets.patterns import compile_search
 from promptmill.jobs.datasets.spec import DatasetSpec
@@ -26,8 +28,11 @@ class Judge:
         self._forbidden = [compile_search(pattern) for pattern in spec.must_not_match]
         self._repeats = Repeats(spec.near_duplicates) if spec.target or spec.near_duplicates else None
 
-    def verdict(self, sampling: Sampling, text: str, finish_reason: str) -> str:
-        schema = sampling.answer_schema
+    def verdict(
+        self, sampling: Sampling, text: str, finish_reason: str, calls: Sequence[ToolCall] | None = None
+    ) -> str:
+        schema = None if calls else sampling.answer_schema
+        text = with_calls(text, calls)
         return (
             self._fault(text.strip(), finish_reason, schema) or self._repetition(text, schema is not None) or ACCEPTED
         )
@@ -71,6 +76,12 @@ class Repeats:
             return "near_duplicate"
         self._seen.add(digest)
         return None
+
+
+def with_calls(text: str, calls: Sequence[ToolCall] | None) -> str:
+    """An answer as checks and reports read it: its text, then a line for each call."""
+    lines = (f"{call['function']['name']}({call['function']['arguments']})" for call in calls or ())
+    return "\n".join(filter(None, (text, *lines)))
 
 
 def _json_fault(text: bytes, schema: dict[str, Any]) -> str | None:

@@ -11,7 +11,7 @@ from promptmill.jobs.formats.jsonl import parse_json
 _OTHER_KEYS = {"from": "role", "value": "content", "parts": "content"}  # ShareGPT's and Gemini's
 _OTHER_ROLES = {"human": "user", "developer": "system"} | dict.fromkeys(("gpt", "chatgpt", "bot", "model"), "assistant")
 # Other keys, such as `weight`, are notes for training. These change what the model reads, so they are never dropped.
-_READ_KEYS = {*Message.model_fields, "tool_calls", "tool_call_id", "function_call"}
+_READ_KEYS = {*Message.model_fields, "function_call"}
 
 
 def as_messages(column: str, value: Any) -> list[dict[str, Any]]:

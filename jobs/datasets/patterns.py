@@ -7,6 +7,7 @@ from pydantic_core import SchemaError, SchemaValidator, core_schema
 
 from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.requests import Sampling
+from promptmill.jobs.core.tools import require_enforceable
 
 
 def compile_search(pattern: str) -> Callable[[str], bool]:
@@ -21,8 +22,11 @@ def check_constraint(sampling: Sampling) -> None:
     """Raises ValueError if the decoder could not follow the schema or pattern."""
     try:
         sampling.refuse_other_endings()
+        require_enforceable(sampling.tools or [])
     except RequestError as error:
         raise ValueError(error.message) from None
+    if sampling.tools:
+        sampling.check_tools()
     if sampling.regex is not None:
         _check_regex(sampling.regex)
     if (schema := sampling.answer_schema) is not None:

@@ -47,12 +47,14 @@ class InputSummary:
     invalid_lines: list[str] = field(default_factory=list)  # the first of them, with their causes
     has_constraints: bool = False
     has_logprobs: bool = False
+    has_tools: bool = False
     label_columns: list[str] = field(default_factory=list)
     prefix: str = ""  # of the added fields, so that none replaces a column
     notices: list[str] = field(default_factory=list)
 
     def count(self, request: JobRequest, answers: int) -> None:
         self.rows += 1
+        self.has_tools |= bool(request.tools)
         self.requests += answers
         self.longest_prompt_bytes = max(self.longest_prompt_bytes, prompt_bytes(request))
 
@@ -61,8 +63,9 @@ class InputSummary:
         return [
             output,
             *self.label_columns,
+            *["tool_calls"] * self.has_tools,
             *others,
-            *["closed_early"] * self.has_constraints,
+            *["closed_early"] * (self.has_constraints or self.has_tools),
             *["logprobs"] * self.has_logprobs,
         ]
 
@@ -93,9 +96,11 @@ class InputReport:
 
 def prompt_bytes(request: JobRequest) -> int:
     """No fewer than the prompt's tokens, apart from what the chat template puts before and after a conversation."""
+    calls = [call for message in request.messages or () for call in message.tool_calls or ()]
+    tool_bytes = sum(len(part.model_dump_json(indent=4).encode()) for part in (*calls, *(request.tools or ())))
     if request.messages:
-        return sum(len(message.content.encode()) + _BYTES_AROUND_A_MESSAGE for message in request.messages)
-    return len(request.prompt.encode() if isinstance(request.prompt, str) else request.prompt or ())
+        return tool_bytes + sum(len(turn.content.encode()) + _BYTES_AROUND_A_MESSAGE for turn in request.messages)
+    return tool_bytes + len(request.prompt.encode() if isinstance(request.prompt, str) else request.prompt or ())
 
 
 def file_sha256(path: Path) -> str:

@@ -95,6 +95,15 @@ class Recipe(Strict):
             raise ValueError(f"its steps have more than the limit of {MAX_TEMPLATES} messages and `set` columns")
         return data
 
+    @model_validator(mode="after")
+    def _gives_its_output_the_tools(self) -> Self:
+        for step in (one.generate for one in self.steps):
+            if self.output and step and step.tools:
+                self.output.add_tools(step.into, [tool.model_dump(exclude_none=True) for tool in step.tools])
+                if self.output.has_tools and "tools" in self.output.columns:
+                    raise ValueError("`output.columns` names `tools`, which the calls in `output.messages` need")
+        return self
+
     @cached_property
     def named_steps(self) -> list[NamedStep]:
         """`output` comes last, if there is one."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
+from functools import cached_property
 
 from promptmill.jobs.batches.export import Export
 from promptmill.jobs.batches.kinds.base import BatchKind, line_error, refused_row
@@ -109,6 +110,11 @@ class OpenAIKind(BatchKind):
 class _Export(Export):
     def __init__(self, database: Database, batch: Batch) -> None:
         super().__init__(database, batch, InputSummary("", "", columns=["custom_id"]), batch.defaults or {})
+
+    @cached_property
+    def _added(self) -> list[str]:
+        self.summary.has_tools = any(row.request.get("tools") for row in self.rows(logprobs=False))
+        return self.summary.added_fields()
 
     def dataset_rows(self, *, flat: bool, schema_columns: bool = False) -> Iterator[Json]:
         if flat or schema_columns:

@@ -81,12 +81,13 @@ class Generate(Sampling, Asking):
             if self.near_duplicates and not has_turn:
                 return Hold.WAITING
             text, is_cut_off = answer["text"], answer["finish_reason"] == "length"
+            calls = answer.get("tool_calls")
             if is_cut_off and self.must_finish:
                 verdict = "cut_off"
             else:
-                verdict = checks.verdict(spec, text, answer["finish_reason"]) if checks else ACCEPTED
+                verdict = checks.verdict(spec, text, answer["finish_reason"], calls) if checks else ACCEPTED
             row.cells[self.into] = text
-            if is_json and verdict == ACCEPTED:
+            if is_json and not calls and verdict == ACCEPTED:
                 try:
                     row.cells[self.into] = parse_json(text)
                 except ValueError:  # such as a key that it repeats

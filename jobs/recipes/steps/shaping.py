@@ -5,7 +5,7 @@ from contextlib import suppress
 from importlib.metadata import version
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PrivateAttr, model_validator
 
 from promptmill.jobs.core.fields import Strict
 from promptmill.jobs.core.validation import shown
@@ -178,11 +178,16 @@ def turn_uses(turns: list[Turn] | None) -> Iterator[Use]:
         yield from uses(f"messages[{index}]", turn.compiled()[1])
 
 
+def _is_answer(role: str, template: Template, column: str) -> bool:
+    return role == "assistant" and column_key(column) in map(column_key, template.columns)
+
+
 class Output(Step):
     """What is written of each row."""
 
     messages: Turns | None = Field(None, description="Builds a column `messages`, for fine-tuning.")
     columns: Annotated[list[Name], OneOrMore] = Field([], description="The columns to write, in this order.")
+    _tools_by_column: dict[str, list[Any]] = PrivateAttr(default_factory=dict)
 
     @model_validator(mode="after")
     def _writes_something(self) -> Self:
@@ -192,8 +197,17 @@ class Output(Step):
             raise ValueError("names a column twice")
         return self
 
+    def add_tools(self, column: str, tools: list[Any]) -> None:
+        """An assistant's turn that holds this column gets the calls that came with it."""
+        if any(_is_answer(*turn.compiled(), column) for turn in self.messages or ()):
+            self._tools_by_column[column] = tools
+
+    @property
+    def has_tools(self) -> bool:
+        return bool(self._tools_by_column)
+
     def names(self) -> list[str]:
-        return ["messages"] * bool(self.messages) + self.columns
+        return ["messages"] * bool(self.messages) + ["tools"] * self.has_tools + self.columns
 
     def reads(self) -> Iterator[Use]:
         yield from turn_uses(self.messages)
@@ -201,11 +215,19 @@ class Output(Step):
 
     def stages(self, around: Surroundings) -> list[Stage]:
         turns = [turn.compiled() for turn in self.messages or ()]
+        tools = {tool["function"]["name"]: tool for own in self._tools_by_column.values() for tool in own}
+
+        def message(role: str, template: Template, columns: Columns) -> dict[str, Any]:
+            answers = (name for name in self._tools_by_column if _is_answer(role, template, name))
+            calls = [call for name in answers for call in columns.get(f"{name}_tool_calls") or ()]
+            return {"role": role, "content": template.render(columns)} | ({"tool_calls": calls} if calls else {})
 
         def take(row: Row, _: bool) -> None:
             columns = Columns(row.cells)
-            messages = [{"role": role, "content": template.render(columns)} for role, template in turns]
-            written = {name: columns.get(name) for name in self.columns}
+            messages = [message(role, template, columns) for role, template in turns]
+            written = ({"tools": [*tools.values()]} if tools else {}) | {
+                name: columns.get(name) for name in self.columns
+            }
             if not around.is_dry_run:  # which shows every column
                 row.cells = {}
             row.cells |= ({"messages": messages} if messages else {}) | written

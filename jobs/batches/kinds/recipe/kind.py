@@ -173,7 +173,9 @@ class _Export(Export):
     def conversations(self) -> Iterator[Json]:
         if "messages" not in self.columns:
             raise InputError("the recipe has no `output.messages` to make conversations of")
-        return ({"messages": row.get("messages")} for row in self._stored(rejected=False))
+        output = parse_recipe(self.batch.recipe).output
+        names = ["messages", *["tools"] * bool(output and output.has_tools)]
+        return ({name: row.get(name) for name in names} for row in self._stored(rejected=False))
 
     def _stored(self, *, rejected: bool) -> Iterator[Json]:
         stop = self.batch.tally.judged if self.batch.tally else 0

@@ -200,7 +200,9 @@ def kill_redis(rig, chance):
 
 
 def flush_redis(rig, chance):
-    messages, _ = rig.redis.client.pipeline().llen(rig.queues()[0]).flushall().execute()
+    queue = rig.queues()[0]  # the workers often have it empty for a moment
+    wait_until(lambda: rig.redis.client.llen(queue) or not rig.trial.has_rows("pending"), every_s=0.001)
+    messages, _ = rig.redis.client.pipeline().llen(queue).flushall().execute()
     return messages > 0
 
 

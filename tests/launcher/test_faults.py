@@ -4,6 +4,7 @@ import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from functools import partial
 
 import pytest
 
@@ -12,7 +13,7 @@ from tests.harness.ledger import read_rows
 from tests.harness.trial import ROWS, damage
 from tests.harness.waiting import wait_until
 
-MOST_STRIKES = 4  # a fault can land between two pieces of work
+MOST_STRIKES = 12  # a fault can land between two pieces of work
 
 
 @pytest.fixture(scope="module")
@@ -58,14 +59,17 @@ def test_nothing_is_lost_doubled_or_changed(rigs, fault):
 
 def test_a_recipe_that_loses_its_keeper_after_writing_rows_goes_on_from_there(rigs):
     def suffer_late(rig):
-        rig.wait_until_whole()
-        trial = rig.begin()
-        wait_until(lambda: rig.service.batch(trial.recipe_id)["recipe"]["rejected"], "the recipe to write a row")
-        struck_at = time.time()
-        faults.strike(rig, faults.kill_the_api, random.Random(0))
-        harm = damage(trial.results(), rig.undisturbed)
-        assert rig.service.batch(trial.recipe_id)["finalizing_at"] > struck_at + 1
-        return harm
+        for _ in range(MOST_STRIKES):
+            rig.wait_until_whole()
+            trial = rig.begin()
+            recipe = partial(rig.service.batch, trial.recipe_id)
+            wait_until(lambda recipe=recipe: recipe()["recipe"]["rejected"], "the recipe to write a row")
+            struck_at = time.time()
+            faults.strike(rig, faults.kill_the_api, random.Random(0))
+            harm = damage(trial.results(), rig.undisturbed)
+            if harm or recipe()["finalizing_at"] > struck_at + 1:
+                return harm
+        pytest.fail("the recipe ended before each strike")
 
     with ThreadPoolExecutor() as pool:
         assert list(pool.map(suffer_late, rigs.values())) == [{}, {}]

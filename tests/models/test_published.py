@@ -94,7 +94,7 @@ def test_granite_with_mamba_layers_stays_on_the_slow_path_and_says_why(tmp_path)
 
 @pytest.mark.skipif(not os.environ.get("LARGE_MODELS"), reason="set LARGE_MODELS=1; it downloads 3.4 GB")
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("name", [name for name in PUBLISHED if "granite" in name])
+@pytest.mark.parametrize("name", ["ibm-granite/granite-4.0-350m", "ibm-granite/granite-3.1-1b-a400m-instruct"])
 def test_granite_on_its_real_weights(name):
     request, tokenizer = (
         chat("Name a river.", "The Nile.", "And a lake?"),

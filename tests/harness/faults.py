@@ -90,7 +90,7 @@ class Rig:
     def freeze(self, process):
         """Between its transactions."""
         with self.service.database.write():
-            process.suspend()
+            _suspend(process)
 
     def wait_for_rescue(self, worker_id, cause):
         began = time.monotonic()
@@ -102,6 +102,17 @@ class Rig:
 
         wait_until(rescued, "the worker's rows to be requeued")
         self.rescues_s[cause].append(time.monotonic() - began)
+
+
+def _suspend(process):
+    """Until its last thread has stopped, that thread could still take a lock."""
+
+    def has_stopped():
+        with suppress(psutil.NoSuchProcess):  # a thread has ended
+            return all(psutil.Process(thread.id).status() == psutil.STATUS_STOPPED for thread in process.threads())
+
+    process.suspend()
+    wait_until(has_stopped, "every thread to stop", every_s=0.001)
 
 
 def _end(processes, number=signal.SIGKILL):
@@ -140,8 +151,7 @@ def freeze_a_worker_inside_a_transaction(rig, chance):
     process = rig.busiest_worker()[1]
 
     def caught():
-        process.suspend()
-        wait_until(lambda: process.status() == psutil.STATUS_STOPPED, every_s=0.001)
+        _suspend(process)
         return holds_write_lock(process, rig.service.database) or process.resume()
 
     wait_until(caught, "the worker to be in a transaction", every_s=0.001)

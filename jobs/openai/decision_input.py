@@ -9,7 +9,7 @@ from pydantic import Field
 from promptmill.jobs.core.fields import JsonObject, Text
 from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.validation import shown
-from promptmill.jobs.openai.requests import Nullable
+from promptmill.jobs.openai.requests import Nullable, text_of
 
 
 class InputText(Nullable):
@@ -96,10 +96,6 @@ def check_types(data: Any, place: str = "") -> None:
                 message = f"`{param}` must be one of {', '.join(types)}, not {shown(kind)}."
                 raise RequestError(message, param=param, code="invalid_value")
             check_types(item, f"{own_place}.")
-
-
-def text_of(content: Content) -> str:
-    return content if isinstance(content, str) else "\n".join(part.text for part in content)
 
 
 def prompt_fields(items: str | list[InputItem]) -> dict[str, Any]:

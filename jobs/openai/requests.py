@@ -1,7 +1,8 @@
 """OpenAI's two completion requests, and the jobs that they stand for."""
 
 import json
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, Protocol, Self
 
 from pydantic import BaseModel, Field, field_validator, model_validator
 
@@ -52,6 +53,15 @@ _CALLED_OTHERWISE = {
 }
 
 
+class _Part(Protocol):
+    @property
+    def text(self) -> str: ...
+
+
+def text_of(content: str | Sequence[_Part]) -> str:
+    return content if isinstance(content, str) else "\n".join(part.text for part in content)
+
+
 class Nullable(Strict):
     """In OpenAI's protocol, null means the same as leaving the field out."""
 
@@ -97,7 +107,7 @@ class ChatMessage(Nullable):
     def for_template(self) -> dict[str, Any]:
         message = self.model_dump(include={"content", "tool_calls", "tool_call_id"}, exclude_none=True)
         if isinstance(self.content, list):
-            message["content"] = "\n".join(part.text for part in self.content)
+            message["content"] = text_of(self.content)
         if not self.tool_calls:
             message.pop("tool_calls", None)
         return {"role": "system" if self.role == "developer" else self.role, **message}

@@ -9,7 +9,7 @@ from promptmill.jobs.core.fields import FilledText, Text
 from promptmill.jobs.core.records import Json
 from promptmill.jobs.core.tools import CalledFunction
 from promptmill.jobs.core.validation import shown
-from promptmill.jobs.openai.requests import Nullable, lacking
+from promptmill.jobs.openai.requests import Nullable, lacking, text_of
 
 _TEXT_PARTS = ("input_text", "output_text")
 _ITEMS = ("message", "function_call", "function_call_output", "reasoning")
@@ -89,9 +89,9 @@ def as_messages(items: Iterable[MessageItem | CallItem | CallOutputItem | Reason
     for item in items:
         match item:
             case MessageItem():
-                messages.append({"role": item.role, "content": _joined(item.content)})
+                messages.append({"role": item.role, "content": text_of(item.content)})
             case CallOutputItem():
-                messages.append({"role": "tool", "tool_call_id": item.call_id, "content": _joined(item.output)})
+                messages.append({"role": "tool", "tool_call_id": item.call_id, "content": text_of(item.output)})
             case CallItem():  # calls belong to the assistant's turn that they follow
                 if not messages or messages[-1]["role"] != "assistant":
                     messages.append({"role": "assistant", "content": ""})
@@ -99,7 +99,3 @@ def as_messages(items: Iterable[MessageItem | CallItem | CallOutputItem | Reason
                 call = {"id": item.call_id, "type": "function", "function": function}
                 messages[-1].setdefault("tool_calls", []).append(call)
     return messages
-
-
-def _joined(content: str | list[InputText]) -> str:
-    return content if isinstance(content, str) else "\n".join(part.text for part in content)

@@ -59,7 +59,7 @@ class Gemma3(Llama):
         return forward
 
     def head(self, ops: Ops) -> Layer:
-        return soft_capped_head(self, ops) if "final_logit_softcapping" in self.config else super().head(ops)
+        return soft_capped_head(self, ops)
 
     def positioning(self, ops: Ops, index: int) -> Positioning:
         return normed_positioning(self, ops, index)

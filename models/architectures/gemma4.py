@@ -80,7 +80,7 @@ class Gemma4(Llama):
         return forward
 
     def head(self, ops: Ops) -> Layer:
-        return soft_capped_head(self, ops) if "final_logit_softcapping" in self.config else super().head(ops)
+        return soft_capped_head(self, ops)
 
     def attention(self, ops: Ops, index: int) -> Linear:
         at, layer_type = f"model.layers.{index}.self_attn.", self._layer_types[index]

@@ -118,7 +118,9 @@ def gated_attention(model: Llama, ops: Ops, index: int, gate: Layer | None) -> L
 
 
 def soft_capped_head(model: Llama, ops: Ops) -> Layer:
-    """Gives cap * tanh(logits / cap)."""
+    """Gives cap * tanh(logits / cap), or the plain logits if the config has no cap."""
+    if "final_logit_softcapping" not in model.config:
+        return Llama.head(model, ops)
     cap = np.full(1, model.config.positive("final_logit_softcapping"), np.float32)
     norm, score, inverse = (
         model.norm(ops, "model.norm"),

@@ -17,7 +17,8 @@ from promptmill.api.submission import idempotency_key
 from promptmill.api.views import BatchObject, batch_view
 from promptmill.jobs.batches import lifecycle
 from promptmill.jobs.batches.kinds.registry import kind_for
-from promptmill.jobs.batches.request import BatchRequest
+from promptmill.jobs.batches.request import BatchChange, BatchRequest
+from promptmill.jobs.batches.setup import Setup, setup_of
 from promptmill.jobs.core.limits import backlog_is_full
 from promptmill.jobs.core.records import (
     ENDED_STATUSES,
@@ -68,6 +69,21 @@ def get_batch(batch_id: str, query: Waiting) -> BatchObject:
                 break
     with service().database.read() as connection:
         return batch_view(connection, batch)
+
+
+@route(routes, "POST", "/v1/batches/<batch_id>", body=BatchChange, reply=BatchObject)
+def change_batch(batch_id: str, body: BatchChange) -> BatchObject:
+    """Replace a batch's metadata, and with it its name."""
+    with service().database.write() as connection:
+        batches.change(connection, visible_batch(connection, batch_id).id, metadata=body.metadata)
+        return batch_view(connection, visible_batch(connection, batch_id))
+
+
+@route(routes, "GET", "/v1/batches/<batch_id>/settings", reply=Setup)
+def get_settings(batch_id: str) -> Setup:
+    """Get the request that would make a batch again, and what the check of its file found."""
+    with service().database.read() as connection:
+        return setup_of(connection, visible_batch(connection, batch_id))
 
 
 @route(routes, "POST", "/v1/batches/<batch_id>/cancel", reply=BatchObject)

@@ -13,20 +13,20 @@ WINDOW_ROWS = 500
 class Pace(TypedDict):
     tokens_per_s: float | None
     seconds_left: float | None
+    working_s: float  # for which some row was running, up to the last that ended
 
 
 def pace_of(connection: Connection, batch: Batch) -> Pace:
     """A running batch's pace is that of its latest rows, so a night spent switched off does not count."""
+    span_s = (batch.last_finished_at or 0) - batch.first_sent_at if batch.first_sent_at else 0
+    working_s = max(0.0, span_s - batch.paused_s)
+    pace: Pace = {"tokens_per_s": None, "seconds_left": None, "working_s": round(working_s, 3)}
     if batch.status != "in_progress":
-        span_s = (batch.last_finished_at or 0) - batch.first_sent_at if batch.completed and batch.first_sent_at else 0
-        average = round(batch.completion_tokens / span_s, 1) if span_s > 0 else None
-        return {"tokens_per_s": average, "seconds_left": None}
-    if not batch.completed or not (rows_per_s := _rows_per_s(connection, batch)):
-        return {"tokens_per_s": None, "seconds_left": None}
-    return {
-        "tokens_per_s": round(rows_per_s * batch.completion_tokens / batch.completed, 1),
-        "seconds_left": round(kind_of(batch).rows_left() / rows_per_s, 1),
-    }
+        pace["tokens_per_s"] = round(batch.completion_tokens / working_s, 1) if batch.completed and working_s else None
+    elif batch.completed and (rows_per_s := _rows_per_s(connection, batch)):
+        pace["tokens_per_s"] = round(rows_per_s * batch.completion_tokens / batch.completed, 1)
+        pace["seconds_left"] = round(kind_of(batch).rows_left() / rows_per_s, 1)
+    return pace
 
 
 def _rows_per_s(connection: Connection, batch: Batch) -> float | None:

@@ -27,7 +27,7 @@ class BatchRequest(Nullable):
     input_file_id: str = Field("", description="Required, except with a `recipe` that begins with `sample`.")
     endpoint: Endpoint | None = Field(None, description="Required, except with `dataset` or `recipe`.")
     completion_window: str = Field("none", pattern=_WINDOW, description="Such as 24h, 7d, 90m, or none.")
-    metadata: Metadata | None = None
+    metadata: Metadata | None = Field(None, description="Its `name` names the batch.")
     output_expires_after: ExpiresAfter | None = None
     model: FilledText | None = Field(None, description="Runs every line on this model, whichever the lines name.")
     seed: Seed | None = Field(None, description="Each line without a seed gets one derived from this.")
@@ -40,6 +40,10 @@ class BatchRequest(Nullable):
         if not (self.input_file_id or self.recipe):
             raise RequestError("`input_file_id` is required.", param="input_file_id", code="missing_required_parameter")
         return self
+
+
+class BatchChange(Strict):
+    metadata: Metadata | None = Field(description="Replaces all of the batch's metadata. Its `name` names the batch.")
 
 
 def deadline(start: float, completion_window: str) -> float | None:

@@ -183,6 +183,7 @@ class Batch(BatchStanding):
     cancelled_at: float | None
     first_sent_at: float | None
     last_finished_at: float | None
+    paused_s: float
     prompt_tokens: int
     cached_tokens: int
     completion_tokens: int

@@ -113,14 +113,12 @@ def check_input(path: Path, filename: str, spec: DatasetSpec) -> InputReport:
     summary, maker = report.summary, PromptMaker(spec)
     reading = maker.reading()
     try:
-        _survey(read_prompts(path, filename, spec, maker, reading), report)
+        survey(read_prompts(path, filename, spec, maker, reading), report)
     except InputError as error:
         report.errors.append(BadLine.of(error))
         return report
     summary.format = reading.input_format
-    summary.notices += reading.notices + maker.notices()
-    summary.notices += maker.label_notices()
-    _choose_prefix(summary)
+    add_notices(summary, maker, reading)
     if summary.columns and (missing := maker.missing_column(summary.columns)):
         report.errors, report.unlisted_lines = [missing], array("L")
     elif not summary.rows and not report.errors:
@@ -136,6 +134,12 @@ def rows_for(expected_attempts: float, allowed: int) -> int:
     return min(allowed, math.ceil(expected_attempts * 1.1) + 2)
 
 
+def add_notices(summary: InputSummary, maker: PromptMaker, reading: Reading) -> None:
+    """After a survey."""
+    summary.notices += [*reading.notices, *maker.notices(), *maker.label_notices()]
+    _choose_prefix(summary)
+
+
 def _choose_prefix(summary: InputSummary) -> None:
     taken = set(map(column_key, summary.columns))
     while any(column_key(summary.prefix + name) in taken for name in summary.added_fields()):
@@ -145,7 +149,7 @@ def _choose_prefix(summary: InputSummary) -> None:
         summary.notices.append(f"The input has a column `{clash}`, so the added fields begin with {summary.prefix}.")
 
 
-def _survey(items: Iterator[tuple[Record | None, Prompt | BadLine]], report: InputReport) -> None:
+def survey(items: Iterator[tuple[Record | None, Prompt | BadLine]], report: InputReport) -> None:
     summary = report.summary
     columns: dict[str, None] = {}
     own_settings: dict[str, Any] = {}  # each with its first value

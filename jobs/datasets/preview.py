@@ -1,15 +1,18 @@
 """The first rows of a file, as a spec would turn them into prompts."""
 
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from typing_extensions import TypedDict
 
-from promptmill.jobs.datasets.planning import NO_ROWS, read_prompts
+from promptmill.jobs.datasets.planning import NO_ROWS, InputReport, InputSummary, add_notices, read_prompts, survey
 from promptmill.jobs.datasets.prompts import Prompt, PromptMaker
 from promptmill.jobs.datasets.spec import DatasetSpec
-from promptmill.jobs.formats.records import BadLine, InputError
+from promptmill.jobs.formats.records import BadLine, InputError, Record
+
+CHECKED_ROWS = 200
 
 
 class Fault(TypedDict):
@@ -30,31 +33,53 @@ class Preview(Fault):
     format: str | None  # "openai" for an OpenAI batch file, which makes a batch without `dataset`
     columns: list[str]
     rows: list[PreviewRow]
-    notices: list[str]
+    notices: list[str]  # this and the next are about the first CHECKED_ROWS
+    invalid_lines: list[str]
 
 
 def preview(path: Path, filename: str, spec: DatasetSpec, rows: int) -> Preview:
     maker = PromptMaker(spec)
     reading = maker.reading()
+    report = InputReport(InputSummary(filename, "", label_columns=spec.label_columns))
     shown: list[PreviewRow] = []
+
+    def items() -> Iterator[tuple[Record | None, Prompt | BadLine]]:
+        for record, item in islice(read_prompts(path, filename, spec, maker, reading), CHECKED_ROWS):
+            if len(shown) < rows:
+                shown.append(_row(record, item))
+            yield record, item
+
     fault = None
     try:
-        for record, item in islice(read_prompts(path, filename, spec, maker, reading), rows):
-            fields = record.fields if record else None
-            if isinstance(item, Prompt):
-                request = item.request.model_dump(exclude_unset=True)
-                shown.append({"line": item.record.line, "fields": fields, "request": request, **_told(None)})
-            else:
-                shown.append({"line": item.line, "fields": fields, "request": None, **_told(item)})
+        survey(items(), report)
     except InputError as error:
         fault = BadLine.of(error)
-    columns = list(dict.fromkeys(name for row in shown for name in row["fields"] or ()))
+    columns = report.summary.columns or list(dict.fromkeys(name for row in shown for name in row["fields"] or ()))
     if _is_openai(columns, spec):
+        file_format: str | None = "openai"
         shown = [{**row, **_told(None)} if row["fields"] else row for row in shown]
-        return {"format": "openai", "columns": columns, "rows": shown, "notices": reading.notices, **_told(fault)}
-    fault = fault or (maker.missing_column(columns) if columns else None if shown else NO_ROWS)
-    notices = reading.notices + maker.notices()
-    return {"format": reading.input_format, "columns": columns, "rows": shown, "notices": notices, **_told(fault)}
+        notices, invalid_lines = reading.notices, []
+    else:
+        fault = fault or (maker.missing_column(columns) if columns else None if shown else NO_ROWS)
+        add_notices(report.summary, maker, reading)
+        file_format, notices = reading.input_format, report.summary.notices
+        invalid_lines = [] if fault else list(map(str, report.errors))
+    return {
+        "format": file_format,
+        "columns": columns,
+        "rows": shown,
+        "notices": notices,
+        "invalid_lines": invalid_lines,
+        **_told(fault),
+    }
+
+
+def _row(record: Record | None, item: Prompt | BadLine) -> PreviewRow:
+    fields = record.fields if record else None
+    if isinstance(item, BadLine):
+        return {"line": item.line, "fields": fields, "request": None, **_told(item)}
+    request = item.request.model_dump(exclude_unset=True)
+    return {"line": item.record.line, "fields": fields, "request": request, **_told(None)}
 
 
 def _told(fault: BadLine | None) -> Fault:

@@ -123,6 +123,7 @@ batches = Table(
     Column("created_at", Double, nullable=False),
     *_each(Double, "expires_at", "in_progress_at", "finalizing_at", "completed_at", "failed_at", "expired_at"),
     *_each(Double, "cancelling_at", "cancelled_at", "first_sent_at", "last_finished_at"),
+    Column("paused_s", Double, nullable=False, server_default="0"),  # between the last two, with no row running
     _count("turn"),  # the batch with the lowest turn is served next
     *map(_count, ("finish_seq", "total", "completed", "failed", "cancelled", "prompt_tokens", "cached_tokens")),
     *map(_count, ("completion_tokens", "reasoning_tokens")),

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, bindparam, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, case, func, insert, select, update
 
 from promptmill.jobs.core.ids import new_id, new_seed
 from promptmill.jobs.core.records import EndState, Job, JobError, NewRow, job_error
@@ -16,7 +16,7 @@ from promptmill.jobs.core.requests import JobRequest
 from promptmill.jobs.ledger.columns import NOW
 from promptmill.jobs.ledger.pages import BRIEF_OUTCOME
 from promptmill.jobs.ledger.reading import selecting
-from promptmill.jobs.ledger.tables import batches, in_state, jobs, unindexed
+from promptmill.jobs.ledger.tables import batches, in_state, jobs, unindexed, workers
 from promptmill.jobs.ledger.totals import Totals, add_totals
 
 # One crash is most likely bad luck. After two a job runs alone, and after two more it is the cause.
@@ -72,7 +72,19 @@ _COUNT = (
     .values({name: batches.c[name] + bindparam(f"more_{name}") for name in _BATCH_COUNTS})
     .returning(batches.c.finish_seq)
 )
-_COUNT_ENDED = _COUNT.values(last_finished_at=NOW)
+# The rows that are ending still count as running. Those of a dead worker do not, or an outage would pass for work.
+_WORKING_SINCE = func.coalesce(
+    select(func.min(jobs.c.started_at))
+    .where(in_state("running"), unindexed(jobs.c.batch_id) == bindparam("batch_id"))
+    .where(jobs.c.worker_id.in_(select(workers.c.id).where(workers.c.lease_expires_at > NOW)))
+    .scalar_subquery(),
+    NOW,
+)
+_LAST_SEEN_AT = case(
+    (batches.c.last_finished_at > batches.c.first_sent_at, batches.c.last_finished_at), else_=batches.c.first_sent_at
+)
+_PAUSE_S = case((_WORKING_SINCE > _LAST_SEEN_AT, _WORKING_SINCE - _LAST_SEEN_AT), else_=0)
+_COUNT_ENDED = _COUNT.values(last_finished_at=NOW, paused_s=batches.c.paused_s + _PAUSE_S)
 
 
 def add_job(connection: Connection, request: JobRequest, model: str, fields: dict[str, Any] | None = None) -> str:

@@ -18,6 +18,7 @@ def upgrade() -> None:
     op.add_column("batches", sa.Column("trouble", sa.Text()))
     op.add_column("workers", sa.Column("tokenizer", sa.Text(), nullable=False, server_default="unknown"))
     op.add_column("batches", sa.Column("reasoning_tokens", sa.BigInteger(), nullable=False, server_default="0"))
+    op.add_column("batches", sa.Column("paused_s", sa.Double(), nullable=False, server_default="0"))
     op.add_column("workers", sa.Column("can_think", sa.Boolean(), nullable=False, server_default="0"))
     op.add_column("workers", sa.Column("thinks_by_default", sa.Boolean(), nullable=False, server_default="0"))
     op.add_column("workers", sa.Column("trouble", sa.Text()))

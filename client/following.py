@@ -32,7 +32,9 @@ def follow(client: Client, batch: Object, *, warn_of_thinking: bool = False) -> 
     with client.reporter.progress() as show:
         while batch["status"] not in BATCH_ENDED:
             doing = batch["status"]
-            if doing == "in_progress":
+            if doing == "in_progress" and batch.get("recipe") and not batch["recipe"]["models"]:
+                doing = ", ".join(pace(batch)) or "starting"
+            elif doing == "in_progress":
                 doing = workers.look() or ", ".join(pace(batch, workers.tokens_per_s)) or "generating"
                 if batch["request_counts"]["failed"] and not has_told_failure:
                     has_told_failure = True

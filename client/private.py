@@ -19,15 +19,18 @@ _SETTINGS_THAT_CHANGE_ANSWERS = {"precision", "tokenizer", "model_class"}
 
 
 @contextmanager
-def private_service(settings: Settings, folder: str | None, reporter: Reporter) -> Iterator[Client]:
+def private_service(
+    settings: Settings, folder: str | None, reporter: Reporter, *, needs_model: bool = True
+) -> Iterator[Client]:
     """`folder`, in the data folder, keeps it from waiting for another service's rows. Without one, nothing is kept."""
     from promptmill.launcher.local_service import LocalService
 
     try:
-        provide_model(settings, reporter)
+        if needs_model:
+            provide_model(settings, reporter)
         with (
             nullcontext(settings.data_dir / folder) if folder else TemporaryDirectory(prefix="promptmill-") as path,
-            LocalService(settings.replace(data_dir=Path(path))) as service,
+            LocalService(settings.replace(data_dir=Path(path)), needs_model=needs_model) as service,
             closing(Client(service.url, service.api_key, reporter, service)) as client,
         ):
             for notice in service.notices:
@@ -40,6 +43,8 @@ def private_service(settings: Settings, folder: str | None, reporter: Reporter) 
 def identify_run(settings: Settings, checked: Input) -> str:
     from promptmill.models.source import resolve_model
 
+    if not checked.needs_model:
+        return digest(checked.identity(settings.model))[:16]
     try:
         commit = resolve_model(settings.model, settings.revision, settings.cache_dir, settings.adapter).identity
     except ModelError as error:

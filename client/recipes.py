@@ -32,7 +32,11 @@ class RecipeInput(Input):
     recipe: Recipe = field(kw_only=True)
 
     def models(self, default: str) -> list[str]:
-        return self.recipe.model_copy(update={"model": default}).models(default) or [default]
+        return self.recipe.model_copy(update={"model": default}).models(default)
+
+    @property
+    def needs_model(self) -> bool:
+        return bool(self.recipe.models(""))
 
     @property
     def _step_specs(self) -> list[DatasetSpec]:

@@ -34,8 +34,8 @@ class LocalService:
     By default the service is private: a free loopback port, a random `api_key`, and its log in the data folder.
     """
 
-    def __init__(self, settings: Settings, *, public: bool = False) -> None:
-        self._public = public
+    def __init__(self, settings: Settings, *, public: bool = False, needs_model: bool = True) -> None:
+        self._public, self._needs_model = public, needs_model
         if not public:
             settings = settings.replace(host="127.0.0.1", port=0, api_key=secrets.token_urlsafe(24))
         self.settings = settings
@@ -126,7 +126,7 @@ class LocalService:
         for first in range(0, len(shares), stages):
             turns = self._stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
             self._places.append((shares[first : first + stages], turns.fileno()))
-        self.serve([self.settings.model])
+        self.serve([self.settings.model] if self._needs_model else [])
 
     def _start_worker(self, settings: Settings, shares: list[cpus.Share], turns_fd: int) -> Iterator[Child]:
         """With a share for each of its stages."""

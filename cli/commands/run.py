@@ -1,14 +1,11 @@
 """`promptmill run`: a file of prompts in, a dataset out."""
 
-import signal
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 import click
-from click.core import ParameterSource
 
-from promptmill.cli.flags.client import api_key_option, connected, json_option, server_option
+from promptmill.cli.flags.client import api_key_option, json_option, server_option
 from promptmill.cli.flags.dataset import spec_options
 from promptmill.cli.flags.output import checked_output, output_options
 from promptmill.cli.flags.recipe import input_from_flags, recipe_option
@@ -17,15 +14,14 @@ from promptmill.cli.messages import INTERRUPTED, TERMINAL, note, say
 from promptmill.cli.reports.dry_run import show_rehearsal
 from promptmill.cli.reports.funnel import show_dry_run
 from promptmill.cli.reports.summary import deliver
-from promptmill.cli.wording import flag
+from promptmill.cli.running import interruptible, refuse_local_flags, service_for
 from promptmill.client.connection import Client, Object, batch_path
 from promptmill.client.errors import BadInput, NoService
 from promptmill.client.following import follow
 from promptmill.client.inputs.lengths import warn_of_long_prompts
 from promptmill.client.outputs import Output, save_partial
-from promptmill.client.private import identify_run, private_service
-from promptmill.client.recipes import RecipeInput, sharing_cells
-from promptmill.client.submission import choose_model, default_model, submit_input
+from promptmill.client.recipes import RecipeInput
+from promptmill.client.submission import submit_input
 from promptmill.jobs.core.settings import Settings
 
 
@@ -61,28 +57,18 @@ def run(
     if not output and not dry_run:
         raise BadInput("Name the dataset to write, as in -o out.jsonl; -o - is standard output.")
     if server:
-        _refuse_local_flags()
+        refuse_local_flags()
     checking = input_from_flags(input_name, flags, dry_run)
     sources = list(filter(None, [input_name, *map(flags.get, ("template", "template_file", "schema", "recipe"))]))
     where = (output_format, schema_columns, as_json)
     destination = checked_output(output, *where, inputs=sources, drop_cut_off=drop_cut_off) if output else None
-    with _interruptible(), checking as checked:
+    with interruptible(), checking as checked:
         if isinstance(checked, RecipeInput):
             checked.check_output(destination)
         if schema_columns and not checked.summary.has_constraints and checked.summary.format != "openai":
             note("Without --schema, --schema-columns adds columns only for answers that happen to be JSON objects.")
-        model = choose_model(settings.model if "model" in settings.model_fields_set else None, checked, TERMINAL)
-        settings = settings.replace(model=model or settings.model)
-        models = checked.models(settings.model) if isinstance(checked, RecipeInput) else []
-        if models and not server:  # it needs no folder, as all that is worth keeping goes into the cache
-            settings = sharing_cells(settings.replace(model=settings.model if settings.model in models else models[0]))
-        run_id = None if server else identify_run(settings, checked)
-        folder = None if dry_run or models else f"runs/{run_id}"
-        with connected(server, api_key) if server else private_service(settings, folder, TERMINAL) as client:
-            if server:
-                settings = settings.replace(model=model or default_model(client))
-            client.serve(models)
-            if dry_run and models:
+        with service_for(checked, settings, server, api_key, is_kept=not dry_run) as (client, settings, run_id):
+            if dry_run and isinstance(checked, RecipeInput):
                 batch = follow(client, submit_input(client, checked, settings.model))
                 raise SystemExit(show_dry_run(client, batch["id"], as_json))
             if dry_run or destination is None:
@@ -98,25 +84,6 @@ def run(
                 _say_how_to_go_on(client, batch, destination)
                 raise SystemExit(INTERRUPTED) from None
             raise SystemExit(deliver(client, batch["id"], destination, as_json))
-
-
-def _refuse_local_flags() -> None:
-    context = click.get_current_context()
-    for name in (*ENGINE, *SERVICE):
-        if name != "model" and context.get_parameter_source(name) is ParameterSource.COMMANDLINE:
-            raise BadInput(f"{flag(name)} does not apply with --server (PROMPTMILL_SERVER); the service has its own.")
-
-
-@contextmanager
-def _interruptible() -> Iterator[None]:
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:  # as nohup sets it
-            signal.signal(number, signal.default_int_handler)
-    try:
-        yield
-    except KeyboardInterrupt:
-        say("\nInterrupted. The same command resumes.")
-        raise SystemExit(INTERRUPTED) from None
 
 
 def _say_how_to_go_on(client: Client, batch: Object, destination: Output) -> None:

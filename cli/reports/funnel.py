@@ -14,6 +14,10 @@ from promptmill.client.reporting import counted, duration
 
 _SHOWN_ROWS = 3
 _LOW_MASS = "The model seldom began its answer with a label. Name the labels, or ask for yes or no, in the prompt."
+_EMPTY = {
+    "empty_answer": "got an empty answer; `min_chars: 1` tries those again.",
+    "empty_cell": "had an empty cell in the prompt; a `keep` step before it can leave those out.",
+}
 
 
 def funnel_lines(steps: list[Object]) -> Iterator[str]:
@@ -21,6 +25,9 @@ def funnel_lines(steps: list[Object]) -> Iterator[str]:
     for step in steps:
         if 2 * step["remarks"].get("low_mass", 0) > step["rows_out"]:
             yield f"{step['name']}: {_LOW_MASS}"
+        for remark, advice in _EMPTY.items():
+            if rows := step["remarks"].get(remark):
+                yield f"{step['name']}: {counted(rows, 'row')} {advice}"
 
 
 def _table(steps: list[Object], titles: dict[str, str]) -> Iterator[str]:

@@ -29,6 +29,10 @@ class Input:
     model: str | None = None  # one that the file itself names
 
     @property
+    def needs_model(self) -> bool:
+        return True
+
+    @property
     def asks_for_reasoning(self) -> bool:
         return self.spec.asks_for_reasoning
 

@@ -20,6 +20,8 @@ log = logging.getLogger("promptmill")
 
 _QUIET_S = 0.5  # a call that is answered from the cache shows no bar
 _REMARKS = {
+    "empty_answer": "got an empty answer; `min_chars=1` tries those again",
+    "empty_cell": "had an empty cell in the prompt",
     "cut_off": "cut off at `max_tokens`",
     "closed_early": "closed early to fit `max_tokens`",
     "truncated": "with a truncated prompt",

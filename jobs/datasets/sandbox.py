@@ -21,6 +21,7 @@ MAX_CHARS = 2**22  # for all that one rendering computes and prints
 # Counted and not timed, so that every machine accepts the same templates. What a row leaves unspent is saved up.
 _OPERATIONS_PER_ROW = 20_000
 _MAX_SAVED_OPERATIONS = 1_000_000
+_OPERATIONS_PER_CELL_CHAR = 4  # for a row that has a budget of its own, in place of savings
 _CHARS_PER_OPERATION = 128
 _MAX_NUMBER_BITS = 256
 
@@ -78,12 +79,13 @@ class Sandbox(ImmutableSandboxedEnvironment):
         self.tests = {name: self._metered(test, name) for name, test in self.tests.items()}
         self._chars_left, self._operations_left = 0, _MAX_SAVED_OPERATIONS
 
-    def prepare(self, tree: nodes.Template) -> Callable[[Mapping[str, Any]], str]:
+    def prepare(self, tree: nodes.Template) -> Callable[[Mapping[str, Any], int | None], str]:
         template = self.from_string(_Meter().visit(tree).set_environment(self))
 
-        def render(variables: Mapping[str, Any]) -> str:
+        def render(variables: Mapping[str, Any], cell_chars: int | None) -> str:
+            spare = self._operations_left if cell_chars is None else _OPERATIONS_PER_CELL_CHAR * cell_chars
             self._chars_left = MAX_CHARS
-            self._operations_left = min(_MAX_SAVED_OPERATIONS, self._operations_left + _OPERATIONS_PER_ROW)
+            self._operations_left = min(_MAX_SAVED_OPERATIONS, spare + _OPERATIONS_PER_ROW)
             return template.render(variables)
 
         return render

@@ -51,6 +51,10 @@ Encoding = Annotated[FilledText, AfterValidator(_is_encoding)]
 Delimiter = Annotated[FilledText, AfterValidator(_is_delimiter)]
 
 
+def attempts_allowed(target: int | None, max_attempts: int | None) -> int:
+    return max_attempts or DEFAULT_ATTEMPTS_PER_TARGET_ROW * (target or 0)
+
+
 class InputSpec(Strict):
     """How to read a file."""
 
@@ -145,7 +149,7 @@ class DatasetSpec(LabelSpec, InputSpec, Sampling):
 
     @property
     def attempts_allowed(self) -> int:
-        return self.max_attempts or DEFAULT_ATTEMPTS_PER_TARGET_ROW * (self.target or 0)
+        return attempts_allowed(self.target, self.max_attempts)
 
     @property
     def selects(self) -> bool:

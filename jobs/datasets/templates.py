@@ -7,7 +7,7 @@ from jinja2.visitor import NodeTransformer
 
 from promptmill.jobs.datasets.columns import Columns, RowError, is_blank, no_such_column
 from promptmill.jobs.datasets.sandbox import Sandbox
-from promptmill.jobs.formats.records import InputError
+from promptmill.jobs.formats.records import InputError, OverLimit
 
 MAX_TEMPLATE_CHARS = 100_000
 _MAX_NODES = 5_000
@@ -37,10 +37,18 @@ class Template:
         self.columns = sorted({*self._variables, *looked_up} - {_WHOLE_ROW})
         self.reads_row = bool(self._variables)
 
-    def render(self, row: Columns) -> str:
+    def render_alone(self, row: Columns) -> str:
+        """For rows that come in any order. Each has a budget by its own size, so none can fail because of another."""
+        cells = row.values() if self.reads_whole_row else map(row.get, self.columns)
+        try:
+            return self.render(row, sum(len(str(cell)) for cell in cells))
+        except OverLimit:
+            raise RowError("the template takes too many operations on this row", code="template_failed") from None
+
+    def render(self, row: Columns, cell_chars: int | None = None) -> str:
         variables = {_WHOLE_ROW: row} | {name: row[name] for name in self._variables if name in row}
         try:
-            return self._render(variables)
+            return self._render(variables, cell_chars)
         except (InputError, RowError):
             raise
         except Exception as error:  # a template can make any filter or operator fail in any way

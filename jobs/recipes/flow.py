@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from promptmill.jobs.datasets.columns import RowError
 from promptmill.jobs.datasets.planning import rows_for
+from promptmill.jobs.datasets.spec import attempts_allowed
 from promptmill.jobs.formats.records import column_key
 from promptmill.jobs.recipes.cells import Answer, Cell
 from promptmill.jobs.recipes.funnel import Funnel
@@ -57,7 +58,7 @@ class Flow:
     def is_done(self) -> bool:
         # Unless the user has set the limit, every input row has its chance.
         is_limited = self._target and (self._recipe.max_attempts or self._rounds)
-        gave_up = bool(is_limited) and self._ended >= self._recipe.attempts_allowed
+        gave_up = bool(is_limited) and self._ended >= attempts_allowed(self._target, self._recipe.max_attempts)
         return not self._line or self._written == self._target or gave_up
 
     def first_rows_done(self) -> int:

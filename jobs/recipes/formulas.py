@@ -28,7 +28,7 @@ class Formula:
         self._is_json = bool(lone)
 
     def value(self, row: Row) -> Any:
-        text = self.template.render(Columns(row.cells))
+        text = self.template.render_alone(Columns(row.cells))
         try:
             return parse_json(text) if self._is_json else text
         except ValueError as error:
@@ -44,7 +44,8 @@ class Predicate:
         self.template = Template(f"{{{{ 1 if ({lone[1] if lone else expression}) else 0 }}}}")
 
     def __call__(self, row: Row) -> bool:
-        return self.template.render(Columns({name: _comparable(cell) for name, cell in row.cells.items()})) == "1"
+        cells = {name: _comparable(cell) for name, cell in row.cells.items()}
+        return self.template.render_alone(Columns(cells)) == "1"
 
 
 def _comparing(compare: Callable[[Any, Any], bool]) -> Callable[["_Numeral", Any], bool]:

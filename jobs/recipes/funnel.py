@@ -20,7 +20,7 @@ class StepAccount(TypedDict):
     completion_tokens: int
     rejected: dict[str, int]
     failed: dict[str, int]  # rows that `keep_failed` let through
-    remarks: dict[str, int]  # on rows that went on: cut_off, closed_early, truncated, low_mass
+    remarks: dict[str, int]  # of rows kept: cut_off, closed_early, truncated, low_mass, empty_cell, empty_answer
 
 
 class RecipeProgress(TypedDict):

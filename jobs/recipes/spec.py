@@ -15,7 +15,7 @@ from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.requests import Sampling
 from promptmill.jobs.core.validation import suggestion, validate
 from promptmill.jobs.datasets.columns import no_such_column
-from promptmill.jobs.datasets.spec import DEFAULT_ATTEMPTS_PER_TARGET_ROW, Count, InputSpec, TemplateText
+from promptmill.jobs.datasets.spec import Count, InputSpec, TemplateText
 from promptmill.jobs.formats.records import column_key
 from promptmill.jobs.recipes.formulas import Condition
 from promptmill.jobs.recipes.steps.asking import Asking
@@ -118,10 +118,6 @@ class Recipe(Strict):
     @property
     def needs_input(self) -> bool:
         return self.steps[0].sample is None
-
-    @property
-    def attempts_allowed(self) -> int:
-        return self.max_attempts or DEFAULT_ATTEMPTS_PER_TARGET_ROW * (self.target or 0)
 
     @property
     def sampling_defaults(self) -> dict[str, Any]:

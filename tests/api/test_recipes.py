@@ -4,9 +4,10 @@ import json
 import secrets
 
 import pytest
-from sqlalchemy import func, select
+from sqlalchemy import func, insert, select
 
-from promptmill.jobs.ledger.tables import recipe_rows
+from promptmill.jobs.ledger import leases
+from promptmill.jobs.ledger.tables import recipe_rows, workers
 from tests.harness.client import checked
 from tests.harness.waiting import wait_until
 
@@ -94,3 +95,20 @@ def test_a_recipe_that_grows_past_the_row_limit_is_stopped(limited):
     recipe = recipe_of({"explode": {"column": "items", "into": "item"}})
     batch = limited.batch_result(limited.submit_recipe(recipe, [{"items": list(range(50))}]))
     assert batch["status"] == "cancelled" and "PROMPTMILL_MAX_ROWS" in batch["errors"]["data"][0]["message"]
+
+
+def test_an_answer_from_a_worker_with_another_context_is_not_cached(on_sqlite):
+    """The batch is pinned to the oldest worker, which here has twice the context and takes no job."""
+    with on_sqlite.database.write() as connection:
+        real = connection.execute(select(workers)).one()._asdict()
+        roomy = {"id": "roomy", "started_at": 0, "context_tokens": 2 * real["context_tokens"]}
+        connection.execute(insert(workers).values(real | roomy | {"lease_expires_at": real["lease_expires_at"] + 60}))
+    try:
+        recipe = recipe_of({"generate": ASK})
+        for _ in range(2):
+            progress = on_sqlite.batch_result(on_sqlite.submit_recipe(recipe, ROWS[:1]))["recipe"]
+            assert progress["models"][0]["context_tokens"] == roomy["context_tokens"]
+            assert (progress["steps"][0]["generated"], progress["steps"][0]["reused"]) == (1, 0)
+    finally:
+        with on_sqlite.database.write() as connection:
+            leases.retire(connection, "roomy", crashed=False)

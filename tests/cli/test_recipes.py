@@ -26,7 +26,7 @@ def recipe():
         "steps": [
             {"chunk": {"column": "text", "into": "passage", "tokens": 90}},
             {"generate": {"into": "question", "prompt": "Ask.", "samples": 2, "regex": "[a-z]{5}", **context}},
-            {"generate": {"into": "answer", "prompt": "{{ question }}", **context}},
+            {"generate": {"into": "answer", "prompt": "{{ question }}", "min_tokens": 4, **context}},
             {"keep": "question < 'n'"},
         ],
         "output": {"messages": [{"user": "{{ question }}"}, {"assistant": "{{ answer }}"}], "columns": ["path"]},
@@ -154,3 +154,11 @@ def test_runs_share_a_cache_that_never_serves_another_variant(recipe, folder, wr
     config = json.loads((model / "tokenizer_config.json").read_text())
     (model / "tokenizer_config.json").write_text(json.dumps(config | {"chat_template": "!" + config["chat_template"]}))
     assert run()[0] == cells
+
+
+def test_a_recipe_without_a_model_step_needs_no_model(folder, write):
+    (folder / "r.yaml").write_text("steps: [keep: path != 'elm.md']")
+    settings = {"model": folder / "no-such-model", "data_dir": folder / "data"}
+    ended = promptmill("run", write(DOCS), "--recipe", "r.yaml", "-o", "out.jsonl", settings=settings)
+    assert ended.returncode == 0, ended.stderr
+    assert read_lines(folder / "out.jsonl") == DOCS[::2]

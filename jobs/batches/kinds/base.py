@@ -1,7 +1,9 @@
 """All that differs between batches: where their rows come from, which of them count, and how they are written out."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import ClassVar
 
 from promptmill.jobs.batches.export import Export
@@ -12,6 +14,7 @@ from promptmill.jobs.batches.writing import Write
 from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.records import Batch, Json, LineError, NewRow, Row, job_error
 from promptmill.jobs.core.validation import printable
+from promptmill.jobs.ledger import files
 from promptmill.jobs.ledger.database import Database
 from promptmill.jobs.queue.backend import Backend
 from promptmill.jobs.recipes.funnel import RecipeProgress
@@ -69,6 +72,14 @@ class BatchKind(ABC):
 
     def input_fields(self, row: Row) -> Json | None:
         return None
+
+    @contextmanager
+    def _input_on_disk(self, database: Database) -> Iterator[tuple[Path, str]]:
+        """A copy of the file, and its name. Deleting a file only hides it while a batch needs it."""
+        with database.read() as connection:
+            file = files.find(connection, self.batch.input_file_id, even_hidden=True)
+        with files.spooled(database, self.batch.input_file_id) as path:
+            yield path, file.filename if file else ""
 
 
 def line_error(code: str, message: str, line: int | None = None, param: str | None = None) -> LineError:

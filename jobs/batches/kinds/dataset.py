@@ -55,10 +55,8 @@ class DatasetKind(BatchKind):
         }
 
     def check_input(self, backend: Backend) -> Json:
-        with backend.database.read() as connection:
-            file = files.find(connection, self.batch.input_file_id, even_hidden=True)
-        with files.spooled(backend.database, self.batch.input_file_id) as path:
-            report = check_input(path, file.filename if file else "", self._spec())
+        with self._input_on_disk(backend.database) as (path, filename):
+            report = check_input(path, filename, self._spec())
         if report.errors:
             return {"errors": [line_error(bad.code, bad.message, bad.line, bad.param) for bad in report.errors]}
         return {"file_rows": report.first_rows, "dataset_state": report.state}

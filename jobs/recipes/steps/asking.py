@@ -26,6 +26,7 @@ from promptmill.jobs.recipes.steps.base import (
 from promptmill.jobs.recipes.steps.shaping import Turns, turn_uses
 
 DRY_RUN_ROWS = 8
+_COLUMN_ENDINGS = ("", "_confidence", "_logprobs", "_reasoning", "_tool_calls")
 
 
 class Asking(Step):
@@ -36,6 +37,9 @@ class Asking(Step):
     context: TemplateText | None = Field(None, description="Goes first in the user's turn, so steps share its work.")
     model: FilledText | None = Field(None, description="Defaults to the recipe's model.")
     when: Condition | None = Field(None, description="Rows for which this is false pass with an empty cell.")
+    beside: Name | None = Field(
+        None, description="An earlier step's `into`. This one gets the same seeds, and does not see that answer."
+    )
     keep_failed: bool = Field(False, description="A row whose cell fails passes with an empty cell, too.")
 
     @model_validator(mode="after")
@@ -55,6 +59,8 @@ class Asking(Step):
         yield from turn_uses(self.messages)
         if self.when:
             yield from uses("when", Predicate(self.when).template)
+        if self.beside:
+            yield Use("beside", self.beside)
 
     def writes(self) -> Iterator[Use]:
         yield Use("into", self.into)
@@ -76,9 +82,13 @@ class Asking(Step):
         """From a row and the settings for its request."""
         prompt_of, model = _Prompts(self), self.model or around.model
         own = {use.column for use in self.writes()}  # or {{ row }} would show them, with any answer that failed
+        own |= {f"{self.beside}{ending}" for ending in _COLUMN_ENDINGS if self.beside}
 
         def cell_for(row: Row, settings: Cells) -> Cell:
-            request = settings | prompt_of({name: cell for name, cell in row.cells.items() if name not in own})
+            columns = Columns({name: cell for name, cell in row.cells.items() if name not in own})
+            request = settings | prompt_of(columns)
+            if row.attempt == 0 and prompt_of.has_gap(columns):
+                row.remark("empty_cell")
             return Cell(cell_key(around.variants[model], request), model, row.stage, row.attempt > 0, request)
 
         return cell_for
@@ -127,15 +137,18 @@ class _Prompts:
         self._turns += [turn.compiled() for turn in step.messages or ()] or [("user", Template(step.prompt or ""))]
         self._is_plain = step.prompt is not None
         asked = [template for role, template in self._turns if role != "system"] + [*filter(None, [self._context])]
+        self._asked = asked
         self._columns = sorted({name for template in asked for name in template.columns})
         self._has_fallback = any(template.optional for template in asked)
 
-    def __call__(self, cells: Cells) -> Cells:
-        columns = Columns(cells)
-        messages = [{"role": role, "content": template.render(columns)} for role, template in self._turns]
+    def has_gap(self, columns: Columns) -> bool:
+        return any(template.blank_columns(columns) for template in self._asked)
+
+    def __call__(self, columns: Columns) -> Cells:
+        messages = [{"role": role, "content": template.render_alone(columns)} for role, template in self._turns]
         messages = [turn for turn in messages if turn["role"] != "system" or not is_blank(turn["content"])]
         first = next(turn for turn in messages if turn["role"] == "user")
-        if self._context and not is_blank(context := self._context.render(columns)):
+        if self._context and not is_blank(context := self._context.render_alone(columns)):
             first["content"] = f"{context}\n\n{first['content']}"
         has_no_cell = self._columns and not self._has_fallback and all(is_blank(columns.get(n)) for n in self._columns)
         if has_no_cell or is_blank(first["content"]):

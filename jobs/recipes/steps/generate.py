@@ -75,7 +75,7 @@ class Generate(Sampling, Asking):
         cell_for = self._cell_maker(around)
 
         def ask(row: Row) -> Cell:
-            return cell_for(row, sampling | {"seed": seed_of(seed, row.id, self.into, row.attempt)})
+            return cell_for(row, sampling | {"seed": seed_of(seed, row.id, self.beside or self.into, row.attempt)})
 
         def judge(row: Row, answer: Cells, has_turn: bool) -> Result:
             if self.near_duplicates and not has_turn:
@@ -105,6 +105,8 @@ class Generate(Sampling, Asking):
                 return Rejection(verdict)
             if is_cut_off:
                 row.remark("closed_early" if answer["closed_early"] else "cut_off")
+            if not (calls or text.strip()):
+                row.remark("empty_answer")
             return None
 
         return [*self._repeating(), *self._dry_run_gate(around), self._asking(ask, judge)]

@@ -182,6 +182,11 @@ def _is_answer(role: str, template: Template, column: str) -> bool:
     return role == "assistant" and column_key(column) in map(column_key, template.columns)
 
 
+def _says_nothing(message: dict[str, Any]) -> bool:
+    """A model that is tuned on such a turn learns to stay silent."""
+    return message["role"] != "system" and is_blank(message["content"]) and "tool_calls" not in message
+
+
 class Output(Step):
     """What is written of each row."""
 
@@ -220,16 +225,19 @@ class Output(Step):
         def message(role: str, template: Template, columns: Columns) -> dict[str, Any]:
             answers = (name for name in self._tools_by_column if _is_answer(role, template, name))
             calls = [call for name in answers for call in columns.get(f"{name}_tool_calls") or ()]
-            return {"role": role, "content": template.render(columns)} | ({"tool_calls": calls} if calls else {})
+            return {"role": role, "content": template.render_alone(columns)} | ({"tool_calls": calls} if calls else {})
 
-        def take(row: Row, _: bool) -> None:
+        def take(row: Row, _: bool) -> Result:
             columns = Columns(row.cells)
             messages = [message(role, template, columns) for role, template in turns]
+            if any(map(_says_nothing, messages)):
+                return Rejection("empty_turn")
             written = ({"tools": [*tools.values()]} if tools else {}) | {
                 name: columns.get(name) for name in self.columns
             }
             if not around.is_dry_run:  # which shows every column
                 row.cells = {}
             row.cells |= ({"messages": messages} if messages else {}) | written
+            return None
 
         return [Stage(take)]

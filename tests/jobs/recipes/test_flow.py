@@ -198,3 +198,34 @@ def test_a_skipped_row_does_not_shift_the_positions_of_the_others(tmp_path):
     recipe = parse_recipe({"steps": [{"keep": "true"}], "input": {"skip_invalid": True}})
     *rows, _ = source_rows(recipe, path, path.name, goes_round=False)
     assert [row.origin.position for row in rows] == [row.cells["n"] for row in rows] == [0, 2]
+
+
+def test_empty_cells_and_answers_are_counted_and_make_no_conversation(tmp_path):
+    def model(request):
+        return answer_to(request) | ({"text": " "} if "mute" in request["prompt"] else {})
+
+    rows = [{"topic": "mute", "hint": "h"}, {"topic": "x", "hint": ""}, {"topic": "y", "hint": "h"}]
+    steps = [{"generate": {"into": "a", "prompt": "{{ topic }} {{ hint }} {{ more | default('') }}"}}]
+    assert drive(tmp_path, {"steps": steps}, rows, model=model).steps[0]["remarks"] == {
+        "empty_answer": 1,
+        "empty_cell": 1,
+    }
+    output = {"messages": [{"user": "{{ topic }}"}, {"assistant": "{{ a }}"}]}
+    run = drive(tmp_path, {"steps": steps, "output": output}, rows, model=model)
+    assert len(run.rows) == 2 and [row[:2] for row in run.rejected] == [("output", "empty_turn")]
+
+
+def test_a_row_over_the_operation_limit_fails_alone_wherever_it_stands(tmp_path):
+    loop = "{% for _ in range(n) %}{% endfor %}{% for _ in text.split() %}{% endfor %}."
+    rows = [{"n": 50_000, "text": ""}, {"n": 1, "text": "word " * 30_000}, {"n": 2, "text": ""}]
+    for given in (rows, rows[::-1]):
+        run = drive(tmp_path, {"steps": [{"set": {"done": loop}}]}, given)
+        assert sorted(row["n"] for row in run.rows) == [1, 2]
+        assert [row[1:3] for row in run.rejected] == [("bad_row", "the template takes too many operations on this row")]
+
+
+def test_a_step_beside_another_has_its_seeds_and_does_not_see_its_answer(tmp_path):
+    first = {"into": "a", "prompt": "{{ row }}", "logprobs": 0}
+    steps = [{"generate": first}, {"generate": first | {"into": "b", "beside": "a", "top_k": 2}}]
+    one, other = drive(tmp_path, {"steps": steps}, TOPICS[:1], model=lambda r: answer_to(r) | {"logprobs": []}).requests
+    assert other == one | {"top_k": 2}

@@ -10,7 +10,7 @@ from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.records import Batch, NewRow, Row
 from promptmill.jobs.core.requests import JobRequest
 from promptmill.jobs.core.validation import validate
-from promptmill.jobs.ledger import cells, rows
+from promptmill.jobs.ledger import cells, leases, rows
 from promptmill.jobs.ledger.cells import StoredCell
 from promptmill.jobs.ledger.database import ROWS_PER_WRITE
 from promptmill.jobs.queue.backend import Backend
@@ -25,12 +25,16 @@ class Answers:
     def __init__(self, backend: Backend, batch: Batch) -> None:
         self._backend, self._batch_id = backend, batch.id
         self._seen_seq = batch.finish_seq if batch.status == "in_progress" else 0  # a run looks earlier jobs up
-        self._kernels: dict[str, str] = {}
+        self._pins: dict[str, tuple[str, int]] = {}  # each model's kernel and context
+        self._context_tokens: dict[str | None, int | None] = {}  # by worker; None for one that left unseen
         self._unsaved: list[StoredCell] = []
 
     def of_ended_jobs(self, batch: Batch) -> Iterator[tuple[str, Answer]]:
         """Those that have ended since the last call."""
-        self._kernels = {pin["model"]: pin["kernel"] for pin in (batch.recipe_state or {})["models"]}
+        pins = (batch.recipe_state or {})["models"]
+        self._pins = {pin["model"]: (pin["kernel"], pin["context_tokens"]) for pin in pins}
+        if not self._context_tokens:  # now, as a worker may have left by the time that its first answer is read
+            self._note_workers()
         while self._seen_seq < batch.finish_seq:
             with self._backend.database.read() as connection:
                 ended, _ = rows.page_in_finish_order(
@@ -81,6 +85,10 @@ class Answers:
                 cells.add(connection, self._unsaved[-ROWS_PER_WRITE:])
             del self._unsaved[-ROWS_PER_WRITE:]
 
+    def _note_workers(self) -> None:
+        with self._backend.database.read() as connection:
+            self._context_tokens |= {worker.id: worker.context_tokens for worker in leases.live_workers(connection)}
+
     def _job_id(self, cell: Cell) -> str:
         return f"job_{identity(self._batch_id, cell.key)[:26]}"
 
@@ -89,6 +97,9 @@ class Answers:
         if error := error_of(row):
             return Answer(dict(error), is_reused=False, is_error=True)
         fields = answer_fields(row.result)
-        if row.kernel == self._kernels[row.model]:  # workers with other kernels share the queue, but not the key
+        if row.worker_id not in self._context_tokens:
+            self._note_workers()
+        # Workers with another kernel, or whose KV memory caps the context elsewhere, share the queue but not the key.
+        if (row.kernel, self._context_tokens.setdefault(row.worker_id)) == self._pins[row.model]:
             self._unsaved.append(StoredCell(row.custom_id, *limits_served(row.request, fields), fields))
         return Answer(fields, is_reused=False)

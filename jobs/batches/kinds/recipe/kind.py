@@ -17,7 +17,7 @@ from promptmill.jobs.core.records import Batch, Json, NewRow, Row, Tally
 from promptmill.jobs.core.validation import shown
 from promptmill.jobs.datasets.planning import InputSummary
 from promptmill.jobs.formats.records import InputError
-from promptmill.jobs.ledger import files, recipe_rows, rows
+from promptmill.jobs.ledger import recipe_rows, rows
 from promptmill.jobs.ledger.database import Database
 from promptmill.jobs.openai.batch_lines import CHAT
 from promptmill.jobs.queue.backend import Backend
@@ -63,12 +63,11 @@ class RecipeKind(BatchKind):
         }
 
     def check_input(self, backend: Backend) -> Json:
-        recipe, file_id = parse_recipe(self._recipe), self.batch.input_file_id
-        with backend.database.read() as connection:
-            file = files.find(connection, file_id, even_hidden=True)
+        recipe = parse_recipe(self._recipe)
+        source = self._input_on_disk(backend.database) if self.batch.input_file_id else nullcontext((None, ""))
         try:
-            with files.spooled(backend.database, file_id) if file_id else nullcontext() as path:
-                report = check_input(recipe, path, file.filename if file else "")
+            with source as (path, filename):
+                report = check_input(recipe, path, filename)
         except RequestError as error:
             return {"errors": [line_error(error.code, error.message, param=error.param)]}
         if report.errors:
@@ -139,7 +138,8 @@ class _Export(Export):
     def __init__(self, database: Database, batch: Batch) -> None:
         summary = InputSummary(**batch.dataset_state) if batch.dataset_state else InputSummary("", "")
         super().__init__(database, batch, summary, batch.recipe or {})
-        self.columns = parse_recipe(batch.recipe).columns_written(summary.columns)
+        self._recipe = parse_recipe(batch.recipe)
+        self.columns = self._recipe.columns_written(summary.columns)
         self._numbering: str | None = None
 
     def number_input_rows(self, column: str) -> None:
@@ -173,7 +173,7 @@ class _Export(Export):
     def conversations(self) -> Iterator[Json]:
         if "messages" not in self.columns:
             raise InputError("the recipe has no `output.messages` to make conversations of")
-        output = parse_recipe(self.batch.recipe).output
+        output = self._recipe.output
         names = ["messages", *["tools"] * bool(output and output.has_tools)]
         return ({name: row.get(name) for name in names} for row in self._stored(rejected=False))
 

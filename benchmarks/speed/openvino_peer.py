@@ -1,15 +1,15 @@
-"""Runs requests through OpenVINO GenAI's continuous batching and prints generated tokens a second.
+"""Runs requests through OpenVINO GenAI's continuous batching. It runs in the venv that install_peers.sh makes.
 
-It runs in the venv that install_peers.sh makes. FILE has one chat completion request a line, of which the first
-only warms up and is not timed.
+Each line of its input is a JSON list of chat completion requests, which run together. It answers with a line of the
+generated tokens and the seconds. A SETTING is a field of SchedulerConfig, or else a property of the pipeline.
 
-    openvino_peer.py EXPORTED_MODEL_DIR FILE [--threads 2] [--max-batch 64]
+    openvino_peer.py EXPORTED_MODEL_DIR [SETTING=VALUE...]
 """
 
-import argparse
 import json
+import sys
 import time
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import openvino as ov
@@ -17,41 +17,37 @@ import openvino_genai as genai
 from transformers import AutoTokenizer
 
 
+def generation_config(body: dict[str, Any], draft_tokens: int) -> genai.GenerationConfig:
+    config = genai.GenerationConfig(max_new_tokens=body["max_tokens"], ignore_eos=True)
+    if body["temperature"]:
+        config.do_sample = True
+        config.temperature, config.top_k, config.top_p = body["temperature"], body["top_k"], body["top_p"]
+    if draft_tokens:
+        config.num_assistant_tokens, config.max_ngram_size = draft_tokens, 3
+    return config
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model")
-    parser.add_argument("file", type=Path)
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--max-batch", type=int, default=64)
-    args = parser.parse_args()
-
+    model, *pairs = sys.argv[1:]
+    settings = {name: int(value) if value.isdigit() else value for name, value in (pair.split("=") for pair in pairs)}
     scheduler = genai.SchedulerConfig()
-    scheduler.cache_size = 2
-    scheduler.enable_prefix_caching = True
-    scheduler.max_num_seqs = args.max_batch
-    scheduler.max_num_batched_tokens = 512
-    pipeline = genai.ContinuousBatchingPipeline(args.model, scheduler, "CPU", {"INFERENCE_NUM_THREADS": args.threads})
-    tokenizer = AutoTokenizer.from_pretrained(args.model)
+    for name in [name for name in settings if hasattr(scheduler, name)]:
+        setattr(scheduler, name, settings.pop(name))
+    if draft_tokens := int(settings.pop("num_assistant_tokens", 0)):
+        settings["prompt_lookup"] = True
+    pipeline = genai.ContinuousBatchingPipeline(model, scheduler, "CPU", settings)
+    tokenizer = AutoTokenizer.from_pretrained(model)
 
-    prompts, configs = [], []
-    for line in args.file.read_text().splitlines():
-        body = json.loads(line)
-        text = tokenizer.apply_chat_template(body["messages"], tokenize=False, add_generation_prompt=True)
-        prompts.append(ov.Tensor(np.array([tokenizer.encode(text, add_special_tokens=False)], dtype=np.int64)))
-        config = genai.GenerationConfig()
-        config.max_new_tokens = body["max_tokens"]
-        config.ignore_eos = True
-        if body["temperature"]:
-            config.do_sample = True
-            config.temperature, config.top_k, config.top_p = body["temperature"], body["top_k"], body["top_p"]
-        configs.append(config)
-
-    pipeline.generate(prompts[:1], configs[:1])
-    started = time.perf_counter()
-    results = pipeline.generate(prompts[1:], configs[1:])
-    seconds = time.perf_counter() - started
-    tokens = sum(len(result.m_generation_ids[0]) for result in results)
-    print(tokens / seconds)
+    for line in sys.stdin:
+        prompts, configs = [], []
+        for body in json.loads(line):
+            text = tokenizer.apply_chat_template(body["messages"], tokenize=False, add_generation_prompt=True)
+            prompts.append(ov.Tensor(np.array([tokenizer.encode(text, add_special_tokens=False)], dtype=np.int64)))
+            configs.append(generation_config(body, draft_tokens))
+        started = time.perf_counter()
+        results = pipeline.generate(prompts, configs)
+        seconds = time.perf_counter() - started
+        print(sum(len(result.m_generation_ids[0]) for result in results), seconds, flush=True)
 
 
 if __name__ == "__main__":

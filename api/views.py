@@ -57,6 +57,7 @@ class JobObject(TypedDict):
     commit: str | None
     precision: str | None
     kernel: str | None
+    arithmetic_revision: int | None
     batch_id: str | None
     created_at: float
     started_at: float | None
@@ -94,6 +95,7 @@ class BatchObject(TypedDict):
     commit: str | None
     precision: str | None
     tokenizer: str | None
+    arithmetic_revisions: list[int] | None
     notices: list[str]
     stall: Stall | None
     input_file_id: str

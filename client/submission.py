@@ -11,6 +11,7 @@ from promptmill.client.inputs.rows import Input
 from promptmill.client.reporting import Reporter, counted
 from promptmill.jobs.core.records import PINNED
 from promptmill.jobs.datasets.labels.spec import CalibrationSpec
+from promptmill.models.arithmetic import ARITHMETIC_REVISION
 
 
 def digest(*parts: Any) -> str:
@@ -72,6 +73,14 @@ def _is_stranded(client: Client, pin: Object) -> bool:
     return bool(workers) and not any(all(pin.get(n) in (None, worker.get(n)) for n in PINNED) for worker in workers)
 
 
+def _tell_if_older(client: Client, revision: int) -> None:
+    if revision < ARITHMETIC_REVISION:
+        client.reporter.note(
+            f"Its rows come from a version of Promptmill that rounds differently (arithmetic revision {revision}, now"
+            f" {ARITHMETIC_REVISION}). They are kept, but a run from the start can give other answers."
+        )
+
+
 def _resume(client: Client, batch: Object, is_labelled: bool) -> Object:
     while batch["status"] in ("cancelling", "finalizing"):
         batch = client.get(batch_path(batch["id"]), wait=5)
@@ -86,4 +95,7 @@ def _resume(client: Client, batch: Object, is_labelled: bool) -> Object:
         client.reporter.note("This input has already been run like this. Another `dataset.seed` gives new answers.")
     elif done:
         client.reporter.say(f"Resuming: {done:,} of {counted(total, 'row')} already done.")
+    # A batch that has mixed revisions says so itself.
+    if batch["status"] == "completed" and len(revisions := batch.get("arithmetic_revisions") or []) == 1:
+        _tell_if_older(client, *revisions)
     return batch

@@ -20,6 +20,7 @@ INTERACTIVE_TICK_S = 0.25
 BULK_TICK_S = 0.5
 IDLE_TICK_S = 1.0
 RETRY_S = 0.2
+_STAMPED = ("commit", "precision", "kernel", "arithmetic_revision")  # on each job
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ class Recorder:
         self.troubles = [self._no_database, self._fault]  # the lease tells of the first that is going on
         self._database = database
         self._worker = worker
-        self._stamp = {"worker_id": worker["id"], **{name: worker[name] for name in ("commit", "precision", "kernel")}}
+        self._stamp = {"worker_id": worker["id"], **{name: worker[name] for name in _STAMPED}}
         self._publisher = publisher
         self._claims: dict[tuple[str, int], Claim] = {}
         self._endings: deque[Ending] = deque()
@@ -111,7 +112,8 @@ class Recorder:
                 self._hold_lease(connection)
                 stored = transitions.finish(connection, self._unsaved) if self._unsaved else []
                 if completed := {batch_of[e.job_id] for e in stored if e.state == "completed" and e.job_id in batch_of}:
-                    batches.note_kernel(connection, completed, self._worker["kernel"])
+                    kernel, revision = self._worker["kernel"], self._worker["arithmetic_revision"]
+                    batches.note_arithmetic(connection, completed, kernel, revision)
                 drained = bool(batch_of) and batches.any_is_drained(connection, set(batch_of.values()))
                 unwanted = self._reconcile(connection)
             self._unsaved = []

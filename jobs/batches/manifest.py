@@ -28,6 +28,7 @@ class Manifest(TypedDict):
     precision: str | None
     tokenizer: str | None
     kernel: str | None
+    arithmetic_revisions: list[int] | None
     seed: int | None
     date: str
     settings: dict[str, Any]
@@ -70,6 +71,7 @@ def manifest_of(export: Export) -> Manifest:
         "precision": batch.precision,
         "tokenizer": batch.tokenizer,
         "kernel": ", ".join(sorted(kernels - {""})) or None,
+        "arithmetic_revisions": batch.arithmetic_revisions,
         "seed": batch.seed,
         "date": export.settings.get("date") or BATCH_DATE,
         "settings": export.settings,

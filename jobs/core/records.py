@@ -20,6 +20,7 @@ ENDED_STATUSES = ("completed", "failed", "expired", "cancelled")
 UNFINISHED_STATUSES = ("validating", "in_progress", "finalizing", "cancelling")
 DELETING = "deleting"  # a status that is never shown: the batch is hidden while its rows are removed
 GIVEN_UP = "internal_error"  # the code in a batch's `errors` once its keeper's work has kept failing
+FIRST_ARITHMETIC = 1  # of the first release, which did not record it
 ACCEPTED = "accepted"
 SURPLUS = "surplus"  # the verdict on a row that is not needed, since earlier rows met the target
 
@@ -60,6 +61,7 @@ class Job:
     commit: str | None
     precision: str | None
     kernel: str | None
+    arithmetic_revision: int | None
     created_at: float
     started_at: float | None
     finished_at: float | None
@@ -71,6 +73,8 @@ class Job:
 
     def __post_init__(self) -> None:
         self.outcome = self.outcome and brought_up_to_date(self.outcome, self.request)
+        if self.kernel and not self.arithmetic_revision:
+            self.arithmetic_revision = FIRST_ARITHMETIC
 
     @property
     def result(self) -> Json:
@@ -158,6 +162,7 @@ class Batch(BatchStanding):
     precision: str | None
     tokenizer: str | None
     kernels: list[str] | None
+    arithmetic_revisions: list[int] | None
     endpoint: str
     input_file_id: str
     output_file_id: str | None
@@ -195,12 +200,18 @@ class Batch(BatchStanding):
 
     @property
     def notices(self) -> list[str]:
-        if len(self.kernels or ()) < 2:
-            return []
-        return [
-            f"This batch's rows ran on different kernels ({', '.join(self.kernels or ())}), so another run can give"
-            " other answers. To avoid that, give all workers the same PROMPTMILL_KERNEL."
-        ]
+        kernels, revisions, notices = self.kernels or [], self.arithmetic_revisions or [], []
+        if len(kernels) > 1:
+            notices.append(
+                f"This batch's rows ran on different kernels ({', '.join(kernels)}), so another run can give"
+                " other answers. To avoid that, give all workers the same PROMPTMILL_KERNEL."
+            )
+        if len(revisions) > 1:
+            notices.append(
+                "This batch's rows ran on versions of Promptmill that round differently (arithmetic revisions"
+                f" {', '.join(map(str, revisions))}). All are kept, but another run can give other answers."
+            )
+        return notices
 
 
 @dataclass(slots=True)
@@ -215,7 +226,7 @@ class File:
 
 
 class Variant(NamedTuple):
-    """Only workers of one variant share a batch. On one kernel they give the same tokens."""
+    """Only workers of one variant share a batch. On one kernel and arithmetic revision they give the same tokens."""
 
     model: str
     commit: str
@@ -238,6 +249,7 @@ class Worker:
     precision: str
     tokenizer: str
     kernel: str
+    arithmetic_revision: int
     context_tokens: int
     max_batch: int
     can_think: bool

@@ -41,11 +41,13 @@ def pinned_variants(connection: Connection, model: str) -> dict[str, Variant]:
     return {batch_id: Variant(*variant) for batch_id, *variant in found}
 
 
-def note_kernel(connection: Connection, batch_ids: Collection[str], kernel: str) -> None:
-    found = connection.execute(select(batches.c.id, batches.c.kernels).where(batches.c.id.in_(batch_ids)))
-    for batch_id, kernels in found.all():
-        if kernel not in (kernels or ()):
-            change(connection, batch_id, kernels=sorted([*(kernels or ()), kernel]))
+def note_arithmetic(connection: Connection, batch_ids: Collection[str], kernel: str, revision: int) -> None:
+    """Of what has computed some of their answers."""
+    noted = select(*batches.c["id", "kernels", "arithmetic_revisions"]).where(batches.c.id.in_(batch_ids))
+    for batch_id, *before in connection.execute(noted).all():
+        kernels, revisions = sorted({*(before[0] or ()), kernel}), sorted({*(before[1] or ()), revision})
+        if [kernels, revisions] != before:
+            change(connection, batch_id, kernels=kernels, arithmetic_revisions=revisions)
 
 
 def any_is_drained(connection: Connection, batch_ids: Collection[str]) -> bool:

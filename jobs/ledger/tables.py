@@ -61,6 +61,7 @@ jobs = Table(
     _flag("rescued"),  # lost its worker, so it goes ahead of other rows
     _flag("cancel_requested"),
     *_each(SafeText, "queue", "message_id", "worker_id", "commit", "precision", "kernel"),
+    Column("arithmetic_revision", Integer),
     Column("bound_queue", SafeText),  # a recipe's cell may go only to this one
     Column("created_at", Double, nullable=False),
     *_each(Double, "sent_at", "started_at", "finished_at"),
@@ -101,7 +102,7 @@ batches = Table(
     Column("model", SafeText),
     Column("commit", SafeText),  # with the next two, pinned when the first row is dispatched
     *_each(SafeText, "precision", "tokenizer"),
-    Column("kernels", Json),  # that have completed its rows
+    *_each(Json, "kernels", "arithmetic_revisions"),  # that have completed its rows
     Column("trouble", Json),  # why its keeper cannot go on
     *_each(SafeText, "endpoint", "input_file_id", nullable=False),
     *_each(SafeText, "output_file_id", "error_file_id"),
@@ -170,6 +171,7 @@ workers = Table(
     Column("cpus", Json, nullable=False),
     *_each(SafeText, "model", "commit", "precision", "kernel", nullable=False),
     Column("tokenizer", SafeText, nullable=False, server_default="unknown"),
+    Column("arithmetic_revision", Integer, nullable=False, server_default="1"),
     _flag("can_think"),
     _flag("thinks_by_default"),
     Column("trouble", Json),  # why it cannot take or store work

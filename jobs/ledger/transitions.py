@@ -121,8 +121,8 @@ def recall(connection: Connection, which: ColumnElement[bool]) -> int:
     return connection.execute(update(jobs).where(in_state("sent"), which).values(state="pending")).rowcount
 
 
-def claim(connection: Connection, job_ids: Sequence[str], worker: dict[str, str]) -> list[Job]:
-    """sent -> running. `worker` has worker_id, commit, precision and kernel. A second delivery claims nothing."""
+def claim(connection: Connection, job_ids: Sequence[str], worker: dict[str, Any]) -> list[Job]:
+    """sent -> running. `worker` has the columns that say what runs a job. A second delivery claims nothing."""
     return [Job(*columns) for _, *columns in sorted(connection.execute(_CLAIM, {"job_ids": job_ids, **worker}))]
 
 

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, NotRequired
 from typing_extensions import TypedDict
 
 from promptmill.jobs.core.outcomes import TokenLogprob, ToolCall
-from promptmill.jobs.core.records import Job, JobError
+from promptmill.jobs.core.records import FIRST_ARITHMETIC, Job, JobError
 
 PromptScores = list[dict[str, dict[str, Any]] | None]
 
@@ -82,7 +82,8 @@ def failure_status(error: JobError) -> int:
 
 def fingerprint(job: Job) -> str:
     """Equal fingerprints, requests and seeds give equal answers."""
-    return f"{job.commit!s:.12}-{job.precision}-{job.kernel}"
+    revision = "" if job.arithmetic_revision == FIRST_ARITHMETIC else f"-r{job.arithmetic_revision}"
+    return f"{job.commit!s:.12}-{job.precision}-{job.kernel}{revision}"
 
 
 def usage(jobs: Sequence[Job], *, without_answer: bool = False) -> Usage:

@@ -15,6 +15,9 @@ def upgrade() -> None:
     op.add_column("jobs", sa.Column("brief_outcome", sa.Text()))
     op.add_column("batches", sa.Column("tokenizer", sa.Text()))
     op.add_column("batches", sa.Column("kernels", sa.Text()))
+    op.add_column("jobs", sa.Column("arithmetic_revision", sa.Integer()))
+    op.add_column("batches", sa.Column("arithmetic_revisions", sa.Text()))
+    op.add_column("workers", sa.Column("arithmetic_revision", sa.Integer(), nullable=False, server_default="1"))
     op.add_column("batches", sa.Column("trouble", sa.Text()))
     op.add_column("workers", sa.Column("tokenizer", sa.Text(), nullable=False, server_default="unknown"))
     op.add_column("batches", sa.Column("reasoning_tokens", sa.BigInteger(), nullable=False, server_default="0"))
@@ -34,7 +37,7 @@ def _note_kernels() -> None:
     for batch_id, kernel in connection.execute(sa.text(used)):
         kernels[batch_id].append(kernel)
     for batch_id, names in kernels.items():
-        note = sa.text("UPDATE batches SET kernels = :kernels WHERE id = :id")
+        note = sa.text("UPDATE batches SET kernels = :kernels, arithmetic_revisions = '[1]' WHERE id = :id")
         connection.execute(note, {"id": batch_id, "kernels": json.dumps(sorted(names))})
 
 

@@ -15,6 +15,7 @@ from promptmill.jobs.ledger import batches, outbox
 from promptmill.jobs.ledger.database import Database
 from promptmill.jobs.ledger.tables import SCHEMA_REVISION, metadata
 from promptmill.migrations.upgrade import upgrade
+from promptmill.models.arithmetic import ARITHMETIC_REVISION
 from tests.harness.processes import promptmill
 from tests.release.stored.make import FOLDER, MODEL
 
@@ -95,6 +96,7 @@ def test_a_first_release_database_upgrades_whole_and_its_begun_batch_goes_on(dat
         with database.write() as connection:
             assert compare_metadata(MigrationContext.configure(connection), metadata) == []
             assert len(batches.find(connection, stored["batch"]["id"]).kernels) == 1
+            assert batches.find(connection, stored["batch"]["id"]).arithmetic_revisions == [1]
             assert not outbox.has_rows_for(connection, variant._replace(commit="def"), "queue")
             assert len(outbox.send_slice(connection, variant, "a queue", 1)) == 1
             assert outbox.has_rows_for(connection, variant, "queue")
@@ -141,7 +143,10 @@ def test_a_stored_database_opens_and_its_work_goes_on(start_service, tiny_model,
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
     for job in stored["jobs"]:
         assert holds(service.result(job["id"]), job)
+        assert service.result(job["id"])["arithmetic_revision"] == job.get("arithmetic_revision", 1)
     assert holds(service.batch(stored["batch"]["id"]), stored["batch"])
     assert {file_id: service.file_lines(file_id) for file_id in stored["files"]} == stored["files"]
-    assert service.result(stored["waiting_job"])["status"] == "completed"
+    assert holds(
+        service.result(stored["waiting_job"]), {"status": "completed", "arithmetic_revision": ARITHMETIC_REVISION}
+    )
     assert service.batch_result(stored["waiting_batch"])["request_counts"]["completed"] == 2

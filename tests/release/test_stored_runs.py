@@ -4,6 +4,7 @@ from contextlib import closing
 
 import pytest
 
+from promptmill.models.arithmetic import ARITHMETIC_REVISION
 from tests.harness.processes import promptmill
 from tests.release.stored.make import FOLDER, MODEL
 from tests.release.stored.make_runs import COMMANDS, ROWS, SETTINGS, finished_rows, write_inputs
@@ -36,3 +37,18 @@ def test_a_run_that_a_release_left_half_done_resumes(tiny_model, tmp_path, monke
     answers = [answer(json.loads(line)) for line in (tmp_path / "out.jsonl").read_text().splitlines()]
     assert len(answers) == ROWS
     assert {json.loads(outcome)["choices"][0]["text"] for *_, outcome in kept} <= set(answers)
+    assert f"arithmetic revisions 1, {ARITHMETIC_REVISION})" in result.stderr
+    if dump.parent.name == "dataset":
+        manifest = json.loads((tmp_path / "out.jsonl.manifest.json").read_text())
+        assert manifest["arithmetic_revisions"] == [1, ARITHMETIC_REVISION]
+        assert "round differently" in " ".join(manifest["notices"])
+        _check_as_if_the_release_had_finished_it(run_folder, tmp_path / "out.jsonl")
+
+
+def _check_as_if_the_release_had_finished_it(run_folder, output):
+    with closing(sqlite3.connect(run_folder / "promptmill.db")) as connection, connection:
+        connection.execute("UPDATE batches SET arithmetic_revisions = '[1]'")
+    before = output.read_bytes()
+    again = promptmill(*COMMANDS["dataset"], settings=SETTINGS)
+    assert (again.returncode, output.read_bytes()) == (0, before)
+    assert f"arithmetic revision 1, now {ARITHMETIC_REVISION})" in again.stderr

@@ -5,6 +5,7 @@ from collections import deque
 
 from promptmill.jobs.core.engine_settings import EngineSettings
 from promptmill.jobs.core.outcomes import Outcome, RequestError
+from promptmill.models.arithmetic import ARITHMETIC_REVISION
 from promptmill.models.residency import let_go, touch
 from promptmill.models.text_format import TextFormat
 from promptmill.worker.engine.answers.decisions.answer import WeighedAnswer
@@ -33,6 +34,7 @@ class Engine:
             tokenizer=text.digest,
             precision=ops.precision,
             kernel=ops.kernel,
+            arithmetic_revision=ARITHMETIC_REVISION,
             threads=ops.threads,
             context_tokens=runner.context_tokens,
             max_batch=settings.max_batch,

@@ -55,6 +55,7 @@ class EngineInfo:
     commit: str
     precision: str
     kernel: str
+    arithmetic_revision: int
     threads: int
     context_tokens: int
     max_batch: int

@@ -71,6 +71,13 @@ def printable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode().replace("\x00", "\\x00")
 
 
+def cause_in(report: str) -> str:
+    """The telling line of a Rust library's report on a pattern."""
+    lines = [line.strip() for line in report.splitlines() if line.strip()]
+    causes = [line.removeprefix("error: ") for line in lines if line.startswith(("error: ", "SchemaError: Compiled"))]
+    return (causes or lines)[0].rpartition("(in regex): ")[2][:300]
+
+
 def _broken_rule(param: str, fault: ErrorDetails) -> str:
     if fault["type"] == "value_error":
         rule = printable(fault["msg"].removeprefix("Value error, ").rstrip("."))

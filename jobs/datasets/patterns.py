@@ -8,6 +8,7 @@ from pydantic_core import SchemaError, SchemaValidator, core_schema
 from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.requests import Sampling
 from promptmill.jobs.core.tools import require_enforceable
+from promptmill.jobs.core.validation import cause_in
 
 
 def compile_search(pattern: str) -> Callable[[str], bool]:
@@ -15,7 +16,7 @@ def compile_search(pattern: str) -> Callable[[str], bool]:
     try:
         return SchemaValidator(core_schema.str_schema(pattern=pattern, regex_engine="rust-regex")).isinstance_python
     except SchemaError as error:
-        raise ValueError(f"is not a usable regular expression: {_cause(str(error))}") from None
+        raise ValueError(f"is not a usable regular expression: {cause_in(str(error))}") from None
 
 
 def check_constraint(sampling: Sampling) -> None:
@@ -40,11 +41,4 @@ def _check_regex(pattern: str) -> None:
     from llguidance import LLMatcher
 
     if error := LLMatcher.validate_grammar(LLMatcher.grammar_from_regex(pattern)):
-        raise ValueError(f"`regex` is not a usable regular expression: {_cause(error)}")
-
-
-def _cause(report: str) -> str:
-    """The telling line of a Rust library's report."""
-    lines = [line.strip() for line in report.splitlines() if line.strip()]
-    causes = [line.removeprefix("error: ") for line in lines if line.startswith(("error: ", "SchemaError: Compiled"))]
-    return (causes or lines)[0][:300]
+        raise ValueError(f"`regex` is not a usable regular expression: {cause_in(error)}")

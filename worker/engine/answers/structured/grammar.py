@@ -14,6 +14,7 @@ from promptmill.jobs.core.schemas.compiled import compile_schema
 from promptmill.jobs.core.schemas.document import SchemaError
 from promptmill.jobs.core.schemas.faults import Fault
 from promptmill.jobs.core.schemas.patterns import example
+from promptmill.jobs.core.validation import cause_in
 from promptmill.models.text_format import TextFormat
 from promptmill.worker.engine.answers.structured.closing import Closer
 from promptmill.worker.engine.answers.structured.tokens import Tokens
@@ -107,7 +108,7 @@ class GrammarCompiler:
         matcher = LLMatcher(self._tokens.tokenizer, definition, log_level=0, limits=_LIMITS)
         matcher.compute_bitmask()  # builds much of the lexer, which every answer's copy then has
         if matcher.is_error():
-            raise _unsupported(param, matcher.get_error())
+            raise _unsupported(param, cause_in(matcher.get_error()))
         return Grammar(param, self._tokens, matcher, closer, schema)
 
 

@@ -3,14 +3,14 @@
 import { get } from "./api.js";
 import { poll } from "./poll.js";
 
-export const HISTORY_MS = 10 * 60_000;
+const HISTORY_MS = 10 * 60_000;
 const TIMEOUT_MS = 10_000;
 
 export const monitor = {
   workers: null, // until the first answer
   models: [],
-  speeds: [], // { timeMs, tokensPerS }, oldest first
-  error: null,
+  speeds: [], // { timeMs, tokensPerS }, oldest first. The speed is null while the service is away.
+  error: null, // while it is set, all else is as it was last seen
   redisError: null,
 };
 
@@ -22,23 +22,30 @@ export function watchMonitor(show, signal) {
   show();
 }
 
+/** Calls `act` when the service next answers, unless `signal` is aborted first. */
+export function onceBack(act, signal) {
+  changes.addEventListener("answer", act, { once: true, signal });
+}
+
 export function startMonitor() {
-  const reportAs = (name) => (error) => {
-    monitor[name] = error;
-    changes.dispatchEvent(new Event("change"));
-  };
-  poll(refreshWorkers, { everyMs: 1000, report: reportAs("error") });
-  poll(checkRedis, { everyMs: 5000, report: reportAs("redisError") });
+  poll(refreshWorkers, { everyMs: 1000, report: noteRefresh });
+  poll(checkRedis, { everyMs: 5000, report: (error) => (monitor.redisError = error) });
+}
+
+function noteRefresh(error) {
+  const timeMs = Date.now();
+  const tokensPerS = error ? null : monitor.workers.reduce((sum, worker) => sum + (worker.load.tokens_per_s ?? 0), 0);
+  monitor.speeds = [...monitor.speeds.filter((speed) => speed.timeMs > timeMs - HISTORY_MS), { timeMs, tokensPerS }];
+  monitor.error = error;
+  changes.dispatchEvent(new Event("change"));
+  if (!error) changes.dispatchEvent(new Event("answer"));
 }
 
 async function refreshWorkers() {
   const workers = (await get("v1/workers", { timeoutMs: TIMEOUT_MS })).data;
   const ids = (list) => list?.map((worker) => worker.id).join();
   if (ids(workers) !== ids(monitor.workers)) monitor.models = (await get("v1/models", { timeoutMs: TIMEOUT_MS })).data;
-  const timeMs = Date.now();
-  const tokensPerS = workers.reduce((sum, worker) => sum + (worker.load.tokens_per_s ?? 0), 0);
   monitor.workers = workers;
-  monitor.speeds = [...monitor.speeds.filter((speed) => speed.timeMs > timeMs - HISTORY_MS), { timeMs, tokensPerS }];
 }
 
 async function checkRedis() {

@@ -5,6 +5,7 @@ import { compact, counted, duration, rate } from "../lib/format.js";
 
 const STRETCHED = { viewBox: "0 0 100 100", preserveAspectRatio: "none" };
 const SHORTEST_SPAN_MS = 60_000;
+const LONGEST_STEP_MS = 75_000; // a browser wakes a hidden tab once a minute
 
 /** `parts` maps a tone, such as "good", to its amount out of `total`. */
 export function meter(label, total, parts) {
@@ -21,12 +22,10 @@ export function meter(label, total, parts) {
 export function speedChart(speeds) {
   const endMs = speeds.at(-1).timeMs;
   const spanMs = Math.max(SHORTEST_SPAN_MS, endMs - speeds[0].timeMs);
-  const peak = Math.max(...speeds.map((speed) => speed.tokensPerS));
+  const peak = Math.max(...speeds.map((speed) => speed.tokensPerS ?? 0));
   const top = roundAbove(Math.max(10, peak * 1.05));
-  const points = speeds.map(({ timeMs, tokensPerS }) => [
-    100 - (100 * (endMs - timeMs)) / spanMs,
-    100 - (100 * tokensPerS) / top,
-  ]);
+  const pointOf = ({ timeMs, tokensPerS }) => [100 - (100 * (endMs - timeMs)) / spanMs, 100 - (100 * tokensPerS) / top];
+  const curves = unbroken(speeds).map((stretch) => stretch.map(pointOf));
   return h(
     "div.speed-chart",
     { role: "img", "aria-label": `Tokens a second over time, with a peak of ${rate(peak)}` },
@@ -38,11 +37,23 @@ export function speedChart(speeds) {
       "svg",
       { ...STRETCHED, "aria-hidden": "true" },
       svg("path.grid", { d: "M0 0H100M0 50H100M0 100H100" }),
-      svg("polygon.area", { points: [[points[0][0], 100], ...points, [100, 100]].join(" ") }),
-      svg("polyline.line", { points: points.join(" ") }),
+      curves.map((points) => [
+        svg("polygon.area", { points: [[points[0][0], 100], ...points, [points.at(-1)[0], 100]].join(" ") }),
+        svg("polyline.line", { points: points.join(" ") }),
+      ]),
     ),
     h("div.axis", h("span", `${duration(spanMs / 1000)} ago`), h("span", "now")),
   );
+}
+
+/** The stretches in which the speed is known: not while the service was away, or this computer asleep. */
+function unbroken(speeds) {
+  const stretches = [[]];
+  speeds.forEach((speed, index) => {
+    if (speed.tokensPerS === null || speed.timeMs - speeds[index - 1]?.timeMs > LONGEST_STEP_MS) stretches.push([]);
+    if (speed.tokensPerS !== null) stretches.at(-1).push(speed);
+  });
+  return stretches.filter((stretch) => stretch.length);
 }
 
 /** `bins` are the service's; `shown` turns an edge into text. */

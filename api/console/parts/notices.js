@@ -1,6 +1,9 @@
 // Messages, and what stands in for content that is missing.
 
 import { h, patch } from "../lib/dom.js";
+import { onceBack } from "../lib/monitor.js";
+
+const OUTAGES = ["unreachable", "database_unavailable"];
 
 /** `tone` is "info", "warn" or "bad". */
 export function notice(tone, message) {
@@ -15,9 +18,18 @@ export function withCode(message) {
 /** A place for the latest error of an action. `show(null)` clears it. */
 export function errorSlot() {
   const element = h("div.slot", { role: "alert" });
-  const show = (error) => patch(element, error && notice("bad", error.message));
-  // The banner already says these.
-  const showOfPoll = (error) => show(["unreachable", "database_unavailable"].includes(error?.code) ? null : error);
+  let shown = new AbortController();
+
+  function show(error) {
+    shown.abort();
+    shown = new AbortController();
+    patch(element, error && notice("bad", error.message));
+    if (!OUTAGES.includes(error?.code)) return;
+    onceBack(() => patch(element, notice("info", "The service was away, and is back. Try again.")), shown.signal);
+  }
+
+  // The banner already tells of an outage, and a poll tries again by itself.
+  const showOfPoll = (error) => show(OUTAGES.includes(error?.code) ? null : error);
   return { element, show, showOfPoll };
 }
 

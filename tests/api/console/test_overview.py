@@ -1,8 +1,11 @@
 import re
+from contextlib import closing
 
 from playwright.sync_api import expect
 
-from tests.api.console.helpers import ENDLESS, MARKUP, button, card, field, figure, start_dataset
+from tests.api.console.helpers import ENDLESS, MARKUP, button, card, field, figure, hurry, start_dataset
+from tests.harness.processes import free_port
+from tests.harness.service import Service
 
 POSITIVE = re.compile("^[1-9]")
 
@@ -24,6 +27,35 @@ def test_it_shows_the_worker_the_queue_the_speed_and_a_running_batch(api, visit)
     batch.get_by_role("link", name=filename).click()
     expect(page).to_have_url(re.compile(f"#/batches/{batch_id}$"))
     expect(page.get_by_role("heading", level=1)).to_have_text(filename)
+
+
+def test_two_workers_are_shown_whole_and_an_outage_is_marked_until_it_is_over(page, tiny_model, tmp_path):
+    with closing(Service(tmp_path, model=tiny_model, workers=2, port=free_port())) as service:
+        start_dataset(service, "prompt\nhello\n", samples=2000, max_tokens=100, ignore_eos=True)
+        page.goto(service.url)
+        workers, lines = card(page, "Workers"), page.locator(".speed-chart .line")
+        expect(figure(page, "Speed")).to_have_text(POSITIVE)
+        expect(figure(page, "Queued")).to_have_text(POSITIVE)
+        expect(workers.get_by_role("listitem")).to_have_count(2)
+        for worker in workers.get_by_role("listitem").all():
+            expect(worker).to_be_in_viewport(ratio=0.99)
+
+        service.process.kill()
+        hurry(page)
+        expect(page.get_by_text("The figures on this page are old")).to_be_visible()
+        expect(workers.locator(".amount")).to_have_text(["Out of reach"] * 2)
+        expect(figure(page, "Speed")).not_to_have_text(re.compile(r"\d"))
+        page.get_by_role("link", name="Playground", exact=True).click()
+        field(page, "Prompt").fill("Anyone?")
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("alert")).to_contain_text("The service does not answer")
+
+        service.process.start()
+        expect(page.get_by_role("alert")).to_contain_text("is back")
+        expect(field(page, "Prompt")).to_have_value("Anyone?")
+        page.go_back()
+        expect(lines).to_have_count(2)
+        expect(page.locator("main")).not_to_contain_text(re.compile("does not answer|are old|Out of reach"))
 
 
 def test_a_recent_job_opens_streams_and_can_be_cancelled(api, visit):

@@ -7,7 +7,7 @@ const UNSAFE_TO_PASTE = /\\\\|[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu;
 export function curlCommand(url, body, needsKey) {
   const json = JSON.stringify(body).replace(UNSAFE_TO_PASTE, (found) => escaped(found === "\\\\" ? "\\" : found));
   return [
-    `curl -N ${quoted(url)}`,
+    `curl -sS ${quoted(url)}`,
     ...(needsKey ? ['-H "Authorization: Bearer $PROMPTMILL_API_KEY"'] : []),
     "-H 'Content-Type: application/json'",
     `--data-raw ${quoted(json)}`,

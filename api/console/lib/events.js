@@ -24,17 +24,28 @@ export async function* readEvents(response) {
   }
 }
 
-/** Calls `show` with the `text` and `reasoning` so far of each choice, and returns the ended job. */
+/** A job's choice before any of it is written. */
+export function emptyChoice() {
+  return { text: "", reasoning: "", tool_calls: [] };
+}
+
+/** Adds a piece of a stream to the choice. A call's first piece has its id and name. */
+export function extendChoice(choice, { text, reasoning, tool_calls: callPieces }) {
+  choice.text += text ?? "";
+  choice.reasoning += reasoning ?? "";
+  for (const { index, ...piece } of callPieces ?? []) {
+    if (choice.tool_calls[index]) choice.tool_calls[index].function.arguments += piece.function.arguments;
+    else choice.tool_calls[index] = piece;
+  }
+}
+
+/** Calls `show` with the choices so far, and returns the ended job. */
 export async function followJob(id, signal, show) {
   let choices = [];
   for await (const { name, data } of readEvents(await send("GET", `v1/jobs/${id}/stream`, { signal }))) {
     if (name === "done") return data;
     if (name === "reset") choices = [];
-    else {
-      const choice = (choices[data.index] ??= { text: "", reasoning: "" });
-      choice.text += data.text;
-      choice.reasoning += data.reasoning ?? "";
-    }
+    else extendChoice((choices[data.index] ??= emptyChoice()), data);
     show(choices);
   }
 }
@@ -46,5 +57,6 @@ async function nextText(reader) {
   } catch (error) {
     if (isAbort(error)) throw error;
   }
-  throw new ApiError({ message: "The connection was lost before the answer ended. Check the service, and try again." });
+  const message = "The connection was lost before the answer ended. Check the service, and try again.";
+  throw new ApiError({ message, code: "unreachable" });
 }

@@ -12,8 +12,25 @@ export function promptOf(request) {
 }
 
 export function promptPassages(request) {
-  if (request.messages) return request.messages.map((message) => userText(message.content, message.role));
+  if (request.messages) {
+    return request.messages.flatMap(({ role, content, tool_calls: calls }) => [
+      (content || !calls) && userText(content, role),
+      ...callPassages(calls, `${role} calls`),
+    ]);
+  }
   return request.prompt !== undefined && userText(asText(request.prompt), "prompt");
+}
+
+export function callText({ function: { name, arguments: given } }) {
+  return `${name}(${given})`;
+}
+
+/** Why an ended choice has neither text nor calls, or null if it has some. */
+export function whyEmpty({ text, reasoning, tool_calls: calls, finish_reason: ending, label_logprobs: weights }) {
+  if (!ending || text.trim() || calls?.length || weights) return null;
+  if (ending === "cancelled") return "Stopped before any answer";
+  if (ending !== "length") return "Empty answer: the model ended at once, or began with a stop string";
+  return `Empty answer: ${reasoning ? "the reasoning used all the tokens" : "the token limit came first"}`;
 }
 
 /** `streamed` is what each choice has so far, for a job that has not ended. */
@@ -27,15 +44,26 @@ export function jobDetails(job, streamed = []) {
     promptPassages(job.request),
     h(
       "div.stack.answers",
-      answers.flatMap(({ text, reasoning }, index) => {
-        const number = answers.length > 1 ? ` ${index + 1}` : "";
-        return [Boolean(reasoning) && userText(reasoning, `reasoning${number}`), userText(text, `answer${number}`)];
-      }),
+      answers.map((choice, index) => answerPassages(choice, answers.length > 1 ? ` ${index + 1}` : "")),
     ),
     facts(measurements(job)),
     job.fields && h("details", h("summary", "Input row"), asFacts(Object.entries(job.fields))),
     settings.length > 0 && h("details", h("summary", "Settings"), asFacts(settings)),
   );
+}
+
+function answerPassages(choice, number) {
+  const { text, reasoning, tool_calls: calls } = choice;
+  const reason = whyEmpty(choice);
+  return [
+    reasoning && userText(reasoning, `reasoning${number}`),
+    (text || !calls?.length) && userText(reason ? h("em.muted", reason) : text, `answer${number}`),
+    callPassages(calls, `answer${number} calls`),
+  ];
+}
+
+function callPassages(calls, label) {
+  return (calls ?? []).map((call) => userText(h("span.mono", callText(call)), label));
 }
 
 function measurements(job) {

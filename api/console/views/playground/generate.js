@@ -1,32 +1,31 @@
-// One streamed completion. OpenAI's routes split the thinking from the answer, and cancel the job if we hang up.
+// One streamed completion. It goes through OpenAI's routes, which cancel the job if the tab is closed.
 
-import { get, isAbort, send } from "../../lib/api.js";
-import { readEvents } from "../../lib/events.js";
-
-const WAIT_FOR_END_S = 5;
+import { get, isAbort, post, send } from "../../lib/api.js";
+import { emptyChoice, extendChoice, readEvents } from "../../lib/events.js";
 
 /**
- * Calls `onText(thinking, content)` with each new piece. Returns the content so far however the stream ended,
- * with the job if it can be read and the error if there was one. Being stopped is no error.
+ * Calls `show` with the choice so far. Returns the choice however the stream ended, with the job if it can be read
+ * and the error if there was one. Being stopped is no error.
  */
-export async function generate(path, body, signal, onText) {
-  const result = { content: "", job: null, error: null };
+export async function generate(path, request, signal, show) {
+  const streamed = emptyChoice();
   let jobId = null;
   try {
-    const response = await send("POST", path, { body, signal });
+    const response = await send("POST", path, { body: { ...request, stream: true }, signal });
     jobId = response.headers.get("x-request-id");
     for await (const { data } of readEvents(response)) {
       const [{ delta, text }] = data.choices;
-      const content = text ?? delta.content ?? "";
-      result.content += content;
-      onText(delta?.reasoning_content ?? "", content);
+      extendChoice(streamed, { ...delta, text: text ?? delta.content, reasoning: delta?.reasoning_content });
+      show(streamed);
     }
   } catch (error) {
-    if (!isAbort(error)) return { ...result, error };
+    if (!isAbort(error)) return { choice: streamed, error };
   }
   try {
-    return { ...result, job: jobId && (await get(`v1/jobs/${jobId}`, { query: { wait: WAIT_FOR_END_S } })) };
+    // The worker is ahead of the stream, so a stopped job has more text than was shown, and may have ended by itself.
+    const job = jobId && (await (signal.aborted ? post(`v1/jobs/${jobId}/cancel`) : get(`v1/jobs/${jobId}`)));
+    return { choice: job?.choices[0] ?? { ...streamed, finish_reason: "cancelled" }, job };
   } catch (error) {
-    return { ...result, error };
+    return { choice: streamed, error };
   }
 }

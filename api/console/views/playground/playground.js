@@ -1,132 +1,56 @@
-// Try a prompt: a conversation, or raw text to continue.
+// Try a prompt: a conversation, or raw text to continue. Each mode keeps its own, and they share the settings.
 
-import { ApiError } from "../../lib/api.js";
-import { fill, h, onPress, patch } from "../../lib/dom.js";
+import { h, onPress, patch } from "../../lib/dom.js";
 import { switches } from "../../parts/blocks.js";
-import { markInvalid } from "../../parts/fields.js";
-import { errorSlot } from "../../parts/notices.js";
-import { copyAsCurl } from "./copy.js";
-import { generate } from "./generate.js";
+import { conversationPane } from "./conversation.js";
 import { playgroundSettings } from "./settings.js";
-import { transcriptPane } from "./transcript.js";
-import { usageLine } from "./usage.js";
 
 const MODES = {
   chat: {
     label: "Chat",
+    isChat: true,
     path: "v1/chat/completions",
     placeholder: "Message. Enter sends it.",
+    invitation: ["Start a conversation", "Write below. The whole conversation goes through the model's chat template."],
   },
-  raw: { label: "Completion", path: "v1/completions", placeholder: "Text to continue. Ctrl+Enter sends." },
+  raw: {
+    label: "Completion",
+    isChat: false,
+    path: "v1/completions",
+    placeholder: "Text to continue. Ctrl+Enter sends.",
+    invitation: ["Give the model a beginning", "It continues your text as it is, with no chat template."],
+  },
 };
 
 export function playgroundView() {
-  const errors = errorSlot();
   const settings = playgroundSettings();
-  const transcript = transcriptPane();
   const modes = h("div.switches", { role: "group", "aria-label": "Mode" });
-  const usage = h("div.usage", { role: "status" });
-  const input = h("textarea", { rows: 2, dir: "auto", "aria-label": "Prompt", onkeydown: sendOnEnter });
-  const sendOrStop = h("button.primary", { onclick: () => (running ? running.abort() : send()) }, "Send");
-  const copy = h("button.small", { onclick: () => reporting(copyRequest) }, "Copy as curl");
-  let mode, history, lastRequest, running;
+  const copy = h("button.small", { onclick: () => pane.copyRequest(copy) }, "Copy as curl");
+  const reset = h("button.small", { onclick: () => pane.reset() }, "Reset");
+  const header = h("header", modes, h("div.actions", copy, reset));
+  const panes = {};
+  let pane = null;
 
-  function reset(newMode = mode) {
-    running?.abort();
-    [mode, history, lastRequest] = [newMode, [], null];
-    setRunning(null);
-    patch(
-      modes,
-      switches(
-        "mode",
-        Object.entries(MODES).map(([name, { label }]) => [name, label]),
-        mode,
-      ),
-    );
-    input.placeholder = MODES[mode].placeholder;
-    settings.showForChat(mode === "chat");
-    transcript.clear(mode);
-    fill(usage);
-    errors.show(null);
+  function choose(name) {
+    const earlier = pane;
+    pane = panes[name] ??= conversationPane(MODES[name], settings, earlier?.typed());
+    if (pane === earlier) return;
+    earlier?.element.remove();
+    header.after(pane.element);
+    const labels = Object.entries(MODES).map(([value, { label }]) => [value, label]);
+    patch(modes, switches("mode", labels, name));
+    settings.showForChat(MODES[name].isChat);
   }
 
-  function setRunning(controller) {
-    running = controller;
-    sendOrStop.textContent = running ? "Stop" : "Send";
-  }
-
-  function requestFor(text) {
-    const { system, ...fields } = settings.read();
-    const messages = [
-      ...(system ? [{ role: "system", content: system }] : []),
-      ...history,
-      { role: "user", content: text },
-    ];
-    return { ...fields, ...(mode === "chat" ? { messages } : { prompt: text }), stream: true };
-  }
-
-  async function reporting(action) {
-    errors.show(null);
-    markInvalid(settings.element, null);
-    try {
-      await action();
-    } catch (error) {
-      errors.show(error);
-      markInvalid(settings.element, error);
-    }
-  }
-
-  function send() {
-    if (!running && input.value.trim()) reporting(() => exchange(input.value));
-  }
-
-  async function exchange(text) {
-    const request = (lastRequest = requestFor(text));
-    const turn = mode === "chat" ? transcript.addTurn(text) : transcript.startCompletion(text);
-    const controller = new AbortController();
-    setRunning(controller);
-    if (mode === "chat") input.value = "";
-    const { content, job, error } = await generate(MODES[mode].path, request, controller.signal, turn.add);
-    if (running !== controller) return; // reset meanwhile
-    setRunning(null);
-    if (job?.usage?.completion_tokens || turn.hasText()) {
-      turn.end(job);
-      history.push({ role: "user", content: text }, { role: "assistant", content });
-      fill(usage, job?.usage && usageLine(job));
-    } else {
-      turn.remove();
-      input.value ||= text;
-    }
-    if (error?.code === "context_length_exceeded" && mode === "chat") error.message += " Reset clears earlier turns.";
-    if (error) throw error;
-  }
-
-  /** What Send would send or, with nothing typed, what it last sent. */
-  function copyRequest() {
-    const request = input.value.trim() ? requestFor(input.value) : lastRequest;
-    if (!request) throw new ApiError({ message: "Write a prompt first; then there is a request to copy." });
-    return copyAsCurl(copy, MODES[mode].path, request);
-  }
-
-  function sendOnEnter(event) {
-    if (event.key === "Escape") running?.abort();
-    const sends = event.ctrlKey || event.metaKey || (mode === "chat" && !event.shiftKey);
-    if (event.key !== "Enter" || event.isComposing || !sends) return;
-    event.preventDefault();
-    send();
-  }
-
-  onPress(modes, "mode", (chosen) => chosen !== mode && reset(chosen));
-  reset("chat");
-  const tools = h("div.actions", copy, h("button.small", { onclick: () => reset() }, "Reset"));
-  const composer = h("div.stack.composer", errors.element, h("div.compose", input, sendOrStop), usage);
-  return h(
+  const view = h(
     "div.stack",
     h("header.page-head", h("h1", "Playground")),
-    h(
-      "div.playground",
-      h("div.card.conversation", h("header", modes, tools), transcript.element, composer),
-      settings.element,
-    ),
+    h("div.playground", h("div.card.conversation", header), settings.element),
   );
+  onPress(modes, "mode", choose);
+  document.addEventListener("keydown", ({ key, isComposing }) => {
+    if (key === "Escape" && !isComposing && view.isConnected && !document.querySelector("dialog")) pane.stop();
+  });
+  choose("chat");
+  return view;
 }

@@ -2,29 +2,39 @@ import { h } from "../../lib/dom.js";
 import { card } from "../../parts/blocks.js";
 import { field, modelField, readFields } from "../../parts/fields.js";
 import { constraintControls, samplingControls } from "../../parts/sampling.js";
+import { toolControls } from "./tools.js";
 
 const FIRST_MAX_TOKENS = 512; // left out, a raw completion would stop at OpenAI's 16
 
 export function playgroundSettings() {
-  const [model, constraint] = [modelField(), constraintControls()];
+  const [model, constraint, tools] = [modelField(), constraintControls(), toolControls()];
   const sampling = samplingControls({ maxTokens: FIRST_MAX_TOKENS });
-  const chatOnly = h(
+  const budget = field("number", "budget", "Most tokens of reasoning", { min: 1, placeholder: "no limit of its own" });
+  const prompting = h(
     "div.stack",
     field("prose", "system", "System prompt", { rows: 2, placeholder: "optional" }),
-    field("flag", "reasoning", "Reasoning", {
-      hint: "Lets the model think first, if its chat template has enable_thinking.",
+    field("flag", "thinking", "Reasoning", {
+      hint: "Lets a reasoning model think before it answers.",
+      onchange: ({ target }) => (budget.hidden = !target.checked),
     }),
+    budget,
   );
+  const chatOnly = h("div.stack", prompting, tools.element);
+  budget.hidden = true;
 
-  function read() {
-    const { system, reasoning = false } = readFields(chatOnly);
-    const chat = !chatOnly.hidden && { system, chat_template_kwargs: { enable_thinking: reasoning } };
-    return { ...readFields(model), ...sampling.read(), ...constraint.read(), ...chat };
+  function readChat(answersCalls) {
+    const { system, thinking, budget: tokens } = readFields(prompting);
+    return { system, thinking: thinking ? (tokens ?? "on") : "off", ...tools.read(answersCalls) };
   }
 
   return {
     element: card("Settings", null, h("div.stack.padded", model, chatOnly, sampling.element, constraint.element)),
-    read,
+    read: ({ answersCalls }) => ({
+      ...readFields(model),
+      ...sampling.read(),
+      ...constraint.read(),
+      ...(!chatOnly.hidden && readChat(answersCalls)),
+    }),
     showForChat: (isChat) => (chatOnly.hidden = !isChat),
   };
 }

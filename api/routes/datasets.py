@@ -9,6 +9,7 @@ from flask import Blueprint, Response, send_file
 from pydantic import Field
 
 from promptmill.api.errors import ApiError, not_found
+from promptmill.api.labels import Labels, not_labelled
 from promptmill.api.routes.batches import visible_batch
 from promptmill.api.routing import Query, route
 from promptmill.api.service import service
@@ -121,8 +122,8 @@ def set_calibration(batch_id: str, body: CalibrationSpec) -> BatchObject:
     with service().database.write() as connection:
         batch = visible_batch(connection, batch_id)
         old = batch.dataset or {}
-        if not (old.get("labels") or old.get("scale")):
-            raise ApiError(409, "The batch's dataset has neither `labels` nor `scale`.", code="batch_not_labelled")
+        if not Labels(batch).are_weighed:
+            raise not_labelled()
         kept = {name: value for name, value in old.items() if name not in CalibrationSpec.model_fields}
         if (new := kept | body.model_dump(exclude_defaults=True)) != old:
             _check_can_recalibrate(batch, body)
@@ -145,7 +146,8 @@ def _rows(export: Export, query: ExportQuery) -> Iterator[dict[str, Any]]:
     if query.rows == "chat":
         return export.conversations()
     if query.rows == "rejected":
-        return export.rejected_rows(flat=flat)
+        rejected = export.rejected_rows(flat=flat)
+        return export.with_schema_columns(rejected) if query.schema_columns else rejected
     return export.dataset_rows(flat=flat, schema_columns=query.schema_columns)
 
 

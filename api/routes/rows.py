@@ -1,18 +1,23 @@
-"""Reading a batch while it runs: its finished rows, and a summary of them."""
+"""Reading a batch while it runs: its finished rows, their labels, and a summary of them."""
 
+from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from typing import Any, Literal
 
 from flask import Blueprint
 from pydantic import Field
 from typing_extensions import TypedDict
 
+from promptmill.api.labels import Labels
 from promptmill.api.routes.batches import looks, visible_batch
 from promptmill.api.routing import Waiting, route
 from promptmill.api.service import service
 from promptmill.api.views import JobObject, job_view
 from promptmill.jobs.batches.kinds.base import BatchKind
 from promptmill.jobs.batches.kinds.registry import kind_of
+from promptmill.jobs.batches.labelled import LabelledExport, RowLabel
+from promptmill.jobs.batches.listing import InputWalk, RankedWalk, Test, Walk, containing
 from promptmill.jobs.batches.selection import VERDICTS
 from promptmill.jobs.batches.summary import Summary, summary_of
 from promptmill.jobs.core.outcomes import RequestError
@@ -23,6 +28,8 @@ from promptmill.jobs.core.records import (
     Row,
 )
 from promptmill.jobs.core.validation import shown
+from promptmill.jobs.datasets.labels.accuracy import Confusion
+from promptmill.jobs.datasets.labels.report import LabelReport
 from promptmill.jobs.ledger import rows
 
 routes = Blueprint("rows", __name__)
@@ -31,10 +38,14 @@ routes = Blueprint("rows", __name__)
 class RowsQuery(Waiting):
     after: int | None = Field(None, ge=0, lt=2**63, description="The `next_after` of the page before.")
     limit: int = Field(100, ge=1, le=1000)
-    order: Literal["asc", "desc"] = Field("asc", description="By the time at which the rows ended.")
+    sort: Literal["ended", "input", "confidence"] = Field("ended", description="`confidence` is that of a label.")
+    order: Literal["asc", "desc"] = "asc"
     status: EndState | None = None
     error_code: str | None = None
     verdict: str | None = Field(None, description="Of a dataset's checks: accepted, or a reason for rejection.")
+    search: str | None = Field(None, max_length=500, description="Text that the row holds, in any letter case.")
+    label: str | None = Field(None, description="The label that the row was given.")
+    known: str | None = Field(None, description="The label in the row's `gold` column.")
 
 
 class RowObject(JobObject):
@@ -43,6 +54,11 @@ class RowObject(JobObject):
     custom_id: str
     fields: dict[str, Any] | None
     verdict: str | None
+    decision: RowLabel | None
+
+
+class LabelsReply(LabelReport):
+    table: list[Confusion]
 
 
 class RowsPage(TypedDict):
@@ -55,26 +71,35 @@ class RowsPage(TypedDict):
 
 @route(routes, "GET", "/v1/batches/<batch_id>/rows", query=RowsQuery, reply=RowsPage)
 def list_rows(batch_id: str, query: RowsQuery) -> RowsPage:
-    """List a batch's rows in the order in which they ended."""
-    only = _filter(query)
+    """List or search a batch's rows that have ended."""
+    database = service().database
     with closing(looks(query.wait)) as moments:
         for is_last in moments:
-            with service().database.read() as connection:
+            with database.read() as connection:
                 batch = visible_batch(connection, batch_id)  # first: once it has ended, no row can follow the page
-                _check_verdict(query.verdict, batch)
-                listed, has_more = rows.page_in_finish_order(
-                    connection, batch_id, query.after, query.limit, query.order == "asc", only
-                )
-            if listed or is_last or batch.status in ENDED_STATUSES:
+            labels = Labels(batch)
+            export = labels.export() if labels.are_weighed or query.label or query.known else None
+            tests = list(_tests(query, batch, export))
+            page = _walk(query, batch, labels).page(database, query.after, query.limit, tests)
+            if page.rows or page.has_more or is_last or batch.status in ENDED_STATUSES:
                 break
     kind = kind_of(batch)
     return {
         "object": "list",
-        "data": [_row_view(row, kind) for row in listed],
-        "next_after": listed[-1].finish_seq if listed else query.after or 0,
-        "has_more": has_more,
+        "data": [_row_view(cursor, row, kind, export and export.label_of(row)) for cursor, row in page.rows],
+        "next_after": page.reached or 0,
+        "has_more": page.has_more,
         "batch_status": batch.status,
     }
+
+
+@route(routes, "GET", "/v1/batches/<batch_id>/labels", reply=LabelsReply)
+def report_labels(batch_id: str) -> LabelsReply:
+    """Count a batch's rows by label, and compare them with the known answers."""
+    with service().database.read() as connection:
+        labels = Labels(visible_batch(connection, batch_id))
+    report = labels.report()
+    return {**report, "table": labels.survey().table if report["gold"] else []}
 
 
 @route(routes, "GET", "/v1/batches/<batch_id>/summary", reply=Summary)
@@ -96,19 +121,51 @@ def _filter(query: RowsQuery) -> rows.Filter | None:
     return given[0] if given else None
 
 
-def _check_verdict(verdict: str | None, batch: Batch) -> None:
-    known = dict.fromkeys([*VERDICTS, *(batch.tally.verdicts if batch.tally else ())])
-    if verdict and verdict not in known:
-        message = f"`verdict` cannot be {shown(verdict)}. It is one of {', '.join(known)}."
-        raise RequestError(message, param="verdict", code="invalid_value")
+def _walk(query: RowsQuery, batch: Batch, labels: Labels) -> Walk:
+    _check_is_among("verdict", query.verdict, [*VERDICTS, *(batch.tally.verdicts if batch.tally else ())])
+    way = (batch.id, query.order == "asc", _filter(query))
+    if query.sort == "confidence":
+        return RankedWalk(*way, labels.survey().ranking)
+    return InputWalk(*way) if query.sort == "input" else Walk(*way)
 
 
-def _row_view(row: Row, kind: BatchKind) -> RowObject:
+def _tests(query: RowsQuery, batch: Batch, export: LabelledExport | None) -> Iterator[Test]:
+    if export and (query.label or query.known):
+        _check_is_among("label", query.label, export.labels)
+        _check_is_among("known", query.known, export.labels)
+        yield lambda row: _has_labels(export.label_of(row), query)
+    if query.search:
+        has_fields = batch.dataset is not None or batch.recipe is not None
+        contains = containing(query.search, lambda row: row.fields if has_fields else row.custom_id)
+        yield lambda row: contains(_as_exported(row, export and export.label_of(row)))
+
+
+def _has_labels(own: RowLabel | None, query: RowsQuery) -> bool:
+    if own is None:
+        return False
+    return (not query.label or own["label"] == query.label) and (not query.known or own["known"] == query.known)
+
+
+def _check_is_among(param: str, value: str | None, known: list[str]) -> None:
+    if value and value not in known:
+        message = f"`{param}` cannot be {shown(value)}. It is one of {', '.join(dict.fromkeys(known))}."
+        raise RequestError(message, param=param, code="invalid_value")
+
+
+def _as_exported(row: Row, decision: RowLabel | None) -> Row:
+    """The stored text is the label before calibration."""
+    if decision is None:
+        return row
+    return replace(row, outcome=row.result | {"choices": [row.result["choices"][0] | {"text": decision["label"]}]})
+
+
+def _row_view(cursor: int, row: Row, kind: BatchKind, decision: RowLabel | None) -> RowObject:
     return {
-        **job_view(row),
-        "cursor": row.finish_seq,
+        **job_view(_as_exported(row, decision)),
+        "cursor": cursor,
         "index": row.row_index,
         "custom_id": row.custom_id,
         "fields": kind.input_fields(row),
         "verdict": row.verdict,
+        "decision": decision,
     }

@@ -16,6 +16,7 @@ from promptmill.jobs.formats.records import INPUT_ROW, column_key
 from promptmill.jobs.ledger import files, rows
 from promptmill.jobs.ledger.database import Database
 
+ROW_CANCELLED = job_error("The row was cancelled.", "cancelled")
 _ROWS_LOOKED_AT = 20
 
 
@@ -107,15 +108,18 @@ class Export:
 
     def dataset_rows(self, *, flat: bool, schema_columns: bool = False) -> Iterator[Json]:
         """Without checks, a failed row stays in its place. With `flat`, its error is one line of text."""
+        usable = (row for row in self.rows() if not (self.batch.tally and self.rejection(row)))
+        lines = (line for row in usable for line in self._lines(row, flat))
+        return self.with_schema_columns(lines) if schema_columns else lines
+
+    def with_schema_columns(self, lines: Iterator[Json]) -> Iterator[Json]:
+        """Adds a column for each field of a JSON answer."""
         properties = dict.fromkeys((self._schema or {}).get("properties", ()))
-        taken = set(map(column_key, self.columns))
-        for row in self.rows():
-            if not (self.batch.tally and self.rejection(row)):
-                for line in self._lines(row, flat):
-                    if schema_columns:
-                        answer = properties | _as_object(line[self._prefix + "output"])
-                        line |= {free_name(name, taken): value for name, value in answer.items()}
-                    yield line
+        columns = set(map(column_key, self.columns))
+        for line in lines:
+            answer = properties | _as_object(line.get(self._prefix + "output"))
+            taken = columns | set(map(column_key, line))
+            yield line | {free_name(name, taken): value for name, value in answer.items()}
 
     def rejected_rows(self, *, flat: bool) -> Iterator[Json]:
         for row in self.rows():
@@ -159,12 +163,12 @@ class Export:
 
 
 def error_of(row: Row) -> JobError | None:
-    return None if row.state == "completed" else row.error or job_error("The row was cancelled.", "cancelled")
+    return None if row.state == "completed" else row.error or ROW_CANCELLED
 
 
-def _as_object(text: str | None) -> Json:
+def _as_object(text: object) -> Json:
     try:
-        value = json.loads(text or "")
+        value = json.loads(text) if isinstance(text, str) else None
     except (ValueError, RecursionError):
         return {}
     return value if isinstance(value, dict) else {}

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from typing_extensions import TypedDict
 
+from promptmill.jobs.batches.export import ROW_CANCELLED
+from promptmill.jobs.batches.kinds.registry import kind_of
 from promptmill.jobs.core.records import Batch, Row
 from promptmill.jobs.ledger import rows
 from promptmill.jobs.ledger.database import Connection
@@ -46,13 +48,23 @@ def summary_of(connection: Connection, batch: Batch) -> Summary:
             measured = row.result["usage"] | (row.timings or {})
             for name, found in values.items():
                 found.append(measured[name] or 0)
-    errors = rows.errors_by_code(connection, batch.id)
     return {
-        "errors": [{"code": error["code"], "rows": count, "example": error["message"]} for error, count in errors],
+        "errors": _causes(connection, batch),
         "sampled_rows": len(values["prompt_tokens"]),
         "finish_reasons": dict(reasons.most_common()),
         "histograms": {name: histogram(found, whole=name in _TOKEN_COUNTS) for name, found in values.items()},
     }
+
+
+def _causes(connection: Connection, batch: Batch) -> list[Cause]:
+    """They add up to `request_counts.failed`. A row that was cancelled as it ran has its text so far, and no error."""
+    kind = kind_of(batch)
+    total, _, unfinished = kind.request_counts()
+    errors = list(rows.errors_by_code(connection, batch.id, total if batch.dataset and kind.has_enough_rows else None))
+    if (others := unfinished - sum(count for _, count in errors)) > 0:
+        errors.append((ROW_CANCELLED, others))
+    errors.sort(key=lambda found: -found[1])
+    return [{"code": error["code"], "rows": count, "example": error["message"]} for error, count in errors]
 
 
 def _sample(connection: Connection, batch: Batch) -> Iterator[Row]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from sqlalchemy import Connection, Select, bindparam, func, select, update
+from sqlalchemy import Connection, Select, bindparam, case, func, select, update
 
 from promptmill.jobs.core.records import SURPLUS, JobError, Row
 from promptmill.jobs.ledger.database import Database
@@ -12,6 +12,7 @@ from promptmill.jobs.ledger.reading import in_groups, read, selecting
 from promptmill.jobs.ledger.tables import in_state, jobs, unindexed
 
 PAGE_ROWS = 500
+WINDOW_ROWS = 10_000  # the most that one query passes over where no index serves it
 Column = Literal["state", "error_code", "verdict"]  # each has an index of its own
 Filter = tuple[Column, str]
 
@@ -74,6 +75,34 @@ def page_in_finish_order(
     return page[:limit], is_cut or len(page) > limit
 
 
+def page_in_input_order(
+    connection: Connection, batch_id: str, after_index: int | None, limit: int, ascending: bool, only: Filter | None
+) -> tuple[list[Row], bool, int | None]:
+    """The same, among the next WINDOW_ROWS. Also the index of the last of those, unless the batch ends before it."""
+    index = jobs.c.row_index
+    beyond = [] if after_index is None else [index > after_index if ascending else index < after_index]
+    order = index if ascending else index.desc()
+    window = select(index).where(_OF_BATCH, *beyond).order_by(order).offset(WINDOW_ROWS - 1).limit(1)
+    edge = connection.scalar(window, {"batch_id": batch_id})
+    within = [] if edge is None else [index <= edge if ascending else index >= edge]
+    query = _by_row(only).where(*beyond, *within).order_by(order).limit(limit + 1)
+    page, is_cut = read_page(connection, Row, query, batch_id=batch_id)
+    return page[:limit], is_cut or len(page) > limit, edge
+
+
+def page_at(connection: Connection, batch_id: str, indexes: list[int], only: Filter | None) -> tuple[list[Row], bool]:
+    """In the order of `indexes`, and whether the last were left out for their size."""
+    place = case({index: place for place, index in enumerate(indexes)}, value=jobs.c.row_index)
+    query = _by_row(only).where(jobs.c.row_index.in_(indexes)).order_by(place)
+    return read_page(connection, Row, query, batch_id=batch_id)
+
+
+def _by_row(only: Filter | None) -> Select[Any]:
+    """Ended rows, by conditions that leave the database no index but that of `row_index`."""
+    query = selecting(Row, jobs).where(_OF_BATCH, jobs.c.finished_at.is_not(None))
+    return query.where(unindexed(jobs.c[only[0]]) == only[1]) if only else query
+
+
 def _after(after_seq: int | None, limit: int, ascending: bool, only: Filter | None) -> Select[Any]:
     """`finish_seq` is given out in the order of commits, so a row can never turn up behind a cursor."""
     seq = jobs.c.finish_seq
@@ -98,11 +127,12 @@ def latest_completed(connection: Connection, batch_id: str, since: float, limit:
     return count, first_end, first_start
 
 
-def errors_by_code(connection: Connection, batch_id: str) -> Iterator[tuple[JobError, int]]:
-    """The first error of each code and how many rows have that code, the commonest first."""
-    failed = (jobs.c.batch_id == batch_id, jobs.c.error_code.is_not(None))
+def errors_by_code(connection: Connection, batch_id: str, stop: int | None) -> Iterator[tuple[JobError, int]]:
+    """The first error of each code and how many rows before `stop` have that code."""
+    before = [] if stop is None else [jobs.c.row_index + 0 < stop]  # the sum selects no index
+    failed = (jobs.c.batch_id == batch_id, jobs.c.error_code.is_not(None), *before)
     counts = connection.execute(select(jobs.c.error_code, func.count()).where(*failed).group_by(jobs.c.error_code))
-    for code, count in sorted(counts, key=lambda found: -found[1]):
+    for code, count in counts.all():
         first = select(jobs.c.error).where(*failed, jobs.c.error_code == code).order_by(jobs.c.finish_seq).limit(1)
         if error := connection.scalar(first):
             yield error, count

@@ -180,7 +180,7 @@ def test_a_stopped_batch_keeps_its_rows_and_a_retry_runs_only_the_rest(on_both, 
     wait_until(lambda: on_both.batch(batch_id)["progress"]["seconds_left"], "an estimate that does not round to 0")
     running = on_both.batch(batch_id)
     assert counts(running) == ("in_progress", 10, 4, 0)
-    assert min(running["progress"].values()) > 0
+    assert min(running["progress"][name] for name in ("tokens_per_s", "seconds_left")) > 0
     assert error_of(on_both.http.post(f"{path}/retry"), 409)["code"] == "batch_not_ended"
     early = on_both.get(f"{path}/rows")
     assert [row["index"] for row in early["data"]] == [6, 0, 3, 2]

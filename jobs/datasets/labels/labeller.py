@@ -44,6 +44,10 @@ class Labeller:
         output = _short(decision.expected_score) if self._is_scale else decision.label
         return dict(zip(self._names, (output, *map(_short, numbers)), strict=True))
 
+    def known_label(self, fields: dict[str, Any]) -> str | None:
+        number = self._gold.number_of(self._gold.cell(fields)) if self._gold else None
+        return None if number is None else self._labels[number]
+
     def report(self) -> LabelReport:
         calibration, counts = self._calibration, LabelCounts(self._labels)
         plain, calibrated = Scorecard(self._labels, self._is_scale), Scorecard(self._labels, self._is_scale)

@@ -86,7 +86,7 @@ def list_rows(batch_id: str, query: RowsQuery) -> RowsPage:
     kind = kind_of(batch)
     return {
         "object": "list",
-        "data": [_row_view(cursor, row, kind, export and export.label_of(row)) for cursor, row in page.rows],
+        "data": [_row_view(cursor, row, kind, export) for cursor, row in page.rows],
         "next_after": page.reached or 0,
         "has_more": page.has_more,
         "batch_status": batch.status,
@@ -137,7 +137,7 @@ def _tests(query: RowsQuery, batch: Batch, export: LabelledExport | None) -> Ite
     if query.search:
         has_fields = batch.dataset is not None or batch.recipe is not None
         contains = containing(query.search, lambda row: row.fields if has_fields else row.custom_id)
-        yield lambda row: contains(_as_exported(row, export and export.label_of(row)))
+        yield lambda row: contains(_as_exported(row, export.label_of(row)) if export else row)
 
 
 def _has_labels(own: RowLabel | None, query: RowsQuery) -> bool:
@@ -159,7 +159,8 @@ def _as_exported(row: Row, decision: RowLabel | None) -> Row:
     return replace(row, outcome=row.result | {"choices": [row.result["choices"][0] | {"text": decision["label"]}]})
 
 
-def _row_view(cursor: int, row: Row, kind: BatchKind, decision: RowLabel | None) -> RowObject:
+def _row_view(cursor: int, row: Row, kind: BatchKind, export: LabelledExport | None) -> RowObject:
+    decision = export.label_of(row) if export else None
     return {
         **job_view(_as_exported(row, decision)),
         "cursor": cursor,

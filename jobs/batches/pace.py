@@ -34,5 +34,7 @@ def _rows_per_s(connection: Connection, batch: Batch) -> float | None:
         return None
     since = max(workers[0].started_at, batch.in_progress_at or 0)
     count, first_end, first_start = rows.latest_completed(connection, batch.id, since, WINDOW_ROWS)
+    if count < min(WINDOW_ROWS, rows.count_running(connection, batch.id)):
+        return None  # most of the work so far is in rows that have yet to end
     start = first_end if count == WINDOW_ROWS else first_start
     return count / (batch.now - start) if count and batch.now > start else None

@@ -34,7 +34,7 @@ def _for_workers(connection: Connection, batch: Batch, quiet_s: float) -> Stall 
         if all(worker.trouble for worker in fitting):
             return fitting[0].trouble
         able += fitting
-    if quiet_s < UNEXPLAINED_QUIET_S or batch.ended_rows == batch.total or rows.any_running(connection, batch.id):
+    if quiet_s < UNEXPLAINED_QUIET_S or batch.ended_rows == batch.total or rows.count_running(connection, batch.id):
         return None
     if any(worker.load.get("running") or worker.load.get("waiting") for worker in able):
         return {"code": "workers_busy", "message": "The workers are busy with other jobs; this batch waits its turn."}

@@ -115,9 +115,9 @@ def _after(after_seq: int | None, limit: int, ascending: bool, only: Filter | No
     return query
 
 
-def any_running(connection: Connection, batch_id: str) -> bool:
-    running = select(jobs.c.id).where(in_state("running"), unindexed(jobs.c.batch_id) == batch_id)
-    return connection.execute(running.limit(1)).first() is not None
+def count_running(connection: Connection, batch_id: str) -> int:
+    running = select(func.count()).where(in_state("running"), unindexed(jobs.c.batch_id) == batch_id)
+    return connection.execute(running).scalar_one()
 
 
 def latest_completed(connection: Connection, batch_id: str, since: float, limit: int) -> tuple[int, float, float]:

@@ -21,7 +21,7 @@ from promptmill.jobs.core.schemas import faults, patterns
 from promptmill.jobs.datasets.columns import Columns, RowError
 from promptmill.jobs.datasets.conversations import as_messages
 from promptmill.jobs.datasets.templates import Template
-from promptmill.jobs.formats import jsonl
+from promptmill.jobs.formats import json_array
 from promptmill.jobs.formats.records import InputError, Reading, Record
 from promptmill.jobs.queue.broker import _kombu_url
 from promptmill.worker.cpus import format_cpus, parse_cpus
@@ -53,8 +53,8 @@ def test_an_arrays_items_and_lines_do_not_depend_on_where_it_is_cut(rows, indent
     lines = [2 + sum(item.count("\n") + 1 for item in items[:index]) for index in range(len(rows))]
     stream = BytesIO(("[\n" + ",\n".join(items) + "]").encode())
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(jsonl, "_PIECE_CHARS", piece_chars)
-        assert list(jsonl.json_array_records(stream, Reading())) == list(map(Record, lines, rows))
+        patch.setattr(json_array, "_PIECE_CHARS", piece_chars)
+        assert list(json_array.json_array_records(stream, Reading())) == list(map(Record, lines, rows))
 
 
 @seeded

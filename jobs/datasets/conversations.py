@@ -8,6 +8,7 @@ from promptmill.jobs.core.validation import shown
 from promptmill.jobs.datasets.columns import RowError, is_blank
 from promptmill.jobs.formats.jsonl import parse_json
 
+ALPACA_COLUMNS = ("instruction", "input", "context", "history")
 _OTHER_KEYS = {"from": "role", "value": "content", "parts": "content"}  # ShareGPT's and Gemini's
 _OTHER_ROLES = {"human": "user", "developer": "system"} | dict.fromkeys(("gpt", "chatgpt", "bot", "model"), "assistant")
 # Other keys, such as `weight`, are notes for training. These change what the model reads, so they are never dropped.

@@ -8,9 +8,9 @@ from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.requests import CONSTRAINTS, JobRequest, Question
 from promptmill.jobs.core.validation import shown, validate
 from promptmill.jobs.datasets.columns import Columns, RowError, is_blank, no_such_column
-from promptmill.jobs.datasets.conversations import alpaca_messages, as_messages
+from promptmill.jobs.datasets.conversations import ALPACA_COLUMNS, alpaca_messages, as_messages
 from promptmill.jobs.datasets.patterns import check_constraint
-from promptmill.jobs.datasets.row_settings import ADVICE, refuse_likely_data, row_settings
+from promptmill.jobs.datasets.row_settings import ADVICE, SETTING_COLUMNS, refuse_likely_data, row_settings
 from promptmill.jobs.datasets.spec import DEFAULT_MAX_TOKENS, DatasetSpec
 from promptmill.jobs.datasets.templates import Template
 from promptmill.jobs.formats.records import BadLine, Reading, Record, column_key
@@ -57,6 +57,10 @@ class PromptMaker:
         names = self._prompt_columns
         reading = self._spec.reading(self._data_keys, names[0] if len(names) == 1 else "prompt")
         reading.wants_all = any(template and template.reads_whole_row for template in (self._template, self._system))
+        reading.may_use = frozenset() if self._spec.ignore_row_settings else SETTING_COLUMNS
+        reading.may_use |= {column_key(self._spec.gold)} if self._spec.gold else set()
+        if not (self._template or self._spec.prompt_column):
+            reading.may_use |= {*_OTHER_COLUMNS, *ALPACA_COLUMNS}
         return reading
 
     def missing_column(self, columns: list[str]) -> BadLine | None:

@@ -22,6 +22,7 @@ _NAMES = (
 )
 _SETTINGS = {name: name for name in _NAMES}
 _SETTINGS |= {"max_new_tokens": "max_tokens", "max_completion_tokens": "max_tokens"}
+SETTING_COLUMNS = frozenset(_SETTINGS)
 _TEXT_SETTINGS = ("system", "regex")
 _FRACTIONS = {name for name, field in Sampling.model_fields.items() if field.annotation in (float, float | None)}
 _SENSIBLE = {"temperature": (0, 2), "repetition_penalty": (0.5, 2)}  # beyond these a model writes gibberish
@@ -50,9 +51,11 @@ def refuse_likely_data(settings: dict[str, Any], line: int) -> None:
     """If one cell is a measurement, so is its column, and skipping that line would not help."""
     for name, (least, most) in _SENSIBLE.items():
         if isinstance(value := settings.get(name), int | float) and not least <= value <= most:
+            others = ", ".join(f"`{other}`" for other in settings if other != name)
             raise InputError(
                 f"line {line}: the column `{name}` would set that row's {name} to {shown(value)}, but a sensible one "
-                f"is from {least} to {most}. {ADVICE} If it is meant, pass `dataset.force_row_settings`.",
+                f"is from {least} to {most}. {ADVICE} If it is meant, pass `dataset.force_row_settings`."
+                + (f" That choice also covers {others}." if others else ""),
                 code="unlikely_setting",
                 param="dataset.ignore_row_settings",
             )

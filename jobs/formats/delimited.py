@@ -12,6 +12,7 @@ from promptmill.jobs.formats.header import SAMPLE_ROWS, Cells, find_header, samp
 from promptmill.jobs.formats.records import MAX_COLUMNS, MAX_ROW_CHARS, BadLine, OverLimit, Reading, Record, unclear
 
 _DELIMITERS = ",;\t|"
+_START_OF_A_NAME = re.compile(r"[\w#%$€£(]|$")
 _HEAD_CHARS = 2**22
 _MAX_ROW_LINES = 500_000
 _ONE_COLUMN = "\x1f"  # stands in as the delimiter of a file that has none
@@ -64,11 +65,19 @@ def find_layout(head: list[str], reading: Reading) -> Layout:
 def _layout(head: list[str], delimiter: str, reading: Reading) -> Layout:
     sample = sample_rows(_rows(head, delimiter, replace(reading, notices=[], topics=set())), reading)
     header = find_header(sample, reading)
-    if header is None:
+    if header is None or (not reading.delimiter and _is_a_split_sentence(header, sample, reading)):
         return Layout(delimiter, [], 0)
     table = sample if reading.no_header else sample[sample.index(header) :]
     agreeing = sum(isinstance(row, Cells) and len(row.values) == len(header.values) for row in table)
     return Layout(delimiter, header.values, agreeing / len(sample))
+
+
+def _is_a_split_sentence(header: Cells, sample: list[Cells | BadLine], reading: Reading) -> bool:
+    """In a file of one column, a separator in the text would turn the real header above it into a title."""
+    if reading.header_row or reading.no_header or reading.count_wanted(header.values):
+        return False
+    has_no_gap_above = 0 < sample.index(header) == header.line - (sample[0].line or 0)
+    return has_no_gap_above and not all(_START_OF_A_NAME.match(value) for value in header.values)
 
 
 def _rows(

@@ -16,7 +16,7 @@ from promptmill.jobs.formats.records import (
     column_key,
     unclear,
 )
-from promptmill.jobs.formats.text import NOT_TEXT, has_undecoded_bytes, not_text
+from promptmill.jobs.formats.text import NOT_TEXT, as_text, has_undecoded_bytes
 
 SAMPLE_ROWS = 50
 _SAMPLE_CHARS = 2**24
@@ -140,16 +140,13 @@ def _record(row: Cells, names: list[str], reading: Reading) -> Record | BadLine:
     if len(row.values) > len(names) and row.extent > len(names):
         advice = "put quotes around cells that hold the separator, or see `dataset.delimiter` and `dataset.header_row`"
         return BadLine(row.line, f"{row.extent} cells, but the header has {len(names)}; {advice}", "too_many_cells")
-    if has_undecoded_bytes("".join(row.values)):
-        return not_text(row.line)
     for index, fault in row.faults:
         name = names[index].strip() if index < len(names) else ""
-        if reading.wants_all or column_key(name) in reading.wanted:
+        if reading.uses(name):
             return BadLine(row.line, fault, "bad_cell", name)
         reading.notice(f"The column {name!r}, which the prompt does not use, has errors or formulas without a value.")
     values = row.values + [""] * (len(names) - len(row.values))
     pairs = zip(names, values, strict=False)
-    return Record(
-        row.line,
-        {name.strip() or f"column_{len(name)}": value for name, value in pairs if name.strip() or value.strip()},
-    )
+    fields = {name.strip() or f"column_{len(name)}": value for name, value in pairs if name.strip() or value.strip()}
+    record = Record(row.line, fields)
+    return as_text(record, reading) if has_undecoded_bytes("".join(row.values)) else record

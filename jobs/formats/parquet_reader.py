@@ -2,6 +2,7 @@
 
 import base64
 import math
+from collections import Counter
 from collections.abc import Iterator
 from datetime import date, time
 from typing import IO, Any
@@ -10,7 +11,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from promptmill.jobs.formats.records import MAX_ROW_CHARS, InputError, OverLimit, Record, check_unpacked_size
+from promptmill.jobs.formats.records import (
+    MAX_ROW_CHARS,
+    BadLine,
+    InputError,
+    OverLimit,
+    Reading,
+    Record,
+    check_unpacked_size,
+)
+from promptmill.jobs.formats.text import as_text
 
 _BATCH_ROWS = 256
 _BATCH_BYTES = 2**27
@@ -18,19 +28,37 @@ _SMALL_CHUNK_BYTES = 2**20
 _VALUE_BYTES = 8  # what even a null takes once it is read
 
 
-def parquet_records(stream: IO[bytes]) -> Iterator[Record]:
+def parquet_records(stream: IO[bytes], reading: Reading) -> Iterator[Record | BadLine]:
     file_bytes, unpacked_bytes, number = stream.seek(0, 2), 0, 0
     try:
         for batch in _batches(stream, file_bytes):
             check_unpacked_size(unpacked_bytes := unpacked_bytes + _size(batch), file_bytes)
             for part in _parts(batch, number):
-                columns = dict(zip(part.schema.names, map(_values, part.columns), strict=True))
-                for values in zip(*columns.values(), strict=True):
-                    yield Record(number := number + 1, dict(zip(columns, values, strict=True)))
+                names, is_text = _names(part.schema.names), _is_text(part)
+                for values in zip(*map(_values, part.columns), strict=True):
+                    record = Record(number := number + 1, dict(zip(names, values, strict=True)))
+                    yield record if is_text else as_text(record, reading)
+    except InputError:
+        raise
     except MemoryError:
         raise OverLimit(f"after row {number:,}, a part of the file is too large to unpack in memory") from None
     except (pa.ArrowException, OSError, ValueError, OverflowError, RecursionError) as error:
         raise InputError(f"the file is not readable as Parquet: {error}") from None
+
+
+def _names(names: list[str]) -> list[str]:
+    if len(set(names)) < len(names):
+        raise InputError(f"two columns are named {Counter(names).most_common(1)[0][0][:60]!r}; rename one")
+    return names
+
+
+def _is_text(batch: Any) -> bool:
+    """A writer need not have checked that its strings are UTF-8."""
+    try:
+        batch.validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True
 
 
 def _batches(stream: IO[bytes], file_bytes: int) -> Iterator[Any]:
@@ -96,10 +124,14 @@ def _values(column: Any) -> list[Any]:
 
 
 def _awkward(scalar: Any) -> Any:
-    """Python's dates and times have no nanoseconds, and no year after 9999."""
+    """Python's dates and times have no nanoseconds, and no year after 9999. A string may not be UTF-8."""
     kind = scalar.type
     if not scalar.is_valid:
         return None
+    if isinstance(scalar, pa.DictionaryScalar):
+        return _awkward(scalar.value)
+    if isinstance(scalar, pa.StringScalar):
+        return scalar.as_buffer().to_pybytes().decode(errors="surrogateescape")
     if pa.types.is_struct(kind):
         return {name: _awkward(scalar[name]) for name in scalar}
     if pa.types.is_map(kind):

@@ -9,7 +9,8 @@ from pathlib import Path, PurePath
 from typing import IO, get_args
 
 from promptmill.jobs.formats.delimited import delimited_records, find_layout, read_head
-from promptmill.jobs.formats.jsonl import json_array_records, json_line_records, noting_a_lone_table
+from promptmill.jobs.formats.json_array import json_array_records
+from promptmill.jobs.formats.jsonl import json_line_records, noting_a_lone_table
 from promptmill.jobs.formats.records import (
     BadLine,
     InputError,
@@ -66,7 +67,7 @@ def read_records(path: Path, filename: str, reading: Reading) -> Iterator[Record
             case "parquet":
                 from promptmill.jobs.formats.parquet_reader import parquet_records
 
-                yield from parquet_records(seekable(path, stack))
+                yield from parquet_records(seekable(path, stack), reading)
 
 
 def _refuse_a_gzip_bomb(path: Path) -> None:

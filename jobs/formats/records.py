@@ -59,6 +59,7 @@ class Reading:
     no_header: bool = False
     sheet: str | None = None
     wanted: frozenset[str] = frozenset()  # keys of the columns that will be used; they tell a header from a title
+    may_use: frozenset[str] = frozenset()  # keys of those that are used if they are there, such as settings
     wants_all: bool = False  # the whole row will be used
     text_column: str = "prompt"  # the name given to the lines of a plain text file
     notices: list[str] = field(default_factory=list)
@@ -69,6 +70,10 @@ class Reading:
         if (topic := topic or message) not in self.topics:
             self.topics.add(topic)
             self.notices.append(message)
+
+    def uses(self, name: str) -> bool:
+        """A fault in any other field never blocks its row."""
+        return self.wants_all or (key := column_key(name)) in self.wanted or key in self.may_use
 
     def count_wanted(self, names: Iterable[str]) -> int:
         return len(self.wanted & {column_key(name) for name in names if len(name) < 200})

@@ -11,7 +11,15 @@ from contextlib import contextmanager
 from itertools import chain
 from typing import Any
 
-from promptmill.jobs.formats.records import MAX_ROW_CHARS, BadLine, InputError, OverLimit, Reading, check_unpacked_size
+from promptmill.jobs.formats.records import (
+    MAX_ROW_CHARS,
+    BadLine,
+    InputError,
+    OverLimit,
+    Reading,
+    Record,
+    check_unpacked_size,
+)
 
 NOT_TEXT = "holds bytes that are not text; repair them, or name the file's encoding with `dataset.encoding`"
 
@@ -29,6 +37,20 @@ def has_undecoded_bytes(text: str) -> bool:
 
 def not_text(line: int) -> BadLine:
     return BadLine(line, NOT_TEXT, "invalid_encoding", "dataset.encoding")
+
+
+def as_text(record: Record, reading: Reading) -> Record | BadLine:
+    """No output can hold undecoded bytes or half of a surrogate pair, so an unused field gets U+FFFD for them."""
+    fields: dict[str, Any] = {}
+    for name, value in record.fields.items():
+        written, count = _SURROGATE.subn("\ufffd", json.dumps({name: value}, ensure_ascii=False))
+        if count and reading.uses(name):
+            return not_text(record.line)
+        if count:
+            place = f"first in {name[:60]!r} on line {record.line}"
+            reading.notice(f"What is not text in an unused field, {place}, is written as \ufffd.", topic="not text")
+        fields |= json.loads(written)
+    return Record(record.line, fields)
 
 
 class _Raw(io.RawIOBase):
@@ -70,9 +92,10 @@ def text_pieces(stream: Any, reading: Reading, max_chars: int) -> Iterator[str]:
 
 def _decoded_pieces(stream: Any, reading: Reading, max_chars: int) -> Iterator[str]:
     with unpacked(stream) as source:
-        marked = json.detect_encoding(source.peek(4))  # "utf-8" unless the first bytes say otherwise
+        marked = _evident_encoding(source.peek()[:512])
         encoding = reading.encoding if marked == "utf-8" else marked
-        text = io.TextIOWrapper(source, encoding or "utf-8", "surrogateescape", newline="")
+        errors = "surrogatepass" if marked.startswith(("utf-16", "utf-32")) else "surrogateescape"
+        text = io.TextIOWrapper(source, encoding or "utf-8", errors, newline="")
         try:
             for piece in (pieces := iter(lambda: text.readline(max_chars), "")):
                 if encoding or piece.isascii():
@@ -100,6 +123,13 @@ def _as_stored(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
+def _evident_encoding(head: bytes) -> str:
+    """UTF-8, unless a byte order mark or zero bytes say otherwise. The library looks at the first character alone."""
+    if (encoding := json.detect_encoding(head)) == "utf-8" and head.count(0) > len(head) // 4:
+        return json.detect_encoding(head[head.index(0) // 2 * 2 :])
+    return encoding
+
+
 def _detect(sample: str, reading: Reading) -> str:
     words = [word for word in re.split(r'[ \t\r\n,;"]+', sample) if not word.isascii()]  # English would drown them out
     if sum(map(has_undecoded_bytes, words)) <= 0.75 * len(words):
@@ -114,5 +144,7 @@ def _detect(sample: str, reading: Reading) -> str:
 
 
 def _likelihood(guess: Any) -> float:
-    """chardet takes all languages for equally common, but Turkish is more so than Icelandic, which shares its bytes."""
-    return float(guess["confidence"] / (1 + (guess["language"] == "is")) + 0.003 * ("1252" in str(guess["encoding"])))
+    """chardet takes no hint, and left alone it reads naïve as Slovak and ağaç as Icelandic."""
+    if "1252" not in str(guess["encoding"]):
+        return float(guess["confidence"])
+    return float(4 * guess["confidence"] + 0.003) * (0.15 if guess["language"] == "is" else 1)

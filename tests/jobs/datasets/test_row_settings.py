@@ -69,3 +69,14 @@ def test_a_cell_sets_what_the_same_json_value_would(temperature, max_tokens, ign
     values = {"temperature": temperature, "max_tokens": max_tokens, "ignore_eos": ignore_eos}
     cells = {name.title(): f" {value} ".upper().replace(".", mark) for name, value in values.items()}
     assert row_settings(cells, frozenset()) == values
+
+
+def test_a_refusal_names_the_other_columns_that_would_be_settings(errors):
+    (error,) = errors("city,temperature,stop,system\nLima,21,Park,metric\n", template="{{ city }}")
+    assert error.endswith("also covers `stop`, `system`.")
+
+
+@pytest.mark.parametrize("column", ["system", "stop", "input", "instruction"])
+def test_a_column_that_shapes_the_request_is_never_mended(errors, column):
+    row = {"instruction": "a", "note": "\ud800"}
+    assert [error[:7] for error in errors([row, row | {column: "\ud800"}])] == ["line 2:"]

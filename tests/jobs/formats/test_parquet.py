@@ -6,9 +6,10 @@ from decimal import Decimal
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 
 from promptmill.jobs.formats.parquet_reader import parquet_records
-from promptmill.jobs.formats.records import INPUT_ROW
+from promptmill.jobs.formats.records import INPUT_ROW, InputError, Reading
 from promptmill.jobs.formats.writer import write_rows
 
 TYPED = pa.table(
@@ -37,7 +38,7 @@ def written(rows, **options):
 
 
 def test_every_type_is_read_as_json():
-    first, second = (record.fields for record in parquet_records(stored(TYPED)))
+    first, second = (record.fields for record in parquet_records(stored(TYPED), Reading()))
     assert list(first.values()) == [
         *("a", "2023-11-14T22:13:20.000000001+00:00", "2024-01-02T03:04:00", "1.10", "/9g=", 1),
         *([{"at": "00:00:00.000000005"}], [["k", "v"]], "x"),
@@ -47,7 +48,7 @@ def test_every_type_is_read_as_json():
 
 def test_the_inputs_columns_keep_their_types_and_values_in_any_order():
     source = stored(pa.concat_tables([TYPED] * 100), row_group_size=70)
-    records = list(parquet_records(source))
+    records = list(parquet_records(source, Reading()))
     indices = [0, 0, 131, 199, 1, 64]
     rows = [records[index].fields | {INPUT_ROW: records[index].line, "output": "x"} for index in indices]
     table = written(rows, columns=[*TYPED.column_names, "output"], source=source)
@@ -57,3 +58,16 @@ def test_the_inputs_columns_keep_their_types_and_values_in_any_order():
 def test_an_integer_that_no_float_holds_is_kept_as_text():
     rows = [{"id": 2**53 + 1, "filler": "a" * 2**22}, {"id": 0.5}]
     assert written(rows)["id"].to_pylist() == ["9007199254740993", "0.5"]
+
+
+@pytest.mark.parametrize("use_dictionary", [False, True])
+def test_a_string_that_is_not_utf8_blocks_a_row_only_in_a_column_that_is_used(use_dictionary):
+    columns = {"prompt": [b"a", b"\xff"], "note": [b"b\xff", b"c"]}
+    table = pa.table({name: pa.array(values).view(pa.string()) for name, values in columns.items()})
+    good, bad = parquet_records(stored(table, use_dictionary=use_dictionary), Reading(wanted=frozenset({"prompt"})))
+    assert (good.fields, bad.line, bad.code) == ({"prompt": "a", "note": "b\ufffd"}, 2, "invalid_encoding")
+
+
+def test_one_of_two_columns_with_one_name_is_not_lost_in_silence():
+    with pytest.raises(InputError, match="two columns are named 'prompt'"):
+        list(parquet_records(stored(pa.table([["a"], ["b"]], ["prompt", "prompt"])), Reading()))

@@ -103,6 +103,7 @@ def test_every_way_of_saving_gives_the_same_rows(tmp_path, name):
     ("encoding", "text"),
     [
         *(("cp1252", text) for text in ("naïve", "Noël", "£20", "it’s", "½ cup", "È vero", "Straße", "veður", "œuvre")),
+        *(("cp1252", text) for text in ("Reino Unido da Grã-Bretanha", "Llicència Pública", "menú emergent")),
         *(("cp1250", text) for text in ("erdő", "Łódź", "příliš žluťoučký")),
         *(("cp1254", text) for text in ("ağaç", "yağmur", "güneş")),
         ("cp1251", "Привет всем"),
@@ -120,6 +121,11 @@ def test_a_legacy_encoding_is_told_and_named(tmp_path, encoding, text, ascii_row
 def test_a_damaged_line_of_utf8_leaves_the_others_as_they_are(tmp_path):
     bad, good = read(tmp_path, "a.csv", b"topic\ncaf\xc3\n" + "café\n".encode())
     assert (bad.line, bad.code, bad.param, good) == (2, "invalid_encoding", "dataset.encoding", {"topic": "café"})
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf16_without_a_mark_may_begin_with_any_character(tmp_path, encoding):
+    assert read(tmp_path, "a.txt", "“Hello” in Łódź\n".encode(encoding)) == [{"topic": "“Hello” in Łódź"}]
 
 
 def test_plain_text_is_a_prompt_a_line_even_with_commas(tmp_path):
@@ -157,6 +163,31 @@ def test_nan_blocks_a_row_only_in_a_field_that_is_used(tmp_path, name, layout):
     good, bad = read(tmp_path, name, layout.format(*rows))
     assert good == {"topic": "NaN", "score": None, "range": [None, 0.5, None]}
     assert (bad.line, bad.message[:3]) == (2, "NaN")
+
+
+@pytest.mark.parametrize("layout", ["%b\n%b", "[%b,\n%b]"])
+@pytest.mark.parametrize(
+    ("flawed", "kept"),
+    [
+        (b'"%b": "a\xff"', "a\ufffd"),
+        (b'"%b": ["\\ud83d", "\\ud83d\\ude00"]', ["\ufffd", "😀"]),
+        (b'"%b": {"k": 1, "k": 2}', {"k": 2}),
+        (b'"note": 1, "%b": 2', 2),
+    ],
+)
+def test_a_flaw_in_json_blocks_a_row_only_in_a_field_that_is_used(tmp_path, layout, flawed, kept):
+    rows = tuple('{"topic": "é", %b}'.encode() % (flawed % name) for name in (b"note", b"topic"))
+    good, bad = read(tmp_path, "a.json", layout.encode() % rows, notices=(notices := []))
+    assert (good, bad.line) == ({"topic": "é", "note": kept}, 2)
+    assert "'note' on line 1" in notices[0]
+
+
+@pytest.mark.parametrize(("encoding", "errors"), [("utf-8", "surrogateescape"), ("utf-16", "surrogatepass")])
+def test_what_is_not_text_blocks_a_row_of_a_table_only_in_a_cell_that_is_used(tmp_path, encoding, errors):
+    content = "topic,note\né,a\udcff\n\udcff,b\n".encode(encoding, errors)
+    good, bad = read(tmp_path, "a.csv", content, notices=(notices := []))
+    assert (good, bad.line, bad.code) == ({"topic": "é", "note": "a\ufffd"}, 3, "invalid_encoding")
+    assert "'note' on line 2" in notices[0]
 
 
 def test_a_stray_quote_spoils_only_its_own_line(tmp_path):

@@ -122,3 +122,12 @@ def test_a_number_reads_as_it_is_shown(number, number_format, shown):
 def test_no_number_format_loses_a_digit(number, number_format):
     digits = iter(shown_number(number, number_format))
     assert all(digit in digits for digit in str(number))
+
+
+@pytest.mark.parametrize("text", ["The marker <|im_end|> closes a turn.", "Hello, world", "One; two"])
+def test_a_separator_in_a_lone_column_does_not_make_a_row_the_header(read, text):
+    assert read("a.csv", f"text\n{text}\n{text}\n", wants_all=True)[0] == [{"text": text}] * 2
+
+
+def test_a_title_is_skipped_when_no_column_is_asked_for(read):
+    assert read("a.csv", "Prices\n#;Price (USD)\n1;2\n", wants_all=True)[0] == [{"#": "1", "Price (USD)": "2"}]

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from promptmill.models.architectures.base import Embedding, configured_activation
-from promptmill.models.architectures.llama import Llama, Positioning, soft_capped_head
+from promptmill.models.architectures.llama import OffsetNorms, Positioning, sandwich_layer, soft_capped_head
 from promptmill.models.architectures.qwen3 import normed_positioning
 from promptmill.models.architectures.rotary import scaled_frequencies
 from promptmill.models.architectures.windows import FULL, SLIDING, configured_windows, layer_types
@@ -17,7 +17,7 @@ from promptmill.models.vocabulary import Vocabulary
 NORMS = ("input", "post_attention", "pre_feedforward", "post_feedforward")
 
 
-class Gemma3(Llama):
+class Gemma3(OffsetNorms):
     config_defaults = {
         "vocab_size": 262208,
         "num_attention_heads": 8,
@@ -48,15 +48,7 @@ class Gemma3(Llama):
         return lambda token_ids, positions: embed(token_ids, positions) * scale
 
     def layer(self, ops: Ops, index: int) -> Layer:
-        norms = (self.norm(ops, f"model.layers.{index}.{name}_layernorm") for name in NORMS)
-        before_attention, after_attention, before_mlp, after_mlp = norms
-        attention, mlp = self.attention(ops, index), self.mlp(ops, index)
-
-        def forward(x: Tensor) -> Tensor:
-            x = ops.add(x, after_attention(attention(before_attention(x))))
-            return ops.add(x, after_mlp(mlp(before_mlp(x))))
-
-        return forward
+        return sandwich_layer(self, ops, index, [f"{name}_layernorm" for name in NORMS])
 
     def head(self, ops: Ops) -> Layer:
         return soft_capped_head(self, ops)
@@ -74,9 +66,6 @@ class Gemma3(Llama):
             if "rope_scaling" in config:
                 rope = config.section("rope_scaling").over(rope.fields)
         return scaled_frequencies(config, rope, theta, self.head_width)
-
-    def norm(self, ops: Ops, name: str, width: int | None = None) -> Layer:
-        return ops.norm(1 + self.weight(name + ".weight", width or self.width).floats(), self.epsilon)
 
     @cached_property
     def _layer_types(self) -> list[str]:

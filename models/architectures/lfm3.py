@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from promptmill.models.architectures.lfm2 import CONVOLUTION, Lfm
-from promptmill.models.architectures.llama import gated_attention
+from promptmill.models.architectures.llama import gated_attention, sandwich_layer
 from promptmill.models.architectures.rotary import rope_of_layer_type, scaled_frequencies
 from promptmill.models.architectures.windows import FULL, SLIDING, configured_windows
 from promptmill.models.config import Config
@@ -43,16 +43,7 @@ class Lfm3(Lfm):
     def layer(self, ops: Ops, index: int) -> Layer:
         if not self.config.flag("use_sandwich_norm", True):
             return super().layer(ops, index)
-        before_mixing, after_mixing, before_mlp, after_mlp = (
-            self.norm(ops, f"model.layers.{index}.{n}") for n in _NORMS
-        )
-        mix, mlp = self.attention(ops, index), self.mlp(ops, index)
-
-        def forward(x: Tensor) -> Tensor:
-            x = ops.add(x, after_mixing(mix(before_mixing(x))))
-            return ops.add(x, after_mlp(mlp(before_mlp(x))))
-
-        return forward
+        return sandwich_layer(self, ops, index, _NORMS)
 
     def attention(self, ops: Ops, index: int) -> Linear:
         if self.layer_types[index] == CONVOLUTION or not self.config.flag("use_attention_gate", True):

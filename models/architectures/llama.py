@@ -99,6 +99,26 @@ class Llama(Transformer):
         return np.concatenate([self.weight(name + ".bias", width).floats() for name, width in outputs.items()])
 
 
+class OffsetNorms(Llama):
+    """A family whose checkpoints hold each norm's gain less one."""
+
+    def norm(self, ops: Ops, name: str, width: int | None = None) -> Layer:
+        return ops.norm(1 + self.weight(name + ".weight", width or self.width).floats(), self.epsilon)
+
+
+def sandwich_layer(model: Llama, ops: Ops, index: int, norm_names: Sequence[str]) -> Layer:
+    """With a norm before and after each of the two branches."""
+    norms = (model.norm(ops, f"model.layers.{index}.{name}") for name in norm_names)
+    before_attention, after_attention, before_mlp, after_mlp = norms
+    attention, mlp = model.attention(ops, index), model.mlp(ops, index)
+
+    def forward(x: Tensor) -> Tensor:
+        x = ops.add(x, after_attention(attention(before_attention(x))))
+        return ops.add(x, after_mlp(mlp(before_mlp(x))))
+
+    return forward
+
+
 def gated_attention(model: Llama, ops: Ops, index: int, gate: Layer | None) -> Linear:
     """A gate reads the layer's input, and multiplies the heads' results before they are merged."""
     at = f"model.layers.{index}.self_attn."

@@ -11,14 +11,14 @@ from promptmill.models.architectures.feed_forward import (
     separate_matrices,
     stored_experts,
 )
-from promptmill.models.architectures.llama import Llama, Positioning, gated_attention
+from promptmill.models.architectures.llama import OffsetNorms, Positioning, gated_attention
 from promptmill.models.architectures.multimodal import text_weights
 from promptmill.models.architectures.qwen3 import normed_positioning
 from promptmill.models.architectures.rotary import configured_frequencies
 from promptmill.models.architectures.windows import FULL
 from promptmill.models.checkpoint import Checkpoint
 from promptmill.models.ops.angles import Rotation
-from promptmill.models.ops.interface import Layer, Linear, Ops, Routing, Tensor
+from promptmill.models.ops.interface import Linear, Ops, Routing, Tensor
 from promptmill.models.source import ModelSource
 from promptmill.models.weight import Weight
 
@@ -26,7 +26,7 @@ _DELTA = "linear_attention"
 _LENGTH_EPSILON = 1e-6  # added to the squared length of each query and key
 
 
-class Qwen35(Llama):
+class Qwen35(OffsetNorms):
     why_not_in_stages = "its layers keep a recurrent state"
     config_defaults = {
         "num_key_value_heads": 4,
@@ -92,9 +92,6 @@ class Qwen35(Llama):
     def layer_frequencies(self, index: int) -> Tensor | Rotation:
         """The three axes of `mrope_section` differ only within images."""
         return configured_frequencies(self.config, self.head_width, may_be_partial=True)
-
-    def norm(self, ops: Ops, name: str, width: int | None = None) -> Layer:
-        return ops.norm(1 + self.weight(name + ".weight", width or self.width).floats(), self.epsilon)
 
     def weight(self, name: str, *shape: int) -> Weight:
         return self._half_of_each_head(0, name, *shape[1:]) if ".q_proj." in name else super().weight(name, *shape)

@@ -3,11 +3,13 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from promptmill.models.blocks import dequantised, kind_of
 
 BFLOAT16 = np.dtype("V2")  # opaque, so that arithmetic on the bits is an error
+# By the names that safetensors and GGUF both use.
+FLOAT_DTYPES: dict[str, DTypeLike] = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": BFLOAT16}
 _QUIET_NAN = 0x7FC0
 
 

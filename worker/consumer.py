@@ -1,6 +1,5 @@
 """The Celery worker: a thread pool fed by two consumers, so that bulk rows never stand in an interactive job's way."""
 
-import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -16,8 +15,6 @@ from promptmill.jobs.queue.broker import TASK_NAME, bulk_queue, interactive_queu
 INTERACTIVE_PREFETCH = 16
 BULK_PREFETCH = 2
 RECONNECT = {"interval_start": 0.2, "interval_step": 0.2, "interval_max": 1.0}
-
-log = logging.getLogger(__name__)
 
 
 def consume(

@@ -12,7 +12,7 @@ import gguf
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from promptmill.models.bfloat16 import BFLOAT16
+from promptmill.models.bfloat16 import FLOAT_DTYPES
 from promptmill.models.blocks import KEPT_FORMATS, block_dtype, dequantised
 from promptmill.models.config import Config
 from promptmill.models.errors import ModelError, first_line
@@ -20,7 +20,6 @@ from promptmill.models.weight import Weight
 
 MOST_ENTRIES = 2**16  # of keys, and of tensors
 MOST_LISTED = 2**22  # in one list
-_PLAIN_DTYPES: dict[str, DTypeLike] = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": BFLOAT16}
 _LENGTH = struct.Struct("<Q")
 
 
@@ -153,8 +152,8 @@ def _weight(path: Path, tensor: gguf.ReaderTensor) -> Weight:
     kind, shape = tensor.tensor_type.name, tuple(reversed(tensor.shape.tolist()))
     if not shape or not 0 < math.prod(shape) == tensor.n_elements:
         raise ModelError(f"The tensor {tensor.name} in {path} has the impossible shape {list(shape)}.")
-    if kind in _PLAIN_DTYPES:
-        return Weight(tensor.name, shape, partial(_mapped, path, _PLAIN_DTYPES[kind], tensor.data_offset, shape))
+    if kind in FLOAT_DTYPES:
+        return Weight(tensor.name, shape, partial(_mapped, path, FLOAT_DTYPES[kind], tensor.data_offset, shape))
     if not _can_dequantise(tensor.tensor_type):
         raise ModelError(f"The tensor {tensor.name} in {path} is {kind}, which the gguf package cannot decode.")
     block_weights, block_bytes = gguf.GGML_QUANT_SIZES[tensor.tensor_type]

@@ -8,7 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from promptmill.models.bfloat16 import BFLOAT16
-from promptmill.models.errors import ModelError, first_line
+from promptmill.models.errors import ModelError, first_line, not_floats
 from promptmill.models.weight import Weight
 
 _H5PY_ERRORS = (OSError, RuntimeError, KeyError, ValueError)
@@ -45,7 +45,7 @@ def _read(path: Path, name: str) -> NDArray[Any]:
     if stated_dtype in ("bfloat16", b"bfloat16") and values.itemsize == 2:  # HDF5 holds them as opaque items
         values = values.view(BFLOAT16)
     elif values.dtype.kind != "f":
-        raise ModelError(f"The tensor {name} in {path} is {values.dtype}. Only unquantised weights can be loaded.")
+        raise not_floats(name, path, values.dtype)
     return values
 
 

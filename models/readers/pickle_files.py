@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 
 from promptmill.models.bfloat16 import BFLOAT16
-from promptmill.models.errors import ModelError, first_line
+from promptmill.models.errors import ModelError, first_line, not_floats
 from promptmill.models.weight import Weight
 
 _NUMPY_SCALAR = np.float64().__reduce__()[0]
@@ -62,7 +62,7 @@ def weights_of(state: Mapping[str, torch.Tensor], path: Path) -> list[Weight]:
 
 def _values(path: Path, name: str, tensor: torch.Tensor) -> NDArray[Any]:
     if not tensor.is_floating_point():
-        raise ModelError(f"The tensor {name} in {path} is {tensor.dtype}. Only unquantised weights can be loaded.")
+        raise not_floats(name, path, tensor.dtype)
     tensor = tensor.detach()
     if tensor.dtype == torch.bfloat16:
         return tensor.view(torch.int16).numpy().view(BFLOAT16)

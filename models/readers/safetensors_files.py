@@ -7,14 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
-from promptmill.models.bfloat16 import BFLOAT16
-from promptmill.models.errors import ModelError
+from promptmill.models.bfloat16 import FLOAT_DTYPES
+from promptmill.models.errors import ModelError, not_floats
 from promptmill.models.weight import Weight
-
-_DTYPES: dict[str, DTypeLike] = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": BFLOAT16}
 
 
 def safetensors_weights(path: Path) -> Iterator[Weight]:
@@ -32,6 +30,6 @@ def safetensors_weights(path: Path) -> Iterator[Weight]:
 
 
 def _mapped(path: Path, name: str, dtype: str, offset_bytes: int, shape: tuple[int, ...]) -> NDArray[Any]:
-    if dtype not in _DTYPES:
-        raise ModelError(f"The tensor {name} in {path} is {dtype}. Only unquantised weights can be loaded.")
-    return np.asarray(np.memmap(path, _DTYPES[dtype], "r", offset_bytes, shape))
+    if dtype not in FLOAT_DTYPES:
+        raise not_floats(name, path, dtype)
+    return np.asarray(np.memmap(path, FLOAT_DTYPES[dtype], "r", offset_bytes, shape))

@@ -1,0 +1,48 @@
+"""The files of a model on this machine, and the hash that stands for its commit."""
+
+import hashlib
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from promptmill.models.errors import ModelError
+from promptmill.models.gguf.files import is_gguf
+
+WEIGHTS_FILE = re.compile(r"\.(safetensors|pt|pth|ckpt|bin|h5)$")
+_TEXT_FILE = re.compile(r"(config|token|template|vocab|merges|index).*\.(json|jinja|model|txt)$|\.py$")
+
+
+def files_in(folder: Path) -> tuple[str, ...]:
+    relative = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    return tuple(sorted(path.as_posix() for path in relative if not path.parts[0].startswith(".")))
+
+
+def with_text_files_beside(file: Path) -> tuple[str, ...]:
+    beside = (path.name for path in file.parent.iterdir() if path.is_file() and path.suffix != ".py")
+    return tuple(sorted({file.name, *filter(_TEXT_FILE.search, beside)}))
+
+
+def hash_of_files(folder: Path, files: tuple[str, ...], cache_dir: Path, check: Callable[[], object] = bool) -> str:
+    """Equal folders on different machines get equal hashes. Reading gigabytes is slow, so the answer is kept,
+    and `check` may first refuse the files."""
+    read = files if all(map(is_gguf, files)) else (f for f in files if WEIGHTS_FILE.search(f) or _TEXT_FILE.search(f))
+    paths = {file: folder / file for file in read}
+    states = [(str(path.resolve()), (stat := path.stat()).st_size, stat.st_ctime_ns) for path in paths.values()]
+    memo = cache_dir / "folders" / hashlib.sha256(repr((list(paths), states)).encode()).hexdigest()
+    with suppress(OSError):
+        if len(known := memo.read_text()) == 40:
+            return known
+    check()
+    total = hashlib.sha256()
+    for file, path in paths.items():
+        try:
+            with path.open("rb") as contents:
+                total.update(file.encode() + hashlib.file_digest(contents, "sha256").digest())
+        except OSError as error:
+            raise ModelError(f"{path} cannot be read: {error.strerror}.") from None
+    commit = total.hexdigest()[:40]
+    with suppress(OSError):
+        memo.parent.mkdir(parents=True, exist_ok=True)
+        memo.write_text(commit)
+    return commit

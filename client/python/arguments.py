@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
 
 from promptmill.client.errors import BadInput
+from promptmill.client.python.schemas import schema_of
 from promptmill.client.python.tables import Table
 from promptmill.jobs.core.settings import Settings
 from promptmill.jobs.core.validation import suggestion
@@ -77,5 +78,5 @@ def _simpler(value: Any) -> Any:
 
 def _in_a_recipe(value: Any) -> Any:
     if isinstance(value, type) and issubclass(value, BaseModel):
-        return value.model_json_schema()
+        return schema_of(value)
     return list(value) if isinstance(value, range) else _simpler(value)

@@ -143,7 +143,7 @@ def _decimal(part: Part) -> Alternatives | None:
     pattern = text.keywords.get("pattern", "")
     if text.keywords.keys() - {"type", "pattern"} or (pattern and not pattern.startswith(_DECIMAL_PATTERN)):
         return None
-    if any(other.keywords != {"type": "null"} for other in others[:-1]):
+    if not pattern and any(other.keywords != {"type": "null"} for other in others[:-1]):
         return None
     digits: Keywords = {}
     if places := re.search(r"\\\.\\d\{0,(\d)\}", pattern):

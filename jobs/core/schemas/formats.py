@@ -27,7 +27,8 @@ _IPV6_INTERFACE = f"{_IPV6}/(?:12[0-8]|1[01][0-9]|[1-9]?[0-9])"
 _PLAIN = f"(?:[a-zA-Z0-9._~!$&'()*+,;=@-]|%{_HEX}{{2}})"
 _QUERY = rf"(?:\?(?:{_PLAIN}|[:/?])*)?(?:#(?:{_PLAIN}|[:/?])*)?"
 _PORT = "(?::(?:[1-9][0-9]{0,3}|[1-5][0-9]{4}))?"
-_URL = f"https?://(?:{_DOMAIN}|localhost|{_IPV4}){_PORT}(?:/(?:{_PLAIN}|[:/])*)?{_QUERY}"
+_HOST = f"(?:{_DOMAIN}|localhost|{_IPV4}){_PORT}"
+_URL = f"https?://{_HOST}(?:/(?:{_PLAIN}|[:/])*)?{_QUERY}"
 _REFERENCE = f"{_URL}|/?(?:{_PLAIN}+(?:/{_PLAIN}+)*/?)?{_QUERY}"
 _POINTER = "(?:/(?:[^~/]|~[01])*)*"
 
@@ -38,6 +39,13 @@ def _uuid(version: str, variant: str = "[89abAB]") -> str:
 
 def _base64(letter: str) -> str:
     return f"(?:{letter}{{4}})*(?:{letter}[AQgw]==|{letter}{{2}}[AEIMQUYcgkosw048]=)?"
+
+
+def _base64_of_ascii(letter: str) -> str:
+    """Pydantic gives text and bytes the same format. These letters leave the top bit of each byte clear."""
+    first, second = "[A-Za-f]", "[A-HQ-Xg-nw-z0-3]"
+    third = "[ABEFIJMNQRUVYZcdghklopstwx014589]"
+    return f"(?:{first}{second}{third}{letter})*(?:{first}[AQgw]==|{first}{second}[AEIMQUYcgkosw048]=)?"
 
 
 _SPELLINGS = {
@@ -65,8 +73,11 @@ _SPELLINGS = {
     "regex": r"\^?(?:(?:[a-zA-Z0-9 _.,:@/-]|\\[dws.]|\[\^?(?:a-z|A-Z|0-9|_)+\])(?:[*+?]|\{[1-9]\})?)*\$?",
     "uuid": _uuid(_HEX, _HEX),
     **{f"uuid{version}": _uuid(str(version)) for version in range(1, 9)},
-    **dict.fromkeys(("base64", "byte"), _base64("[a-zA-Z0-9+/]")),
-    "base64url": _base64("[a-zA-Z0-9_-]"),
+    "byte": _base64("[a-zA-Z0-9+/]"),
+    "base64": _base64_of_ascii("[a-zA-Z0-9+/]"),
+    "base64url": _base64_of_ascii("[a-zA-Z0-9_-]"),
+    "binary": r"[\t\n -~]*",  # its length is counted in bytes
+    "multi-host-uri": f"(?:postgres(?:ql)?|mongodb|nats)://(?:[a-zA-Z0-9_]+(?::[a-zA-Z0-9_]+)?@)?{_HOST}(?:/[a-zA-Z0-9_-]*)?",
     "fraction": "-?[0-9]{1,9}(?:/[1-9][0-9]{0,8})?",
 }
 _ANY_URI = f"[a-zA-Z][a-zA-Z0-9+.-]*:(?:{_PLAIN}|[:/])*{_QUERY}"

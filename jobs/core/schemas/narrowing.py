@@ -7,6 +7,7 @@ from typing import Any
 
 from promptmill.jobs.core.schemas import scalars
 from promptmill.jobs.core.schemas.alternatives import constants, multiplied_out
+from promptmill.jobs.core.schemas.content import json_pattern
 from promptmill.jobs.core.schemas.document import Document, Impossible, Keywords, Part, having, values_of
 from promptmill.jobs.core.schemas.objects import narrow_object
 
@@ -89,8 +90,17 @@ class _Narrower:
         if kind == "array":
             return self._array(parts)
         if kind == "string":
-            return scalars.string(parts)
+            return scalars.string(parts + self._content(parts))
         return scalars.number(parts, kind) if kind in ("integer", "number") else {"type": kind}
+
+    def _content(self, parts: list[Part]) -> list[Part]:
+        """What a string is said to hold, as rules for its text."""
+        if "base64" in values_of(parts, "contentEncoding") and not having(parts, "format"):
+            return [parts[0].derive("encoding", {"format": "byte"})]
+        if "application/json" not in values_of(parts, "contentMediaType") or having(parts, "contentEncoding"):
+            return []
+        inner = self.narrow([part.child("contentSchema") for part in having(parts, "contentSchema")])
+        return [parts[0].derive("content", {"pattern": json_pattern(inner, self.definitions)})]
 
     def _array(self, parts: list[Part]) -> Keywords:
         layouts = list(map(_layout, parts))

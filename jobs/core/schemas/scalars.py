@@ -1,6 +1,7 @@
 """Strings and numbers, in a form that llguidance is known to take."""
 
 import json
+import math
 from functools import lru_cache
 from itertools import islice, product
 
@@ -10,7 +11,9 @@ from promptmill.jobs.core.schemas.document import Impossible, Keywords, Part, ha
 from promptmill.jobs.core.schemas.formats import spellings
 from promptmill.jobs.core.schemas.patterns import readings
 
-_LARGEST_BOUND = 10**18  # llguidance spells out ranges in 64 bits
+_LARGEST_INTEGER = 9 * 10**18  # llguidance spells out ranges in 64 bits
+_LARGEST_BOUND = 10**18  # of a range that is open at its other end
+_MARGIN_DIGITS = 3
 _LONGEST_BESIDE_A_PATTERN = 300  # counting further multiplies the pattern's states, so it is left to the check
 _MOST_READINGS = 9
 _INTEGER_BITS = {"int8": 8, "int16": 16, "int32": 32, "int64": 64}
@@ -54,23 +57,38 @@ def string(parts: list[Part]) -> Keywords:
 
 
 def number(parts: list[Part], kind: str) -> Keywords:
-    rules: list[Keywords] = []
-    for part in parts:
-        keywords = part.keywords
-        if bits := _INTEGER_BITS.get(keywords.get("format", "")):
-            rules.append({"minimum": max(-(2 ** (bits - 1)), -_LARGEST_BOUND)})
-            rules.append({"maximum": min(2 ** (bits - 1) - 1, _LARGEST_BOUND)})
-        for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
-            given = {name: keywords[name] for name in (bound, exclusive) if name in keywords}
-            if isinstance(given.get(exclusive), bool):  # as in draft 4
-                given = {exclusive if given[exclusive] else bound: given[bound]} if bound in given else {}
-            rules += [{name: value} for name, value in given.items() if abs(value) <= _LARGEST_BOUND]
+    path = next((part for part in reversed(parts) if not part.is_derived), parts[0]).path if parts else ""
+    bounds = [bound for part in parts for bound in _bounds(part.keywords)]
+    least = max((value for name, value in bounds if "inimum" in name), default=-math.inf)
+    most = min((value for name, value in bounds if "aximum" in name), default=math.inf)
+    rules: list[Keywords] = [{name: value} for name, value in bounds if abs(value) < _LARGEST_BOUND]
+    if kind == "integer" and len(rules) < len(bounds):
+        if least >= _LARGEST_INTEGER or most <= -_LARGEST_INTEGER:
+            raise Impossible(path, "its integers are beyond 9e18; make it a string with a `pattern` of digits")
+        bounds += [("minimum", -_LARGEST_INTEGER), ("maximum", _LARGEST_INTEGER)]
+        rules = [{name: value} for name, value in bounds if abs(value) <= _LARGEST_INTEGER]
+    elif kind == "number" and 0 < most - least < 1:
+        # Where both ends have the same whole part, llguidance lets that through even if it is out of range.
+        margin = 10.0 ** (math.floor(math.log10(most - least)) - _MARGIN_DIGITS)
+        rules += [{"minimum": least + margin}] * (("exclusiveMinimum", least) in bounds and least % 1 == 0)
+        rules += [{"maximum": most - margin}] * (("exclusiveMaximum", most) in bounds and most % 1 == 0)
     steps = [{"multipleOf": step} for step in values_of(parts, "multipleOf")]
     plain: Keywords = {"type": kind}
     for chosen in filter(None, (rules + steps, rules)):
         if not (reason := objection(schema := plain | {"allOf": chosen})):
             return schema
         if reason.startswith("Unsatisfiable"):
-            path = next((part for part in reversed(parts) if not part.is_derived), parts[0]).path
             raise Impossible(path, f"no {kind} lies within its bounds; widen them")
     return plain
+
+
+def _bounds(keywords: Keywords) -> list[tuple[str, float]]:
+    found: list[tuple[str, float]] = []
+    if bits := _INTEGER_BITS.get(keywords.get("format", "")):
+        found += [("minimum", -(2 ** (bits - 1))), ("maximum", 2 ** (bits - 1) - 1)]
+    for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
+        given = {name: keywords[name] for name in (bound, exclusive) if name in keywords}
+        if isinstance(given.get(exclusive), bool):  # as in draft 4
+            given = {exclusive if given[exclusive] else bound: given[bound]} if bound in given else {}
+        found += given.items()
+    return found

@@ -1,3 +1,4 @@
+import base64
 import datetime
 import json
 import random
@@ -18,6 +19,10 @@ BYTES = LLTokenizer("byte")
 def can_write(schema, value):
     matcher, written = LLMatcher(BYTES, compile_schema(schema).grammar, log_level=0), list(json.dumps(value).encode())
     return matcher.try_consume_tokens(written) == len(written) and matcher.is_accepting()
+
+
+def holding(schema):
+    return {"type": "string", "contentMediaType": "application/json", "contentSchema": schema}
 
 
 def nested(depth):
@@ -52,6 +57,15 @@ def doubling(keyword):
         (text(format="no such format"), [{"value": "any"}], []),
         ({"anyOf": [{"type": "number"}, {"type": "string"}]}, [1.5], ["a Decimal cannot read this"]),
         ({"type": ["number", "string"]}, [1.5, "n/a"], []),
+        ({"type": "number", "exclusiveMinimum": 0, "maximum": 0.001}, [0.0005, 0.001], [0]),
+        ({**INT, "minimum": 17 * 10**17}, [18 * 10**17], [10**18]),
+        ({**INT, "format": "int64"}, [-5, 2 * 10**18], [2**63]),
+        (holding({**INT, "minimum": 1, "maximum": 5}), ["1", "5"], ["0", "6", "a"]),
+        (holding({**INT, "exclusiveMinimum": 0}), ["12345"], ["0"]),
+        (holding({"items": {"type": "boolean"}, "maxItems": 2}), ["[]", "[true, false]"], ["[1]", "[true"]),
+        (holding(text(pattern="^a.$")), ['{"value": "ab"}'], ['{"value": "a""}', "{}"]),
+        (holding({}), ['{"a": [1.5, null]}'], ["a"]),
+        ({"type": "string", "contentEncoding": "base64"}, ["/9g="], ["a"]),
     ],
 )
 def test_what_the_grammar_allows(schema, allowed, not_allowed):
@@ -70,6 +84,12 @@ def test_exactly_the_dates_of_the_calendar_can_be_written():
                 except ValueError:
                     exists = False
                 assert bool(re.match(pattern, f"{year:04}-{month:02}-{day:02}")) == exists
+
+
+def test_base64_is_that_of_exactly_the_ascii_texts():
+    [pattern], chance = spellings("base64", has_pattern=False), random.Random(0)
+    for data in (chance.randbytes(chance.randrange(5)) for _ in range(5000)):
+        assert bool(re.match(pattern, base64.b64encode(data).decode())) == data.isascii()
 
 
 def test_a_portable_pattern_matches_the_same_texts():
@@ -120,6 +140,7 @@ def test_a_fault_is_found_in_the_text(schema, answer, culprit):
     [
         (record(a=record(b={"type": "strnig"})), "#/properties/a/properties/b/type: .*correct or remove it"),
         (record(a={**INT, "minimum": 5, "maximum": 1}), "#/properties/a: .*widen"),
+        (record(a={**INT, "minimum": 10**20}), "#/properties/a: .*make it a string"),
         (text(pattern="^a$", minLength=2), "#/properties/value: .*loosen"),
         (text(pattern="(a"), "#/properties/value.*correct"),
         (

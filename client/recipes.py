@@ -17,9 +17,11 @@ from promptmill.client.outputs import Output
 from promptmill.client.reporting import Reporter
 from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.settings import Settings
+from promptmill.jobs.core.validation import validate
 from promptmill.jobs.datasets.planning import InputReport
 from promptmill.jobs.datasets.spec import DatasetSpec, InputSpec
 from promptmill.jobs.formats.records import InputError
+from promptmill.jobs.recipes.comparison import Comparison
 from promptmill.jobs.recipes.document import Document, read_recipe
 from promptmill.jobs.recipes.rows import NOT_TRIED
 from promptmill.jobs.recipes.source import check_input
@@ -69,6 +71,16 @@ class RecipeInput(Input):
         return [self.summary.sha256, self.summary.filename, self.batch_fields(model)]
 
 
+@dataclass
+class ComparisonInput(RecipeInput):
+    comparison: Comparison = field(kw_only=True)
+
+    def batch_fields(self, model: str) -> dict[str, Any]:
+        given = self.comparison.as_given()
+        given["a"] = {"model": model} | given["a"]
+        return {"compare": given, "metadata": super().batch_fields(model)["metadata"]}
+
+
 def sharing_cells(settings: Settings) -> Settings:
     """For a private service, whose recipes then use the data folder's cache and not one of their own."""
     return settings if settings.database_url else settings.replace(cell_database=settings.data_dir / "promptmill.db")
@@ -102,6 +114,21 @@ def checked_recipe(document: Document, input_name: str | None, reporter: Reporte
     else:
         with read_input(input_name, parsed.input or InputSpec(), check, reporter) as checked:
             yield checked
+
+
+@contextmanager
+def checked_comparison(given: dict[str, Any], input_name: str, reporter: Reporter) -> Iterator[ComparisonInput]:
+    def check(path: Path, filename: str, spec: InputSpec, _: Path) -> tuple[ComparisonInput, InputReport]:
+        recipe = comparison.recipe.model_copy(update={"input": spec})
+        report = check_input(recipe, path, filename, comparison.check_columns)
+        return ComparisonInput(path, DatasetSpec(), report.summary, recipe=recipe, comparison=comparison), report
+
+    try:
+        comparison = validate(Comparison, given)
+        with read_input(input_name, comparison.recipe.input or InputSpec(), check, reporter) as checked:
+            yield checked
+    except RequestError as error:
+        raise BadInput(error.message) from None
 
 
 def forecast_of(manifest: Object) -> Object:

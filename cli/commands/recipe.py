@@ -1,12 +1,11 @@
 """`promptmill recipe`: a ready recipe to start from."""
 
-from importlib.resources import files
-
 import click
 
 from promptmill.cli.messages import print_json
 from promptmill.client.errors import BadInput
 from promptmill.jobs.core.validation import shown, suggestion
+from promptmill.jobs.recipes.document import ready_recipes
 
 
 @click.command()
@@ -14,8 +13,7 @@ from promptmill.jobs.core.validation import shown, suggestion
 @click.option("--schema", is_flag=True, help="Print the JSON Schema of recipes, for an editor.")
 def recipe(name: str | None, schema: bool) -> None:
     """Print a ready recipe, or list them."""
-    paths = (files("promptmill.jobs.recipes") / "ready").iterdir()
-    ready = dict(sorted((path.name.removesuffix(".yaml"), path.read_text("utf-8")) for path in paths))
+    ready = {one["name"]: one for one in ready_recipes()}
     if schema and name:
         raise BadInput("Give a recipe's name or --schema, not both.")
     if schema:
@@ -23,10 +21,10 @@ def recipe(name: str | None, schema: bool) -> None:
 
         print_json(Recipe.model_json_schema())
     elif name is None:
-        for known, text in ready.items():
-            click.echo(f"{known:<14}{text.splitlines()[0].removeprefix('# ')}")
+        for known, one in ready.items():
+            click.echo(f"{known:<14}{one['description']}")
     elif name in ready:
-        click.echo(ready[name], nl=False)
+        click.echo(ready[name]["text"], nl=False)
     else:
         raise BadInput(
             f"No ready recipe is named {shown(name)}.{suggestion(name, ready)} There are {', '.join(ready)}."

@@ -1,6 +1,8 @@
 """The flags of a `DatasetSpec`. Their names, help and limits come from its fields."""
 
 import re
+from collections.abc import Callable
+from itertools import cycle
 from typing import Any
 
 import click
@@ -68,18 +70,40 @@ _FIELD_FLAGS: dict[str, dict[str, Any]] = {
     **dict.fromkeys(("replace_final_message", "continue_final_message"), _FLAG),
 }
 _OTHER_FLAGS = {
-    "template": click.option("--template-file", metavar="FILE", help="A file that holds the template."),
-    "choices": click.option("--schema", metavar="FILE|JSON", help="Answer in JSON that fits this JSON schema."),
+    "template": ("template_file", {"metavar": "FILE", "help": "A file that holds the template."}),
+    "choices": ("schema", {"metavar": "FILE|JSON", "help": "Answer in JSON that fits this JSON schema."}),
 }
 
 
 def spec_options(command: Command) -> Command:
     """Give their values to `spec_from_flags`."""
-    for name, options in reversed(_FIELD_FLAGS.items()):
-        if name in _OTHER_FLAGS:
-            command = _OTHER_FLAGS[name](command)
-        command = click.option(flag(name), **{"help": DatasetSpec.model_fields[name].description, **options})(command)
-    return command
+    return paired_spec_options(own=set(), shared=set(_FIELD_FLAGS))(command)
+
+
+def paired_spec_options(*, own: set[str], shared: set[str]) -> Callable[[Command], Command]:
+    """The flags of these fields. One of `own` that takes a single value can be given once for each of two specs."""
+
+    def decorate(command: Command) -> Command:
+        for field in reversed([field for field in _FIELD_FLAGS if field in own | shared]):
+            described = {"help": DatasetSpec.model_fields[field].description, **_FIELD_FLAGS[field]}
+            for name, options in filter(None, [_OTHER_FLAGS.get(field), (field, described)]):
+                is_paired = field in own and not options.get("is_flag")
+                command = click.option(flag(name), **{"multiple": is_paired, **options})(command)
+        return command
+
+    return decorate
+
+
+def specs_from_paired_flags(flags: dict[str, Any]) -> list[DatasetSpec]:
+    """An empty value leaves the flag out for its side."""
+    sides = [dict(flags), dict(flags)]
+    for name, values in flags.items():
+        if isinstance(values, tuple) and not _FIELD_FLAGS.get(name, {}).get("multiple"):
+            if len(values) > len(sides):
+                raise BadInput(f"{flag(name)} is given {len(values)} times, but a comparison has two sides.")
+            for side, value in zip(sides, cycle(values or [""])):
+                side[name] = None if value == "" else value
+    return list(map(spec_from_flags, sides))
 
 
 def spec_from_flags(flags: dict[str, Any]) -> DatasetSpec:

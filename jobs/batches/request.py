@@ -12,6 +12,7 @@ from promptmill.jobs.datasets.spec import DatasetSpec
 from promptmill.jobs.ledger.files import MAX_EXPIRY_S
 from promptmill.jobs.openai.batch_lines import Endpoint
 from promptmill.jobs.openai.requests import Metadata, Nullable
+from promptmill.jobs.recipes.comparison import Comparison
 from promptmill.jobs.recipes.spec import Recipe, parse_recipe
 
 _WINDOW = "^(?:([1-9][0-9]{0,5})([smhd])|none)$"
@@ -25,7 +26,7 @@ class ExpiresAfter(Strict):
 
 class BatchRequest(Nullable):
     input_file_id: str = Field("", description="Required, except with a `recipe` that begins with `sample`.")
-    endpoint: Endpoint | None = Field(None, description="Required, except with `dataset` or `recipe`.")
+    endpoint: Endpoint | None = Field(None, description="Required, except with `dataset`, `recipe` or `compare`.")
     completion_window: str = Field("none", pattern=_WINDOW, description="Such as 24h, 7d, 90m, or none.")
     metadata: Metadata | None = Field(None, description="Its `name` names the batch.")
     output_expires_after: ExpiresAfter | None = None
@@ -34,11 +35,20 @@ class BatchRequest(Nullable):
     defaults: Sampling | None = Field(None, description="Sampling fields for the lines that do not set them.")
     dataset: DatasetSpec | None = Field(None, description="Makes the prompts from a file of rows, in any format.")
     recipe: Annotated[Recipe, BeforeValidator(parse_recipe)] | None = None
+    compare: Comparison | None = Field(None, description="Runs as a recipe, which the service writes.")
 
     @model_validator(mode="after")
     def _has_an_input(self) -> Self:
         if not (self.input_file_id or self.recipe):
             raise RequestError("`input_file_id` is required.", param="input_file_id", code="missing_required_parameter")
+        return self
+
+    @model_validator(mode="after")
+    def _compares_by_a_recipe(self) -> Self:
+        if self.compare and self.recipe:
+            raise RequestError("Give `compare` or `recipe`, not both.", param="compare")
+        if self.compare:
+            self.recipe = self.compare.recipe
         return self
 
 

@@ -47,6 +47,8 @@ def _request(batch: Batch) -> Json:
     request["output_expires_after"] = batch.output_expires_s and {"seconds": batch.output_expires_s}
     if batch.dataset is not None:
         request["dataset"] = batch.dataset | {"model": batch.model}
+    elif compare := (batch.recipe_state or {}).get("compare"):
+        request |= {"recipe": None, "compare": compare}
     elif batch.recipe is None:
         request |= {"model": batch.model, "seed": batch.seed, "defaults": batch.defaults}
     return {name: value for name, value in request.items() if value is not None}

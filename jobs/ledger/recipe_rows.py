@@ -27,6 +27,17 @@ class EndedRow(NamedTuple):
     is_rejected: bool
     input_row: int | None
     line: str  # JSON, made before the transaction
+    first_step: int  # it counts among the rows that left each step from this one
+    stop_step: int  # up to this one, which rejected it or is past the last
+    unwritten: str | None  # JSON
+
+
+class StoredRow(NamedTuple):
+    position: int
+    is_rejected: bool
+    input_row: int | None
+    line: Json
+    unwritten: Json
 
 
 def put(connection: Connection, batch_id: str, start: int, rows: Sequence[EndedRow]) -> None:
@@ -45,6 +56,23 @@ def in_order(database: Database, batch_id: str, stop: int, *, rejected: bool) ->
         with database.read() as connection:
             lines = connection.execute(_PAGE, page).all()
         yield from ((input_row, json.loads(line)) for input_row, line in lines)
+
+
+def page(
+    connection: Connection, batch_id: str, positions: range, step: int | None, *, rejected: bool, limit: int
+) -> list[StoredRow]:
+    """The rows that a step kept or rejected. Without a step, those that were written or that any step rejected."""
+    row = recipe_rows.c
+    if step is None:
+        wanted = [row.is_rejected == rejected]
+    else:
+        wanted = [row.stop_step == step] if rejected else [row.first_step <= step, row.stop_step > step]
+    query = select(*row[StoredRow._fields]).where(*_IN_RANGE, *wanted).order_by(row.position).limit(limit)
+    found = connection.execute(query, {"batch": batch_id, "start": positions.start, "stop": positions.stop})
+    return [
+        StoredRow(position, is_rejected, input_row, json.loads(line), json.loads(unwritten or "{}"))
+        for position, is_rejected, input_row, line, unwritten in found
+    ]
 
 
 def remove_some(connection: Connection, batch_id: str, most_rows: int) -> bool:

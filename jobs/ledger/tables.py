@@ -209,6 +209,8 @@ recipe_rows = Table(
     Column("is_rejected", Boolean, nullable=False),
     Column("input_row", BigInteger),
     Column("line", Text, nullable=False),
+    *_each(Integer, "first_step", "stop_step", nullable=False),
+    Column("unwritten", Text),
 )
 
 tokenizers = Table(

@@ -6,6 +6,8 @@ from typing import Any
 
 import yaml
 
+from promptmill.jobs.recipes.document import recipe_text
+
 _SIZES = ("1K", "10K", "100K", "1M", "10M", "100M", "1B")
 
 
@@ -13,7 +15,7 @@ def dataset_card(manifest: Mapping[str, Any]) -> str:
     counts, source = manifest["counts"], manifest["input"]
     header = {"tags": ["synthetic", "promptmill"], "size_categories": [_size_category(counts["accepted"])]}
     origin = f" from {_text(source['filename'])} (SHA-256 `{source['sha256']}`)" if source.get("sha256") else ""
-    recipe = yaml.dump(manifest["settings"], Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)
+    recipe = recipe_text(manifest["settings"])
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", recipe))])
     models = [[model[name] for name in ("model", "commit", "precision", "kernel")] for model in manifest["models"]]
     steps = [
@@ -32,14 +34,6 @@ def dataset_card(manifest: Mapping[str, Any]) -> str:
         f"{fence}yaml\n{recipe}{fence}",
     ]
     return "\n\n".join(parts) + "\n"
-
-
-class _Dumper(yaml.SafeDumper):
-    def represent_str(self, data: str) -> yaml.ScalarNode:
-        return self.represent_scalar("tag:yaml.org,2002:str", data, style="|" if "\n" in data else None)
-
-
-_Dumper.add_representer(str, _Dumper.represent_str)
 
 
 def _size_category(rows: int) -> str:

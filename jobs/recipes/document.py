@@ -3,11 +3,13 @@
 import io
 import re
 from dataclasses import dataclass, field
+from importlib.resources import files
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 import yaml
+from typing_extensions import TypedDict
 
 from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.validation import printable
@@ -64,15 +66,61 @@ class Document:
         return printable(f"{place}: {error.message.replace(f'`{param}`', f'`{inside}`')}")
 
 
+class ReadyRecipe(TypedDict):
+    name: str
+    description: str
+    text: str
+
+
+def ready_recipes() -> list[ReadyRecipe]:
+    paths = (files(__package__) / "ready").iterdir()
+    texts = sorted((path.name.removesuffix(".yaml"), path.read_text("utf-8")) for path in paths)
+    return [
+        {"name": name, "description": text.splitlines()[0].removeprefix("# "), "text": text} for name, text in texts
+    ]
+
+
 def read_recipe(path: Path) -> Document:
     """Raises InputError, with the place. A step's `schema` may name a file, relative to this one."""
-    document = _read(path)
+    return _with_schemas(_read(path), path.parent)
+
+
+def recipe_from_text(text: str, name: str) -> Document:
+    """Like `read_recipe`, for a stranger's text, which can name no file."""
+    return _with_schemas(_parse(text, name), None)
+
+
+def recipe_text(recipe: dict[str, Any]) -> str:
+    """Reading it gives the same recipe."""
+    return yaml.dump(recipe, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        style = "|" if "\n" in data else None if _plain(data, "") == data else "'"
+        return self.represent_scalar("tag:yaml.org,2002:str", data, style=style)
+
+    def represent_float(self, data: float) -> yaml.ScalarNode:
+        """YAML 1.1 would write 1e-07 as 1.0e-07, which among sampled values is text."""
+        return super().represent_float(data) if "." in repr(data) else super().represent_str(repr(data))
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
+_Dumper.add_representer(float, _Dumper.represent_float)
+
+
+def _with_schemas(document: Document, folder: Path | None) -> Document:
     steps = document.data.get("steps") if isinstance(document.data, dict) else None
     for index, step in enumerate(steps if isinstance(steps, list) else ()):
         body = step.get("generate") if isinstance(step, dict) else None
         if isinstance(body, dict) and isinstance(name := body.get("schema"), str):
             try:
-                body["schema"] = (_parse(name, "schema") if "{" in name else _read(path.parent / name)).data
+                if "{" in name:
+                    body["schema"] = _parse(name, "schema").data
+                elif folder is None:
+                    raise InputError("write the schema here, since a service reads no file of yours.")
+                else:
+                    body["schema"] = _read(folder / name).data
             except InputError as error:
                 fault = RequestError(str(error), param=f"recipe.steps[{index}].generate.schema")
                 raise InputError(document.explain(fault)) from None

@@ -48,6 +48,8 @@ class Flow:
         named_stages = list(_stages(recipe, around))
         self.step_of_stage = [name for name, _ in named_stages]
         self._stages = [stage for _, stage in named_stages]
+        names = [named.name for named in recipe.named_steps]
+        self._step_numbers = [*map(names.index, self.step_of_stage), len(names)]  # by stage, and for the end
         self.funnel = Funnel(self.step_of_stage, has_input)
         self._line: deque[Row | Iterator[Row]] = deque([source])
         self._waiting: dict[str, list[Row]] = {}
@@ -66,6 +68,10 @@ class Flow:
         stage = 0 if self._recipe.needs_input else 1
         under_way = sum(isinstance(row, Row) and row.first_stage <= stage and not row.ends_round for row in self._line)
         return max(0, self.funnel.arrivals[stage] - under_way)
+
+    def steps_passed(self, row: Row) -> range:
+        """The numbers, from 0, of the steps among whose `rows_out` an ended row counts."""
+        return range(self._step_numbers[max(0, row.first_stage - 1)], self._step_numbers[row.stage])
 
     def answer(self, key: str, answer: Answer) -> None:
         for row in self._waiting.pop(key, ()):

@@ -31,6 +31,7 @@ class RecipeProgress(TypedDict):
     input_rows: int  # with a leading `sample`, those that it makes
     input_rows_done: int
     models: list[dict[str, Any]]  # each with the variant that it is pinned to, or nulls until it has a worker
+    is_comparison: bool
 
 
 class Funnel:

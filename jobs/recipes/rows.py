@@ -12,6 +12,7 @@ from promptmill.jobs.recipes.cells import Answer
 Cells = dict[str, Any]
 BAD_ROW = "bad_row"  # the reason when a template or a step cannot use a row's cells
 NOT_TRIED = "not_tried"  # the reason for the rows that a dry run leaves out
+_READABLE_CHARS = 2000
 
 
 class Rejection(NamedTuple):
@@ -40,6 +41,8 @@ class Row:
     remarks: tuple[tuple[int, str | Rejection], ...] = ()  # with their stages; a rejection here was waived
     chars: int = 0  # of the input row
 
+    unwritten: Cells | None = None  # what `output` left out, so that earlier steps can still be read
+
     attempt: int = 0
     is_waiting: bool = False  # for its cell
     answer: Answer | None = None
@@ -54,6 +57,16 @@ class Row:
             if index == 0:
                 row.first_stage, row.remarks, row.chars = self.first_stage, self.remarks, self.chars
             yield row
+
+
+def clipped(cells: Cells) -> Cells:
+    """For reading on a screen. A long list or object becomes text."""
+
+    def clip(cell: Any) -> Any:
+        text = json.dumps(cell, ensure_ascii=False) if isinstance(cell, list | dict) else cell
+        return f"{text[:_READABLE_CHARS]}…" if isinstance(text, str) and len(text) > _READABLE_CHARS else cell
+
+    return {name: clip(cell) for name, cell in cells.items()}
 
 
 def identity(*parts: Any) -> str:

@@ -1,6 +1,7 @@
 """The rows that enter a recipe."""
 
-from collections.abc import Iterator
+import heapq
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from itertools import count
 from pathlib import Path
@@ -19,7 +20,9 @@ _SEEN = "CREATE TABLE seen (content TEXT PRIMARY KEY, times INTEGER) WITHOUT ROW
 _SEE = "INSERT INTO seen VALUES (?, 0) ON CONFLICT (content) DO UPDATE SET times = times + 1 RETURNING times"
 
 
-def check_input(recipe: Recipe, path: Path | None, filename: str) -> InputReport:
+def check_input(
+    recipe: Recipe, path: Path | None, filename: str, check_columns: Callable[[list[str]], None] | None = None
+) -> InputReport:
     """Reads the whole file. Raises RequestError where the recipe does not fit its columns, or needs a file."""
     if path is None:
         if recipe.needs_input:
@@ -47,7 +50,7 @@ def check_input(recipe: Recipe, path: Path | None, filename: str) -> InputReport
         reading.notices,
     )
     if summary.rows:
-        recipe.check_columns(summary.columns)
+        (check_columns or recipe.check_columns)(summary.columns)
     elif not report.errors:
         report.errors.append(NO_ROWS)
     report.forgive(recipe.input or InputSpec())
@@ -57,13 +60,24 @@ def check_input(recipe: Recipe, path: Path | None, filename: str) -> InputReport
 def source_rows(recipe: Recipe, path: Path | None, filename: str, *, goes_round: bool) -> Iterator[Row]:
     """Without a file, one empty row, from which `sample` makes the others."""
     is_small = path is None or path.stat().st_size <= _REMEMBERED_BYTES
-    remembered = list(_identified(recipe, path, filename)) if is_small and goes_round else None
+    drawn = _drawn_ids(recipe, path, filename) if recipe.draw else None
+
+    def one_round() -> Iterator[Row]:
+        return (row for row in _identified(recipe, path, filename) if drawn is None or row.id in drawn)
+
+    remembered = list(one_round()) if is_small and goes_round else None
     for number in count() if goes_round else [0]:
-        for row in remembered or _identified(recipe, path, filename):
+        for row in remembered or one_round():
             yield Row(
                 identity(row.id, "round", number) if number else row.id, dict(row.cells), row.origin, chars=row.chars
             )
         yield Row("", {}, ends_round=True)
+
+
+def _drawn_ids(recipe: Recipe, path: Path | None, filename: str) -> set[str]:
+    """By content and not by position, so a larger draw holds a smaller one, whose cells are cached."""
+    ids = (row.id for row in _identified(recipe, path, filename))
+    return set(heapq.nsmallest(recipe.draw or 0, ids, key=lambda row_id: identity(recipe.seed, row_id)))
 
 
 def _identified(recipe: Recipe, path: Path | None, filename: str) -> Iterator[Row]:

@@ -28,6 +28,7 @@ from promptmill.jobs.recipes.steps.shaping import Chunk, Explode, Output, Set
 
 MAX_STEPS = 100
 MAX_TEMPLATES = 500
+MAX_DRAWN_ROWS = 100_000
 OUTPUT = "output"
 _NOT_IN_RECIPES = {
     "n": "use `samples` for several answers to a row",
@@ -75,6 +76,7 @@ class Recipe(Strict):
     seed: Seed = Field(0, description="Every cell's seed is derived from this one.")
     defaults: Sampling | None = Field(None, description="Sampling fields for the steps that do not set them.")
     input: InputSpec | None = Field(None, description="How to read the input file.")
+    draw: int | None = Field(None, ge=1, le=MAX_DRAWN_ROWS, description="Take only this many input rows, at random.")
     steps: list[OneStep] = Field(min_length=1, max_length=MAX_STEPS)
     output: Output | None = Field(None, description="What to write. Default: every column.")
     target: Count | None = Field(None, description="Go round again until exactly this many rows reach the end.")

@@ -60,5 +60,8 @@ def _add_recipes() -> None:
         sa.Column("is_rejected", sa.Boolean(), nullable=False),
         sa.Column("input_row", sa.BigInteger()),
         sa.Column("line", sa.Text(), nullable=False),
+        sa.Column("first_step", sa.Integer(), nullable=False),
+        sa.Column("stop_step", sa.Integer(), nullable=False),
+        sa.Column("unwritten", sa.Text()),
     )
     op.create_table("tokenizers", sa.Column("queue", sa.Text(), primary_key=True), sa.Column("text", sa.Text()))

@@ -75,7 +75,7 @@ def test_a_cancelled_recipe_keeps_its_cells_and_a_retry_finishes_it(on_both):
     [
         ({"generate": ASK | {"promt": "x"}}, 400, "recipe.steps[1].generate.promt"),
         ({"generate": ASK | {"schema": "/a/path.json"}}, 400, "recipe.steps[1].generate.schema"),
-        ({"generate": ASK | {"model": "another/model"}}, 404, "model"),
+        ({"generate": ASK | {"model": "another/model"}}, 404, "recipe.steps[1].generate.model"),
         ({"keep": "topik"}, 400, "recipe.steps[1].keep"),
         ({"sample": {"grid": True, "columns": {"n": {"min": 1, "max": 10**14}}}}, 400, "recipe"),
     ],

@@ -81,7 +81,12 @@ class Scorecard:
 
 
 def margin(share: float, rows: int) -> float:
+    return max(abs(end - share) for end in interval(share, rows))
+
+
+def interval(share: float, rows: int) -> tuple[float, float]:
     """Unlike the usual formula, Wilson's does not claim certainty when every row is right."""
     pull = _Z**2 / rows
     centre = (share + pull / 2) / (1 + pull)
-    return abs(centre - share) + math.sqrt(pull * (share * (1 - share) + pull / 4)) / (1 + pull)
+    reach = math.sqrt(pull * (share * (1 - share) + pull / 4)) / (1 + pull)
+    return max(0.0, centre - reach), min(1.0, centre + reach)

@@ -16,7 +16,7 @@ from promptmill.jobs.recipes.steps.base import (
     Use,
 )
 
-_PROMPT_SETTINGS = ("chat_template_kwargs", "date", "truncate_prompt_tokens")
+PROMPT_SETTINGS = ("chat_template_kwargs", "date", "truncate_prompt_tokens")
 
 
 class Decide(Asking):
@@ -38,7 +38,7 @@ class Decide(Asking):
 
     def stages(self, around: Surroundings) -> list[Stage]:
         labels = self.labels or (scale_labels(self.scale) if self.scale else YES_NO)
-        settings = {name: around.defaults[name] for name in _PROMPT_SETTINGS if name in around.defaults}
+        settings = {name: around.defaults[name] for name in PROMPT_SETTINGS if name in around.defaults}
         settings["questions"] = [{"labels": list(labels)}]
         cell_for = self._cell_maker(around)
 

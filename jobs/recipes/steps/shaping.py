@@ -15,7 +15,7 @@ from promptmill.jobs.datasets.templates import Template
 from promptmill.jobs.formats.jsonl import parse_json
 from promptmill.jobs.formats.records import column_key
 from promptmill.jobs.recipes.formulas import Formula
-from promptmill.jobs.recipes.rows import Rejection, Row, identity
+from promptmill.jobs.recipes.rows import Rejection, Row, clipped, identity
 from promptmill.jobs.recipes.steps.base import (
     Name,
     OneOrMore,
@@ -236,6 +236,7 @@ class Output(Step):
                 name: columns.get(name) for name in self.columns
             }
             if not around.is_dry_run:  # which shows every column
+                row.unwritten = clipped({name: cell for name, cell in row.cells.items() if name not in self.columns})
                 row.cells = {}
             row.cells |= ({"messages": messages} if messages else {}) | written
             return None

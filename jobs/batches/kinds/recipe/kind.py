@@ -21,9 +21,11 @@ from promptmill.jobs.ledger import recipe_rows, rows
 from promptmill.jobs.ledger.database import Database
 from promptmill.jobs.openai.batch_lines import CHAT
 from promptmill.jobs.queue.backend import Backend
+from promptmill.jobs.recipes.comparison import Comparison
 from promptmill.jobs.recipes.funnel import RecipeProgress
 from promptmill.jobs.recipes.source import check_input
-from promptmill.jobs.recipes.spec import parse_recipe
+from promptmill.jobs.recipes.spec import Recipe, parse_recipe
+from promptmill.jobs.recipes.steps.generate import Generate
 
 
 class RecipeKind(BatchKind):
@@ -41,40 +43,37 @@ class RecipeKind(BatchKind):
         assert request.recipe is not None
         recipe, settings = request.recipe, backend.settings
         if name := min(request.model_fields_set & {"model", "seed", "defaults", "dataset"}, default=None):
-            raise RequestError(f"`{name}` does not go with `recipe`, which holds its own settings.", param=name)
+            holder = "compare" if request.compare else "recipe"
+            raise RequestError(f"`{name}` does not go with `{holder}`, which holds its own settings.", param=name)
         if not request.input_file_id:
             check_input(recipe, None, "")
         default = recipe.model or settings.model
-        for step in recipe.steps:
-            if step.generate:
-                check_limits(spec := step.generate.as_dataset(recipe.sampling_defaults), settings)
-                backend.check_thinking(step.generate.model or default, spec, "thinking")
-        if (most_rows := max(recipe.max_attempts or 0, recipe.target or 0, recipe.rows_made())) > settings.max_rows:
-            message = over_limit(f"The recipe asks for {most_rows:,} rows", settings.max_rows, "max_rows")
-            raise RequestError(message, param="recipe", code="limit_exceeded")
-        models = [backend.known_model(name) for name in recipe.models(default)]
+        models = served_models(recipe, backend)
+        compared = {"compare": request.compare.as_given()} if request.compare else {}
         return {
             "endpoint": request.endpoint or CHAT,
             "model": default if default in models or not models else models[0],
             "seed": recipe.seed,
             "recipe": {"model": default} | recipe.as_given(),
-            "recipe_state": {"models": list(map(unpinned, models))},
+            "recipe_state": {"models": list(map(unpinned, models)), **compared},
             "tally": Tally(),
         }
 
     def check_input(self, backend: Backend) -> Json:
         recipe = parse_recipe(self._recipe)
         source = self._input_on_disk(backend.database) if self.batch.input_file_id else nullcontext((None, ""))
+        check = Comparison.model_validate(self._state["compare"]).check_columns if "compare" in self._state else None
         try:
             with source as (path, filename):
-                report = check_input(recipe, path, filename)
+                report = check_input(recipe, path, filename, check)
         except RequestError as error:
             return {"errors": [line_error(error.code, error.message, param=error.param)]}
         if report.errors:
             return {"errors": [line_error(error.code, error.message, error.line) for error in report.errors]}
-        if (made := max(1, report.summary.rows) * recipe.rows_made()) > backend.settings.max_rows:
+        rows_taken = max(1, min(report.summary.rows, recipe.draw or report.summary.rows))
+        if (made := rows_taken * recipe.rows_made()) > backend.settings.max_rows:
             return {"file_rows": made}  # which is refused
-        first_rows = max(1, report.summary.rows) * (sample.rows_made() if (sample := recipe.steps[0].sample) else 1)
+        first_rows = rows_taken * (sample.rows_made() if (sample := recipe.steps[0].sample) else 1)
         return {"file_rows": 0, "dataset_state": report.state, "recipe_state": self._state | {"input_rows": first_rows}}
 
     def new_rows(self, backend: Backend) -> Generator[NewRow]:
@@ -128,10 +127,33 @@ class RecipeKind(BatchKind):
             "input_rows": self._state.get("input_rows", 0),
             "input_rows_done": self._state.get("input_rows_done", 0),
             "models": self._state["models"],
+            "is_comparison": "compare" in self._state,
         }
 
     def input_fields(self, row: Row) -> Json | None:
         return row.fields
+
+
+def served_models(recipe: Recipe, backend: Backend) -> list[str]:
+    """Those that it needs. Raises RequestError, with the place in the recipe, if this service cannot run it."""
+    settings, default = backend.settings, recipe.model or backend.settings.model
+    if (most_rows := max(recipe.max_attempts or 0, recipe.target or 0, recipe.rows_made())) > settings.max_rows:
+        message = over_limit(f"The recipe asks for {most_rows:,} rows", settings.max_rows, "max_rows")
+        raise RequestError(message, param="recipe", code="limit_exceeded")
+    for _, path, step in recipe.named_steps:
+        own_model = getattr(step, "model", None)
+        try:
+            if isinstance(step, Generate):
+                check_limits(spec := step.as_dataset(recipe.sampling_defaults), settings)
+                backend.check_thinking(own_model or default, spec, "thinking")
+            if own_model:
+                backend.known_model(own_model)
+        except RequestError as error:
+            raise RequestError(error.message, param=f"{path}.{error.param}", code=error.code) from None
+    try:
+        return [backend.known_model(name) for name in recipe.models(default)]
+    except RequestError as error:
+        raise RequestError(error.message, param="recipe.model", code=error.code) from None
 
 
 class _Export(Export):

@@ -148,7 +148,7 @@ class _Run:
         ended = [row for row in ended if not row.rejection or row.rejection.reason != NOT_TRIED]
         skipped = min(len(ended), self._rows_to_skip)
         self._rows_to_skip -= skipped
-        for group in grouped(map(self._as_stored, ended[skipped:]), lambda row: len(row.line)):
+        for group in grouped(map(self._as_stored, ended[skipped:]), _stored_chars):
             accepted = self._tally.accepted + sum(not row.is_rejected for row in group)
             tally = Tally(
                 self._tally.retries, {ACCEPTED: accepted, _REJECTED: self._tally.judged + len(group) - accepted}
@@ -175,7 +175,13 @@ class _Run:
             taken = set(map(column_key, line))
             why = {"step": self.flow.step_of_stage[row.stage], **row.rejection._asdict()}
             line = {free_name(name, taken): value for name, value in why.items()} | line
-        return EndedRow(bool(row.rejection), row.origin.position if row.origin else None, json.dumps(line))
+        position, steps = row.origin.position if row.origin else None, self.flow.steps_passed(row)
+        unwritten = json.dumps(row.unwritten) if row.unwritten else None
+        return EndedRow(bool(row.rejection), position, json.dumps(line), steps.start, steps.stop, unwritten)
+
+
+def _stored_chars(row: EndedRow) -> int:
+    return len(row.line) + len(row.unwritten or "")
 
 
 def _variant(pin: Json) -> Variant:

@@ -1,0 +1,138 @@
+"""Routes for writing a recipe, and for reading the batch that runs one."""
+
+import re
+from contextlib import nullcontext
+from typing import Literal
+
+from flask import Blueprint
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from promptmill.api.errors import ApiError, not_found
+from promptmill.api.routes.batches import visible_batch
+from promptmill.api.routing import Query, route
+from promptmill.api.service import service
+from promptmill.jobs.batches.kinds.recipe.kind import served_models
+from promptmill.jobs.batches.kinds.recipe.reading import ComparisonReport, StepRows, comparison_report, step_rows
+from promptmill.jobs.core.fields import Strict, Text
+from promptmill.jobs.core.outcomes import RequestError
+from promptmill.jobs.core.records import Batch, Json
+from promptmill.jobs.datasets.planning import InputReport
+from promptmill.jobs.datasets.spec import InputSpec
+from promptmill.jobs.formats.records import InputError
+from promptmill.jobs.ledger import files
+from promptmill.jobs.recipes.document import MAX_RECIPE_BYTES, ReadyRecipe, ready_recipes, recipe_from_text, recipe_text
+from promptmill.jobs.recipes.source import check_input
+from promptmill.jobs.recipes.spec import Recipe, parse_recipe
+
+routes = Blueprint("recipes", __name__)
+
+_CHECKED_ROWS = 200
+_NAME = "The recipe"
+
+
+class ReadyRecipes(TypedDict):
+    object: Literal["list"]
+    data: list[ReadyRecipe]
+
+
+class RecipeText(TypedDict):
+    text: str
+
+
+class CheckRequest(Strict):
+    text: Text = Field(max_length=MAX_RECIPE_BYTES, description="A recipe in YAML.")
+    input_file_id: str = Field("", description="Also check the recipe against this file's first rows.")
+
+
+class RecipeFault(TypedDict):
+    message: str
+    line: int | None  # of the recipe; None if the input is at fault
+
+
+class RecipeCheck(TypedDict):
+    recipe: Json | None  # as a new batch takes it
+    error: RecipeFault | None
+    needs_input: bool
+    columns: list[str]  # of the input
+    notices: list[str]
+
+
+class StepQuery(Query):
+    step: str | None = Field(None, description="A step's name. Without it, the dataset's rows or all rejected ones.")
+    rejected: bool = Field(False, description="The rows that it rejected, in place of those that it kept.")
+    after: int | None = Field(None, ge=0, lt=2**62, description="The last `cursor` of the page before.")
+    limit: int = Field(20, ge=1, le=200)
+
+
+@route(routes, "GET", "/v1/recipes", reply=ReadyRecipes)
+def list_recipes() -> ReadyRecipes:
+    """List the ready recipes."""
+    return {"object": "list", "data": ready_recipes()}
+
+
+@route(routes, "POST", "/v1/recipes/check", body=CheckRequest, reply=RecipeCheck)
+def check_recipe(body: CheckRequest) -> RecipeCheck:
+    """Turn a recipe's YAML into JSON, or say at which line it is wrong."""
+    found = RecipeCheck(recipe=None, error=None, needs_input=False, columns=[], notices=[])
+    try:
+        document = recipe_from_text(body.text, _NAME)
+    except InputError as error:
+        return found | {"error": _at_its_line(str(error))}
+    try:
+        recipe = parse_recipe(document.data)
+        served_models(recipe, service())
+        found["needs_input"] = recipe.needs_input
+        report = _first_rows(recipe, body.input_file_id) if body.input_file_id or not recipe.needs_input else None
+    except RequestError as error:
+        return found | {"error": _at_its_line(document.explain(error))}
+    if report and report.errors:
+        return found | {"error": {"message": f"The input: {report.errors[0]}", "line": None}}
+    if report:
+        found["columns"], found["notices"] = report.summary.columns, report.summary.notices
+    found["recipe"] = recipe.as_given()
+    return found
+
+
+@route(routes, "GET", "/v1/batches/<batch_id>/recipe", reply=RecipeText)
+def get_recipe(batch_id: str) -> RecipeText:
+    """Get a batch's recipe as YAML."""
+    return {"text": recipe_text(_recipe_batch(batch_id).recipe or {})}
+
+
+@route(routes, "GET", "/v1/batches/<batch_id>/recipe/rows", query=StepQuery, reply=StepRows)
+def list_step_rows(batch_id: str, query: StepQuery) -> StepRows:
+    """List the rows that a step kept or rejected, of those that have ended."""
+    return step_rows(service().database, _recipe_batch(batch_id), query.step, query.rejected, query.after, query.limit)
+
+
+@route(routes, "GET", "/v1/batches/<batch_id>/comparison", reply=ComparisonReport)
+def get_comparison(batch_id: str) -> ComparisonReport:
+    """Get a comparison's answers side by side, with their accuracy."""
+    if "compare" not in ((batch := _recipe_batch(batch_id)).recipe_state or {}):
+        raise ApiError(404, "The batch was not made with `compare`.", code="comparison_not_found")
+    return comparison_report(service().database, batch)
+
+
+def _recipe_batch(batch_id: str) -> Batch:
+    with service().database.read() as connection:
+        batch = visible_batch(connection, batch_id)
+    if batch.recipe is None:
+        raise ApiError(404, "The batch runs no recipe.", code="recipe_not_found")
+    return batch
+
+
+def _first_rows(recipe: Recipe, file_id: str) -> InputReport:
+    database, spec = service().database, recipe.input or InputSpec()
+    with database.read() as connection:
+        file = files.find(connection, file_id)
+    if file_id and file is None:
+        raise not_found("file", file_id, "input_file_id")
+    few = spec.model_copy(update={"limit": min(spec.limit or _CHECKED_ROWS, _CHECKED_ROWS)})
+    with files.spooled(database, file_id) if file else nullcontext() as path:
+        return check_input(recipe.model_copy(update={"input": few}), path, file.filename if file else "")
+
+
+def _at_its_line(explained: str) -> RecipeFault:
+    place = re.match(rf"{_NAME}, line (\d+)", explained)
+    return {"message": explained.replace(f"{_NAME}, line", "Line", 1), "line": int(place[1]) if place else None}

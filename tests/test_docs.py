@@ -1,9 +1,51 @@
 import re
 
+import click
+import pytest
+
 from promptmill.cli.flags.settings import HTTP, SERVICE, default_text
+from promptmill.cli.main import main
 from promptmill.cli.wording import flag
 from tests.harness.faults import FAULTS
 from tests.harness.paths import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def prose_of(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+
+
+def links_in(page):
+    """Each as a path and an anchor, which may be empty."""
+    found = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose_of(page))
+    return {((page.parent / path).resolve() if path else page, anchor) for path, anchor in found}
+
+
+def anchors_in(page):
+    headings = re.findall(r"^#+ (.*)", prose_of(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@each_page
+def test_every_link_leads_to_a_file_and_its_heading(page):
+    assert [path for path, _ in links_in(page) if not path.exists()] == []
+    assert [(path.name, anchor) for path, anchor in links_in(page) if anchor and anchor not in anchors_in(path)] == []
+
+
+def test_the_readme_leads_to_every_page():
+    assert set(PAGES[1:]) <= {path for path, _ in links_in(PAGES[0])}
+
+
+@each_page
+def test_every_flag_that_a_command_is_shown_with_is_one_of_its_own(page):
+    context = click.Context(main)
+    text = page.read_text().replace("\\\n", " ")
+    for name, arguments in re.findall(r"promptmill ([a-z]+) ([^`\n#()]*)", text):
+        if command := main.get_command(context, name):
+            known = {option for parameter in command.get_params(context) for option in parameter.opts}
+            assert set(re.findall(r"(?<!\S)--[\w-]+", arguments)) - {"--help"} <= known, f"{name} {arguments}"
 
 
 def test_the_guarantees_name_tests_that_exist_and_every_fault():

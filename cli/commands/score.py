@@ -33,7 +33,7 @@ _SERVING_ONLY = ("max_batch", "speculate", "lock_memory", "keep_warm")
     help=f"Tokens in a window.  [default: {DEFAULT_WINDOW_TOKENS}, or the context if that is less]",
 )
 @click.option("--max-windows", type=click.IntRange(min=1), metavar="N", help="Score only the first N windows.")
-@click.option("--encoding", help="The file's encoding, if not Unicode or Windows-1252.")
+@click.option("--encoding", help="The file's encoding, if it is not told rightly.")
 @json_option
 @settings_options(*(name for name in ENGINE if name not in _SERVING_ONLY))
 def score(

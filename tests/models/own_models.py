@@ -34,7 +34,7 @@ class LastOnly(GruModel):
 
 
 class OneAttention(Transformer):
-    """The example in docs/models.md."""
+    """The example in docs/own-models.md."""
 
     def __init__(self, source):
         super().__init__(source)

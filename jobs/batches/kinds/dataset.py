@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Generator, Iterable
+from functools import cached_property
 
 from promptmill.jobs.batches.export import Export
 from promptmill.jobs.batches.kinds.base import BatchKind, line_error, refused_row
@@ -12,6 +13,7 @@ from promptmill.jobs.batches.writing import Write
 from promptmill.jobs.core.limits import check_limits, over_limit
 from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.records import ACCEPTED, Batch, Json, NewRow, Row, Tally
+from promptmill.jobs.core.requests import Sampling
 from promptmill.jobs.datasets.planning import InputSummary, check_input, plan_rows
 from promptmill.jobs.datasets.spec import DatasetSpec
 from promptmill.jobs.ledger import files
@@ -56,7 +58,7 @@ class DatasetKind(BatchKind):
 
     def check_input(self, backend: Backend) -> Json:
         with self._input_on_disk(backend.database) as (path, filename):
-            report = check_input(path, filename, self._spec())
+            report = check_input(path, filename, self._spec)
         if report.errors:
             return {"errors": [line_error(bad.code, bad.message, bad.line, bad.param) for bad in report.errors]}
         return {"file_rows": report.first_rows, "dataset_state": report.state}
@@ -64,7 +66,7 @@ class DatasetKind(BatchKind):
     def new_rows(self, backend: Backend) -> Generator[NewRow]:
         batch = self.batch
         with files.spooled(backend.database, batch.input_file_id) as path:
-            for row in plan_rows(path, self._spec(), batch.dataset_state or {}, batch.total, batch.file_rows or 0):
+            for row in plan_rows(path, self._spec, batch.dataset_state or {}, batch.total, batch.file_rows or 0):
                 try:
                     check_limits(row.request, backend.settings)
                 except RequestError as error:
@@ -77,7 +79,9 @@ class DatasetKind(BatchKind):
         summary = InputSummary(**batch.dataset_state) if batch.dataset_state else InputSummary("", "")
         if self._given.label_list:
             return LabelledExport(database, batch, summary, self._given)
-        return Export(database, batch, summary, batch.dataset or {}, self._spec().answer_schema)
+        settings = batch.dataset or {}
+        schema = Sampling(response_format=settings.get("response_format")).answer_schema
+        return Export(database, batch, summary, settings, schema)
 
     def result_lines(self, database: Database) -> tuple[Iterable[Json], Iterable[Json]]:
         export, batch = self.export(database), self.batch
@@ -87,7 +91,7 @@ class DatasetKind(BatchKind):
         )
 
     def selection(self, backend: Backend, write: Write) -> Selection:
-        return CheckedSelection(backend.database, self._spec()) if self.batch.tally else Selection()
+        return CheckedSelection(backend.database, self._spec) if self.batch.tally else Selection()
 
     def rows_left(self) -> float:
         if not self._given.target:
@@ -115,5 +119,6 @@ class DatasetKind(BatchKind):
     def input_fields(self, row: Row) -> Json | None:
         return row.fields
 
+    @cached_property
     def _spec(self) -> DatasetSpec:
         return DatasetSpec.model_validate(self.batch.dataset)

@@ -7,10 +7,11 @@ from typing import Any
 
 import click
 
-from promptmill.cli.flags.settings import Command, user_path
+from promptmill.cli.flags.settings import Command
 from promptmill.cli.wording import flag
 from promptmill.client.errors import BadInput
 from promptmill.client.inputs.checking import DEFAULT_SEED
+from promptmill.client.paths import user_path
 from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.validation import validate
 from promptmill.jobs.datasets.spec import DEFAULT_MAX_TOKENS, DatasetSpec

@@ -6,9 +6,10 @@ from typing import get_args
 
 import click
 
-from promptmill.cli.flags.settings import Command, user_path
+from promptmill.cli.flags.settings import Command
 from promptmill.client.errors import BadInput
 from promptmill.client.outputs import Output, check_output
+from promptmill.client.paths import user_path
 from promptmill.jobs.formats.writer import FileFormat
 
 _FORMATS = get_args(FileFormat)

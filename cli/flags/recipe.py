@@ -6,12 +6,12 @@ from typing import Any
 import click
 
 from promptmill.cli.flags.dataset import spec_from_flags
-from promptmill.cli.flags.settings import user_path
 from promptmill.cli.messages import TERMINAL
 from promptmill.cli.wording import flag
 from promptmill.client.errors import BadInput
 from promptmill.client.inputs.checking import checked_input
 from promptmill.client.inputs.rows import Input
+from promptmill.client.paths import user_path
 from promptmill.client.recipes import checked_recipe, open_recipe
 from promptmill.jobs.core.requests import Sampling
 from promptmill.jobs.datasets.spec import InputSpec

@@ -1,9 +1,7 @@
 """Flags made from the fields of `Settings`, so that a flag, its variable and its default are defined once."""
 
 import functools
-import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 import click
@@ -39,11 +37,6 @@ def settings_options(*names: str, refusal: type[Exception] = SetupError) -> Call
         return decorated
 
     return decorate
-
-
-def user_path(name: str) -> Path:
-    """Unlike Path.expanduser, takes `~out.csv` for a file's name."""
-    return Path(os.path.expanduser(name))  # noqa: PTH111
 
 
 def default_text(name: str) -> str:

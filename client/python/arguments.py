@@ -15,13 +15,7 @@ from promptmill.client.python.tables import Table
 from promptmill.jobs.core.settings import Settings
 from promptmill.jobs.core.validation import suggestion
 
-PathName = str | os.PathLike[str]
-
 _CHOSEN_FOR_A_PRIVATE_SERVICE = {"host", "port", "api_key", "allow_no_key", "allowed_hosts"}
-
-
-def as_path(name: PathName) -> Path:
-    return Path(os.path.expanduser(name))  # noqa: PTH111 - Path.expanduser raises for a file named ~rows.csv
 
 
 def as_settings(given: dict[str, Any]) -> Settings:

@@ -15,8 +15,9 @@ from typing import Any, Self, TypeVar, overload
 from promptmill.client.connection import BATCH_ENDED, Client, Object, batch_path
 from promptmill.client.errors import BadInput, PromptmillError, PromptmillWarning
 from promptmill.client.following import follow, wait_until_started
+from promptmill.client.paths import PathName, user_path
 from promptmill.client.private import private_service
-from promptmill.client.python.arguments import PathName, as_path, as_recipe, as_settings, write_rows
+from promptmill.client.python.arguments import as_recipe, as_settings, write_rows
 from promptmill.client.python.notices import Notices, log_accounts, shortcomings
 from promptmill.client.python.tables import Table, as_table
 from promptmill.client.recipes import RecipeInput, checked_recipe, open_recipe, sharing_cells
@@ -98,10 +99,10 @@ class Mill:
     def run(self, recipe: PathName | Mapping[str, Any], rows: Any = None) -> Any:
         """Returns the rows that reach the recipe's end. One that begins with `sample` needs no input."""
         with self._notices.call():
-            document = open_recipe(as_path(recipe) if isinstance(recipe, str | os.PathLike) else as_recipe(recipe))
+            document = open_recipe(user_path(recipe) if isinstance(recipe, str | os.PathLike) else as_recipe(recipe))
             if rows is None or isinstance(rows, str | os.PathLike):
                 with checked_recipe(
-                    document, None if rows is None else str(as_path(rows)), self._client.reporter
+                    document, None if rows is None else str(user_path(rows)), self._client.reporter
                 ) as checked:
                     result, manifest = self._rows_of(checked)
             else:
@@ -116,7 +117,7 @@ class Mill:
         document = open_recipe(whole | {"steps": [{kind: fields | {"keep_failed": True}}]})
         recipe = _parsed(document, None)
         if isinstance(rows, str | os.PathLike):
-            with checked_recipe(document, str(as_path(rows)), self._client.reporter) as checked:
+            with checked_recipe(document, str(user_path(rows)), self._client.reporter) as checked:
                 found = source_rows(recipe, checked.path, checked.summary.filename, goes_round=False)
                 rows = [row.cells for row in found if not row.ends_round]
         table, made = as_table(rows), recipe.columns_made()

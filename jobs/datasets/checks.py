@@ -8,12 +8,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from promptmill.jobs.core.outcomes import ToolCall
+from promptmill.jobs.core.records import ACCEPTED
 from promptmill.jobs.core.requests import Sampling
 from promptmill.jobs.datasets.patterns import compile_search
 from promptmill.jobs.datasets.spec import DatasetSpec
 
-ACCEPTED = "accepted"
-SURPLUS = "surplus"  # not needed, since earlier rows met the target
 MAX_EXAMPLE_DEPTH = 64  # a deeper answer is a model that is stuck in a loop
 
 _WORD_OR_SYMBOL = re.compile(r"""\w+(?:[.,:]\d+)*|[^\w\s.,;:!?'"“”‘’…。、]""")

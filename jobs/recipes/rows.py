@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from promptmill.jobs.core.seeds import SPREADSHEET_SEEDS
 from promptmill.jobs.recipes.cells import Answer
 
 Cells = dict[str, Any]
@@ -74,8 +75,7 @@ def identity(*parts: Any) -> str:
 
 
 def seed_of(*parts: Any) -> int:
-    """Of at most 15 digits, which is all that a spreadsheet keeps."""
-    return int(identity(*parts), 16) % 10**15
+    return int(identity(*parts), 16) % SPREADSHEET_SEEDS
 
 
 def scratch_table(definition: str) -> sqlite3.Connection:

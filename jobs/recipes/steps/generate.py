@@ -6,9 +6,10 @@ from typing import Annotated, Any, Self
 from pydantic import ConfigDict, Field, model_validator
 
 from promptmill.jobs.core.fields import JsonObject
+from promptmill.jobs.core.records import ACCEPTED
 from promptmill.jobs.core.requests import CONSTRAINTS, Sampling
 from promptmill.jobs.core.validation import validate
-from promptmill.jobs.datasets.checks import ACCEPTED, Judge
+from promptmill.jobs.datasets.checks import Judge
 from promptmill.jobs.datasets.spec import DEFAULT_MAX_TOKENS, MAX_SAMPLES, Count, DatasetSpec, Pattern
 from promptmill.jobs.formats.jsonl import parse_json
 from promptmill.jobs.recipes.cells import Cell

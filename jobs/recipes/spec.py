@@ -23,8 +23,9 @@ from promptmill.jobs.recipes.steps.base import Name, Step
 from promptmill.jobs.recipes.steps.choosing import Distinct, Keep, Pick
 from promptmill.jobs.recipes.steps.decide import Decide
 from promptmill.jobs.recipes.steps.generate import Generate
+from promptmill.jobs.recipes.steps.output import Output
 from promptmill.jobs.recipes.steps.sample import Sample
-from promptmill.jobs.recipes.steps.shaping import Chunk, Explode, Output, Set
+from promptmill.jobs.recipes.steps.shaping import Chunk, Explode, Set
 
 MAX_STEPS = 100
 MAX_TEMPLATES = 500

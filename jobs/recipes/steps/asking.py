@@ -23,7 +23,7 @@ from promptmill.jobs.recipes.steps.base import (
     Use,
     uses,
 )
-from promptmill.jobs.recipes.steps.shaping import Turns, turn_uses
+from promptmill.jobs.recipes.steps.output import Turns, turn_uses
 
 DRY_RUN_ROWS = 8
 _COLUMN_ENDINGS = ("", "_confidence", "_logprobs", "_reasoning", "_tool_calls")

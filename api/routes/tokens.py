@@ -20,7 +20,8 @@ from promptmill.jobs.core.tools import Tools
 from promptmill.jobs.core.validation import shown
 from promptmill.jobs.ledger import leases, tokenizers
 from promptmill.jobs.ledger.database import Database
-from promptmill.jobs.openai.requests import ChatMessage, ChatRequest, Nullable
+from promptmill.jobs.openai.fields import Nullable
+from promptmill.jobs.openai.requests import ChatMessage, ChatRequest
 from promptmill.jobs.queue.broker import bulk_queue
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from promptmill.jobs.core.requests import Sampling
 from promptmill.jobs.datasets.spec import DatasetSpec
 from promptmill.jobs.ledger.files import MAX_EXPIRY_S
 from promptmill.jobs.openai.batch_lines import Endpoint
-from promptmill.jobs.openai.requests import Metadata, Nullable
+from promptmill.jobs.openai.fields import Metadata, Nullable
 from promptmill.jobs.recipes.comparison import Comparison
 from promptmill.jobs.recipes.spec import Recipe, parse_recipe
 

@@ -9,8 +9,9 @@ from promptmill.jobs.core.requests import JobRequest
 from promptmill.jobs.core.validation import shown, suggestion
 from promptmill.jobs.openai import replies
 from promptmill.jobs.openai.decisions import DecisionRequest, decision
+from promptmill.jobs.openai.fields import lacking
 from promptmill.jobs.openai.replies import Echo
-from promptmill.jobs.openai.requests import ChatRequest, CompletionRequest, lacking
+from promptmill.jobs.openai.requests import ChatRequest, CompletionRequest
 from promptmill.jobs.openai.responses.reply import own_error, response
 from promptmill.jobs.openai.responses.request import ResponseRequest
 

@@ -9,7 +9,7 @@ from pydantic import Field
 from promptmill.jobs.core.fields import JsonObject, Text
 from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.validation import shown
-from promptmill.jobs.openai.requests import Nullable, text_of
+from promptmill.jobs.openai.fields import Nullable, text_of
 
 
 class InputText(Nullable):

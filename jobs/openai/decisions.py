@@ -12,7 +12,7 @@ from promptmill.jobs.core.records import Job
 from promptmill.jobs.core.requests import MAX_QUESTIONS, JobRequest
 from promptmill.jobs.core.validation import validate
 from promptmill.jobs.openai.decision_input import Content, InputItem, check_types, prompt_fields
-from promptmill.jobs.openai.requests import Nullable, text_of
+from promptmill.jobs.openai.fields import Nullable, text_of
 
 _PROMPT_SETTINGS = ("chat_template_kwargs", "truncate_prompt_tokens", "thinking", "date")  # of a batch's `defaults`
 

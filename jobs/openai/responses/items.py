@@ -9,7 +9,7 @@ from promptmill.jobs.core.fields import FilledText, Text
 from promptmill.jobs.core.records import Json
 from promptmill.jobs.core.tools import CalledFunction
 from promptmill.jobs.core.validation import shown
-from promptmill.jobs.openai.requests import Nullable, lacking, text_of
+from promptmill.jobs.openai.fields import Nullable, lacking, text_of
 
 _TEXT_PARTS = ("input_text", "output_text")
 _ITEMS = ("message", "function_call", "function_call_output", "reasoning")

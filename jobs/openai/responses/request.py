@@ -12,7 +12,8 @@ from promptmill.jobs.core.records import Job, Json
 from promptmill.jobs.core.requests import JobRequest
 from promptmill.jobs.core.tools import Function, FunctionName
 from promptmill.jobs.core.validation import shown, validate
-from promptmill.jobs.openai.requests import ChatRequest, Effort, Nullable, SharedFields, lacking, refuse_lacking_fields
+from promptmill.jobs.openai.fields import Nullable, lacking, refuse_lacking_fields
+from promptmill.jobs.openai.requests import ChatRequest, Effort, SharedFields
 from promptmill.jobs.openai.responses.items import InputItem, as_messages, readable
 
 _LOGPROBS = "message.output_text.logprobs"

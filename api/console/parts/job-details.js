@@ -29,8 +29,8 @@ export function callText({ function: { name, arguments: given } }) {
 export function whyEmpty({ text, reasoning, tool_calls: calls, finish_reason: ending, label_logprobs: weights }) {
   if (!ending || text.trim() || calls?.length || weights) return null;
   if (ending === "cancelled") return "Stopped before any answer";
-  if (ending !== "length") return "Empty answer: the model ended at once, or began with a stop string";
-  return `Empty answer: ${reasoning ? "the reasoning used all the tokens" : "the token limit came first"}`;
+  if (ending === "length") return `Empty answer: ${reasoning ? "the reasoning" : "blank space"} used all the tokens`;
+  return `Empty answer: the model ended ${reasoning ? "with its reasoning" : "at once"}, or began with a stop string`;
 }
 
 /** `streamed` is what each choice has so far, for a job that has not ended. */

@@ -277,7 +277,8 @@ def test_a_call_is_shown_and_can_be_answered(api, visit):
     button(page, "Insert an example").click()
     expect(field(page, "Tools, as JSON")).to_have_value(re.compile("get_weather"))
     parameters = {"type": "object", "properties": {"city": {"const": MARKUP}}, "required": ["city"]}
-    fill_in(page, {"Tools, as JSON": json.dumps([{"name": "weather", "parameters": parameters}]), "Seed": 1})
+    flat = {"type": "function", "name": "weather", "parameters": parameters}
+    fill_in(page, {"Tools, as JSON": json.dumps({"tools": [flat]}), "Seed": 1})
     page.get_by_role("combobox", name="Call a tool").select_option("required")
     field(page, "Allow several calls at once").uncheck()
     [call] = exchange(api, page, "Rain?")["choices"][0]["tool_calls"]

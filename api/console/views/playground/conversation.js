@@ -87,7 +87,8 @@ export function conversationPane({ isChat, path, placeholder, invitation }, sett
       // A call that was cut off cannot be answered, nor shown to the model again.
       const calls = (job?.status === "completed" && choice.tool_calls) || [];
       openCalls = answer.end(choice, job?.usage, calls, send);
-      const reply = { role: "assistant", content: choice.text, ...(calls.length && { tool_calls: calls }) };
+      const content = choice.text.replaceAll("\0", "\ufffd"); // a model can write a NUL, which no request may hold
+      const reply = { role: "assistant", content, ...(calls.length && { tool_calls: calls }) };
       if (isChat) history.push(...added, reply);
       fill(usage, job?.usage && usageLine(job));
     } else {

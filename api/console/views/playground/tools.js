@@ -47,7 +47,7 @@ export function toolControls() {
     const { tools: given, tool_choice: choice, parallel_tool_calls: allowsSeveral = false } = readFields(element);
     if (given === undefined) return {};
     return {
-      tools: [given].flat().map((tool) => (tool?.name && !tool.type ? { type: "function", function: tool } : tool)),
+      tools: [given?.tools ?? given].flat().map(asChatTool),
       // A model that had to answer every result with another call would never get to say anything.
       tool_choice: choice === "required" && answersCalls ? "auto" : choice,
       parallel_tool_calls: allowsSeveral,
@@ -55,4 +55,11 @@ export function toolControls() {
   }
 
   return { element, read };
+}
+
+/** A bare function, or one in the flat shape of OpenAI's responses, gets its wrapper. */
+function asChatTool(tool) {
+  if (!tool?.name) return tool;
+  const { type = "function", ...bare } = tool;
+  return { type, function: bare };
 }

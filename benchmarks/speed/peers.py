@@ -20,23 +20,30 @@ from promptmill.client.connection import Client
 Options = dict[str, str | int]
 Measure = Callable[[Workload], float]  # generated tokens a second
 
+_BF16_CACHE: Options = {"cache-type-k": "bf16", "cache-type-v": "bf16"}
 # The fastest that were found: for every workload under "", and then for each.
 OPENVINO_OPTIONS: dict[str, Options] = {
     "": {"cache_size": 4, "enable_prefix_caching": 1, "max_num_seqs": 64, "max_num_batched_tokens": 512},
 }
 LLAMA_CPP_OPTIONS: dict[str, Options] = {
     "": {"parallel": 1, "kv-unified-per-slot": 512, "cache-ram": 0},
-    "dataset": {"parallel": 32},
-    "distinct": {"parallel": 32},
-    "long": {"kv-unified-per-slot": 2304},
+    "dataset": {"parallel": 32, **_BF16_CACHE},
+    "distinct": {"parallel": 32, **_BF16_CACHE},
+    "label": {"flash-attn": "off", **_BF16_CACHE},
+    "long": {"kv-unified-per-slot": 2304, "ubatch-size": 128},
 }
+
+
+def instruction_of(workload: Workload) -> Body | None:
+    """The system message, if the rows share it."""
+    first, second = (body["messages"][0] for body in workload.with_rows(2).bodies())
+    return first if first == second else None
 
 
 def warm_up_for(workload: Workload) -> Body:
     """It has the instruction that the rows share, if they do. The peers share no prefix among rows that arrive
     together, so with a cold cache they would compute it again and again, as they would not over a night's run."""
-    first, second = (body["messages"][0] for body in workload.with_rows(2).bodies())
-    messages = [first, *WARM_UP["messages"][1:]] if first == second else WARM_UP["messages"]
+    messages = [instruction_of(workload) or WARM_UP["messages"][0], *WARM_UP["messages"][1:]]
     return WARM_UP | {"messages": messages, "temperature": 0, "max_tokens": 2}
 
 

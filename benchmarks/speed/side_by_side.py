@@ -81,9 +81,12 @@ def is_peer(engine: str) -> bool:
 
 
 def edition(workload: Workload, number: int) -> Workload:
-    """The same rows behind a number, so that no cache holds anything of them."""
+    """Rows of which no cache holds anything: other texts, or the same behind a number if they share an instruction."""
+    is_shared = peers.instruction_of(workload) is not None
 
     def body(rng: Random, row: int) -> Body:
+        if not is_shared:
+            return workload.body(Random(f"{number}/{row}"), row)
         plain = workload.body(rng, row)
         first, *others = plain["messages"]
         return plain | {"messages": [first | {"content": f"{number}. {first['content']}"}, *others]}

@@ -10,6 +10,7 @@ from promptmill.models.residency import let_go, touch
 from promptmill.models.text_format import TextFormat
 from promptmill.worker.engine.answers.decisions.answer import WeighedAnswer
 from promptmill.worker.engine.branches import Branch, Branches
+from promptmill.worker.engine.drafts import drafting_for
 from promptmill.worker.engine.interface import EngineInfo, EngineLoad, Event, Failed, Finished, Started, Task
 from promptmill.worker.engine.job import ActiveJob, Chunk, Sequence
 from promptmill.worker.engine.logprobs import describe
@@ -44,8 +45,9 @@ class Engine:
         )
         self._runner = runner
         self.text, self.vocabulary = text, text.vocabulary
-        self._preparer = Preparer(PromptEncoder(text, runner.context_tokens), settings.speculate)
-        self._scheduler = Scheduler(runner.memory, settings.max_batch, runner.depth)
+        drafting = drafting_for(settings.speculate)
+        self._preparer = Preparer(PromptEncoder(text, runner.context_tokens), drafting.most_tokens)
+        self._scheduler = Scheduler(runner.memory, settings.max_batch, runner.depth, drafting.most_sequences)
         self._branches = Branches(self._scheduler)
         self._in_flight: deque[list[Chunk]] = deque()
         self._jobs: dict[str, ActiveJob] = {}
@@ -174,13 +176,11 @@ class Engine:
         stage = reasoning.stage if reasoning else None
         for draft_id in (*chunk.draft_ids, NO_TOKEN):
             token_id, report = picks.require_token(pick + accepted), picks.reports.get(pick + accepted)
-            sequence.token_ids.append(token_id)
-            sequence.sampler.advance(token_id)
-            sequence.writing.add(token_id, report and describe(self.vocabulary, token_id, report))
+            sequence.add(token_id, report and describe(self.vocabulary, token_id, report))
             if token_id != draft_id or sequence.answer.finish_reason or (reasoning and not reasoning.keeps_mask(stage)):
                 break
             accepted += 1
-        self._generated_tokens += 1 + accepted
+        self._generated_tokens += 1 + accepted + (sequence.add_forced() if sequence.may_be_forced else 0)
         if sequence.answer.taken_back:
             self._scheduler.rewind(sequence, sequence.answer.taken_back)
             sequence.answer.taken_back = 0

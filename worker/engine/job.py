@@ -11,6 +11,8 @@ from promptmill.worker.engine.interface import Delta, Task
 from promptmill.worker.engine.prompt import Prompt
 from promptmill.worker.engine.sampler import Sampler
 
+_MOST_FORCED_TOKENS = 32  # in a step, as checking them holds up the whole batch
+
 
 class ActiveJob:
     def __init__(self, task: Task, prompt: Prompt, prompt_text: str | None) -> None:
@@ -77,6 +79,23 @@ class Sequence:
     def writing(self) -> Reasoning | Answer:
         """The part that takes the next token."""
         return self.reasoning if self.reasoning and not self.reasoning.is_over else self.answer
+
+    @property
+    def may_be_forced(self) -> bool:
+        return self.reasoning is not None or type(self.answer) is not Answer
+
+    def add(self, token_id: int, logprob: TokenLogprob | None) -> None:
+        self.token_ids.append(token_id)
+        self.sampler.advance(token_id)
+        self.writing.add(token_id, logprob)
+
+    def add_forced(self) -> int:
+        """Adds the tokens that a grammar leaves no choice of, and returns how many. They run as one chunk."""
+        for count in range(_MOST_FORCED_TOKENS):
+            if self.answer.finish_reason or self.answer.taken_back or (token_id := self.sampler.forced_token()) is None:
+                return count
+            self.add(token_id, None)
+        return _MOST_FORCED_TOKENS
 
     def take_news(self) -> Delta | None:
         reasoning, earlier_logprobs = self.reasoning.take_news() if self.reasoning else ("", [])

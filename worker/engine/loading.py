@@ -27,6 +27,9 @@ def load_engine(settings: EngineSettings) -> Engine:
     runner = load_runner(model, text, settings)
     if settings.speculate and not runner.takes_drafts:
         runner.ops.notices.append("PROMPTMILL_SPECULATE has no effect on this model, whose state cannot be wound back.")
+    # Drafts are unasked for only where they are cheap and change no token.
+    is_unsuited = runner.ops.precision == "fp32" or runner.ops.kernel == "plain"
+    if not runner.takes_drafts or (settings.speculate is None and is_unsuited):
         settings = settings.model_copy(update={"speculate": 0})
     return Engine(runner, text, model.source.identity, settings)
 

@@ -8,7 +8,7 @@ import numpy as np
 from promptmill.jobs.core.requests import Sampling
 from promptmill.models.text_format import SamplingDefaults
 from promptmill.worker.engine.answers.reasoning import Reasoning
-from promptmill.worker.engine.answers.text import Answer
+from promptmill.worker.engine.answers.text import Answer, sole_token
 from promptmill.worker.engine.penalties import Penalties
 from promptmill.worker.engine.sampling import NO_MASK, NO_TOKEN, Edit, SamplingPlan, Wanted
 
@@ -48,9 +48,18 @@ class Sampler:
             Edit(np.array([*map(int, bias)], np.intp), np.array([*bias.values()], np.float32)) if bias else None
         )
         self._no_end = Edit(np.array(sorted(answer.end_token_ids), np.intp), -np.inf)
+        self._mask: bytes | None = None  # for the next token, once it is known
+
+    def forced_token(self) -> int | None:
+        """The next token, if it needs no logits: a mask allows no other, and its log-probability is not wanted."""
+        if self._wanted is not None or (mask := self._allowed_tokens()) is None:
+            return None
+        token_id = sole_token(mask)
+        return None if token_id in self._answer.end_token_ids and self._must_go_on(self._generated) else token_id
 
     def advance(self, token_id: int) -> None:
         self._generated += 1
+        self._mask = None
         if self._penalties is not None:
             self._penalties = self._penalties.after(token_id)
 
@@ -68,15 +77,23 @@ class Sampler:
             plan.edits.append((row, self._bias))
         if penalties is not None:
             plan.edits.append((row, penalties.edit()))
-        reasoning = self._reasoning if self._reasoning and not self._reasoning.is_over else None
-        if generated < self._min_tokens or (reasoning and reasoning.must_go_on):
+        if self._must_go_on(generated):
             plan.edits.append((row, self._no_end))
-        if (allowed := (reasoning or self._answer).allowed_tokens()) is not None:
+        if (allowed := self._allowed_tokens()) is not None:
             mask = len(plan.masks)
             plan.masks.append(allowed)
         if self._wanted is not None:
             plan.wanted[row] = self._wanted
         plan.draws.append((self._stream, generated, *self._settings, mask, NO_TOKEN))
+
+    def _must_go_on(self, generated: int) -> bool:
+        return generated < self._min_tokens or (self._reasoning is not None and self._reasoning.must_go_on)
+
+    def _allowed_tokens(self) -> bytes | None:
+        if self._mask is None:
+            writing = self._reasoning if self._reasoning and not self._reasoning.is_over else self._answer
+            self._mask = writing.allowed_tokens()
+        return self._mask
 
 
 def temperature_of(request: Sampling, defaults: SamplingDefaults) -> float:

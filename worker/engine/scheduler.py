@@ -4,11 +4,11 @@ from collections import deque
 from dataclasses import dataclass
 from typing import Protocol
 
+from promptmill.worker.engine.drafts import drafting_for
 from promptmill.worker.engine.job import Chunk, Sequence
 
 PREFILL_TOKENS = 256  # a step's prompt tokens: enough for full speed, few enough that streams do not stall
 _BULK_SHARE = 4  # beside interactive sequences, bulk ones keep one part in this many of the slots and prompt tokens
-_MOST_DRAFTING_SEQUENCES = 4  # a larger batch is bound by arithmetic, so drafts would not be free
 
 
 class Memory(Protocol):
@@ -23,6 +23,9 @@ class Memory(Protocol):
         """The sequence has begun to wait. What it has in common with others is worth keeping until `forget`."""
 
     def forget(self, sequence: Sequence) -> None: ...
+
+    def begin_step(self) -> None:
+        """All that was shared so far has been given to a step."""
 
     def resume(self, sequence: Sequence) -> int:
         """Gives the sequence what is cached of its tokens before `first_unread`, and returns how many."""
@@ -62,10 +65,11 @@ class _Allowance:
 
 
 class Scheduler:
-    def __init__(self, memory: Memory, max_batch: int, depth: int) -> None:
+    def __init__(self, memory: Memory, max_batch: int, depth: int, most_drafting: int) -> None:
         """The `max_batch` slots are shared by the `depth` steps that may be in flight at once."""
         self.preemptions = self._turns = 0
         self._depth = depth
+        self._most_drafting = most_drafting
         self._memory = memory
         self._max_batch = max_batch
         self._interactive, self._bulk = _Lane(), _Lane()
@@ -95,6 +99,7 @@ class Scheduler:
 
     def schedule(self) -> list[Chunk]:
         self._turns += 1
+        self._memory.begin_step()
         chunks: list[Chunk] = []
         slots_taken, bulk_tokens = 0, PREFILL_TOKENS
         if self._interactive:
@@ -107,7 +112,7 @@ class Scheduler:
         self._bulk_sits_out = starts_answer and not self._bulk_sits_out
         if not self._bulk_sits_out:
             self._fill(chunks, self._bulk, _Allowance(self._max_batch - slots_taken, bulk_tokens))
-        if len(chunks) <= _MOST_DRAFTING_SEQUENCES:
+        if len(chunks) <= self._most_drafting:
             for chunk in chunks:
                 self._add_drafts(chunk)
         return chunks
@@ -207,5 +212,6 @@ class Scheduler:
                 chunk.draft_ids = draft_ids
 
 
-def most_step_tokens(max_batch: int, draft_tokens: int) -> int:
-    return PREFILL_TOKENS + max_batch + _MOST_DRAFTING_SEQUENCES * draft_tokens
+def most_step_tokens(max_batch: int, speculate: int | None) -> int:
+    drafting = drafting_for(speculate)
+    return PREFILL_TOKENS + max_batch + drafting.most_sequences * drafting.most_tokens

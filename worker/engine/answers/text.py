@@ -105,6 +105,14 @@ def only_allowing(vocabulary_size: int, token_id: int) -> bytes:
     return also_allowing(bytes(-(-vocabulary_size // 32) * 4), token_id)
 
 
+def sole_token(mask: bytes) -> int | None:
+    """The token, if the mask allows only one."""
+    if mask.count(0) != len(mask) - 1:
+        return None
+    bits = int.from_bytes(mask, "little")
+    return None if bits & (bits - 1) else bits.bit_length() - 1
+
+
 def require_room(param: str, needed_tokens: int, max_tokens: int) -> None:
     if needed_tokens > max_tokens:
         raise RequestError(

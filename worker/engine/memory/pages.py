@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from promptmill.models.ops.interface import PAGE_TOKENS, Ops
 from promptmill.worker.engine.job import Sequence
-from promptmill.worker.engine.memory.prefixes import Partings, prefix_key
+from promptmill.worker.engine.memory.prefixes import NextPages, Partings, prefix_key
 from promptmill.worker.engine.memory.slots import Budget, Slots
 from promptmill.worker.engine.scheduler import PREFILL_TOKENS
 
@@ -42,6 +42,7 @@ class Held:
     tokens: int = 0  # that were found in the cache, or given to a step
     room_tokens: int = 0
     has_run: bool = False
+    first_own_page: int = 0  # in which it parts from what was cached
     cached_pages: int = 0  # how far the pages that were found reached. A state may not have been there.
     state: int = NO_SLOT
     last_state: int = NO_SLOT  # where the state after `tokens` is
@@ -63,7 +64,7 @@ class PagePool:
         self._paged = [(Slots(arena), window_tokens) for arena, window_tokens in arenas if arena.slot_bytes]
         self._states = Slots(cache.states)
         self._budget = Budget(total * ops.page_bytes, [*(kind for kind, _ in self._paged), self._states])
-        self._partings = Partings()
+        self._partings, self._next_pages = Partings(), NextPages()
         self._last_used_at: float | None = None
 
     @property
@@ -90,18 +91,22 @@ class PagePool:
     def forget(self, sequence: Sequence) -> None:
         self._partings.remove(sequence)
 
+    def begin_step(self) -> None:
+        self._next_pages.begin_step()
+
     def resume(self, sequence: Sequence) -> int:
         held = self._begin(sequence)
-        held.tokens = tokens = self._cached_tokens(sequence, held)
+        tokens, last_key = self._with_part_of_a_page(sequence, held, self._cached_tokens(sequence, held))
+        held.tokens, held.first_own_page = tokens, tokens // PAGE_TOKENS
         for table in held.tables:
             table.first = table.first_seen_from(tokens)
             table.slots.extend([0] * table.first)
             for end in range((table.first + 1) * PAGE_TOKENS, tokens + 1, PAGE_TOKENS):
                 table.slots.append(self._budget.hold(table.kind, _key(sequence, held, end)))
             if tokens % PAGE_TOKENS:
-                held.borrowed.append((table.kind, self._budget.hold(table.kind, _key(sequence, held, tokens))))
+                held.borrowed.append((table.kind, self._budget.hold(table.kind, last_key)))
         if tokens and self._states.size_bytes:
-            held.last_state = self._budget.hold(self._states, _key(sequence, held, tokens))
+            held.last_state = self._budget.hold(self._states, last_key)
             held.borrowed.append((self._states, held.last_state))
         return tokens
 
@@ -139,7 +144,9 @@ class PagePool:
         held.has_run = True
         if self._states.size_bytes:
             self._plan_runs(sequence, held, tokens)
-        self._name_pages(sequence, held, tokens)
+        if tokens // PAGE_TOKENS > held.tokens // PAGE_TOKENS:
+            self._name_pages(sequence, held, tokens)
+        held.tokens = tokens
 
     def release(self, sequence: Sequence) -> None:
         held = self.held.pop(sequence)
@@ -180,6 +187,17 @@ class PagePool:
             stops.append(sequence.fork_at)
         return next((tokens for tokens in sorted(stops, reverse=True) if self._is_cached(sequence, held, tokens)), 0)
 
+    def _with_part_of_a_page(self, sequence: Sequence, held: Held, tokens: int) -> tuple[int, bytes]:
+        """Adds to `tokens` what can be copied from another sequence's next page. Also returns the last page's key."""
+        own_key = _key(sequence, held, tokens)
+        if tokens % PAGE_TOKENS or self._states.size_bytes:
+            return tokens, own_key
+        wanted = sequence.token_ids[tokens : min(sequence.first_unread, tokens + PAGE_TOKENS - 1)]
+        key, more = self._next_pages.find(own_key, wanted)
+        if more and all(key in table.kind.by_key for table in held.tables) and self._can_borrow(sequence):
+            return tokens + more, key
+        return tokens, own_key
+
     def _is_cached(self, sequence: Sequence, held: Held, tokens: int) -> bool:
         """`_cached_tokens` has already found the full pages of the layers without a window."""
         if self._states.size_bytes and _key(sequence, held, tokens) not in self._states.by_key:
@@ -207,7 +225,10 @@ class PagePool:
             key, is_likely = _key(sequence, held, end), end <= len(sequence.job.prompt.token_ids) - _OWN_TAIL_TOKENS
             for table in held.tables:
                 self._budget.name(table.kind, table.slots[page], key, is_likely)
-        held.tokens = tokens
+            self._next_pages.will_fill(key)
+            if page == held.first_own_page:
+                start = end - PAGE_TOKENS
+                self._next_pages.offer(_key(sequence, held, start), key, sequence.token_ids[start:end])
 
     def _name_end(self, sequence: Sequence, held: Held, tokens: int) -> None:
         self._name_pages(sequence, held, tokens)

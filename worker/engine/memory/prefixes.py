@@ -2,10 +2,14 @@
 
 import hashlib
 from array import array
-from collections import Counter
+from collections import Counter, OrderedDict
+from itertools import takewhile
+from operator import eq
 
 from promptmill.models.ops.interface import PAGE_TOKENS
 from promptmill.worker.engine.job import Sequence
+
+_MOST_NEXT_PAGES = 1024
 
 
 def prefix_key(sequence: Sequence, tokens: int) -> bytes:
@@ -13,7 +17,7 @@ def prefix_key(sequence: Sequence, tokens: int) -> bytes:
     keys, (pages, rest) = sequence.page_keys, divmod(tokens, PAGE_TOKENS)
     while len(keys) < pages:
         keys.append(_extended(sequence, len(keys), PAGE_TOKENS))
-    return _extended(sequence, pages, rest) if rest else keys[pages - 1]
+    return keys[pages - 1] if pages and not rest else _extended(sequence, pages, rest)
 
 
 def _extended(sequence: Sequence, pages: int, tokens: int) -> bytes:
@@ -21,6 +25,36 @@ def _extended(sequence: Sequence, pages: int, tokens: int) -> bytes:
     return hashlib.blake2b(
         before + array("i", sequence.token_ids[first : first + tokens]).tobytes(), digest_size=16
     ).digest()
+
+
+class NextPages:
+    """The page that last followed each of some prefixes. An instruction seldom ends where a page does, so a row can
+    copy its last tokens from the page in which an earlier row went its own way."""
+
+    def __init__(self) -> None:
+        self._pages: OrderedDict[bytes, tuple[bytes, list[int]]] = OrderedDict()
+        # A step's copies are made before it runs, so none may be of a page that the same step fills.
+        self._unfilled: set[bytes] = set()
+        self._offered: dict[bytes, tuple[bytes, list[int]]] = {}
+
+    def will_fill(self, key: bytes) -> None:
+        self._unfilled.add(key)
+
+    def offer(self, prefix: bytes, key: bytes, token_ids: list[int]) -> None:
+        self._offered[prefix] = key, token_ids
+
+    def begin_step(self) -> None:
+        self._unfilled.clear()
+        while self._offered:
+            prefix, self._pages[prefix] = self._offered.popitem()
+            self._pages.move_to_end(prefix)
+            if len(self._pages) > _MOST_NEXT_PAGES:
+                self._pages.popitem(last=False)
+
+    def find(self, prefix: bytes, token_ids: list[int]) -> tuple[bytes, int]:
+        """The page's key, and how many of `token_ids` it begins with."""
+        key, its_ids = self._pages.get(prefix, (b"", []))
+        return key, 0 if key in self._unfilled else sum(takewhile(bool, map(eq, token_ids, its_ids)))
 
 
 class Partings:

@@ -52,6 +52,9 @@ class StatePool:
         if time.monotonic() - self._last_used_at > GIVE_BACK_AFTER_S:
             self._evict_beyond(READY_BYTES // PAGE_BYTES)
 
+    def begin_step(self) -> None:
+        return
+
     def resume(self, sequence: Sequence) -> int:
         held = self.held[sequence] = Held()
         if not (self._model.shares_states or sequence.fork_at):

@@ -37,6 +37,24 @@ def test_an_instruction_is_computed_once(family, name, instruction_tokens):
     assert outcomes[5].choices == generate(engine_for(family(name)[0]), requests[5:6])[0].choices
 
 
+@pytest.mark.parametrize("name", ["gemma4", "mistral"])
+@pytest.mark.parametrize("instruction_tokens", [5, 43])
+def test_later_rows_copy_the_end_of_an_instruction_from_within_a_page(family, name, instruction_tokens):
+    folder, requests = family(name)[0], rows_after(random_ids(instruction_tokens, 99), 8)
+    outcomes = generate(engine_for(folder, max_batch=2), requests)
+    assert [outcome.usage.cached_tokens for outcome in outcomes[2:]] == [instruction_tokens] * 6
+    assert outcomes[5].choices == generate(engine_for(folder), requests[5:6])[0].choices
+
+
+def test_no_copy_is_made_of_a_page_that_the_same_step_fills_again(tiny_model):
+    engine = engine_for(tiny_model, kv_memory=room_for(tiny_model, 100))
+    first, second = rows_after(random_ids(10, 99), 2)
+    generate(engine, [first])
+    engine._runner.memory._next_pages.offer = lambda *_: None
+    generate(engine, [{"prompt": random_ids(1, 5), "max_tokens": 126, "ignore_eos": True}])  # pushes its page out
+    assert generate(engine, [first, second])[1].choices == generate(engine_for(tiny_model), [second])[0].choices
+
+
 def test_a_full_batch_does_not_push_the_instructions_state_out(family):
     folder = family("qwen3.5")[0]
     engine = engine_for(folder, kv_memory=room_for(folder, 90, sequences=4))
@@ -86,6 +104,7 @@ def test_random_traffic_under_memory_pressure_changes_no_bit(family, monkeypatch
     assert engine.load().kv_pages_used == 0
     unshared = engine_for(folder)
     unshared._runner.memory._cached_tokens = lambda *_: 0
+    unshared._runner.memory._next_pages.offer = lambda *_: None
     for job_id, request in requests.items():
         [expected] = generate(unshared, [request])
         assert (outcomes[job_id].choices, outcomes[job_id].prompt_logprobs) == (
@@ -136,12 +155,12 @@ def test_prompts_use_the_whole_budget_until_the_work_has_long_ended(engine, monk
         requests = ({"prompt": random_ids(100, row), "max_tokens": 40, "ignore_eos": True} for row in range(8))
         return {generate(engine, [request])[0].usage.cached_tokens for request in requests}
 
-    assert cached_tokens() == {0}
+    assert max(cached_tokens()) < 3  # random prompts may begin alike
     engine.idle()
     assert min(cached_tokens()) == 64
     monkeypatch.setattr(pages, "GIVE_BACK_AFTER_S", 0)
     engine.idle()
-    assert cached_tokens() == {0}
+    assert max(cached_tokens()) < 3
 
 
 @pytest.mark.skipif(not Path("/proc/self/pagemap").exists(), reason="reads /proc")

@@ -3,6 +3,7 @@
 import hashlib
 import math
 from array import array
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from itertools import count
@@ -153,6 +154,7 @@ def survey(items: Iterator[tuple[Record | None, Prompt | BadLine]], report: Inpu
     summary = report.summary
     columns: dict[str, None] = {}
     own_settings: dict[str, Any] = {}  # each with its first value
+    rows_with: Counter[str] = Counter()
     for record, item in items:
         columns.update(dict.fromkeys(record.fields if record else ()))
         if len(columns) > MAX_COLUMNS:
@@ -161,10 +163,14 @@ def survey(items: Iterator[tuple[Record | None, Prompt | BadLine]], report: Inpu
             report.add_bad_line(item)
             continue
         summary.count(item.request, item.samples)
+        rows_with.update(list(record.fields) if record else ())
         summary.has_constraints |= bool(item.request.constraint)
         summary.has_logprobs |= item.request.logprobs is not None
         own_settings |= {name: value for name, value in item.own_settings.items() if name not in own_settings}
     summary.columns = [printable(column) for column in columns]
+    if rows_with["prompt"] + rows_with["messages"] >= summary.rows:
+        # The rows are requests. A key that most of them lack was put there as a setting, and is no column of data.
+        own_settings = {name: own_settings[name] for name in own_settings if not 0 < rows_with[name] < summary.rows / 2}
     if own_settings:
         names = ", ".join(f"{name} (such as {shown(value)})" for name, value in own_settings.items())
         summary.notices.append(f"Rows set their own {names}; `dataset.ignore_row_settings` turns that off.")

@@ -80,3 +80,11 @@ def test_a_refusal_names_the_other_columns_that_would_be_settings(errors):
 def test_a_column_that_shapes_the_request_is_never_mended(errors, column):
     row = {"instruction": "a", "note": "\ud800"}
     assert [error[:7] for error in errors([row, row | {column: "\ud800"}])] == ["line 2:"]
+
+
+def test_a_setting_on_a_few_lines_of_requests_needs_no_notice(check, plan):
+    rows = [{"prompt": "a"}, {"messages": [{"role": "user", "content": "b"}]}, {"prompt": "c", "temperature": 0.9}]
+    assert check(rows)[2].summary.notices == []
+    assert [request.temperature for request in plan(rows, temperature=0)] == [0, 0, 0.9]
+    assert check([row | {"temperature": 1} for row in rows])[2].summary.notices
+    assert check("prompt,temperature\na,\nb,\nc,0.9\n")[2].summary.notices

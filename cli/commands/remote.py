@@ -2,6 +2,7 @@
 
 import json
 import secrets
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -37,15 +38,27 @@ def status(client: Client, object_id: str | None, wait: bool, as_json: bool) -> 
     """Show a job or a batch; without an ID, the workers and the latest batches."""
     if object_id is not None:
         found = client.get(path_of(object_id))
-        return objects.show(until_ended(client, found) if wait else found, as_json)
+        code = objects.show(until_ended(client, found) if wait else found, as_json)
+        if not as_json:
+            objects.print_lines([objects.origin(found, _name(client, found) if is_batch(object_id) else None)])
+        return code
     if wait:
         raise BadInput("--wait needs the ID of a job or a batch.")
     workers, batches = client.get("/v1/workers")["data"], client.get("/v1/batches", limit=_LISTED)["data"]
     if as_json:
         print_json({"workers": workers, "batches": batches})
     else:
-        objects.print_lines(objects.overview(workers, batches))
+        objects.print_lines(objects.overview(workers, batches, [_name(client, batch) or "-" for batch in batches]))
     return 0
+
+
+def _name(client: Client, batch: Object) -> str | None:
+    """The one that it was given, or else its input's."""
+    name: str | None = (batch["metadata"] or {}).get("name")
+    if not name and batch["input_file_id"]:
+        with suppress(BadInput):  # the file has been deleted
+            name = client.get(f"/v1/files/{batch['input_file_id']}")["filename"]
+    return name
 
 
 @click.command()

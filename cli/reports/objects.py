@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 import click
 
 from promptmill.cli.messages import INCOMPLETE, print_json, say, visible
+from promptmill.cli.reports.table import moment, shortened, table
 from promptmill.cli.wording import worded
 from promptmill.client.connection import BATCH_ENDED, JOB_ENDED, Object, is_batch
 from promptmill.client.following import error_lines, pace, rows_done
@@ -63,7 +64,7 @@ def explain(found: Object) -> int:
     return code
 
 
-def overview(workers: list[Object], batches: list[Object]) -> Iterator[str]:
+def overview(workers: list[Object], batches: list[Object], names: list[str]) -> Iterator[str]:
     if not workers:
         yield "No worker is running, so jobs wait."
     for worker in workers:
@@ -72,8 +73,15 @@ def overview(workers: list[Object], batches: list[Object]) -> Iterator[str]:
         yield f"{worker['id']}  {engine}, {counted(len(worker['cpus']), 'CPU')}, {running} running"
     if not batches:
         yield "There are no batches yet; `promptmill submit FILE` makes one."
-    for batch in batches:
-        yield next(_batch_lines(batch))
+    listed = [
+        (batch["id"], moment(batch["created_at"]), shortened(name), batch["model"] or "-", _standing(batch))
+        for batch, name in zip(batches, names, strict=True)
+    ]
+    yield from table(("ID", "DATE", "NAME", "MODEL", "STATUS"), listed)
+
+
+def origin(found: Object, name: str | None) -> str:
+    return ", ".join(filter(None, [moment(found["created_at"]), name and shortened(name), found["model"]]))
 
 
 def row_line(row: Object) -> str:
@@ -94,10 +102,14 @@ def _job_lines(job: Object) -> Iterator[str]:
         yield worded(f"{job['error']['code']}: {job['error']['message']}")
 
 
-def _batch_lines(batch: Object) -> Iterator[str]:
+def _standing(batch: Object) -> str:
     done, total = rows_done(batch)
     waiting = [worded(f"waiting: {stall['message']}")] if (stall := batch.get("stall")) else []
-    yield ", ".join([f"{batch['id']}  {batch['status']}", f"{done:,}/{total:,} rows", *pace(batch), *waiting])
+    return ", ".join([batch["status"], f"{done:,}/{total:,} rows", *pace(batch), *waiting])
+
+
+def _batch_lines(batch: Object) -> Iterator[str]:
+    yield f"{batch['id']}  {_standing(batch)}"
     yield from map(worded, batch.get("notices", ()))
     yield from map(worded, error_lines(batch))
     if batch["can_retry"]:

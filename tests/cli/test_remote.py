@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+import time
 
 import pytest
 
@@ -35,12 +36,16 @@ def test_a_prompt_that_is_not_text_is_bad_input(cli):
     assert "`prompt`" in cli("submit", "--prompt", "caf\udce9", code=2).stderr
 
 
-def test_a_file_is_submitted_followed_and_downloaded(cli, write, folder):
+def test_a_file_is_submitted_followed_and_downloaded(cli, service, write, folder):
     batch_id = cli("submit", write([{"prompt": f"Row {number}"} for number in range(150)]), *SHORT).stdout.strip()
     streamed = [json.loads(line) for line in cli("stream", batch_id, "--json").stdout.splitlines()]
     assert sorted(row["index"] for row in streamed) == list(range(150))
     assert "completed, 150/150 rows" in cli("status", batch_id, "--wait").stdout
-    assert batch_id in cli("status").stdout
+    created = time.strftime("%Y-%m-%d %H:%M", time.localtime(service.batch(batch_id)["created_at"]))
+    [line] = [line for line in cli("status").stdout.splitlines() if batch_id in line]
+    assert all(part in line for part in (created, ".jsonl", service.model))
+    service.post(f"/v1/batches/{batch_id}", metadata={"name": "My rows"})
+    assert f"{created}, My rows, {service.model}" in cli("status", batch_id).stdout
     cli("results", batch_id, "-o", "out.jsonl")
     assert cli("results", batch_id).stdout_bytes == (folder / "out.jsonl").read_bytes()
     assert "no rows to retry" in cli("retry", batch_id).stderr

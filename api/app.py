@@ -5,12 +5,14 @@ import logging
 
 from flask import Flask, Response, jsonify, request
 from flask.json.provider import DefaultJSONProvider
+from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import HTTPException, MethodNotAllowed, NotFound
 from werkzeug.routing import PathConverter
 
 from promptmill.api.access import check_access
 from promptmill.api.connections import ClientGone
 from promptmill.api.errors import ApiError
+from promptmill.api.past_runs import turn_to_run
 from promptmill.api.routes import (
     batches,
     completions,
@@ -38,6 +40,16 @@ log = logging.getLogger(__name__)
 _RATE_LIMITS = {"x-ratelimit-limit-requests": "60000", "x-ratelimit-limit-tokens": "1000000000"}
 
 
+class _App(Flask):
+    def dispatch_request(self) -> ResponseReturnValue:
+        try:
+            return super().dispatch_request()
+        except ApiError as error:
+            if not turn_to_run(error):
+                raise
+        return super().dispatch_request()
+
+
 class _JsonInGivenOrder(DefaultJSONProvider):
     sort_keys = False
 
@@ -51,7 +63,7 @@ class _RestOfPath(PathConverter):
 
 def create_app(settings: Settings) -> Flask:
     """Its `Service` starts threads, so call it after any fork."""
-    app = Flask(__name__, static_folder=None)
+    app = _App(__name__, static_folder=None)
     app.json = _JsonInGivenOrder(app)
     app.url_map.converters["rest"] = _RestOfPath
     app.url_map.merge_slashes = False

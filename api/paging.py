@@ -1,21 +1,17 @@
 """OpenAI's list envelope, and pages that start after an id."""
 
-from collections.abc import Callable
-from typing import Generic, Literal, TypeVar
+from collections.abc import Iterable, Mapping
+from itertools import islice
+from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import Field
 from typing_extensions import TypedDict
 
 from promptmill.api.routing import Query
-from promptmill.jobs.core.records import (
-    Batch,
-    File,
-    Job,
-)
 from promptmill.jobs.ledger.reading import Span
 
 Item = TypeVar("Item")
-Listed = TypeVar("Listed", Batch, File, Job)
+Listed = TypeVar("Listed", bound=Mapping[str, Any])
 
 
 class Page(TypedDict, Generic[Item]):
@@ -43,12 +39,13 @@ class Paging(Query):
         return Span(self.after, self.limit + 1, self.order == "asc")
 
 
-def page(found: list[Listed], paging: Paging, view: Callable[[Listed], Item], is_cut: bool = False) -> Page[Item]:
-    listed = found[: paging.limit]
+def page(found: Iterable[Listed], paging: Paging, is_cut: bool = False) -> Page[Listed]:
+    listed = list(islice(found, paging.limit + 1))
+    data = listed[: paging.limit]
     return {
         "object": "list",
-        "data": [view(record) for record in listed],
-        "first_id": listed[0].id if listed else None,
-        "last_id": listed[-1].id if listed else None,
-        "has_more": is_cut or len(found) > len(listed),
+        "data": data,
+        "first_id": data[0]["id"] if data else None,
+        "last_id": data[-1]["id"] if data else None,
+        "has_more": is_cut or len(listed) > len(data),
     }

@@ -1,9 +1,14 @@
 """What the routes of one API process share."""
 
-from flask import current_app
+import copy
+from typing import Self
+
+from flask import current_app, g
 
 from promptmill.api.connections import Slots
 from promptmill.jobs.batches.keeper import Keeper
+from promptmill.jobs.batches.past_runs import PastRun, PastRuns
+from promptmill.jobs.batches.run_folders import RunFolder
 from promptmill.jobs.core.settings import Settings
 from promptmill.jobs.queue.backend import Backend
 
@@ -12,13 +17,22 @@ class Service(Backend):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self.slots = Slots(settings.max_streams)
-        self._keeper = Keeper(self)
+        self.keeper = Keeper(self)
+        # With a database elsewhere there may be other API processes, on machines that have other runs.
+        self.past_runs = PastRuns(None if settings.database_url else settings.data_dir)
+        self.run: RunFolder | None = None
+
+    def for_run(self, run: PastRun) -> Self:
+        """The same service, reading the run's database in place of its own."""
+        visiting = copy.copy(self)
+        visiting.database, visiting.run = run.database, run.folder
+        return visiting
 
     def close(self) -> None:
-        self._keeper.close()
+        self.keeper.close()
         super().close()
 
 
 def service() -> Service:
-    found: Service = current_app.extensions["promptmill"]
+    found: Service = g.get("service") or current_app.extensions["promptmill"]
     return found

@@ -11,6 +11,7 @@ from promptmill.jobs.batches.pace import Pace, pace_of
 from promptmill.jobs.batches.stall import stall_of
 from promptmill.jobs.core.outcomes import FinishReason, ToolCall
 from promptmill.jobs.core.records import (
+    ENDED_STATUSES,
     Batch,
     BatchStatus,
     File,
@@ -25,6 +26,11 @@ from promptmill.jobs.recipes.funnel import RecipeProgress
 View = TypeVar("View")
 
 JobStatus = Literal["queued", "running", "completed", "failed", "cancelled"]
+
+_INTERRUPTED: Stall = {
+    "code": "run_interrupted",
+    "message": "This run was interrupted. The same `promptmill run` command resumes it.",
+}
 
 
 class JobChoice(TypedDict):
@@ -105,6 +111,7 @@ class BatchObject(TypedDict):
     errors: LineErrors | None
     request_counts: RequestCounts
     can_retry: bool
+    run: str | None
     usage: dict[str, Any]
     metadata: dict[str, str] | None
     progress: Pace
@@ -142,14 +149,16 @@ def file_view(file: File) -> FileObject:
 
 
 def batch_view(connection: Connection, batch: Batch) -> BatchObject:
-    kind = kind_of(batch)
+    kind, run = kind_of(batch), service().run
+    is_interrupted = run and batch.status not in ENDED_STATUSES and not run.is_running
     return _view(
         BatchObject,
         batch,
         object="batch",
         errors={"object": "list", "data": batch.errors} if batch.errors else None,
         request_counts=dict(zip(RequestCounts.__annotations__, kind.request_counts(), strict=True)),
-        can_retry=lifecycle.can_retry(batch),
+        can_retry=lifecycle.can_retry(batch) and not run,
+        run=run and run.id,
         usage={
             "input_tokens": batch.prompt_tokens,
             "input_tokens_details": {"cached_tokens": batch.cached_tokens},
@@ -157,7 +166,7 @@ def batch_view(connection: Connection, batch: Batch) -> BatchObject:
             "output_tokens_details": {"reasoning_tokens": batch.reasoning_tokens},
             "total_tokens": batch.prompt_tokens + batch.completion_tokens,
         },
-        stall=stall_of(service().database, connection, batch),
+        stall=_INTERRUPTED if is_interrupted else stall_of(service().database, connection, batch),
         progress=pace_of(connection, batch),
         dataset=kind.progress(),
         recipe=kind.recipe_progress(),

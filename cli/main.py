@@ -14,6 +14,7 @@ from promptmill.models.errors import ModelError
 COMMANDS = {
     "run": "commands.run",
     "recipe": "commands.recipe",
+    **dict.fromkeys(("runs", "clean"), "commands.kept"),
     "serve": "commands.service",
     **dict.fromkeys(("submit", "status", "results", "stream", "cancel", "retry"), "commands.remote"),
     **dict.fromkeys(("api", "worker", "migrate", "stage"), "commands.service"),

@@ -2,7 +2,7 @@
 
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import click
 from click.core import ParameterSource
@@ -17,6 +17,8 @@ from promptmill.client.inputs.rows import Input
 from promptmill.client.private import identify_run, private_service
 from promptmill.client.recipes import RecipeInput, sharing_cells
 from promptmill.client.submission import choose_model, default_model
+from promptmill.jobs.batches.run_folders import MustStay, RunFolder
+from promptmill.jobs.core.data_folder import RUNS_FOLDER
 from promptmill.jobs.core.settings import Settings
 
 
@@ -35,8 +37,10 @@ def service_for(
     if models:
         settings = sharing_cells(settings.replace(model=settings.model if settings.model in models else models[0]))
     run_id = identify_run(settings, checked)
-    # A recipe needs no folder, as all that is worth keeping goes into the cache.
-    folder = f"runs/{run_id}" if is_kept and not isinstance(checked, RecipeInput) else None
+    folder = f"{RUNS_FOLDER}/{run_id}" if is_kept else None
+    if folder and isinstance(checked, RecipeInput):  # it resumes from the cache, and needs no earlier try
+        with suppress(MustStay, OSError):
+            RunFolder(settings.data_dir.expanduser() / folder).remove()
     with private_service(settings, folder, TERMINAL, needs_model=checked.needs_model) as client:
         client.serve(models)
         yield client, settings, run_id

@@ -11,6 +11,7 @@ from promptmill.client.inputs.rows import Input
 from promptmill.client.providing import provide_model
 from promptmill.client.reporting import Reporter
 from promptmill.client.submission import digest
+from promptmill.jobs.core.data_folder import RUN_ID_CHARS
 from promptmill.jobs.core.errors import SetupError
 from promptmill.jobs.core.settings import Settings
 from promptmill.models.errors import ModelError
@@ -44,11 +45,11 @@ def identify_run(settings: Settings, checked: Input) -> str:
     from promptmill.models.source import resolve_model
 
     if not checked.needs_model:
-        return digest(checked.identity(settings.model))[:16]
+        return digest(checked.identity(settings.model))[:RUN_ID_CHARS]
     try:
         commit = resolve_model(settings.model, settings.revision, settings.cache_dir, settings.adapter).identity
     except ModelError as error:
         advice = " The input names it; PROMPTMILL_MODEL overrides that." if settings.model == checked.model else ""
         raise NoService(f"{error}{advice}") from None
     engine = settings.model_dump(include=_SETTINGS_THAT_CHANGE_ANSWERS)
-    return digest(checked.identity(settings.model), commit, engine)[:16]
+    return digest(checked.identity(settings.model), commit, engine)[:RUN_ID_CHARS]

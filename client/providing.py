@@ -4,6 +4,7 @@ from collections import Counter
 
 from promptmill.client.reporting import Reporter
 from promptmill.jobs.core.settings import Settings
+from promptmill.jobs.core.sizes import size_text
 from promptmill.models.packed_folder import has_been_packed
 from promptmill.models.progress import Phase, watched_by
 
@@ -15,7 +16,7 @@ def provide_model(settings: Settings, reporter: Reporter) -> None:
     source = resolve_model(settings.model, settings.revision, settings.cache_dir, settings.adapter)
     if has_been_packed(settings.cache_dir, source.identity, settings.precision):
         return
-    from promptmill.launcher.needs import check_needs, describe_needs, size_text  # these import NumPy
+    from promptmill.launcher.needs import check_needs, describe_needs  # these import NumPy
     from promptmill.worker.engine.loading import open_model, pack_weights
 
     needs = check_needs(source, settings)

@@ -1,5 +1,6 @@
 """The whole service on this machine: Redis, the API and the workers, under one supervisor."""
 
+import logging
 import os
 import secrets
 import shutil
@@ -13,10 +14,12 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Self, TextIO
 
+from promptmill.jobs.core.data_folder import CELL_USERS_FILE, LOCK_FILE, LOG_FILE, REDIS_SOCKET
 from promptmill.jobs.core.errors import SetupError
-from promptmill.jobs.core.locks import lock_file
+from promptmill.jobs.core.locks import lock_file, mark_in_use
+from promptmill.jobs.core.logs import log_handler
 from promptmill.jobs.core.settings import Settings
-from promptmill.jobs.ledger import leases
+from promptmill.jobs.ledger import leases, space
 from promptmill.jobs.ledger.database import UNAVAILABLE, Database, sqlite_location
 from promptmill.launcher import preflight, private_redis
 from promptmill.launcher.supervisor import Child, Supervisor
@@ -40,7 +43,7 @@ class LocalService:
             settings = settings.replace(host="127.0.0.1", port=0, api_key=secrets.token_urlsafe(24))
         self.settings = settings
         self.api_key = next(iter(settings.api_keys), None)
-        self.log_path = settings.data_dir.expanduser().resolve() / "service.log"
+        self.log_path = settings.data_dir.expanduser().resolve() / LOG_FILE
         self._notices: list[str] = []
         self._shared_fds: list[int] = []
         self._places: list[tuple[list[cpus.Share], int]] = []  # each model has a worker in each, and they take turns
@@ -113,8 +116,10 @@ class LocalService:
             self._do_without_redis()
         listener = self._stack.enter_context(preflight.listen(self.settings))
         self.url = preflight.url_of(listener)
-        self._open_database(is_ours_alone=not self.settings.database_url and not self.settings.redis_url)
+        if not self.settings.database_url:
+            self._lock_data_dir()
         self._supervisor = Supervisor(sys.stderr if self._public else self._open_log(), self._take_back_jobs)
+        self._open_database(is_ours_alone=not self.settings.database_url and not self.settings.redis_url)
         self._stack.callback(self._supervisor.stop)
         if server:
             self._start_redis(server)
@@ -170,16 +175,17 @@ class LocalService:
         return shares
 
     def _open_database(self, is_ours_alone: bool) -> None:
-        if not self.settings.database_url:
-            self._lock_data_dir()
         self._database = Database(self.settings.database_location)
         self._stack.callback(self._database.close)
         if self.settings.cell_database:
             with closing(Database(sqlite_location(self.settings.cell_database))) as shared:
                 upgrade(shared)
+            mark_in_use(self._open(self.settings.cell_database.expanduser().with_name(CELL_USERS_FILE)))
         if not upgrade(self._database) and is_ours_alone:
             with suppress(*UNAVAILABLE), self._database.write() as connection:
                 leases.end_all(connection)
+        if self._public:  # a run's database goes with its folder
+            space.make_shrinkable(self._database)
 
     def _take_back_jobs(self, child: Child) -> None:
         """We saw it die, so its jobs need not wait for its lease to end."""
@@ -188,30 +194,39 @@ class LocalService:
 
     def _lock_data_dir(self) -> None:
         """The children inherit the lock, so it is free only when the last of them has gone."""
-        lock = self._open_in_data_dir("service.lock")
+        lock = self._open(self.log_path.with_name(LOCK_FILE))
         if not lock_file(lock, LOCK_WAIT_S):
             raise SetupError(f"Another Promptmill is using {self.log_path.parent}. See PROMPTMILL_DATA_DIR.")
-        self._shared_fds.append(lock.fileno())
+        if os.fstat(lock.fileno()).st_nlink:
+            self._shared_fds.append(lock.fileno())
+        else:  # the folder was removed while we waited
+            self._lock_data_dir()
 
     def _open_log(self) -> TextIO:
-        return self._open_in_data_dir(self.log_path.name)
+        """It also gets what this process says of lost workers, which would otherwise land among a command's output."""
+        file = self._open(self.log_path)
+        mark_in_use(file)  # with a database elsewhere, nothing else shows that the folder is in use
+        logger, handler = logging.getLogger(leases.__name__), log_handler(self.settings, "run", file)
+        logger.addHandler(handler)
+        self._stack.callback(logger.removeHandler, handler)
+        return file
 
-    def _open_in_data_dir(self, name: str) -> TextIO:
-        folder = self.log_path.parent
+    def _open(self, path: Path) -> TextIO:
+        folder = path.parent
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            file = (folder / name).open("a", encoding="utf-8")
+            file = path.open("a", encoding="utf-8")
         except OSError as error:
             raise SetupError(f"Cannot write to {folder}: {error.strerror}. See PROMPTMILL_DATA_DIR.") from error
         self._stack.push(lambda *_: _close_quietly(file))
         return file
 
     def _start_redis(self, server: str) -> None:
-        socket_path = self.log_path.with_name("redis.sock")
+        socket_path = self.log_path.with_name(REDIS_SOCKET)
         if self.settings.database_url or not private_redis.suits_a_socket(socket_path):
             parent = None if private_redis.suits_a_socket(Path(tempfile.gettempdir(), "x" * 32)) else "/tmp"
             folder = tempfile.TemporaryDirectory(prefix="promptmill-", dir=parent)
-            socket_path = Path(self._stack.enter_context(folder), "redis.sock")
+            socket_path = Path(self._stack.enter_context(folder), REDIS_SOCKET)
         redis = Child("Redis server", private_redis.server_command(server, socket_path), os.environ, self._shared_fds)
         self._supervisor.add(redis)
         while not private_redis.is_listening(socket_path):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from promptmill.jobs.core.errors import SetupError
 from promptmill.jobs.core.settings import Settings
+from promptmill.jobs.core.sizes import size_text
 from promptmill.models.architectures.registry import takes_slow_path
 from promptmill.models.config import Config
 from promptmill.models.gguf.files import named_bits
@@ -71,12 +72,6 @@ def describe_needs(needs: Needs, settings: Settings) -> str:
         f"Preparing {settings.model} in {needs.precision}. {on_disk}Memory: about {size_text(needs.memory_bytes)}, "
         f"and up to {size_text(settings.kv_memory)} of KV cache for each worker."
     )
-
-
-def size_text(size_bytes: float) -> str:
-    if size_bytes >= 1e9:
-        return f"{size_bytes / 1e9:,.1f} GB"
-    return f"{size_bytes / 1e6:.0f} MB" if size_bytes >= 1e6 else f"{size_bytes / 1e3:.0f} kB"
 
 
 def _weights_and_packed_bytes(source: ModelSource, files: list[str], config: Config, precision: str) -> tuple[int, int]:

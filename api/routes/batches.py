@@ -1,12 +1,13 @@
 """/v1/batches: OpenAI's routes, with long polls, retry and delete."""
 
+import heapq
 import time
 from collections.abc import Generator
 from contextlib import closing
-from functools import partial
 
 from flask import Blueprint
 
+from promptmill.api import past_runs
 from promptmill.api.bodies import json_body
 from promptmill.api.connections import client_check
 from promptmill.api.errors import ApiError, not_found
@@ -36,6 +37,7 @@ routes = Blueprint("batches", __name__)
 def create_batch(body: BatchRequest) -> BatchObject:
     """Start a batch from an uploaded file."""
     api = service()
+    body = body.model_copy(update={"input_file_id": past_runs.own_input(body.input_file_id)})
     columns = kind_for(body).new_columns(body, api)
     key = idempotency_key(json_body())
     with api.database.write() as connection:
@@ -55,7 +57,9 @@ def create_batch(body: BatchRequest) -> BatchObject:
 def list_batches(query: Paging) -> Page[BatchObject]:
     """List batches."""
     with service().database.read() as connection:
-        return page(batches.listed(connection, query.span), query, partial(batch_view, connection))
+        own = [batch_view(connection, batch) for batch in batches.listed(connection, query.span)]
+    runs = past_runs.listed_runs(query.span)
+    return page(heapq.merge(own, runs, key=lambda batch: batch["id"], reverse=query.order == "desc"), query)
 
 
 @route(routes, "GET", "/v1/batches/<batch_id>", query=Waiting, reply=BatchObject)
@@ -117,8 +121,11 @@ def retry_batch(batch_id: str) -> BatchObject:
 @route(routes, "DELETE", "/v1/batches/<batch_id>", reply=Deleted)
 def delete_batch(batch_id: str) -> Deleted:
     """Delete a batch with its rows and result files, stopping it if it has not ended."""
-    with service().database.write() as connection:
-        lifecycle.delete(connection, visible_batch(connection, batch_id))
+    if run := service().run:
+        past_runs.delete_run(run)
+    else:
+        with service().database.write() as connection:
+            lifecycle.delete(connection, visible_batch(connection, batch_id))
     service().batches_changed()
     return {"id": batch_id, "object": "batch", "deleted": True}
 

@@ -67,7 +67,7 @@ def upload_file() -> FileObject:
 def list_files(query: FilesQuery) -> Page[FileObject]:
     """List files."""
     with service().database.read() as connection:
-        return page(files.listed(connection, query.span, query.purpose), query, file_view)
+        return page(map(file_view, files.listed(connection, query.span, query.purpose)), query)
 
 
 @route(routes, "GET", "/v1/files/<file_id>", reply=FileObject)
@@ -95,6 +95,7 @@ def delete_file(file_id: str) -> Deleted:
         _file(connection, file_id)
         files.hide(connection, file_id)
         idempotency.forget(connection, file_id)
+    service().keeper.tidy_soon()
     return {"id": file_id, "object": "file", "deleted": True}
 
 

@@ -41,7 +41,7 @@ def list_jobs(query: JobsQuery) -> Page[JobObject]:
     states = ("pending", "sent") if query.status == "queued" else (query.status,) if query.status else ()
     with service().database.read() as connection:
         found, is_cut = jobs.listed(connection, query.span, states)
-    return page(found, query, job_view, is_cut)
+    return page(map(job_view, found), query, is_cut)
 
 
 @route(routes, "GET", "/v1/jobs/<job_id>", query=Waiting, reply=JobObject)

@@ -126,10 +126,12 @@ def worker(
 def migrate(settings: Settings) -> None:
     """Create the database's tables, or bring them up to date."""
     from promptmill.jobs.ledger.database import Database
+    from promptmill.jobs.ledger.space import make_shrinkable
     from promptmill.migrations.upgrade import upgrade
 
     database = Database(settings.database_location)
     changed = upgrade(database)
+    make_shrinkable(database)
     click.echo(f"{database} {'is now' if changed else 'was already'} at schema {database.revision()}.")
 
 

@@ -10,9 +10,9 @@ from collections.abc import Callable
 from promptmill.jobs.batches import lifecycle
 from promptmill.jobs.batches.tending import Tending
 from promptmill.jobs.core.ids import new_id
-from promptmill.jobs.core.records import BatchStanding
+from promptmill.jobs.core.records import DELETING, BatchStanding
 from promptmill.jobs.core.troubles import Trouble
-from promptmill.jobs.ledger import batches, retention
+from promptmill.jobs.ledger import batches, retention, space
 from promptmill.jobs.ledger.database import UNAVAILABLE, describe
 from promptmill.jobs.queue.backend import Backend
 from promptmill.jobs.queue.token_log import BATCHES_TOPIC
@@ -43,6 +43,10 @@ class Keeper:
         for task in self._tasks.values():
             task.join()
 
+    def tidy_soon(self) -> None:
+        """Something has been deleted, and its space is wanted back."""
+        self._tidy_at = min(self._tidy_at, time.monotonic() + IDLE_LOOK_S)
+
     def _keep(self) -> None:
         with self._backend.subscriptions.listen(BATCHES_TOPIC) as mailbox:
             while not self._closed.is_set():
@@ -51,10 +55,12 @@ class Keeper:
 
     def _look(self) -> None:
         self._tasks = {name: task for name, task in self._tasks.items() if task.is_alive()}
-        if time.monotonic() >= self._tidy_at:
+        if time.monotonic() >= self._tidy_at and "housekeeping" not in self._tasks:
             self._tidy_at = time.monotonic() + min(TIDY_EVERY_S, self._retention_s or TIDY_EVERY_S)
             self._start("housekeeping", self._tidy_up)
         mine = self._leased_batches()
+        if any(str(batch.status) == DELETING for batch in mine):
+            self.tidy_soon()
         self._tendings = {
             batch.id: self._tendings.get(batch.id) or Tending(self._backend, self._id, batch.id, self._closed)
             for batch in mine
@@ -84,7 +90,9 @@ class Keeper:
                 for batch in retention.old_batches(connection, self._retention_s):
                     lifecycle.delete(connection, batch)
             retention.delete_old_jobs_and_files(self._database, self._retention_s)
+            retention.delete_old_cells(self._database, self._retention_s)
         retention.free_unwanted(self._database)
+        space.empty_log(self._database)
 
     def _start(self, name: str, work: Callable[[], None]) -> None:
         """Each batch has a thread of its own, so a small one never waits for a large one's file."""

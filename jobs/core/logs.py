@@ -4,6 +4,7 @@ import logging
 import sys
 import time
 import traceback
+from typing import TextIO
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from promptmill.jobs.core.settings import Settings
@@ -37,10 +38,14 @@ class DiscreetFormatter(logging.Formatter):
         return "\nwhich led to:\n".join(parts)
 
 
-def set_up_logging(settings: Settings, role: str) -> None:
-    handler = logging.StreamHandler()
+def log_handler(settings: Settings, role: str, stream: TextIO | None = None) -> logging.Handler:
+    handler = logging.StreamHandler(stream)
     handler.setFormatter(DiscreetFormatter(role, _secrets(settings)))
-    logging.basicConfig(level=settings.log_level.upper(), handlers=[handler], force=True)
+    return handler
+
+
+def set_up_logging(settings: Settings, role: str) -> None:
+    logging.basicConfig(level=settings.log_level.upper(), handlers=[log_handler(settings, role)], force=True)
     logging.raiseExceptions = False  # a full disk must not turn each line into a traceback
     for name in _TALKATIVE:
         logging.getLogger(name).setLevel(max(logging.WARNING, logging.root.level))

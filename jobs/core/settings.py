@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import ByteSize, Field, SecretStr, field_validator
 
+from promptmill.jobs.core.data_folder import DATABASE_FILE
 from promptmill.jobs.core.engine_settings import EngineSettings
 
 
@@ -12,7 +13,7 @@ class Settings(EngineSettings):
     workers: int | None = Field(None, ge=1, description="Worker processes. Default: as few as can use every CPU.")
     stages: int = Field(1, ge=1, description="Split each worker's layers over this many processes, itself included.")
     stall_timeout_s: float = Field(120, gt=0, description="A worker exits when one engine step takes this long.")
-    data_dir: Path = Field(Path("~/.local/share/promptmill"), description="Where the SQLite database is kept.")
+    data_dir: Path = Field(Path("~/.local/share/promptmill"), description="Holds the SQLite database and past runs.")
     database_url: SecretStr | None = Field(None, description="A postgresql:// or sqlite:/// URL.")
     cell_database: Path | None = Field(None, description="A SQLite file for the cell cache, which runs share.")
     redis_url: SecretStr | None = Field(None, description="A redis://, rediss:// or unix:// URL.")
@@ -54,7 +55,7 @@ class Settings(EngineSettings):
     def database_location(self) -> str | Path:
         if self.database_url:
             return self.database_url.get_secret_value()
-        return self.data_dir.expanduser().resolve() / "promptmill.db"
+        return self.data_dir.expanduser().resolve() / DATABASE_FILE
 
     @property
     def redis_location(self) -> str | None:

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, bindparam, func, select
 from sqlalchemy.dialects import postgresql, sqlite
 
-from promptmill.jobs.ledger.columns import NOW
+from promptmill.jobs.ledger.columns import NOW, StoredBytes
 from promptmill.jobs.ledger.reading import in_groups
 from promptmill.jobs.ledger.tables import cells
 
@@ -18,6 +18,7 @@ class StoredCell(NamedTuple):
     value: Any
 
 
+_BYTES_BESIDE_A_CELL = 64  # its numbers, and its entries in two indexes
 _AMONG = select(*cells.c[StoredCell._fields]).where(cells.c.key.in_(bindparam("keys", expanding=True)))
 
 
@@ -32,3 +33,11 @@ def add(connection: Connection, new: Sequence[StoredCell]) -> None:
     dialect = sqlite if connection.dialect.name == "sqlite" else postgresql
     adding = dialect.insert(cells).values(created_at=NOW).on_conflict_do_nothing()
     connection.execute(adding, [cell._asdict() for cell in new])
+
+
+def measure(connection: Connection, before: float) -> tuple[int, int, float]:
+    """Of those made before then: how many there are, about how many bytes they take, and when the latest was made."""
+    size = 2 * StoredBytes(cells.c.key) + StoredBytes(cells.c.value) + _BYTES_BESIDE_A_CELL
+    totals = select(func.count(), func.sum(size), func.max(cells.c.created_at)).where(cells.c.created_at < before)
+    count, size_bytes, latest = connection.execute(totals).one()
+    return count, size_bytes or 0, latest or 0

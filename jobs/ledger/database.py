@@ -51,7 +51,7 @@ class Database:
         """Without `sync_commits` a power cut may undo SQLite's last commits; that suits work that can be redone."""
         self.url = _parse(location)
         self.is_sqlite = self.url.get_backend_name() == "sqlite"
-        self.engine = _open_sqlite(self.url, sync_commits) if self.is_sqlite else _open_postgres(self.url)
+        self.engine = self._open(sync_commits)
         self._writer = threading.Lock()  # so that only one thread of a process waits for the database's lock
         self._writing_since: float | None = None
         self._write_failure: str | None = None
@@ -126,6 +126,9 @@ class Database:
 
     def close(self) -> None:
         self.engine.dispose()
+
+    def _open(self, sync_commits: bool) -> Engine:
+        return _open_sqlite(self.url, sync_commits) if self.is_sqlite else _open_postgres(self.url)
 
     def _require_unicode(self, connection: Connection) -> None:
         if (encoding := connection.exec_driver_sql("SHOW server_encoding").scalar()) not in _POSTGRES_ENCODINGS:

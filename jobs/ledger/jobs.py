@@ -30,6 +30,12 @@ def reply_fields(connection: Connection, job_id: str) -> Json | None:
     return fields
 
 
+def first_request(connection: Connection, batch_id: str) -> Json | None:
+    first = select(jobs.c.request).where(jobs.c.batch_id == batch_id).order_by(jobs.c.row_index).limit(1)
+    request: Json | None = connection.scalar(first)
+    return request
+
+
 def latest_attempt(connection: Connection, job_id: str) -> tuple[int, float | None] | None:
     """Its number and when it ended, or None if the job is gone."""
     found = connection.execute(_ATTEMPT, {"job_id": job_id}).first()

@@ -37,9 +37,8 @@ def old_batches(connection: Connection, age_s: float) -> list[Batch]:
 
 
 def delete_old_jobs_and_files(database: Database, age_s: float) -> None:
-    """And old cells. A file that belongs to a batch lasts as long as that batch."""
+    """A file that belongs to a batch lasts as long as that batch."""
     _delete_all(database, jobs.c.number, jobs.c.batch_id.is_(None) & (jobs.c.finished_at < NOW - age_s))
-    _delete_all(database, tables.cells.c.key, tables.cells.c.created_at < NOW - age_s)
     not_in_use = [
         _FILE.id.not_in(select(column).where(column.is_not(None), ~batches.c.deleted))
         for column in batches.c["input_file_id", "output_file_id", "error_file_id"]
@@ -50,6 +49,10 @@ def delete_old_jobs_and_files(database: Database, age_s: float) -> None:
             return
     with database.write() as connection:
         connection.execute(update(tables.files).where(*old).values(deleted=True))
+
+
+def delete_old_cells(database: Database, age_s: float) -> None:
+    _delete_all(database, tables.cells.c.key, tables.cells.c.created_at < NOW - age_s)
 
 
 def _delete_all(database: Database, key: Column[object], which: ColumnElement[bool]) -> None:

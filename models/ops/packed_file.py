@@ -83,7 +83,11 @@ class PackedWeights:
 
 
 def _mapped(path: Path) -> mmap.mmap:
+    """The lock lasts as long as the map. It and the checksum's time tell `PackedModel` what is in use, and when."""
     with path.open("rb") as file:
+        with suppress(OSError):  # the folder may be read-only
+            fcntl.flock(file, fcntl.LOCK_SH)
+            os.utime(path.with_suffix(".checksum"))
         memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     prefer_huge_pages(memory)
     return memory

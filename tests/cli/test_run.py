@@ -7,6 +7,7 @@ from contextlib import closing, suppress
 
 import pytest
 
+from promptmill.jobs.batches.run_folders import RunFolder
 from tests.harness.commands import read_lines
 from tests.harness.processes import PROMPTMILL, Process, environment, is_alive, promptmill
 from tests.harness.service import SMALL
@@ -26,7 +27,7 @@ def finished_jobs(settings):
     return set()
 
 
-def test_a_run_resumes_after_ctrl_c_and_kill_and_regenerates_nothing(folder, write, settings, cli):
+def test_a_run_resumes_after_ctrl_c_and_kill_and_regenerates_nothing(folder, write, settings, cli, offline):
     rows = [{"prompt": f"Row {number}"} for number in range(56)]
     command = ["run", write(rows), "--max-tokens", 400, "--ignore-eos", "-o"]
     slowly = environment(**settings, max_batch=1)
@@ -35,6 +36,8 @@ def test_a_run_resumes_after_ctrl_c_and_kill_and_regenerates_nothing(folder, wri
         run = Process([*PROMPTMILL, *command, "out.jsonl"], folder / "run.log", env=slowly)
         try:
             run.wait_for(lambda before=kept: finished_jobs(settings) > before, "more rows")
+            [run_folder] = (settings["data_dir"] / "runs").iterdir()
+            assert RunFolder(run_folder).is_running
             family = run.family()
             run.popen.send_signal(stop)
             assert run.popen.wait(30) == status, run.log
@@ -51,6 +54,10 @@ def test_a_run_resumes_after_ctrl_c_and_kill_and_regenerates_nothing(folder, wri
 
     assert result.returncode == 0, result.stderr
     assert "Resuming" in result.stderr
+    assert "took back" not in result.stderr
+    [listed] = json.loads(offline("runs", "--json", "--data-dir", settings["data_dir"]).stdout)["runs"]
+    assert (listed["state"], listed["rows_done"], listed["prompt"]) == ("completed", len(rows), "Row 0")
+    assert "took back" in (settings["data_dir"] / "runs" / listed["id"] / "service.log").read_text()
     assert kept < finished_jobs(settings)
     assert not (folder / "out.jsonl.partial.jsonl").exists()
     cli(*command, "uninterrupted.jsonl")

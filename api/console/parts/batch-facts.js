@@ -1,9 +1,10 @@
 // What the overview and a batch's own view both say about it.
 
 import { get } from "../lib/api.js";
+import { badge } from "./blocks.js";
 import { meter } from "./charts.js";
 
-const names = new Map();
+const knownSettings = new Map();
 
 export function wasRefused(batch) {
   return batch.status === "failed" && !batch.in_progress_at;
@@ -13,16 +14,48 @@ export function hasEnded(batch) {
   return ["completed", "failed", "expired", "cancelled"].includes(batch.status);
 }
 
-/** The name of its input file or, once that is deleted, its id. */
-export async function nameOf(batch) {
-  const fileId = batch.input_file_id;
-  if (!names.has(fileId)) {
-    const file = await get(`v1/files/${fileId}`).catch((error) => {
-      if (error.status !== 404) throw error;
-    });
-    names.set(fileId, file?.filename);
+/** Adds `settings`, which are fetched again only when the batch has moved on. */
+export async function withSettings(batch) {
+  const stage = [batch.status, batch.completed_at, batch.cancelled_at].join();
+  let known = knownSettings.get(batch.id);
+  if (known?.stage !== stage) {
+    known = { stage, settings: await get(`v1/batches/${batch.id}/settings`) };
+    knownSettings.set(batch.id, known);
   }
-  return names.get(fileId) ?? batch.id;
+  return { ...batch, settings: known.settings };
+}
+
+export function forgetSettings(id) {
+  knownSettings.delete(id);
+}
+
+/** Its `dataset` as it was asked for. Empty for other kinds of batch. */
+export function datasetOf(batch) {
+  return batch.settings.request.dataset ?? {};
+}
+
+export function isLabelled(batch) {
+  return Boolean(datasetOf(batch).labels || datasetOf(batch).scale);
+}
+
+export function nameOf(batch) {
+  return batch.metadata?.name?.trim() || batch.settings.input.filename || batch.id;
+}
+
+/** How a completed batch fell short, if it did: "nothing" is usable, its "target" was missed, or "some" rows failed. */
+export function shortfallOf(batch) {
+  if (batch.status !== "completed" || batch.recipe) return null;
+  const { dataset, request_counts: counts } = batch;
+  if ((dataset?.accepted ?? counts.completed) === 0) return "nothing";
+  if (dataset?.target) return dataset.accepted < dataset.target ? "target" : null;
+  return counts.failed ? "some" : null;
+}
+
+export function statusBadge(batch) {
+  const shortfall = shortfallOf(batch);
+  if (shortfall === "nothing") return badge("failed", hasChecks(batch) ? "None accepted" : "All failed");
+  if (shortfall) return badge("rejected", shortfall === "target" ? "Fell short" : "Some failed");
+  return wasRefused(batch) ? badge("failed", "Refused") : badge(batch.status);
 }
 
 /** A batch with a target counts accepted rows, since its number of attempts is open. */
@@ -43,5 +76,6 @@ export function hasChecks(batch) {
 
 /** A text that differs whenever a batch's rows may, so that nothing is fetched again for a batch at rest. */
 export function versionOf(batch) {
-  return JSON.stringify([batch.status, batch.in_progress_at, batch.request_counts, batch.dataset]);
+  const { gold, calibrate } = datasetOf(batch);
+  return JSON.stringify([batch.status, batch.in_progress_at, batch.request_counts, batch.dataset, gold, calibrate]);
 }

@@ -2,18 +2,22 @@
 
 import { ApiError } from "../lib/api.js";
 import { h, patch } from "../lib/dom.js";
-import { parseJson } from "../lib/json.js";
+import { counted, excerpt } from "../lib/format.js";
+import { asText, parseJson } from "../lib/json.js";
 import { monitor, watchMonitor } from "../lib/monitor.js";
 
 const KINDS = {
   text: { tag: "input", read: ({ value }) => value },
   prose: { tag: "textarea", read: ({ value }) => value },
-  lines: { tag: "textarea", read: ({ value }) => value.split("\n").filter(Boolean) },
-  json: { tag: "textarea", read: readJson },
+  lines: { tag: "textarea", read: ({ value }) => value.split("\n").filter(Boolean), text: (all) => all.join("\n") },
+  list: { tag: "textarea", read: readList, text: listText },
+  json: { tag: "textarea", read: readJson, text: (value) => JSON.stringify(value, null, 2) },
   number: { tag: "input", type: "number", read: readNumber },
   flag: { tag: "input", type: "checkbox", read: ({ checked }) => checked || undefined },
   choice: { tag: "select", read: ({ value }) => value },
 };
+const JSON_LIST = /^\s*\["/;
+const SHOWN_ITEMS = 30;
 
 let hintCount = 0;
 
@@ -29,11 +33,44 @@ export function field(kind, name, label, { hint, options = [], ...attributes } =
   return h(`div.field.of-${kind}`, h("label", h("span", label), control), hint && h("small", { id: hintId }, hint));
 }
 
+/** A list as `--choices` takes it, or one item a line. What it was read as is shown below it. */
+export function listField(name, label, noun) {
+  const hint = 'Separated by commas, or one a line. A JSON array such as ["a, b", "c"] works too.';
+  const element = field("list", name, label, { rows: 2, hint });
+  const [control, parsed] = [element.querySelector("textarea"), h("div.tags.slot", { role: "status" })];
+  control.addEventListener("input", () => {
+    let items = [];
+    try {
+      items = readList(control);
+    } catch {
+      // It is half typed. Reading the form reports it.
+    }
+    patch(
+      parsed,
+      items.length > 0 && h("small", counted(items.length, noun)),
+      items.slice(0, SHOWN_ITEMS).map((item) => h("span.tag", { dir: "auto" }, excerpt(asText(item), 40))),
+      items.length === 1 && h("small.warn", `Only one? Every answer would be the same. Separate ${noun}s by commas.`),
+    );
+  });
+  element.append(parsed);
+  return element;
+}
+
 export function modelField() {
   const element = field("choice", "model", "Model");
-  const option = ({ id, workers }) => h("option", { value: id }, workers ? id : `${id} (no worker)`);
-  watchMonitor(() => patch(element.querySelector("select"), monitor.models.map(option)));
+  const option = ({ id, workers }) => [id, workers ? id : `${id} (no worker)`];
+  watchMonitor(() => offer(element.querySelector("select"), monitor.models.map(option)));
   return element;
+}
+
+/** Replaces a choice's options. The chosen one stays, even if it is not among them. */
+export function offer(select, options, chosen = select.value) {
+  const all = !chosen || options.some(([value]) => value === chosen) ? options : [...options, [chosen, chosen]];
+  patch(
+    select,
+    all.map(([value, text]) => h("option", { value }, text)),
+  );
+  if (chosen && select.value !== chosen) select.value = chosen;
 }
 
 export function fieldGrid(...fields) {
@@ -48,18 +85,66 @@ export function readFields(parent) {
   return Object.fromEntries(entries.filter(([, value]) => value !== undefined));
 }
 
+/** The reverse of `readFields`. It empties the fields that `values` lacks, and unfolds the others. */
+export function writeFields(parent, values) {
+  for (const control of parent.querySelectorAll("[data-kind]")) {
+    const value = values[control.name] ?? "";
+    const { text = asText } = KINDS[control.dataset.kind];
+    if (control.type === "checkbox") control.checked = value === true;
+    else if (control.options && value) {
+      const options = [...control.options].map((option) => [option.value, option.text]);
+      offer(control, options, value);
+    } else if (control.options) control.selectedIndex = 0;
+    else control.value = value === "" ? "" : text(value);
+    if (value !== "" && value !== false) control.closest("details")?.setAttribute("open", "");
+    for (const type of ["input", "change"]) control.dispatchEvent(new Event(type));
+  }
+}
+
 /** Marks and returns the control that `error` is about, if any, and unmarks the others. */
 export function markInvalid(parent, error) {
-  const names = error?.param?.split(/[.[]/) ?? [];
-  const controls = [...parent.querySelectorAll("[data-kind]")];
-  const invalid = controls.find((control) => names.includes(control.name));
-  for (const control of controls) control.ariaInvalid = control === invalid ? "true" : null;
+  const invalid = controlAt(parent, error?.param ?? "");
+  for (const control of parent.querySelectorAll("[data-kind]")) control.ariaInvalid = control === invalid ? "true" : null;
   invalid?.closest("details")?.setAttribute("open", "");
   return invalid;
 }
 
+/**
+ * The service names fields as a request has them, and here each has a label.
+ * In a message about a file, a bare name such as `system` is one of its columns, and stays.
+ */
+export function inFormTerms(parent, message, { isAboutFile = false } = {}) {
+  const labelled = (quoted, path) => {
+    const control = (!isAboutFile || path.startsWith("dataset.")) && controlAt(parent, path);
+    return control ? `“${labelOf(control)}”` : quoted;
+  };
+  return message
+    .replace(/^Invalid (?:request|`dataset`|`defaults`): (.)/, (_, first) => first.toUpperCase())
+    .replace(/\b([Pp])ass (?=`dataset\.)/g, (_, first) => (first === "P" ? "Set " : "set "))
+    .replace(/`([\w.[\]]+)`/g, labelled);
+}
+
+/** The control for the deepest name in a path such as `dataset.stop[0]`, if any. One that is shown comes first. */
+export function controlAt(parent, path) {
+  const controls = [...parent.querySelectorAll("[data-kind]")];
+  const named = path.split(/[.[]/).flatMap((name) => controls.filter((control) => control.name === name));
+  return named.findLast((control) => !control.closest("[hidden]")) ?? named.at(-1);
+}
+
 export function labelOf(control) {
-  return control.labels[0].firstChild.textContent;
+  return control.closest("label").firstChild.textContent;
+}
+
+function readList(control) {
+  if (JSON_LIST.test(control.value)) return readJson(control);
+  const text = control.value.trim();
+  const items = text.split(text.includes("\n") ? "\n" : ",");
+  return items.map((item) => item.trim()).filter(Boolean);
+}
+
+function listText(items) {
+  const isPlain = items.every((item) => item === item.trim() && !/[,\r\n]|^\["/.test(item));
+  return isPlain ? items.join(", ") : JSON.stringify(items);
 }
 
 function readNumber(control) {

@@ -2,7 +2,7 @@
 
 import { ApiError } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { field, fieldGrid, readFields } from "./fields.js";
+import { field, fieldGrid, listField, readFields, writeFields } from "./fields.js";
 
 const number = (name, label, step, more) => field("number", name, label, { step, placeholder: "default", ...more });
 
@@ -36,14 +36,21 @@ export function samplingControls({ maxTokens } = {}) {
     const { stop, ...values } = readFields(element);
     return { ...values, ...(stop && { stop: stop.map((text) => text.replaceAll("\\n", "\n")) }) };
   };
-  return { element, read };
+  const write = ({ stop, ...values }) =>
+    writeFields(element, { ...values, stop: stop && [stop].flat().map((text) => text.replaceAll("\n", "\\n")) });
+  return { element, read, write };
+}
+
+/** One tool, and functions without their wrapper, are taken too. */
+export function asTools(given) {
+  return [given].flat().map((tool) => (tool?.name && !tool.type ? { type: "function", function: tool } : tool));
 }
 
 /** The form that every answer must take. */
 export function constraintControls() {
   const details = {
     schema: field("json", "schema", "JSON schema", { rows: 7, placeholder: '{"type": "object", "properties": {…}}' }),
-    choices: field("lines", "choices", "Choices", { rows: 3, hint: "One a line." }),
+    choices: listField("choices", "Choices", "choice"),
     regex: field("text", "regex", "Regular expression", { hint: "The whole answer matches it." }),
   };
   const options = [
@@ -55,7 +62,7 @@ export function constraintControls() {
   ];
   const element = h(
     "div.stack",
-    field("choice", "kind", "Answer format", { options, onchange: showDetail }),
+    field("choice", "response_format", "Answer format", { options, onchange: showDetail }),
     Object.values(details),
   );
 
@@ -65,7 +72,7 @@ export function constraintControls() {
   }
 
   function read() {
-    const { kind, schema, ...values } = readFields(element);
+    const { response_format: kind, schema, ...values } = readFields(element);
     if (kind in details && (schema ?? values[kind]) === undefined) {
       throw new ApiError({ message: "Fill in the answer format, or choose free text.", param: kind });
     }
@@ -75,6 +82,12 @@ export function constraintControls() {
       : values;
   }
 
+  function write({ response_format: format, choices, regex }) {
+    const schema = format?.json_schema?.schema;
+    const given = { schema, json: format?.type === "json_object", choices, regex };
+    writeFields(element, { ...given, response_format: Object.keys(given).find((kind) => given[kind]) });
+  }
+
   showDetail();
-  return { element, read };
+  return { element, read, write };
 }

@@ -1,5 +1,7 @@
 """What the console's tests share, beside fixtures."""
 
+import re
+
 from tests.harness.client import checked
 
 API_KEY = "the-console-key"
@@ -33,6 +35,21 @@ def figure(page, label):
 def fill_in(page, values):
     for label, value in values.items():
         field(page, label).fill(str(value))
+
+
+def choose(page, name, text):
+    field(page, "Input file").set_input_files({"name": name, "mimeType": "text/plain", "buffer": text.encode()})
+
+
+def choice(page, label):
+    return page.get_by_role("combobox", name=label)
+
+
+def start_draft(page, how="Start batch"):
+    """Returns the batch's id."""
+    button(page, how).click()
+    page.wait_for_url(re.compile("#/batches/"))
+    return page.url.rpartition("/")[2]
 
 
 def hurry(page):

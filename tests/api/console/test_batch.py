@@ -6,10 +6,11 @@ from playwright.sync_api import expect
 
 from promptmill.jobs.formats.writer import FileFormat
 from promptmill.jobs.ledger import leases
-from tests.api.console.helpers import CONTEXT_TOKENS, MARKUP, button, card, figure, hurry, start_dataset
+from tests.api.console.helpers import CONTEXT_TOKENS, MARKUP, button, card, field, figure, hurry, start_dataset
 from tests.harness.waiting import DEADLINE_S, wait_until
 
 ROWS = 47
+FUNCTION = {"name": "pick", "parameters": {"type": "object", "properties": {"n": {"enum": [1]}}, "required": ["n"]}}
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +41,10 @@ def test_a_batch_that_cannot_go_on_says_why(api, visit):
 def test_rows_are_paged_filtered_and_shown_as_text(api, visit, ended_batch):
     ended = [str(row["index"] + 1) for row in api.get(f"/v1/batches/{ended_batch}/rows", order="desc")["data"]]
     page = visit(f"batches/{ended_batch}")
+    expect(numbers(page)).to_have_text([str(number) for number in range(1, 21)])
+    button(page, "Last").click()
+    expect(numbers(page)).to_have_text([str(number) for number in range(ROWS - 19, ROWS + 1)])
+    field(page, "Order").select_option("Newest first")
     expect(numbers(page)).to_have_text(ended[:20])
     turns = [("Older", 20, 40), ("Older", 40, 47), ("Newer", 20, 40), ("Oldest", 27, 47), ("Newest", 0, 20)]
     for turn, start, end in turns:
@@ -65,12 +70,48 @@ def test_rows_are_paged_filtered_and_shown_as_text(api, visit, ended_batch):
         assert sum(map(int, re.findall(r"(\d+) row", histogram.get_attribute("aria-label")))) == ROWS - 2
 
 
-def test_a_row_shows_its_reasoning(api, visit):
-    batch_id = start_dataset(api, "a prompt", "rows.txt", thinking=4, choices=[MARKUP])
-    api.batch_result(batch_id)
-    page = visit(f"batches/{batch_id}")
+def test_rows_are_searched(visit, ended_batch):
+    page = visit(f"batches/{ended_batch}")
+    field(page, "Search rows").fill("</MARQUEE> 4")
+    expect(numbers(page)).to_have_text(["5", *map(str, range(41, ROWS + 1))])
+    button(page, "Failed").click()
+    expect(card(page, "Rows")).to_contain_text("No row has that text")
+    field(page, "Search rows").fill("語語")
+    expect(numbers(page)).to_have_text(["1", "2"])
+
+
+def test_a_row_shows_its_reasoning_and_its_calls(api, visit):
+    calling = {"tools": [{"type": "function", "function": FUNCTION}], "tool_choice": "required", "max_tokens": 90}
+    page = visit(f"batches/{start_dataset(api, 'a prompt', 'rows.txt', thinking=4, seed=1, **calling)}")
+    expect(page.locator("tbody")).to_contain_text(re.compile(r'Reasoning: .*pick\({"n": 1}\)', re.DOTALL))
     numbers(page).first.click()
-    expect(page.get_by_role("dialog").locator(".answers .label")).to_have_text(["reasoning", "answer"])
+    expect(page.get_by_role("dialog").locator(".answers .label").first).to_have_text("reasoning")
+    expect(page.get_by_role("dialog").locator(".answers")).to_contain_text('pick({"n": 1})')
+
+
+def test_a_batch_is_renamed_and_deleted(api, visit):
+    batch_id = start_dataset(api, "topic\nbees\n", template=f"{MARKUP} {{{{ topic }}}}", max_tokens=1, top_k=3)
+    file_id = api.post(f"/v1/batches/{batch_id}", metadata={"team": "a"})["input_file_id"]
+    page = visit(f"batches/{batch_id}")
+    expect(card(page, "Settings").locator(".text")).to_have_text(f"{MARKUP} {{{{ topic }}}}")
+    expect(card(page, "Settings").locator(".facts")).to_contain_text("Top k3")
+    button(page, "Rename").click()
+    page.keyboard.type(MARKUP)
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("heading", level=1)).to_have_text(MARKUP)
+    assert api.batch(batch_id)["metadata"] == {"team": "a", "name": MARKUP}
+
+    visit().get_by_role("link", name=MARKUP).click()
+    button(page, "Delete").click()
+    page.keyboard.press("Escape")
+    assert api.batch(batch_id)
+    button(page, "Delete").click()
+    field(page, "Also delete rows.csv").check()
+    button(page, "Delete batch").click()
+    expect(card(page, "Batches").locator(".loading")).to_have_count(0)
+    page.wait_for_url(re.compile("#/$"))
+    expect(page.get_by_role("link", name=MARKUP)).to_have_count(0)
+    assert [api.http.get(path).status_code for path in (f"/v1/batches/{batch_id}", f"/v1/files/{file_id}")] == [404] * 2
 
 
 def test_every_format_downloads_what_the_api_exports(api, visit, ended_batch):
@@ -85,6 +126,7 @@ def test_every_format_downloads_what_the_api_exports(api, visit, ended_batch):
     def exported(**query):
         return api.http.get(f"/v1/batches/{ended_batch}/export", params=query).content
 
+    expect(page.get_by_role("dialog")).to_contain_text(re.compile("apostrophe.*JSONL.* exact"))
     saved = dict(save(each) for each in page.get_by_role("dialog").locator(".formats button").all())
     assert saved.keys() == {f"my rows.out.{extension}" for extension in FileFormat.__args__}
     assert saved.pop("my rows.out.xlsx").startswith(b"PK")  # it holds the time, so two never match
@@ -141,14 +183,32 @@ def test_rows_arrive_live_and_the_batch_can_be_cancelled_and_retried(api, visit)
 def test_a_missed_target_shows_its_rejections_by_cause(api, visit):
     batch_id = start_dataset(api, "prompt\nhello\n", choices=["always this"], target=3, max_attempts=6)
     page = visit(f"batches/{batch_id}")
-    expect(page.locator("#view")).to_contain_text("Only 1 of 3 rows passed in 6 attempts")
+    expect(page.locator("#view")).to_contain_text("1 of 3 rows passed in 6 attempts")
+    expect(page.locator(".title .badge")).to_have_text("Fell short")
     expect(page.locator("tbody .badge")).to_have_text(["Accepted"])
     button(page, "5 rows: Duplicate").click()
     expect(page.locator("tbody .badge")).to_have_text(["Duplicate"] * 5)
 
 
-def test_a_refused_file_lists_its_bad_lines(api, visit):
-    batch_id = start_dataset(api, '{"prompt": "a"}\n{"prompt": \n{"prompt": ""}\n', "rows.jsonl")
+def test_a_batch_without_a_usable_row_looks_failed_and_names_the_cause(api, visit):
+    schema = {"type": "object", "properties": {"n": {"type": "string", "minLength": 1}}, "required": ["n"]}
+    answers = {"response_format": {"type": "json_schema", "json_schema": {"schema": schema}}, "temperature": 0}
+    batch_id = start_dataset(api, "prompt\nhello\n", **answers, max_tokens=12, target=3, max_attempts=4)
     page = visit(f"batches/{batch_id}")
-    expect(page.locator("#view")).to_contain_text("The file was refused")
-    expect(page.get_by_role("listitem")).to_contain_text(["Line 2", "Line 3"])
+    expect(page.locator(".title .badge.bad")).to_have_text("None accepted")
+    expect(page.locator(".notice.bad")).to_contain_text(re.compile("0 of 3 rows .* cut off .* Raise “Max tokens”"))
+    manifest = api.get(f"/v1/batches/{batch_id}/manifest")
+    assert manifest["counts"]["cut_off"] == manifest["rejected"]["cut_off"] == 4
+
+    button(page, "Download").click()
+    page.get_by_role("combobox", name="Contents").select_option("rejected")
+    field(page, "A column for each field of a JSON answer").check()
+    with page.expect_download() as started:
+        button(page, "JSONL").click()
+    lines = list(map(json.loads, started.value.path().read_bytes().splitlines()))
+    assert [(line["rejected"], line["n"]) for line in lines] == [("cut_off", json.loads(lines[0]["output"])["n"])] * 4
+
+    visit(f"batches/{start_dataset(api, '語' * (CONTEXT_TOKENS // 3), 'long.txt')}")
+    expect(page.locator(".title .badge.bad")).to_have_text("All failed")
+    expect(page.locator(".notice.bad")).to_contain_text("The commonest cause is context length exceeded")
+    expect(card(visit(), "Batches").locator(".badge.bad").first).to_have_text("All failed")

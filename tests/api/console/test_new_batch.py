@@ -1,9 +1,25 @@
 import json
 import re
 
+import pytest
 from playwright.sync_api import expect
 
-from tests.api.console.helpers import MARKUP, answer_format, button, card, field, figure, fill_in, hurry
+from promptmill.jobs.datasets.preview import CHECKED_ROWS
+from promptmill.jobs.datasets.spec import DatasetSpec
+from tests.api.console.helpers import (
+    MARKUP,
+    answer_format,
+    button,
+    card,
+    choice,
+    choose,
+    field,
+    figure,
+    fill_in,
+    hurry,
+    start_dataset,
+    start_draft,
+)
 from tests.harness.waiting import wait_until
 
 SCHEMA = {"type": "object", "properties": {"n": {"type": "integer", "minimum": 0, "maximum": 999}}, "required": ["n"]}
@@ -14,14 +30,8 @@ DROP = """([name, text]) => {
 }"""
 
 
-def choose(page, name, text):
-    field(page, "Input file").set_input_files({"name": name, "mimeType": "text/plain", "buffer": text.encode()})
-
-
 def started_rows(api, page):
-    button(page, "Start batch").click()
-    page.wait_for_url(re.compile("#/batches/"))
-    batch = api.batch_result(page.url.rpartition("/")[2])
+    batch = api.batch_result(start_draft(page))
     hurry(page)
     expect(page.locator(".title .badge")).to_have_text("Completed")
     return api.get(f"/v1/batches/{batch['id']}/rows")["data"]
@@ -66,8 +76,11 @@ def test_mistakes_are_named_and_start_nothing(api, visit):
 
     fill_in(page, {"Template": "About {{ topic }}", "Top p": 3})
     expect(field(page, "Top p")).to_have_attribute("aria-invalid", "true")
+    expect(preview).to_contain_text("Invalid “Top p”")
+    fill_in(page, {"Top p": "", "Max attempts": 5})
+    expect(preview.locator(".bad")).to_have_text("“Max attempts” needs a “Target rows”.")
     answer_format(page).select_option("schema")
-    fill_in(page, {"Top p": "", "JSON schema": "{"})
+    fill_in(page, {"Max attempts": "", "JSON schema": "{"})
     button(page, "Start batch").click()
     expect(page.get_by_role("alert")).to_contain_text("“JSON schema” is not valid JSON")
     expect(field(page, "JSON schema")).to_be_focused()
@@ -87,3 +100,95 @@ def test_an_openai_batch_file_runs_on_the_chosen_model(api, visit):
     fill_in(page, {"Max tokens": 3})
     [row] = started_rows(api, page)
     assert (row["custom_id"], row["model"], row["request"]["max_tokens"]) == ("a", api.model, 3)
+
+    button(page, "Run again").click()
+    expect(field(page, "Max tokens")).to_have_value("3")
+    fill_in(page, {"Max tokens": 2})
+    assert [row["request"]["max_tokens"] for row in started_rows(api, page)] == [2]
+
+
+def test_the_form_has_every_field_of_a_dataset(visit):
+    controls = visit("new").locator("[data-kind]")
+    expect(controls.first).to_be_attached()
+    names = controls.evaluate_all("controls => controls.map((control) => control.name)")
+    assert DatasetSpec.model_fields.keys() - names == {"n"}  # which must be 1
+
+
+TOOLS = [{"type": "function", "function": {"name": "pick", "parameters": SCHEMA}}]
+AWKWARD = {"template": "On\r\n{{ topic }}", "seed": 2**63 - 1, "stop": "a\\n", "thinking": 2, "logit_bias": {"5": -1.5}}
+CALLING = {"prompt_column": "topic", "tools": TOOLS, "parallel_tool_calls": False, "thinking": "off", "temperature": 0}
+CALLING["tool_choice"] = {"type": "function", "function": {"name": "pick"}}
+
+
+@pytest.mark.parametrize("given", [AWKWARD, CALLING, {"prompt_column": "topic", "choices": ["a, b", " c"]}])
+def test_running_again_changes_only_what_was_changed(api, visit, given):
+    def request(batch_id):
+        return api.get(f"/v1/batches/{batch_id}/settings")["request"]
+
+    first = request(batch_id := start_dataset(api, "topic\nbees\n", **given, max_tokens=80, min_chars=1))
+    page = visit(f"batches/{batch_id}")
+    button(page, "Run again").click()
+    expect(card(page, "Preview")).to_contain_text("bees")
+    fill_in(page, {"Max tokens": 90, "Min characters": ""})
+    del first["dataset"]["min_chars"]
+    first["dataset"]["max_tokens"] = 90
+    assert request(start_draft(page)) == first | {"metadata": {"name": "rows.csv (2)"}}
+
+
+def test_a_trial_has_a_name_reasoning_and_the_choices_that_are_shown(api, visit):
+    page = visit("new")
+    choose(page, "rows.txt", "a prompt\n" * 9)
+    answer_format(page).select_option("choices")
+    choice(page, "Reasoning").select_option("budget")
+    fill_in(page, {"Choices": "positive", "Most tokens of reasoning": 3, "Name": "Moods"})
+    expect(card(page, "3. Answers")).to_contain_text("Only one?")
+    for typed in ("positive, negative ,", " positive\n\nnegative \n"):
+        fill_in(page, {"Choices": typed})
+        assert card(page, "3. Answers").locator(".tag").all_text_contents() == ["positive", "negative"]
+    expect(card(page, "3. Answers")).not_to_contain_text("Only one?")
+    batch = api.batch_result(start_draft(page, "Try 5 rows"))
+    expect(page.get_by_role("heading", level=1)).to_have_text("Trial of Moods")
+    asked = [row["request"] for row in api.get(f"/v1/batches/{batch['id']}/rows")["data"]]
+    assert [(each["choices"], each["thinking"]) for each in asked] == [(["positive", "negative"], 3)] * 5
+
+
+def test_bad_lines_stop_a_start_or_are_listed_with_the_notices(api, visit):
+    page = visit("new")
+    preview, told = card(page, "Preview"), re.compile("Rows set their own system.*“Ignore row settings”")
+    text = "prompt,system\n" + "cats,\n" * 4 + "dogs,Be brief\n,empty\nbirds,bees,and,more\n"
+    choose(page, "bad-lines.csv", text)
+    fill_in(page, {"Max tokens": 1})
+    expect(preview).to_contain_text("2 bad lines")
+    expect(preview).to_contain_text(told)
+    button(page, "Start batch").click()
+    expect(page.get_by_role("alert")).to_contain_text("not started")
+
+    button(preview, "Skip bad lines").click()
+    assert len(started_rows(api, page)) == 5
+    page.reload()
+    expect(page.locator("#view")).to_contain_text(told)
+    page.get_by_text("2 bad lines skipped").click()
+    expect(page.locator(".skipped li")).to_contain_text(["line 7", "line 8"])
+
+    button(page, "Run again").click()
+    expect(field(page, "Skip bad lines")).to_be_checked()
+    choose(page, "bad-lines.csv", text)
+    expect(field(page, "Skip bad lines")).not_to_be_checked()
+
+
+def test_a_file_that_is_refused_past_the_preview_leads_back_to_the_draft(api, visit):
+    page = visit("new")
+    choose(page, "late.csv", "topic,top_p\n" + "cats,\n" * CHECKED_ROWS + "dogs,high\n")
+    fill_in(page, {"Template": "On {{ topic }}", "Max tokens": 1, "Name": "Late"})
+    expect(card(page, "Preview")).to_contain_text("On cats")
+    start_draft(page)
+    page.reload()
+    expect(page.locator(".line-error")).to_contain_text(
+        re.compile(f"Line {CHECKED_ROWS + 2}.*set “Ignore row settings”")
+    )
+    button(page, "Back to the draft").click()
+    expect(field(page, "Template")).to_have_value("On {{ topic }}")
+    page.go_back()
+    button(page, "Go on without these lines").click()
+    batch = api.batch_result(start_draft(page))
+    assert (batch["metadata"], batch["request_counts"]["completed"]) == ({"name": "Late"}, CHECKED_ROWS)

@@ -1,33 +1,52 @@
-// A batch: its progress and what can be done to it, above its problems, histograms and rows.
+// A batch: its progress and what can be done to it, above its problems, settings, labels, rows and histograms.
 
-import { get, post } from "../../lib/api.js";
+import { get } from "../../lib/api.js";
 import { fill, h, onPress, patch } from "../../lib/dom.js";
 import { poll } from "../../lib/poll.js";
-import { nameOf, wasRefused } from "../../parts/batch-facts.js";
-import { confirmDialog } from "../../parts/dialogs.js";
+import { datasetOf, forgetSettings, isLabelled, wasRefused, withSettings } from "../../parts/batch-facts.js";
 import { errorSlot, loading, notFound } from "../../parts/notices.js";
-import { openDownloads } from "./downloads.js";
+import { ACTIONS } from "./actions.js";
 import { batchHead } from "./head.js";
+import { labelsCard } from "./labels.js";
 import { rowsCard } from "./rows.js";
-import { refusalCard, summaryCards } from "./summary.js";
+import { fileNotices, refusal, settingsCard } from "./settings.js";
+import { summaryCards } from "./summary.js";
 
 export function batchView(signal, id) {
   const path = `v1/batches/${id}`;
   const [errors, actionErrors] = [errorSlot(), errorSlot()];
-  const [head, body] = [h("div.stack", loading()), h("div.stack")];
-  let batch, name, rows, summary;
+  const [head, notices, settings] = [h("div.stack", loading()), h("div.stack.slot"), h("div.slot")];
+  const cards = h("div.stack", settings);
+  const body = h("div.stack", notices, cards);
+  const currentBatch = () => batch;
+  let batch, shownSettings;
+  let hasCards = false;
 
   async function refresh() {
-    batch = await get(path, { signal });
-    name = await nameOf(batch);
-    patch(head, batchHead(batch, name));
+    batch = await withSettings(await get(path, { signal }));
+    patch(head, batchHead(batch));
     body.hidden = false;
-    if (wasRefused(batch)) return patch(body, refusalCard(batch.errors?.data ?? []));
-    if (!rows && batch.status !== "validating") {
-      rows = rowsCard(path, () => batch, signal);
-      summary = summaryCards(path, () => batch, signal, rows.filterBy);
-      fill(body, summary, rows.element);
+    if (batch.settings !== shownSettings) {
+      shownSettings = batch.settings;
+      patch(notices, wasRefused(batch) ? refusal(batch) : fileNotices(batch.settings));
+      patch(settings, !batch.recipe && settingsCard(batch.settings));
     }
+    if (hasCards || wasRefused(batch) || batch.status === "validating") return;
+    hasCards = true;
+    fill(cards, resultCards());
+  }
+
+  function resultCards() {
+    const rows = rowsCard(path, currentBatch, signal);
+    const { problems, spread } = summaryCards(path, currentBatch, signal, rows.filterBy);
+    const hasLabels = isLabelled(batch) || Boolean(datasetOf(batch).choices);
+    const labels = hasLabels && labelsCard(path, currentBatch, signal, rows.filterBy, refreshAll);
+    return [problems, settings, labels, rows.element, spread];
+  }
+
+  function refreshAll() {
+    forgetSettings(id);
+    refreshNow();
   }
 
   function report(error) {
@@ -36,24 +55,18 @@ export function batchView(signal, id) {
     body.hidden = true;
   }
 
-  const actions = {
-    download: () => openDownloads(path, batch, name),
-    retry: () => post(`${path}/retry`),
-    async cancel() {
-      const explanation = "Finished rows are kept, and Retry runs the rest later.";
-      if (await confirmDialog("Cancel this batch?", explanation, "Cancel batch")) await post(`${path}/cancel`);
-    },
-  };
-
-  const refreshNow = poll(refresh, { everyMs: 1000, signal, report });
-  onPress(head, "action", async (action) => {
+  async function act(action) {
     actionErrors.show(null);
     try {
-      await actions[action]();
+      await ACTIONS[action](path, batch);
     } catch (error) {
       actionErrors.show(error);
     }
     refreshNow();
-  });
+  }
+
+  forgetSettings(id);
+  const refreshNow = poll(refresh, { everyMs: 1000, signal, report });
+  for (const part of [head, notices]) onPress(part, "action", act);
   return h("div.stack", errors.element, actionErrors.element, head, body);
 }

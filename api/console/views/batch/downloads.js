@@ -4,15 +4,18 @@ import { isAbort } from "../../lib/api.js";
 import { h, whileBusy } from "../../lib/dom.js";
 import { size } from "../../lib/format.js";
 import { download } from "../../lib/transfer.js";
-import { hasChecks, hasEnded } from "../../parts/batch-facts.js";
+import { hasChecks, hasEnded, nameOf } from "../../parts/batch-facts.js";
 import { openDialog } from "../../parts/dialogs.js";
 import { field, readFields } from "../../parts/fields.js";
 import { errorSlot, notice } from "../../parts/notices.js";
 
 const FORMATS = { jsonl: "JSONL", json: "JSON", csv: "CSV", tsv: "TSV", xlsx: "Excel", parquet: "Parquet" };
+const APOSTROPHE_NOTE =
+  "In CSV and TSV, text that begins with =, +, - or @ gets an apostrophe in front, so that a spreadsheet does not " +
+  "run it. JSONL, JSON and Parquet keep every cell exact.";
 
-export function openDownloads(path, batch, name) {
-  const stem = name.replace(/(\.\w+)?(\.gz)?$/i, "") || batch.id;
+export function openDownloads(path, batch) {
+  const stem = nameOf(batch).replace(/(\.[a-z]\w{1,6})?(\.gz)?$/i, "") || batch.id;
   const errors = errorSlot();
   const status = h("p.muted.slot", { role: "status" });
   const closed = new AbortController();
@@ -21,12 +24,16 @@ export function openDownloads(path, batch, name) {
     ["chat", "Conversations, for fine-tuning"],
     ["rejected", "Rejected and failed rows, with reasons"],
   ];
-  const choices = h(
-    "div.stack",
-    field("choice", "rows", "Contents", { options }),
-    field("flag", "schema_columns", "A column for each field of a JSON answer"),
-    field("flag", "drop_cut_off", "Leave cut-off answers out of conversations"),
-  );
+  const schemaColumns = field("flag", "schema_columns", "A column for each field of a JSON answer");
+  const dropCutOff = field("flag", "drop_cut_off", "Count cut-off answers as rejected");
+  const contents = field("choice", "rows", "Contents", { options, onchange: ({ target }) => offerFor(target.value) });
+  const choices = h("div.stack", contents, schemaColumns, dropCutOff);
+  offerFor("dataset");
+
+  function offerFor(rows) {
+    schemaColumns.hidden = rows === "chat" || Boolean(batch.recipe);
+    dropCutOff.hidden = rows === "dataset" || Boolean(batch.recipe);
+  }
 
   async function save(route, query, filename) {
     errors.show(null);
@@ -61,6 +68,7 @@ export function openDownloads(path, batch, name) {
       "div.formats",
       Object.entries(FORMATS).map(([format, label]) => button(label, () => saveRows(format))),
     ),
+    h("small", APOSTROPHE_NOTE),
     button("Manifest: model, settings and counts", () => save("manifest", {}, `${stem}.manifest.json`)),
     status,
     errors.element,

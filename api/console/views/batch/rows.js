@@ -1,72 +1,85 @@
-// A batch's ended rows, newest first. Only one page is ever held, and pages go by cursor, so size does not matter.
+// A batch's ended rows. Only one page is ever held, and pages go by cursor, so size does not matter.
 
 import { get } from "../../lib/api.js";
 import { h, onPress, patch } from "../../lib/dom.js";
-import { count, duration, excerpt, words } from "../../lib/format.js";
+import { words } from "../../lib/format.js";
 import { poll } from "../../lib/poll.js";
-import { hasChecks, hasEnded, versionOf } from "../../parts/batch-facts.js";
-import { badge, card, switches } from "../../parts/blocks.js";
-import { openDialog } from "../../parts/dialogs.js";
-import { jobDetails, promptOf } from "../../parts/job-details.js";
-import { emptyState, errorSlot, loading, withCode } from "../../parts/notices.js";
+import { datasetOf, hasChecks, hasEnded, isLabelled, versionOf } from "../../parts/batch-facts.js";
+import { card, switches } from "../../parts/blocks.js";
+import { emptyState, errorSlot, loading } from "../../parts/notices.js";
+import { openRow, rowTable } from "./row.js";
 
 const PAGE_ROWS = 20;
-const NEWEST = { order: "desc" };
-const [ALL, ACCEPTED] = ["all", "verdict=accepted"];
+const TYPING_PAUSE_MS = 250;
+const FIRST = { isBackward: false };
+const [ALL, ACCEPTED] = ["", "verdict=accepted"];
 const STATUSES = ["status=completed", "status=failed", "status=cancelled"];
+const TURNS = ["First", "Previous", "Next", "Last"];
+const SORTS = {
+  ended: { label: "Newest first", isDescending: true, turns: ["Newest", "Newer", "Older", "Oldest"] },
+  input: { label: "Input order", isDescending: false, turns: TURNS },
+  confidence: { label: "Least sure first", isDescending: false, turns: TURNS },
+};
 
-/** A filter is ALL or `parameter=value`, as in the route's query. */
+/** A filter is part of the route's query string. */
 export function rowsCard(path, currentBatch, signal) {
   const errors = errorSlot();
   const filters = h("div.switches", { role: "group", "aria-label": "Filter" });
   const live = h("span.slot");
+  const search = h("input", { type: "search", placeholder: "Search rows", "aria-label": "Search rows", maxlength: 500 });
+  const sort = sortChoice(currentBatch());
   const table = h("div", loading());
+  const searching = h("p.empty.loading", { hidden: true }, "Searching…");
   const pager = h("footer.actions", { role: "group", "aria-label": "Pages" });
-  const element = card("Rows", h("div.actions.row-tools", live, filters), errors.element, table, pager);
-  let wanted = { filter: hasChecks(currentBatch()) ? ACCEPTED : ALL, place: NEWEST };
+  const tools = [h("div.actions.row-tools", live, filters), h("div.row-finders", search, sort)];
+  const element = card("Rows", tools, errors.element, table, searching, pager);
+  let wanted = { filter: hasChecks(currentBatch()) ? ACCEPTED : ALL, search: "", sort: sort.value, place: FIRST };
   let shown = { rows: [] };
   let isPaused = false;
+  let typingTimer;
 
   async function refresh() {
-    const [asked, version] = [wanted, versionOf(currentBatch())];
-    const isHeld = () => asked === shown.asked && (isPaused || asked.place !== NEWEST);
+    const [asked, batch] = [wanted, currentBatch()];
+    const isNew = asked !== shown.asked;
+    const isHeld = () => !isNew && (isPaused || (asked.place !== FIRST && !hasEnded(batch)));
     showControls();
-    if (isHeld() || (asked === shown.asked && version === shown.version)) return;
-    const page = await fetchPage(path, asked, signal);
-    if (asked !== wanted || isHeld()) return;
-    if (!page.hasNewer && asked.place !== NEWEST) return want({});
-    shown = { ...page, asked, version };
-    patch(table, page.rows.length ? rowTable(page.rows) : noRows(asked.filter, currentBatch()));
-    showControls();
+    if (isHeld() || (!isNew && versionOf(batch) === shown.version)) return;
+    let requests = 0;
+    for await (const page of growingPage(path, asked, signal)) {
+      if (asked !== wanted || isHeld()) return;
+      requests += 1;
+      searching.hidden = page.isWhole || !isNew;
+      if (page.isWhole && !page.hasBefore && asked.place !== FIRST) return want({});
+      if (!page.isWhole && !isNew) continue;
+      shown = { ...page, asked, version: page.isWhole ? versionOf(batch) : null };
+      patch(table, page.rows.length ? rowTable(page.rows, isLabelled(batch)) : page.isWhole && noRows(asked, batch));
+      showControls();
+    }
+    if (requests > 1 && asked.search) pause(); // or each new row would have the whole batch read again
   }
 
   function showControls() {
     const batch = currentBatch();
     const offered = new Set([...(hasChecks(batch) ? [ACCEPTED] : []), ALL, ...STATUSES, wanted.filter]);
-    patch(
-      filters,
-      switches(
-        "filter",
-        [...offered].map((filter) => [filter, words(filter.split("=").at(-1))]),
-        wanted.filter,
-      ),
-    );
-    const isLive = !isPaused && wanted.place === NEWEST;
+    const options = [...offered].map((filter) => [filter, filterLabel(filter)]);
+    patch(filters, switches("filter", options, wanted.filter));
+    const isLive = !isPaused && wanted.place === FIRST;
     const toggle = { "data-live": String(!isLive), "aria-pressed": String(isLive) };
     patch(
       live,
-      (!hasEnded(batch) || shown.version !== versionOf(batch)) &&
+      (!hasEnded(batch) || (isPaused && shown.version !== versionOf(batch))) &&
         h("button.small.live", toggle, isLive ? "Live" : "Paused"),
     );
-    const turns = { Newest: shown.hasNewer, Newer: shown.hasNewer, Older: shown.hasOlder, Oldest: shown.hasOlder };
-    const turn = ([label, canTurn]) =>
-      h("button.small", { "data-turn": label, "aria-disabled": String(!canTurn) }, label);
-    patch(pager, Object.entries(turns).map(turn));
-    pager.hidden = !shown.hasNewer && !shown.hasOlder;
+    const turn = (label, index) => {
+      const canTurn = index < 2 ? shown.hasBefore : shown.hasAfter;
+      return h("button.small", { "data-turn": TURNS[index], "aria-disabled": String(!canTurn) }, label);
+    };
+    patch(pager, SORTS[wanted.sort].turns.map(turn));
+    pager.hidden = !shown.hasBefore && !shown.hasAfter;
   }
 
   function want(changes) {
-    wanted = { ...wanted, place: NEWEST, ...changes };
+    wanted = { ...wanted, place: FIRST, ...changes };
     isPaused = false;
     refreshNow();
   }
@@ -79,77 +92,72 @@ export function rowsCard(path, currentBatch, signal) {
   const refreshNow = poll(refresh, { everyMs: 250, signal, report: errors.showOfPoll });
   onPress(filters, "filter", (filter) => want({ filter }));
   onPress(live, "live", (goLive) => (goLive === "true" ? want({}) : pause()));
-  onPress(pager, "turn", (turn) => want({ place: placeAfter(turn, shown.rows) }));
-  onPress(table, "row", (id) => openRow(shown.rows.find((row) => row.id === id)));
+  // Until the rows of a new order are there, the cursors on show belong to the old one.
+  onPress(pager, "turn", (turn) => shown.asked.sort === wanted.sort && want({ place: placeAfter(turn, shown.rows) }));
+  onPress(table, "row", (id) => {
+    const row = shown.rows.find((each) => each.id === id);
+    openRow(row, datasetOf(currentBatch()).calibrate);
+  });
+  sort.addEventListener("change", () => want({ sort: sort.value }));
+  search.addEventListener("input", () => {
+    clearTimeout(typingTimer);
+    typingTimer = setTimeout(() => want({ search: search.value.trim() }), TYPING_PAUSE_MS);
+  });
   // Rows must not move from under someone who is reaching for one.
   table.addEventListener("focusin", pause);
   table.addEventListener("mousedown", pause);
 
   function filterBy(filter) {
-    want({ filter });
+    search.value = ""; // so that the rows are those that were counted
+    want({ filter, search: "" });
     element.scrollIntoView({ block: "start" });
   }
 
   return { element, filterBy };
 }
 
+function sortChoice(batch) {
+  const offered = Object.keys(SORTS).filter((name) => name !== "confidence" || isLabelled(batch));
+  const chosen = hasEnded(batch) ? offered.at(-1) : "ended";
+  const option = (name) => h("option", { value: name, selected: name === chosen }, SORTS[name].label);
+  return h("select", { "aria-label": "Order" }, offered.map(option));
+}
+
+function filterLabel(filter) {
+  const { label, known, ...others } = Object.fromEntries(new URLSearchParams(filter));
+  if (label) return known ? `${known} given ${label}` : `Given ${label}`;
+  return words(Object.values(others)[0] ?? "all");
+}
+
 function placeAfter(turn, rows) {
-  if (turn === "Newest" || !rows.length) return NEWEST;
-  if (turn === "Oldest") return { order: "asc" };
-  return turn === "Older" ? { order: "desc", after: rows.at(-1).cursor } : { order: "asc", after: rows[0].cursor };
+  if (turn === "First" || !rows.length) return FIRST;
+  if (turn === "Last") return { isBackward: true };
+  return turn === "Next" ? { after: rows.at(-1).cursor } : { isBackward: true, after: rows[0].cursor };
 }
 
-async function fetchPage(path, { filter, place }, signal) {
-  const query = { limit: PAGE_ROWS, ...place, ...(filter !== ALL && Object.fromEntries([filter.split("=")])) };
-  const { data, has_more: hasMore } = await get(`${path}/rows`, { query, signal });
-  const hasBehind = place.after !== undefined;
-  if (place.order === "desc") return { rows: data, hasNewer: hasBehind, hasOlder: hasMore };
-  return { rows: data.reverse(), hasNewer: hasMore, hasOlder: hasBehind };
+/** The service searches for a moment at a time. This yields the page so far after each of its replies. */
+async function* growingPage(path, { filter, search, sort, place: { isBackward = false, after } }, signal) {
+  const order = SORTS[sort].isDescending === isBackward ? "asc" : "desc";
+  const query = { ...Object.fromEntries(new URLSearchParams(filter)), search: search || undefined, sort, order, after };
+  const hasBehind = after !== undefined;
+  const found = [];
+  for (let isWhole = false; !isWhole; ) {
+    const reply = await get(`${path}/rows`, { query: { ...query, limit: PAGE_ROWS + 1 - found.length }, signal });
+    found.push(...reply.data);
+    query.after = reply.next_after;
+    const [rows, hasAhead] = [found.slice(0, PAGE_ROWS), found.length > PAGE_ROWS];
+    isWhole = hasAhead || !reply.has_more;
+    yield isBackward
+      ? { rows: rows.reverse(), hasBefore: hasAhead, hasAfter: hasBehind, isWhole }
+      : { rows, hasBefore: hasBehind, hasAfter: hasAhead, isWhole };
+  }
 }
 
-function noRows(filter, batch) {
+function noRows({ filter, search }, batch) {
+  if (search) return emptyState("No row has that text", filter !== ALL && "Choose All to search the others.");
   if (!hasEnded(batch))
     return emptyState(filter === ALL ? "No row has ended yet" : "No such rows yet", "Rows appear here as they end.");
   return filter === ALL
     ? emptyState("No rows ran", "Retry starts the batch again.")
     : emptyState("No such rows", "Choose All to see the others.");
-}
-
-function rowTable(rows) {
-  const headings = ["Row", "Prompt", "Answer", "Tokens", "Status"].map((name) => h("th", { scope: "col" }, name));
-  return h("table.rows", h("thead", h("tr", headings)), h("tbody", rows.map(rowLine)));
-}
-
-function rowLine(row) {
-  const whyEmpty = row.error?.message ?? (row.choices[0]?.reasoning ? "Ended while reasoning" : "No text");
-  const answer = row.choices[0]?.text || h("span.muted", withCode(excerpt(whyEmpty)));
-  const number = count(row.index + 1);
-  return h(
-    "tr.linked",
-    h("td", h("button.link", { "data-row": row.id, "aria-label": `Open row ${number}` }, number)),
-    h("td.muted", h("div.clamped", { dir: "auto" }, excerpt(promptOf(row.request)))),
-    h("td", h("div.clamped", { dir: "auto" }, typeof answer === "string" ? excerpt(answer) : answer)),
-    h(
-      "td",
-      count(row.usage?.completion_tokens),
-      row.timings && h("small", duration(row.timings.prefill_s + row.timings.decode_s)),
-    ),
-    h("td", rowBadge(row)),
-  );
-}
-
-function rowBadge({ status, verdict }) {
-  if (verdict === "surplus") return badge(verdict, "Not needed");
-  if (status !== "completed" || !verdict) return badge(status);
-  return verdict === "accepted" ? badge(verdict) : badge("rejected", words(verdict));
-}
-
-function openRow(row) {
-  const about = h(
-    "div.title",
-    rowBadge(row),
-    h("span.mono.muted", row.custom_id),
-    h("a.mono", { href: `#/jobs/${row.id}` }, row.id),
-  );
-  openDialog(`Row ${count(row.index + 1)}`, about, jobDetails(row)).classList.add("wide");
 }

@@ -28,23 +28,29 @@ export function filePicker(onChange) {
     if (files.length > 1) return errors.show(new Error("A batch is made from one file. Drop one at a time."));
     if (!files.length) return;
     const [file] = files;
-    uploading.abort();
-    uploading = new AbortController();
-    errors.show(null);
-    discardUnused();
-    onChange(null);
+    use(null);
     try {
       const stored = await upload(file, uploading.signal, (share) =>
         say(file.name, `Uploading, ${Math.floor(100 * share)}%`),
       );
+      use(stored);
       unusedFileId = stored.id;
-      say(file.name, `${size(stored.bytes)} · drop or choose another to replace it`);
-      onChange(stored);
     } catch (error) {
       if (isAbort(error)) return;
       invite();
       errors.show(error);
     }
+  }
+
+  /** Takes a file that is stored already, or with null none. */
+  function use(stored) {
+    uploading.abort();
+    uploading = new AbortController();
+    errors.show(null);
+    discardUnused();
+    if (stored) say(stored.filename, `${size(stored.bytes)} · drop or choose another to replace it`);
+    else invite();
+    onChange(stored);
   }
 
   function discardUnused() {
@@ -65,5 +71,5 @@ export function filePicker(onChange) {
   }
 
   invite();
-  return { element: h("div.stack", zone, errors.element), acceptDrops, keepFile: () => (unusedFileId = null) };
+  return { element: h("div.stack", zone, errors.element), acceptDrops, use, keepFile: () => (unusedFileId = null) };
 }

@@ -1,54 +1,119 @@
-// From a file to a running batch, with a preview of the prompts on the way.
+// From a file to a running batch, with a preview of the prompts on the way. There is one draft, which outlasts a visit.
 
-import { ApiError, isAbort, post } from "../../lib/api.js";
+import { ApiError, get, isAbort, post } from "../../lib/api.js";
 import { h, whileBusy } from "../../lib/dom.js";
 import { card } from "../../parts/blocks.js";
-import { labelOf, markInvalid } from "../../parts/fields.js";
+import { controlAt, field, inFormTerms, labelOf, markInvalid, readFields, writeFields } from "../../parts/fields.js";
 import { errorSlot } from "../../parts/notices.js";
 import { filePicker } from "./file-picker.js";
 import { previewPane } from "./preview.js";
 import { batchSettings } from "./settings.js";
 
 const PREVIEW_ROWS = 3;
+const TRIAL_ROWS = 5;
 const TYPING_PAUSE_MS = 250;
+export const MAX_NAME_CHARS = 512;
+
+let draft;
+const theDraft = () => (draft ??= newDraft());
 
 export function newBatchView() {
+  return theDraft().view;
+}
+
+/** Replaces the draft with a batch's `settings`, and shows it. `changes` are to its dataset. */
+export async function draftFrom({ request }, name, changes) {
+  const file = await get(`v1/files/${request.input_file_id}`).catch((error) => {
+    if (error.status !== 404) throw error;
+    return null;
+  });
+  const { dataset, model, seed, defaults } = request;
+  theDraft().fillFrom(file, { ...(dataset ?? { model, seed, ...defaults }), ...changes }, name);
+  location.hash = "#/new";
+}
+
+/** So that a batch speaks of its settings as the form did. */
+export function inDraftTerms(message, options) {
+  return inFormTerms(theDraft().view, message, options);
+}
+
+export function labelInDraft(name) {
+  const control = controlAt(theDraft().view, name);
+  return control ? labelOf(control) : name;
+}
+
+function newDraft() {
   const errors = errorSlot();
   const picker = filePicker(useFile);
   const settings = batchSettings();
-  const preview = previewPane(inFormTerms);
-  const start = h(
-    "button.primary.large",
-    { type: "button", onclick: () => whileBusy(start, startBatch) },
-    "Start batch",
-  );
+  const preview = previewPane((message) => inFormTerms(view, message, { isAboutFile: true }), skipBadLines);
+  const naming = field("text", "metadata", "Name", { placeholder: "the file's", maxlength: MAX_NAME_CHARS });
+  const starter = (selector, label, isTrial) => {
+    const button = h(selector, { type: "button", onclick: () => whileBusy(button, () => startBatch(isTrial)) }, label);
+    return button;
+  };
+  const trial = starter("button.large", `Try ${TRIAL_ROWS} rows`, true);
+  const starters = h("div.starters", trial, starter("button.primary.large", "Start batch", false));
   const form = h(
     "div.stack",
     card("1. File", null, h("div.stack.padded", picker.element, settings.reading)),
     settings.cards,
   );
   let file = null;
+  let readingIsFor = null; // the name of a file
   let isNewFile = false;
   let openAiEndpoint = null; // set for an OpenAI batch file, whose lines are requests already
+  let origin = { given: {}, asRead: {} }; // what the form was filled from
   let previewing = new AbortController();
   let typingTimer;
   let idempotencyKey = newKey();
 
-  /** The service names fields as a request has them. Here each has a label. */
-  function inFormTerms(message) {
-    return message.replace(/`dataset\.(\w+)`/g, (field, name) => {
-      const control = form.querySelector(`[name=${name}]`);
-      return control ? `“${labelOf(control)}”` : field;
-    });
+  function useFile(stored) {
+    if (stored) {
+      // Leave to skip lines was given for one upload. The rest also holds for a mended copy.
+      const { skip_invalid: _, ...others } = readFields(settings.reading);
+      if (readingIsFor !== null) writeFields(settings.reading, stored.filename === readingIsFor ? others : {});
+      readingIsFor = stored.filename;
+    }
+    [file, isNewFile] = [stored, true];
+    settings.showColumns([]);
+    showKind(null);
+    noteChange();
+    refreshPreview();
   }
 
-  function useFile(uploaded) {
-    [file, isNewFile, openAiEndpoint] = [uploaded, true, null];
-    settings.showColumns([]);
-    settings.showForOpenAi(false);
+  function showKind(endpoint) {
+    openAiEndpoint = endpoint;
+    settings.showForOpenAi((trial.hidden = endpoint !== null));
+  }
+
+  function fillFrom(stored, given, name) {
+    picker.use(stored);
+    settings.write(given);
+    writeFields(naming, { metadata: name });
+    origin = { given, asRead: settings.read() };
+    if (stored) return;
+    readingIsFor = null;
+    errors.show({ message: "That batch's file is no longer stored. Choose it again." });
+  }
+
+  /** A setting that was left alone goes on exactly as it was given, even if no field can spell it. */
+  function readSettings() {
+    const [{ given, asRead }, now] = [origin, settings.read()];
+    const isUnchanged = ([name]) => JSON.stringify(now[name]) === JSON.stringify(asRead[name]);
+    return { ...now, ...Object.fromEntries(Object.entries(given).filter(isUnchanged)) };
+  }
+
+  function skipBadLines() {
+    writeFields(settings.reading, { ...readFields(settings.reading), skip_invalid: true });
+    noteChange();
+    refreshPreview();
+  }
+
+  function noteChange() {
     errors.show(null);
     idempotencyKey = newKey();
-    refreshPreview();
+    clearTimeout(typingTimer);
   }
 
   async function refreshPreview() {
@@ -60,55 +125,57 @@ export function newBatchView() {
       if (isNewFile) {
         preview.showLoading();
         const plain = await ask({});
-        openAiEndpoint = plain.format === "openai" ? endpointOf(plain) : null;
-        settings.showForOpenAi(openAiEndpoint !== null);
+        showKind(plain.format === "openai" ? endpointOf(plain) : null);
         settings.showColumns(plain.columns);
         isNewFile = false;
       }
-      const dataset = settings.read();
+      const dataset = readSettings();
       const found = await ask(dataset);
       settings.showColumns(found.columns);
-      markInvalid(form, null);
-      preview.show(found);
+      markInvalid(view, null);
+      preview.show(found, dataset.skip_invalid);
     } catch (error) {
       if (isAbort(error)) return;
-      markInvalid(form, error);
-      preview.showError(error);
+      markInvalid(view, error);
+      preview.showError(inFormTerms(view, error.message));
     }
   }
 
-  function batchRequest() {
+  function batchRequest(isTrial) {
     if (!file) throw new ApiError({ message: "Choose a file first, and let its upload finish." });
-    if (openAiEndpoint === null) return { input_file_id: file.id, dataset: settings.read() };
-    const { model, seed, ...defaults } = settings.read();
-    return { input_file_id: file.id, endpoint: openAiEndpoint, model, seed, defaults };
+    const [dataset, typedName] = [readSettings(), readFields(naming).metadata?.trim()];
+    const name = isTrial ? `Trial of ${typedName || file.filename}`.slice(0, MAX_NAME_CHARS) : typedName;
+    const common = { input_file_id: file.id, ...(name && { metadata: { name } }) };
+    if (openAiEndpoint === null) return { ...common, dataset: isTrial ? shortened(dataset) : dataset };
+    const { model, seed, ...defaults } = dataset;
+    return { ...common, endpoint: openAiEndpoint, model, seed, defaults };
   }
 
-  async function startBatch() {
+  async function startBatch(isTrial) {
     errors.show(null);
     try {
       clearTimeout(typingTimer);
       await refreshPreview();
-      const request = batchRequest();
+      const request = batchRequest(isTrial);
       if (preview.isBlocked())
         throw new ApiError({ message: "The batch was not started. The preview says what to fix." });
-      const batch = await post("v1/batches", request, { headers: { "Idempotency-Key": idempotencyKey } });
+      const headers = { "Idempotency-Key": `${idempotencyKey}-${isTrial}` };
+      const batch = await post("v1/batches", request, { headers });
       idempotencyKey = newKey();
       picker.keepFile();
       location.hash = `#/batches/${batch.id}`;
     } catch (error) {
-      errors.show({ message: inFormTerms(error.message) });
-      if (error.param) markInvalid(form, error)?.focus();
+      errors.show({ code: error.code, message: inFormTerms(view, error.message) });
+      if (error.param) markInvalid(view, error)?.focus();
     }
   }
 
   form.addEventListener("input", (event) => {
     if (event.target.type === "file") return;
-    errors.show(null);
-    idempotencyKey = newKey();
-    clearTimeout(typingTimer);
+    noteChange();
     typingTimer = setTimeout(refreshPreview, TYPING_PAUSE_MS);
   });
+  naming.addEventListener("input", () => (idempotencyKey = newKey()));
   const view = h(
     "div.stack",
     h(
@@ -119,10 +186,16 @@ export function newBatchView() {
         h("p.muted", "The service does the work, so it goes on when you close this page."),
       ),
     ),
-    h("div.new-batch", form, h("div.stack.beside", preview.element, errors.element, start)),
+    h("div.new-batch", form, h("div.stack.beside", preview.element, naming, errors.element, starters)),
   );
   picker.acceptDrops(view);
-  return view;
+  return { view, fillFrom };
+}
+
+function shortened({ max_attempts: _, ...dataset }) {
+  const few = (most = Infinity) => Math.min(most, TRIAL_ROWS);
+  const { limit, samples, target } = dataset;
+  return { ...dataset, limit: few(limit), samples: samples && few(samples), target: target && few(target) };
 }
 
 function endpointOf(preview) {

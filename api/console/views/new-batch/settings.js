@@ -2,50 +2,62 @@
 
 import { h, onPress, patch } from "../../lib/dom.js";
 import { card } from "../../parts/blocks.js";
-import { field, fieldGrid, modelField, readFields } from "../../parts/fields.js";
-import { constraintControls, samplingControls } from "../../parts/sampling.js";
+import { field, fieldGrid, readFields, writeFields } from "../../parts/fields.js";
+import { answerSettings } from "./answers.js";
 
 const INPUT_FORMATS = ["csv", "tsv", "xlsx", "jsonl", "json", "parquet", "text"];
 const JINJA_NAMES =
   /^(row|self|true|false|none|not|and|or|in|is|if|else|loop|range|dict|lipsum|cycler|joiner|namespace)$/i;
 
 export function batchSettings() {
-  const [model, sampling, constraint] = [modelField(), samplingControls(), constraintControls()];
   const columns = h("div.tags.slot", { role: "group", "aria-label": "Columns" });
   const reading = readingFields();
   const prompt = card("2. Prompt", null, h("div.stack.padded", columns, promptFields()));
-  const answers = card("3. Answers", null, h("div.stack.padded", model, sampling.element, constraint.element));
-  const checks = card("4. How many, and which to keep", null, h("div.stack.padded", checkFields()));
-
-  onPress(columns, "column", (name) => {
-    const template = prompt.querySelector("[name=template]");
-    template.setRangeText(placeholderFor(name), template.selectionStart, template.selectionEnd, "end");
-    template.focus();
-    template.dispatchEvent(new Event("input", { bubbles: true }));
-  });
+  const checks = h("div.stack", checkFields());
+  const limit = fieldGrid(field("number", "limit", "First rows only", { placeholder: "all" }));
+  const amount = card("4. How many, and which to keep", null, h("div.stack.padded", limit, checks));
+  const answers = answerSettings((isLabelling) => (checks.hidden = isLabelling));
+  const own = [reading, prompt, amount];
+  onPress(columns, "column", (name) => insertColumn(prompt.querySelector("[name=template]"), name));
 
   return {
     reading,
-    cards: [prompt, answers, checks],
-    read: () =>
-      Object.assign({}, ...[reading, prompt, model, checks].map(readFields), sampling.read(), constraint.read()),
+    cards: [prompt, card("3. Answers", null, answers.element), amount],
+    read: () => Object.assign({}, ...own.map(readFields), answers.read()),
+    write(dataset) {
+      for (const part of own) writeFields(part, dataset);
+      answers.write(dataset);
+    },
     showColumns(names) {
-      const chip = (name) =>
-        h("button.tag", { type: "button", "data-column": name, title: "Insert into the template" }, name);
-      patch(columns, names.length > 0 && h("span.muted", "Columns"), names.map(chip));
+      patch(columns, columnChips(names));
+      answers.showColumns(names);
     },
     showForOpenAi(isOpenAi) {
-      for (const part of [reading, prompt, checks]) part.hidden = isOpenAi;
+      for (const part of own) part.hidden = isOpenAi;
+      answers.showForOpenAi(isOpenAi);
     },
   };
 }
 
-function placeholderFor(column) {
+/** Buttons with `data-column`. */
+export function columnChips(names) {
+  const chip = (name) =>
+    h("button.tag", { type: "button", "data-column": name, title: "Insert into the template" }, name);
+  return [names.length > 0 && h("span.muted", "Columns"), names.map(chip)];
+}
+
+export function insertColumn(template, name) {
+  template.setRangeText(placeholderFor(name), template.selectionStart, template.selectionEnd, "end");
+  template.focus();
+  template.dispatchEvent(new Event("input", { bubbles: true }));
+}
+
+export function placeholderFor(column) {
   const isPlainName = /^[a-z_]\w*$/i.test(column) && !JINJA_NAMES.test(column);
   return isPlainName ? `{{ ${column} }}` : `{{ row[${JSON.stringify(column)}] }}`;
 }
 
-function readingFields() {
+export function readingFields() {
   const auto = { placeholder: "detect" };
   return h(
     "details",
@@ -61,8 +73,8 @@ function readingFields() {
       field("text", "prompt_column", "Prompt column", auto),
       field("flag", "no_header", "No header"),
       field("flag", "skip_invalid", "Skip bad lines"),
-      field("flag", "ignore_row_settings", "Treat columns such as temperature as data, not settings"),
-      field("flag", "force_row_settings", "Use them as settings, even if they look like data"),
+      field("flag", "ignore_row_settings", "Ignore row settings", { hint: "Columns such as temperature are data." }),
+      field("flag", "force_row_settings", "Force row settings", { hint: "They are settings, whatever they hold." }),
     ),
   );
 }
@@ -75,9 +87,15 @@ function promptFields() {
       hint: "Jinja. Press a column to insert it. Leave this empty if the file has a prompt or messages column.",
     }),
     field("prose", "system", "System prompt", { rows: 2, placeholder: "optional" }),
-    field("flag", "raw", "Raw text, without the chat template"),
-    field("flag", "replace_final_message", "Replace a conversation's last assistant turn"),
-    field("flag", "continue_final_message", "Continue a conversation's last assistant turn"),
+    h(
+      "details",
+      h("summary", "Raw text and conversations"),
+      fieldGrid(
+        field("flag", "raw", "Raw text", { hint: "Without the chat template." }),
+        field("flag", "replace_final_message", "Replace the last assistant turn"),
+        field("flag", "continue_final_message", "Continue the last assistant turn"),
+      ),
+    ),
   ];
 }
 
@@ -86,8 +104,8 @@ function checkFields() {
   return [
     fieldGrid(
       field("number", "samples", "Answers per row", { placeholder: "default" }),
-      field("number", "limit", "First rows only", { placeholder: "all" }),
       field("number", "target", "Target rows", none),
+      field("number", "max_attempts", "Max attempts", { placeholder: "default" }),
     ),
     h("small", "With a target, sampling goes on until that many answers are whole, distinct and pass the checks."),
     h(
@@ -97,7 +115,6 @@ function checkFields() {
         field("number", "min_chars", "Min characters", none),
         field("number", "max_chars", "Max characters", none),
         field("number", "near_duplicates", "Max similarity", { placeholder: "such as 0.8", step: 0.05 }),
-        field("number", "max_attempts", "Max attempts", { placeholder: "default" }),
         field("lines", "must_match", "Must match", { rows: 2, hint: "Regular expressions, one a line." }),
         field("lines", "must_not_match", "Must not match", { rows: 2 }),
       ),

@@ -1,9 +1,17 @@
 import { get } from "../../lib/api.js";
 import { h, onPress, patch } from "../../lib/dom.js";
-import { count, duration, moment, rate } from "../../lib/format.js";
+import { count, duration, excerpt, moment, rate } from "../../lib/format.js";
 import { poll } from "../../lib/poll.js";
-import { nameOf, progressBar, progressOf, wasRefused } from "../../parts/batch-facts.js";
-import { badge, card } from "../../parts/blocks.js";
+import {
+  datasetOf,
+  nameOf,
+  progressBar,
+  progressOf,
+  statusBadge,
+  wasRefused,
+  withSettings,
+} from "../../parts/batch-facts.js";
+import { card } from "../../parts/blocks.js";
 import { emptyState, errorSlot, loading } from "../../parts/notices.js";
 
 const PAGE_BATCHES = 8;
@@ -17,18 +25,10 @@ export function batchesCard(signal) {
   async function refresh() {
     const after = cursors.at(-1);
     const found = await get("v1/batches", { query: { limit: PAGE_BATCHES, after }, signal });
-    const names = await Promise.all(found.data.map(nameOf));
+    const batches = await Promise.all(found.data.map(withSettings));
     if (after !== cursors.at(-1)) return;
     page = found;
-    patch(
-      list,
-      page.data.length
-        ? h(
-            "ul.list",
-            page.data.map((batch, index) => batchItem(batch, names[index])),
-          )
-        : noBatches(),
-    );
+    patch(list, batches.length ? h("ul.list", batches.map(batchItem)) : noBatches());
     const turn = (label, canTurn) =>
       h("button.small", { "data-turn": label, "aria-disabled": String(!canTurn) }, label);
     patch(pager, (page.has_more || after) && [turn("Newer", after), turn("Older", page.has_more)]);
@@ -53,15 +53,20 @@ function noBatches() {
   );
 }
 
-function batchItem(batch, name) {
+function batchItem(batch) {
   const { good, total, unit } = progressOf(batch);
   const { tokens_per_s: speed, seconds_left: secondsLeft } = batch.progress;
   const pace = [speed && `${rate(speed)} tok/s`, secondsLeft && `${duration(secondsLeft)} left`].filter(Boolean);
+  const about = [moment(batch.created_at), batch.model?.split("/").at(-1), excerpt(datasetOf(batch).template ?? "")];
   const done = wasRefused(batch) ? "The file was refused" : `${count(good)} of ${count(total)} ${unit}`;
   return h(
     "li.batch-item.linked",
-    h("div", h("a.name", { href: `#/batches/${batch.id}`, dir: "auto" }, name), h("p.muted", moment(batch.created_at))),
+    h(
+      "div",
+      h("a.name", { href: `#/batches/${batch.id}`, dir: "auto" }, nameOf(batch)),
+      h("p.muted.one-line", about.filter(Boolean).join(" · ")),
+    ),
     h("div.gauge", h("div.spread", h("span", done), h("span.muted", pace.join(" · "))), progressBar(batch)),
-    badge(batch.status),
+    statusBadge(batch),
   );
 }

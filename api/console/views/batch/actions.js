@@ -1,0 +1,72 @@
+// What the buttons of a batch do. Each action takes the batch's path, and the batch.
+
+import { post, send } from "../../lib/api.js";
+import { h } from "../../lib/dom.js";
+import { hasEnded, nameOf } from "../../parts/batch-facts.js";
+import { confirmDialog, openDialog } from "../../parts/dialogs.js";
+import { field, readFields } from "../../parts/fields.js";
+import { errorSlot } from "../../parts/notices.js";
+import { draftFrom, MAX_NAME_CHARS } from "../new-batch/new-batch.js";
+import { openDownloads } from "./downloads.js";
+
+export const ACTIONS = {
+  download: openDownloads,
+  retry: (path) => post(`${path}/retry`),
+  again: (_, batch) => draftFrom(batch.settings, nextName(nameOf(batch))),
+  edit: (_, batch) => draftFrom(batch.settings, batch.metadata?.name),
+  skip: (_, batch) => draftFrom(batch.settings, batch.metadata?.name, { skip_invalid: true }),
+  cancel,
+  rename,
+  remove,
+};
+
+async function cancel(path) {
+  const explanation = "Finished rows are kept, and Retry runs the rest later.";
+  if (await confirmDialog("Cancel this batch?", explanation, "Cancel batch")) await post(`${path}/cancel`);
+}
+
+function rename(path, batch) {
+  const { name: _, ...others } = batch.metadata ?? {};
+  const naming = field("text", "name", "Name", { value: nameOf(batch), maxlength: MAX_NAME_CHARS, autofocus: true });
+  const save = ({ name = "" }) => post(path, { metadata: name.trim() ? { ...others, name: name.trim() } : others });
+  const closed = formDialog("Rename this batch", [naming], h("button.primary", "Save"), save);
+  naming.querySelector("input").select();
+  return closed;
+}
+
+function remove(path, batch) {
+  const { filename, is_available: hasFile } = batch.settings.input;
+  const explanation = `${hasEnded(batch) ? "Its" : "It stops, and its"} rows and results are gone for good.`;
+  const hint = "Other batches of that file could no longer be run again.";
+  const body = [h("p.muted", explanation), hasFile && field("flag", "with_file", `Also delete ${filename}`, { hint })];
+  return formDialog("Delete this batch?", body, h("button.danger", "Delete batch"), async ({ with_file: withFile }) => {
+    await deleteIfThere(path);
+    if (withFile) await deleteIfThere(`v1/files/${batch.input_file_id}`);
+    location.hash = "#/";
+  });
+}
+
+function deleteIfThere(path) {
+  return send("DELETE", path).catch((error) => {
+    if (error.status !== 404) throw error;
+  });
+}
+
+/** Stays open, with the error, if `submit` fails. Resolves when it has closed. */
+function formDialog(title, body, button, submit) {
+  const errors = errorSlot();
+  const form = h("form.stack", body, errors.element, h("div.actions", button));
+  const dialog = openDialog(title, form);
+  form.addEventListener("submit", (event) => {
+    event.preventDefault();
+    submit(readFields(form)).then(() => dialog.close(), errors.show);
+  });
+  return new Promise((resolve) => dialog.addEventListener("close", resolve));
+}
+
+/** "Tickets" is followed by "Tickets (2)", and that by "Tickets (3)". */
+function nextName(name) {
+  const [, stem, number = 1] = /^(.*?)(?: \((\d{1,6})\))?$/s.exec(name);
+  const suffix = ` (${Number(number) + 1})`;
+  return stem.slice(0, MAX_NAME_CHARS - suffix.length) + suffix;
+}

@@ -89,11 +89,13 @@ def _counts(row: Row) -> dict[str, int]:
     if row.state != "completed":
         return {"rows": 1, "failed": 1}
     usage, choices = row.result["usage"], row.result["choices"]
+    is_rejected_as_cut_off = row.verdict == "cut_off"  # as an answer that was closed early also is
     return {
         "rows": 1,
         "completed": 1,
-        "cut_off": any(choice["finish_reason"] == "length" and not choice["closed_early"] for choice in choices),
-        "closed_early": any(choice["closed_early"] for choice in choices),
+        "cut_off": is_rejected_as_cut_off
+        or any(choice["finish_reason"] == "length" and not choice["closed_early"] for choice in choices),
+        "closed_early": not is_rejected_as_cut_off and any(choice["closed_early"] for choice in choices),
         "truncated": usage.get("truncated_tokens", 0) > 0,
         "unanswered": any(
             choice["reasoning"] is not None and not (choice["text"] or choice.get("tool_calls")) for choice in choices

@@ -4,7 +4,7 @@ import click
 import pytest
 
 from promptmill.cli.flags.settings import HTTP, SERVICE, default_text
-from promptmill.cli.main import main
+from promptmill.cli.main import COMMANDS, main
 from promptmill.cli.wording import flag
 from tests.harness.faults import FAULTS
 from tests.harness.paths import ROOT
@@ -59,3 +59,12 @@ def test_the_deployment_page_gives_every_setting_with_its_default():
     rows = re.findall(r"^\| `(--[\w-]+)` \|([^|]*)\|", (ROOT / "docs/deployment.md").read_text(), re.MULTILINE)
     listed = {name: default.strip(" `").replace(",", "") for name, default in rows}
     assert listed == {flag(name): default_text(name) for name in (*SERVICE, *HTTP)}
+
+
+def test_the_command_line_page_names_every_command_and_flag():
+    page = (ROOT / "docs/cli.md").read_text()
+    commands = [main.get_command(click.Context(main), name) for name in COMMANDS]
+    options = [part for command in commands for part in command.params if isinstance(part, click.Option)]
+    flags = {name for option in options if not option.hidden for name in option.opts}
+    assert set(re.findall(r"`(--?[a-z][\w-]*)", page)) - {"--help", "--version"} == flags
+    assert set(re.findall(r"`(\w+)", page.partition("\nEvery flag")[0])) == set(COMMANDS)

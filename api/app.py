@@ -21,6 +21,7 @@ from promptmill.api.routes import (
     files,
     jobs,
     metrics,
+    recipes,
     responses,
     rows,
     status,
@@ -68,7 +69,8 @@ def create_app(settings: Settings) -> Flask:
     app.url_map.converters["rest"] = _RestOfPath
     app.url_map.merge_slashes = False
     app.extensions["promptmill"] = Service(settings)
-    for module in (jobs, completions, responses, tokens, files, batches, rows, datasets, status, metrics, console):
+    generating = (jobs, completions, responses, tokens)
+    for module in (*generating, files, batches, rows, datasets, recipes, status, metrics, console):
         app.register_blueprint(module.routes)
     app.before_request(check_access)
     app.after_request(_add_safety_headers)

@@ -13,6 +13,7 @@ from promptmill.models.errors import ModelError
 # Each name is a function in the given module of this package.
 COMMANDS = {
     "run": "commands.run",
+    "compare": "commands.compare",
     "recipe": "commands.recipe",
     **dict.fromkeys(("runs", "clean"), "commands.kept"),
     "serve": "commands.service",

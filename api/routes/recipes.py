@@ -9,6 +9,7 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from promptmill.api.errors import ApiError, not_found
+from promptmill.api.past_runs import own_input
 from promptmill.api.routes.batches import visible_batch
 from promptmill.api.routing import Query, route
 from promptmill.api.service import service
@@ -74,6 +75,7 @@ def list_recipes() -> ReadyRecipes:
 @route(routes, "POST", "/v1/recipes/check", body=CheckRequest, reply=RecipeCheck)
 def check_recipe(body: CheckRequest) -> RecipeCheck:
     """Turn a recipe's YAML into JSON, or say at which line it is wrong."""
+    file_id = own_input(body.input_file_id)
     found = RecipeCheck(recipe=None, error=None, needs_input=False, columns=[], notices=[])
     try:
         document = recipe_from_text(body.text, _NAME)
@@ -83,7 +85,7 @@ def check_recipe(body: CheckRequest) -> RecipeCheck:
         recipe = parse_recipe(document.data)
         served_models(recipe, service())
         found["needs_input"] = recipe.needs_input
-        report = _first_rows(recipe, body.input_file_id) if body.input_file_id or not recipe.needs_input else None
+        report = _first_rows(recipe, file_id) if file_id or not recipe.needs_input else None
     except RequestError as error:
         return found | {"error": _at_its_line(document.explain(error))}
     if report and report.errors:

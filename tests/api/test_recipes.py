@@ -112,3 +112,76 @@ def test_an_answer_from_a_worker_with_another_context_is_not_cached(on_sqlite):
     finally:
         with on_sqlite.database.write() as connection:
             leases.retire(connection, "roomy", crashed=False)
+
+
+def step_rows(service, batch_id, **query):
+    """In pages of five."""
+    rows, page = [], {"has_more": True}
+    while page["has_more"]:
+        after = {"after": rows[-1]["cursor"]} if rows else {}
+        page = service.get(f"/v1/batches/{batch_id}/recipe/rows", limit=5, **query, **after)
+        rows += page["data"]
+    return rows
+
+
+def test_each_steps_rows_can_be_read_and_agree_with_the_funnel(on_both):
+    recipe = recipe_of(
+        {"keep": "step != 'first'"},
+        {"explode": {"column": "items", "into": "item"}},
+        {"generate": {"into": "a", "prompt": "{{ item }}", "samples": 2, "regex": "[a-z]{3}"}},
+        {"keep": "item != 2"},
+        {"pick": {"group": ["item"], "by": "item"}},
+        output={"columns": ["item"]},
+    )
+    given = [{"step": "first", "items": [1]}, {"step": "x" * 3000, "items": [1, 2, 3]}, {"step": "", "items": []}]
+    batch = on_both.batch_result(on_both.submit_recipe(recipe, given))
+    kept = {}
+    for step in batch["recipe"]["steps"]:
+        kept[step["name"]] = step_rows(on_both, batch["id"], step=step["name"])
+        rejected = step_rows(on_both, batch["id"], step=step["name"], rejected=True)
+        assert (len(kept[step["name"]]), len(rejected)) == (step["rows_out"], sum(step["rejected"].values()))
+        assert all(row["rejection"]["step"] == step["name"] for row in rejected)
+    assert [len(rows) for rows in kept.values()] == [2, 3, 6, 4, 2]
+    assert [list(rows[0]["cells"]) for rows in kept.values()][:3] == [
+        ["step", "items"],
+        ["step", "items", "item"],
+        ["step", "items", "item", "a"],
+    ]
+    assert {row["cells"]["step"] for row in kept["generate a"]} == {"x" * 2000 + "…"}
+    assert [row["cells"] for row in step_rows(on_both, batch["id"])] == [{"item": 1}, {"item": 3}]
+    assert on_both.http.get(f"/v1/batches/{batch['id']}/recipe/rows?step=nope").json()["error"]["param"] == "step"
+
+    text = on_both.get(f"/v1/batches/{batch['id']}/recipe")["text"]
+    again = on_both.post("/v1/recipes/check", text=text, input_file_id=batch["input_file_id"])
+    assert (again["recipe"], again["columns"]) == (recipe | {"model": on_both.model}, ["step", "items"])
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "cause"),
+    [
+        ("steps:\n  - keep: a\n  - set: {b: {{ a }}}", 3, "goes in quotes"),
+        ("steps:\n  - generate:\n      into: a\n      promt: x", 4, "Did you mean `prompt`"),
+        ("seed: 1\nmodel: other/model\nsteps: [generate: {into: a, prompt: x}]", 2, "not served here"),
+        ("steps:\n  - generate:\n      into: a\n      prompt: x\n      schema: schema.json", 5, "reads no file"),
+        ("steps:\n  - sample: {columns: {topic: [x]}}\n  - keep: topik", 3, "Did you mean `topic`"),
+    ],
+)
+def test_a_check_names_the_line(on_sqlite, text, line, cause):
+    found = on_sqlite.post("/v1/recipes/check", text=text)
+    assert (found["recipe"], found["error"]["line"]) == (None, line) and cause in found["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("b", "param"),
+    [
+        ({}, "compare.b"),
+        ({"seed": 1}, "compare.b.seed"),
+        ({"samples": 2}, "compare.b.samples"),
+        ({"template": "{{ x"}, "compare.b.template"),
+        ({"temprature": 1}, "compare.b.temprature"),
+    ],
+)
+def test_a_bad_comparison_is_refused_at_once(on_sqlite, b, param):
+    compare = {"a": {"template": "{{ topic }}"}, "b": b}
+    response = on_sqlite.http.post("/v1/batches", json={"input_file_id": "file-0", "compare": compare})
+    assert (response.status_code, response.json()["error"]["param"]) == (400, param)

@@ -5,15 +5,19 @@ import { h } from "./lib/dom.js";
 import { emptyState } from "./parts/notices.js";
 import { startShell } from "./parts/shell.js";
 import { batchView } from "./views/batch/batch.js";
+import { compareView } from "./views/compare/compare.js";
 import { jobView } from "./views/job.js";
 import { newBatchView } from "./views/new-batch/new-batch.js";
 import { overviewView } from "./views/overview/overview.js";
 import { playgroundView } from "./views/playground/playground.js";
+import { recipeView } from "./views/recipe/recipe.js";
 
 // A view takes a signal, which is aborted when the user leaves it, and the id in the address.
 const ROUTES = [
   [/^#?\/?$/, "Overview", overviewView],
   [/^#\/new$/, "New batch", builtOnce(newBatchView)],
+  [/^#\/recipe$/, "Recipe", recipeView],
+  [/^#\/compare$/, "Compare", compareView],
   [/^#\/playground$/, "Playground", builtOnce(playgroundView)],
   [/^#\/batches\/([\w-]+)$/, "Batch", batchView],
   [/^#\/jobs\/([\w-]+)$/, "Job", jobView],

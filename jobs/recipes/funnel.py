@@ -27,6 +27,7 @@ class RecipeProgress(TypedDict):
     steps: list[StepAccount]
     rows: int  # written so far
     rejected: int
+    failed: int  # with an error, whether they were then rejected or kept
     target: int | None
     input_rows: int  # with a leading `sample`, those that it makes
     input_rows_done: int

@@ -44,22 +44,26 @@ export function nameOf(batch) {
 
 /** How a completed batch fell short, if it did: "nothing" is usable, its "target" was missed, or "some" rows failed. */
 export function shortfallOf(batch) {
-  if (batch.status !== "completed" || batch.recipe) return null;
-  const { dataset, request_counts: counts } = batch;
-  if ((dataset?.accepted ?? counts.completed) === 0) return "nothing";
-  if (dataset?.target) return dataset.accepted < dataset.target ? "target" : null;
-  return counts.failed ? "some" : null;
+  if (batch.status !== "completed") return null;
+  const { dataset, recipe, request_counts: counts } = batch;
+  const [usable, target] = [recipe?.rows ?? dataset?.accepted ?? counts.completed, (recipe ?? dataset)?.target];
+  if (usable === 0) return "nothing";
+  if (target) return usable < target ? "target" : null;
+  return (recipe ?? counts).failed ? "some" : null;
 }
 
 export function statusBadge(batch) {
   const shortfall = shortfallOf(batch);
-  if (shortfall === "nothing") return badge("failed", hasChecks(batch) ? "None accepted" : "All failed");
+  if (shortfall === "nothing")
+    return badge("failed", hasChecks(batch) || batch.recipe ? "None accepted" : "All failed");
   if (shortfall) return badge("rejected", shortfall === "target" ? "Fell short" : "Some failed");
   return wasRefused(batch) ? badge("failed", "Refused") : badge(batch.status);
 }
 
 /** A batch with a target counts accepted rows, since its number of attempts is open. */
-export function progressOf({ dataset, request_counts: counts }) {
+export function progressOf({ dataset, recipe, request_counts: counts }) {
+  if (recipe?.target) return { good: recipe.rows, unfinished: 0, total: recipe.target, unit: "written" };
+  if (recipe) return { good: recipe.input_rows_done, unfinished: 0, total: recipe.input_rows, unit: "input rows" };
   if (dataset?.target) return { good: dataset.accepted, unfinished: 0, total: dataset.target, unit: "accepted" };
   return { good: counts.completed, unfinished: counts.failed, total: counts.total, unit: "completed" };
 }

@@ -6,19 +6,26 @@ import { hasEnded, nameOf } from "../../parts/batch-facts.js";
 import { confirmDialog, openDialog } from "../../parts/dialogs.js";
 import { field, readFields } from "../../parts/fields.js";
 import { errorSlot } from "../../parts/notices.js";
+import { compareDraftFrom } from "../compare/compare.js";
 import { draftFrom, MAX_NAME_CHARS } from "../new-batch/new-batch.js";
+import { recipeDraftFrom } from "../recipe/recipe.js";
 import { openDownloads } from "./downloads.js";
 
 export const ACTIONS = {
   download: openDownloads,
   retry: (path) => post(`${path}/retry`),
-  again: (_, batch) => draftFrom(batch.settings, nextName(nameOf(batch))),
-  edit: (_, batch) => draftFrom(batch.settings, batch.metadata?.name),
+  again: (_, batch) => toDraft(batch, nextName(nameOf(batch))),
+  edit: (_, batch) => toDraft(batch, batch.metadata?.name),
   skip: (_, batch) => draftFrom(batch.settings, batch.metadata?.name, { skip_invalid: true }),
   cancel,
   rename,
   remove,
 };
+
+function toDraft(batch, name) {
+  if (!batch.recipe) return draftFrom(batch.settings, name);
+  return batch.recipe.is_comparison ? compareDraftFrom(batch) : recipeDraftFrom(batch, name);
+}
 
 async function cancel(path) {
   const explanation = "Finished rows are kept, and Retry runs the rest later.";

@@ -5,6 +5,7 @@ import { fill, h, onPress, patch } from "../../lib/dom.js";
 import { poll } from "../../lib/poll.js";
 import { datasetOf, forgetSettings, isLabelled, wasRefused, withSettings } from "../../parts/batch-facts.js";
 import { errorSlot, loading, notFound } from "../../parts/notices.js";
+import { recipeBody } from "../recipe/body.js";
 import { ACTIONS } from "./actions.js";
 import { batchHead } from "./head.js";
 import { labelsCard } from "./labels.js";
@@ -37,6 +38,7 @@ export function batchView(signal, id) {
   }
 
   function resultCards() {
+    if (batch.recipe) return recipeBody(path, currentBatch, signal);
     const rows = rowsCard(path, currentBatch, signal);
     const { problems, spread } = summaryCards(path, currentBatch, signal, rows.filterBy);
     const hasLabels = isLabelled(batch) || Boolean(datasetOf(batch).choices);

@@ -20,7 +20,7 @@ export function openDownloads(path, batch) {
   const status = h("p.muted.slot", { role: "status" });
   const closed = new AbortController();
   const options = [
-    ["dataset", hasChecks(batch) ? "Accepted rows" : "All rows"],
+    ["dataset", hasChecks(batch) || batch.recipe ? "Accepted rows" : "All rows"],
     ["chat", "Conversations, for fine-tuning"],
     ["rejected", "Rejected and failed rows, with reasons"],
   ];
@@ -70,6 +70,7 @@ export function openDownloads(path, batch) {
     ),
     h("small", APOSTROPHE_NOTE),
     button("Manifest: model, settings and counts", () => save("manifest", {}, `${stem}.manifest.json`)),
+    batch.recipe && button("Dataset card, for Hugging Face", () => save("card", {}, `${stem}.card.md`)),
     status,
     errors.element,
   );

@@ -34,7 +34,8 @@ export function batchHead(batch) {
 }
 
 function buttons(batch) {
-  const { completed, failed } = batch.request_counts;
+  const { recipe, request_counts: counts } = batch;
+  const endedRows = recipe ? recipe.rows + recipe.rejected : counts.completed + counts.failed;
   const button = (selector, action, label) => h(selector, { "data-action": action }, label);
   return [
     button("button.quiet", "rename", "Rename"),
@@ -42,7 +43,7 @@ function buttons(batch) {
     h("span.slot", !wasRefused(batch) && button("button", "again", "Run again")),
     h("span.slot", ["validating", "in_progress"].includes(batch.status) && button("button", "cancel", "Cancel")),
     h("span.slot", batch.can_retry && button("button", "retry", "Retry")),
-    h("span.slot", completed + failed > 0 && button("button.primary", "download", "Download")),
+    h("span.slot", endedRows > 0 && button("button.primary", "download", "Download")),
   ];
 }
 
@@ -55,16 +56,30 @@ function adviceFor(batch) {
   return batch.notices.length ? ["warn", batch.notices.join(" ")] : null;
 }
 
-function figures(batch) {
+function rowFigures(batch) {
   const { good, total, unit } = progressOf(batch);
-  const { dataset, progress, usage, request_counts: counts } = batch;
-  const endedAt = batch.completed_at ?? batch.cancelled_at ?? batch.expired_at ?? batch.failed_at;
-  const rowsPerS = progress.working_s ? counts.completed / progress.working_s : null;
+  const { dataset, recipe, request_counts: counts } = batch;
+  if (recipe) {
+    const source = recipe.target ? `of ${count(total)}` : `from ${count(good)} of ${counted(total, "input row")}`;
+    return [
+      figure("Rows written", count(recipe.rows), source),
+      figure("Rejected", count(recipe.rejected), counted(recipe.failed, "error")),
+    ];
+  }
   return [
     figure(`Rows ${unit}`, count(good), `of ${count(total)}`),
     hasChecks(batch)
       ? figure("Rejected", count(dataset.attempts - dataset.accepted), `of ${counted(dataset.attempts, "attempt")}`)
       : figure("Failed or cancelled", count(counts.failed), counts.failed === 1 ? "row" : "rows"),
+  ];
+}
+
+function figures(batch) {
+  const { progress, usage, request_counts: counts } = batch;
+  const endedAt = batch.completed_at ?? batch.cancelled_at ?? batch.expired_at ?? batch.failed_at;
+  const rowsPerS = progress.working_s ? counts.completed / progress.working_s : null;
+  return [
+    rowFigures(batch),
     isLabelled(batch) && !usage.output_tokens
       ? figure("Rows a second", rate(rowsPerS), `${compact(usage.input_tokens)} tokens read`)
       : figure("Tokens a second", rate(progress.tokens_per_s), `${compact(usage.output_tokens)} written`),

@@ -7,7 +7,7 @@ import { upload } from "../../lib/transfer.js";
 import { errorSlot } from "../../parts/notices.js";
 
 /** `onChange` gets null when an upload begins, and the file object when it is done. */
-export function filePicker(onChange) {
+export function filePicker(onChange, { takesOpenAi = false } = {}) {
   const errors = errorSlot();
   const input = h("input.unseen", {
     type: "file",
@@ -20,8 +20,8 @@ export function filePicker(onChange) {
   let unusedFileId = null;
 
   const say = (title, detail) => patch(caption, h("strong", { dir: "auto" }, title), h("span.muted", detail));
-  const invite = () =>
-    say("Drop a file here, or choose one", "CSV, TSV, Excel, JSONL, JSON, Parquet, text, or an OpenAI batch file");
+  const kinds = `CSV, TSV, Excel, JSONL, JSON, Parquet${takesOpenAi ? ", text, or an OpenAI batch file" : " or text"}`;
+  const invite = () => say("Drop a file here, or choose one", kinds);
 
   async function choose(files) {
     input.value = ""; // so that the same file can be chosen again once it is fixed
@@ -71,5 +71,11 @@ export function filePicker(onChange) {
   }
 
   invite();
-  return { element: h("div.stack", zone, errors.element), acceptDrops, use, keepFile: () => (unusedFileId = null) };
+  return {
+    element: h("div.stack", zone, errors.element),
+    acceptDrops,
+    choose,
+    use,
+    keepFile: () => (unusedFileId = null),
+  };
 }

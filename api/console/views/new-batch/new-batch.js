@@ -23,13 +23,19 @@ export function newBatchView() {
 
 /** Replaces the draft with a batch's `settings`, and shows it. `changes` are to its dataset. */
 export async function draftFrom({ request }, name, changes) {
-  const file = await get(`v1/files/${request.input_file_id}`).catch((error) => {
-    if (error.status !== 404) throw error;
-    return null;
-  });
+  const file = await storedFile(request.input_file_id);
   const { dataset, model, seed, defaults } = request;
   theDraft().fillFrom(file, { ...(dataset ?? { model, seed, ...defaults }), ...changes }, name);
   location.hash = "#/new";
+}
+
+/** Null if it is gone, or if there never was one. */
+export async function storedFile(id) {
+  if (!id) return null;
+  return get(`v1/files/${id}`).catch((error) => {
+    if (error.status !== 404) throw error;
+    return null;
+  });
 }
 
 /** So that a batch speaks of its settings as the form did. */
@@ -44,7 +50,7 @@ export function labelInDraft(name) {
 
 function newDraft() {
   const errors = errorSlot();
-  const picker = filePicker(useFile);
+  const picker = filePicker(useFile, { takesOpenAi: true });
   const settings = batchSettings();
   const preview = previewPane((message) => inFormTerms(view, message, { isAboutFile: true }), skipBadLines);
   const naming = field("text", "metadata", "Name", { placeholder: "the file's", maxlength: MAX_NAME_CHARS });
@@ -204,6 +210,6 @@ function endpointOf(preview) {
 }
 
 /** Pressing Start again after a lost reply then finds the same batch. `randomUUID` would need HTTPS. */
-function newKey() {
+export function newKey() {
   return crypto.getRandomValues(new Uint32Array(4)).join("-");
 }

@@ -93,7 +93,7 @@ class RecipeKind(BatchKind):
         """Its rows are the dataset's, and its tokens and timings those of the cells that were generated."""
         manifest, progress, errors = super().manifest(database), self.recipe_progress(), self._state.get("errors", [])
         remarks = sum((Counter(step["remarks"]) for step in progress["steps"]), Counter[str]())
-        failed = sum(error["rows"] for error in errors)
+        failed = progress["failed"]
         manifest["counts"] |= {name: remarks[name] for name in ("cut_off", "closed_early", "truncated")}
         manifest["counts"] |= {"rows": self._tally.judged, "accepted": self._tally.accepted, "failed": failed}
         manifest["counts"]["completed"] = max(0, self._tally.judged - failed)
@@ -123,6 +123,7 @@ class RecipeKind(BatchKind):
             "steps": self._state.get("steps", []),
             "rows": self._tally.accepted,
             "rejected": self._tally.judged - self._tally.accepted,
+            "failed": sum(error["rows"] for error in self._state.get("errors", ())),
             "target": self._target,
             "input_rows": self._state.get("input_rows", 0),
             "input_rows_done": self._state.get("input_rows_done", 0),

@@ -1,0 +1,184 @@
+// Two prompts or two models over the same few rows. The form stays above the result, ready for the next change.
+
+import { ApiError, post } from "../../lib/api.js";
+import { h, onPress, patch, whileBusy } from "../../lib/dom.js";
+import { monitor, watchMonitor } from "../../lib/monitor.js";
+import { card } from "../../parts/blocks.js";
+import { field, inFormTerms, markInvalid, modelField, offer, readFields, writeFields } from "../../parts/fields.js";
+import { errorSlot } from "../../parts/notices.js";
+import { answerSettings, offerGold } from "../new-batch/answers.js";
+import { filePicker } from "../new-batch/file-picker.js";
+import { MAX_NAME_CHARS, newKey, storedFile } from "../new-batch/new-batch.js";
+import { columnChips, insertColumn, readingFields } from "../new-batch/settings.js";
+import { inlineBatch } from "../recipe/inline-batch.js";
+import { comparisonCards } from "./result.js";
+
+const AS_A = "same as A";
+const PREVIEW_ROWS = 20;
+
+let draft;
+const theDraft = () => (draft ??= newDraft());
+
+export function compareView() {
+  return theDraft().view;
+}
+
+/** Replaces the draft with a batch's comparison, and shows it. */
+export async function compareDraftFrom(batch) {
+  theDraft().fillFrom(await storedFile(batch.input_file_id), batch.settings.request.compare);
+  location.hash = "#/compare";
+}
+
+function newDraft() {
+  const errors = errorSlot();
+  const picker = filePicker(useFile);
+  const result = inlineBatch("Comparison", comparisonCards, (message) =>
+    inFormTerms(view, message, { isAboutFile: true }),
+  );
+  const columns = h("div.tags.slot", { role: "group", "aria-label": "Columns" });
+  const [reading, answers] = [readingFields(), answerSettings(() => {})];
+  const scoring = h(
+    "div.field-pair",
+    field("number", "rows", "Rows", { placeholder: "20", min: 1, hint: "Drawn from the whole file." }),
+    field("choice", "gold", "Known answers", { options: [["", "none"]], hint: "A column to score both sides with." }),
+  );
+  const [a, b] = [sideA(), sideB()];
+  let [file, lastTemplate] = [null, a.querySelector("[name=template]")];
+  let idempotencyKey = newKey();
+
+  leaveOut(reading, ["ignore_row_settings", "force_row_settings"]);
+  leaveOut(answers.element, ["model", "gold", "calibrate", "logprobs", "prompt_logprobs"]);
+  reading.querySelector(".field-grid").prepend(field("number", "limit", "First rows only", { placeholder: "all" }));
+  answers.element.querySelector("[name=seed]").placeholder = "0";
+
+  function useFile(stored) {
+    file = stored;
+    noteChange();
+    showColumns().catch(errors.show);
+  }
+
+  async function showColumns() {
+    const asked = file;
+    const request = { dataset: readFields(reading), rows: PREVIEW_ROWS };
+    const names = asked ? (await post(`v1/files/${asked.id}/preview`, request)).columns : [];
+    if (asked !== file) return;
+    patch(columns, columnChips(names));
+    offerGold(scoring, names);
+  }
+
+  function noteChange() {
+    errors.show(null);
+    markInvalid(view, null);
+    idempotencyKey = newKey();
+  }
+
+  function read() {
+    const { others = {}, ...own } = readFields(b);
+    if (others?.constructor !== Object)
+      throw new ApiError({ message: "`others` must be a JSON object.", param: "compare.b.others" });
+    const shared = { ...readFields(reading), ...answers.read() };
+    return { a: { ...shared, ...readFields(a) }, b: { ...others, ...own }, ...readFields(scoring) };
+  }
+
+  function fillFrom(stored, compare) {
+    const isOwn = ([name, value]) => ["model", "template", "system"].includes(name) && value !== null;
+    const [own, others] = [true, false].map((wanted) =>
+      Object.entries(compare.b).filter((entry) => isOwn(entry) === wanted),
+    );
+    for (const part of [reading, a]) writeFields(part, compare.a);
+    answers.write(compare.a);
+    writeFields(b, { ...Object.fromEntries(own), others: others.length ? Object.fromEntries(others) : undefined });
+    writeFields(scoring, compare);
+    picker.use(stored);
+    result.clear();
+    if (!stored) errors.show({ message: "That batch's file is no longer stored. Choose it again." });
+  }
+
+  async function start() {
+    errors.show(null);
+    try {
+      if (!file) throw new ApiError({ message: "Choose a file first, and let its upload finish." });
+      const name = `Comparison on ${file.filename}`.slice(0, MAX_NAME_CHARS);
+      const request = { input_file_id: file.id, metadata: { name }, compare: read() };
+      result.follow(await post("v1/batches", request, { headers: { "Idempotency-Key": idempotencyKey } }));
+      idempotencyKey = newKey();
+      picker.keepFile();
+    } catch (error) {
+      const side = { a, b }[/^compare\.([ab])\./.exec(error.param)?.[1]];
+      const control = (side && markInvalid(side, error)) || markInvalid(view, error);
+      const whose = side?.contains(control) ? `Side ${side === a ? "A" : "B"}: ` : "";
+      errors.show({
+        code: error.code,
+        message: whose + inFormTerms(view, error.message).replace(/`compare\.[ab]`: /, "settings: "),
+      });
+      control?.focus();
+    }
+  }
+
+  const form = h(
+    "div.stack",
+    { oninput: noteChange },
+    h(
+      "div.pair.top-aligned",
+      card("1. Rows", null, h("div.stack.padded", picker.element, reading, scoring)),
+      card("2. For both sides", null, answers.element),
+    ),
+    columns,
+    h("div.pair.top-aligned", card("Settings of A", null, a), card("Settings of B", null, b)),
+  );
+  const compare = h("button.primary.large", { type: "button", onclick: () => whileBusy(compare, start) }, "Compare");
+  const view = h(
+    "div.stack",
+    h(
+      "header.page-head",
+      h(
+        "div",
+        h("h1", "Compare"),
+        h("p.muted", "Two prompts or two models answer the same rows, with the same seeds."),
+      ),
+    ),
+    form,
+    errors.element,
+    compare,
+    result.element,
+  );
+  reading.addEventListener("change", () => showColumns().catch(errors.show));
+  form.addEventListener("focusin", ({ target }) => target.name === "template" && (lastTemplate = target));
+  onPress(columns, "column", (name) => insertColumn(lastTemplate, name));
+  picker.acceptDrops(view);
+  return { view, fillFrom };
+}
+
+/** Of a new batch's fields, those that mean nothing here or stand elsewhere. */
+function leaveOut(parent, names) {
+  for (const name of names) parent.querySelector(`[name=${name}]`).closest(".field").remove();
+}
+
+function sideA() {
+  return h(
+    "div.stack.padded",
+    modelField(),
+    field("prose", "template", "Template", { rows: 4, placeholder: "Explain {{ topic }} in two sentences." }),
+    field("prose", "system", "System prompt", { rows: 2, placeholder: "optional" }),
+  );
+}
+
+function sideB() {
+  const model = field("choice", "model", "Model");
+  watchMonitor(() => offer(model.querySelector("select"), [["", AS_A], ...monitor.models.map(({ id }) => [id, id])]));
+  return h(
+    "div.stack.padded",
+    model,
+    field("prose", "template", "Template", { rows: 4, placeholder: AS_A }),
+    field("prose", "system", "System prompt", { rows: 2, placeholder: AS_A }),
+    h(
+      "details",
+      h("summary", "Other differences"),
+      field("json", "others", "Differences, as JSON", {
+        rows: 2,
+        placeholder: '{"temperature": 0, "system": null}',
+        hint: "Any sampling fields. Null leaves out a setting of A.",
+      }),
+    ),
+  );
+}

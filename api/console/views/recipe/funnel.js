@@ -1,0 +1,97 @@
+// A recipe's steps, with how many rows each kept and rejected, beside the rows of the chosen one.
+
+import { h, onPress, patch } from "../../lib/dom.js";
+import { count, counted, words } from "../../lib/format.js";
+import { poll } from "../../lib/poll.js";
+import { card } from "../../parts/blocks.js";
+import { meter } from "../../parts/charts.js";
+import { stepRowsCard } from "./step-rows.js";
+
+const UNTRIED = "not_tried";
+const REMARKS = {
+  cut_off: "cut off at the token limit",
+  closed_early: "closed early to fit the token limit",
+  truncated: "with a truncated prompt",
+  low_mass: "where the model would rather give none of the labels",
+  empty_cell: "with an empty cell in the prompt",
+  empty_answer: "with an empty answer",
+};
+
+export function funnelCards(path, currentBatch, signal) {
+  const steps = h("ol.list.funnel");
+  const rows = stepRowsCard(path, currentBatch, signal);
+  let chosen = "kept:";
+
+  function draw() {
+    const { recipe } = currentBatch();
+    const all = [...recipe.steps, outputOf(recipe)];
+    const most = Math.max(...all.map((step) => step.rows_out + rejectedBy(step)));
+    patch(
+      steps,
+      all.map((step) => stepLine(step, most, chosen)),
+    );
+  }
+
+  poll(draw, { everyMs: 250, signal, report() {} });
+  onPress(steps, "rows", (choice) => {
+    const [, kind, step] = /^(\w+):(.*)$/s.exec((chosen = choice));
+    draw();
+    rows.show({ step: step || undefined, rejected: kind === "rejected" });
+    if (rows.element.getBoundingClientRect().top > innerHeight / 2) rows.element.scrollIntoView({ block: "nearest" });
+  });
+  return h("div.funnel-room", h("div.funnel-and-rows", card("Steps", null, steps), rows.element));
+}
+
+function rejectedBy({ rejected }) {
+  return Object.entries(rejected).reduce((sum, [reason, rows]) => sum + (reason === UNTRIED ? 0 : rows), 0);
+}
+
+/** The accounts have no step for `output`, which rejects the rows that no other step did. */
+function outputOf(recipe) {
+  const own = recipe.rejected - recipe.steps.reduce((sum, step) => sum + rejectedBy(step), 0);
+  return { name: "output", isEnd: true, rows_out: recipe.rows, rejected: own > 0 ? { rejected: own } : {} };
+}
+
+function stepLine(step, most, chosen) {
+  const rejected = rejectedBy(step);
+  const choice = (kind, name, rows, verb) => {
+    const value = `${kind}:${name}`;
+    const about = { "data-rows": value, "aria-pressed": String(value === chosen) };
+    return h(
+      "button",
+      { type: "button", ...about, "aria-label": `${step.name}: ${count(rows)} ${verb}` },
+      `${count(rows)} ${verb}`,
+    );
+  };
+  return h(
+    "li",
+    h(
+      "div.spread",
+      h("strong", { dir: "auto" }, step.name),
+      h(
+        "div.switches",
+        rejected > 0 && choice("rejected", step.name, rejected, "rejected"),
+        step.isEnd ? choice("kept", "", step.rows_out, "written") : choice("kept", step.name, step.rows_out, "kept"),
+      ),
+    ),
+    meter(`Rows of ${step.name}`, most, { good: step.rows_out, warn: rejected }),
+    !step.isEnd && h("small", details(step).join(" · ")),
+    !step.isEnd && h("small.warn.slot", warnings(step).join(" · ")),
+  );
+}
+
+function details(step) {
+  return [
+    `${count(step.rows_in)} in`,
+    step.generated > 0 && `${counted(step.generated, "answer")} generated`,
+    step.reused > 0 && `${count(step.reused)} from the cache`,
+    ...Object.entries(step.rejected).map(([reason, rows]) => `${count(rows)} ${words(reason).toLowerCase()}`),
+  ].filter(Boolean);
+}
+
+function warnings({ failed, remarks }) {
+  return [
+    ...Object.entries(failed).map(([reason, rows]) => `${count(rows)} kept empty: ${words(reason).toLowerCase()}`),
+    ...Object.entries(remarks).map(([remark, rows]) => `${count(rows)} ${REMARKS[remark] ?? remark}`),
+  ];
+}

@@ -1,0 +1,57 @@
+// A small batch that is followed on the page that started it.
+
+import { get } from "../../lib/api.js";
+import { fill, h, patch } from "../../lib/dom.js";
+import { poll } from "../../lib/poll.js";
+import { hasEnded, wasRefused } from "../../parts/batch-facts.js";
+import { badge } from "../../parts/blocks.js";
+import { errorSlot, notice } from "../../parts/notices.js";
+
+/** `cards` takes a batch's path, a function that gives the batch, and a signal. `reword` adapts a message. */
+export function inlineBatch(title, cards, reword = (message) => message) {
+  const element = h("div.stack.slot.inline-batch");
+  let following = new AbortController();
+
+  function follow(batch) {
+    clear();
+    const { signal } = (following = new AbortController());
+    const [path, ended, errors] = [`v1/batches/${batch.id}`, new AbortController(), errorSlot()];
+    const [head, body] = [h("div.stack"), h("div.slot")];
+
+    async function refresh() {
+      batch = await get(path, { signal });
+      const faults = (batch.errors?.data ?? []).slice(0, 3);
+      patch(
+        head,
+        h(
+          "div.spread",
+          h("div.title", h("h2", title), badge(batch.status)),
+          h("a", { href: `#/batches/${batch.id}` }, "Open as a batch"),
+        ),
+        batch.stall && notice("warn", batch.stall.message),
+        faults.map(({ line, message }) =>
+          notice("bad", reword(line ? `Line ${line} of the file: ${message}` : message)),
+        ),
+      );
+      const hasBegun = batch.status !== "validating" && !wasRefused(batch);
+      if (hasBegun && !body.firstChild)
+        fill(
+          body,
+          cards(path, () => batch, signal),
+        );
+      if (hasEnded(batch)) ended.abort();
+    }
+
+    const report = (error) => (error?.status === 404 ? clear() : errors.showOfPoll(error));
+    poll(refresh, { everyMs: 400, signal: AbortSignal.any([signal, ended.signal]), report });
+    fill(element, head, errors.element, body);
+    element.scrollIntoView({ block: "start" });
+  }
+
+  function clear() {
+    following.abort();
+    fill(element);
+  }
+
+  return { element, follow, clear };
+}

@@ -1,0 +1,86 @@
+// The rows that one step kept or rejected, a page at a time, in the order of the output.
+
+import { get } from "../../lib/api.js";
+import { h, onPress, patch } from "../../lib/dom.js";
+import { count, words } from "../../lib/format.js";
+import { asText } from "../../lib/json.js";
+import { poll } from "../../lib/poll.js";
+import { hasEnded } from "../../parts/batch-facts.js";
+import { badge, card } from "../../parts/blocks.js";
+import { emptyState, errorSlot, loading, notice } from "../../parts/notices.js";
+
+const PAGE_ROWS = 10;
+
+export function stepRowsCard(path, currentBatch, signal) {
+  const errors = errorSlot();
+  const [caption, list] = [h("span.muted", { dir: "auto", role: "status" }), h("div", loading())];
+  const pager = h("footer.actions", { role: "group", "aria-label": "Pages", hidden: true });
+  let wanted = { query: { rejected: false }, cursors: [] }; // the last cursor of each earlier page
+  let shown = {};
+
+  async function refresh() {
+    const [asked, batch] = [wanted, currentBatch()];
+    const version = [batch.status, batch.recipe.rows, batch.recipe.rejected].join();
+    // Rows are only ever added at the end, so a full page stays as it is until a retry.
+    const isSettled = version === shown.version || (shown.has_more && batch.status === shown.status);
+    if (asked === shown.asked && isSettled) return;
+    const query = { ...asked.query, after: asked.cursors.at(-1), limit: PAGE_ROWS };
+    const page = await get(`${path}/recipe/rows`, { query, signal });
+    if (asked !== wanted) return;
+    shown = { ...page, asked, version, status: batch.status };
+    const { step, rejected } = asked.query;
+    caption.textContent = step ? `${rejected ? "Rejected" : "Kept"} by ${step}` : "As written";
+    const lines = page.data.map((row) => rowLine(row, asked.query));
+    patch(list, lines.length ? h("ul.list", lines) : noRows(batch));
+    const turn = (label, canTurn) =>
+      h("button.small", { "data-turn": label, "aria-disabled": String(!canTurn) }, label);
+    patch(pager, turn("Previous", asked.cursors.length > 0), turn("Next", page.has_more));
+    pager.hidden = !asked.cursors.length && !page.has_more;
+  }
+
+  function want(query, cursors = []) {
+    wanted = { query, cursors };
+    refreshNow();
+  }
+
+  const refreshNow = poll(refresh, { everyMs: 250, signal, report: errors.showOfPoll });
+  const element = card("Rows", caption, errors.element, list, pager);
+  onPress(pager, "turn", (turn) => {
+    const { query, cursors } = shown.asked;
+    want(query, turn === "Next" ? [...cursors, shown.data.at(-1).cursor] : cursors.slice(0, -1));
+    element.scrollIntoView({ block: "start" });
+  });
+  return { element, show: want };
+}
+
+function noRows(batch) {
+  return hasEnded(batch)
+    ? emptyState("No such rows", "Press a step's count to see where the rows went.")
+    : emptyState("No such rows yet", "A row appears here once it is written or rejected.");
+}
+
+function rowLine({ input_row: inputRow, cells, rejection }, { step, rejected }) {
+  const later = rejection
+    ? badge("later", `Later rejected by ${rejection.step}`)
+    : step && badge("accepted", "Written");
+  return h(
+    "li.stack.step-row",
+    h(
+      "div.title.slot",
+      inputRow !== null && h("span.muted", `Input row ${count(inputRow + 1)}`),
+      rejected ? badge(rejection.detail ? "failed" : "rejected", words(rejection.reason)) : later,
+    ),
+    rejected && rejection.detail && notice("bad", rejection.detail),
+    h("dl.cells", Object.entries(cells).flatMap(cellLines)),
+  );
+}
+
+/** A conversation gets a line for each turn. */
+function cellLines([name, value]) {
+  const isTurn = (turn) => typeof turn?.role === "string" && typeof turn.content === "string" && !turn.tool_calls;
+  if (Array.isArray(value) && value.length && value.every(isTurn)) {
+    return value.flatMap((turn) => cellLines([`${name}: ${turn.role}`, turn.content]));
+  }
+  const text = value === null ? "" : asText(value);
+  return [h("dt", { dir: "auto" }, name), h("dd.text", { dir: "auto" }, text.trim() ? text : h("span.muted", "empty"))];
+}

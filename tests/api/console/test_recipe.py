@@ -1,0 +1,154 @@
+"""Writing, trying and following a recipe, and comparing."""
+
+import json
+import secrets
+
+from playwright.sync_api import expect
+
+from promptmill.jobs.recipes.document import ready_recipes
+from tests.api.console.helpers import MARKUP, button, card, field, figure, fill_in
+from tests.harness.client import checked
+
+RECIPE = """\
+# A comment
+seed: {seed}
+steps:
+  - generate: {{into: answer, prompt: "{{{{ topic }}}}", regex: "[a-z]{{4}}", max_tokens: 8}}
+  - keep: n > 3
+output:
+  messages: [{{user: "{{{{ topic }}}}"}}, {{assistant: "{{{{ answer }}}}"}}]
+"""
+
+
+def upload(page, rows):
+    content = "".join(json.dumps(row) + "\n" for row in rows).encode()
+    field(page, "Input file").set_input_files({"name": "rows.jsonl", "mimeType": "text/plain", "buffer": content})
+    expect(page.get_by_text("drop or choose another")).to_be_visible()
+
+
+def topics(count):
+    return [{"topic": f"{MARKUP} {n}", "n": n, "known": "xy"[n % 2]} for n in range(1, count + 1)]
+
+
+def test_a_recipe_is_mended_tried_followed_and_run_again(visit, api):
+    page, text = visit("recipe"), RECIPE.format(seed=secrets.randbits(40))
+    editor, status, rows = field(page, "Recipe in YAML"), page.locator("#recipe-status"), card(page, "Rows")
+    editor.fill(text.replace("keep: n", "keep: nn"))
+    expect(status).to_contain_text("needs an input")
+    upload(page, topics(16))
+    expect(status).to_contain_text("Line 5, step 2 (keep)")
+    expect(page.locator(".gutter mark")).to_have_text("5")
+    button(page, "Go to line 5").click()
+    page.keyboard.type("  - keep: n > 3")
+    expect(status).to_have_text("2 steps, ready to run.")
+
+    button(page, "Try a few rows").click()
+    expect(button(page, "output: 5 written")).to_be_visible()
+    expect(card(page, "Steps")).to_contain_text("8 not tried")
+    button(page, "Start batch").click()
+    expect(figure(page, "Rows written")).to_have_text("13")
+    expect(card(page, "Steps")).to_contain_text("8 answers generated · 8 from the cache")
+    assert "Trial of rows.jsonl" not in [(one["metadata"] or {}).get("name") for one in api.get("/v1/batches")["data"]]
+
+    expect(rows.locator("dt").first).to_have_text("messages: user")
+    button(page, "keep: 3 rejected").click()
+    expect(rows.locator(".badge")).to_have_text(["Not kept"] * 3)
+    button(page, "generate answer: 16 kept").click()
+    expect(rows.locator(".badge")).to_have_text(["Later rejected by keep"] * 3 + ["Written"] * 7)
+    expect(rows.locator("li").last.locator("dt")).to_have_text(["topic", "n", "known", "answer"])
+    button(rows, "Next").click()
+    expect(rows.locator("li")).to_have_count(6)
+    expect(rows.locator("li").last).to_contain_text(f"{MARKUP} 16")
+
+    button(page, "Run again").click()
+    expect(editor).to_have_value(text)
+    editor.fill(text.replace("n > 3", "n > 14"))
+    button(page, "Start batch").click()
+    expect(figure(page, "Rows written")).to_have_text("2")
+    expect(card(page, "Steps")).to_contain_text("16 in · 16 from the cache")
+    button(page, "Download").click()
+    with page.expect_download() as saved:
+        button(page, "JSONL").click()
+    assert len(saved.value.path().read_text().splitlines()) == 2
+
+
+def test_every_ready_recipe_fits_the_service_and_replaces_no_typing_unasked(visit, api, tmp_path):
+    (tmp_path / "deep").mkdir()
+    for name in ("b.md", "deep/a.txt", "picture.png"):
+        (tmp_path / name).write_text("Some words.")
+    page = visit("recipe")
+    editor, status = field(page, "Recipe in YAML"), page.locator("#recipe-status")
+    editor.fill("steps: mine")
+    page.get_by_role("button", name="qa Questions").click()
+    button(page, "Close").click()
+    expect(editor).to_have_value("steps: mine")
+    editor.fill("")
+
+    upload(page, [{"text": "t", "prompt": "p", "path": "p"}])
+    for ready in ready_recipes():
+        page.get_by_role("button", name=ready["description"]).click()
+        expect(field(page, "Name")).to_have_value(ready["name"])
+        expect(status).to_have_text(f"{ready['text'].count(chr(10) + '  - ')} steps, ready to run.")
+        assert "HuggingFaceTB" not in editor.input_value()
+    expect(page.get_by_text("which this service lacks")).to_be_visible()
+
+    page.locator("input[webkitdirectory]").set_input_files(tmp_path)
+    expect(page.get_by_role("group", name="Columns").locator(".tag")).to_have_text(["path", "text"])
+    expect(page.get_by_text("2 documents; 1 other file left out.")).to_be_visible()
+    stored = api.get("/v1/files")["data"][0]
+    assert [row["path"] for row in api.file_lines(stored["id"])] == ["b.md", "deep/a.txt"]
+
+
+def test_another_clients_recipe_opens_in_the_editor_on_a_phone(visit, api):
+    recipe = {"steps": [{"sample": {"rows": 3, "columns": {"word": ["no" * 200]}}}, {"keep": "false"}]}
+    page = visit(f"batches/{api.batch_result(api.post('/v1/batches', recipe=recipe)['id'])['id']}")
+    page.set_viewport_size({"width": 360, "height": 700})
+    expect(page.locator(".page-head .badge")).to_have_text("None accepted")
+    button(page, "keep: 3 rejected").click()
+    expect(card(page, "Rows").locator("li")).to_have_count(3)
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    button(page, "Run again").click()
+    expect(page.locator("#recipe-status")).to_have_text("2 steps, ready to run.")
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_two_prompts_are_compared_and_one_goes_on_to_a_batch(visit, api):
+    page = visit("compare")
+    a, b = (card(page, f"Settings of {side}") for side in "AB")
+    upload(page, topics(12))
+    button(page, "topic").click()
+    page.get_by_role("combobox", name="Task").select_option("labels")
+    page.get_by_role("combobox", name="Known answers").select_option("known")
+    fill_in(page, {"Labels": "x, y"})
+    page.get_by_role("spinbutton", name="Rows", exact=True).fill("6")
+    button(page, "Compare").click()
+    expect(page.get_by_role("alert").filter(has_text="Both sides are the same")).to_be_visible()
+    field(b, "Template").fill("{{ topic")
+    button(page, "Compare").click()
+    expect(field(b, "Template")).to_have_attribute("aria-invalid", "true")
+    field(b, "Template").fill("Which? {{ topic }}")
+    button(page, "Compare").click()
+
+    expect(page.get_by_text("of 6 rows, drawn from 12")).to_be_visible()
+    batch_id = api.get("/v1/batches")["data"][0]["id"]
+    report = checked(api.http.get(f"/v1/batches/{batch_id}/comparison")).json()
+    expect(page.get_by_text(report["verdict"])).to_be_visible()
+    for side, score in zip("AB", report["scores"], strict=True):
+        expect(card(page, f"Side {side}")).to_contain_text(f"{score['right']} of 6 right")
+    answers = card(page, "Answers")
+    expect(answers.locator(".passage .text")).to_have_text(
+        [a["text"] for row in report["rows"] for a in row["answers"]]
+    )
+    button(answers, f"Different {6 - report['same_rows']}").click()
+    expect(answers.locator("li")).to_have_count(6 - report["same_rows"])
+
+    page.get_by_role("link", name="Open as a batch").click()
+    page.reload()
+    button(page, "Run again").click()
+    expect(field(a, "Template")).to_have_value("{{ topic }}")
+    expect(page.get_by_role("combobox", name="Known answers")).to_have_value("known")
+    button(page, "Compare").click()
+    expect(page.get_by_text(report["verdict"])).to_be_visible()
+    button(card(page, "Side B"), "Use for all rows").click()
+    expect(page.get_by_role("heading", name="New batch")).to_be_visible()
+    expect(field(page, "Template")).to_have_value("Which? {{ topic }}")

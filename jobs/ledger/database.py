@@ -42,7 +42,6 @@ _POSTGRES_TIMEOUTS = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepali
 _POSTGRES_PLANNING = "SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off"
 # At a stricter level, a writer's snapshot would be taken before it has the lock, and hide what was committed meanwhile.
 _POSTGRES_ISOLATION = "SET default_transaction_isolation = 'read committed'"
-_POSTGRES_ENCODINGS = ("UTF8", "SQL_ASCII")  # the second stores whatever bytes it is given
 _POOL: dict[str, Any] = {"pool_size": 8, "max_overflow": 8, "pool_timeout": LOCK_TIMEOUT_S, "pool_use_lifo": True}
 
 
@@ -104,8 +103,6 @@ class Database:
             return None
         try:
             with self.read() as connection:
-                if not self.is_sqlite:
-                    self._require_unicode(connection)
                 if not inspect(connection).has_table("alembic_version"):
                     return None
                 found: str | None = connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
@@ -129,13 +126,6 @@ class Database:
 
     def _open(self, sync_commits: bool) -> Engine:
         return _open_sqlite(self.url, sync_commits) if self.is_sqlite else _open_postgres(self.url)
-
-    def _require_unicode(self, connection: Connection) -> None:
-        if (encoding := connection.exec_driver_sql("SHOW server_encoding").scalar()) not in _POSTGRES_ENCODINGS:
-            raise SetupError(
-                f"The database {self} is in {encoding}, which cannot hold all text. Make one with"
-                " `createdb --encoding=UTF8 --locale=C --template=template0`; pg_dump can copy this one into it."
-            )
 
 
 def now(connection: Connection) -> float:
@@ -200,6 +190,8 @@ def _open_postgres(url: URL) -> Engine:
     arguments = {name: value for name, value in _POSTGRES_TIMEOUTS.items() if name not in url.query}
     fixed = {"autocommit": True, "client_encoding": "utf8"}
     try:
+        from promptmill.jobs.ledger.legacy_encoding import hold_all_text
+
         engine = create_engine(
             url, hide_parameters=True, pool_pre_ping=True, connect_args={**arguments, **fixed}, **_POOL
         )
@@ -209,5 +201,6 @@ def _open_postgres(url: URL) -> Engine:
     @event.listens_for(engine, "connect")
     def configure(connection: Any, record: object) -> None:
         connection.execute(f"{_POSTGRES_PLANNING}; {_POSTGRES_ISOLATION}")
+        hold_all_text(connection)
 
     return engine

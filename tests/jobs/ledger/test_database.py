@@ -1,3 +1,4 @@
+import random
 import sqlite3
 import threading
 from contextlib import closing
@@ -8,7 +9,7 @@ from sqlalchemy.exc import DBAPIError
 
 from promptmill.jobs.core import load
 from promptmill.jobs.core.errors import SetupError
-from promptmill.jobs.ledger import files, jobs, leases, transitions
+from promptmill.jobs.ledger import jobs, leases, transitions
 from promptmill.jobs.ledger.database import UNAVAILABLE, Database
 from promptmill.jobs.ledger.tables import workers
 from promptmill.migrations.upgrade import upgrade
@@ -43,20 +44,29 @@ def test_an_old_sqlite_is_refused_with_the_remedy(tmp_path, monkeypatch):
         Database(tmp_path / "promptmill.db")
 
 
-@pytest.mark.parametrize("encoding", ["SQL_ASCII", "UTF8"])
-def test_any_text_comes_back_from_postgres_whatever_the_clients_encoding(postgres_server, monkeypatch, encoding):
+@pytest.mark.parametrize("encoding", ["SQL_ASCII", "UTF8", "LATIN1", "WIN1251", "EUC_JP"])
+def test_any_text_comes_back_from_postgres_whatever_its_encoding(postgres_server, monkeypatch, encoding):
+    url, chance = postgres_server.new_database(encoding), random.Random(0)
     monkeypatch.setenv("PGCLIENTENCODING", "LATIN1")
-    with closing(Database(postgres_server.new_database(encoding))) as database:
+    pieces = ["日本語", "é", "ж", "¥", "😀", "\x1a", "0065e5", "\\", "\x81"]
+    names = list(dict.fromkeys("".join(chance.choices(pieces, k=3)) for _ in range(200)))
+    with closing(Database(url)) as database:
         upgrade(database)
-        file_id = files.store(database, [b"a"], "日本語 é.csv", "batch")
-        with database.read() as connection:
-            assert files.find(connection, file_id, even_hidden=True).filename == "日本語 é.csv"
+        with database.write() as connection:
+            for name in names * 2:  # the second time, each is found
+                leases.expect_model(connection, name)
+            assert sorted(model.name for model in leases.served_models(connection)) == sorted(names)
 
 
-def test_a_postgres_that_cannot_hold_all_text_is_refused_with_the_remedy(postgres_server):
-    database = Database(postgres_server.new_database("LATIN1"))
-    with closing(database), pytest.raises(SetupError, match=r"LATIN1.*--encoding=UTF8"):
+def test_text_that_the_first_release_stored_in_latin1_is_still_found(postgres_server):
+    url = postgres_server.new_database("LATIN1")
+    with closing(Database(url)) as database:
         upgrade(database)
+        with psycopg.connect(url) as plain:
+            plain.execute("INSERT INTO models VALUES (%s, 1, 0)", ["modèle"])
+        with database.write() as connection:
+            leases.expect_model(connection, "modèle")
+            assert [model.name for model in leases.served_models(connection)] == ["modèle"]
 
 
 @pytest.mark.parametrize("level", ["repeatable read", "serializable"])

@@ -14,6 +14,7 @@ from benchmarks.service.common import conclude, database_option, elapsed_ms, run
 from tests.harness.waiting import wait_until
 
 LARGE = {"max_tokens": 512, "ignore_eos": True, "logprobs": 20}
+LONG = {"max_tokens": 2000, "ignore_eos": True}
 READERS = 200
 MOST_GROWTH = 2
 MOST_CANCEL_S = 2
@@ -24,10 +25,14 @@ def peak_mb(process):
     return int(Path(f"/proc/{process.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1e3
 
 
-def export(service, api, rows):
+def submit_dataset(service, rows, **dataset):
     upload = {"file": ("rows.txt", "hello\n" * rows)}
     file = service.http.post("/v1/files", data={"purpose": "batch"}, files=upload).json()
-    batch_id = service.post("/v1/batches", input_file_id=file["id"], dataset={**LARGE, "min_chars": 1})["id"]
+    return service.post("/v1/batches", input_file_id=file["id"], dataset=dataset)["id"]
+
+
+def export(service, api, rows):
+    batch_id = submit_dataset(service, rows, **LARGE, min_chars=1)
     service.batch_result(batch_id, timeout_s=600)
     for part in ("manifest", "export?format=jsonl", "export?format=parquet", "rows?limit=1000"):
         began = time.monotonic()
@@ -52,13 +57,13 @@ def read_nothing(service, api):
     print(f"{READERS} idle readers of {size_mb:.1f} MB: {spent_s:.1f} CPU s, slowest /metrics {slowest_ms:.0f} ms")
 
 
-def cancel(service, rows):
-    batch_id = service.submit_batch({"prompt": "hello", "max_tokens": 2000, "ignore_eos": True} for _ in range(rows))
+def cancel(service, kind, batch_id, rows):
     wait_until(lambda: stored_rows(service, batch_id) == rows, "the rows to be stored", timeout_s=600, every_s=0.2)
+    wait_until(lambda: service.batch(batch_id)["request_counts"]["completed"], "a row for the output file")
     began = time.monotonic()
     service.post(f"/v1/batches/{batch_id}/cancel")
     assert service.get(f"/v1/batches/{batch_id}", wait=600)["status"] == "cancelled"
-    print(f"{rows:,} rows cancelled, and their error file written, in {(took_s := time.monotonic() - began):.1f} s")
+    print(f"{rows:,} rows of {kind} cancelled, with their files, in {(took_s := time.monotonic() - began):.1f} s")
     return took_s
 
 
@@ -69,7 +74,11 @@ def cancel(service, rows):
 def main(database, exported_rows, cancelled_rows):
     with running_service(database, max_batch=8) as service:
         api = max((p for p in service.process.family() if "api" in p.cmdline()), key=psutil.Process.num_threads)
-        cancel_s = cancel(service, cancelled_rows)
+        bodies = ({"prompt": "hello", **LONG} for _ in range(cancelled_rows))
+        cancel_s = max(
+            cancel(service, "an OpenAI file", service.submit_batch(bodies), cancelled_rows),
+            cancel(service, "a dataset", submit_dataset(service, cancelled_rows, **LONG), cancelled_rows),
+        )
         few_mb, many_mb = export(service, api, exported_rows // 10), export(service, api, exported_rows)
         read_nothing(service, api)
     conclude({"flat exports": many_mb <= MOST_GROWTH * few_mb, "a quick cancel": cancel_s <= MOST_CANCEL_S})

@@ -1,12 +1,13 @@
 """A batch's ended rows as the rows of a dataset."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from functools import cached_property
 from itertools import islice
 from typing import IO
 
+from promptmill.jobs.batches.stencil import LinesOf, ResultLines, result_file
 from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.records import ACCEPTED, Batch, JobError, Json, Row, job_error
 from promptmill.jobs.datasets.labels.report import LabelCounts, LabelReport
@@ -36,6 +37,7 @@ class Export:
             schema,
         )
         self._prefix = summary.prefix
+        self._stop = batch.tally.judged if batch.tally and not batch.is_given_up else batch.total
 
     @cached_property
     def _added(self) -> list[str]:
@@ -58,8 +60,10 @@ class Export:
 
     def rows(self, *, logprobs: bool = True) -> Iterator[Row]:
         """Those that have ended, in input order, less any that checks have yet to judge."""
-        stop = self.batch.tally.judged if self.batch.tally and not self.batch.is_given_up else self.batch.total
-        return rows.in_input_order(self.database, self.batch.id, 0, stop, logprobs=logprobs)
+        return rows.in_input_order(self.database, self.batch.id, 0, self._stop, logprobs=logprobs)
+
+    def result_file(self, lines_of: LinesOf, *, logprobs: bool = True) -> ResultLines:
+        return result_file(self.database, self.batch.id, self._stop, lines_of, logprobs)
 
     def number_input_rows(self, column: str) -> None:
         raise RequestError("`input_rows` applies only to a recipe.", param="input_rows")
@@ -108,9 +112,11 @@ class Export:
 
     def dataset_rows(self, *, flat: bool, schema_columns: bool = False) -> Iterator[Json]:
         """Without checks, a failed row stays in its place. With `flat`, its error is one line of text."""
-        usable = (row for row in self.rows() if not (self.batch.tally and self.rejection(row)))
-        lines = (line for row in usable for line in self._lines(row, flat))
+        lines = (line for row in self.rows() for line in self.kept_lines(row, flat))
         return self.with_schema_columns(lines) if schema_columns else lines
+
+    def kept_lines(self, row: Row, flat: bool = False) -> Iterable[Json]:
+        return () if self.batch.tally and self.rejection(row) else self._lines(row, flat)
 
     def with_schema_columns(self, lines: Iterator[Json]) -> Iterator[Json]:
         """Adds a column for each field of a JSON answer."""
@@ -122,10 +128,12 @@ class Export:
             yield line | {free_name(name, taken): value for name, value in answer.items()}
 
     def rejected_rows(self, *, flat: bool) -> Iterator[Json]:
-        for row in self.rows():
-            if reason := self.rejection(row):
-                name = free_name(self._prefix + "rejected", set(map(column_key, self.summary.columns)))
-                yield from (line | {name: reason} for line in self._lines(row, flat))
+        return (line for row in self.rows() for line in self.rejected_lines(row, flat))
+
+    def rejected_lines(self, row: Row, flat: bool = False) -> Iterator[Json]:
+        if reason := self.rejection(row):
+            name = free_name(self._prefix + "rejected", set(map(column_key, self.summary.columns)))
+            yield from (line | {name: reason} for line in self._lines(row, flat))
 
     def conversations(self) -> Iterator[Json]:
         """The usable rows, in the form that chat fine-tuning takes."""

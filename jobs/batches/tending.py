@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from itertools import chain
 
@@ -12,9 +12,10 @@ from promptmill.jobs.batches.kinds.base import line_error
 from promptmill.jobs.batches.kinds.registry import kind_of
 from promptmill.jobs.batches.selection import Need, Selection
 from promptmill.jobs.batches.setbacks import MOST_FAULTS, Setbacks
+from promptmill.jobs.batches.stencil import ResultLines
 from promptmill.jobs.batches.writing import Overtaken, grouped, rough_chars
 from promptmill.jobs.core.limits import backlog_is_full, over_limit
-from promptmill.jobs.core.records import BATCH_EXPIRED, BATCH_FAILED, ENDED_STATUSES, Batch, BatchStanding, Json
+from promptmill.jobs.core.records import BATCH_EXPIRED, BATCH_FAILED, ENDED_STATUSES, Batch, BatchStanding
 from promptmill.jobs.ledger import batches, files, leases, transitions
 from promptmill.jobs.ledger.columns import to_json
 from promptmill.jobs.ledger.database import BETWEEN_WRITES_S, ROWS_PER_WRITE, Connection
@@ -189,9 +190,9 @@ class Tending:
         log.info("%s %s: %d of %d rows completed", batch.id, status, batch.completed, batch.total)
         self._backend.batches_changed()
 
-    def _store(self, filename: str, rows: Iterable[Json]) -> str | None:
+    def _store(self, filename: str, rows: ResultLines) -> str | None:
         """The JSON is ASCII, because some clients also split lines at U+2028."""
-        lines = (f"{to_json(row)}\n".encode() for row in rows)
+        lines = ((row if isinstance(row, str) else f"{to_json(row)}\n").encode() for row in rows)
         first = next(lines, None)
         return None if first is None else files.store(self._database, chain([first], lines), filename, "batch_output")
 

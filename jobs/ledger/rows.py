@@ -3,18 +3,21 @@
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from sqlalchemy import Connection, Select, bindparam, case, func, select, update
+from sqlalchemy import Connection, Select, Text, bindparam, case, func, select, type_coerce, update
 
 from promptmill.jobs.core.records import SURPLUS, JobError, Row
+from promptmill.jobs.ledger.columns import StoredBytes
 from promptmill.jobs.ledger.database import Database
 from promptmill.jobs.ledger.pages import read_page, without_logprobs
-from promptmill.jobs.ledger.reading import in_groups, read, selecting
+from promptmill.jobs.ledger.reading import in_groups, read, read_first, selecting
 from promptmill.jobs.ledger.tables import in_state, jobs, unindexed
 
 PAGE_ROWS = 500
 WINDOW_ROWS = 10_000  # the most that one query passes over where no index serves it
 Column = Literal["state", "error_code", "verdict"]  # each has an index of its own
 Filter = tuple[Column, str]
+OwnColumns = tuple[str, str, str, int]  # id, fields and custom id as JSON, and seed
+_SMALL_ROW_BYTES = 4096
 
 _OF_BATCH = jobs.c.batch_id == bindparam("batch_id")
 _ENDED = selecting(Row, jobs).where(_OF_BATCH, jobs.c.finish_seq.is_not(None))
@@ -23,6 +26,15 @@ _IN_RANGE = (_OF_BATCH, jobs.c.row_index >= bindparam("start"), jobs.c.row_index
 _IN_ORDER = selecting(Row, jobs).where(*_IN_RANGE).order_by(jobs.c.row_index)
 _BRIEFLY_IN_ORDER = without_logprobs(_IN_ORDER)
 _END_TIMES = _IN_ORDER.with_only_columns(jobs.c.finished_at)
+_FIELDS_TEXT, _CUSTOM_ID_TEXT = (type_coerce(column, Text) for column in jobs.c["fields", "custom_id"])
+_UNANSWERED = _IN_ORDER.where(jobs.c.outcome.is_(None), jobs.c.verdict.is_(None), jobs.c.error.is_not(None))
+_ALIKE = _UNANSWERED.with_only_columns(
+    jobs.c.id, func.coalesce(_FIELDS_TEXT, "{}"), func.coalesce(_CUSTOM_ID_TEXT, "null"), jobs.c.seed
+).where(
+    unindexed(jobs.c.state) == bindparam("state"),
+    jobs.c.error == bindparam("error"),
+    func.coalesce(StoredBytes(jobs.c.fields), 0) + func.coalesce(StoredBytes(jobs.c.custom_id), 0) <= _SMALL_ROW_BYTES,
+)
 _LATEST = (
     select(jobs.c.finished_at, jobs.c.started_at)
     .where(_OF_BATCH, in_state("completed"), jobs.c.finish_seq.is_not(None))
@@ -42,6 +54,16 @@ def in_input_order(database: Database, batch_id: str, start: int, stop: int, *, 
             page, is_cut = read_page(connection, Row, query, batch_id=batch_id, start=start, stop=page_stop)
         start = page[-1].row_index + 1 if page and is_cut else page_stop
         yield from (row for row in page if row.finished_at is not None)
+
+
+def ended_alike(connection: Connection, batch_id: str, start: int, stop: int) -> tuple[Row, list[OwnColumns]] | None:
+    """The first row and what each has of its own, if all are small and ended unjudged with the same error alone."""
+    span = {"batch_id": batch_id, "start": start, "stop": stop}
+    first = read_first(connection, Row, _UNANSWERED, **span | {"stop": start + 1})
+    if first is None:
+        return None
+    each: list[Any] = list(connection.execute(_ALIKE, span | {"state": first.state, "error": first.error}).all())
+    return (first, each) if len(each) == stop - start else None
 
 
 def with_ids(connection: Connection, job_ids: list[str]) -> list[Row]:

@@ -1,7 +1,7 @@
 """All that differs between batches: where their rows come from, which of them count, and how they are written out."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import ClassVar
@@ -10,6 +10,7 @@ from promptmill.jobs.batches.export import Export
 from promptmill.jobs.batches.manifest import Manifest, manifest_of
 from promptmill.jobs.batches.request import BatchRequest
 from promptmill.jobs.batches.selection import Progress, Selection
+from promptmill.jobs.batches.stencil import ResultLines
 from promptmill.jobs.batches.writing import Write
 from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.records import Batch, Json, LineError, NewRow, Row, job_error
@@ -47,7 +48,7 @@ class BatchKind(ABC):
     def export(self, database: Database) -> Export: ...
 
     @abstractmethod
-    def result_lines(self, database: Database) -> tuple[Iterable[Json], Iterable[Json]]:
+    def result_lines(self, database: Database) -> tuple[ResultLines, ResultLines]:
         """Of the output file and of the error file."""
 
     def selection(self, backend: Backend, write: Write) -> Selection:

@@ -1,7 +1,7 @@
 """A batch made from a file of rows and a `DatasetSpec`."""
 
 from collections import Counter
-from collections.abc import Generator, Iterable
+from collections.abc import Generator
 from functools import cached_property
 
 from promptmill.jobs.batches.export import Export
@@ -9,6 +9,7 @@ from promptmill.jobs.batches.kinds.base import BatchKind, line_error, refused_ro
 from promptmill.jobs.batches.labelled import LabelledExport
 from promptmill.jobs.batches.request import BatchRequest
 from promptmill.jobs.batches.selection import CheckedSelection, Progress, Selection
+from promptmill.jobs.batches.stencil import ResultLines
 from promptmill.jobs.batches.writing import Write
 from promptmill.jobs.core.limits import check_limits, over_limit
 from promptmill.jobs.core.outcomes import RequestError
@@ -83,11 +84,11 @@ class DatasetKind(BatchKind):
         schema = Sampling(response_format=settings.get("response_format")).answer_schema
         return Export(database, batch, summary, settings, schema)
 
-    def result_lines(self, database: Database) -> tuple[Iterable[Json], Iterable[Json]]:
+    def result_lines(self, database: Database) -> tuple[ResultLines, ResultLines]:
         export, batch = self.export(database), self.batch
         return (
-            export.dataset_rows(flat=False) if batch.completed else (),
-            export.rejected_rows(flat=False) if batch.tally or batch.completed < batch.total else (),
+            export.result_file(export.kept_lines) if batch.completed else (),
+            export.result_file(export.rejected_lines) if batch.tally or batch.completed < batch.total else (),
         )
 
     def selection(self, backend: Backend, write: Write) -> Selection:

@@ -1,12 +1,13 @@
 """A batch made from an OpenAI batch file, whose lines are whole requests."""
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from functools import cached_property
 
 from promptmill.jobs.batches.export import Export
 from promptmill.jobs.batches.kinds.base import BatchKind, line_error, refused_row
 from promptmill.jobs.batches.request import BatchRequest
+from promptmill.jobs.batches.stencil import ResultLines
 from promptmill.jobs.core.limits import check_depth, check_limits, over_limit
 from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.records import Batch, Json, LineError, NewRow, Row
@@ -80,12 +81,14 @@ class OpenAIKind(BatchKind):
     def export(self, database: Database) -> "_Export":
         return (_DecisionExport if self.batch.endpoint == DECISIONS else _Export)(database, self.batch)
 
-    def result_lines(self, database: Database) -> tuple[Iterable[Json], Iterable[Json]]:
+    def result_lines(self, database: Database) -> tuple[ResultLines, ResultLines]:
         export, batch = self.export(database), self.batch
 
-        def lines(completed: bool) -> Iterator[Json]:
-            rows = export.rows(logprobs=completed)
-            return (output_line(batch.endpoint, row) for row in rows if (row.state == "completed") == completed)
+        def lines(completed: bool) -> ResultLines:
+            return export.result_file(
+                lambda row: [output_line(batch.endpoint, row)] if (row.state == "completed") == completed else [],
+                logprobs=completed,
+            )
 
         return lines(True) if batch.completed else (), lines(False) if batch.completed < batch.total else ()
 

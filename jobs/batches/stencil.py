@@ -1,0 +1,41 @@
+"""A cancel or an expiry ends most rows alike. Their lines are filled into a stencil, which is five times quicker."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+from promptmill.jobs.core.ids import new_id, new_seed
+from promptmill.jobs.core.records import Json, Row
+from promptmill.jobs.ledger import rows
+from promptmill.jobs.ledger.columns import to_json
+from promptmill.jobs.ledger.database import Database
+
+STRETCH_ROWS = 2000
+
+ResultLines = Iterable[Json | str]  # text is whole lines, as ASCII JSON
+LinesOf = Callable[[Row], Iterable[Json]]
+
+
+def result_file(database: Database, batch_id: str, stop: int, lines_of: LinesOf, logprobs: bool = True) -> ResultLines:
+    """Of a row without an answer, `lines_of` may copy the id, custom id, seed and fields, but not depend on them."""
+    for start in range(0, stop, STRETCH_ROWS):
+        end = min(stop, start + STRETCH_ROWS)
+        with database.read() as connection:
+            alike = rows.ended_alike(connection, batch_id, start, end)
+        if alike:
+            yield from _filled(*alike, lines_of)
+        else:
+            for row in rows.in_input_order(database, batch_id, start, end, logprobs=logprobs):
+                yield from lines_of(row)
+
+
+def _filled(first: Row, each: Iterable[rows.OwnColumns], lines_of: LinesOf) -> Iterator[str]:
+    mark, seed = new_id(""), 2**64 + new_seed()  # which no error's text holds
+    blank = replace(first, id=f"job_{mark}id", custom_id=mark, seed=seed, fields={mark: 0})
+    stencil = "".join(f"{to_json(line)}\n" for line in lines_of(blank)).replace("{", "{{").replace("}", "}}")
+    for number, hole in enumerate((f"{mark}id", f'"{mark}":0,', f'"{mark}"', str(seed))):
+        stencil = stencil.replace(hole, f"{{{number}}}")
+    if stencil:
+        yield "".join(
+            stencil.format(job_id.removeprefix("job_"), f"{fields[1:-1]}," if len(fields) > 2 else "", custom_id, seed)
+            for job_id, fields, custom_id, seed in each
+        )

@@ -3,20 +3,24 @@
 import math
 import os
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from promptmill.jobs.core.errors import SetupError
 from promptmill.jobs.core.settings import Settings
 from promptmill.jobs.core.sizes import size_text
+from promptmill.models.adapter import is_merged_embedding
 from promptmill.models.architectures.registry import takes_slow_path
 from promptmill.models.config import Config
+from promptmill.models.errors import ModelError
 from promptmill.models.gguf.files import named_bits
 from promptmill.models.ops.choice import native_kernels
 from promptmill.models.ops.packing import format_of, packed_bytes_per_weight
 from promptmill.models.packed_folder import packed_folder
 from promptmill.models.readers.safetensors_files import safetensors_weights
-from promptmill.models.readers.weight_files import likely_weight_files
+from promptmill.models.readers.weight_files import adapter_file, likely_weight_files, with_adapter
 from promptmill.models.source import ModelSource
 from promptmill.worker.cpus import memory_quota
 
@@ -34,6 +38,11 @@ class Needs:
     has_room_to_pack: bool  # otherwise each worker packs a copy of its own, in memory
 
 
+class _Sizes(NamedTuple):
+    packed_bytes: int
+    float_weights: int  # those that each worker holds for itself
+
+
 def check_needs(source: ModelSource, settings: Settings) -> Needs:
     """Raises SetupError if the model cannot fit."""
     files = [file for file in likely_weight_files(source) if file in source.files]
@@ -42,8 +51,10 @@ def check_needs(source: ModelSource, settings: Settings) -> Needs:
         native_kernels() and not settings.model_class and not takes_slow_path(config, settings.trust_remote_code)
     )
     precision = settings.precision if is_native else "fp32"
-    fetch_bytes = sum(source.size_bytes(file) for file in files if source.must_fetch(file))
-    weights, packed_bytes = _weights_and_packed_bytes(source, files, config, precision)
+    fetch_bytes = _fetch_bytes(source, files)
+    fetch_bytes += _fetch_bytes(source.adapter, [adapter_file(source.adapter)]) if source.adapter else 0
+    sizes = _sizes_in_headers(source, files, precision) or _guessed_sizes(source, files, config, precision)
+    packed_bytes = sizes.packed_bytes
 
     hub_folder, folder = _existing(source.folder), _existing(packed_folder(settings.cache_dir))
     if fetch_bytes > (free_bytes := shutil.disk_usage(hub_folder).free):
@@ -53,8 +64,8 @@ def check_needs(source: ModelSource, settings: Settings) -> Needs:
         )
     is_same_disk = hub_folder.stat().st_dev == folder.stat().st_dev
     has_room = packed_bytes + fetch_bytes * is_same_disk <= shutil.disk_usage(folder).free
-    copies = 1 if packed_bytes and has_room else settings.workers or 1
-    memory_bytes = copies * (packed_bytes if precision != "fp32" else weights * _FLOAT_BYTES)
+    workers = settings.workers or 1
+    memory_bytes = packed_bytes * (1 if has_room else workers) + workers * sizes.float_weights * _FLOAT_BYTES
     if memory_bytes > (total_bytes := _memory_bytes()):
         raise SetupError(
             f"{source.name} needs about {size_text(memory_bytes)} of memory for its weights in {precision}, and this "
@@ -74,15 +85,29 @@ def describe_needs(needs: Needs, settings: Settings) -> str:
     )
 
 
-def _weights_and_packed_bytes(source: ModelSource, files: list[str], config: Config, precision: str) -> tuple[int, int]:
-    """Without the headers it has to guess, and guesses low, so as not to refuse a model that fits."""
+def _fetch_bytes(source: ModelSource, files: list[str]) -> int:
+    return sum(source.size_bytes(file) for file in files if source.must_fetch(file))
+
+
+def _sizes_in_headers(source: ModelSource, files: list[str], precision: str) -> _Sizes | None:
+    """An adapter can untie the head from the embedding, and takes a 4-bit matrix that it changes to int8."""
+    if not files or any(map(source.must_fetch, files)) or not (source.is_gguf or files[0].endswith(".safetensors")):
+        return None
+    in_files = (weight for file in files for weight in safetensors_weights(source.path(file)))
+    weights = source.gguf.weights() if source.is_gguf else list(in_files)
+    if source.adapter and not source.adapter.must_fetch(adapter_file(source.adapter)):
+        with suppress(ModelError):  # loading will report it, if its own names for the tensors do not fit either
+            weights = with_adapter(weights, source.adapter)
+    counted = [(math.prod(weight.shape), weight) for weight in weights]
+    if precision == "fp32":
+        return _Sizes(0, sum(count for count, _ in counted))
+    packed = (n * packed_bytes_per_weight(format_of(w, precision)) for n, w in counted if _LOOKED_UP not in w.name)
+    return _Sizes(int(sum(packed)), sum(count for count, weight in counted if is_merged_embedding(weight)))
+
+
+def _guessed_sizes(source: ModelSource, files: list[str], config: Config, precision: str) -> _Sizes:
+    """It guesses low, so as not to refuse a model that fits."""
     is_packed = precision != "fp32"
-    if files and not any(map(source.must_fetch, files)) and (source.is_gguf or files[0].endswith(".safetensors")):
-        in_files = (weight for file in files for weight in safetensors_weights(source.path(file)))
-        stored = source.gguf.weights() if source.is_gguf else in_files
-        sizes = [(math.prod(weight.shape), weight) for weight in stored]
-        packed = (n * packed_bytes_per_weight(format_of(w, precision)) for n, w in sizes if _LOOKED_UP not in w.name)
-        return sum(count for count, _ in sizes), int(sum(packed)) if is_packed else 0
     if source.is_gguf:
         bits = named_bits(files[0])
         weights = int(sum(map(source.size_bytes, files)) * 8 / bits)
@@ -90,7 +115,7 @@ def _weights_and_packed_bytes(source: ModelSource, files: list[str], config: Con
     else:
         weights = sum(_weight_count(source, file, config) for file in files)
     packed_weights = max(0, weights - _looked_up_weights(config))
-    return weights, int(packed_weights * packed_bytes_per_weight(precision)) if is_packed else 0
+    return _Sizes(int(packed_weights * packed_bytes_per_weight(precision)), 0) if is_packed else _Sizes(0, weights)
 
 
 def _weight_count(source: ModelSource, file: str, config: Config) -> int:

@@ -78,6 +78,11 @@ def merged(base: Iterable[Weight], adapter: Iterable[Weight], config: Config) ->
     return list(weights.values())
 
 
+def is_merged_embedding(weight: Weight) -> bool:
+    """Such a table is in no file that workers could share, so each holds it in float32."""
+    return _key(weight.name) in _EMBEDDINGS and isinstance(weight.read, partial) and weight.read.func is _merge
+
+
 def _key(name: str) -> str:
     """PEFT names a tensor as the loaded module does, which puts other wrappers around it than the checkpoint."""
     name = name.replace("self_attn.gate_proj.", "self_attn.g_proj.")  # LFM3's is renamed as it is loaded

@@ -34,8 +34,11 @@ def read_weights(source: ModelSource, *preferred: str) -> Checkpoint:
 
 
 def with_adapter(weights: Iterable[Weight], adapter: ModelSource) -> list[Weight]:
-    file = _main_file(adapter, ("adapter_model.safetensors", "adapter_model.bin"))
-    return merged(weights, _weights_in(adapter.path(file)), adapter.config(ADAPTER_CONFIG))
+    return merged(weights, _weights_in(adapter.path(adapter_file(adapter))), adapter.config(ADAPTER_CONFIG))
+
+
+def adapter_file(adapter: ModelSource) -> str:
+    return _main_file(adapter, ("adapter_model.safetensors", "adapter_model.bin"))
 
 
 def likely_weight_files(source: ModelSource) -> list[str]:

@@ -1,13 +1,17 @@
 import shutil
+from dataclasses import replace
 
 import pytest
 
 from promptmill.jobs.core.errors import SetupError
 from promptmill.jobs.core.settings import Settings
 from promptmill.launcher import needs
-from promptmill.models.source import ModelSource
+from promptmill.models.source import ModelSource, resolve_model
 from promptmill.worker.cpus import memory_quota
+from tests.models.families import sized, write_model
+from tests.models.gguf.writing import write_gguf
 from tests.models.running import edit_config
+from tests.models.test_adapters import write_adapter
 from tests.tiny_models import write_tiny_llama
 
 GB = 10**9
@@ -42,6 +46,33 @@ def test_what_cannot_fit_is_refused(check, tmp_path):
     edit_config(tmp_path, model_type="olmo2")  # the slow path, whatever the precision
     with pytest.raises(SetupError, match=r"in fp32, and this machine has 10\.0 GB"):
         check()
+
+
+def needs_of(model, adapter=None, **settings):
+    settings = Settings(cache_dir=model.parent / "cache", **settings)
+    return needs.check_needs(resolve_model(str(model), None, settings.cache_dir, adapter and str(adapter)), settings)
+
+
+def test_an_adapter_takes_the_4_bit_matrices_that_it_changes_to_int8(tmp_path):
+    model = write_model(tmp_path / "base", sized("llama", hidden_size=96, intermediate_size=64, head_dim=16))
+    write_adapter(tmp_path / "lora", model, target_modules=["q_proj"])
+    path = write_gguf(tmp_path / "base", tmp_path / "model.gguf", "Q4_0")
+    changed = sum(weight.numel() for name, weight in model.named_parameters() if "q_proj" in name)
+    assert needs_of(path, tmp_path / "lora").packed_bytes - needs_of(path).packed_bytes == changed * (8.5 - 5) / 8
+
+
+def test_each_worker_holds_an_embedding_that_an_adapter_changes(tmp_path):
+    model = write_model(tmp_path / "base", sized("llama"))
+    write_adapter(tmp_path / "lora", model, target_modules=["embed_tokens"])
+    found = needs_of(tmp_path / "base", tmp_path / "lora", workers=3)
+    assert found.memory_bytes - found.packed_bytes == 3 * 4 * model.get_input_embeddings().weight.numel()
+
+
+def test_an_adapter_counts_towards_the_download(tmp_path):
+    listed = {"adapter_config.json": 1, "adapter_model.safetensors": 5000}
+    adapter = ModelSource("lab/lora", "c0", tmp_path / "lora", tuple(listed), "model", listed_bytes=listed)
+    base = resolve_model(str(write_tiny_llama(tmp_path)), None, tmp_path / "cache")
+    assert needs.check_needs(replace(base, adapter=adapter), Settings(cache_dir=tmp_path / "cache")).fetch_bytes == 5000
 
 
 def test_the_tightest_cgroup_limits_the_memory(tmp_path):

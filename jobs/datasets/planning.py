@@ -17,7 +17,14 @@ from promptmill.jobs.datasets.columns import RowError
 from promptmill.jobs.datasets.prompts import Prompt, PromptMaker
 from promptmill.jobs.datasets.spec import DatasetSpec, InputSpec
 from promptmill.jobs.formats.reader import read_records
-from promptmill.jobs.formats.records import MAX_COLUMNS, BadLine, InputError, OverLimit, Reading, Record, column_key
+from promptmill.jobs.formats.records import (
+    BadLine,
+    InputError,
+    Reading,
+    Record,
+    check_column_count,
+    column_key,
+)
 
 ADDED_FIELDS = ("output", "finish_reason", "seed", "prompt_tokens", "completion_tokens", "error")
 MAX_LISTED_LINES = 1000
@@ -157,8 +164,7 @@ def survey(items: Iterator[tuple[Record | None, Prompt | BadLine]], report: Inpu
     rows_with: Counter[str] = Counter()
     for record, item in items:
         columns.update(dict.fromkeys(record.fields if record else ()))
-        if len(columns) > MAX_COLUMNS:
-            raise OverLimit(f"the file has more than the limit of {MAX_COLUMNS:,} columns")
+        check_column_count(len(columns))
         if isinstance(item, BadLine):
             report.add_bad_line(item)
             continue

@@ -10,9 +10,9 @@ from promptmill.jobs.formats.records import (
     MAX_COLUMNS,
     BadLine,
     InputError,
-    OverLimit,
     Reading,
     Record,
+    check_column_count,
     column_key,
     unclear,
 )
@@ -121,8 +121,7 @@ def table_records(rows: Iterator[Cells | BadLine], reading: Reading) -> Iterator
 
 def _column_names(header: Cells, reading: Reading) -> list[str]:
     names: dict[str, None] = {}
-    if header.extent > MAX_COLUMNS:
-        raise OverLimit(f"the file has more than the limit of {MAX_COLUMNS:,} columns")
+    check_column_count(header.extent)
     for number, value in enumerate(header.values[:MAX_COLUMNS], 1):
         name = value.strip()
         if has_undecoded_bytes(name):

@@ -85,6 +85,11 @@ def column_key(name: str) -> str:
     return re.sub(r"[\W_]+", "_", unicodedata.normalize("NFKC", name).casefold()).strip("_") or name
 
 
+def check_column_count(columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise OverLimit(f"the file has more than the limit of {MAX_COLUMNS:,} columns")
+
+
 def check_unpacked_size(unpacked_bytes: int, packed_bytes: int) -> None:
     if unpacked_bytes > max(_ALWAYS_UNPACKED_BYTES, MAX_PACKING_RATIO * packed_bytes):
         limit = f"{_ALWAYS_UNPACKED_BYTES >> 20} MiB, or {MAX_PACKING_RATIO} times its size if that is more"

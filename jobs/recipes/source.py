@@ -11,7 +11,14 @@ from promptmill.jobs.core.validation import printable
 from promptmill.jobs.datasets.planning import NO_ROWS, InputReport, InputSummary, file_sha256
 from promptmill.jobs.datasets.spec import InputSpec
 from promptmill.jobs.formats.reader import read_records
-from promptmill.jobs.formats.records import MAX_COLUMNS, BadLine, InputError, OverLimit, Reading, Record, column_key
+from promptmill.jobs.formats.records import (
+    BadLine,
+    InputError,
+    Reading,
+    Record,
+    check_column_count,
+    column_key,
+)
 from promptmill.jobs.recipes.rows import Origin, Row, identity, scratch_table
 from promptmill.jobs.recipes.spec import Recipe
 
@@ -39,8 +46,7 @@ def check_input(
                 continue
             summary.rows += 1
             columns.update(dict.fromkeys(record.fields))
-            if len(columns) > MAX_COLUMNS:
-                raise OverLimit(f"the file has more than the limit of {MAX_COLUMNS:,} columns")
+            check_column_count(len(columns))
     except InputError as error:
         report.errors.append(BadLine.of(error))
         return report

@@ -33,10 +33,10 @@ PRESSED = """async (selector) => {
   return performance.now() - began;
 }"""
 PRESSES = {
-    "older page": "[data-turn=Older]",
-    "oldest page": "[data-turn=Oldest]",
+    "older page": "[data-turn=Next]",
+    "oldest page": "[data-turn=Last]",
     "filter by status": "[data-filter='status=failed']",
-    "all rows again": "[data-filter=all]",
+    "all rows again": "[data-filter='']",
     "filter by cause": ".cause button",
 }
 

@@ -90,11 +90,14 @@ def test_a_row_shows_its_reasoning_and_its_calls(api, visit):
 
 
 def test_a_batch_is_renamed_and_deleted(api, visit):
-    batch_id = start_dataset(api, "topic\nbees\n", template=f"{MARKUP} {{{{ topic }}}}", max_tokens=1, top_k=3)
+    batch_id = start_dataset(
+        api, "topic\nbees\n", template=f"{MARKUP} {{{{ topic }}}}", max_tokens=1, top_k=3, ignore_eos=True
+    )
     file_id = api.post(f"/v1/batches/{batch_id}", metadata={"team": "a"})["input_file_id"]
     page = visit(f"batches/{batch_id}")
     expect(card(page, "Settings").locator(".text")).to_have_text(f"{MARKUP} {{{{ topic }}}}")
     expect(card(page, "Settings").locator(".facts")).to_contain_text("Top k3")
+    expect(page.locator(".notice.warn")).to_have_text("1 of 1 answer reached the limit that “Max tokens” sets.")
     button(page, "Rename").click()
     page.keyboard.type(MARKUP)
     page.keyboard.press("Enter")

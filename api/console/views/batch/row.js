@@ -2,6 +2,7 @@
 
 import { h } from "../../lib/dom.js";
 import { count, duration, excerpt, UNKNOWN, words } from "../../lib/format.js";
+import { datasetOf, isLabelled } from "../../parts/batch-facts.js";
 import { badge } from "../../parts/blocks.js";
 import { meter } from "../../parts/charts.js";
 import { openDialog } from "../../parts/dialogs.js";
@@ -9,23 +10,34 @@ import { callText, jobDetails, promptOf, whyEmpty } from "../../parts/job-detail
 import { withCode } from "../../parts/notices.js";
 import { inDraftTerms } from "../new-batch/new-batch.js";
 
+const LONG_OPENING_CHARS = 40;
+
 export function percent(share) {
-  return share === null ? UNKNOWN : `${Math.round(100 * share)}%`;
+  if (share === null) return UNKNOWN;
+  return share > 0 && share < 0.005 ? "<1%" : `${Math.round(100 * share)}%`;
 }
 
-export function rowTable(rows, isLabelled) {
-  const names = ["Row", "Prompt", ...(isLabelled ? ["Label", "Sure"] : ["Answer", "Tokens"]), "Status"];
+export function rowTable(rows, batch) {
+  const names = ["Row", "Prompt", ...(isLabelled(batch) ? ["Label", "Sure"] : ["Answer", "Tokens"]), "Status"];
   const headings = names.map((name) => h("th", { scope: "col" }, name));
-  return h("table.rows", { class: isLabelled && "labelled" }, h("thead", h("tr", headings)), h("tbody", rows.map(rowLine)));
+  const lines = rows.map((row) => rowLine(row, datasetOf(batch).template ?? ""));
+  return h(isLabelled(batch) ? "table.rows.labelled" : "table.rows", h("thead", h("tr", headings)), h("tbody", lines));
 }
 
-function rowLine(row) {
+/** A long instruction is the same in every row, and would leave no room for what tells them apart. */
+function shortPrompt(prompt, template) {
+  const [opening] = template.split(/\{[{%#]/);
+  const isWorthCutting = opening.length > LONG_OPENING_CHARS && prompt.length > opening.length;
+  return excerpt(isWorthCutting && prompt.startsWith(opening) ? `… ${prompt.slice(opening.length)}` : prompt);
+}
+
+function rowLine(row, template) {
   const number = count(row.index + 1);
   const time = row.timings && h("small", duration(row.timings.prefill_s + row.timings.decode_s));
   return h(
     "tr.linked",
     h("td", h("button.link", { "data-row": row.id, "aria-label": `Open row ${number}` }, number)),
-    h("td.muted", h("div.clamped", { dir: "auto" }, excerpt(promptOf(row.request)))),
+    h("td.muted", h("div.clamped", { dir: "auto" }, shortPrompt(promptOf(row.request), template))),
     h("td", answerLines(row)),
     h("td", row.decision ? percent(row.decision.confidence) : [count(row.usage?.completion_tokens), time]),
     h("td", rowBadge(row)),

@@ -4,7 +4,7 @@ import { get } from "../../lib/api.js";
 import { h, onPress, patch } from "../../lib/dom.js";
 import { words } from "../../lib/format.js";
 import { poll } from "../../lib/poll.js";
-import { datasetOf, hasChecks, hasEnded, isLabelled, versionOf } from "../../parts/batch-facts.js";
+import { datasetOf, hasChecks, hasEnded, isLabelled, shortfallOf, versionOf } from "../../parts/batch-facts.js";
 import { card, switches } from "../../parts/blocks.js";
 import { emptyState, errorSlot, loading } from "../../parts/notices.js";
 import { openRow, rowTable } from "./row.js";
@@ -33,7 +33,8 @@ export function rowsCard(path, currentBatch, signal) {
   const pager = h("footer.actions", { role: "group", "aria-label": "Pages" });
   const tools = [h("div.actions.row-tools", live, filters), h("div.row-finders", search, sort)];
   const element = card("Rows", tools, errors.element, table, searching, pager);
-  let wanted = { filter: hasChecks(currentBatch()) ? ACCEPTED : ALL, search: "", sort: sort.value, place: FIRST };
+  const showsAccepted = hasChecks(currentBatch()) && shortfallOf(currentBatch()) !== "nothing";
+  let wanted = { filter: showsAccepted ? ACCEPTED : ALL, search: "", sort: sort.value, place: FIRST };
   let shown = { rows: [] };
   let isPaused = false;
   let typingTimer;
@@ -52,7 +53,7 @@ export function rowsCard(path, currentBatch, signal) {
       if (page.isWhole && !page.hasBefore && asked.place !== FIRST) return want({});
       if (!page.isWhole && !isNew) continue;
       shown = { ...page, asked, version: page.isWhole ? versionOf(batch) : null };
-      patch(table, page.rows.length ? rowTable(page.rows, isLabelled(batch)) : page.isWhole && noRows(asked, batch));
+      patch(table, page.rows.length ? rowTable(page.rows, batch) : page.isWhole && noRows(asked, batch));
       showControls();
     }
     if (requests > 1 && asked.search) pause(); // or each new row would have the whole batch read again

@@ -46,7 +46,7 @@ export function summaryCards(path, currentBatch, signal, filterRows) {
     shown = { version: versionOf(batch), timeMs: summary.sampled_rows ? performance.now() : -Infinity };
     patch(spread, summary.sampled_rows > 0 && spreadCard(summary, batch));
     const causes = causesOf(summary.errors, batch.dataset?.rejected ?? {});
-    patch(advice, shortfallNotice(batch, causes[0]));
+    patch(advice, shortfallNotice(batch, causes[0]) ?? cutOffNotice(summary, batch));
     patch(problems, causes.length > 0 && card("Errors and rejections", null, h("ul.list", causes.map(causeItem))));
   }
 
@@ -57,8 +57,7 @@ export function summaryCards(path, currentBatch, signal, filterRows) {
 
 function spreadCard(summary, batch) {
   const isSample = summary.sampled_rows < batch.request_counts.completed;
-  const cutOff = summary.finish_reasons.length;
-  const note = `${isSample ? "A sample of" : "From"} ${counted(summary.sampled_rows, "row")}${cutOff ? ` · ${count(cutOff)} hit the token limit` : ""}`;
+  const note = `${isSample ? "A sample of" : "From"} ${counted(summary.sampled_rows, "row")}`;
   const charts = HISTOGRAMS.map(([name, title, shown]) => histogram(title, summary.histograms[name], shown));
   return card("Lengths and timings", h("span.muted", note), h("div.histograms.padded", charts));
 }
@@ -90,6 +89,14 @@ function shortfallNotice(batch, commonest) {
   const { code, rows, meaning, remedy } = commonest;
   const cause = `The commonest cause is ${words(code).toLowerCase()} (${counted(rows, "row")}). ${meaning} ${remedy}`;
   return notice(shortfall === "nothing" ? "bad" : "warn", inDraftTerms(`${outcome} ${cause}`));
+}
+
+function cutOffNotice({ finish_reasons: endings, sampled_rows: rows }, batch) {
+  const { length: cutOff } = endings;
+  if (!cutOff || batch.dataset?.target) return null; // with a target they are among the rejections
+  const answers = counted(Object.values(endings).reduce((sum, each) => sum + each), "answer");
+  const among = rows < batch.request_counts.completed ? `a sample of ${answers}` : answers;
+  return notice("warn", inDraftTerms(`${count(cutOff)} of ${among} reached the limit that \`max_tokens\` sets.`));
 }
 
 function causeItem({ status, filter, code, rows, meaning }) {

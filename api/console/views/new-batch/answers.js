@@ -22,11 +22,12 @@ const TOOL_MODES = ["auto", "required", "none"];
 export function answerSettings(onTask) {
   const [sampling, constraint, tools] = [samplingControls(), constraintControls(), toolControls()];
   const task = field("choice", "task", "Task", { options: TASKS, onchange: showFields });
+  const reasoning = field("choice", "thinking", "Reasoning", { options: THINKING, onchange: showFields });
   const budget = field("number", "budget", "Most tokens of reasoning", { min: 0 });
   const general = h(
     "div.stack",
-    h("div.field-pair", modelField(), task),
-    h("div.field-pair", field("choice", "thinking", "Reasoning", { options: THINKING, onchange: showFields }), budget),
+    modelField(),
+    h("div.field-pair", task, reasoning, budget),
   );
   const details = {
     labels: listField("labels", "Labels", "label"),
@@ -55,14 +56,13 @@ export function answerSettings(onTask) {
     const { task: chosen, thinking, budget: most, ...values } = Object.assign({}, ...own.map(readFields));
     if (chosen && !values[chosen]) throw missing(chosen);
     if (thinking === "budget" && most === undefined) throw missing("budget");
-    const reasoning = thinking && { thinking: most ?? thinking };
-    return { ...values, ...reasoning, ...sampling.read(), ...constraint.read(), ...tools.read() };
+    if (thinking) values.thinking = most ?? thinking;
+    return { ...values, ...sampling.read(), ...constraint.read(), ...tools.read() };
   }
 
   function write(dataset) {
-    const hasBudget = typeof dataset.thinking === "number";
-    const reasoning = hasBudget && { thinking: "budget", budget: dataset.thinking };
-    const values = { ...dataset, ...reasoning, task: Object.keys(details).find((name) => dataset[name]) };
+    const limited = typeof dataset.thinking === "number" && { thinking: "budget", budget: dataset.thinking };
+    const values = { ...dataset, ...limited, task: Object.keys(details).find((name) => dataset[name]) };
     for (const part of own) writeFields(part, values);
     for (const part of [sampling, constraint, tools]) part.write(dataset);
   }

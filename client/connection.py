@@ -9,6 +9,7 @@ from typing import IO, TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import httpx
+from httpx_sse import EventSource, ServerSentEvent, SSEError
 
 from promptmill.client.errors import BadInput, NoService
 from promptmill.client.reporting import Reporter
@@ -99,10 +100,9 @@ class Client:
         while True:
             with closing(self._send("GET", path, stream=True, headers=headers, timeout=60)) as response:
                 for event in _parse_events(response):
-                    if "id" in event:
-                        headers["Last-Event-ID"] = event["id"]
-                    yield event.get("event", "message"), json.loads(event["data"])
-                    if event.get("event") == "done":
+                    headers |= {"Last-Event-ID": event.id} if event.id else {}
+                    yield event.event, event.json()
+                    if event.event == "done":
                         return
             time.sleep(_RETRY_PAUSE_S)
 
@@ -181,20 +181,11 @@ def _refusal(status: int, message: str, url: str) -> Exception:
     return BadInput(message) if 400 <= status < 500 and status != 403 else NoService(message)
 
 
-def _parse_events(response: httpx.Response) -> Iterator[dict[str, str]]:
-    """Lines are split here, as bytes: httpx would also split them at U+2028 and the like."""
-    event: dict[str, str] = {}
-    rest = b""
+def _parse_events(response: httpx.Response) -> Iterator[ServerSentEvent]:
+    """Up to where the stream breaks off."""
     try:
-        for chunk in response.iter_bytes():
-            *lines, rest = (rest + chunk).split(b"\n")
-            for line in lines:
-                name, _, value = line.decode().rstrip("\r").partition(":")
-                if name:
-                    event[name] = value.removeprefix(" ")
-                elif not line.strip():
-                    if "data" in event:
-                        yield event
-                    event = {}
+        yield from (event for event in EventSource(response).iter_sse() if event.data)
+    except SSEError:
+        raise NoService(f"{response.url} does not answer like a Promptmill service; check its URL.") from None
     except httpx.TransportError:
         return

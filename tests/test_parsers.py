@@ -63,7 +63,8 @@ def test_events_do_not_depend_on_where_the_stream_is_cut(contents, end, size):
     events = [{"id": str(index), "data": json.dumps(text, ensure_ascii=False)} for index, text in enumerate(contents)]
     wire = "".join(f": ping{end}{end}id: {e['id']}{end}data: {e['data']}{end}{end}" for e in events).encode()
     chunks = (wire[start : start + size] for start in range(0, len(wire), size))
-    assert list(_parse_events(httpx.Response(200, content=chunks))) == events
+    response = httpx.Response(200, content=chunks, headers={"Content-Type": "text/event-stream"})
+    assert [{"id": event.id, "data": event.data} for event in _parse_events(response)] == events
 
 
 @seeded

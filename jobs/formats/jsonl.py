@@ -13,10 +13,6 @@ from promptmill.jobs.formats.text import NOT_TEXT, as_text, has_undecoded_bytes
 MAX_DEPTH = 64
 TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
-_NOT_JSON = {
-    ("```",): "not valid JSON, but a Markdown code fence; delete this line",
-    ("//", "/*", "#"): "not valid JSON, which has no comments; delete this line",
-}
 _NOT_FINITE = "NaN and Infinity, {place}, are read as null: JSON has neither."
 _REPEATED = "A key that is given twice in an unused field, {place}, keeps its last value."
 _KINDS = {type(None): "null", list: "an array", str: "a string", bool: "a boolean"}
@@ -54,9 +50,21 @@ def decode_json(text: str, decoder: json.JSONDecoder = _OF_BODIES) -> Any:
         return decoder.decode(text)
     except json.JSONDecodeError as error:
         place = f"column {error.colno}" if error.lineno == 1 else f"line {error.lineno}, column {error.colno}"
-        raise ValueError(f"not valid JSON: {error.msg.removesuffix(' at')} at {place}") from None
+        raise ValueError(_slip(error) or f"not valid JSON: {error.msg.removesuffix(' at')} at {place}") from None
     except ValueError as error:
         raise ValueError("a number has too many digits") if "int_max_str" in str(error) else error from None
+
+
+def _slip(error: json.JSONDecodeError) -> str | None:
+    """What people usually leave in JSON that they paste."""
+    line = f"line {error.lineno}" if "\n" in error.doc else "this line"
+    if error.doc.startswith("```", error.pos):
+        return f"not valid JSON, but a Markdown code fence; delete {line}"
+    if error.doc.startswith(("//", "/*", "#"), error.pos):
+        return f"not valid JSON, which has no comments; delete the one on {line}"
+    if error.doc.startswith(("]", "}"), error.pos) and error.doc[: error.pos].rstrip().endswith(","):
+        return f"not valid JSON: delete the comma before the closing bracket on {line}"
+    return None
 
 
 def parse_json(text: str) -> Any:
@@ -120,8 +128,7 @@ def json_record(line: int, text: str, reading: Reading, text_column: str | None 
         with suppress(ValueError, RecursionError):
             if isinstance(error, _Flawed) and (record := _flawed_record(line, text, reading)):
                 return record
-        cause = next((cause for start, cause in _NOT_JSON.items() if text.lstrip().startswith(start)), str(error))
-        return BadLine(line, cause, "invalid_json_line")
+        return BadLine(line, str(error), "invalid_json_line")
     if isinstance(value, dict):
         return Record(line, value)
     if isinstance(value, str) and text_column:

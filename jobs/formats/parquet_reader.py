@@ -37,6 +37,8 @@ def parquet_records(stream: IO[bytes], reading: Reading) -> Iterator[Record | Ba
                 names, is_text = _names(part.schema.names), _is_text(part)
                 for values in zip(*map(_values, part.columns), strict=True):
                     record = Record(number := number + 1, dict(zip(names, values, strict=True)))
+                    if reading.wanted and all(value is None or value == "" for value in values):
+                        continue  # a spreadsheet's empty row, which a data frame keeps
                     yield record if is_text else as_text(record, reading)
     except InputError:
         raise

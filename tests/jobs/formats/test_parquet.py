@@ -71,3 +71,8 @@ def test_a_string_that_is_not_utf8_blocks_a_row_only_in_a_column_that_is_used(us
 def test_one_of_two_columns_with_one_name_is_not_lost_in_silence():
     with pytest.raises(InputError, match="two columns are named 'prompt'"):
         list(parquet_records(stored(pa.table([["a"], ["b"]], ["prompt", "prompt"])), Reading()))
+
+
+def test_an_empty_row_is_skipped_and_the_others_keep_their_numbers():
+    table = pa.table({"prompt": ["a", None, "", None, "b"], "n": [1, None, None, 0, 2]})
+    assert [row.line for row in parquet_records(stored(table), Reading(wanted=frozenset({"prompt"})))] == [1, 4, 5]

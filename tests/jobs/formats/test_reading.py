@@ -15,6 +15,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from promptmill.jobs.formats.jsonl import parse_json
 from promptmill.jobs.formats.reader import read_records
 from promptmill.jobs.formats.records import BadLine, InputError, Reading
 
@@ -188,6 +189,15 @@ def test_what_is_not_text_blocks_a_row_of_a_table_only_in_a_cell_that_is_used(tm
     good, bad = read(tmp_path, "a.csv", content, notices=(notices := []))
     assert (good, bad.line, bad.code) == ({"topic": "é", "note": "a\ufffd"}, 3, "invalid_encoding")
     assert "'note' on line 2" in notices[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("```json\n[]\n```", "fence; delete line 1"), ("[\n// a\n]", "comments.*line 2"), ('{"a": 1,\n}', "comma")],
+)
+def test_a_usual_slip_in_json_is_named(text, cause):
+    with pytest.raises(ValueError, match=cause):
+        parse_json(text)
 
 
 def test_a_stray_quote_spoils_only_its_own_line(tmp_path):

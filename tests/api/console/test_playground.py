@@ -136,7 +136,7 @@ def test_a_refused_message_comes_back_to_be_changed(visit):
     page = visit("playground")
     fill_in(page, {"Top p": 3})
     say(page, "Hello")
-    expect(page.get_by_role("alert")).to_contain_text("top_p")
+    expect(page.get_by_role("alert")).to_contain_text("“Top p”")
     expect(field(page, "Top p")).to_have_attribute("aria-invalid", "true")
     expect(field(page, "Prompt")).to_have_value("Hello")
     expect(page.get_by_role("log")).not_to_contain_text("Hello")

@@ -2,7 +2,7 @@
 
 import { ApiError } from "../../lib/api.js";
 import { fill, h } from "../../lib/dom.js";
-import { markInvalid } from "../../parts/fields.js";
+import { inFormTerms, markInvalid } from "../../parts/fields.js";
 import { errorSlot } from "../../parts/notices.js";
 import { answerBlock } from "./answer.js";
 import { copyAsCurl } from "./copy.js";
@@ -52,7 +52,7 @@ export function conversationPane({ isChat, path, placeholder, invitation }, sett
     try {
       await action();
     } catch (error) {
-      errors.show(error);
+      errors.show({ code: error.code, message: inFormTerms(settings.element, error.message) });
       markInvalid(settings.element, error);
     }
   }

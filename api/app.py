@@ -27,13 +27,14 @@ from promptmill.api.routes import (
     status,
     tokens,
 )
-from promptmill.api.service import Service
+from promptmill.api.service import Service, service
 from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.settings import Settings
 from promptmill.jobs.core.validation import shown
 from promptmill.jobs.ledger.database import UNAVAILABLE, describe
 from promptmill.jobs.ledger.files import FileGone
 from promptmill.jobs.ledger.idempotency import KeyReused
+from promptmill.jobs.ledger.read_only import Damaged
 
 log = logging.getLogger(__name__)
 
@@ -133,6 +134,8 @@ def _as_api_error(error: Exception) -> ApiError:
             return ApiError(error.code or 400, error.description or error.name, code="invalid_request")
         case OSError(errno=errno.ENOSPC | errno.EDQUOT):
             return ApiError(503, "The server's temporary folder is full.", code="disk_full")
+    if isinstance(error, Damaged) and (run := service().run):
+        return ApiError(409, f"The run {run.id} cannot be read: {describe(error)}.", code="batch_of_run")
     if isinstance(error, UNAVAILABLE):
         log.warning("%s failed, as the database is away: %s", request.endpoint, describe(error))
         return ApiError(503, "The database is down, locked or full. Try again.", code="database_unavailable")

@@ -14,7 +14,7 @@ from promptmill.jobs.ledger.read_only import UNREADABLE
 from promptmill.jobs.ledger.reading import Span
 
 _NOT_FOUND = {"batch_not_found": "batch_id", "file_not_found": "file_id", "job_not_found": "job_id"}
-_BESIDES_READING = ("batches.delete_batch", "datasets.preview_file")
+_BESIDES_READING = ("batches.change_batch", "batches.delete_batch", "datasets.preview_file")
 
 
 def turn_to_run(error: ApiError) -> bool:

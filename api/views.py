@@ -157,7 +157,7 @@ def batch_view(connection: Connection, batch: Batch) -> BatchObject:
         object="batch",
         errors={"object": "list", "data": batch.errors} if batch.errors else None,
         request_counts=dict(zip(RequestCounts.__annotations__, kind.request_counts(), strict=True)),
-        can_retry=lifecycle.can_retry(batch) and not run,
+        can_retry=lifecycle.can_retry(batch),
         run=run and run.id,
         usage={
             "input_tokens": batch.prompt_tokens,

@@ -78,8 +78,12 @@ def get_batch(batch_id: str, query: Waiting) -> BatchObject:
 @route(routes, "POST", "/v1/batches/<batch_id>", body=BatchChange, reply=BatchObject)
 def change_batch(batch_id: str, body: BatchChange) -> BatchObject:
     """Replace a batch's metadata, and with it its name."""
-    with service().database.write() as connection:
-        batches.change(connection, visible_batch(connection, batch_id).id, metadata=body.metadata)
+    if run := service().run:
+        run.set_metadata(batch_id, body.metadata)
+    else:
+        with service().database.write() as connection:
+            batches.change(connection, visible_batch(connection, batch_id).id, metadata=body.metadata)
+    with service().database.read() as connection:
         return batch_view(connection, visible_batch(connection, batch_id))
 
 

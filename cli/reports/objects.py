@@ -113,4 +113,5 @@ def _batch_lines(batch: Object) -> Iterator[str]:
     yield from map(worded, batch.get("notices", ()))
     yield from map(worded, error_lines(batch))
     if batch["can_retry"]:
-        yield "`promptmill results` names the errors, and `promptmill retry` runs those rows again."
+        retry = "the same `promptmill run` command" if batch.get("run") else "`promptmill retry`"
+        yield f"`promptmill results` names the errors, and {retry} runs those rows again."

@@ -10,6 +10,7 @@ from promptmill.client.reporting import Reporter, counted, line_ranges
 from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.settings import Settings
 from promptmill.jobs.datasets.planning import prompt_bytes
+from promptmill.models.progress import watched_by
 
 if TYPE_CHECKING:
     from promptmill.worker.engine.prompt import PromptEncoder
@@ -57,7 +58,8 @@ class Lengths:
 def load_encoder(settings: Settings) -> "PromptEncoder":
     from promptmill.worker.engine.loading import load_prompt_encoder
 
-    return load_prompt_encoder(settings)
+    with watched_by(lambda phase, size_bytes: None):  # or the hub would draw a bar for each of the tokenizer's files
+        return load_prompt_encoder(settings)
 
 
 def warn_of_long_prompts(checked: Input, settings: Settings, reporter: Reporter) -> None:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from promptmill.jobs.batches.run_folders import RunFolder, batch_of_run, run_folders, states_of
+from promptmill.jobs.batches.setup import setup_of
 from promptmill.jobs.core.data_folder import DATABASE_FILE
 from promptmill.jobs.ledger import jobs
 from promptmill.jobs.ledger.read_only import UNREADABLE
@@ -19,6 +20,8 @@ class PastRun:
         self.file_ids: tuple[str | None, ...] = ()
         with suppress(*UNREADABLE):
             if batch := batch_of_run(self.database):
+                with self.database.read() as connection:
+                    setup_of(connection, batch)  # a list needs this too, so one damaged run must not fail it later
                 self.batch_id = batch.id
                 self.file_ids = (batch.input_file_id or None, batch.output_file_id, batch.error_file_id)
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from promptmill.jobs.core.data_folder import (
@@ -17,6 +17,7 @@ from promptmill.jobs.core.data_folder import (
 from promptmill.jobs.core.locks import OUTLAST_A_LOOK_S, is_locked, lock_file
 from promptmill.jobs.core.records import Batch
 from promptmill.jobs.ledger import batches
+from promptmill.jobs.ledger.database import Database
 from promptmill.jobs.ledger.read_only import ReadOnlyDatabase
 from promptmill.jobs.ledger.reading import Span
 
@@ -38,6 +39,11 @@ class RunFolder:
 
     def open_database(self) -> ReadOnlyDatabase:
         return ReadOnlyDatabase(self.path / DATABASE_FILE)
+
+    def set_metadata(self, batch_id: str, metadata: dict[str, str] | None) -> None:
+        """Every schema has that column, and nothing in the run depends on it."""
+        with closing(Database(self.path / DATABASE_FILE)) as database, database.write() as connection:
+            batches.change(connection, batch_id, metadata=metadata)
 
     @property
     def is_running(self) -> bool:

@@ -10,8 +10,8 @@ from promptmill.jobs.core.errors import SetupError
 from promptmill.jobs.ledger.database import LOCK_TIMEOUT_S, Database
 from promptmill.jobs.ledger.tables import metadata
 
-# The file is damaged, gone, or from a later version.
-UNREADABLE = (DBAPIError, SetupError, ValueError)
+Damaged = DBAPIError  # or gone
+UNREADABLE = (Damaged, SetupError, ValueError)  # also from a later version, or with garbled JSON
 
 
 class ReadOnlyDatabase(Database):

@@ -1,6 +1,7 @@
 """The data folder's runs, as batches of its service."""
 
 import json
+import sqlite3
 from contextlib import closing
 
 import pytest
@@ -63,9 +64,12 @@ def test_pages_hold_runs_and_batches_once_each_in_order(serving, add_run, order)
     assert [batch["id"] for page in pages for batch in page["data"]] == sorted(ids, reverse=order == "desc")
 
 
-def test_a_run_can_be_made_again_and_deleted_but_not_while_it_runs(serving, add_run):
+def test_a_run_can_be_named_made_again_and_deleted_but_not_while_it_runs(serving, add_run):
     folder, batch = add_run("dataset")
     path = f"/v1/batches/{batch['id']}"
+    assert (
+        serving.post(path, metadata={"name": "Mine"})["metadata"] == serving.get(path)["metadata"] == {"name": "Mine"}
+    )
     request = serving.get(f"{path}/settings")["request"]
     request["dataset"]["model"] = serving.model
     preview = serving.post(f"/v1/files/{batch['input_file_id']}/preview", dataset=request["dataset"])
@@ -82,3 +86,17 @@ def test_a_run_can_be_made_again_and_deleted_but_not_while_it_runs(serving, add_
     assert error_of(serving.http.get(path), 404)["code"] == "batch_not_found"
     ended = serving.batch_result(again["id"])
     assert (ended["request_counts"]["completed"], ended["run"]) == (12, None)
+
+
+def test_damage_among_a_runs_rows_is_named_and_spares_the_list(serving, add_run):
+    (folder, batch), (_, sound) = add_run("dataset"), add_run("openai")
+    with closing(sqlite3.connect(folder / "promptmill.db")) as connection:
+        [(offset,)] = connection.execute(
+            "SELECT (rootpage - 1) * page_size FROM sqlite_master, pragma_page_size WHERE name = 'jobs'"
+        )
+    with (folder / "promptmill.db").open("r+b") as file:
+        file.seek(offset)
+        file.write(b"garbage")
+    assert "malformed" in error_of(serving.http.get(f"/v1/batches/{batch['id']}/rows"), 409)["message"]
+    assert sound in serving.get("/v1/batches")["data"]
+    serving.http.delete(f"/v1/batches/{batch['id']}").raise_for_status()

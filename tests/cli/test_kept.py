@@ -14,6 +14,7 @@ from promptmill.jobs.ledger import cells, tables
 from promptmill.jobs.ledger.database import Database
 from promptmill.migrations.upgrade import upgrade
 from promptmill.worker.engine.loading import load_engine, pack_weights
+from tests.harness.processes import promptmill
 from tests.harness.runs import change, damaged_run, stored_run
 
 DAY_S = 86400
@@ -160,3 +161,12 @@ def test_packed_weights_stay_while_they_are_used_and_age_from_then(command, list
     assert kept.endswith("-int8")
     assert len(list((folder / "cache" / "weights").glob("*.weights"))) == 1
     del engine
+
+
+def test_a_recipes_run_is_listed(listed, data, folder, write):
+    (folder / "r.yaml").write_text("steps: [keep: n > 1]")
+    source = write([{"n": 1}, {"n": 2}])
+    ended = promptmill("run", source, "--recipe", "r.yaml", "-o", "out.jsonl", "--data-dir", data)
+    assert ended.returncode == 0, ended.stderr
+    [run] = listed().values()
+    assert (run["state"], run["rows"], run["input"]) == ("completed", 2, source)

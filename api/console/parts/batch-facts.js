@@ -53,6 +53,7 @@ export function shortfallOf(batch) {
 }
 
 export function statusBadge(batch) {
+  if (batch.stall?.code === "run_interrupted") return badge("cancelled", "Interrupted");
   const shortfall = shortfallOf(batch);
   if (shortfall === "nothing")
     return badge("failed", hasChecks(batch) || batch.recipe ? "None accepted" : "All failed");

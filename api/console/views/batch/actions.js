@@ -43,9 +43,12 @@ function rename(path, batch) {
 
 function remove(path, batch) {
   const { filename, is_available: hasFile } = batch.settings.input;
-  const explanation = `${hasEnded(batch) ? "Its" : "It stops, and its"} rows and results are gone for good.`;
+  const explanation = batch.run
+    ? "The run's folder is removed, so its command would start from the first row. Your input and output files stay."
+    : `${hasEnded(batch) ? "Its" : "It stops, and its"} rows and results are gone for good.`;
   const hint = "Other batches of that file could no longer be run again.";
-  const body = [h("p.muted", explanation), hasFile && field("flag", "with_file", `Also delete ${filename}`, { hint })];
+  const fileChoice = hasFile && !batch.run && field("flag", "with_file", `Also delete ${filename}`, { hint });
+  const body = [h("p.muted", explanation), fileChoice];
   return formDialog("Delete this batch?", body, h("button.danger", "Delete batch"), async ({ with_file: withFile }) => {
     await deleteIfThere(path);
     if (withFile) await deleteIfThere(`v1/files/${batch.input_file_id}`);

@@ -16,7 +16,8 @@ import { figure } from "../../parts/blocks.js";
 import { notice } from "../../parts/notices.js";
 
 export function batchHead(batch) {
-  const about = [batch.model, batch.precision, moment(batch.created_at)].filter(Boolean).join(" · ");
+  const origin = batch.run && `run ${batch.run}`;
+  const about = [batch.model, batch.precision, moment(batch.created_at), origin].filter(Boolean).join(" · ");
   const advice = adviceFor(batch);
   return [
     h(
@@ -36,13 +37,14 @@ export function batchHead(batch) {
 function buttons(batch) {
   const { recipe, request_counts: counts } = batch;
   const endedRows = recipe ? recipe.rows + recipe.rejected : counts.completed + counts.failed;
+  const canCancel = ["validating", "in_progress"].includes(batch.status) && !batch.run;
   const button = (selector, action, label) => h(selector, { "data-action": action }, label);
   return [
     button("button.quiet", "rename", "Rename"),
     button("button.quiet", "remove", "Delete"),
     h("span.slot", !wasRefused(batch) && button("button", "again", "Run again")),
-    h("span.slot", ["validating", "in_progress"].includes(batch.status) && button("button", "cancel", "Cancel")),
-    h("span.slot", batch.can_retry && button("button", "retry", "Retry")),
+    h("span.slot", canCancel && button("button", "cancel", "Cancel")),
+    h("span.slot", batch.can_retry && !batch.run && button("button", "retry", "Retry")),
     h("span.slot", endedRows > 0 && button("button.primary", "download", "Download")),
   ];
 }
@@ -50,6 +52,7 @@ function buttons(batch) {
 function adviceFor(batch) {
   const { status } = batch;
   if (batch.stall) return ["warn", batch.stall.message];
+  if (batch.run && batch.can_retry) return ["info", "The same `promptmill run` command tries its other rows again."];
   if (batch.errors && !wasRefused(batch)) return ["warn", `${batch.errors.data[0].message} Finished rows are kept.`];
   if (status === "validating") return ["info", "Every line of the file is being checked. Rows start once it passes."];
   if (status === "expired") return ["warn", "The completion window ended first. Retry runs the remaining rows."];

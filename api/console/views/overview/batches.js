@@ -57,7 +57,8 @@ function batchItem(batch) {
   const { good, total, unit } = progressOf(batch);
   const { tokens_per_s: speed, seconds_left: secondsLeft } = batch.progress;
   const pace = [speed && `${rate(speed)} tok/s`, secondsLeft && `${duration(secondsLeft)} left`].filter(Boolean);
-  const about = [moment(batch.created_at), batch.model?.split("/").at(-1), excerpt(datasetOf(batch).template ?? "")];
+  const when = `${moment(batch.created_at)}${batch.run ? ", in a terminal" : ""}`;
+  const about = [when, batch.model?.split("/").at(-1), excerpt(datasetOf(batch).template ?? "")];
   const done = wasRefused(batch) ? "The file was refused" : `${count(good)} of ${count(total)} ${unit}`;
   return h(
     "li.batch-item.linked",

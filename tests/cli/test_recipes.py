@@ -137,7 +137,7 @@ def test_flags_that_a_recipe_cannot_use_are_refused(cli, folder, write):
     assert (folder / "o.csv").read_text().startswith('"path","text"') and (folder / "o.csv.card.md").exists()
 
 
-def test_runs_share_a_cache_that_never_serves_another_variant(recipe, folder, write, tiny_model):
+def test_runs_share_a_cache_that_never_serves_another_variant(recipe, folder, write, tiny_model, monkeypatch):
     model, source = shutil.copytree(tiny_model, folder / "model"), write(DOCS)
     (folder / "r.yaml").write_text(yaml.safe_dump(recipe))
 
@@ -153,6 +153,9 @@ def test_runs_share_a_cache_that_never_serves_another_variant(recipe, folder, wr
     assert run("--precision", "bf16")[0] == cells
     config = json.loads((model / "tokenizer_config.json").read_text())
     (model / "tokenizer_config.json").write_text(json.dumps(config | {"chat_template": "!" + config["chat_template"]}))
+    assert run()[0] == cells
+    (folder / "sitecustomize.py").write_text("import promptmill.models.arithmetic as a\na.ARITHMETIC_REVISION += 1\n")
+    monkeypatch.setenv("PYTHONPATH", str(folder))
     assert run()[0] == cells
 
 

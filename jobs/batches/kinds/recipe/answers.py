@@ -25,14 +25,14 @@ class Answers:
     def __init__(self, backend: Backend, batch: Batch) -> None:
         self._backend, self._batch_id = backend, batch.id
         self._seen_seq = batch.finish_seq if batch.status == "in_progress" else 0  # a run looks earlier jobs up
-        self._pins: dict[str, tuple[str, int]] = {}  # each model's kernel and context
+        self._pins: dict[str, tuple[str, int, int]] = {}  # each model's kernel, arithmetic and context
         self._context_tokens: dict[str | None, int | None] = {}  # by worker; None for one that left unseen
         self._unsaved: list[StoredCell] = []
 
     def of_ended_jobs(self, batch: Batch) -> Iterator[tuple[str, Answer]]:
         """Those that have ended since the last call."""
         pins = (batch.recipe_state or {})["models"]
-        self._pins = {pin["model"]: (pin["kernel"], pin["context_tokens"]) for pin in pins}
+        self._pins = {pin["model"]: (pin["kernel"], pin["arithmetic_revision"], pin["context_tokens"]) for pin in pins}
         if not self._context_tokens:  # now, as a worker may have left by the time that its first answer is read
             self._note_workers()
         while self._seen_seq < batch.finish_seq:
@@ -99,7 +99,8 @@ class Answers:
         fields = answer_fields(row.result)
         if row.worker_id not in self._context_tokens:
             self._note_workers()
-        # Workers with another kernel, or whose KV memory caps the context elsewhere, share the queue but not the key.
-        if (row.kernel, self._context_tokens.setdefault(row.worker_id)) == self._pins[row.model]:
+        # Workers that round otherwise, or whose KV memory caps the context elsewhere, share the queue but not the key.
+        ran_on = (row.kernel, row.arithmetic_revision, self._context_tokens.setdefault(row.worker_id))
+        if ran_on == self._pins[row.model]:
             self._unsaved.append(StoredCell(row.custom_id, *limits_served(row.request, fields), fields))
         return Answer(fields, is_reused=False)

@@ -71,6 +71,8 @@ class RecipeSelection(Selection):
             with self._write(batch) as (connection, _):
                 own = _variant(next(pin for pin in pins if pin["model"] == batch.model))._asdict()
                 batches.change(connection, batch.id, **own, recipe_state=state | {"models": pins})
+                for pin in filter(lambda pin: pin["commit"], pins):  # the cache may give all of its answers
+                    batches.note_arithmetic(connection, [batch.id], pin["kernel"], pin["arithmetic_revision"])
             raise Overtaken  # to read the batch again
         if any(pin["commit"] is None for pin in pins):
             return False
@@ -82,7 +84,7 @@ class RecipeSelection(Selection):
 
 
 def unpinned(model: str) -> Json:
-    return dict.fromkeys((*Variant._fields, "kernel", "context_tokens")) | {"model": model}
+    return dict.fromkeys((*Variant._fields, "kernel", "arithmetic_revision", "context_tokens")) | {"model": model}
 
 
 class _Run:

@@ -1,5 +1,6 @@
 """Runs the Flask app under gunicorn, with a thread for every stream."""
 
+import gc
 import logging
 import os
 import resource
@@ -66,6 +67,7 @@ class ApiServer(BaseApplication):  # type: ignore[misc]
         logging.getLogger("gunicorn.error").handlers = logging.root.handlers
         app = create_app(self._settings)
         threading.Thread(target=self._recover, name="recovery", daemon=True).start()
+        gc.freeze()  # full collections then skip the libraries' objects
         say_ready("The API", self._url)
         return app
 

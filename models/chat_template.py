@@ -32,6 +32,7 @@ class ChatTemplate:
             self._template = environment.from_string(text)
         except jinja2.TemplateSyntaxError as error:
             raise ModelError(f"The chat template of {origin} is broken at line {error.lineno}: {error}") from None
+        self._template.globals = dict(self._template.globals)  # each rendering copies them, and a ChainMap slowly
 
     def render(self, messages: Messages, today: datetime, variables: dict[str, Any]) -> str:
         fixed = {"messages": messages, "strftime_now": today.strftime}

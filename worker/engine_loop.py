@@ -14,7 +14,7 @@ from promptmill.jobs.core.records import job_error
 from promptmill.jobs.ledger.transitions import Ending
 from promptmill.worker.claim import Claim
 from promptmill.worker.engine.interface import Delta, Event, Failed, Finished, Started
-from promptmill.worker.publisher import Publisher
+from promptmill.worker.publisher import BULK_INTERVAL_S, Publisher
 from promptmill.worker.recorder import Recorder
 from promptmill.worker.turns import POLL_S, Turns
 
@@ -40,6 +40,7 @@ class EngineLoop:
         self.free_slots = engine.info.max_batch
         self.was_stopped = False
         self._engine = engine
+        engine.bulk_news_every_s = BULK_INTERVAL_S / 2
         self._recorder = recorder
         self._publisher = publisher
         self._stall_timeout_s = stall_timeout_s

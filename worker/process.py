@@ -1,5 +1,6 @@
 """A worker process: one engine on the main thread, and the threads that serve it."""
 
+import gc
 import logging
 import os
 import signal
@@ -88,6 +89,7 @@ def work(settings: Settings, share: Share, engine: "Engine", turns_fd: int | Non
     if settings.redis_location:
         _start_vital("publisher", publisher.run)
 
+    gc.freeze()  # or each full collection would hold up the engine to look at the libraries' objects again
     crashed = lost_a_stage = False
     try:
         loop.run()

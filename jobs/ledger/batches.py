@@ -14,19 +14,26 @@ from promptmill.jobs.ledger.tables import batches, jobs
 _ENDED_ROWS = batches.c.completed + batches.c.failed + batches.c.cancelled
 _IS_ACTIVE = batches.c.status.in_((*UNFINISHED_STATUSES, DELETING))
 _THIS = batches.c.id == bindparam("batch_id")
+# These run several times a second, and building a statement costs more than running it.
+_FIND = selecting(Batch, batches).where(_THIS)
+_STANDING = selecting(BatchStanding, batches).where(_THIS)
+_ACTIVE = selecting(BatchStanding, batches).where(_IS_ACTIVE)
+_AMONG = batches.c.id.in_(bindparam("batch_ids", expanding=True))
+_ARITHMETIC = select(*batches.c["id", "kernels", "arithmetic_revisions"]).where(_AMONG)
+_DRAINED = select(batches.c.id).where(_AMONG, batches.c.total == _ENDED_ROWS)
 
 
 def find(connection: Connection, batch_id: str) -> Batch | None:
     """Also one that is being deleted."""
-    return read_first(connection, Batch, selecting(Batch, batches).where(_THIS), batch_id=batch_id)
+    return read_first(connection, Batch, _FIND, batch_id=batch_id)
 
 
 def standing(connection: Connection, batch_id: str) -> BatchStanding | None:
-    return read_first(connection, BatchStanding, selecting(BatchStanding, batches).where(_THIS), batch_id=batch_id)
+    return read_first(connection, BatchStanding, _STANDING, batch_id=batch_id)
 
 
 def active(connection: Connection) -> list[BatchStanding]:
-    return read(connection, BatchStanding, selecting(BatchStanding, batches).where(_IS_ACTIVE))
+    return read(connection, BatchStanding, _ACTIVE)
 
 
 def listed(connection: Connection, span: Span) -> list[Batch]:
@@ -43,16 +50,14 @@ def pinned_variants(connection: Connection, model: str) -> dict[str, Variant]:
 
 def note_arithmetic(connection: Connection, batch_ids: Collection[str], kernel: str, revision: int) -> None:
     """Of what has computed some of their answers."""
-    noted = select(*batches.c["id", "kernels", "arithmetic_revisions"]).where(batches.c.id.in_(batch_ids))
-    for batch_id, *before in connection.execute(noted).all():
+    for batch_id, *before in connection.execute(_ARITHMETIC, {"batch_ids": list(batch_ids)}).all():
         kernels, revisions = sorted({*(before[0] or ()), kernel}), sorted({*(before[1] or ()), revision})
         if [kernels, revisions] != before:
             change(connection, batch_id, kernels=kernels, arithmetic_revisions=revisions)
 
 
 def any_is_drained(connection: Connection, batch_ids: Collection[str]) -> bool:
-    drained = select(batches.c.id).where(batches.c.id.in_(batch_ids), batches.c.total == _ENDED_ROWS)
-    return connection.execute(drained).first() is not None
+    return connection.execute(_DRAINED, {"batch_ids": list(batch_ids)}).first() is not None
 
 
 def count_unfinished_rows(connection: Connection, model: str | None = None) -> int:

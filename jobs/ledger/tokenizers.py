@@ -2,12 +2,13 @@
 
 import json
 
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from promptmill.jobs.core.records import Json
 from promptmill.jobs.ledger.tables import tokenizers
 
 _INFO = ".info"  # after the name of a queue, the row that describes its tokenizer
+_UNANSWERED = select(tokenizers.c.queue).where(tokenizers.c.queue == bindparam("name"), tokenizers.c.text.is_(None))
 
 
 def find(connection: Connection, queue: str) -> str | None:
@@ -27,8 +28,7 @@ def ask_for(connection: Connection, queue: str) -> None:
 
 
 def is_asked_for(connection: Connection, queue: str) -> bool:
-    unanswered = select(tokenizers.c.queue).where(tokenizers.c.queue == queue, tokenizers.c.text.is_(None))
-    return connection.scalar(unanswered) is not None
+    return connection.scalar(_UNANSWERED, {"name": queue}) is not None
 
 
 def hand_over(connection: Connection, queue: str, text: str, info: Json) -> None:

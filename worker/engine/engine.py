@@ -53,7 +53,8 @@ class Engine:
         self._jobs: dict[str, ActiveJob] = {}
         self._generated_tokens = self._prefilled_tokens = self._steps = 0
         self._keep_warm = settings.keep_warm
-        self._warmed_at = 0.0
+        self._warmed_at = self._bulk_news_at = 0.0
+        self.bulk_news_every_s = 0.0  # a `Delta` for every token is wasted on rows whose text is sent on less often
 
     @property
     def has_work(self) -> bool:
@@ -116,13 +117,15 @@ class Engine:
         self._steps += 1
 
     def _finish(self, chunks: list[Chunk], events: list[Event]) -> None:
-        picks, first_pick = self._runner.finish(), 0
+        picks, first_pick, now = self._runner.finish(), 0, time.monotonic()
+        if tells_all := now >= self._bulk_news_at:
+            self._bulk_news_at = now + self.bulk_news_every_s
         for chunk in chunks:
             sequence = chunk.sequence
             if sequence.awaited is chunk:  # and not ended or preempted since the step started
                 sequence.awaited = None
                 try:
-                    self._publish(chunk, picks, first_pick, events)
+                    self._publish(chunk, picks, first_pick, tells_all, events)
                 except RequestError as error:
                     self._end(sequence.job)
                     events.append(Failed(sequence.job.id, error))
@@ -134,19 +137,21 @@ class Engine:
             job.started_at = time.monotonic()
             job.usage.cached_tokens = chunk.start
             events.append(Started(job.id))
-        self._prefilled_tokens += max(0, min(chunk.end, sequence.prompt_tokens) - chunk.start)
+        if chunk.start < sequence.prompt_tokens:
+            self._prefilled_tokens += min(chunk.end, sequence.prompt_tokens) - chunk.start
         draws_before = len(plan.draws)
         if isinstance(sequence, Branch):
             sequence.plan(chunk, plan)
         else:
-            for token_id in sequence.token_ids[sequence.first_unread + 1 : chunk.end + 1]:
-                plan.add_known(token_id, job.task.request.logprobs or 0)
+            if job.prompt_logprobs is not None:
+                for token_id in sequence.token_ids[sequence.first_unread + 1 : chunk.end + 1]:
+                    plan.add_known(token_id, job.task.request.logprobs or 0)
             if chunk.end == len(sequence.token_ids):
                 sequence.sampler.plan(plan, chunk.draft_ids)
         chunk.logit_count = len(plan.draws) - draws_before
         sequence.awaited = chunk if chunk.logit_count else None
 
-    def _publish(self, chunk: Chunk, picks: Picks, pick: int, events: list[Event]) -> None:
+    def _publish(self, chunk: Chunk, picks: Picks, pick: int, tells_all: bool, events: list[Event]) -> None:
         sequence, job = chunk.sequence, chunk.sequence.job
         if isinstance(sequence, Branch):
             sequence.read(chunk, picks, pick)
@@ -163,7 +168,7 @@ class Engine:
             self._branches.weigh(sequence)
         else:
             self._accept(chunk, picks, pick)
-        if news := sequence.take_news():
+        if (tells_all or job.task.interactive or sequence.answer.finish_reason) and (news := sequence.take_news()):
             events.append(news)
         if sequence.answer.finish_reason:
             self._scheduler.remove(sequence)

@@ -87,7 +87,12 @@ class Sequence:
     def add(self, token_id: int, logprob: TokenLogprob | None) -> None:
         self.token_ids.append(token_id)
         self.sampler.advance(token_id)
-        self.writing.add(token_id, logprob)
+        if self.reasoning is None:
+            self.answer.add(token_id, logprob)
+        else:
+            self.writing.add(token_id, logprob)
+            if self.reasoning.was_left_out:  # as most are, and every later token is then quicker
+                self.reasoning = None
 
     def add_forced(self) -> int:
         """Adds the tokens that a grammar leaves no choice of, and returns how many. They run as one chunk."""

@@ -49,6 +49,7 @@ class Sampler:
         )
         self._no_end = Edit(np.array(sorted(answer.end_token_ids), np.intp), -np.inf)
         self._mask: bytes | None = None  # for the next token, once it is known
+        self._is_plain = False  # no later draw has an edit, a mask or a report
 
     def forced_token(self) -> int | None:
         """The next token, if it needs no logits: a mask allows no other, and its log-probability is not wanted."""
@@ -65,7 +66,15 @@ class Sampler:
 
     def plan(self, plan: SamplingPlan, draft_ids: list[int]) -> None:
         """Adds a draw for the next token, and one for the token after each draft."""
+        if self._is_plain and not draft_ids:
+            plan.draws.append((self._stream, self._generated, *self._settings, NO_MASK, NO_TOKEN))
+            return
         penalties = self._penalties
+        self._is_plain = (
+            type(self._answer) is Answer
+            and (self._reasoning is None or self._reasoning.is_over)
+            and not (self._bias or penalties or self._wanted or self._generated < self._min_tokens)
+        )
         self._plan_draw(plan, self._generated, penalties)
         for generated, draft_id in enumerate(draft_ids, self._generated + 1):
             penalties = penalties and penalties.after(draft_id)

@@ -49,6 +49,10 @@ class Reasoning:
         return self.stage is Stage.OVER
 
     @property
+    def was_left_out(self) -> bool:
+        return self._pieces is None and self.is_over
+
+    @property
     def spare_tokens(self) -> int:
         """The most that can be spent on thinking, if the answer is to follow."""
         opening_tokens = len(self._tokens) or int(self.stage is Stage.UNDECIDED)

@@ -10,6 +10,7 @@ from promptmill.jobs.batches.kinds.registry import kind_of
 from promptmill.jobs.batches.pace import Pace, pace_of
 from promptmill.jobs.batches.stall import stall_of
 from promptmill.jobs.core.outcomes import FinishReason, ToolCall
+from promptmill.jobs.core.process.troubles import Stall
 from promptmill.jobs.core.records import (
     ENDED_STATUSES,
     Batch,
@@ -19,7 +20,6 @@ from promptmill.jobs.core.records import (
     JobError,
     LineError,
 )
-from promptmill.jobs.core.troubles import Stall
 from promptmill.jobs.ledger.database import Connection
 from promptmill.jobs.recipes.funnel import RecipeProgress
 

@@ -15,7 +15,7 @@ from promptmill.jobs.batches import lifecycle
 from promptmill.jobs.batches.kinds.registry import kind_of
 from promptmill.jobs.batches.run_folders import MustStay, RunFolder, batch_of_run, run_folders, states_of
 from promptmill.jobs.core.data_folder import CELL_USERS_FILE, DATABASE_FILE, DATABASE_FILES, LOCK_FILE
-from promptmill.jobs.core.locks import is_locked
+from promptmill.jobs.core.process.locks import is_locked
 from promptmill.jobs.core.records import ENDED_STATUSES, Batch
 from promptmill.jobs.core.settings import Settings
 from promptmill.jobs.core.validation import shown

@@ -15,9 +15,9 @@ from flask import Flask
 from gunicorn.app.base import BaseApplication
 
 from promptmill.api.app import create_app
-from promptmill.jobs.core.logs import say_ready
+from promptmill.jobs.core.process.logs import say_ready
+from promptmill.jobs.core.process.troubles import Trouble
 from promptmill.jobs.core.settings import Settings
-from promptmill.jobs.core.troubles import Trouble
 from promptmill.jobs.ledger.database import UNAVAILABLE, Database, describe
 from promptmill.jobs.queue.dispatch import RECOVER_S, Dispatcher
 from promptmill.launcher.preflight import url_of

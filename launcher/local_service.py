@@ -16,8 +16,8 @@ from typing import Self, TextIO
 
 from promptmill.jobs.core.data_folder import CELL_USERS_FILE, LOCK_FILE, LOG_FILE, REDIS_SOCKET
 from promptmill.jobs.core.errors import SetupError
-from promptmill.jobs.core.locks import lock_file, mark_in_use
-from promptmill.jobs.core.logs import log_handler
+from promptmill.jobs.core.process.locks import lock_file, mark_in_use
+from promptmill.jobs.core.process.logs import log_handler
 from promptmill.jobs.core.settings import Settings
 from promptmill.jobs.ledger import leases, space
 from promptmill.jobs.ledger.database import UNAVAILABLE, Database, sqlite_location

@@ -3,8 +3,8 @@
 import threading
 import time
 
+from promptmill.jobs.core.process.troubles import Trouble
 from promptmill.jobs.core.records import Variant
-from promptmill.jobs.core.troubles import Trouble
 from promptmill.jobs.ledger import leases, tokenizers
 from promptmill.jobs.ledger.database import UNAVAILABLE, Database, describe
 from promptmill.jobs.queue.broker import bulk_queue

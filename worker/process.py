@@ -15,10 +15,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from promptmill.jobs.core.ids import new_id
-from promptmill.jobs.core.logs import say_ready
+from promptmill.jobs.core.process.logs import say_ready
+from promptmill.jobs.core.process.troubles import Trouble
 from promptmill.jobs.core.records import Variant
 from promptmill.jobs.core.settings import Settings
-from promptmill.jobs.core.troubles import Trouble
 from promptmill.jobs.ledger import batches
 from promptmill.jobs.ledger.database import UNAVAILABLE, Database
 from promptmill.worker.consumer import consume

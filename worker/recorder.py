@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from promptmill.jobs.core.troubles import Trouble
+from promptmill.jobs.core.process.troubles import Trouble
 from promptmill.jobs.ledger import batches, jobs, leases, transitions
 from promptmill.jobs.ledger.database import UNAVAILABLE, Connection, Database, describe
 from promptmill.jobs.ledger.transitions import Ending

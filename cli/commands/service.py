@@ -13,7 +13,7 @@ import click
 from promptmill.cli.flags.settings import ENGINE, HTTP, SERVICE, STORAGE, default_text, settings_options
 from promptmill.cli.messages import note, say
 from promptmill.jobs.core.errors import SetupError
-from promptmill.jobs.core.logs import say_ready, set_up_logging
+from promptmill.jobs.core.process.logs import say_ready, set_up_logging
 from promptmill.jobs.core.settings import Settings
 from promptmill.worker import cpus as cpu_sets
 from promptmill.worker.stages.address import Address, parse_address

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from promptmill.jobs.batches import lifecycle
 from promptmill.jobs.batches.tending import Tending
 from promptmill.jobs.core.ids import new_id
+from promptmill.jobs.core.process.troubles import Trouble
 from promptmill.jobs.core.records import DELETING, BatchStanding
-from promptmill.jobs.core.troubles import Trouble
 from promptmill.jobs.ledger import batches, retention, space
 from promptmill.jobs.ledger.database import UNAVAILABLE, describe
 from promptmill.jobs.queue.backend import Backend

@@ -14,7 +14,7 @@ from promptmill.jobs.core.data_folder import (
     RUN_ID_CHARS,
     RUNS_FOLDER,
 )
-from promptmill.jobs.core.locks import OUTLAST_A_LOOK_S, is_locked, lock_file
+from promptmill.jobs.core.process.locks import OUTLAST_A_LOOK_S, is_locked, lock_file
 from promptmill.jobs.core.records import Batch
 from promptmill.jobs.ledger import batches
 from promptmill.jobs.ledger.database import Database

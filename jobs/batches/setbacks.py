@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from promptmill.jobs.batches import lifecycle
 from promptmill.jobs.batches.kinds.base import line_error
+from promptmill.jobs.core.process.troubles import Trouble
 from promptmill.jobs.core.records import GIVEN_UP
-from promptmill.jobs.core.troubles import Trouble
 from promptmill.jobs.ledger import batches
 from promptmill.jobs.ledger.database import UNAVAILABLE, Database, describe
 from promptmill.jobs.ledger.outages import is_sqlite_outage

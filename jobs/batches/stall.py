@@ -1,8 +1,8 @@
 """Why a batch makes no progress."""
 
 from promptmill.jobs.batches.keeper import MOST_TASKS
+from promptmill.jobs.core.process.troubles import Stall
 from promptmill.jobs.core.records import ENDED_STATUSES, PINNED, Batch, BatchStanding, Json, Worker
-from promptmill.jobs.core.troubles import Stall
 from promptmill.jobs.ledger import batches, leases, rows
 from promptmill.jobs.ledger.database import Connection, Database
 

@@ -6,8 +6,8 @@ from typing import Any, Literal, NamedTuple
 from typing_extensions import TypedDict
 
 from promptmill.jobs.core.old_outcomes import brought_up_to_date
+from promptmill.jobs.core.process.troubles import Stall
 from promptmill.jobs.core.requests import JobRequest
-from promptmill.jobs.core.troubles import Stall
 
 Json = dict[str, Any]
 EndState = Literal["completed", "failed", "cancelled"]

@@ -14,8 +14,8 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.exc import TimeoutError as WaitTimeout
 
 from promptmill.jobs.core.errors import SetupError
-from promptmill.jobs.core.load import slowdown
-from promptmill.jobs.core.locks import LOCK_POLL_S, lock_file
+from promptmill.jobs.core.process.load import slowdown
+from promptmill.jobs.core.process.locks import LOCK_POLL_S, lock_file
 from promptmill.jobs.ledger.columns import NOW
 from promptmill.jobs.ledger.outages import Outage, raise_if_outage
 from promptmill.jobs.ledger.tables import SCHEMA_REVISION

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, delete, insert, select, true, update
 
-from promptmill.jobs.core.load import slowdown
+from promptmill.jobs.core.process.load import slowdown
 from promptmill.jobs.core.records import ServedModel, Variant, Worker
 from promptmill.jobs.ledger import transitions
 from promptmill.jobs.ledger.columns import NOW

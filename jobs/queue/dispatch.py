@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from promptmill.jobs.core.process.troubles import Trouble
 from promptmill.jobs.core.records import Variant
-from promptmill.jobs.core.troubles import Trouble
 from promptmill.jobs.ledger import leases, outbox
 from promptmill.jobs.ledger.database import UNAVAILABLE, Database
 from promptmill.jobs.queue.broker import (

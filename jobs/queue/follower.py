@@ -7,8 +7,8 @@ from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from promptmill.jobs.core.live_text import Token
+from promptmill.jobs.core.process.troubles import Trouble
 from promptmill.jobs.core.records import Job
-from promptmill.jobs.core.troubles import Trouble
 from promptmill.jobs.ledger import jobs
 from promptmill.jobs.ledger.database import UNAVAILABLE, Database, describe
 from promptmill.jobs.queue.broker import REDIS_UNAVAILABLE, connect_redis

@@ -10,7 +10,7 @@ from redis.client import PubSub
 from redis.exceptions import NoPermissionError
 
 from promptmill.jobs.core.ids import new_id
-from promptmill.jobs.core.troubles import Trouble
+from promptmill.jobs.core.process.troubles import Trouble
 from promptmill.jobs.queue.broker import REDIS_UNAVAILABLE
 from promptmill.jobs.queue.token_log import CHANNEL_PREFIX, NO_CHANNEL_RIGHTS
 

@@ -9,7 +9,7 @@ import pytest
 from sqlalchemy import update
 
 from promptmill.jobs.core.engine_settings import EngineSettings
-from promptmill.jobs.core.locks import lock_file, mark_in_use
+from promptmill.jobs.core.process.locks import lock_file, mark_in_use
 from promptmill.jobs.ledger import cells, tables
 from promptmill.jobs.ledger.database import Database
 from promptmill.migrations.upgrade import upgrade

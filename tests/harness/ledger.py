@@ -6,8 +6,8 @@ from dataclasses import asdict
 from sqlalchemy import insert, select, update
 
 from promptmill.jobs.core.ids import new_id
-from promptmill.jobs.core.load import MOST_SLOWDOWN
 from promptmill.jobs.core.outcomes import Choice, Outcome, Usage
+from promptmill.jobs.core.process.load import MOST_SLOWDOWN
 from promptmill.jobs.core.records import ENDED_STATES, NewRow, Variant
 from promptmill.jobs.core.requests import JobRequest
 from promptmill.jobs.ledger import leases, transitions

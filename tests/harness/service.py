@@ -2,7 +2,7 @@
 
 import re
 
-from promptmill.jobs.core.logs import READY
+from promptmill.jobs.core.process.logs import READY
 from promptmill.jobs.core.settings import Settings
 from promptmill.jobs.ledger.database import Database
 from tests.harness.client import Client

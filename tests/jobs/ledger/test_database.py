@@ -7,8 +7,8 @@ import psycopg
 import pytest
 from sqlalchemy.exc import DBAPIError
 
-from promptmill.jobs.core import load
 from promptmill.jobs.core.errors import SetupError
+from promptmill.jobs.core.process import load
 from promptmill.jobs.ledger import jobs, leases, transitions
 from promptmill.jobs.ledger.database import UNAVAILABLE, Database
 from promptmill.jobs.ledger.tables import workers

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from promptmill.jobs.core.logs import READY
+from promptmill.jobs.core.process.logs import READY
 from promptmill.jobs.ledger.database import Database
 from promptmill.migrations.upgrade import upgrade
 from tests.harness.client import Client

@@ -25,7 +25,7 @@ class Setup(TypedDict):
 
 def setup_of(connection: Connection, batch: Batch) -> Setup:
     file = files.find(connection, batch.input_file_id)
-    summary = InputSummary(**batch.dataset_state) if batch.dataset_state else InputSummary("", "")
+    summary = InputSummary.of(batch)
     return {
         "request": _request(batch),
         "input": {

@@ -10,6 +10,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from promptmill.jobs.core.records import Batch
 from promptmill.jobs.core.requests import JobRequest
 from promptmill.jobs.core.seeds import SPREADSHEET_SEEDS, seeded
 from promptmill.jobs.core.validation import printable, shown
@@ -59,6 +60,11 @@ class InputSummary:
     label_columns: list[str] = field(default_factory=list)
     prefix: str = ""  # of the added fields, so that none replaces a column
     notices: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, batch: Batch) -> "InputSummary":
+        """It is empty until the batch's file has passed its check."""
+        return cls(**batch.dataset_state) if batch.dataset_state else cls("", "")
 
     def count(self, request: JobRequest, answers: int) -> None:
         self.rows += 1

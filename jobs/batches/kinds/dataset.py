@@ -77,7 +77,7 @@ class DatasetKind(BatchKind):
 
     def export(self, database: Database) -> Export:
         batch = self.batch
-        summary = InputSummary(**batch.dataset_state) if batch.dataset_state else InputSummary("", "")
+        summary = InputSummary.of(batch)
         if self._given.label_list:
             return LabelledExport(database, batch, summary, self._given)
         settings = batch.dataset or {}

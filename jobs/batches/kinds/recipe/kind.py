@@ -159,7 +159,7 @@ def served_models(recipe: Recipe, backend: Backend) -> list[str]:
 
 class _Export(Export):
     def __init__(self, database: Database, batch: Batch) -> None:
-        summary = InputSummary(**batch.dataset_state) if batch.dataset_state else InputSummary("", "")
+        summary = InputSummary.of(batch)
         super().__init__(database, batch, summary, batch.recipe or {})
         self._recipe = parse_recipe(batch.recipe)
         self.columns = self._recipe.columns_written(summary.columns)

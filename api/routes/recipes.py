@@ -22,13 +22,14 @@ from promptmill.jobs.datasets.planning import InputReport
 from promptmill.jobs.datasets.spec import InputSpec
 from promptmill.jobs.formats.records import InputError
 from promptmill.jobs.ledger import files
-from promptmill.jobs.recipes.document import MAX_RECIPE_BYTES, ReadyRecipe, ready_recipes, recipe_from_text, recipe_text
+from promptmill.jobs.recipes.document import ReadyRecipe, ready_recipes, recipe_from_text, recipe_text
 from promptmill.jobs.recipes.source import check_input
 from promptmill.jobs.recipes.spec import Recipe, parse_recipe
 
 routes = Blueprint("recipes", __name__)
 
 _CHECKED_ROWS = 200
+_MAX_TEXT_CHARS = 2**17  # less than a file may have, since reading YAML is slow and holds up other requests
 _NAME = "The recipe"
 
 
@@ -42,7 +43,7 @@ class RecipeText(TypedDict):
 
 
 class CheckRequest(Strict):
-    text: Text = Field(max_length=MAX_RECIPE_BYTES, description="A recipe in YAML.")
+    text: Text = Field(max_length=_MAX_TEXT_CHARS, description="A recipe in YAML.")
     input_file_id: str = Field("", description="Also check the recipe against this file's first rows.")
 
 

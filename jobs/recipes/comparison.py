@@ -45,9 +45,10 @@ class Comparison(Strict):
     @model_validator(mode="after")
     def _is_fair(self) -> Self:
         for side, spec in (("a", self.a), ("b", self.b)):
+            spec.check_tools()
             if spec.gold:
                 raise _fault(side, "gold", "Give `gold` beside `a` and `b`, as it scores both.")
-            for name in sorted(_given(spec).keys() - OWN_FIELDS - SHARED_FIELDS):
+            for name in sorted(given_fields(spec).keys() - OWN_FIELDS - SHARED_FIELDS):
                 raise _fault(side, name, f"`dataset.{name}` does not apply to a comparison.")
             if spec.label_list and spec.asks_for_reasoning:
                 raise _fault(side, "thinking", "In a comparison, labels are weighed without `dataset.thinking`.")
@@ -70,13 +71,13 @@ class Comparison(Strict):
         return [name for name in DatasetSpec.model_fields if getattr(self.a, name) != getattr(self.b, name)]
 
     def as_given(self) -> dict[str, Any]:
-        b, others = _given(self.b), self.model_dump(include={"gold", "rows"}, exclude_none=True)
-        return {"a": _given(self.a), "b": {name: b.get(name) for name in self.differences}} | others
+        b, others = given_fields(self.b), self.model_dump(include={"gold", "rows"}, exclude_none=True)
+        return {"a": given_fields(self.a), "b": {name: b.get(name) for name in self.differences}} | others
 
     @cached_property
     def recipe(self) -> Recipe:
         """Raises RequestError."""
-        a, b = _given(self.a), _given(self.b)
+        a, b = given_fields(self.a), given_fields(self.b)
         return parse_recipe(
             {
                 "seed": self.a.seed or 0,
@@ -109,14 +110,14 @@ class Comparison(Strict):
             yield from maker.label_notices()
 
 
-def _given(spec: DatasetSpec) -> dict[str, Any]:
+def given_fields(spec: DatasetSpec) -> dict[str, Any]:
     given = spec.model_dump(mode="json", exclude_unset=True, exclude_none=True)
     return {name: value for name, value in given.items() if value != DatasetSpec.model_fields[name].default}
 
 
 def _step(spec: DatasetSpec, **naming: str) -> dict[str, Any]:
     """A row that fails on one side still shows the other's answer."""
-    given = _given(spec)
+    given = given_fields(spec)
     prompt = spec.template or f"{{{{ row[{json.dumps(spec.prompt_column or 'prompt', ensure_ascii=False)}] }}}}"
     step = {**naming, "prompt": prompt, "keep_failed": True}
     step |= {name: given[name] for name in ("system", "model") if name in given}

@@ -154,15 +154,15 @@ def _score(known: list[ComparedRow], side: int) -> Score:
 
 def _verdict(scores: list[Score], rows: int) -> str:
     a, b = (score["right_alone"] for score in scores)
-    too_few = "One row cannot" if rows == 1 else f"These {rows:,} rows do not"
+    too_few = "One known row cannot" if rows == 1 else f"These {rows:,} known rows do not"
     if a == b:
         return f"The sides are level. {too_few} show that they are equally good; more rows may part them."
-    split = f"Where only one side is right, it is {'A' if a > b else 'B'} {max(a, b):,} to {min(a, b):,}"
-    if (p_value := sign_test(a, b)) >= _SIGNIFICANCE:
-        odds = f"Two equally good sides would differ as much {p_value:.0%} of the time"
-        return f"{too_few} show which side is better. {split}. {odds}, so try more rows."
-    odds = "under 1%" if p_value < 0.01 else f"{p_value:.0%}"
+    p_value = sign_test(a, b)
+    split = f"A alone is right in {a:,} of them, and B alone in {b:,}"
+    odds = "p < 0.001" if p_value < 0.001 else f"p = {p_value:.2g}"
+    if p_value >= _SIGNIFICANCE:
+        return f"{too_few} show which side is better. {split}, which could well be chance ({odds}). Try more rows."
     return (
-        f"{'A' if a > b else 'B'} is probably better on rows like these. {split}. Two equally good sides would differ "
-        f"as much {odds} of the time. If you tried many variants on these rows, confirm it with another seed."
+        f"{'A' if a > b else 'B'} is probably better on rows like these. {split}, which is seldom chance ({odds}). "
+        "If you tried many variants on these rows, confirm it with another seed."
     )

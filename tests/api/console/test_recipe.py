@@ -86,9 +86,10 @@ def test_every_ready_recipe_fits_the_service_and_replaces_no_typing_unasked(visi
 
     upload(page, [{"text": "t", "prompt": "p", "path": "p"}])
     for ready in ready_recipes():
-        page.get_by_role("button", name=ready["description"]).click()
+        page.get_by_role("button", name=ready["description"].replace("`", "")[:18]).click()
         expect(field(page, "Name")).to_have_value(ready["name"])
         expect(status).to_have_text(f"{ready['text'].count(chr(10) + '  - ')} steps, ready to run.")
+        expect(button(page, "Use no input")).to_have_count(int(ready["name"] == "instructions"))
         assert "HuggingFaceTB" not in editor.input_value()
     expect(page.get_by_text("which this service lacks")).to_be_visible()
 

@@ -82,7 +82,7 @@ def test_the_sign_test_counts_the_splits_that_are_as_uneven():
 def test_a_few_rows_name_no_winner():
     ties, win = [("x", "x", "x")] * 10, [("x", "y", "x")]
     assert "level" in scored(ties)["verdict"] and scored(ties)["scores"][0]["interval"][0] < 0.75
-    assert scored(ties + win * 5)["verdict"].startswith("These 15 rows do not show which side is better")
+    assert scored(ties + win * 5)["verdict"].startswith("These 15 known rows do not show which side is better")
     assert scored(ties + win * 6)["verdict"].startswith("B is probably better")
 
 

@@ -6,7 +6,7 @@ import { counted } from "../../lib/format.js";
 import { card } from "../../parts/blocks.js";
 import { confirmDialog } from "../../parts/dialogs.js";
 import { field, readFields, writeFields } from "../../parts/fields.js";
-import { emptyState, errorSlot, notice } from "../../parts/notices.js";
+import { emptyState, errorSlot, notice, withCode } from "../../parts/notices.js";
 import { filePicker } from "../new-batch/file-picker.js";
 import { MAX_NAME_CHARS, newKey, storedFile } from "../new-batch/new-batch.js";
 import { recipeEditor } from "./editor.js";
@@ -71,7 +71,7 @@ function newDraft() {
       const lacksInput = found.needs_input && !file;
       editor.mark(found.error?.line);
       patch(status, statusOf(found, lacksInput));
-      patch(aboutInput, inputFacts(found));
+      patch(aboutInput, inputFacts(found), file && found.recipe && !found.needs_input && unneededInput());
       return lacksInput ? null : found.recipe;
     } catch (error) {
       if (!isAbort(error)) patch(status, notice("bad", error.message));
@@ -147,7 +147,7 @@ function newDraft() {
   }
 
   async function fillFrom(batchId, text, stored, name) {
-    if (!(await replaceText(startedTexts.get(batchId) ?? text))) return false;
+    if (!(await replaceText(startedTexts.get(batchId) ?? text.replace(/^dry_run: true\n/m, "")))) return false;
     if (stored?.id !== file?.id) picker.use(stored);
     writeFields(naming, { name });
     return true;
@@ -156,7 +156,12 @@ function newDraft() {
   function showReady({ data }) {
     const choose = (recipe) => useReady(recipe).then(() => readyErrors.show(null), readyErrors.show);
     const button = (recipe) =>
-      h("button", { type: "button", onclick: () => choose(recipe) }, recipe.name, h("small", recipe.description));
+      h(
+        "button",
+        { type: "button", onclick: () => choose(recipe) },
+        recipe.name,
+        h("small", withCode(recipe.description)),
+      );
     fill(ready, data.map(button));
   }
 
@@ -185,6 +190,7 @@ function newDraft() {
     ),
   );
   naming.addEventListener("input", () => (idempotencyKey = newKey()));
+  onPress(aboutInput, "no-input", () => picker.use(null));
   onPress(status, "fault", editor.goToFault);
   picker.acceptDrops(view);
   get("v1/recipes").then(showReady, readyErrors.show);
@@ -208,6 +214,14 @@ function inputFacts({ columns = [], notices = [] }) {
     columns.length > 0 && h("div.tags", { role: "group", "aria-label": "Columns" }, h("span.muted", "Columns"), tags),
     notices.map((text) => notice("info", text.replaceAll("`dataset.", "`input."))),
   ];
+}
+
+function unneededInput() {
+  return h(
+    "div.recipe-fault",
+    notice("warn", "The recipe begins with `sample` and needs no input. With one, it samples for each input row."),
+    h("button.small", { type: "button", "data-no-input": true }, "Use no input"),
+  );
 }
 
 function noTrial() {

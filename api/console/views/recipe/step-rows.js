@@ -31,6 +31,9 @@ export function stepRowsCard(path, currentBatch, signal) {
     const { step, rejected } = asked.query;
     caption.textContent = step ? `${rejected ? "Rejected" : "Kept"} by ${step}` : "As written";
     const lines = page.data.map((row) => rowLine(row, asked.query));
+    const isPartial = step && batch.recipe.steps.some((other) => other.rejected.not_tried);
+    if (isPartial && lines.length && !page.has_more)
+      lines.push(h("li.muted", "A trial lists only the rows that it tried."));
     patch(list, lines.length ? h("ul.list", lines) : noRows(batch));
     const turn = (label, canTurn) =>
       h("button.small", { "data-turn": label, "aria-disabled": String(!canTurn) }, label);

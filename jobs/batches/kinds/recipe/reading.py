@@ -10,7 +10,7 @@ from promptmill.jobs.core.records import Batch, Json
 from promptmill.jobs.core.validation import shown
 from promptmill.jobs.ledger import recipe_rows
 from promptmill.jobs.ledger.database import Database
-from promptmill.jobs.recipes.comparison import Comparison
+from promptmill.jobs.recipes.comparison import Comparison, given_fields
 from promptmill.jobs.recipes.rows import clipped
 from promptmill.jobs.recipes.spec import parse_recipe
 from promptmill.jobs.recipes.standings import Standings, standings
@@ -19,7 +19,7 @@ _REMARKS = {
     "cut_off": "reached `dataset.max_tokens`, and may have been cut off",
     "closed_early": "had to be closed early to fit `dataset.max_tokens`",
     "truncated": "had a truncated prompt",
-    "low_mass": "would rather have begun with none of the labels; name the labels in the prompt",
+    "low_mass": "got a label that the model would hardly have written; ask for the labels by name, and nothing else",
     "empty_cell": "had an empty cell in the prompt",
     "empty_answer": "got an empty answer",
 }
@@ -100,7 +100,7 @@ def comparison_report(database: Database, batch: Batch) -> ComparisonReport:
         {
             "name": name.upper(),
             "model": spec.model or (batch.recipe or {})["model"],
-            "settings": spec.model_dump(mode="json", include=set(comparison.differences) - {"model"}),
+            "settings": {field: given_fields(spec).get(field) for field in comparison.differences if field != "model"},
             "failed_rows": sum(step["failed"].values()),
         }
         for (name, spec), step in zip(comparison.sides.items(), steps, strict=True)

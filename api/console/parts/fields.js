@@ -104,7 +104,8 @@ export function writeFields(parent, values) {
 /** Marks and returns the control that `error` is about, if any, and unmarks the others. */
 export function markInvalid(parent, error) {
   const invalid = controlAt(parent, error?.param ?? "");
-  for (const control of parent.querySelectorAll("[data-kind]")) control.ariaInvalid = control === invalid ? "true" : null;
+  for (const control of parent.querySelectorAll("[data-kind]"))
+    control.ariaInvalid = control === invalid ? "true" : null;
   invalid?.closest("details")?.setAttribute("open", "");
   return invalid;
 }

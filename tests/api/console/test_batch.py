@@ -109,7 +109,7 @@ def test_a_batch_is_renamed_and_deleted(api, visit):
     page.keyboard.press("Escape")
     assert api.batch(batch_id)
     button(page, "Delete").click()
-    field(page, "Also delete rows.csv").check()
+    field(page, "Also delete the service's copy of rows.csv").check()
     button(page, "Delete batch").click()
     expect(card(page, "Batches").locator(".loading")).to_have_count(0)
     page.wait_for_url(re.compile("#/$"))

@@ -174,6 +174,11 @@ def test_bad_lines_stop_a_start_or_are_listed_with_the_notices(api, visit):
     expect(field(page, "Skip bad lines")).to_be_checked()
     choose(page, "bad-lines.csv", text)
     expect(field(page, "Skip bad lines")).not_to_be_checked()
+    expect(field(page, "Name")).to_have_value("bad-lines.csv (2)")
+
+    choose(page, "weather.csv", "prompt,temperature\nOslo,4\n")
+    expect(field(page, "Name")).to_have_value("")
+    expect(preview.locator(".bad")).to_contain_text(re.compile("the column temperature .* set “Force row settings”"))
 
 
 def test_a_file_that_is_refused_past_the_preview_leads_back_to_the_draft(api, visit):

@@ -45,9 +45,10 @@ function remove(path, batch) {
   const { filename, is_available: hasFile } = batch.settings.input;
   const explanation = batch.run
     ? "The run's folder is removed, so its command would start from the first row. Your input and output files stay."
-    : `${hasEnded(batch) ? "Its" : "It stops, and its"} rows and results are gone for good.`;
+    : `${hasEnded(batch) ? "Its" : "It will stop, and its"} rows and results cannot be brought back.`;
   const hint = "Other batches of that file could no longer be run again.";
-  const fileChoice = hasFile && !batch.run && field("flag", "with_file", `Also delete ${filename}`, { hint });
+  const fileChoice =
+    hasFile && !batch.run && field("flag", "with_file", `Also delete the service's copy of ${filename}`, { hint });
   const body = [h("p.muted", explanation), fileChoice];
   return formDialog("Delete this batch?", body, h("button.danger", "Delete batch"), async ({ with_file: withFile }) => {
     await deleteIfThere(path);

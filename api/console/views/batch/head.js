@@ -9,6 +9,7 @@ import {
   nameOf,
   progressBar,
   progressOf,
+  shortfallOf,
   statusBadge,
   wasRefused,
 } from "../../parts/batch-facts.js";
@@ -27,7 +28,7 @@ export function batchHead(batch) {
         h("div.title", h("h1", { dir: "auto" }, nameOf(batch)), statusBadge(batch)),
         h("p.muted", about, " · ", h("span.mono", batch.id)),
       ),
-      h("div.actions", buttons(batch)),
+      h("div.actions.batch-actions", buttons(batch)),
     ),
     h("div.slot", advice && notice(...advice)),
     !wasRefused(batch) && h("div.card.batch-progress", h("dl.figures", figures(batch)), progressBar(batch)),
@@ -39,13 +40,15 @@ function buttons(batch) {
   const endedRows = recipe ? recipe.rows + recipe.rejected : counts.completed + counts.failed;
   const canCancel = ["validating", "in_progress"].includes(batch.status) && !batch.run;
   const button = (selector, action, label) => h(selector, { "data-action": action }, label);
+  const [again, download] =
+    shortfallOf(batch) === "nothing" ? ["button.primary", "button"] : ["button", "button.primary"];
   return [
-    button("button.quiet", "rename", "Rename"),
-    button("button.quiet", "remove", "Delete"),
-    h("span.slot", !wasRefused(batch) && button("button", "again", "Run again")),
+    button("button", "rename", "Rename"),
+    button("button", "remove", "Delete"),
+    h("span.slot", !wasRefused(batch) && button(again, "again", "Run again")),
     h("span.slot", canCancel && button("button", "cancel", "Cancel")),
     h("span.slot", batch.can_retry && !batch.run && button("button", "retry", "Retry")),
-    h("span.slot", endedRows > 0 && button("button.primary", "download", "Download")),
+    h("span.slot", endedRows > 0 && button(download, "download", "Download")),
   ];
 }
 

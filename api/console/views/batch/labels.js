@@ -22,7 +22,7 @@ export function labelsCard(path, currentBatch, signal, filterRows, onChange) {
   const [errors, changeErrors] = [errorSlot(), errorSlot()];
   const body = h("div.stack", loading());
   const isWeighed = isLabelled(currentBatch());
-  const controls = isWeighed && calibrationFields();
+  const controls = isWeighed && !currentBatch().run && calibrationFields(); // only its command changes a run
   let shown = { version: null, timeMs: -Infinity };
   let changing = Promise.resolve();
 
@@ -55,7 +55,7 @@ export function labelsCard(path, currentBatch, signal, filterRows, onChange) {
   }
   poll(refresh, { everyMs: 250, signal, report: errors.showOfPoll });
   onPress(body, "filter", filterRows);
-  const note = isWeighed && h("span.muted", "Changing these runs no row again");
+  const note = controls && h("span.muted", "Changing these runs no row again");
   return card("Labels", note, errors.element, h("div.stack.padded", tools, changeErrors.element, body));
 }
 
@@ -124,13 +124,15 @@ function confusionTable(table, labels, gold) {
     "div",
     h("h3", "Known answer (down) and label given (across)"),
     h("div.sideways", h("table.confusion", { "aria-label": "Confusion table" }, contents)),
-    gold.calibrated && h("small", "These rows also fitted the calibration, so the table can look better than the accuracy."),
+    gold.calibrated &&
+      h("small", "These rows also fitted the calibration, so the table can look better than the accuracy."),
   );
 }
 
 function worstConfusions(table) {
   const wrong = table.filter(({ known, given }) => known !== given).sort((one, other) => other.rows - one.rows);
-  const item = (pair) => h("li.spread", h("span", h("bdi", pair.known), " as ", h("bdi", pair.given)), pairButton(pair));
+  const item = (pair) =>
+    h("li.spread", h("span", h("bdi", pair.known), " as ", h("bdi", pair.given)), pairButton(pair));
   const list = h("ul.confusions", wrong.slice(0, LISTED_CONFUSIONS).map(item));
   return h("div", h("h3", "Worst confusions"), wrong.length ? list : h("p.muted", "None"));
 }
@@ -140,6 +142,9 @@ function pairButton({ known, given, rows }) {
 }
 
 function rowsButton(rows, filter, description) {
-  const attributes = { "data-filter": new URLSearchParams(filter), "aria-label": `${counted(rows, "row")}: ${description}` };
+  const attributes = {
+    "data-filter": new URLSearchParams(filter),
+    "aria-label": `${counted(rows, "row")}: ${description}`,
+  };
   return rows ? h("button.link", attributes, count(rows)) : h("span.muted", "0");
 }

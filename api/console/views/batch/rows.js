@@ -26,7 +26,12 @@ export function rowsCard(path, currentBatch, signal) {
   const errors = errorSlot();
   const filters = h("div.switches", { role: "group", "aria-label": "Filter" });
   const live = h("span.slot");
-  const search = h("input", { type: "search", placeholder: "Search rows", "aria-label": "Search rows", maxlength: 500 });
+  const search = h("input", {
+    type: "search",
+    placeholder: "Search rows",
+    "aria-label": "Search rows",
+    maxlength: 500,
+  });
   const sort = sortChoice(currentBatch());
   const table = h("div", loading());
   const searching = h("p.empty.loading", { hidden: true }, "Searching…");
@@ -142,7 +147,7 @@ async function* growingPage(path, { filter, search, sort, place: { isBackward = 
   const query = { ...Object.fromEntries(new URLSearchParams(filter)), search: search || undefined, sort, order, after };
   const hasBehind = after !== undefined;
   const found = [];
-  for (let isWhole = false; !isWhole; ) {
+  for (let isWhole = false; !isWhole;) {
     const reply = await get(`${path}/rows`, { query: { ...query, limit: PAGE_ROWS + 1 - found.length }, signal });
     found.push(...reply.data);
     query.after = reply.next_after;

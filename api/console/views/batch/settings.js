@@ -13,7 +13,11 @@ const STRUCTURES = ["response_format", "tools"];
 const aboutFile = (message) => inDraftTerms(message, { isAboutFile: true });
 
 export function settingsCard({ request, input }) {
-  const { model: _, ...values } = request.dataset ?? { endpoint: request.endpoint, seed: request.seed, ...request.defaults };
+  const { model: _, ...values } = request.dataset ?? {
+    endpoint: request.endpoint,
+    seed: request.seed,
+    ...request.defaults,
+  };
   const given = Object.keys(values).filter((name) => ![undefined, null].includes(values[name]));
   const plain = given.filter((name) => !PROMPTS.includes(name) && !STRUCTURES.includes(name));
   const among = (names) => names.filter((name) => given.includes(name));

@@ -36,21 +36,24 @@ const CANCELLED = ["batch_cancelled", "cancelled"];
 export function summaryCards(path, currentBatch, signal, filterRows) {
   const errors = errorSlot();
   const [advice, spread, problems] = [h("div.slot"), h("div.slot"), h("div.slot")];
+  let summary;
   let shown = { version: null, timeMs: -Infinity };
 
   async function refresh() {
     const batch = currentBatch();
     const isDue = hasEnded(batch) || performance.now() - shown.timeMs > REDRAW_MS;
-    if (!isDue || versionOf(batch) === shown.version) return;
-    const summary = await get(`${path}/summary`, { signal });
-    shown = { version: versionOf(batch), timeMs: summary.sampled_rows ? performance.now() : -Infinity };
-    patch(spread, summary.sampled_rows > 0 && spreadCard(summary, batch));
-    const causes = causesOf(summary.errors, batch.dataset?.rejected ?? {});
+    if (isDue && versionOf(batch) !== shown.version) {
+      summary = await get(`${path}/summary`, { signal });
+      shown = { version: versionOf(batch), timeMs: summary.sampled_rows ? performance.now() : -Infinity };
+      patch(spread, summary.sampled_rows > 0 && spreadCard(summary, batch));
+    }
+    // Rejections come with the batch, so they keep up with its head.
+    const causes = causesOf(summary.errors, currentBatch().dataset?.rejected ?? {});
     patch(advice, shortfallNotice(batch, causes[0]) ?? cutOffNotice(summary, batch));
     patch(problems, causes.length > 0 && card("Errors and rejections", null, h("ul.list", causes.map(causeItem))));
   }
 
-  poll(refresh, { everyMs: 500, signal, report: errors.showOfPoll });
+  poll(refresh, { everyMs: 250, signal, report: errors.showOfPoll });
   onPress(problems, "filter", filterRows);
   return { problems: [errors.element, advice, problems], spread };
 }
@@ -94,7 +97,10 @@ function shortfallNotice(batch, commonest) {
 function cutOffNotice({ finish_reasons: endings, sampled_rows: rows }, batch) {
   const { length: cutOff } = endings;
   if (!cutOff || batch.dataset?.target) return null; // with a target they are among the rejections
-  const answers = counted(Object.values(endings).reduce((sum, each) => sum + each), "answer");
+  const answers = counted(
+    Object.values(endings).reduce((sum, each) => sum + each),
+    "answer",
+  );
   const among = rows < batch.request_counts.completed ? `a sample of ${answers}` : answers;
   return notice("warn", inDraftTerms(`${count(cutOff)} of ${among} reached the limit that \`max_tokens\` sets.`));
 }

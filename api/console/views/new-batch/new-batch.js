@@ -79,6 +79,8 @@ function newDraft() {
       // Leave to skip lines was given for one upload. The rest also holds for a mended copy.
       const { skip_invalid: _, ...others } = readFields(settings.reading);
       if (readingIsFor !== null) writeFields(settings.reading, stored.filename === readingIsFor ? others : {});
+      const isOtherFile = readingIsFor !== null && stored.filename !== readingIsFor;
+      if (isOtherFile && readFields(naming).metadata === origin.name) writeFields(naming, {});
       readingIsFor = stored.filename;
     }
     [file, isNewFile] = [stored, true];
@@ -97,7 +99,7 @@ function newDraft() {
     picker.use(stored);
     settings.write(given);
     writeFields(naming, { metadata: name });
-    origin = { given, asRead: settings.read() };
+    origin = { name, given, asRead: settings.read() };
     if (stored) return;
     readingIsFor = null;
     errors.show({ message: "That batch's file is no longer stored. Choose it again." });

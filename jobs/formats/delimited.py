@@ -13,6 +13,7 @@ from promptmill.jobs.formats.records import MAX_COLUMNS, MAX_ROW_CHARS, BadLine,
 
 _DELIMITERS = ",;\t|"
 _START_OF_A_NAME = re.compile(r"[\w#%$€£(]|$")
+_MARKDOWN_RULE = re.compile(r"\|?(?: *:?---+:? *\|)+(?: *:?---+:?)?\s*")
 _HEAD_CHARS = 2**22
 _MAX_ROW_LINES = 500_000
 _ONE_COLUMN = "\x1f"  # stands in as the delimiter of a file that has none
@@ -31,7 +32,18 @@ def delimited_records(lines: Iterator[str], reading: Reading) -> Iterator[Record
     layout = find_layout(head, reading)
     padded = len(layout.header) > 1 and all(name.startswith(" ") for name in layout.header[1:] if name)
     rows = _rows(chain(head, lines), layout.delimiter, reading, skip_spaces=padded)
+    if layout.delimiter == "|" and any(map(_MARKDOWN_RULE.fullmatch, head[:SAMPLE_ROWS])):
+        rows = _without_markdown(rows)
     return table_records(rows, reading)
+
+
+def _without_markdown(rows: Iterator[Cells | BadLine]) -> Iterator[Cells | BadLine]:
+    """Its cells are padded, and the rule under its header is no row."""
+    for row in rows:
+        if isinstance(row, BadLine):
+            yield row
+        elif not _MARKDOWN_RULE.fullmatch("|".join(row.values)):
+            yield row._replace(values=[value.strip() for value in row.values])
 
 
 def read_head(lines: Iterator[str], reading: Reading) -> list[str]:

@@ -8,7 +8,7 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 from promptmill.jobs.formats.records import (
@@ -24,10 +24,13 @@ from promptmill.jobs.formats.records import (
 NOT_TEXT = "holds bytes that are not text; repair them, or name the file's encoding with `dataset.encoding`"
 
 # Each further candidate takes short Windows-1252 files for its own: with Baltic cp1257, Noël becomes Noėl.
-_ENCODINGS = (*(f"cp{page}" for page in (874, 932, 949, *range(1250, 1257))), "big5", "gb18030", "euc-jp", "koi8-r")
+_WINDOWS_PAGES = (874, 932, 949, *range(1250, 1257))
+_ENCODINGS = (*(f"cp{page}" for page in _WINDOWS_PAGES), "big5", "gb18030", "euc-jp", "koi8-r", "mac-roman")
 GZIP_MAGIC = b"\x1f\x8b"
+_DOS_END_OF_FILE = "\x1a"
 _MAX_BLANK_LINES = 1_100_000  # an Excel sheet can be saved with all of its 1,048,576 rows
 _SAMPLE_CHARS = 2**18
+_WORD = re.compile('[^ \t\r\n,;"]+')
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -116,7 +119,8 @@ def text_lines(stream: Any, reading: Reading) -> Iterator[str]:
         if is_cut or len(line) > MAX_ROW_CHARS:
             raise OverLimit(f"line {number - is_cut} is longer than the limit of {MAX_ROW_CHARS:,} characters")
         is_cut = not line.endswith(("\n", "\r"))
-        yield line.removeprefix("\ufeff")  # on any line, since files get concatenated
+        if line != _DOS_END_OF_FILE:
+            yield line.removeprefix("\ufeff")  # on any line, since files get concatenated
 
 
 def _as_stored(text: str) -> bytes:
@@ -131,7 +135,8 @@ def _evident_encoding(head: bytes) -> str:
 
 
 def _detect(sample: str, reading: Reading) -> str:
-    words = [word for word in re.split(r'[ \t\r\n,;"]+', sample) if not word.isascii()]  # English would drown them out
+    telling = (word[0] for word in _WORD.finditer(sample) if not word[0].isascii())  # English would drown them out
+    words = list(islice(telling, _SAMPLE_CHARS // 8))
     if sum(map(has_undecoded_bytes, words)) <= 0.75 * len(words):
         return "utf-8"  # if damaged, only its bad lines are lost
     import chardet

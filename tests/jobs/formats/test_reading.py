@@ -59,6 +59,7 @@ SAVED_AS = {
     "utf16.csv": CSV.encode("utf-16"),
     "utf16-without-mark.csv": CSV.encode("utf-16-le"),
     "windows.csv": CSV.replace("\n", "\r\n").encode("cp1252"),
+    "dos.csv": CSV + "\x1a",
     "semicolons.csv": table(delimiter=";"),
     "sep-hint.csv": "sep=;\n" + table(delimiter=";"),
     "blank-rows.csv": "\n" + CSV.replace("\n1e3", "\n,\n\n1e3") + ",\n\n",
@@ -117,6 +118,10 @@ def test_a_legacy_encoding_is_told_and_named(tmp_path, encoding, text, ascii_row
     content = "id,topic\n" + "1,the water cycle\n" * ascii_rows + f"2,{text}\n"
     assert read(tmp_path, "a.csv", content.encode(encoding), notices=(notices := []))[-1]["topic"] == text
     assert encoding[2:] in notices[0]
+
+
+def test_csv_from_an_old_excel_for_the_mac_is_read(tmp_path):
+    assert read(tmp_path, "a.csv", "topic\rGröße und Übung\r".encode("mac_roman")) == [{"topic": "Größe und Übung"}]
 
 
 def test_a_damaged_line_of_utf8_leaves_the_others_as_they_are(tmp_path):

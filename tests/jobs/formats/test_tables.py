@@ -131,3 +131,9 @@ def test_a_separator_in_a_lone_column_does_not_make_a_row_the_header(read, text)
 
 def test_a_title_is_skipped_when_no_column_is_asked_for(read):
     assert read("a.csv", "Prices\n#;Price (USD)\n1;2\n", wants_all=True)[0] == [{"#": "1", "Price (USD)": "2"}]
+
+
+@pytest.mark.parametrize("edge", ["|", ""])
+def test_the_rule_of_a_markdown_table_is_no_row(read, edge):
+    content = "".join(f"{edge}{line}{edge}\n" for line in (" id | topic ", "---:| --- ", " 1  | cats  "))
+    assert read("a.md", content, "topic")[0] == [{"id": "1", "topic": "cats"}]

@@ -67,8 +67,10 @@ class _Narrower:
 
     def _of_any_type(self, parts: list[Part]) -> Keywords:
         if (values := constants(parts)) is not None:
+            path = (having(parts, "enum") or having(parts, "const") or parts)[-1].path
+            if not all(map(scalars.is_writable, values)):
+                raise Impossible(path, "it lists an integer that no float holds exactly; list its digits as a string")
             if not values:
-                path = (having(parts, "enum") or having(parts, "const") or parts)[-1].path
                 raise Impossible(path, "it allows no value; list one that fits, or make the field optional")
             return {"enum": values}
         kinds = _types(parts)

@@ -13,6 +13,7 @@ from promptmill.jobs.core.schemas.patterns import readings
 
 _LARGEST_INTEGER = 9 * 10**18  # llguidance spells out ranges in 64 bits
 _LARGEST_BOUND = 10**18  # of a range that is open at its other end
+_LARGEST_FLOAT = 1e308
 _MARGIN_DIGITS = 3
 _LONGEST_BESIDE_A_PATTERN = 300  # counting further multiplies the pattern's states, so it is left to the check
 _MOST_READINGS = 9
@@ -27,6 +28,11 @@ def _objection(schema_text: str) -> str:
 def objection(schema: Keywords) -> str:
     """Why llguidance does not take the schema, or nothing."""
     return _objection(json.dumps(schema))
+
+
+def is_writable(value: object) -> bool:
+    """llguidance passes the numbers of an `enum` through a float."""
+    return not isinstance(value, int) or (abs(value) < _LARGEST_FLOAT and int(float(value)) == value)
 
 
 def string(parts: list[Part]) -> Keywords:
@@ -90,5 +96,5 @@ def _bounds(keywords: Keywords) -> list[tuple[str, float]]:
         given = {name: keywords[name] for name in (bound, exclusive) if name in keywords}
         if isinstance(given.get(exclusive), bool):  # as in draft 4
             given = {exclusive if given[exclusive] else bound: given[bound]} if bound in given else {}
-        found += given.items()
+        found += [(name, min(max(value, -_LARGEST_FLOAT), _LARGEST_FLOAT)) for name, value in given.items()]
     return found

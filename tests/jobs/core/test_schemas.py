@@ -64,6 +64,7 @@ def doubling(keyword):
         (holding({**INT, "exclusiveMinimum": 0}), ["12345"], ["0"]),
         (holding({"items": {"type": "boolean"}, "maxItems": 2}), ["[]", "[true, false]"], ["[1]", "[true"]),
         (holding(text(pattern="^a.$")), ['{"value": "ab"}'], ['{"value": "a""}', "{}"]),
+        ({"type": "number", "minimum": -(10**400), "maximum": 1.5}, [-7], [2]),
         (holding({}), ['{"a": [1.5, null]}'], ["a"]),
         ({"type": "string", "contentEncoding": "base64"}, ["/9g="], ["a"]),
     ],
@@ -141,6 +142,7 @@ def test_a_fault_is_found_in_the_text(schema, answer, culprit):
         (record(a=record(b={"type": "strnig"})), "#/properties/a/properties/b/type: .*correct or remove it"),
         (record(a={**INT, "minimum": 5, "maximum": 1}), "#/properties/a: .*widen"),
         (record(a={**INT, "minimum": 10**20}), "#/properties/a: .*make it a string"),
+        (record(a={"enum": [1, 2**53 + 1]}), "#/properties/a: .*as a string"),
         (text(pattern="^a$", minLength=2), "#/properties/value: .*loosen"),
         (text(pattern="(a"), "#/properties/value.*correct"),
         (

@@ -8,11 +8,12 @@ from tokenizers import Tokenizer
 
 from benchmarks.schemas import validity
 from benchmarks.schemas.styles import INT, record
+from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.datasets.checks import Judge
 from promptmill.jobs.datasets.spec import DatasetSpec
 from promptmill.worker.engine.answers.structured.json_text import digits_left
 from tests.tiny_models import write_tiny_llama
-from tests.worker.engine.driving import add, answer, drain, engine_for, generate
+from tests.worker.engine.driving import add, answer, drain, engine_for, generate, task
 from tests.worker.engine.test_structured import with_schema
 
 COLOURS = {"type": "array", "items": {"enum": ["red", "rose", "green"]}, "uniqueItems": True}
@@ -92,6 +93,18 @@ def test_a_rule_that_nothing_meets_fails_the_row_and_names_the_field(engine):
     [error] = generate(engine, [{"prompt": "Go: ", "max_tokens": 30, **with_schema(schema)}])
     assert error.code == "constraint_failed"
     assert "at /word" in error.message
+
+
+@pytest.mark.parametrize(
+    ("rules", "message"),
+    [
+        ({"minLength": 3000}, r"needs 300\d tokens"),
+        ({"contentMediaType": "application/json", "contentSchema": {"minItems": 10**6}}, "too long to find"),
+    ],
+)
+def test_a_schema_whose_shortest_answer_is_vast_is_refused_before_it_holds_up_the_engine(engine, rules, message):
+    with pytest.raises(RequestError, match=message):
+        engine.prepare(task(0, prompt="Go: ", max_tokens=30, **with_schema({"type": "string", **rules})))
 
 
 def test_an_added_token_is_text_to_a_grammar(tmp_path):

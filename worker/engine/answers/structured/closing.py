@@ -12,11 +12,30 @@ from promptmill.worker.engine.answers.structured.tokens import Tokens
 _MOST_CHOICES = 2000
 _MOST_GUESSES = 300  # choices that are not known to lead anywhere
 _GUESSES_BETWEEN_TAILS = 4
-_PADDED_QUOTES = [b" " * 2**power + b'"' for power in range(12)]  # for a string below its minLength
+_MOST_TRIED_TOKENS = 4_000_000  # every other job waits for a search
+_PADDINGS = [2**power for power in range(12)]  # for a string below its minLength
+_LONGEST_PADDING = 2**17
 _JSON_VALUES = [b"null", b"0", b'""', b"false", b"[]", b"{}"]
 _LIKELY_BYTES = b"01.a@A-: \n"
 
 Uses = defaultdict[int, Counter[int]]  # of each move, by the start of the array or object that it was made in
+
+
+class SearchTooLong(Exception):
+    pass
+
+
+class _Trials:
+    """Asks a matcher what it would take, within a budget."""
+
+    def __init__(self, matcher: LLMatcher) -> None:
+        self._matcher, self._tokens_left = matcher, _MOST_TRIED_TOKENS
+
+    def takes(self, tokens: list[int]) -> bool:
+        self._tokens_left -= len(tokens)
+        if self._tokens_left < 0:
+            raise SearchTooLong
+        return self._matcher.validate_tokens(tokens) == len(tokens)
 
 
 class Closer:
@@ -26,7 +45,9 @@ class Closer:
     exact search.
     """
 
-    def __init__(self, tokens: Tokens, is_json: bool, examples: list[str], literals: Iterable[str] = ()) -> None:
+    def __init__(
+        self, tokens: Tokens, is_json: bool, examples: list[str], literals: Iterable[str] = (), min_length: int = 0
+    ) -> None:
         """`examples` are texts that the grammar's patterns match, and `literals` are words in those patterns."""
         self._tokenizer, self._decode = tokens.tokenizer, tokens.decode
         self._is_json = is_json
@@ -38,7 +59,8 @@ class Closer:
             {text[start:] for text in examples for start in range(len(text))}, key=lambda t: (len(t), t)
         )
         self._quote = self._spelled([b'"'])
-        self._padded_quotes = self._spelled(_PADDED_QUOTES if is_json else [])
+        paddings = _PADDINGS + [min_length] * (_PADDINGS[-1] < min_length <= _LONGEST_PADDING)
+        self._padded_quotes = self._spelled([b" " * count + b'"' for count in paddings] if is_json else [])
         self._brackets = self._spelled([b"}", b"]", b","] if is_json else [])
 
     def find(self, matcher: LLMatcher, written: bytes, ruled_out: Collection[bytes]) -> list[int] | None:
@@ -46,30 +68,31 @@ class Closer:
         text = bytearray(written)
         opening_bytes, taken = len(text), list[int]()
         uses: Uses = defaultdict(Counter)
-        for _ in range(_MOST_CHOICES):
-            if matcher.is_accepting():
-                break
-            forced = matcher.compute_ff_bytes()
-            move = self._tokenizer.tokenize_bytes(forced) if forced else self._choose(matcher, text, uses, ruled_out)
-            if not move or matcher.validate_tokens(move) < len(move):
-                break
-            matcher.consume_tokens(move)
-            taken += move
-            text += self._decode(move)
-        is_complete = matcher.is_accepting()
-        matcher.rollback(len(taken))
+        trials = _Trials(matcher)
+        try:
+            for _ in range(_MOST_CHOICES):
+                if matcher.is_accepting():
+                    break
+                forced = matcher.compute_ff_bytes()
+                move = self._tokenizer.tokenize_bytes(forced) if forced else self._choose(trials, text, uses, ruled_out)
+                if not move or not trials.takes(move):
+                    break
+                matcher.consume_tokens(move)
+                taken += move
+                text += self._decode(move)
+            is_complete = matcher.is_accepting()
+        finally:
+            matcher.rollback(len(taken))
         if not is_complete:
             return None
         merged = self._tokenizer.tokenize_bytes(bytes(text[opening_bytes:]))
         return merged if self._decode(merged) == text[opening_bytes:] else taken
 
-    def _choose(self, matcher: LLMatcher, text: bytearray, uses: Uses, ruled_out: Collection[bytes]) -> list[int]:
+    def _choose(self, trials: _Trials, text: bytearray, uses: Uses, ruled_out: Collection[bytes]) -> list[int]:
         ahead = tuple(turn[len(text) :] for turn in ruled_out if len(turn) > len(text) and turn.startswith(text))
 
         def allowed(tokens: list[int]) -> bool:
-            return matcher.validate_tokens(tokens) == len(tokens) and not (
-                ahead and self._decode(tokens).startswith(ahead)
-            )
+            return trials.takes(tokens) and not (ahead and self._decode(tokens).startswith(ahead))
 
         in_string = self._is_json and is_in_string(text)
         closers = self._quote if in_string else self._brackets

@@ -16,12 +16,13 @@ from promptmill.jobs.core.schemas.faults import Fault
 from promptmill.jobs.core.schemas.patterns import example
 from promptmill.jobs.core.validation import cause_in
 from promptmill.models.text_format import TextFormat
-from promptmill.worker.engine.answers.structured.closing import Closer
+from promptmill.worker.engine.answers.structured.closing import Closer, SearchTooLong
 from promptmill.worker.engine.answers.structured.tokens import Tokens
 from promptmill.worker.engine.answers.structured.turns import TurnFinder
 from promptmill.worker.engine.answers.text import require_room
 
 _KEPT_GRAMMARS = 32
+_MIN_LENGTH = re.compile(r'"minLength": ?(\d+)')
 _MOST_EXAMPLES = 256
 _MOST_CLOSINGS = 256  # enough to give some twenty items of a set each a value of its own
 _MOST_CLOSINGS_WITHOUT_REPEATS = 40
@@ -56,7 +57,11 @@ class Grammar:
         self.start = start
         self.schema = schema
         self._closer = closer
-        self.short_answer = self.ending(start.deep_copy(), []).closing
+        self.is_too_long = False  # to search, so each of its answers would hold up the engine again and again
+        try:
+            self.short_answer = self._search(start.deep_copy(), []).closing
+        except SearchTooLong:
+            self.short_answer, self.is_too_long = None, True
 
     @cached_property
     def turns(self) -> TurnFinder:
@@ -64,6 +69,12 @@ class Grammar:
         return TurnFinder(self.schema.grammar)
 
     def ending(self, matcher: LLMatcher, token_ids: list[int]) -> Ending:
+        try:
+            return self._search(matcher, token_ids)
+        except SearchTooLong:
+            return Ending(None)
+
+    def _search(self, matcher: LLMatcher, token_ids: list[int]) -> Ending:
         written, is_over = self.tokens.decode(token_ids), matcher.is_stopped() and not matcher.is_error()
         ruled_out: set[bytes] = set()
         other_faults = 0
@@ -90,18 +101,27 @@ class GrammarCompiler:
 
     def for_request(self, request: JobRequest, param: str, max_tokens: int) -> Grammar:
         request.refuse_other_endings()
-        grammar = self._compiled(param, _source(request, param))
+        grammar = self._usable(param, _source(request, param))
         require_room(param, len(grammar.short_answer or ()), max_tokens)
         return grammar
 
     def for_calls(self, rules: JsonRules) -> Grammar:
-        return self._compiled("tools", rules)
+        return self._usable("tools", rules)
+
+    def _usable(self, param: str, source: str | JsonRules) -> Grammar:
+        if (grammar := self._compiled(param, source)).is_too_long:
+            raise _unsupported(
+                param, "even its shortest answer is too long to find; lower its least lengths and counts"
+            )
+        return grammar
 
     def _compile(self, param: str, source: str | JsonRules) -> Grammar:
         if not isinstance(source, str):
             schema, definition = source, source.grammar
             examples = map(example, schema.patterns[:_MOST_EXAMPLES])
-            closer = Closer(self._tokens, True, [json.dumps(text, ensure_ascii=False)[1:-1] for text in examples])
+            escaped = [json.dumps(text, ensure_ascii=False)[1:-1] for text in examples]
+            min_length = max(map(int, _MIN_LENGTH.findall(definition)), default=0)
+            closer = Closer(self._tokens, True, escaped, min_length=min_length)
         else:
             schema, definition = None, LLMatcher.grammar_from_regex(source)
             closer = Closer(self._tokens, False, [example(source)], re.findall(r"[\w :,-]{2,}", source))

@@ -55,7 +55,7 @@ class RecipeFault(TypedDict):
 class RecipeCheck(TypedDict):
     recipe: Json | None  # as a new batch takes it
     error: RecipeFault | None
-    needs_input: bool
+    needs_input: bool | None  # None if the recipe cannot be read
     columns: list[str]  # of the input
     notices: list[str]
 
@@ -77,15 +77,15 @@ def list_recipes() -> ReadyRecipes:
 def check_recipe(body: CheckRequest) -> RecipeCheck:
     """Turn a recipe's YAML into JSON, or say at which line it is wrong."""
     file_id = own_input(body.input_file_id)
-    found = RecipeCheck(recipe=None, error=None, needs_input=False, columns=[], notices=[])
+    found = RecipeCheck(recipe=None, error=None, needs_input=None, columns=[], notices=[])
     try:
         document = recipe_from_text(body.text, _NAME)
     except InputError as error:
         return found | {"error": _at_its_line(str(error))}
     try:
         recipe = parse_recipe(document.data)
-        served_models(recipe, service())
         found["needs_input"] = recipe.needs_input
+        served_models(recipe, service())
         report = _first_rows(recipe, file_id) if file_id or not recipe.needs_input else None
     except RequestError as error:
         return found | {"error": _at_its_line(document.explain(error))}

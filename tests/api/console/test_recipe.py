@@ -84,15 +84,18 @@ def test_every_ready_recipe_fits_the_service_and_replaces_no_typing_unasked(visi
     expect(editor).to_have_value("steps: mine")
     editor.fill("")
 
-    upload(page, [{"text": "t", "prompt": "p", "path": "p"}])
-    for ready in ready_recipes():
+    upload(page, [{"text": "t", "prompt": "p", "path": "p", "reader": "r"}])
+    for ready in sorted(ready_recipes(), key=lambda ready: ready["name"] == "instructions"):
         page.get_by_role("button", name=ready["description"].replace("`", "")[:18]).click()
         expect(field(page, "Name")).to_have_value(ready["name"])
+        if ready["name"] == "instructions":  # which samples a `reader` of its own
+            expect(status).to_contain_text("would overwrite the column")
+            button(page, "Use no input").click()
         expect(status).to_have_text(f"{ready['text'].count(chr(10) + '  - ')} steps, ready to run.")
-        expect(button(page, "Use no input")).to_have_count(int(ready["name"] == "instructions"))
         assert "HuggingFaceTB" not in editor.input_value()
     expect(page.get_by_text("which this service lacks")).to_be_visible()
 
+    page.get_by_role("button", name="qa Questions").click()
     page.locator("input[webkitdirectory]").set_input_files(tmp_path)
     expect(page.get_by_role("group", name="Columns").locator(".tag")).to_have_text(["path", "text"])
     expect(page.get_by_text("2 documents; 1 other file left out.")).to_be_visible()

@@ -71,7 +71,7 @@ function newDraft() {
       const lacksInput = found.needs_input && !file;
       editor.mark(found.error?.line);
       patch(status, statusOf(found, lacksInput));
-      patch(aboutInput, inputFacts(found), file && found.recipe && !found.needs_input && unneededInput());
+      patch(aboutInput, inputFacts(found), file && found.needs_input === false && unneededInput());
       return lacksInput ? null : found.recipe;
     } catch (error) {
       if (!isAbort(error)) patch(status, notice("bad", error.message));

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 _Array = NDArray[Any]
 
 def fit_grids(groups: _Array, grids: _Array) -> None: ...
+def round_rotated(weights: _Array, guarded: list[int], levels: _Array, scales: _Array) -> None: ...
 def supported() -> list[str]:
     """The instruction sets that this CPU runs, fastest first."""
 
@@ -22,14 +23,16 @@ class Activation(enum.Enum):
 
 class Format(enum.Enum):
     int8 = 0
-    int4 = 1
-    bf16 = 2
+    q8 = 1
+    int4 = 2
+    bf16 = 3
 
 _Packed = tuple[_Array, Format]
 
 class Cpu:
     def __init__(self, kernel: str, threads: int, /) -> None: ...
     def sample(self, logits: _Array, draws: _Array, masks: _Array, /) -> None: ...
+    def peak_multiply_adds_per_s(self) -> float: ...
     def log_normalizer(self, logits: _Array, /) -> float: ...
 
 class Program:
@@ -104,5 +107,6 @@ class Program:
         window_pages: _Array,
         angle_rows: _Array,
         runs: _Array,
+        wanted_rows: int,
         /,
     ) -> None: ...

@@ -17,12 +17,15 @@ class EngineSettings(BaseSettings):
     adapter: str | None = Field(None, description="A PEFT LoRA to merge into the model: a folder or a hub id.")
     precision: Precision = Field("int8", description="int8, int4 and bf16 run on the native kernels, fp32 on torch.")
     kernel: str | None = Field(
-        None, description="Force avx512_vnni, avx512, avx2, neon_dot or plain. Default: the fastest."
+        None,
+        description="avx512_vnni, avx_vnni, avx512, avx2, neon_i8mm, neon_dot or plain. Default: the fastest.",
     )
     threads: int | None = Field(None, ge=1, description="Threads per worker. Default: one for each of its CPUs.")
     kv_memory: ByteSize = Field(ByteSize(2 * 2**30), gt=0, description="Most memory for a worker's KV cache, as 2GiB.")
     max_batch: int = Field(64, ge=1, le=1024, description="Rows that a worker decodes at once.")
-    speculate: int = Field(0, ge=0, le=16, description="Draft tokens to look up in the prompt when few rows run.")
+    speculate: int | None = Field(
+        None, ge=0, le=16, description="Most draft tokens a step; 0 is off. Default: 8, for a lone row."
+    )
     lock_memory: bool = Field(False, description="Pin the weights in RAM.")
     keep_warm: bool = Field(False, description="Touch the weights while idle, so that they are not paged out.")
     cache_dir: Path = Field(Path("~/.cache/promptmill"), description="Where packed weights are kept.")

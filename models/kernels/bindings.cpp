@@ -10,6 +10,7 @@
 #include "dispatch.h"
 #include "program.h"
 #include "quantiser.h"
+#include "rotation.h"
 #include "sampler.h"
 
 namespace nb = nanobind;
@@ -67,13 +68,30 @@ void fit_grids(Dense<float, 2> groups, nb::ndarray<float, nb::shape<-1, 2>, nb::
   for (size_t group = 0; group < groups.shape(0); ++group) out[group] = fit_grid(groups.data() + group * kGroupInputs);
 }
 
-using Packed = std::pair<Dense<uint8_t, 3>, Format>;
+void round_rotated_rows(Dense<float, 2> weights, std::vector<int> guarded, nb::ndarray<uint8_t, nb::ndim<2>, nb::c_contig> levels,
+                        nb::ndarray<float, nb::ndim<1>, nb::c_contig> scales) {
+  const size_t rows = weights.shape(0), inputs = weights.shape(1), width = rotated_width(int(inputs));
+  require(levels.shape(0) == rows && levels.shape(1) == width && scales.size() == rows, "each row needs its levels and a scale");
+  for (int input : guarded) require(input >= 0 && size_t(input) < inputs, "there is no such input");
+  nb::gil_scoped_release unlocked;
+  for (size_t row = 0; row < rows; ++row) {
+    scales.data()[row] = round_rotated(weights.data() + row * inputs, int(inputs), guarded, levels.data() + row * width);
+  }
+}
+
+using Packed = std::pair<Dense<uint8_t, 2>, Format>;
+
+size_t panel_bytes(Format format, int inputs) {
+  if (format == Format::int8) return kPanelOutputs * (sizeof(float) + rotated_width(inputs));
+  const int group_bytes = format == Format::q8 ? kGroupInputs + 2 : format == Format::int4 ? kGroupInputs / 2 + 4 : 2 * kGroupInputs;
+  return size_t(kPanelOutputs) * ceil_div(inputs, kGroupInputs) * group_bytes;
+}
 
 Panels panels_of(const Packed& packed, int inputs, int outputs, bool gated) {
   const auto& [bytes, format] = packed;
-  require(int(bytes.shape(1)) == ceil_div(inputs, kGroupInputs), "the input does not fit the weights");
+  require(bytes.shape(1) == panel_bytes(format, inputs), "the input does not fit the weights");
   require(int(bytes.shape(0)) == ceil_div(outputs, gated ? kHalfPanel : kPanelOutputs), "the output does not fit the weights");
-  return {reinterpret_cast<const char*>(bytes.data()), bytes.shape(1) * bytes.shape(2), int(bytes.shape(0)), format};
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.shape(1), int(bytes.shape(0)), format};
 }
 
 void add_linear(Program& program, Matrix x, Packed packed, Dense<float> bias, Activation activation, bool gated,
@@ -127,10 +145,10 @@ void add_rotary(Program& program, Matrix x, Matrix angles, int head_width, Matri
 }
 
 // `cache` is one layer of every page: [page][kv head][keys and values].
-void add_attention(Program& program, Matrix queries, Matrix keys, Matrix values, nb::ndarray<Half, nb::ndim<3>> cache,
+void add_attention(Program& program, Matrix queries, Matrix keys, Matrix values, nb::ndarray<int16_t, nb::ndim<3>> cache,
                    int window, bool has_window_pages, float scale, Matrix out) {
   int kv_heads = int(cache.shape(1)), head_width = int(keys.shape(1)) / kv_heads;
-  require(int(cache.shape(2)) == 2 * round_up(head_width, kPageTokens) * kPageTokens, "the keys do not fit the cache");
+  require(int(cache.shape(2)) == head_page_shorts(head_width), "the keys do not fit the cache");
   require(values.shape(1) == keys.shape(1) && queries.shape(1) % keys.shape(1) == 0, "the heads do not match");
   program.attention({rows_of(queries), rows_of(keys), rows_of(values), rows_of(out), cache.data(), cache.stride(0), head_width,
                      kv_heads, int(queries.shape(1) / keys.shape(1)), window, scale}, has_window_pages);
@@ -153,6 +171,7 @@ NB_MODULE(_kernels, module) {
   nb::set_leak_warnings(false);  // an engine may still be alive when the interpreter exits
   module.def("supported", supported_names);
   module.def("fit_grids", fit_grids, "groups"_a, nb::arg("grids").noconvert());
+  module.def("round_rotated", round_rotated_rows, "weights"_a, "guarded"_a, nb::arg("levels").noconvert(), nb::arg("scales").noconvert());
 
   nb::enum_<Activation>(module, "Activation")
       .value("identity", Activation::identity)
@@ -162,11 +181,16 @@ NB_MODULE(_kernels, module) {
       .value("relu", Activation::relu)
       .value("sigmoid", Activation::sigmoid)
       .value("tanh", Activation::tanh);
-  nb::enum_<Format>(module, "Format").value("int8", Format::int8).value("int4", Format::int4).value("bf16", Format::bf16);
+  nb::enum_<Format>(module, "Format")
+      .value("int8", Format::int8)
+      .value("q8", Format::q8)
+      .value("int4", Format::int4)
+      .value("bf16", Format::bf16);
 
   nb::class_<Cpu>(module, "Cpu")
       .def("__init__", construct_cpu)
       .def("sample", sample_rows)
+      .def("peak_multiply_adds_per_s", &Cpu::peak_multiply_adds_per_s, nb::call_guard<nb::gil_scoped_release>())
       .def("log_normalizer", [](Cpu& cpu, Dense<float> logits) { return log_normalizer(cpu.kernels, logits.data(), int(logits.size())); });
 
   // A converted array would be a temporary copy, gone by the time the program runs.
@@ -191,12 +215,12 @@ NB_MODULE(_kernels, module) {
            array("x"), "activation"_a, array("out"))
       .def("add", add_elementwise<&Program::add>, array("a"), array("b"), array("out"))
       .def("multiply", add_elementwise<&Program::multiply>, array("a"), array("b"), array("out"))
-      .def("run", [](Program& program, int rows) { program.run({nullptr, nullptr, nullptr, rows}); },
+      .def("run", [](Program& program, int rows) { program.run({nullptr, nullptr, nullptr, rows}, rows); },
            nb::call_guard<nb::gil_scoped_release>())
       .def("run_placed", [](Program& program, Dense<int32_t> positions, Dense<int32_t> tables, Dense<int32_t> pages,
-                            Dense<int32_t> window_pages, Dense<int32_t> angle_rows, Dense<int32_t, 2> runs) {
+                            Dense<int32_t> window_pages, Dense<int32_t> angle_rows, Dense<int32_t, 2> runs, int wanted_rows) {
         nb::gil_scoped_release unlocked;
         program.run({positions.data(), tables.data(), pages.data(), int(positions.size()), window_pages.data(), angle_rows.data(),
-                     reinterpret_cast<const Run*>(runs.data()), int(runs.shape(0))});
+                     reinterpret_cast<const Run*>(runs.data()), int(runs.shape(0))}, wanted_rows);
       });
 }

@@ -1,6 +1,8 @@
 #include "dispatch.h"
 
-#if defined(HAS_neon_dot) && defined(__linux__)
+#if defined(HAS_avx_vnni)
+#include <cpuid.h>
+#elif defined(HAS_neon_dot) && defined(__linux__)
 #include <asm/hwcap.h>
 #include <sys/auxv.h>
 #endif
@@ -9,20 +11,28 @@ namespace promptmill {
 
 namespace avx512_vnni { extern const Kernels table; }
 namespace avx512 { extern const Kernels table; }
+namespace avx_vnni { extern const Kernels table; }
 namespace avx2 { extern const Kernels table; }
+namespace neon_i8mm { extern const Kernels table; }
 namespace neon_dot { extern const Kernels table; }
 namespace plain { extern const Kernels table; }
 
 std::vector<const Kernels*> supported_kernels() {
   std::vector<const Kernels*> found;
-#if defined(HAS_avx512) && defined(HAS_avx512_vnni)
-  if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq")) {
-    if (__builtin_cpu_supports("avx512vnni")) found.push_back(&avx512_vnni::table);
-    found.push_back(&avx512::table);
-  }
-#endif
 #ifdef HAS_avx2
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) found.push_back(&avx2::table);
+  const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  const bool has_avx512 = __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq");
+  if (has_avx512 && __builtin_cpu_supports("avx512vnni")) found.push_back(&avx512_vnni::table);
+#ifdef HAS_avx_vnni
+  unsigned features = 0, unused;  // Clang's __builtin_cpu_supports does not know this one
+  __get_cpuid_count(7, 1, &features, &unused, &unused, &unused);
+  if (has_avx2 && features & bit_AVXVNNI) found.push_back(&avx_vnni::table);
+#endif
+  if (has_avx512) found.push_back(&avx512::table);
+  if (has_avx2) found.push_back(&avx2::table);
+#endif
+#if defined(HAS_neon_i8mm) && defined(HWCAP2_I8MM)
+  if (getauxval(AT_HWCAP2) & HWCAP2_I8MM) found.push_back(&neon_i8mm::table);
 #endif
 #if defined(HAS_neon_dot) && defined(__linux__)
   if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) found.push_back(&neon_dot::table);

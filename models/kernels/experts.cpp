@@ -37,13 +37,13 @@ void multiply_all(Cpu& cpu, std::vector<Product>& products, const Following& fol
     product.staged_at = staged_bytes;
     for (int tile = 0; tile * kernels.tile_rows < product.rows; ++tile) {
       tiles.emplace_back(&product, tile);
-      staged_bytes += kernels.tile_rows * ceil_div(product.linear.x.width, kGroupInputs) * kernels.staged_group_bytes;
+      staged_bytes += kernels.staged_tile_bytes(product.linear.x.width);
     }
   }
   char* staged = cpu.staged_inputs.reserve(staged_bytes);
-  pool.run(int(tiles.size()), [&](int task, int) {
+  pool.run(int(tiles.size()), [&](int task, int thread) {
     const auto [product, tile] = tiles[task];
-    cpu.kernels_for(product->linear.panels).stage_tile(product->linear, product->rows, tile, staged + product->staged_at);
+    cpu.stage_tile(product->linear, product->rows, tile, staged + product->staged_at, thread);
   });
 
   const int panels = products[0].linear.panels.count, tasks = task_count(products);

@@ -11,7 +11,7 @@
 
 namespace promptmill {
 
-constexpr int kGroupInputs = 32;   // inputs that share one scale
+constexpr int kGroupInputs = 32;   // inputs whose weights are stored together
 constexpr int kPanelOutputs = 32;  // outputs whose weights are stored together
 constexpr int kHalfPanel = kPanelOutputs / 2;
 constexpr int kPageTokens = 16;    // positions in one KV page
@@ -37,7 +37,7 @@ struct Rows {
 
 enum class Activation { identity, silu, gelu, gelu_tanh, relu, sigmoid, tanh };
 
-enum class Format { int8, int4, bf16, count };
+enum class Format { int8, q8, int4, bf16, count };
 
 // A packed matrix. models/ops/packing.py writes it.
 struct Panels {
@@ -60,8 +60,9 @@ struct Linear {
 
 struct LinearKernels {
   int tile_rows;
-  size_t staged_group_bytes;  // room for one group of one row's inputs, once staged
-  void (*stage_tile)(const Linear&, int rows, int tile, char* staged);
+  size_t (*staged_tile_bytes)(int width);
+  // `scratch` holds a float for each input, and kLeastSpan more.
+  void (*stage_tile)(const Linear&, int rows, int tile, char* staged, float* scratch);
   // Fetches the upcoming weights while it multiplies.
   void (*multiply_panel)(const Linear&, int rows, int first_tile, int end_tile, int panel, const char* staged, Upcoming);
 };
@@ -108,12 +109,13 @@ struct Placement {
   int run_count = 0;
 };
 
-// In a page, each KV head has its keys as [channel][position] and then its values as [position][channel],
-// with the channels padded to a multiple of kPageTokens.
+// What a KV head takes of a page. isa/kv_cache.h has the layout.
+static inline int head_page_shorts(int head_width) { return 2 * kPageTokens * (round_up(head_width, kPageTokens) + 2); }
+
 struct Attention {
   Rows queries, keys, values, out;
-  Half* cache;            // this layer's part of page 0
-  ptrdiff_t page_stride;  // in Halfs
+  int16_t* cache;         // this layer's part of page 0
+  ptrdiff_t page_stride;  // in shorts
   int head_width, kv_heads, queries_per_kv_head;
   int window;  // positions that a token sees, its own included; 0 for all
   float scale;
@@ -156,6 +158,7 @@ struct Kernels {
   void (*block_maxima)(const float* logits, int count, float* maxima);
   // For each block, the sum of exp((logit - peak) * sharpness) over its logits above `floor`.
   void (*block_masses)(const float* logits, int count, float peak, float sharpness, float floor, float* masses);
+  int64_t (*multiply_at_peak)(int rounds);
 };
 
 }  // namespace promptmill

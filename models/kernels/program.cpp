@@ -2,12 +2,17 @@
 #include "program.h"
 
 #include <algorithm>
+#include <atomic>
+#include <chrono>
 #include <cmath>
+#include <utility>
+
+#include "rotation.h"
 
 namespace promptmill {
 namespace {
 
-constexpr int kRowsPerTask = 8;
+constexpr int kRowsPerTask = kPageTokens;
 constexpr int kTasksPerThread = 4;  // enough that threads finish at about the same time
 constexpr int kBandRows = 32;       // with fewer rows, a product is bound by reading the weights
 constexpr int kColumnsPerTask = 256;
@@ -40,22 +45,54 @@ void attend_densely(const DenseAttention& op, int row, std::vector<float>& weigh
 
 }  // namespace
 
+void Cpu::stage_tile(const Linear& op, int rows, int tile, char* staged, int thread) {
+  float* rotated = reinterpret_cast<float*>(scratch[thread].reserve(rotated_width(op.x.width) * sizeof(float)));
+  kernels_for(op.panels).stage_tile(op, rows, tile, staged, rotated);
+}
+
+double Cpu::peak_multiply_adds_per_s() {
+  constexpr int kTasksEach = 200, kRounds = 50'000;
+  std::atomic<int64_t> done{0};
+  const auto start = std::chrono::steady_clock::now();
+  pool.run(kTasksEach * pool.threads(), [&](int, int) { done += kernels.multiply_at_peak(kRounds); });
+  return done / std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
 // A thread that has the same band of rows in every kernel finds their activations in its own cache.
 int Program::bands(int rows) const { return std::clamp(rows / kBandRows, 1, cpu_.pool.threads()); }
 
-void Program::run(const Placement& placement) {
-  if (placement.tokens == 0) return;
-  for (const auto& call : calls_) call(placement);
+void Program::run(Placement placement, int wanted_rows) {
+  for (size_t call = 0; call <= calls_.size(); ++call) {
+    if (call == calls_for_every_row_) placement.tokens = wanted_rows;
+    if (placement.tokens == 0) return;
+    if (call < calls_.size()) calls_[call](placement);
+  }
+  if (!waiting_.empty()) run_rows(waiting_, placement, kRowsPerTask, [](int, int, int) {});
+}
+
+template <class Then>
+void Program::run_rows(const RowSteps& steps, const Placement& placement, int rows_per_task, Then then) {
+  cpu_.pool.run(ceil_div(placement.tokens, rows_per_task), [&](int task, int thread) {
+    const int first = task * rows_per_task, end = std::min(placement.tokens, first + rows_per_task);
+    for (const RowStep& step : steps) step(first, end, placement);
+    then(first, end, thread);
+  });
 }
 
 template <class Body>
 void Program::add_rowwise(Body body) {
-  calls_.push_back([this, body](const Placement& placement) {
-    cpu_.pool.run(ceil_div(placement.tokens, kRowsPerTask), [&](int task, int) {
-      int end = std::min(placement.tokens, (task + 1) * kRowsPerTask);
-      for (int row = task * kRowsPerTask; row < end; ++row) body(row, placement);
-    });
+  waiting_.push_back([body](int first_row, int end_row, const Placement& placement) {
+    for (int row = first_row; row < end_row; ++row) body(row, placement);
   });
+}
+
+void Program::add_call(std::function<void(const Placement&)> call) {
+  if (!waiting_.empty()) {
+    calls_.push_back([this, steps = std::exchange(waiting_, {})](const Placement& placement) {
+      run_rows(steps, placement, kRowsPerTask, [](int, int, int) {});
+    });
+  }
+  calls_.push_back(call);
 }
 
 template <class Combine>
@@ -99,16 +136,17 @@ void Program::dense_attention(const DenseAttention& op) {
 
 // Both recurrent kernels give a task some columns of all the runs, since a run may need the state of an earlier one.
 void Program::convolution(const Convolution& op) {
-  calls_.push_back([this, op](const Placement& placement) {
+  add_call([this, op](const Placement& placement) {
     cpu_.pool.run(ceil_div(op.x.width, kColumnsPerTask), [&](int task, int) {
       const int first = task * kColumnsPerTask, end = std::min(op.x.width, first + kColumnsPerTask);
       for (int run = 0; run < placement.run_count; ++run) cpu_.kernels.convolve(op, placement.runs[run], first, end);
     });
   });
+  calls_for_every_row_ = calls_.size();
 }
 
 void Program::delta_rule(const DeltaRule& op) {
-  calls_.push_back([this, op](const Placement& placement) {
+  add_call([this, op](const Placement& placement) {
     const int strips = ceil_div(op.value_width, kStripColumns), strip_floats = op.key_width * kStripColumns;
     cpu_.pool.run(op.steps.width * strips, [&](int task, int) {
       for (int run = 0; run < placement.run_count; ++run) {
@@ -119,10 +157,11 @@ void Program::delta_rule(const DeltaRule& op) {
       }
     });
   });
+  calls_for_every_row_ = calls_.size();
 }
 
 void Program::experts(const Experts& op) {
-  calls_.push_back([this, op, index = linears_.size()](const Placement& placement) {
+  add_call([this, op, index = linears_.size()](const Placement& placement) {
     const int rows = placement.tokens;
     run_experts(cpu_, op, rows, [&](int thread) { return first_weights(index + 1, rows, thread, kIdleFetchBytes); });
   });
@@ -130,7 +169,9 @@ void Program::experts(const Experts& op) {
 }
 
 void Program::linear(const Linear& op) {
-  calls_.push_back([this, index = linears_.size()](const Placement& placement) { run_linear(index, placement.tokens); });
+  calls_.push_back([this, index = linears_.size(), before = std::exchange(waiting_, {})](const Placement& placement) {
+    run_linear(index, before, placement);
+  });
   linears_.push_back(op);
 }
 
@@ -148,14 +189,14 @@ Upcoming Program::first_weights(size_t index, int rows, int thread, size_t most_
   return weights_from(op, panel, most_bytes ? most_bytes : op.panels.bytes_each);
 }
 
-void Program::run_linear(size_t index, int rows) {
+void Program::run_linear(size_t index, const RowSteps& before, const Placement& placement) {
   const Linear& op = linears_[index];
   const LinearKernels& kernels = cpu_.kernels_for(op.panels);
   ThreadPool& pool = cpu_.pool;
-  const int tiles = ceil_div(rows, kernels.tile_rows);
-  char* staged = cpu_.staged_inputs.reserve(size_t(tiles) * kernels.tile_rows * ceil_div(op.x.width, kGroupInputs) *
-                                            kernels.staged_group_bytes);
-  pool.run(tiles, [&](int tile, int) { kernels.stage_tile(op, rows, tile, staged); });
+  const int rows = placement.tokens, tiles = ceil_div(rows, kernels.tile_rows);
+  char* staged = cpu_.staged_inputs.reserve(tiles * kernels.staged_tile_bytes(op.x.width));
+  run_rows(before, placement, kernels.tile_rows,
+           [&](int first, int, int thread) { cpu_.stage_tile(op, rows, first / kernels.tile_rows, staged, thread); });
 
   const int parts = parts_of(op, rows), tasks = parts * op.panels.count;
   pool.run(tasks, [&](int task, int thread) {
@@ -171,21 +212,21 @@ void Program::run_linear(size_t index, int rows) {
   });
 }
 
+// Every key is stored before any is read, because a token may attend to a page that this same step fills.
 void Program::attention(const Attention& op, bool has_window_pages) {
-  calls_.push_back([this, op, has_window_pages](Placement placement) {
+  auto with_own_pages = [has_window_pages](Placement placement) {
     if (has_window_pages) placement.pages = placement.window_pages;
-    run_attention(op, placement);
+    return placement;
+  };
+  waiting_.push_back([this, op, with_own_pages](int first, int end, const Placement& placement) {
+    for (int head = 0; head < op.kv_heads; ++head) cpu_.kernels.store_keys_values(op, with_own_pages(placement), head, first, end);
   });
+  add_call([this, op, with_own_pages](const Placement& placement) { run_attention(op, with_own_pages(placement)); });
+  calls_for_every_row_ = calls_.size() - 1;
 }
 
 void Program::run_attention(const Attention& op, const Placement& placement) {
   const int tokens = placement.tokens;
-  // Every key is stored before any is read, because a token may attend to a page that this same step fills.
-  cpu_.pool.run(ceil_div(tokens, kPageTokens), [&](int task, int) {
-    const int first = task * kPageTokens, end = std::min(tokens, first + kPageTokens);
-    for (int head = 0; head < op.kv_heads; ++head) cpu_.kernels.store_keys_values(op, placement, head, first, end);
-  });
-
   const int longest = *std::max_element(placement.positions, placement.positions + tokens) + 1;
   const int stride = 2 * round_up(op.head_width, kPageTokens) + round_up(longest, kPageTokens);
   for (Cpu::Scratch& scratch : cpu_.scratch) {

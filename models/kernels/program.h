@@ -28,6 +28,9 @@ struct Cpu {
 
   const LinearKernels& kernels_for(const Panels& panels) const { return kernels.linear[int(panels.format)]; }
 
+  void stage_tile(const Linear& op, int rows, int tile, char* staged, int thread);
+  double peak_multiply_adds_per_s();
+
   const Kernels& kernels;
   ThreadPool pool;
   Scratch staged_inputs, expert_rows;
@@ -61,21 +64,32 @@ class Program {
   void multiply(Rows a, Rows b, Rows out);
 
   // Only rotary, attention and the recurrent kernels read more of the placement than its token count.
-  void run(const Placement& placement);
+  // Only the first `wanted_rows` get their results.
+  void run(Placement placement, int wanted_rows);
 
  private:
+  using RowStep = std::function<void(int first_row, int end_row, const Placement&)>;
+  using RowSteps = std::vector<RowStep>;
+
   template <class Body>
   void add_rowwise(Body body);
+  void add_call(std::function<void(const Placement&)> call);
+  template <class Then>
+  void run_rows(const RowSteps& steps, const Placement& placement, int rows_per_task, Then then);
   template <class Combine>
   void add_elementwise(Rows a, Rows b, Rows out, Combine combine);
   int bands(int rows) const;
   int parts_of(const Linear& op, int rows) const;
   Upcoming first_weights(size_t index, int rows, int thread, size_t most_bytes = 0) const;
-  void run_linear(size_t index, int rows);
+  void run_linear(size_t index, const RowSteps& before, const Placement& placement);
   void run_attention(const Attention& op, const Placement& placement);
 
   Cpu& cpu_;
   std::vector<std::function<void(const Placement&)>> calls_;
+  // Steps that work on each row by itself wait here. They run inside the next call's first tasks, which saves a
+  // barrier and finds the rows in the cache.
+  RowSteps waiting_;
+  size_t calls_for_every_row_ = 0;  // the later ones leave nothing in the cache of keys, values or states
   std::vector<Linear> linears_;  // in order, so that each can prefetch the start of the next
 };
 

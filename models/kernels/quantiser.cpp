@@ -1,8 +1,11 @@
-// Rounds the weights to grids of several spacings and shifts, refits each by least squares, and keeps the best.
+// Rounds weights as they are packed.
 #include "quantiser.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
+
+#include "rotation.h"
 
 namespace promptmill {
 namespace {
@@ -12,6 +15,13 @@ constexpr int kFours = kGroupInputs / 4;
 constexpr float kTopLevel = 15, kRounder = 0x1.8p23f;
 
 float sum(Four x) { return (x[0] + x[1]) + (x[2] + x[3]); }
+
+template <class To, class From>
+To same_bits(From from) {
+  To to;
+  std::memcpy(&to, &from, sizeof to);
+  return to;
+}
 
 struct Fit {
   Grid grid;
@@ -33,8 +43,24 @@ Fit refit(const Four (&x)[kFours], Grid grid) {
   return {{scale, -scale * mean_level}, scale * covariance};
 }
 
+// The error in one input's weight is a signed sum of all the errors in its span. Rounding a few near ties the other
+// way cancels that sum, and hardly adds to the rest.
+void cancel_error(const float* exact, float* rounded, int span, int input) {
+  constexpr float kNearTie = 0.4f;
+  auto sign = [input](int i) { return __builtin_parity(i & input) ? -1.0f : 1.0f; };
+  float error = 0;
+  for (int i = 0; i < span; ++i) error += sign(i) * (rounded[i] - exact[i]);
+  for (int i = 0; i < span && std::abs(error) > 0.5f; ++i) {
+    const float own = rounded[i] - exact[i], step = own > 0 ? -1 : 1;
+    if (std::abs(own) > kNearTie && sign(i) * step * error < 0 && std::abs(rounded[i] + step) <= 127) {
+      rounded[i] += step, error += sign(i) * step;
+    }
+  }
+}
+
 }  // namespace
 
+// Tries grids of several spacings and shifts, refits each by least squares, and keeps the best.
 Grid fit_grid(const float* weights) {
   Four x[kFours], total = {};
   std::memcpy(x, weights, sizeof x);
@@ -54,6 +80,28 @@ Grid fit_grid(const float* weights) {
   }
   attempt(best.grid);
   return {best.grid.scale, best.grid.offset + mean};
+}
+
+float round_rotated(const float* weights, int inputs, const std::vector<int>& guarded, uint8_t* levels) {
+  const int width = rotated_width(inputs), span = rotation_span(inputs);
+  std::vector<float> x(width), next(width);
+  for (int i = 0; i < inputs; ++i) x[i] = weights[i] * kSignFlips.signs[i & (span - 1)];
+  // Sums of neighbours to the first half and differences to the second, log2(span) times over, is Hadamard's matrix.
+  for (int size = 1; size < span; size *= 2, x.swap(next)) {
+    for (int first = 0; first < width; first += span) {
+      const float* from = &x[first];
+      float *sums = &next[first], *differences = sums + span / 2;
+      for (int i = 0; i < span / 2; ++i) sums[i] = from[2 * i] + from[2 * i + 1], differences[i] = from[2 * i] - from[2 * i + 1];
+    }
+  }
+  int32_t peak_bits = 0;  // as integers, a NaN is the largest. It makes the scale NaN, which the sampler reports.
+  for (float value : x) peak_bits = std::max(peak_bits, same_bits<int32_t>(value) & 0x7fffffff);
+  const float scale = std::max(same_bits<float>(peak_bits), 1e-20f) / 127, inverse = 1 / scale;
+  std::vector<float>& rounded = next;
+  for (int i = 0; i < width; ++i) x[i] *= inverse, rounded[i] = (x[i] + kRounder) - kRounder;
+  for (int input : guarded) cancel_error(&x[input / span * span], &rounded[input / span * span], span, input % span);
+  for (int i = 0; i < width; ++i) levels[i] = uint8_t(same_bits<uint32_t>(rounded[i] + kRounder) + 128);
+  return scale / span;  // rotating both sides multiplies their product by the span
 }
 
 }  // namespace promptmill

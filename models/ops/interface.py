@@ -52,6 +52,10 @@ class Placement(NamedTuple):
     runs: Indices = np.empty((0, 4), np.int32)  # through recurrent layers; see Run in models/kernels/kernels.h
     copies: Indices = np.empty((0, 3), np.int32)  # to make before the step: one of `Cache.arenas`, source, target
 
+    def reordered(self, order: NDArray[np.intp]) -> "Placement":
+        is_long = self.is_long[order] if len(self.is_long) else self.is_long
+        return self._replace(positions=self.positions[order], tables=self.tables[order], is_long=is_long)
+
 
 class Expert(NamedTuple):
     gate: Weight
@@ -80,9 +84,9 @@ class Linear(Protocol):
 
 
 class Compiled(Protocol):
-    """Its result is overwritten by the next call."""
+    """Its result is overwritten by the next call. With `wanted` it is only those rows, which saves some work."""
 
-    def __call__(self, x: Tensor, placement: Placement | None = None) -> Tensor: ...
+    def __call__(self, x: Tensor, placement: Placement | None = None, wanted: Indices | None = None) -> Tensor: ...
 
 
 class Ops(ABC):

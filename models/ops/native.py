@@ -34,11 +34,12 @@ from promptmill.models.weight import Weight
 
 Packed = tuple[NDArray[np.uint8], _kernels.Format]
 _STRIP_COLUMNS = 64  # kStripColumns in models/kernels/kernels.h
+_SCALE_SHORTS = 2  # a key or a value has a float32 scale
 _PLACED_KERNELS = (Program.rotary, Program.attention, Program.convolution, Program.delta_rule)
 
 
 class NativeOps(Ops):
-    _cache_dtype = np.uint16  # the bits of float16
+    _cache_dtype = np.int16
 
     def __init__(self, precision: str, kernel: str, threads: int, cache_dir: Path, commit: str) -> None:
         super().__init__(threads)
@@ -91,7 +92,7 @@ class NativeOps(Ops):
 
     def attention(self, kv_heads: int, head_width: int, window: int = 0, scale: float | None = None) -> Attention:
         arena, padded_width = self.cache.arena_for(window), head_width + -head_width % PAGE_TOKENS
-        cache = arena.reserve(kv_heads * 2 * padded_width * PAGE_TOKENS)
+        cache = arena.reserve(kv_heads * 2 * (padded_width + _SCALE_SHORTS) * PAGE_TOKENS)
         settings = (window, arena is self.cache.window_pages, scale or head_width**-0.5)
 
         def attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ import numpy as np
 
 from promptmill.models import _kernels
 from promptmill.models.ops.angles import Angles
-from promptmill.models.ops.interface import Layer, Placement, Tensor
+from promptmill.models.ops.interface import Indices, Layer, Placement, Tensor
 
 
 class Recording:
@@ -43,15 +43,23 @@ class Recording:
         kernel(self._program, *arguments, out)
         return out
 
-    def __call__(self, x: Tensor, placement: Placement | None = None) -> Tensor:
+    def __call__(self, x: Tensor, placement: Placement | None = None, wanted: Indices | None = None) -> Tensor:
+        # The program drops all but its first rows once nothing more is cached. A recurrent layer needs them in order.
+        if placement is not None and wanted is not None and len(wanted) < len(x) and not len(placement.runs):
+            order = np.concatenate([wanted, np.delete(np.arange(len(x)), wanted)])
+            return self._run(x[order], placement.reordered(order), len(wanted))
+        output = self._run(x, placement, len(x))
+        return output if wanted is None else output[wanted]
+
+    def _run(self, x: Tensor, placement: Placement | None, wanted_rows: int) -> Tensor:
         self._input[: len(x)] = x
         if placement is None:
             self._program.run(len(x))
         else:
             positions, tables, pages, window_pages, is_long, runs, _ = placement
             angle_rows = self._angles.rows(positions, is_long)
-            self._program.run_placed(positions, tables, pages, window_pages, angle_rows, runs)
-        return self._output[: len(x)]
+            self._program.run_placed(positions, tables, pages, window_pages, angle_rows, runs, wanted_rows)
+        return self._output[:wanted_rows]
 
     def _buffer(self, width: int) -> Tensor:
         spare = self._spare[width]

@@ -67,13 +67,13 @@ class TorchOps(Ops):
         torch.set_num_threads(threads)
 
     def compile(self, layer: Layer, width: int, max_rows: int) -> Compiled:
-        def run(x: Tensor, placement: Placement | None = None) -> Tensor:
+        def run(x: Tensor, placement: Placement | None = None, wanted: Indices | None = None) -> Tensor:
             if placement is not None:
                 self._placement = placement
                 self._angle_rows = self.angles.rows(placement.positions, placement.is_long)
                 edges = [0, *np.flatnonzero(np.diff(placement.tables)) + 1, len(x)]
                 self._sequences = [_Sequence(placement, tokens) for tokens in map(slice, edges, edges[1:])]
-            return layer(x)
+            return layer(x) if wanted is None else layer(x)[wanted]
 
         return run
 

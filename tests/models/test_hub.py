@@ -137,9 +137,7 @@ for _ in range(2):
     first, display, *steps = subprocess.check_output(
         [sys.executable, "-c", script, tmp_path], env=variables, text=True
     ).splitlines()
-    assert first.startswith(
-        "Preparing lab/tiny in int8. Disk: 386 kB to download, and about 103 kB for packed weights."
-    )
+    assert first.startswith("Preparing lab/tiny in int8. Disk: 386 kB to download, and about 97 kB for packed weights.")
     assert display == "display"
     assert any(step.startswith("fetching the model: 100% of") for step in steps)
     assert {step.split()[0] for step in steps} == {"fetching", "packing"}

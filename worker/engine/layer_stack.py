@@ -89,15 +89,16 @@ class LayerStack:
 
     def begin(self, step: FlatStep) -> Tensor:
         assert self._embed is not None
-        return self.advance(self._embed(step.token_ids, step.placement.positions), step.placement)
+        return self.advance(self._embed(step.token_ids, step.placement.positions), step.placement, step.logit_rows)
 
-    def advance(self, hidden: Tensor, placement: Placement) -> Tensor:
+    def advance(self, hidden: Tensor, placement: Placement, logit_rows: Indices) -> Tensor:
+        """After the model's last layer, only the rows that need logits are left."""
         for arena, source, target in placement.copies:
             self._ops.cache.arenas[arena].copy(source, target)
-        return self._compiled_layers(hidden, placement)
+        return self._compiled_layers(hidden, placement, None if self._head is None else logit_rows)
 
-    def logits(self, hidden: Tensor, rows: Indices) -> Tensor:
-        return self._compiled_head(hidden[rows]) if len(rows) else hidden[:0]
+    def logits(self, hidden: Tensor) -> Tensor:
+        return self._compiled_head(hidden) if len(hidden) else hidden
 
     def _through_layers(self, x: Tensor) -> Tensor:
         for layer in self._layers:

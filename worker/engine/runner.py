@@ -79,8 +79,7 @@ class TransformerRunner(LocalRunner):
         self.takes_drafts = not ops.cache.states.slot_bytes
 
     def forward(self, chunks: list[Chunk]) -> Tensor:
-        step = flatten(chunks, self.memory)
-        return self._stack.logits(self._stack.begin(step), step.logit_rows)
+        return self._stack.logits(self._stack.begin(flatten(chunks, self.memory)))
 
 
 def capped_context(model: Transformer, ops: Ops, memory: PagePool) -> int:

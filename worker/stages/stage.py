@@ -59,10 +59,10 @@ class Stage:
 
     def _run(self, message: bytes, terms: Terms) -> bytes:
         step = decode_step(message, self._stack.context_tokens, self._stack.pages)
-        hidden = self._stack.advance(step.hidden, step.placement)
+        hidden = self._stack.advance(step.hidden, step.placement, step.logit_rows)
         if self.member.end_layer < self._model.layer_count:
             return encode_step(step._replace(hidden=hidden))
         if not len(step.logit_rows):
             return encode_picks(Picks([], {}, {}))
-        logits = self._stack.logits(hidden, step.logit_rows)[:, : terms.vocab_size]
+        logits = self._stack.logits(hidden)[:, : terms.vocab_size]
         return encode_picks(pick(self._ops, logits, unpack_plan(step.plan)))

@@ -8,27 +8,46 @@
 
 #include "../kernels.h"
 
-#if defined(ISA_avx512_vnni) || defined(ISA_avx512) || defined(ISA_avx2)
+#if defined(ISA_avx512_vnni) || defined(ISA_avx512)
+#define FAMILY_avx512
 #include <immintrin.h>
-#elif defined(ISA_neon_dot)
+#elif defined(ISA_avx_vnni) || defined(ISA_avx2)
+#define FAMILY_avx2
+#include <immintrin.h>
+#elif defined(ISA_neon_i8mm) || defined(ISA_neon_dot)
+#define FAMILY_neon
 #include <arm_neon.h>
 #endif
 
 #define INLINE inline __attribute__((always_inline))
+#define OUTLINE __attribute__((noinline))  // inside a larger function, GCC would spill the sums
 #define UNROLLED _Pragma("GCC unroll 32")
 
 namespace promptmill {
 namespace {
 
-// Tiles are as large as the registers allow.
-#if defined(ISA_avx512_vnni) || defined(ISA_avx512)
-constexpr int kLanes = 16, kInt8TileRows = 6, kBf16TileRows = 12, kAttentionVectors = 4;
-#elif defined(ISA_avx2)
-constexpr int kLanes = 8, kInt8TileRows = 4, kBf16TileRows = 6, kAttentionVectors = 2;
-#elif defined(ISA_neon_dot)
-constexpr int kLanes = 4, kInt8TileRows = 6, kBf16TileRows = 12, kAttentionVectors = 4;
+// Without a dot-product instruction, four products meet in 16 bits. input_scale in levels.h makes them fit.
+#if defined(ISA_avx512) || defined(ISA_avx2)
+constexpr bool kShortSums = true;
 #else
-constexpr int kLanes = 4, kInt8TileRows = 4, kBf16TileRows = 4, kAttentionVectors = 2;
+constexpr bool kShortSums = false;
+#endif
+
+#ifdef ISA_neon_i8mm
+constexpr bool kDotsRowPairs = true;
+#else
+constexpr bool kDotsRowPairs = false;
+#endif
+
+// Tiles are as large as the registers allow.
+#if defined(FAMILY_avx512)
+constexpr int kLanes = 16, kRotatedTileRows = kShortSums ? 10 : 12, kGroupedTileRows = 6, kBf16TileRows = 12, kAttentionVectors = 4;
+#elif defined(FAMILY_avx2)
+constexpr int kLanes = 8, kRotatedTileRows = kShortSums ? 4 : 6, kGroupedTileRows = 4, kBf16TileRows = 6, kAttentionVectors = 2;
+#elif defined(FAMILY_neon)
+constexpr int kLanes = 4, kRotatedTileRows = 12, kGroupedTileRows = 6, kBf16TileRows = 12, kAttentionVectors = 3;
+#else
+constexpr int kLanes = 4, kRotatedTileRows = 4, kGroupedTileRows = 4, kBf16TileRows = 4, kAttentionVectors = 2;
 #endif
 
 typedef float Floats __attribute__((vector_size(4 * kLanes)));
@@ -36,13 +55,6 @@ typedef int32_t Ints __attribute__((vector_size(4 * kLanes)));
 typedef uint32_t Words __attribute__((vector_size(4 * kLanes)));
 typedef Half Halfs __attribute__((vector_size(2 * kLanes)));
 typedef int8_t Bytes __attribute__((vector_size(kLanes)));
-
-// Without a dot-product instruction, four products meet in 16 bits. Int8::scale_of in formats.h makes them fit.
-#if defined(ISA_avx512) || defined(ISA_avx2)
-constexpr bool kShortSums = true;
-#else
-constexpr bool kShortSums = false;
-#endif
 
 // A quad is the four bytes of a lane. One dot product takes this many from each side.
 constexpr int kDotQuads = kShortSums ? 2 : 1;
@@ -63,21 +75,31 @@ INLINE Ints splat(int32_t value) { return value - Ints{}; }
 INLINE Floats select(Ints mask, Floats yes, Floats no) { return (Floats)((mask & (Ints)yes) | (~mask & (Ints)no)); }
 INLINE Floats magnitude(Floats x) { return (Floats)((Ints)x & 0x7fffffff); }
 
+// Hides the value from the compiler, which then neither regroups what is done with it nor moves that out of a loop.
+INLINE void keep_in_register(Ints& x) {
+#if defined(__x86_64__)
+  asm volatile("" : "+v"(x));
+#elif defined(__aarch64__)
+  asm volatile("" : "+w"(x));
+#else
+  asm volatile("" : "+m"(x));
+#endif
+}
+
 // Each ISA supplies:
 //   multiply_add(a, b, c)    a * b + c
 //   maximum, minimum(a, b)   b when a is NaN
-//   widen, narrow            between float32 and binary16
+//   widen(x)                 from binary16 to float32
 //   dot_quads(sums, w, a)    adds to each lane the dot product of its weight bytes and activation bytes
 //   low_bytes(x)             each lane's value as an int8
 // Weights are stored as value + 128. With kDotsOffsetWeights the dot product takes them so; else it takes the value.
-#if defined(ISA_avx512_vnni) || defined(ISA_avx512)
+#if defined(FAMILY_avx512)
 
 constexpr bool kDotsOffsetWeights = true;
 INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
 INLINE Floats maximum(Floats a, Floats b) { return _mm512_max_ps(a, b); }
 INLINE Floats minimum(Floats a, Floats b) { return _mm512_min_ps(a, b); }
 INLINE Floats widen(Halfs x) { return _mm512_cvtph_ps((__m256i)x); }
-INLINE Halfs narrow(Floats x) { return (Halfs)_mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT); }
 INLINE Ints dot_quads(Ints sums, const Quads& weights, const Quads& inputs) {
 #ifdef ISA_avx512_vnni
   // With the intrinsic, GCC copies every accumulator to another register and back.
@@ -91,28 +113,31 @@ INLINE Ints dot_quads(Ints sums, const Quads& weights, const Quads& inputs) {
   return sums;
 }
 
-#elif defined(ISA_avx2)
+#elif defined(FAMILY_avx2)
 
 constexpr bool kDotsOffsetWeights = true;
 INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
 INLINE Floats maximum(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 INLINE Floats minimum(Floats a, Floats b) { return _mm256_min_ps(a, b); }
 INLINE Floats widen(Halfs x) { return _mm256_cvtph_ps((__m128i)x); }
-INLINE Halfs narrow(Floats x) { return (Halfs)_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT); }
 INLINE Bytes low_bytes(Ints x) {  // GCC's own conversion goes lane by lane
   __m128i words = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)x), _mm256_extracti128_si256((__m256i)x, 1));
   __m128i bytes = _mm_packs_epi16(words, words);
   return load<Bytes>(&bytes);
 }
 INLINE Ints dot_quads(Ints sums, const Quads& weights, const Quads& inputs) {
+#ifdef ISA_avx_vnni
+  asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(weights[0]), "x"(inputs[0]));
+#else
   __m256i short_sums = _mm256_add_epi16(_mm256_maddubs_epi16((__m256i)weights[0], (__m256i)inputs[0]),
                                         _mm256_maddubs_epi16((__m256i)weights[1], (__m256i)inputs[1]));
   sums += (Ints)_mm256_madd_epi16(short_sums, _mm256_set1_epi16(1));
   asm("" : "+x"(sums));  // or GCC regroups the additions and runs out of registers
+#endif
   return sums;
 }
 
-#elif defined(ISA_neon_dot)
+#elif defined(FAMILY_neon)
 
 constexpr bool kDotsOffsetWeights = false;
 INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
@@ -121,10 +146,15 @@ INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
 INLINE Floats maximum(Floats a, Floats b) { return select(a > b, a, b); }
 INLINE Floats minimum(Floats a, Floats b) { return select(a < b, a, b); }
 INLINE Floats widen(Halfs x) { return (Floats)vcvt_f32_f16((float16x4_t)x); }
-INLINE Halfs narrow(Floats x) { return (Halfs)vcvt_f16_f32((float32x4_t)x); }
 INLINE Ints dot_quads(Ints sums, const Quads& weights, const Quads& inputs) {
   return (Ints)vdotq_s32((int32x4_t)sums, (int8x16_t)weights[0], (int8x16_t)inputs[0]);
 }
+#ifdef ISA_neon_i8mm
+// Adds the dot products of two rows of 8 bytes with two columns of 8 bytes, row by row.
+INLINE Ints dot_square(Ints sums, Ints rows, Ints columns) {
+  return (Ints)vmmlaq_s32((int32x4_t)sums, (int8x16_t)rows, (int8x16_t)columns);
+}
+#endif
 
 #else
 
@@ -133,15 +163,10 @@ INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return a * b + c; }
 INLINE Floats maximum(Floats a, Floats b) { return select(a > b, a, b); }
 INLINE Floats minimum(Floats a, Floats b) { return select(a < b, a, b); }
 
-// Both conversions are for finite values. The two formats' exponent biases differ by 112.
+// For finite values. The two formats' exponent biases differ by 112.
 INLINE Floats widen(Halfs x) {
   Words bits = __builtin_convertvector(x, Words);
   return (Floats)((bits & 0x8000) << 16 | (bits & 0x7fff) << 13) * 0x1p112f;
-}
-INLINE Halfs narrow(Floats x) {
-  Words bits = (Words)(magnitude(x) * 0x1p-112f);
-  Words rounded = (bits + 0xfff + (bits >> 13 & 1)) >> 13;
-  return __builtin_convertvector(rounded | ((Words)x >> 16 & 0x8000), Halfs);
 }
 
 INLINE Ints dot_quads(Ints sums, const Quads& weights, const Quads& inputs) {
@@ -155,7 +180,7 @@ INLINE Ints dot_quads(Ints sums, const Quads& weights, const Quads& inputs) {
 
 #endif
 
-#ifndef ISA_avx2
+#ifndef FAMILY_avx2
 INLINE Bytes low_bytes(Ints x) { return __builtin_convertvector(x, Bytes); }
 #endif
 

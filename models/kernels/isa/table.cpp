@@ -11,8 +11,10 @@
 namespace promptmill::ISA {
 
 extern const Kernels table = {
-    NAME_OF(ISA), {linear_kernels<Int8>(), linear_kernels<Int4>(), linear_kernels<Bf16>()}, norm, rotary, activate,
-    store_keys_values, attend, route, convolve, advance_strip, mask_logits, block_maxima, block_masses,
+    NAME_OF(ISA),
+    {linear_kernels<Int8>(), linear_kernels<Grouped<Q8>>(), linear_kernels<Grouped<Int4>>(), linear_kernels<Grouped<Bf16>>()},
+    norm, rotary, activate, store_keys_values, attend, route, convolve, advance_strip, mask_logits, block_maxima, block_masses,
+    multiply_at_peak,
 };
 
 }  // namespace promptmill::ISA

@@ -6,7 +6,7 @@
 namespace promptmill {
 namespace {
 
-constexpr float kInfinity = __builtin_inff();
+constexpr float kInfinity = __builtin_inff(), kLog2OfE = 1.44269504f;
 
 // Adding this to a float below 2^22 rounds it to an integer, which then sits in the low bits.
 constexpr float kRounder = 0x1.8p23f;
@@ -53,10 +53,23 @@ template <class Vector>
 INLINE Vector lane_sum(Vector x) { return fold_lanes(x, [](Vector a, Vector b) { return a + b; }); }
 INLINE Floats lane_maximum(Floats x) { return fold_lanes(x, [](Floats a, Floats b) { return maximum(a, b); }); }
 
-// e^x as 2^n e^r, with a Taylor series for the small remainder r. Arguments below -87 give about 1e-38.
-INLINE Floats exponential(Floats x) {
-  x = minimum(maximum(x, splat(-87.0f)), splat(88.0f));
-  Floats rounded = multiply_add(x, splat(1.44269504f), splat(kRounder));
+// `peak` is no less than 0. A NaN counts as the largest, so that it shows in whatever is scaled by the result.
+INLINE Floats larger_magnitude(Floats x, Floats peak) {
+  const Ints bits = (Ints)magnitude(x);
+  return (Floats)(bits > (Ints)peak ? bits : (Ints)peak);
+}
+
+INLINE Floats lane_peak(Floats x) { return fold_lanes(x, [](Floats a, Floats b) { return larger_magnitude(a, b); }); }
+
+template <class Vector>
+INLINE Floats as_floats(Vector x) { return __builtin_convertvector(x, Floats); }
+
+// The integer nearest to x * factor.
+INLINE Ints nearest(Floats x, Floats factor) { return (Ints)multiply_add(x, factor, splat(kRounder)) - kRounderBits; }
+
+// e^x as 2^n e^r, with a Taylor series for the small remainder r. It holds from -87 to 88.
+INLINE Floats moderate_exponential(Floats x) {
+  Floats rounded = multiply_add(x, splat(kLog2OfE), splat(kRounder));
   Floats n = rounded - kRounder;
   Floats r = multiply_add(n, splat(-0.693359375f), x);  // ln 2 in two parts; this product is exact
   r = multiply_add(n, splat(2.12194440e-4f), r);
@@ -66,12 +79,23 @@ INLINE Floats exponential(Floats x) {
   return (Floats)((Words)series + ((Words)rounded << 23));
 }
 
+INLINE Floats exponential(Floats x) { return moderate_exponential(minimum(maximum(x, splat(-87.0f)), splat(88.0f))); }
+
 // e^x for softmax weights. Negligible ones become 0, since products with subnormal results are very slow.
 INLINE Floats softmax_weight(Floats below_peak) {
-  return select(below_peak > -50.0f, exponential(below_peak), Floats{});
+  return below_peak > -50.0f ? moderate_exponential(below_peak) : Floats{};
 }
 
-INLINE Floats times_sigmoid(Floats factor, Floats x) { return factor / (1.0f + exponential(minimum(-x, splat(50.0f)))); }
+// Likewise 2^x, within 3 parts in a million: for weights that are then rounded to 15 bits.
+INLINE Floats rough_power_of_two(Floats below_peak) {
+  const Floats rounded = below_peak + kRounder, fraction = below_peak - (rounded - kRounder);
+  constexpr float kTerms[] = {0.05590643f, 0.24024099f, 0.69312419f, 1};
+  Floats series = splat(0.00958285f);
+  UNROLLED for (float term : kTerms) series = multiply_add(series, fraction, splat(term));
+  return below_peak > -64.0f ? (Floats)((Words)series + ((Words)rounded << 23)) : Floats{};
+}
+
+INLINE Floats times_sigmoid(Floats factor, Floats x) { return factor / (1.0f + moderate_exponential(maximum(minimum(-x, splat(50.0f)), splat(-87.0f)))); }
 
 // log(1 + e^x) as max(x, 0) + log(1 + y) with y = e^-|x|. That log is 2 atanh(y / (2 + y)), whose series is short.
 INLINE Floats softplus(Floats x) {

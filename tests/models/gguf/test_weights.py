@@ -1,6 +1,8 @@
 """A GGUF file gives the logits of the model that it was made from, and keeps its quantised values."""
 
 import json
+import os
+from pathlib import Path
 
 import gguf
 import numpy as np
@@ -8,8 +10,9 @@ import pytest
 from safetensors.numpy import save_file
 
 from promptmill.models.bfloat16 import as_floats
-from promptmill.models.blocks import block_dtype
+from promptmill.models.blocks import KEPT_FORMATS, block_dtype
 from promptmill.models.ops.choice import native_kernels
+from promptmill.models.ops.native import NativeOps
 from promptmill.models.ops.packing import Matrix, format_of
 from promptmill.models.readers.weight_files import read_weights
 from promptmill.models.source import resolve_model
@@ -41,18 +44,24 @@ def test_logits_equal_the_originals(tmp_path, name):
 
 def unpacked(matrix):
     """The weights as the kernels read them."""
+    if matrix.format == "int8":  # rotated, so only a product shows them
+        ops = NativeOps("int8", "plain", 1, Path(os.devnull), "commit")
+        linear = ops.linear(*matrix.parts)
+        ops.prepare()
+        return linear(np.eye(matrix.parts[0].shape[1], dtype=np.float32)).T
     packed = np.empty(matrix.packed_shape, np.uint8)
     matrix.pack(packed)
-    panels, groups, _ = packed.shape
-    values, grids = np.split(packed, [1024 if matrix.format == "int8" else 512], axis=2)
+    panels, groups = len(packed), matrix.parts[0].shape[1] // 32
+    packed = packed.reshape(panels, groups, -1)
+    values, grids = np.split(packed, [1024 if matrix.format == "q8" else 512], axis=2)
     quads, grids = values.reshape(panels, groups, 8, -1, 4), grids.copy().view(np.float16).astype(np.float32)
-    levels = quads - np.float32(128) if matrix.format == "int8" else np.concatenate([quads & 15, quads >> 4], axis=3)
+    levels = quads - np.float32(128) if matrix.format == "q8" else np.concatenate([quads & 15, quads >> 4], axis=3)
     grids = grids.reshape(panels, groups, -1, 1, 32, 1)
     weights = levels * grids[:, :, 0] + (grids[:, :, 1] if matrix.format == "int4" else 0)
     return weights.transpose(0, 3, 1, 2, 4).reshape(panels * 32, groups * 32)
 
 
-@pytest.mark.parametrize(("kind", "format"), [("Q8_0", "int8"), ("Q4_0", "int4"), ("Q4_1", "int4"), ("Q4_K", "int4")])
+@pytest.mark.parametrize(("kind", "format"), [("Q8_0", "q8"), ("Q4_0", "int4"), ("Q4_1", "int4"), ("Q4_K", "int4")])
 def test_packing_keeps_the_levels(kind, format):
     ggml_type = gguf.GGMLQuantizationType[kind]
     data = quantised(np.random.default_rng(1).normal(size=(171, 512)).astype(np.float32), ggml_type)
@@ -79,7 +88,7 @@ def test_quantised_files_are_not_rounded_to_4_bits_again(wide, tmp_path, kind):
     matrices = [weight for weight in resolve_model(str(path), None, tmp_path).gguf.weights() if weight.format]
     assert len(matrices) > 14
     for precision in ("int8", "int4"):
-        assert {format_of(weight, precision) for weight in matrices} == {"int4" if "Q4" in kind else "int8"}
+        assert {format_of(weight, precision) for weight in matrices} == {KEPT_FORMATS.get(kind, "int8")}
     for weight in matrices:
         # Columns can be moved only in floats, unless their groups stand alone.
         assert weight.read().nbytes < 1.1 * np.prod(weight.shape) or ("out_proj" in weight.name and "Q4" not in kind)

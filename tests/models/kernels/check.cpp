@@ -1,5 +1,5 @@
-// Runs one transformer block on random weights with each kernel that the CPU has. It needs no Python, so it can
-// be cross-compiled and run under emulation. For each kernel and precision it prints a line of JSON.
+// Runs one transformer block on random weights with the fastest kernel that the CPU has. It needs no Python, so it can
+// be cross-compiled and run under emulation. For each format it prints a line of JSON.
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
@@ -11,13 +11,14 @@
 #include "dispatch.h"
 #include "program.h"
 #include "reference.h"
+#include "rotation.h"
 #include "sampler.h"
 
 using namespace promptmill;
 
 namespace {
 
-constexpr int kTokens = 45, kWidth = 90, kInner = 139, kHeadWidth = 24, kHeads = 6, kKvHeads = 2, kVocabulary = 333;
+constexpr int kTokens = 45, kWidth = 90, kInner = 239, kHeadWidth = 24, kHeads = 6, kKvHeads = 2, kVocabulary = 333;
 constexpr int kQueryWidth = kHeads * kHeadWidth, kKvWidth = kKvHeads * kHeadWidth;
 
 double relative_error(const std::vector<float>& got, const std::vector<float>& expected) {
@@ -38,10 +39,10 @@ class Block {
     const Rotary rotary{columns(projected, 0, turned.width), turned, random_rows(kHeadWidth - 6), kHeadWidth};
     program_.rotary(rotary);
     expect(turned, [=](int token, int column) { return reference::rotary(rotary, token, column); });
-    const int page_halfs = kKvHeads * 2 * round_up(kHeadWidth, kPageTokens) * kPageTokens;
-    cache_.resize(pages_.size() * page_halfs);
+    const int page_shorts = kKvHeads * head_page_shorts(kHeadWidth);
+    cache_.resize(pages_.size() * page_shorts);
     const Attention attention{columns(turned, 0, kQueryWidth), columns(turned, kQueryWidth, kKvWidth),
-                              columns(projected, turned.width, kKvWidth), mixed, cache_.data(), page_halfs, kHeadWidth,
+                              columns(projected, turned.width, kKvWidth), mixed, cache_.data(), page_shorts, kHeadWidth,
                               kKvHeads, kHeads / kKvHeads, /*window=*/21, 0.4f};
     program_.attention(attention);
     expect(mixed, [=](int token, int column) { return reference::attention(attention, token, column); });
@@ -58,7 +59,7 @@ class Block {
       std::iota(positions.begin(), positions.end(), first);
       std::copy_n(tokens_[first], count * kWidth, input_.data);
       const Run run{0, count, first ? first % 2 : -1, (first + count) % 2};
-      program_.run({positions.data(), tables.data(), pages_.data(), count, nullptr, nullptr, &run, 1});
+      program_.run({positions.data(), tables.data(), pages_.data(), count, nullptr, nullptr, &run, 1}, count);
       all.insert(all.end(), logits_[0], logits_[count]);
       for (int token = 0; token < count; ++token) {
         for (Rows out : side_results_) beside.insert(beside.end(), out[token], out[token + 1]);
@@ -97,6 +98,7 @@ class Block {
   // Any bytes are valid levels. Scales are near 2^-9, or 2^-6 with offsets near -2^-3; bf16 weights near plus or minus 2^-4.
   Panels random_panels(int inputs, int outputs, bool gated) {
     const int panels = ceil_div(outputs, gated ? kHalfPanel : kPanelOutputs), groups = ceil_div(inputs, kGroupInputs);
+    if (format_ == Format::int8) return random_rotated_panels(inputs, panels);
     const int level_halfs = kPanelOutputs * kGroupInputs / (format_ == Format::int4 ? 4 : 2);
     const int block_halfs = format_ == Format::bf16 ? 2 * level_halfs : level_halfs + (format_ == Format::int4 ? 2 : 1) * kPanelOutputs;
     std::vector<Half>& weights = weights_.emplace_back(panels * groups * block_halfs);
@@ -106,6 +108,16 @@ class Block {
       weights[i] = format_ == Format::bf16 ? 0x3d80 | (random_() & 0x807f) : after_levels >= 0 ? exponent | (random_() & 0x3ff) : random_();
     }
     return {reinterpret_cast<char*>(weights.data()), groups * block_halfs * sizeof(Half), panels, format_};
+  }
+
+  Panels random_rotated_panels(int inputs, int panels) {
+    const size_t panel_halfs = kPanelOutputs * (sizeof(float) + rotated_width(inputs)) / sizeof(Half);
+    std::vector<Half>& weights = weights_.emplace_back(panels * panel_halfs);
+    for (size_t i = 0; i < weights.size(); ++i) {
+      const bool is_top_of_scale = i % panel_halfs < 2 * kPanelOutputs && i % 2;  // a float32 near 2^-12
+      weights[i] = is_top_of_scale ? 0x3980 | (random_() & 0x7f) : random_();
+    }
+    return {reinterpret_cast<char*>(weights.data()), panel_halfs * sizeof(Half), panels, format_};
   }
 
   Rows linear(Rows x, int outputs, Activation activation = Activation::identity, bool gated = false, Rows residual = {}) {
@@ -147,7 +159,7 @@ class Block {
   std::deque<std::vector<float>> floats_;
   std::deque<std::vector<Half>> weights_;
   std::vector<int32_t> pages_{2, 0, 1};
-  std::vector<Half> cache_;
+  std::vector<int16_t> cache_;
   std::vector<std::pair<Rows, Formula>> expectations_;
   std::vector<Rows> side_results_;  // of the operations that the logits do not pass through
   Rows tokens_, input_, logits_;
@@ -166,17 +178,15 @@ std::vector<int> samples(const Kernels& kernels, std::vector<float> logits) {
 }  // namespace
 
 int main() {
-  const Kernels& plain = *supported_kernels().back();
-  for (const Kernels* kernels : supported_kernels()) {
-    for (Format format : {Format::int8, Format::int4, Format::bf16}) {
-      const std::vector<float> expected = Block(plain, format, 1).logits(kTokens), got = Block(*kernels, format, 1).logits(kTokens);
-      bool same_bits = true;
-      for (int threads : {1, 2, 3, 5}) {
-        for (int chunk_tokens : {1, 7, 16}) same_bits &= Block(*kernels, format, threads).logits(chunk_tokens) == got;
-      }
-      printf(R"({"kernel": "%s", "is_quantised": %d, "reference_error": %g, "error": %g, "same_bits": %d, "same_samples": %d})" "\n",
-             kernels->name, format != Format::bf16, Block(*kernels, format, 1).reference_error(), relative_error(got, expected), same_bits,
-             samples(*kernels, expected) == samples(plain, expected));
+  const Kernels &kernels = *supported_kernels().front(), &plain = *supported_kernels().back();
+  for (Format format : {Format::int8, Format::q8, Format::int4, Format::bf16}) {
+    const std::vector<float> expected = Block(plain, format, 1).logits(kTokens), got = Block(kernels, format, 1).logits(kTokens);
+    bool same_bits = true;
+    for (int threads : {1, 2, 3, 5}) {
+      for (int chunk_tokens : {1, 7, 16}) same_bits &= Block(kernels, format, threads).logits(chunk_tokens) == got;
     }
+    printf(R"({"kernel": "%s", "rounds_unlike_reference": %d, "reference_error": %g, "error": %g, "same_bits": %d, "same_samples": %d})" "\n",
+           kernels.name, format == Format::q8 || format == Format::int4, Block(kernels, format, 1).reference_error(), relative_error(got, expected), same_bits,
+           samples(kernels, expected) == samples(plain, expected));
   }
 }

@@ -4,9 +4,11 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <map>
 #include <numeric>
 
 #include "experts.h"
+#include "rotation.h"
 
 namespace promptmill::reference {
 
@@ -48,7 +50,7 @@ inline double weight(const char* panel, Format format, int slot, int input) {
     const Half* scales = reinterpret_cast<const Half*>(block + 32 * 16);
     return (block[(i / 4 * 16 + slot % 16) * 4 + i % 4] >> slot / 16 * 4 & 15) * number(scales[slot]) + number(scales[32 + slot]);
   }
-  if (format == Format::int8) {
+  if (format == Format::q8) {
     const auto* block = reinterpret_cast<const uint8_t*>(panel) + group * (32 * 32 + 32 * sizeof(Half));
     const Half scale = reinterpret_cast<const Half*>(block + 32 * 32)[slot];
     return (block[(i / 4 * 32 + slot) * 4 + i % 4] - 128) * number(scale);
@@ -59,12 +61,41 @@ inline double weight(const char* panel, Format format, int slot, int input) {
   return value;
 }
 
+// As `int8` takes a row with one scale: rotated, by the definition of Hadamard's matrix, and rounded.
+inline const std::vector<double>& rotated_and_rounded(const float* x, int width) {
+  static std::map<std::vector<float>, std::vector<double>> known;  // emulation is slow
+  std::vector<double>& row = known[{x, x + width}];
+  if (!row.empty()) return row;
+  row.resize(rotated_width(width));
+  const int span = rotation_span(width);
+  double peak = 0;
+  for (int i = 0; i < int(row.size()); ++i) {
+    for (int j = i / span * span; j < std::min(width, (i / span + 1) * span); ++j) {
+      row[i] += x[j] * kSignFlips.signs[j % span] * (__builtin_parity(i & j % span) ? -1 : 1);
+    }
+    peak = std::max(peak, std::abs(row[i]));
+  }
+  for (double& value : row) value = std::round(value / peak * 127) * peak / 127;
+  return row;
+}
+
+inline double dot(const char* panel, Format format, int slot, const float* x, int width) {
+  double sum = 0;
+  if (format != Format::int8) {
+    for (int i = 0; i < width; ++i) sum += x[i] * weight(panel, format, slot, i);
+    return sum;
+  }
+  const std::vector<double>& inputs = rotated_and_rounded(x, width);
+  const auto* levels = reinterpret_cast<const uint8_t*>(panel) + 32 * sizeof(float);
+  for (size_t i = 0; i < inputs.size(); ++i) sum += inputs[i] * (levels[(i / 4 * 32 + slot) * 4 + i % 4] - 128);
+  return sum * reinterpret_cast<const float*>(panel)[slot];
+}
+
 inline double linear(const Linear& op, int token, int column) {
   const int panel_columns = op.gated ? 16 : 32, panel = column / panel_columns, slot = column % panel_columns;
   auto product = [&](int slot) {
-    double sum = op.bias ? op.bias[panel * 32 + slot] : 0;
-    for (int i = 0; i < op.x.width; ++i) sum += op.x[token][i] * weight(op.panels.data + panel * op.panels.bytes_each, op.panels.format, slot, i);
-    return sum;
+    const double sum = dot(op.panels.data + panel * op.panels.bytes_each, op.panels.format, slot, op.x[token], op.x.width);
+    return op.bias ? sum + op.bias[panel * 32 + slot] : sum;
   };
   double y = product(slot);
   if (op.activation == Activation::gelu) y *= (1 + std::erf(y / std::sqrt(2))) / 2;

@@ -30,13 +30,16 @@ def arm_check(tmp_path_factory):
     return build / "check"
 
 
-@pytest.mark.parametrize(("cpu", "kernels"), [("neoverse-n1", {"neon_dot", "plain"}), ("cortex-a53", {"plain"})])
-def test_arm(arm_check, cpu, kernels):
+@pytest.mark.parametrize(
+    ("cpu", "kernel"),
+    [("max", "neon_i8mm"), ("neoverse-n1", "neon_dot"), ("cortex-a53", "plain")],
+)
+def test_arm(arm_check, cpu, kernel):
     output = subprocess.check_output(["qemu-aarch64", "-cpu", cpu, arm_check], text=True)
     results = [json.loads(line) for line in output.splitlines()]
-    assert {result["kernel"] for result in results} == kernels
+    assert {result["kernel"] for result in results} == {kernel}
     for result in results:
-        assert result["reference_error"] < (0.01 if result["is_quantised"] else 0.002), result  # they round inputs
+        assert result["reference_error"] < (0.01 if result["rounds_unlike_reference"] else 0.002), result
         assert result["error"] < 0.002, result
         assert result["same_bits"], result
         assert result["same_samples"], result

@@ -1,23 +1,66 @@
+import functools
 import itertools
 
+import gguf
 import numpy as np
 import pytest
 
+from promptmill.models.blocks import block_dtype
 from promptmill.models.ops.choice import native_kernels
 from promptmill.models.ops.native import NativeOps
 from promptmill.models.weight import Weight
 
 
+def rotation(span):
+    """Of models/kernels/rotation.h: it takes a row to the one that is rounded."""
+    states = itertools.accumulate(range(span), lambda state, _: (state * 1664525 + 1013904223) % 2**32, initial=1)
+    signs = 1 - 2 * (np.array(list(states)[1:]) >> 31)
+    return signs[:, None] * functools.reduce(np.kron, [[[1, 1], [1, -1]]] * (span.bit_length() - 1)) / span**0.5
+
+
+@pytest.mark.parametrize("format", ["int8", "q8"])
 @pytest.mark.parametrize("kernel", native_kernels())
-def test_extreme_weights_and_inputs_overflow_no_sum(tmp_path, kernel):
+def test_extreme_weights_and_inputs_overflow_no_sum(tmp_path, kernel, format):
     signs = np.tile(np.array(list(itertools.product([-1, 0, 1], repeat=8)), np.float32), 4)
-    weights = signs[signs.all(axis=1)]
+    weights = stored = signs[signs.all(axis=1)]
     inputs = np.concatenate([signs, signs * np.random.default_rng(0).uniform(0.9, 1, signs.shape).astype(np.float32)])
+    expected = inputs @ weights.T
+    if format == "int8":  # they are to be extreme once they are rotated
+        inputs, stored = ((rows @ rotation(64).T[:32]).astype(np.float32) for rows in (inputs, weights))
+    else:
+        stored = gguf.quantize(weights, gguf.GGMLQuantizationType.Q8_0).view(block_dtype("Q8_0", 34))
     ops = NativeOps("int8", kernel, 1, tmp_path, "commit")
-    linear = ops.linear(Weight("extremes", weights.shape, lambda: weights))
+    linear = ops.linear(Weight("extremes", (len(weights), inputs.shape[1]), lambda: stored, format))
     ops.prepare()
     # Rounding moves each of the 32 inputs by at most 1/63. An overflow would cost 4 or more.
-    assert np.abs(linear(inputs) - inputs @ weights.T).max() < 0.55
+    assert np.abs(linear(inputs) - expected).max() < 0.55
+
+
+@pytest.mark.parametrize("width", [40, 192, 250, 640, 2048])
+@pytest.mark.parametrize("kernel", native_kernels())
+def test_an_outlier_or_a_mean_does_not_drown_the_other_inputs(tmp_path, kernel, width):
+    random = np.random.default_rng(width)
+    weights, inputs = (random.normal(size=(rows, width)).astype(np.float32) for rows in (70, 27))
+    inputs[:9, 5], inputs[9:18] = 3 * width**0.5, inputs[9:18] + 3
+    expected = inputs @ weights.T
+    errors = product(tmp_path, "int8", kernel, inputs, ("up", weights)) - expected
+    assert (np.linalg.norm(errors, axis=1) / np.linalg.norm(expected, axis=1)).max() < 0.025
+
+
+def test_an_input_with_a_massive_weight_keeps_all_its_weights_almost_exact(tmp_path):
+    weights = np.random.default_rng(0).normal(size=(300, 2048)).astype(np.float32)
+    weights[7, 1500] = 70
+    stored = product(tmp_path, "int8", native_kernels()[0], np.eye(2048, dtype=np.float32), ("down", weights)).T
+    errors = np.sqrt(np.mean((stored - weights) ** 2, axis=0))
+    assert errors[1500] < np.median(errors) / 10 < 0.001
+
+
+@pytest.mark.parametrize("kernel", native_kernels())
+def test_a_nan_shows_in_its_own_row_alone(tmp_path, kernel):
+    inputs = np.ones((3, 200), np.float32)
+    inputs[1, 77] = np.nan
+    found = product(tmp_path, "int8", kernel, inputs, ("up", np.ones((5, 200), np.float32)))
+    assert np.isnan(found).tolist() == [[False] * 5, [True] * 5, [False] * 5]
 
 
 def product(folder, precision, kernel, inputs, *weights, **options):

@@ -1,41 +1,22 @@
-// The formats of weights: how a block of 32 outputs by 32 inputs is stored, how inputs are staged for it, and their product.
+// The formats that are multiplied one block of 32 outputs by 32 inputs at a time.
 #pragma once
 
-#include "vector_math.h"
+#include "levels.h"
+#include "weight_prefetch.h"
 
 namespace promptmill {
 namespace {
-
-constexpr int kGroupVectors = kGroupInputs / kLanes;
-constexpr int kQuads = kGroupInputs / 4;
-
-INLINE float full_range_scale(const Floats (&x)[kGroupVectors]) {
-  Floats peak = splat(1e-20f);
-  UNROLLED for (Floats part : x) peak = maximum(magnitude(part), peak);
-  return lane_maximum(peak)[0] * (1 / 127.0f);
-}
 
 // Returns the sum of the levels.
 INLINE int32_t quantise(const Floats (&x)[kGroupVectors], float scale, int8_t (&values)[kQuads][4]) {
   Floats inverse = splat(1 / scale);
   Ints total = {};
   UNROLLED for (int part = 0; part < kGroupVectors; ++part) {
-    Ints levels = (Ints)multiply_add(x[part], inverse, splat(kRounder)) - kRounderBits;
+    Ints levels = nearest(x[part], inverse);
     store(values[part * kLanes / 4], low_bytes(levels));
     total += levels;
   }
   return lane_sum(total)[0];
-}
-
-// Adds the products of the two halves' weights with the inputs from `quad` on.
-template <int R, class Inputs>
-INLINE void add_dots(const Quads& first, const Quads& second, const Inputs* inputs, int quad, Ints (&dots)[R][2]) {
-  UNROLLED for (int row = 0; row < R; ++row) {
-    Quads levels;
-    UNROLLED for (int i = 0; i < kDotQuads; ++i) levels[i] = splat(load<int32_t>(inputs[row].values[quad + i]));
-    dots[row][0] = dot_quads(dots[row][0], first, levels);
-    dots[row][1] = dot_quads(dots[row][1], second, levels);
-  }
 }
 
 // Each of `dots` began at kRounderBits, and so reads as the float kRounder + its sum. That saves a conversion.
@@ -55,8 +36,9 @@ INLINE void add_scaled(const Ints (&dots)[R][2], const Half* weight_scales, cons
   }
 }
 
-struct Int8 {
-  static constexpr int kTileRows = kInt8TileRows;
+// A GGUF file's Q8_0 weights, as they are: a scale for each group.
+struct Q8 {
+  static constexpr int kTileRows = kGroupedTileRows;
 
   struct Weights {
     uint8_t values[kQuads][kPanelOutputs][4];
@@ -69,21 +51,8 @@ struct Int8 {
     int32_t start;  // of the integer sums; it cancels the weights' offset
   };
 
-  static INLINE float scale_of(const Floats (&x)[kGroupVectors]) {
-    if constexpr (!kShortSums) return full_range_scale(x);
-    Floats peak = splat(1e-20f);
-    // Of the four inputs whose products share 16 bits, those of one sign may add up to 128, as weights reach 255.
-    // Rounding can add 2. This raises the KL from fp32 by a quarter, and speeds the products up 1.5 times.
-    auto over_four = [](Floats each) {
-      Floats pairs = each + swap_lanes<1>(each);
-      return pairs + swap_lanes<4>(pairs);
-    };
-    UNROLLED for (Floats part : x) peak = maximum(0.5f * (over_four(magnitude(part)) + magnitude(over_four(part))), peak);
-    return lane_maximum(peak)[0] * (1 / 126.0f);
-  }
-
   static INLINE void stage(const Floats (&x)[kGroupVectors], Inputs& staged) {
-    staged.scale = scale_of(x);
+    staged.scale = input_scale<kShortSums>(x, kGroupVectors);
     int32_t total = quantise(x, staged.scale, staged.values);
     staged.start = kRounderBits - (kDotsOffsetWeights ? 128 * total : 0);
   }
@@ -93,13 +62,12 @@ struct Int8 {
     Ints dots[R][2];
     UNROLLED for (int row = 0; row < R; ++row) dots[row][0] = dots[row][1] = splat(inputs[row].start);
     UNROLLED for (int quad = 0; quad < kQuads; quad += kDotQuads) {
-      constexpr int32_t kOffset = kDotsOffsetWeights ? 0 : int32_t(0x80808080);
       Quads first, second;
       UNROLLED for (int i = 0; i < kDotQuads; ++i) {
-        first[i] = load<Ints>(weights.values[quad + i][column]) ^ kOffset;
-        second[i] = load<Ints>(weights.values[quad + i][column + kHalfPanel]) ^ kOffset;
+        first[i] = load<Ints>(weights.values[quad + i][column]) ^ kWeightOffsetBits;
+        second[i] = load<Ints>(weights.values[quad + i][column + kHalfPanel]) ^ kWeightOffsetBits;
       }
-      add_dots(first, second, inputs, quad, dots);
+      UNROLLED for (int row = 0; row < R; ++row) add_dots(first, second, inputs[row].values[quad], dots[row]);
     }
     add_scaled(dots, weights.scales + column, inputs, sums);
   }
@@ -107,7 +75,7 @@ struct Int8 {
 
 // A weight is scale * level + offset, with levels from 0 to 15. No sum of them can overflow 16 bits.
 struct Int4 {
-  static constexpr int kTileRows = kInt8TileRows;
+  static constexpr int kTileRows = kGroupedTileRows;
 
   struct Weights {
     uint8_t values[kQuads][kHalfPanel][4];  // output j in the low 4 bits, output j + kHalfPanel in the high
@@ -120,7 +88,7 @@ struct Int4 {
   };
 
   static INLINE void stage(const Floats (&x)[kGroupVectors], Inputs& staged) {
-    staged.scale = full_range_scale(x);
+    staged.scale = input_scale<false>(x, kGroupVectors);
     staged.total = staged.scale * quantise(x, staged.scale, staged.values);
   }
 
@@ -134,7 +102,7 @@ struct Int4 {
         Ints pairs = load<Ints>(weights.values[quad + i][column]);
         first[i] = pairs & 0x0f0f0f0f, second[i] = pairs >> 4 & 0x0f0f0f0f;
       }
-      add_dots(first, second, inputs, quad, dots);
+      UNROLLED for (int row = 0; row < R; ++row) add_dots(first, second, inputs[row].values[quad], dots[row]);
     }
     add_scaled(dots, weights.scales + column, inputs, sums);
     UNROLLED for (int half = 0; half < 2; ++half) {
@@ -168,6 +136,35 @@ struct Bf16 {
         sums[row][1] = multiply_add(second, x, sums[row][1]);
       }
     }
+  }
+};
+
+// Inputs are staged as [group][row].
+template <class Block>
+struct Grouped {
+  static constexpr int kTileRows = Block::kTileRows;
+  using Inputs = typename Block::Inputs[kTileRows];
+
+  static size_t staged_tile_bytes(int width) { return ceil_div(width, kGroupInputs) * sizeof(Inputs); }
+
+  static INLINE void stage(const float* x, int width, int row, char* tile, float*) {
+    for (int first = 0; first < width; first += kGroupInputs) {
+      Floats parts[kGroupVectors];
+      UNROLLED for (int v = 0; v < kGroupVectors; ++v) parts[v] = load_some(x + first + v * kLanes, width - first - v * kLanes);
+      Block::stage(parts, reinterpret_cast<Inputs*>(tile)[first / kGroupInputs][row]);
+    }
+  }
+
+  template <int R>
+  static INLINE void multiply(const char* panel, int column, int width, const char* tile, WeightPrefetch& prefetch, Floats (*out)[2]) {
+    auto* weights = reinterpret_cast<const typename Block::Weights*>(panel);
+    Floats sums[R][2];
+    UNROLLED for (int row = 0; row < R; ++row) sums[row][0] = sums[row][1] = Floats{};
+    for (int group = 0, groups = ceil_div(width, kGroupInputs); group < groups; ++group) {
+      prefetch.advance();
+      Block::template accumulate<R>(weights[group], column, reinterpret_cast<const Inputs*>(tile)[group], sums);
+    }
+    UNROLLED for (int row = 0; row < R; ++row) out[row][0] = sums[row][0], out[row][1] = sums[row][1];
   }
 };
 

@@ -1,0 +1,57 @@
+// Rounds inputs to 8 bits, and multiplies them with 8-bit weights.
+#pragma once
+
+#include "vector_math.h"
+
+namespace promptmill {
+namespace {
+
+constexpr int kGroupVectors = kGroupInputs / kLanes;
+constexpr int kQuads = kGroupInputs / 4;
+constexpr int32_t kWeightOffsetBits = kDotsOffsetWeights ? 0 : int32_t(0x80808080);
+
+// With ShortSums, four products meet in 16 bits. As weights reach 255, those inputs of one sign may add up to 128,
+// of which rounding can add 2. That is coarser, but speeds the products up 1.5 times.
+template <bool ShortSums>
+INLINE float input_scale(const Floats* x, int vectors) {
+  auto over_four = [](Floats each) {
+    Floats pairs = each + swap_lanes<1>(each);
+    return pairs + swap_lanes<4>(pairs);
+  };
+  Floats peak = splat(1e-20f);
+  for (int v = 0; v < vectors; ++v) {
+    peak = larger_magnitude(ShortSums ? 0.5f * (over_four(magnitude(x[v])) + magnitude(over_four(x[v]))) : x[v], peak);
+  }
+  return lane_peak(peak)[0] * (ShortSums ? 1 / 126.0f : 1 / 127.0f);
+}
+
+// Adds the products of one row's inputs with the weights of each half of a panel.
+INLINE void add_dots(const Quads& first, const Quads& second, const int8_t* inputs, Ints (&dots)[2]) {
+  Quads levels;
+  UNROLLED for (int i = 0; i < kDotQuads; ++i) levels[i] = splat(load<int32_t>(inputs + 4 * i));
+  dots[0] = dot_quads(dots[0], first, levels);
+  dots[1] = dot_quads(dots[1], second, levels);
+}
+
+// Does nothing but multiply bytes in registers, and returns how many it multiplied.
+int64_t multiply_at_peak(int rounds) {
+  constexpr int kSums = 12;
+  Ints sums[kSums] = {};
+  Quads bytes;
+  for (Ints& quad : bytes) quad = lane_numbers() * 0x1234567;
+  for (int round = 0; round < rounds; ++round) {
+    UNROLLED for (Ints& sum : sums) {
+      UNROLLED for (Ints& quad : bytes) keep_in_register(quad);
+#ifdef ISA_neon_i8mm
+      sum = dot_square(sum, bytes[0], bytes[0]);
+#else
+      sum = dot_quads(sum, bytes, bytes);
+#endif
+    }
+  }
+  UNROLLED for (Ints& sum : sums) keep_in_register(sum);
+  return int64_t(rounds) * kSums * sizeof bytes * (kDotsRowPairs ? 2 : 1);
+}
+
+}  // namespace
+}  // namespace promptmill

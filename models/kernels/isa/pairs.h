@@ -1,0 +1,75 @@
+// Dot products of 16-bit levels, two to a lane. x86 has an instruction for them. Other CPUs are faster in floats.
+//
+//   load_pairs(from)                    two cached levels for each lane
+//   store_factors(to, levels)           keeps what they are to be multiplied with
+//   dot_pairs(sums, pairs, factors)     adds to each lane its pair's dot product with two such factors
+#pragma once
+
+#include "vector_math.h"
+
+namespace promptmill {
+namespace {
+
+typedef int16_t Shorts __attribute__((vector_size(2 * kLanes)));
+
+INLINE Shorts low_shorts(Ints x) {
+#ifdef FAMILY_avx2
+  return (Shorts)_mm_packs_epi32(_mm256_castsi256_si128((__m256i)x), _mm256_extracti128_si256((__m256i)x, 1));
+#else
+  return __builtin_convertvector(x, Shorts);
+#endif
+}
+
+// Another thread may be writing the shorts between.
+INLINE void store_every_other(int16_t* to, Ints levels) {
+#ifdef FAMILY_avx512
+  _mm512_mask_storeu_epi16(to, 0x55555555, (__m512i)levels);
+#else
+  UNROLLED for (int lane = 0; lane < kLanes; ++lane) to[2 * lane] = int16_t(levels[lane]);
+#endif
+}
+
+#if defined(FAMILY_avx512) || defined(FAMILY_avx2)
+
+typedef int16_t Factor;
+typedef Ints Pairs, PairSums;
+
+INLINE Pairs load_pairs(const int16_t* from) { return load<Ints>(from); }
+INLINE void store_factors(Factor* to, Ints levels) { store(to, low_shorts(levels)); }
+
+INLINE PairSums dot_pairs(PairSums sums, Pairs pairs, const Factor* two) {
+  const Ints factors = splat(load<int32_t>(two));
+#if defined(ISA_avx512_vnni)
+  asm("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(pairs), "v"(factors));
+#elif defined(ISA_avx_vnni)
+  asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sums) : "x"(pairs), "x"(factors));
+#elif defined(ISA_avx512)
+  keep_in_register(sums += (Ints)_mm512_madd_epi16((__m512i)pairs, (__m512i)factors));
+#else
+  keep_in_register(sums += (Ints)_mm256_madd_epi16((__m256i)pairs, (__m256i)factors));
+#endif
+  return sums;
+}
+
+#else
+
+typedef float Factor;
+typedef Floats PairSums;
+struct Pairs {
+  Floats first, second;
+};
+
+INLINE Pairs load_pairs(const int16_t* from) {
+  const Ints both = load<Ints>(from);
+  return {as_floats((Ints)((Words)both << 16) >> 16), as_floats(both >> 16)};
+}
+INLINE void store_factors(Factor* to, Ints levels) { store(to, as_floats(levels)); }
+
+INLINE PairSums dot_pairs(PairSums sums, const Pairs& pairs, const Factor* two) {
+  return multiply_add(pairs.second, splat(two[1]), multiply_add(pairs.first, splat(two[0]), sums));
+}
+
+#endif
+
+}  // namespace
+}  // namespace promptmill

@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+
+from promptmill.models.ops.choice import native_kernels
+from promptmill.models.ops.interface import PAGE_TOKENS, Placement
+from promptmill.models.ops.native import NativeOps
+from promptmill.models.weight import Weight
+
+WIDTH = 64
+
+
+def attended(folder, kernel, queries, keys, values, wanted):
+    """One sequence's results for the wanted tokens."""
+    tokens, pages = len(keys), len(keys) // PAGE_TOKENS + 1
+    ops = NativeOps("int8", kernel, 2, folder, "commit")
+    ops.linear(Weight("unused", (1, 1), lambda: np.ones((1, 1), np.float32)))  # a model has some weights
+    attend = ops.attention(1, WIDTH)
+    ops.prepare(pages, tokens)
+    run = ops.compile(lambda x: attend(*np.split(x, 3, axis=1)), 3 * WIDTH, tokens)
+    placement = Placement(
+        np.arange(tokens, dtype=np.int32), np.zeros(tokens, np.int32), np.arange(pages, dtype=np.int32)
+    )
+    return run(np.hstack([queries, keys, values]).astype(np.float32), placement, np.array(wanted, np.int32)).copy()
+
+
+def exact(queries, keys, values, token):
+    scores = keys[: token + 1] @ queries[token] / WIDTH**0.5
+    weights = np.exp(scores - scores.max())
+    return weights @ values[: token + 1] / weights.sum()
+
+
+def flat(random, tokens):
+    """Equal weights on values that are all at their largest: the most that the sums must hold."""
+    return np.zeros((tokens, WIDTH)), random.normal(size=(tokens, WIDTH)), np.ones((tokens, WIDTH))
+
+
+def sink(random, tokens):
+    """The first token has most of the weight, and each of the others less than half a level."""
+    keys, values = np.zeros((tokens, WIDTH)), random.normal(1, 0.1, (tokens, WIDTH))
+    keys[0], values[0] = 1.5, -1
+    return np.ones((tokens, WIDTH)), keys, values
+
+
+def biased(random, tokens):
+    """Keys and queries with a large constant part in a few channels, as some models' biases give."""
+    queries, keys, values = random.normal(size=(3, tokens, WIDTH))
+    keys[:, :2] += 100
+    queries[:, 1:3] += 3
+    return queries, keys, values + 1
+
+
+@pytest.mark.parametrize("case", [flat, sink, biased])
+@pytest.mark.parametrize("kernel", native_kernels())
+def test_a_long_text_keeps_its_precision(tmp_path, kernel, case):
+    inputs, wanted = case(np.random.default_rng(0), 33_000), [32_999, 0, 2_000]
+    expected = [exact(*inputs, token) for token in wanted]
+    assert np.abs(attended(tmp_path, kernel, *inputs, wanted) - expected).max() < 0.01
+
+
+def test_the_wanted_rows_are_those_of_a_whole_run(tmp_path):
+    inputs, kernel = np.random.default_rng(0).normal(size=(3, 50, WIDTH)), native_kernels()[0]
+    whole = attended(tmp_path, kernel, *inputs, range(50))
+    for wanted in ([], [49], [7, 8, 30]):
+        assert np.array_equal(attended(tmp_path, kernel, *inputs, wanted), whole[wanted])

@@ -14,7 +14,7 @@ from promptmill.worker.engine_loop import EngineLoop
 from promptmill.worker.recorder import RETRY_S, Recorder
 
 if TYPE_CHECKING:
-    from promptmill.worker.engine.engine import Engine
+    from promptmill.worker.engine.engine import Engine, Prepared
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +30,7 @@ class Intake:
         self._entrance = threading.Lock()  # a job that runs alone holds it throughout
         self._inside: list[Claim] = []
         self._preparing: dict[str, float] = {}
+        self._has_made_a_grammar = False
 
     def take(self, job_ids: list[str]) -> None:
         """Returns once every job has a slot. Until then the message counts against the prefetch: the backpressure."""
@@ -70,7 +71,7 @@ class Intake:
     def _start(self, claim: Claim) -> None:
         self._preparing[claim.key] = time.monotonic()
         try:
-            self._loop.add(claim, self._engine.prepare(claim.task()))
+            self._loop.add(claim, self._prepare(claim))
         except RequestError as error:
             self._loop.end(claim, claim.failure(job_error(error.message, error.code, error.param)))
         except BaseException as error:  # a panic in the tokenizer is no Exception, and would strand the whole message
@@ -79,3 +80,14 @@ class Intake:
             self._loop.end(claim, claim.failure(job_error(message, "internal_error", our_fault=True)))
         finally:
             del self._preparing[claim.key]
+
+    def _prepare(self, claim: Claim) -> "Prepared":
+        """For the first grammar, llguidance indexes the whole vocabulary without letting go of the GIL."""
+        task = claim.task()
+        needs_grammar = task.request.callable_tools or task.request.constraint not in (None, "choices")
+        if self._has_made_a_grammar or not needs_grammar:
+            return self._engine.prepare(task)
+        with self._recorder.excused(claim.key):
+            prepared = self._engine.prepare(task)
+        self._has_made_a_grammar = True
+        return prepared

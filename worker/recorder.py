@@ -20,6 +20,7 @@ INTERACTIVE_TICK_S = 0.25
 BULK_TICK_S = 0.5
 IDLE_TICK_S = 1.0
 RETRY_S = 0.2
+EXCUSED_LEASE_S = 30.0
 _STAMPED = ("commit", "precision", "kernel", "arithmetic_revision")  # on each job
 
 log = logging.getLogger(__name__)
@@ -41,6 +42,7 @@ class Recorder:
         self._endings: deque[Ending] = deque()
         self._unsaved: list[Ending] = []
         self._lone_job_id: str | None = None
+        self._excuses: set[str] = set()
         self._due = threading.Event()
         self._lock = threading.Lock()  # a tick must see a claim both in SQL and in `_claims`, or in neither
         self._retired = self._is_failing = False
@@ -77,6 +79,19 @@ class Recorder:
     def set_lone_job(self, job_id: str | None) -> None:
         """Returns once SQL knows, so that a crash is blamed on the right job."""
         self._lone_job_id = job_id
+        self._renew_now()
+
+    @contextmanager
+    def excused(self, key: str) -> Iterator[None]:
+        """For a library call that holds the GIL so long that no lease could be renewed."""
+        self._excuses.add(key)
+        try:
+            self._renew_now()
+            yield
+        finally:
+            self._excuses.remove(key)
+
+    def _renew_now(self) -> None:
         while True:
             try:
                 with self._lock, self._write() as connection:
@@ -155,7 +170,10 @@ class Recorder:
     def _hold_lease(self, connection: Connection) -> None:
         if not self._retired:
             trouble = next(filter(None, (trouble.stall for trouble in self.troubles)), None)
-            leases.hold_lease(connection, self._worker, load=self.load, lone_job_id=self._lone_job_id, trouble=trouble)
+            lease_s = EXCUSED_LEASE_S if self._excuses else leases.LEASE_S
+            leases.hold_lease(
+                connection, self._worker, lease_s, load=self.load, lone_job_id=self._lone_job_id, trouble=trouble
+            )
 
     def _reconcile(self, connection: Connection) -> list[Claim]:
         wanted = jobs.held_by(connection, self._worker["id"])

@@ -47,3 +47,10 @@ def test_a_step_longer_than_the_lease_on_a_busy_machine_keeps_it(start_service):
         job = service.generate(prompt="take_long", max_tokens=2, ignore_eos=True)
     assert (job["status"], job["attempt"]) == ("completed", 1)
     assert job["timings"]["total_s"] > 4
+
+
+def test_a_first_grammar_that_holds_the_gil_past_the_lease_keeps_it(start_service):
+    service = start_service()
+    job = service.generate(prompt="index_slowly", regex="a", max_tokens=2)
+    assert (job["status"], job["attempt"]) == ("completed", 1)
+    assert "died" not in service.log

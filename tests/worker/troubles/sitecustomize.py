@@ -1,5 +1,6 @@
 """With this folder on PYTHONPATH, a worker's real engine misbehaves while it runs a job with one of these prompts."""
 
+import ctypes
 import os
 import signal
 import sys
@@ -33,6 +34,12 @@ def take_long():
         pass
 
 
+def index_slowly():
+    from promptmill.jobs.ledger.leases import GRACE_S, LEASE_S
+
+    ctypes.PyDLL(None).sleep(int(2 * LEASE_S + 2 * GRACE_S))  # PyDLL keeps the GIL
+
+
 def make_trouble():
     from promptmill.worker.engine.engine import Engine
     from promptmill.worker.engine.interface import Started
@@ -42,6 +49,8 @@ def make_trouble():
 
     def troubled_prepare(engine, task):
         due[task.job_id] = troubles.get(task.request.prompt)
+        if task.request.prompt == index_slowly.__name__:
+            index_slowly()
         return prepare(engine, task)
 
     def troubled_step(engine):

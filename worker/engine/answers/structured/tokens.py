@@ -13,7 +13,7 @@ _NOT_TEXT = b"\xff"  # llguidance's mark for a token that no grammar allows
 
 
 class Tokens:
-    """llguidance holds the GIL while it builds a tokenizer, and a worker that is silent for seconds counts as dead.
+    """llguidance holds the GIL while it builds a tokenizer, and meanwhile no job of the worker goes on.
 
     Given a tokenizer file it would also parse that, so it gets only each token's bytes, and builds in two calls.
     """
@@ -27,6 +27,7 @@ class Tokens:
         self.tokens = [token or b"%b<%d>" % (_NOT_TEXT, token_id) for token_id, token in enumerate(self._texts)]
         self.eos_token_id, self.bos_token_id = ends[0], None
         self._by_text = {token: token_id for token_id, token in enumerate(self._texts)}
+        self._sorted = sorted(range(len(self._texts)), key=self._texts.__getitem__)  # now, as it holds the GIL too
         self._longest = max(map(len, self._texts))
         self.encode = lru_cache(4096)(self._encode)
         self.with_more_digits_than = cache(self._with_more_digits_than)
@@ -49,10 +50,6 @@ class Tokens:
                 break
             found |= 1 << self._sorted[index]
         return found
-
-    @cached_property
-    def _sorted(self) -> list[int]:
-        return sorted(range(len(self._texts)), key=self._texts.__getitem__)
 
     def _with_more_digits_than(self, count: int) -> int:
         return int.from_bytes(np.packbits(self._leading_digits > count, bitorder="little").tobytes(), "little")

@@ -48,7 +48,7 @@ class Run(Kept):
         written = [state.st_mtime for name, state in folder.files().items() if name not in DATABASE_FILES[1:]]
         self.used_at = max(written, default=0)
         self.facts: Object = dict.fromkeys(("input", "model", "prompt", "rows_done", "rows", "batch_id", "problem"))
-        self.state = "empty"
+        self.state, self.commit = "empty", ""
         try:
             database = folder.open_database()
             if batch := batch_of_run(database):
@@ -76,7 +76,7 @@ class Run(Kept):
         done, total = rows_done(progress)
         self.facts |= {"input": file and file.filename, "model": batch.model, "prompt": _prompt(batch, request or {})}
         self.facts |= {"rows_done": done, "rows": total, "batch_id": batch.id}
-        self.used_at = max(batch.created_at, batch.last_finished_at or 0)
+        self.used_at, self.commit = max(batch.created_at, batch.last_finished_at or 0), batch.commit or ""
         if batch.status not in ENDED_STATUSES:
             self.state = "interrupted"
         elif batch.status == "completed" and (lifecycle.can_retry(batch) or done < total):
@@ -161,7 +161,7 @@ def find_kept(settings: Settings, reporter: Reporter, age_s: float = 0) -> list[
         found += [cached] if (cached := Cells(settings.data_dir, min(before, time.time()))).count else []
     except UNREADABLE as error:
         reporter.note(f"The cell cache is left out. {describe(error)}")
-    found += sorted(_weights(settings.cache_dir), key=lambda weights: -weights.used_at)
+    found += sorted(_weights(settings.cache_dir, runs), key=lambda weights: -weights.used_at)
     return [kept for kept in found if kept.used_at < before]
 
 
@@ -175,12 +175,13 @@ def named(found: list[Kept], name: str) -> Kept:
     return fitting[0]
 
 
-def _weights(cache_dir: Path) -> Iterator[Weights]:
+def _weights(cache_dir: Path, runs: list[Run]) -> Iterator[Weights]:
+    """Their files name only a commit, which a run or the hub's cache may know."""
     if not (packed := packed_models(cache_dir)):
         return
     import huggingface_hub as hub
 
-    names: dict[str, str] = {}
+    names = {run.commit: run.facts["model"] for run in runs}
     with suppress(hub.CacheNotFound, OSError, ValueError):
-        names = {kept.commit_hash: repo.repo_id for repo in hub.scan_cache_dir().repos for kept in repo.revisions}
-    yield from (Weights(model, names.get(model.identity.rpartition("+")[2])) for model in packed)
+        names |= {kept.commit_hash: repo.repo_id for repo in hub.scan_cache_dir().repos for kept in repo.revisions}
+    yield from (Weights(model, names.get(model.identity)) for model in packed)

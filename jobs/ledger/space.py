@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from sqlalchemy.exc import DBAPIError
+
 from promptmill.jobs.ledger.database import LOCK_TIMEOUT_S, UNAVAILABLE, Connection, Database, describe
 
 _FULL_AUTO_VACUUM = 1
@@ -23,7 +25,7 @@ def make_shrinkable(database: Database) -> None:
                 connection.exec_driver_sql(f"PRAGMA auto_vacuum = {_FULL_AUTO_VACUUM}")
                 connection.exec_driver_sql("VACUUM")
         empty_log(database)
-    except UNAVAILABLE as error:
+    except (*UNAVAILABLE, DBAPIError) as error:
         log.warning("Until a later start can rewrite %s, deleting will not shrink it: %s", database, describe(error))
 
 

@@ -102,7 +102,8 @@ class Dispatcher:
             return 0
         with self._database.write() as connection:
             recalled = outbox.recall_messages(connection, lost)
-        log.info("Sending %d jobs again, as their messages were lost", recalled)
+        if recalled:
+            log.info("Sending %d jobs again, as their messages were lost", recalled)
         return recalled
 
     def _resend_single_jobs(self) -> None:

@@ -1,9 +1,7 @@
 """What `compare` prints."""
 
-import json
 import shutil
 from collections.abc import Iterator
-from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -16,6 +14,7 @@ from promptmill.cli.reports.objects import print_lines
 from promptmill.cli.wording import worded
 from promptmill.client.connection import Object
 from promptmill.client.reporting import counted
+from promptmill.jobs.formats.writer import cell_text
 
 _SHOWN_ROWS = 20
 _SHOWN_CHARS = 400
@@ -36,7 +35,7 @@ def _table(rows: list[Object]) -> Table:
     table = Table(Column("Row", justify="right"), *columns, box=box.HORIZONTALS, show_edge=False, show_lines=True)
     for row in rows:
         cells = row["cells"]
-        given = "\n".join(f"{name}: " * (len(cells) > 1) + _as_text(cell) for name, cell in cells.items())
+        given = "\n".join(f"{name}: " * (len(cells) > 1) + cell_text(cell) for name, cell in cells.items())
         known = [_text(row["known"] or "")] * has_known
         table.add_row(f"{row['row']:,}", _text(given), *known, *map(_answer, row["answers"]))
     return table
@@ -54,10 +53,6 @@ def _text(text: str) -> Text:
     return Text(visible(text.strip()[:_SHOWN_CHARS]) + "…" * (len(text.strip()) > _SHOWN_CHARS))
 
 
-def _as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
 def _summary(report: Object) -> Iterator[str]:
     rows = len(report["rows"])
     if rows > _SHOWN_ROWS:
@@ -65,7 +60,7 @@ def _summary(report: Object) -> Iterator[str]:
     for side, score in zip(report["sides"], report["scores"] or [None] * 2, strict=True):
         yield f"\nSide {side['name']}"
         for name, value in {"model": side["model"], **side["settings"]}.items():
-            yield labelled(name, "(none)" if value is None else _as_text(value))
+            yield labelled(name, "(none)" if value is None else cell_text(value))
         if score:
             yield labelled("right", _accuracy(score, report["known_rows"]))
     drawn = f", drawn from {report['input_rows']:,}" if report["input_rows"] > rows else ""

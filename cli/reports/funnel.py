@@ -11,6 +11,7 @@ from promptmill.cli.reports.objects import print_lines
 from promptmill.client.connection import Client, Object, batch_path
 from promptmill.client.recipes import forecast_of
 from promptmill.client.reporting import counted, duration
+from promptmill.jobs.formats.writer import cell_text
 
 _SHOWN_ROWS = 3
 _LOW_MASS = "The model seldom began its answer with a label. Name the labels, or ask for yes or no, in the prompt."
@@ -67,7 +68,7 @@ def _described(report: Object) -> Iterator[str]:
         for number, row in enumerate(rows, 1):
             yield f"{title} {number}"
             for name, value in row.items():
-                yield labelled(name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+                yield labelled(name, cell_text(value))
             yield ""
     yield from funnel_lines(report["steps"])
     for error in report["errors"]:

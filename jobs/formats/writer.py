@@ -20,6 +20,10 @@ _FORMULA = re.compile(r"\s*[=+\-@]")
 _NUMBER = re.compile(r"-[0-9]+([.,][0-9]+)?")
 
 
+def cell_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
 def json_line(row: Row) -> bytes:
     text = json.dumps(row, ensure_ascii=False)
     return _LINE_BOUNDARY.sub(lambda match: f"\\u{ord(match[0]):04x}", text).encode() + b"\n"

@@ -1,6 +1,5 @@
 """What a comparison's rows say: which answers are right, and how much that proves."""
 
-import json
 import math
 import re
 from collections.abc import Iterable
@@ -16,6 +15,7 @@ from promptmill.jobs.datasets.spec import DatasetSpec
 from promptmill.jobs.datasets.templates import Template
 from promptmill.jobs.formats.jsonl import parse_json
 from promptmill.jobs.formats.records import column_key
+from promptmill.jobs.formats.writer import cell_text
 from promptmill.jobs.recipes.comparison import COLUMNS, Comparison
 from promptmill.jobs.recipes.rows import Cells, clipped
 
@@ -102,7 +102,7 @@ class _Side:
 
     def answer(self, cells: Cells, known: Any) -> ComparedAnswer:
         value = cells.get(self._column)
-        text = None if value is None else with_calls(_as_text(value), cells.get(f"{self._column}_tool_calls"))
+        text = None if value is None else with_calls(cell_text(value), cells.get(f"{self._column}_tool_calls"))
         match = None if known is None else "wrong" if text is None else self._match(value, text, known)
         return {"text": text, "confidence": cells.get(f"{self._column}_confidence"), "match": match}
 
@@ -113,7 +113,7 @@ class _Side:
             with suppress(ValueError):  # in a table, an object is JSON text
                 known = parse_json(known) if isinstance(known, str) else known
             return "exact" if value == known else "wrong"
-        said, wanted = _words(text), _words(_as_text(known))
+        said, wanted = _words(text), _words(cell_text(known))
         if not wanted:  # it is only punctuation
             return "exact" if text.strip() == known.strip() else "wrong"
         return "exact" if said == wanted else "within" if self._is_free and f" {wanted} " in f" {said} " else "wrong"
@@ -123,10 +123,6 @@ def _words(text: str) -> str:
     return normalised(_UNSPACED_LETTER.sub(r" \g<0> ", spelling_key(text)))
 
 
-def _as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
 def _compared(sides: list[_Side], number: int, cells: Cells) -> ComparedRow:
     known = gold.value(cells) if (gold := sides[0].gold) else None
     counts = known is not None and any(side.can_give(str(known)) for side in sides)
@@ -134,7 +130,7 @@ def _compared(sides: list[_Side], number: int, cells: Cells) -> ComparedRow:
     return {
         "row": number,
         "cells": clipped({name: cell for name, cell in cells.items() if any(side.shows(name) for side in sides)}),
-        "known": None if known is None else _as_text(known),
+        "known": None if known is None else cell_text(known),
         "answers": [a, b],
         "is_same": a["text"] is not None and a["text"] == b["text"],
     }

@@ -12,9 +12,9 @@ from promptmill.client.connection import Object
 from promptmill.jobs.core.settings import Settings
 
 if TYPE_CHECKING:
-    from promptmill.cli.bench.limit import Limit
+    from promptmill.cli.bench.limit import Products
 
-_USUAL = ("dataset", "distinct", "single")
+_USUAL = ("dataset", "distinct", "label", "single")
 
 
 @click.command()
@@ -25,9 +25,9 @@ _USUAL = ("dataset", "distinct", "single")
 def bench(settings: Settings, workloads: tuple[str, ...], rows: int | None, as_json: bool) -> None:
     """Measure this machine's speed, through the whole service.
 
-    By default it runs three workloads: dataset (one shared instruction, sampled), distinct (no shared text) and
-    single (one request at a time). label (one token for each text) counts rows a second. The limit is the speed of
-    the model's weight products alone.
+    By default it runs four workloads: dataset (one shared instruction, sampled), distinct (no shared text), label (one
+    token for each text, so it counts rows a second) and single (one request at a time). Beside each is the share of
+    the cores' peak of 8-bit multiply-adds that its weight products take.
     """
     results: dict[str, dict[str, Any]] = {}
     for name in workloads or _USUAL:
@@ -36,24 +36,27 @@ def bench(settings: Settings, workloads: tuple[str, ...], rows: int | None, as_j
             workers = client.get("/v1/workers")["data"]
             setup = {field: workers[0][field] for field in ("model", "precision", "kernel", "threads")}
             if not results:
+                products, peak_per_s = _measure_limit(settings, workers) or (None, None)
                 say(
                     "{model}, {precision}, kernel {kernel}, ".format(**setup)
                     + f"{len(workers)} x {setup['threads']} threads"
+                    + (f", peak {peak_per_s / 1e9:,.0f} billion multiply-adds/s" if peak_per_s else "")
                 )
             reading = run_workload(client, settings.model, workload)
-        limit = _measure_limit(settings, workers)
-        limit_per_s = limit and limit.tokens_per_s(reading, workload.one_at_a_time)
-        results[name] = {"tokens_per_s": reading.tokens_per_s, "limit_tokens_per_s": limit_per_s}
+        share = products.of(reading) / reading.seconds / peak_per_s if products and peak_per_s else None
+        results[name] = {
+            "tokens_per_s": reading.tokens_per_s,
+            "limit_tokens_per_s": share and reading.tokens_per_s / share,
+            "share_of_peak": share,
+        }
         if not as_json:
-            share = (
-                f"  {reading.tokens_per_s / limit_per_s:4.0%} of the limit, {limit_per_s:,.1f}" if limit_per_s else ""
-            )
-            click.echo(f"{name:<9}{reading.tokens_per_s:9,.1f} {workload.unit}/s{share}")
+            speed = f"{name:<9}{reading.tokens_per_s:9,.1f} {workload.unit + '/s':<8}"
+            click.echo(f"{speed}  {share:4.0%} of the peak" if share else speed.rstrip())
     if as_json:
-        print_json({**setup, "workers": len(workers), "workloads": results})
+        print_json({**setup, "workers": len(workers), "peak_multiply_adds_per_s": peak_per_s, "workloads": results})
 
 
-def _measure_limit(settings: Settings, workers: list[Object]) -> "Limit | None":
+def _measure_limit(settings: Settings, workers: list[Object]) -> "tuple[Products, float] | None":
     """Only a transformer on the native kernels has one."""
     from promptmill.models.architectures.base import Transformer
     from promptmill.worker.engine.loading import open_model
@@ -61,6 +64,6 @@ def _measure_limit(settings: Settings, workers: list[Object]) -> "Limit | None":
     model, _ = open_model(settings)
     if workers[0]["precision"] == "fp32" or not isinstance(model, Transformer):
         return None
-    from promptmill.cli.bench.limit import measure_limit
+    from promptmill.cli.bench.limit import count_products, measure_peak
 
-    return measure_limit(model, settings, workers[0]["kernel"], sum(worker["threads"] for worker in workers))
+    return count_products(model), measure_peak(workers[0]["kernel"], sum(worker["threads"] for worker in workers))

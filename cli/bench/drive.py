@@ -23,6 +23,7 @@ _CHAT = "/v1/chat/completions"
 
 @dataclass(frozen=True)
 class Reading:
+    rows: int
     generated_tokens: int
     computed_prompt_tokens: int
     seconds: float
@@ -78,4 +79,4 @@ def _reading(replies: list[Object], seconds: float) -> Reading:
     usages = [reply["usage"] for reply in replies]
     cached = sum(usage.get("prompt_tokens_details", {}).get("cached_tokens", 0) for usage in usages)
     generated, prompts = (sum(usage[name] for usage in usages) for name in ("completion_tokens", "prompt_tokens"))
-    return Reading(generated, prompts - cached, seconds)
+    return Reading(len(replies), generated, prompts - cached, seconds)

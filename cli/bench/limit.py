@@ -1,77 +1,66 @@
-"""The limit of this machine: how fast the model would run if it had nothing to do but its weight products."""
+"""The limit of this machine: the weight products that a workload needs, at the cores' peak of 8-bit multiply-adds."""
 
-import time
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
-
-import numpy as np
+from math import prod
+from pathlib import Path
 
 from promptmill.cli.bench.drive import Reading
-from promptmill.jobs.core.engine_settings import EngineSettings
-from promptmill.models.architectures.base import Transformer, embedded_width
-from promptmill.models.ops.angles import Rotation
-from promptmill.models.ops.interface import Activation, Attention, DeltaRule, Layer, Tensor
+from promptmill.models import _kernels
+from promptmill.models.architectures.base import Transformer
+from promptmill.models.ops.interface import Activation, Expert, Layer, Linear, Mixture, Routing, Tensor
 from promptmill.models.ops.native import NativeOps
-from promptmill.models.packed_folder import packed_folder
-from promptmill.worker.engine.scheduler import PREFILL_TOKENS
+from promptmill.models.weight import Weight
 
-_TIMING_S = 1.0
-
-
-class _ProductsOnly(NativeOps):
-    def norm(self, gain: Tensor, epsilon: float, bias: Tensor | None = None, centered: bool = False) -> Layer:
-        return lambda x: x
-
-    def rotary(self, frequencies: Tensor | Rotation) -> Layer:
-        return lambda x: x
-
-    def attention(self, kv_heads: int, head_width: int, window: int = 0, scale: float | None = None) -> Attention:
-        return lambda queries, keys, values: queries
-
-    def convolution(self, taps: Tensor, activation: Activation = "identity") -> Layer:
-        return lambda x: x
-
-    def delta_rule(self, rates: Tensor, key_width: int, value_width: int) -> DeltaRule:
-        return lambda queries, keys, values, strengths, steps: values
+_PEAK_TRIES = 10  # anything else that runs can only lower one
 
 
 @dataclass(frozen=True)
-class Limit:
-    """Tokens a second. Prompt tokens need no output head."""
+class Products:
+    """Multiply-adds for one token."""
 
-    alone: float
-    batched: float
-    prompt: float
+    every_token: int
+    for_logits: int  # the last layer and the head, which the other tokens of a prompt nearly skip
 
-    def tokens_per_s(self, reading: Reading, one_at_a_time: bool) -> float:
-        decode_s = reading.generated_tokens / (self.alone if one_at_a_time else self.batched)
-        return reading.generated_tokens / (decode_s + reading.computed_prompt_tokens / self.prompt)
-
-
-def measure_limit(model: Transformer, settings: EngineSettings, kernel: str, threads: int) -> Limit:
-    ops = _ProductsOnly(settings.precision, kernel, threads, packed_folder(settings.cache_dir), model.source.identity)
-    input_width = embedded_width(model.embedding(ops))
-    layers = [model.layer(ops, index) for index in range(model.layer_count)]
-    head = model.head(ops)
-    ops.prepare()
-
-    def rate(parts: list[Layer], rows: int) -> float:
-        def each_alone(x: Tensor) -> Tensor:  # without norms, a chain of layers would overflow
-            for part in parts:
-                result = part(x if part is parts[0] else x[:, : model.width])
-            return result
-
-        program = ops.compile(each_alone, input_width, rows)
-        x = np.random.default_rng(0).normal(0, 0.1, (rows, input_width)).astype(np.float32)
-        return rows / _fastest_s(lambda: program(x))
-
-    return Limit(rate([*layers, head], 1), rate([*layers, head], settings.max_batch), rate(layers, PREFILL_TOKENS))
+    def of(self, reading: Reading) -> int:
+        fed_tokens = reading.computed_prompt_tokens + reading.generated_tokens - reading.rows
+        return fed_tokens * self.every_token + reading.generated_tokens * self.for_logits
 
 
-def _fastest_s(call: Callable[[], object]) -> float:
-    times_s: list[float] = []
-    while sum(times_s) < _TIMING_S or len(times_s) < 3:
-        started = time.perf_counter()
-        call()
-        times_s.append(time.perf_counter() - started)
-    return min(times_s)
+def count_products(model: Transformer) -> Products:
+    ops = _CountingOps("int8", "plain", 1, Path(), model.source.identity)  # never prepared, so it packs nothing
+    model.embedding(ops)
+    for index in range(model.layer_count):
+        before_last_layer = ops.multiply_adds
+        model.layer(ops, index)
+    model.head(ops)
+    return Products(before_last_layer, ops.multiply_adds - before_last_layer)
+
+
+def measure_peak(kernel: str, threads: int) -> float:
+    """Multiply-adds a second, in a loop of nothing but the kernel's 8-bit dot product."""
+    cpu = _kernels.Cpu(kernel, threads)
+    return max(cpu.peak_multiply_adds_per_s() for _ in range(_PEAK_TRIES))
+
+
+class _CountingOps(NativeOps):
+    multiply_adds = 0
+
+    def linear(self, *matrices: Weight, bias: Tensor | None = None, activation: Activation = "identity") -> Linear:
+        self._count(matrices)
+        return super().linear(*matrices, bias=bias, activation=activation)
+
+    def precise_linear(self, *matrices: Weight, activation: Activation = "identity") -> Linear:
+        self._count(matrices)
+        return super().precise_linear(*matrices, activation=activation)
+
+    def gated_linear(self, gate: Weight, up: Weight, activation: Activation, bias: Tensor | None = None) -> Layer:
+        self._count([gate, up])
+        return super().gated_linear(gate, up, activation, bias)
+
+    def experts(self, experts: Sequence[Expert], routing: Routing, activation: Activation) -> Mixture:
+        self._count(experts[0] * routing.chosen)
+        return super().experts(experts, routing, activation)
+
+    def _count(self, matrices: Sequence[Weight]) -> None:
+        self.multiply_adds += sum(prod(matrix.shape) for matrix in matrices)

@@ -90,6 +90,8 @@ class Program:
         window: int,
         has_window_pages: bool,
         scale: float,
+        key_bytes: int,
+        value_bytes: int,
         out: _Array,
     ) -> None: ...
     def dense_attention(

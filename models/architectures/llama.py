@@ -4,6 +4,7 @@ Its relatives override the small methods at the end.
 """
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from promptmill.models.source import ModelSource
 from promptmill.models.weight import Weight
 
 EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"
+_KEY_NORMS = (".k_norm.weight", ".k_layernorm.weight")
 Positioning = Callable[[Tensor], Sequence[Tensor]]  # from queries and keys side by side to the two, ready to attend
 
 
@@ -44,6 +46,10 @@ class Llama(Transformer):
         config.one_of("rope_interleaved", False)
         config.one_of("is_causal", True)
         config.one_of("quantization_config", None)
+
+    @cached_property
+    def has_plain_keys(self) -> bool:
+        return not (self.qkv_bias or any(name.endswith(_KEY_NORMS) for name in self.weights))
 
     def embedding(self, ops: Ops) -> Embedding:
         rows = lookup(ops, self.weight(EMBEDDING, self.vocab_size, self.width))
@@ -125,7 +131,9 @@ def gated_attention(model: Llama, ops: Ops, index: int, gate: Layer | None) -> L
     outputs = {at + "q_proj": model.query_width, at + "k_proj": model.kv_width, at + "v_proj": model.kv_width}
     project = model._linear(ops, outputs, model.width, model.qkv_bias)
     position = model.positioning(ops, index)
-    attend = ops.attention(model.kv_heads, model.head_width, model.windows[index], model.attention_scale)
+    attend = ops.attention(
+        model.kv_heads, model.head_width, model.windows[index], model.attention_scale, model.has_plain_keys
+    )
     merge = model._linear(ops, {at + "o_proj": model.width}, model.query_width, model.output_bias)
 
     def forward(x: Tensor, residual: Tensor | None = None) -> Tensor:

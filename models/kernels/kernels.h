@@ -17,6 +17,7 @@ constexpr int kHalfPanel = kPanelOutputs / 2;
 constexpr int kPageTokens = 16;    // positions in one KV page
 constexpr int kLogitBlock = 64;    // logits that the sampler summarises with one number
 constexpr int kTileQueries = 6;    // attention queries that share one pass over a page
+constexpr int kMostRotatedHead = 256;  // channels of a head whose keys take one byte each
 constexpr int kStripColumns = 64;  // columns of a delta rule's state that are stored, and advanced, together
 
 using Half = uint16_t;  // IEEE binary16
@@ -109,17 +110,20 @@ struct Placement {
   int run_count = 0;
 };
 
-// What a KV head takes of a page. isa/kv_cache.h has the layout.
-static inline int head_page_shorts(int head_width) { return 2 * kPageTokens * (round_up(head_width, kPageTokens) + 2); }
-
 struct Attention {
   Rows queries, keys, values, out;
-  int16_t* cache;         // this layer's part of page 0
-  ptrdiff_t page_stride;  // in shorts
+  char* cache;            // this layer's part of page 0
+  ptrdiff_t page_stride;  // in bytes
   int head_width, kv_heads, queries_per_kv_head;
   int window;  // positions that a token sees, its own included; 0 for all
   float scale;
+  int key_bytes, value_bytes;  // of a level: 1 or 2. Keys of one byte are rotated, and their width must fit that.
 };
+
+// What a KV head takes of a page. isa/kv_cache.h has the layout.
+static inline int head_page_bytes(const Attention& op) {
+  return kPageTokens * (round_up(op.head_width, kPageTokens) * (op.key_bytes + op.value_bytes) + 2 * int(sizeof(float)));
+}
 
 // A causal convolution of each column by itself. A state is the last taps - 1 rows of x, oldest first.
 struct Convolution {

@@ -14,7 +14,7 @@ namespace {
 
 constexpr int kRowsPerTask = kPageTokens;
 constexpr int kTasksPerThread = 4;  // enough that threads finish at about the same time
-constexpr int kBandRows = 32;       // with fewer rows, a product is bound by reading the weights
+constexpr int kBandRows = 64;       // with fewer rows, a product is bound by reading the weights
 constexpr int kColumnsPerTask = 256;
 
 Upcoming weights_from(const Linear& op, int panel, size_t most_bytes) {

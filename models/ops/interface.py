@@ -124,8 +124,14 @@ class Ops(ABC):
         """Turns channel i of each head, with channel i + len(frequencies), by position * frequencies[i]."""
 
     @abstractmethod
-    def attention(self, kv_heads: int, head_width: int, window: int = 0, scale: float | None = None) -> Attention:
-        """Causal attention with its own part of the KV cache. A token sees `window` positions, its own included."""
+    def attention(
+        self, kv_heads: int, head_width: int, window: int = 0, scale: float | None = None, plain_keys: bool = False
+    ) -> Attention:
+        """Causal attention with its own part of the KV cache. A token sees `window` positions, its own included.
+
+        Keys with a bias or a norm's gain can be far larger than what tells them apart. `plain_keys` have neither, and
+        may be cached in 8 bits.
+        """
 
     @abstractmethod
     def dense_attention(

@@ -34,12 +34,13 @@ from promptmill.models.weight import Weight
 
 Packed = tuple[NDArray[np.uint8], _kernels.Format]
 _STRIP_COLUMNS = 64  # kStripColumns in models/kernels/kernels.h
-_SCALE_SHORTS = 2  # a key or a value has a float32 scale
+_KV_SCALE_BYTES = 8  # a key and a value each have a float32 scale
+_ROTATED_HEAD_WIDTHS = (64, 128, 256)
 _PLACED_KERNELS = (Program.rotary, Program.attention, Program.convolution, Program.delta_rule)
 
 
 class NativeOps(Ops):
-    _cache_dtype = np.int16
+    _cache_dtype = np.uint8
 
     def __init__(self, precision: str, kernel: str, threads: int, cache_dir: Path, commit: str) -> None:
         super().__init__(threads)
@@ -90,10 +91,14 @@ class NativeOps(Ops):
         angles = self.angles.reserve(rotation)
         return lambda x: self._call(Program.rotary, x.shape[1], [x], x, angles(), rotation.head_width)
 
-    def attention(self, kv_heads: int, head_width: int, window: int = 0, scale: float | None = None) -> Attention:
+    def attention(
+        self, kv_heads: int, head_width: int, window: int = 0, scale: float | None = None, plain_keys: bool = False
+    ) -> Attention:
         arena, padded_width = self.cache.arena_for(window), head_width + -head_width % PAGE_TOKENS
-        cache = arena.reserve(kv_heads * 2 * (padded_width + _SCALE_SHORTS) * PAGE_TOKENS)
-        settings = (window, arena is self.cache.window_pages, scale or head_width**-0.5)
+        value_bytes = 2 if self.precision == "bf16" else 1
+        key_bytes = value_bytes if plain_keys and head_width in _ROTATED_HEAD_WIDTHS else 2
+        cache = arena.reserve(kv_heads * PAGE_TOKENS * ((key_bytes + value_bytes) * padded_width + _KV_SCALE_BYTES))
+        settings = (window, arena is self.cache.window_pages, scale or head_width**-0.5, key_bytes, value_bytes)
 
         def attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
             tensors, by_head = [queries, keys, values], cache().reshape(len(cache()), kv_heads, -1)

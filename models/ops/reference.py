@@ -117,7 +117,9 @@ class TorchOps(Ops):
 
         return rotate
 
-    def attention(self, kv_heads: int, head_width: int, window: int = 0, scale: float | None = None) -> Attention:
+    def attention(
+        self, kv_heads: int, head_width: int, window: int = 0, scale: float | None = None, plain_keys: bool = False
+    ) -> Attention:
         arena = self.cache.arena_for(window)
         pages = arena.reserve(PAGE_TOKENS * 2 * kv_heads * head_width)
 

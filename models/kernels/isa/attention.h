@@ -11,12 +11,12 @@ namespace promptmill {
 namespace {
 
 // Adds to sums[q][v] the dot product of kPageTokens of query q's factors with as many levels from cached[v].
-template <int Q, int V>
+template <class Level, int Q, int V>
 INLINE void accumulate_run(PairSums (&sums)[Q][V], const Factor* factors, ptrdiff_t factor_stride,
-                           const int16_t* const (&cached)[V], ptrdiff_t first, ptrdiff_t cached_stride) {
+                           const Level* const (&cached)[V], ptrdiff_t first, ptrdiff_t cached_stride) {
   UNROLLED for (int step = 0; step < kPageTokens / 2; ++step) {
     Pairs parts[V];
-    UNROLLED for (int v = 0; v < V; ++v) parts[v] = load_pairs(cached[v] + first + step * cached_stride);
+    UNROLLED for (int v = 0; v < V; ++v) parts[v] = as_pairs(short_pairs(cached[v] + first + step * cached_stride));
     UNROLLED for (int q = 0; q < Q; ++q) {
       UNROLLED for (int v = 0; v < V; ++v) sums[q][v] = dot_pairs(sums[q][v], parts[v], factors + q * factor_stride + 2 * step);
     }
@@ -35,19 +35,19 @@ struct Span {
 };
 
 // A score still lacks its query's scale.
-template <int Q = kTileQueries, int V = kAttentionVectors>
+template <class Level, int Q = kTileQueries, int V = kAttentionVectors>
 OUTLINE void score(const Span& span, const HeadCache& cache, PagePrefetch& prefetch, int position) {
   if constexpr (Q > 1 && V == kAttentionVectors) {
-    if (span.queries < Q) return score<Q - 1>(span, cache, prefetch, position);
+    if (span.queries < Q) return score<Level, Q - 1>(span, cache, prefetch, position);
   }
   float* scores = span.rows + 2 * cache.channels;
   for (; position + V * kLanes <= span.end_page * kPageTokens; position += V * kLanes) {
-    const int16_t* keys[V];
+    const Level* keys[V];
     const float* scales[V];
     PairSums sums[Q][V];
     UNROLLED for (int v = 0; v < V; ++v) {
       const unsigned first = position + v * kLanes;
-      keys[v] = cache.keys(span.pages[first / kPageTokens]) + 2 * (first % kPageTokens);
+      keys[v] = cache.keys<Level>(span.pages[first / kPageTokens]) + 2 * (first % kPageTokens);
       scales[v] = cache.key_scales(span.pages[first / kPageTokens]) + first % kPageTokens;
       UNROLLED for (int q = 0; q < Q; ++q) sums[q][v] = PairSums{};
     }
@@ -61,13 +61,13 @@ OUTLINE void score(const Span& span, const HeadCache& cache, PagePrefetch& prefe
       UNROLLED for (int q = 0; q < Q; ++q) store(scores + q * stride + position + v * kLanes, as_floats(sums[q][v]) * scale);
     }
   }
-  if constexpr (V > 1) score<Q, V - 1>(span, cache, prefetch, position);
+  if constexpr (V > 1) score<Level, Q, V - 1>(span, cache, prefetch, position);
 }
 
-template <int Q = kTileQueries, int V = kAttentionVectors>
+template <class Level, int Q = kTileQueries, int V = kAttentionVectors>
 OUTLINE void add_values(const Span& span, const HeadCache& cache, PagePrefetch& prefetch, int channel) {
   if constexpr (Q > 1 && V == kAttentionVectors) {
-    if (span.queries < Q) return add_values<Q - 1>(span, cache, prefetch, channel);
+    if (span.queries < Q) return add_values<Level, Q - 1>(span, cache, prefetch, channel);
   }
   float* outputs = span.rows + cache.channels;
   const Factor* weights = span.factors(2 * cache.channels);
@@ -77,8 +77,8 @@ OUTLINE void add_values(const Span& span, const HeadCache& cache, PagePrefetch& 
       UNROLLED for (int v = 0; v < V; ++v) sums[q][v] = load<PairSums>(outputs + q * span.stride + channel + v * kLanes);
     }
     for (int page = span.first_page; page < span.end_page; ++page) {
-      const int16_t* values[V];
-      UNROLLED for (int v = 0; v < V; ++v) values[v] = cache.values(span.pages[page]) + 2 * (channel + v * kLanes);
+      const Level* values[V];
+      UNROLLED for (int v = 0; v < V; ++v) values[v] = cache.values<Level>(span.pages[page]) + 2 * (channel + v * kLanes);
       prefetch.advance();
       accumulate_run(sums, weights + page * kPageTokens, span.factor_stride(), values, 0, 2 * cache.channels);
     }
@@ -86,7 +86,7 @@ OUTLINE void add_values(const Span& span, const HeadCache& cache, PagePrefetch& 
       UNROLLED for (int v = 0; v < V; ++v) store(outputs + q * span.stride + channel + v * kLanes, sums[q][v]);
     }
   }
-  if constexpr (V > 1) add_values<Q, V - 1>(span, cache, prefetch, channel);
+  if constexpr (V > 1) add_values<Level, Q, V - 1>(span, cache, prefetch, channel);
 }
 
 // Each position of a page rounds up from another fraction. So the many tiny weights of a long text keep their sum.
@@ -146,16 +146,19 @@ void attend_heads(const Attention& op, const Placement& placement, const HeadCac
     }
   };
   each_query([&](int t, int column, float* row, float& scale) {
-    const float* query = op.queries[first_token + t] + column;
-    scale = scale_by_length(query, width);
+    const RotatedIfNeeded query(op, op.queries[first_token + t] + column);
+    scale = scale_by_length(query.values, width);
     for (int i = 0; i < cache.channels; i += kLanes) {
-      store_factors(reinterpret_cast<Factor*>(row) + i, nearest(load_some(query + i, width - i), splat(1 / scale)));
+      store_factors(reinterpret_cast<Factor*>(row) + i, nearest(load_some(query.values + i, width - i), splat(1 / scale)));
       store(row + cache.channels + i, PairSums{});
     }
   });
-  for (int s = 0; s < span_count; ++s) score(spans[s], cache, prefetch, spans[s].first_page * kPageTokens);
-  each_query([&](int t, int, float* row, float& scale) { scale = softmax(row + 2 * cache.channels, scale * op.scale, reaches[t], cache); });
-  for (int s = 0; s < span_count; ++s) add_values(spans[s], cache, prefetch, 0);
+  const float score_scale = op.key_bytes == 1 ? op.scale / rotation_span(width) : op.scale;
+  for (int s = 0; s < span_count; ++s) {
+    (op.key_bytes == 1 ? score<int8_t> : score<int16_t>)(spans[s], cache, prefetch, spans[s].first_page * kPageTokens);
+  }
+  each_query([&](int t, int, float* row, float& scale) { scale = softmax(row + 2 * cache.channels, scale * score_scale, reaches[t], cache); });
+  for (int s = 0; s < span_count; ++s) (op.value_bytes == 1 ? add_values<int8_t> : add_values<int16_t>)(spans[s], cache, prefetch, 0);
   each_query([&](int t, int column, float* row, float& scale) {
     float* out = op.out[first_token + t] + column;
     for (int i = 0; i < width; i += kLanes) store_some(out + i, width - i, as_floats(load<PairSums>(row + cache.channels + i)) * scale);

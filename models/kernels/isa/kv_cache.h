@@ -1,31 +1,39 @@
-// Keys and values in their pages: 16-bit levels, with a scale for each position of each head.
+// Keys and values in their pages: levels of 8 or 16 bits, with a scale for each position of each head.
 #pragma once
 
+#include "hadamard.h"
 #include "pairs.h"
 
 namespace promptmill {
 namespace {
 
-// Queries and keys are scaled to this length, so no level overflows 16 bits and no dot product overflows 32.
+// Queries and 16-bit keys are scaled to this length, so no level overflows 16 bits and no dot product overflows 32.
 constexpr float kLengthInLevels = 32760;
 // A query's weights add up to no more than kMostWeightLevels. That leaves their sums with values a bit to spare.
-constexpr float kTopValueLevel = 4095, kTopWeightLevel = 32766, kMostWeightLevels = 1 << 18;
+constexpr float kTopWeightLevel = 32766, kMostWeightLevels = 1 << 18;
+
+template <class Level>
+constexpr float kTopLevel = sizeof(Level) == 1 ? 127 : 4095;
 
 // One KV head's part of the cache. In a page it has keys as [pair of channels][position][2], values as
 // [pair of positions][channel][2], and then the scales of both.
 struct HeadCache {
-  int16_t* first_page;
+  char* first_page;
   ptrdiff_t page_stride;
   int channels;  // padded
+  int values_at, scales_at;
 
-  HeadCache(const Attention& op, int kv_head) : page_stride(op.page_stride), channels(round_up(op.head_width, kPageTokens)) {
-    first_page = op.cache + kv_head * head_page_shorts(op.head_width);
-  }
-  INLINE int16_t* keys(int page) const { return first_page + page * page_stride; }
-  INLINE int16_t* values(int page) const { return keys(page) + channels * kPageTokens; }
-  INLINE float* key_scales(int page) const { return reinterpret_cast<float*>(values(page) + channels * kPageTokens); }
+  HeadCache(const Attention& op, int kv_head)
+      : first_page(op.cache + kv_head * head_page_bytes(op)), page_stride(op.page_stride),
+        channels(round_up(op.head_width, kPageTokens)), values_at(channels * kPageTokens * op.key_bytes),
+        scales_at(values_at + channels * kPageTokens * op.value_bytes) {}
+
+  template <class Level = char>
+  INLINE Level* keys(int page) const { return reinterpret_cast<Level*>(first_page + page * page_stride); }
+  template <class Level>
+  INLINE Level* values(int page) const { return reinterpret_cast<Level*>(keys(page) + values_at); }
+  INLINE float* key_scales(int page) const { return reinterpret_cast<float*>(keys(page) + scales_at); }
   INLINE float* value_scales(int page) const { return key_scales(page) + kPageTokens; }
-  INLINE int page_bytes() const { return head_page_shorts(channels) * sizeof(int16_t); }
 };
 
 // The positions that a token sees, and the pages that hold them.
@@ -62,10 +70,45 @@ INLINE float scale_by_length(const float* x, int width) {
 }
 
 // It stays finite, even after a NaN, because masked positions are multiplied by 0 and not skipped.
-INLINE float scale_of_value(const float* x, int width) {
+template <class Level>
+INLINE float scale_by_peak(const float* x, int width) {
   Floats peak = splat(1e-10f);
   for (int i = 0; i < width; i += kLanes) peak = larger_magnitude(load_some(x + i, width - i), peak);
-  return minimum(lane_peak(peak), splat(1e30f))[0] * (1 / kTopValueLevel);
+  return minimum(lane_peak(peak), splat(1e30f))[0] * (1 / kTopLevel<Level>);
+}
+
+// A query or a key as it is rounded. A few channels are often far larger than the rest, which 8 bits would then lose.
+struct RotatedIfNeeded {
+  Floats rotated[kMostRotatedHead / kLanes];
+  const float* values;
+
+  INLINE RotatedIfNeeded(const Attention& op, const float* x) : values(op.key_bytes == 1 ? reinterpret_cast<float*>(rotated) : x) {
+    if (op.key_bytes == 1) rotate(x, op.head_width, rotated);
+  }
+};
+
+template <class Level>
+INLINE void store_key(const HeadCache& cache, int page, int slot, const float* key, int width) {
+  const float scale = sizeof(Level) == 1 ? scale_by_peak<Level>(key, width) : scale_by_length(key, width);
+  store(cache.key_scales(page) + slot, scale);
+  Level* keys = cache.keys<Level>(page) + 2 * slot;
+  for (int channel = 0; channel < cache.channels; channel += kLanes) {
+    const Ints rounded = nearest(load_some(key + channel, width - channel), splat(1 / scale));
+    Level levels[kLanes];
+    if constexpr (sizeof(Level) == 1) store(levels, low_bytes(rounded));
+    if constexpr (sizeof(Level) == 2) store(levels, low_shorts(rounded));
+    UNROLLED for (int i = 0; i < kLanes; i += 2) memcpy(keys + (channel + i) * kPageTokens, levels + i, 2 * sizeof(Level));
+  }
+}
+
+template <class Level>
+INLINE void store_value(const HeadCache& cache, int page, int slot, const float* value, int width) {
+  const float scale = scale_by_peak<Level>(value, width);
+  store(cache.value_scales(page) + slot, scale);
+  Level* values = cache.values<Level>(page) + slot / 2 * 2 * cache.channels + slot % 2;
+  for (int channel = 0; channel < cache.channels; channel += kLanes) {
+    store_every_other(values + 2 * channel, nearest(load_some(value + channel, width - channel), splat(1 / scale)));
+  }
 }
 
 void store_keys_values(const Attention& op, const Placement& placement, int kv_head, int first_token, int end_token) {
@@ -74,20 +117,13 @@ void store_keys_values(const Attention& op, const Placement& placement, int kv_h
   auto page_of = [&](int token) { return placement.pages[placement.tables[token] + placement.positions[token] / kPageTokens]; };
   for (int token = first_token; token < end_token; ++token) {
     const int page = page_of(token), slot = placement.positions[token] % kPageTokens;
-    if (token + 1 < placement.tokens && page_of(token + 1) != page) {
-      const char* next_keys = reinterpret_cast<const char*>(cache.keys(page_of(token + 1)));
-      for (int byte = 0; byte < cache.page_bytes() / 2; byte += kCacheLineBytes) __builtin_prefetch(next_keys + byte, 1, 2);
+    if (const int next = token + 1 < placement.tokens ? page_of(token + 1) : page; next != page) {
+      for (int byte = 0; byte < cache.values_at; byte += kCacheLineBytes) __builtin_prefetch(cache.keys(next) + byte, 1, 2);
     }
-    const float *key = op.keys[token] + kv_head * width, *value = op.values[token] + kv_head * width;
-    const float key_scale = scale_by_length(key, width), value_scale = scale_of_value(value, width);
-    store(cache.key_scales(page) + slot, key_scale), store(cache.value_scales(page) + slot, value_scale);
-    int16_t *keys = cache.keys(page) + 2 * slot, *values = cache.values(page) + slot / 2 * 2 * cache.channels + slot % 2;
-    for (int channel = 0; channel < cache.channels; channel += kLanes) {
-      int16_t levels[kLanes];
-      store(levels, low_shorts(nearest(load_some(key + channel, width - channel), splat(1 / key_scale))));
-      UNROLLED for (int i = 0; i < kLanes; i += 2) memcpy(keys + (channel + i) * kPageTokens, levels + i, 2 * sizeof(int16_t));
-      store_every_other(values + 2 * channel, nearest(load_some(value + channel, width - channel), splat(1 / value_scale)));
-    }
+    const RotatedIfNeeded key(op, op.keys[token] + kv_head * width);
+    const float* value = op.values[token] + kv_head * width;
+    op.key_bytes == 1 ? store_key<int8_t>(cache, page, slot, key.values, width) : store_key<int16_t>(cache, page, slot, key.values, width);
+    op.value_bytes == 1 ? store_value<int8_t>(cache, page, slot, value, width) : store_value<int16_t>(cache, page, slot, value, width);
   }
 }
 

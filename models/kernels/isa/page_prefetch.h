@@ -12,7 +12,8 @@ class PagePrefetch {
   PagePrefetch(const Attention& op, const Placement& placement, const HeadCache& cache, int first_token, int end_token,
                bool follows_previous)
       : op_(op), placement_(placement), cache_(cache), token_(follows_previous ? end_token : first_token),
-        end_token_(smaller(2 * end_token - first_token, placement.tokens)) {
+        end_token_(smaller(2 * end_token - first_token, placement.tokens)),
+        lines_each_(2 * (op.key_bytes + op.value_bytes)), offset_(cache.scales_at) {
     const Reach first = reach_of(op, placement, first_token);
     pages_computed_ = first.end_page() - first.first_page();
     for (int token = first_token + 1; token < end_token; ++token) pages_computed_ += new_pages(token).count;
@@ -20,20 +21,20 @@ class PagePrefetch {
     pages_wanted_ = round_up(pages_wanted_, kSideBySide);
   }
 
-  // Call it for every half page that is computed. Fetches that all came at the start would stall the tile.
+  // Call it for each run of products. Fetches that all came at the start would stall the tile.
   INLINE void advance() {
     if ((credit_ += pages_wanted_) < pages_computed_) return;
     credit_ -= pages_computed_;
-    if (offset_ >= end_offset_ && !open_pages()) return;
-    UNROLLED for (int line = 0; line < kLinesEach; ++line) {
+    if (offset_ >= cache_.scales_at && !open_pages()) return;
+    for (int line = 0; line < lines_each_; ++line) {
       UNROLLED for (const char* page : open_) __builtin_prefetch(page + offset_ + line * kCacheLineBytes, 0, 2);
     }
-    offset_ += kLinesEach * kCacheLineBytes;
+    offset_ += lines_each_ * kCacheLineBytes;
   }
 
  private:
   // Pages lie far apart. Memory delivers four of them side by side half as fast again as one after another.
-  static constexpr int kSideBySide = 4, kLinesEach = 8;
+  static constexpr int kSideBySide = 4;
 
   struct Pages {
     const int32_t* next;
@@ -60,10 +61,10 @@ class PagePrefetch {
       }
       const int page = *left_.next++;
       --left_.count;
-      open_[i] = reinterpret_cast<const char*>(cache_.keys(page));
+      open_[i] = cache_.keys(page);
       __builtin_prefetch(cache_.key_scales(page), 0, 2), __builtin_prefetch(cache_.value_scales(page), 0, 2);
     }
-    offset_ = 0, end_offset_ = 2 * cache_.channels * kPageTokens * sizeof(int16_t);
+    offset_ = 0;
     return true;
   }
 
@@ -75,7 +76,7 @@ class PagePrefetch {
   int64_t credit_ = 0;
   Pages left_{};
   const char* open_[kSideBySide];
-  int offset_ = 0, end_offset_ = 0;
+  int lines_each_, offset_;
 };
 
 }  // namespace

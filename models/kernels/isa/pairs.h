@@ -1,6 +1,6 @@
 // Dot products of 16-bit levels, two to a lane. x86 has an instruction for them. Other CPUs are faster in floats.
 //
-//   load_pairs(from)                    two cached levels for each lane
+//   as_pairs(short_pairs(from))         two cached levels, of 8 or 16 bits, for each lane
 //   store_factors(to, levels)           keeps what they are to be multiplied with
 //   dot_pairs(sums, pairs, factors)     adds to each lane its pair's dot product with two such factors
 #pragma once
@@ -11,6 +11,8 @@ namespace promptmill {
 namespace {
 
 typedef int16_t Shorts __attribute__((vector_size(2 * kLanes)));
+typedef int8_t BytePairs __attribute__((vector_size(2 * kLanes)));
+typedef int16_t ShortPairs __attribute__((vector_size(4 * kLanes)));
 
 INLINE Shorts low_shorts(Ints x) {
 #ifdef FAMILY_avx2
@@ -20,12 +22,25 @@ INLINE Shorts low_shorts(Ints x) {
 #endif
 }
 
-// Another thread may be writing the shorts between.
-INLINE void store_every_other(int16_t* to, Ints levels) {
-#ifdef FAMILY_avx512
-  _mm512_mask_storeu_epi16(to, 0x55555555, (__m512i)levels);
+INLINE Ints short_pairs(const int16_t* from) { return load<Ints>(from); }
+INLINE Ints short_pairs(const int8_t* from) {
+#if defined(FAMILY_avx512)
+  return (Ints)_mm512_cvtepi8_epi16(load<__m256i>(from));
+#elif defined(FAMILY_avx2)
+  return (Ints)_mm256_cvtepi8_epi16(load<__m128i>(from));
 #else
-  UNROLLED for (int lane = 0; lane < kLanes; ++lane) to[2 * lane] = int16_t(levels[lane]);
+  return (Ints)__builtin_convertvector(load<BytePairs>(from), ShortPairs);
+#endif
+}
+
+// Another thread may be writing the levels between.
+template <class Level>
+INLINE void store_every_other(Level* to, Ints levels) {
+#ifdef FAMILY_avx512
+  if constexpr (sizeof(Level) == 1) _mm256_mask_storeu_epi8(to, 0x55555555, (__m256i)low_shorts(levels));
+  if constexpr (sizeof(Level) == 2) _mm512_mask_storeu_epi16(to, 0x55555555, (__m512i)levels);
+#else
+  UNROLLED for (int lane = 0; lane < kLanes; ++lane) to[2 * lane] = Level(levels[lane]);
 #endif
 }
 
@@ -34,7 +49,7 @@ INLINE void store_every_other(int16_t* to, Ints levels) {
 typedef int16_t Factor;
 typedef Ints Pairs, PairSums;
 
-INLINE Pairs load_pairs(const int16_t* from) { return load<Ints>(from); }
+INLINE Pairs as_pairs(Ints shorts) { return shorts; }
 INLINE void store_factors(Factor* to, Ints levels) { store(to, low_shorts(levels)); }
 
 INLINE PairSums dot_pairs(PairSums sums, Pairs pairs, const Factor* two) {
@@ -59,10 +74,7 @@ struct Pairs {
   Floats first, second;
 };
 
-INLINE Pairs load_pairs(const int16_t* from) {
-  const Ints both = load<Ints>(from);
-  return {as_floats((Ints)((Words)both << 16) >> 16), as_floats(both >> 16)};
-}
+INLINE Pairs as_pairs(Ints shorts) { return {as_floats((Ints)((Words)shorts << 16) >> 16), as_floats(shorts >> 16)}; }
 INLINE void store_factors(Factor* to, Ints levels) { store(to, as_floats(levels)); }
 
 INLINE PairSums dot_pairs(PairSums sums, const Pairs& pairs, const Factor* two) {

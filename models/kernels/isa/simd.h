@@ -39,9 +39,9 @@ constexpr bool kDotsRowPairs = true;
 constexpr bool kDotsRowPairs = false;
 #endif
 
-// Tiles are as large as the registers allow.
+// Tiles are as large as the registers allow. With AVX-512, though, 8 rotated rows are faster than 12 or 14.
 #if defined(FAMILY_avx512)
-constexpr int kLanes = 16, kRotatedTileRows = kShortSums ? 10 : 12, kGroupedTileRows = 6, kBf16TileRows = 12, kAttentionVectors = 4;
+constexpr int kLanes = 16, kRotatedTileRows = 8, kGroupedTileRows = 6, kBf16TileRows = 12, kAttentionVectors = 4;
 #elif defined(FAMILY_avx2)
 constexpr int kLanes = 8, kRotatedTileRows = kShortSums ? 4 : 6, kGroupedTileRows = 4, kBf16TileRows = 6, kAttentionVectors = 2;
 #elif defined(FAMILY_neon)

@@ -39,16 +39,15 @@ class Block {
     const Rotary rotary{columns(projected, 0, turned.width), turned, random_rows(kHeadWidth - 6), kHeadWidth};
     program_.rotary(rotary);
     expect(turned, [=](int token, int column) { return reference::rotary(rotary, token, column); });
-    const int page_shorts = kKvHeads * head_page_shorts(kHeadWidth);
-    cache_.resize(pages_.size() * page_shorts);
-    const Attention attention{columns(turned, 0, kQueryWidth), columns(turned, kQueryWidth, kKvWidth),
-                              columns(projected, turned.width, kKvWidth), mixed, cache_.data(), page_shorts, kHeadWidth,
-                              kKvHeads, kHeads / kKvHeads, /*window=*/21, 0.4f};
-    program_.attention(attention);
-    expect(mixed, [=](int token, int column) { return reference::attention(attention, token, column); });
+    attend(columns(turned, 0, kQueryWidth), columns(turned, kQueryWidth, kKvWidth), columns(projected, turned.width, kKvWidth),
+           mixed, kHeadWidth, /*level_bytes=*/2);
     Rows merged = linear(mixed, kWidth, Activation::gelu, false, input_);
     logits_ = linear(linear(merged, kInner, Activation::silu, true), kVocabulary);
     recurrent(input_), experts(input_);
+    if (format == Format::q8) {  // which is held to the tolerance of 8 bits
+      side_results_.push_back(random_rows(64));
+      attend(columns(input_, 0, 64), columns(input_, 13, 64), columns(input_, 26, 64), side_results_.back(), 64, /*level_bytes=*/1);
+    }
   }
 
   std::vector<float> logits(int chunk_tokens) {
@@ -128,6 +127,15 @@ class Block {
     return op.out;
   }
 
+  void attend(Rows queries, Rows keys, Rows values, Rows out, int head_width, int level_bytes) {
+    Attention op{queries, keys, values, out, nullptr, 0, head_width, keys.width / head_width, queries.width / keys.width,
+                 /*window=*/21, 0.4f, level_bytes, level_bytes};
+    op.page_stride = op.kv_heads * head_page_bytes(op);
+    op.cache = caches_.emplace_back(pages_.size() * op.page_stride).data();
+    program_.attention(op);
+    expect(out, [op](int token, int column) { return reference::attention(op, token, column); });
+  }
+
   // Two value heads of 20 columns share one key head of 6. The short keys keep the state from growing.
   void recurrent(Rows x) {
     const Convolution convolution{x, random_rows(kWidth), random_rows(3 * kWidth), random_rows(kWidth), 4, Activation::tanh};
@@ -159,7 +167,7 @@ class Block {
   std::deque<std::vector<float>> floats_;
   std::deque<std::vector<Half>> weights_;
   std::vector<int32_t> pages_{2, 0, 1};
-  std::vector<int16_t> cache_;
+  std::deque<std::vector<char>> caches_;
   std::vector<std::pair<Rows, Formula>> expectations_;
   std::vector<Rows> side_results_;  // of the operations that the logits do not pass through
   Rows tokens_, input_, logits_;

@@ -9,12 +9,12 @@ from promptmill.models.weight import Weight
 WIDTH = 64
 
 
-def attended(folder, kernel, queries, keys, values, wanted):
+def attended(folder, kernel, queries, keys, values, wanted, precision="bf16", plain_keys=False):
     """One sequence's results for the wanted tokens."""
     tokens, pages = len(keys), len(keys) // PAGE_TOKENS + 1
-    ops = NativeOps("int8", kernel, 2, folder, "commit")
+    ops = NativeOps(precision, kernel, 2, folder, "commit")
     ops.linear(Weight("unused", (1, 1), lambda: np.ones((1, 1), np.float32)))  # a model has some weights
-    attend = ops.attention(1, WIDTH)
+    attend = ops.attention(1, WIDTH, plain_keys=plain_keys)
     ops.prepare(pages, tokens)
     run = ops.compile(lambda x: attend(*np.split(x, 3, axis=1)), 3 * WIDTH, tokens)
     placement = Placement(
@@ -55,6 +55,15 @@ def test_a_long_text_keeps_its_precision(tmp_path, kernel, case):
     inputs, wanted = case(np.random.default_rng(0), 33_000), [32_999, 0, 2_000]
     expected = [exact(*inputs, token) for token in wanted]
     assert np.abs(attended(tmp_path, kernel, *inputs, wanted) - expected).max() < 0.01
+
+
+@pytest.mark.parametrize("kernel", native_kernels())
+def test_eight_bit_keys_survive_a_large_channel(tmp_path, kernel):
+    queries, keys, values = np.random.default_rng(0).normal(size=(3, 300, WIDTH))
+    keys[:, 9] += 30  # unrotated, it would leave the other channels a few levels each
+    found = attended(tmp_path, kernel, queries, keys, values, range(300), "int8", plain_keys=True)
+    expected = np.array([exact(queries, keys, values, token) for token in range(300)])
+    assert 0.002 < np.linalg.norm(found - expected) / np.linalg.norm(expected) < 0.025
 
 
 def test_the_wanted_rows_are_those_of_a_whole_run(tmp_path):

@@ -152,7 +152,7 @@ void add_attention(Program& program, Matrix queries, Matrix keys, Matrix values,
   const Attention op{rows_of(queries), rows_of(keys), rows_of(values), rows_of(out), reinterpret_cast<char*>(cache.data()),
                      cache.stride(0), head_width, kv_heads, int(queries.shape(1) / keys.shape(1)), window, scale, key_bytes, value_bytes};
   require(int(cache.shape(2)) == head_page_bytes(op), "the keys do not fit the cache");
-  require(key_bytes == 2 || (head_width == rotated_width(head_width) && head_width <= kMostRotatedHead), "such keys cannot be rotated");
+  require(key_bytes == 2 || head_width == kRotatedHead, "such keys cannot be rotated");
   program.attention(op, has_window_pages);
 }
 

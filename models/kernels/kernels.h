@@ -17,7 +17,7 @@ constexpr int kHalfPanel = kPanelOutputs / 2;
 constexpr int kPageTokens = 16;    // positions in one KV page
 constexpr int kLogitBlock = 64;    // logits that the sampler summarises with one number
 constexpr int kTileQueries = 6;    // attention queries that share one pass over a page
-constexpr int kMostRotatedHead = 256;  // channels of a head whose keys take one byte each
+constexpr int kRotatedHead = 64;   // channels of a head whose keys take one byte each
 constexpr int kStripColumns = 64;  // columns of a delta rule's state that are stored, and advanced, together
 
 using Half = uint16_t;  // IEEE binary16
@@ -62,7 +62,7 @@ struct Linear {
 struct LinearKernels {
   int tile_rows;
   size_t (*staged_tile_bytes)(int width);
-  // `scratch` holds a float for each input, and kLeastSpan more.
+  // `scratch` holds rotated_width(inputs) floats.
   void (*stage_tile)(const Linear&, int rows, int tile, char* staged, float* scratch);
   // Fetches the upcoming weights while it multiplies.
   void (*multiply_panel)(const Linear&, int rows, int first_tile, int end_tile, int panel, const char* staged, Upcoming);
@@ -117,7 +117,7 @@ struct Attention {
   int head_width, kv_heads, queries_per_kv_head;
   int window;  // positions that a token sees, its own included; 0 for all
   float scale;
-  int key_bytes, value_bytes;  // of a level: 1 or 2. Keys of one byte are rotated, and their width must fit that.
+  int key_bytes, value_bytes;  // of a level: 1 or 2. Keys of one byte are rotated, and kRotatedHead wide.
 };
 
 // What a KV head takes of a page. isa/kv_cache.h has the layout.

@@ -112,7 +112,7 @@ class Scheduler:
         self._bulk_sits_out = starts_answer and not self._bulk_sits_out
         if not self._bulk_sits_out:
             self._fill(chunks, self._bulk, _Allowance(self._max_batch - slots_taken, bulk_tokens))
-        if len(chunks) <= self._most_drafting:
+        if self.running <= self._most_drafting:
             for chunk in chunks:
                 self._add_drafts(chunk)
         return chunks

@@ -33,7 +33,7 @@ export function field(kind, name, label, { hint, options = [], ...attributes } =
   return h(`div.field.of-${kind}`, h("label", h("span", label), control), hint && h("small", { id: hintId }, hint));
 }
 
-/** A list as `--choices` takes it, or one item a line. What it was read as is shown below it. */
+/** A list with commas, or one item a line. What it was read as is shown below it. */
 export function listField(name, label, noun) {
   const hint = 'Separated by commas, or one a line. A JSON array such as ["a, b", "c"] works too.';
   const element = field("list", name, label, { rows: 2, hint });

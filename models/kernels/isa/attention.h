@@ -153,7 +153,7 @@ void attend_heads(const Attention& op, const Placement& placement, const HeadCac
       store(row + cache.channels + i, PairSums{});
     }
   });
-  const float score_scale = op.key_bytes == 1 ? op.scale / rotation_span(width) : op.scale;
+  const float score_scale = op.key_bytes == 1 ? op.scale / kRotatedHead : op.scale;
   for (int s = 0; s < span_count; ++s) {
     (op.key_bytes == 1 ? score<int8_t> : score<int16_t>)(spans[s], cache, prefetch, spans[s].first_page * kPageTokens);
   }

@@ -79,11 +79,11 @@ INLINE float scale_by_peak(const float* x, int width) {
 
 // A query or a key as it is rounded. A few channels are often far larger than the rest, which 8 bits would then lose.
 struct RotatedIfNeeded {
-  Floats rotated[kMostRotatedHead / kLanes];
+  Floats rotated[kRotatedHead / kLanes];
   const float* values;
 
   INLINE RotatedIfNeeded(const Attention& op, const float* x) : values(op.key_bytes == 1 ? reinterpret_cast<float*>(rotated) : x) {
-    if (op.key_bytes == 1) rotate(x, op.head_width, rotated);
+    if (op.key_bytes == 1) rotate_span<kRotatedHead>(x, kRotatedHead, rotated);
   }
 };
 

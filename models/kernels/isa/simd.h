@@ -1,4 +1,4 @@
-// All that differs between instruction sets: the vector width, tile shapes and a few primitives.
+// What instruction sets differ in most: the vector width, tile shapes and a few primitives.
 //
 // Everything under isa/ has internal linkage and uses no library templates. Otherwise the linker could keep
 // the AVX-512 copy of a shared function and call it on a CPU without AVX-512.

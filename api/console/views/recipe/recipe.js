@@ -105,7 +105,7 @@ function newDraft() {
     const message = `It was written for ${[...lacking].join(" and ")}, which this service lacks, so it now names ${served[0]}.`;
     fill(
       swapped,
-      lacking.size > 0 && notice("warn", `${message} \`promptmill serve\` takes \`--model\` several times.`),
+      lacking.size > 0 && notice("warn", `${message} A service can be started with several models.`),
     );
   }
 

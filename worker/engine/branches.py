@@ -63,7 +63,7 @@ class _Work:
 class _Opening:
     """What the latest prompts all begin with: in a labelling run, the instruction.
 
-    Rows share only its full pages by themselves, and the rest can be as long as a row's own text.
+    It is run once, ahead of them, so that the rows of one step all find its last, partial page in the cache.
     """
 
     def __init__(self) -> None:

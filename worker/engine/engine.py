@@ -28,7 +28,7 @@ class Engine:
     """`prepare` may be called from any thread; everything else from one."""
 
     def __init__(self, runner: Runner, text: TextFormat, commit: str, settings: EngineSettings) -> None:
-        ops = runner.ops
+        ops, drafting = runner.ops, drafting_for(_usable_speculation(runner, settings.speculate))
         self.info = EngineInfo(
             model=settings.model,
             commit=commit,
@@ -45,7 +45,6 @@ class Engine:
         )
         self._runner = runner
         self.text, self.vocabulary = text, text.vocabulary
-        drafting = drafting_for(settings.speculate)
         self._preparer = Preparer(PromptEncoder(text, runner.context_tokens), drafting.most_tokens)
         self._scheduler = Scheduler(runner.memory, settings.max_batch, runner.depth, drafting.most_sequences)
         self._branches = Branches(self._scheduler)
@@ -207,3 +206,11 @@ class Engine:
 
 def _reasons_on(sequence: Sequence, token_id: int) -> bool:
     return sequence.reasoning is not None and sequence.reasoning.takes(token_id)
+
+
+def _usable_speculation(runner: Runner, speculate: int | None) -> int | None:
+    if speculate and not runner.takes_drafts:
+        runner.ops.notices.append("PROMPTMILL_SPECULATE has no effect on this model, whose state cannot be wound back.")
+    # Drafts are unasked for only where they are cheap and change no token.
+    is_unsuited = runner.ops.precision == "fp32" or "plain" in runner.ops.kernel.split("+")
+    return speculate if runner.takes_drafts and not (speculate is None and is_unsuited) else 0

@@ -24,14 +24,7 @@ from promptmill.worker.engine.stateful_runner import StatefulRunner
 
 def load_engine(settings: EngineSettings) -> Engine:
     model, text = open_model(settings)
-    runner = load_runner(model, text, settings)
-    if settings.speculate and not runner.takes_drafts:
-        runner.ops.notices.append("PROMPTMILL_SPECULATE has no effect on this model, whose state cannot be wound back.")
-    # Drafts are unasked for only where they are cheap and change no token.
-    is_unsuited = runner.ops.precision == "fp32" or runner.ops.kernel == "plain"
-    if not runner.takes_drafts or (settings.speculate is None and is_unsuited):
-        settings = settings.model_copy(update={"speculate": 0})
-    return Engine(runner, text, model.source.identity, settings)
+    return Engine(load_runner(model, text, settings), text, model.source.identity, settings)
 
 
 def load_runner(model: Model, text: TextFormat, settings: EngineSettings) -> LocalRunner:

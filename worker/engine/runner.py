@@ -16,6 +16,7 @@ from promptmill.worker.engine.scheduler import Memory, most_step_tokens
 class Runner(Protocol):
     ops: Ops
     context_tokens: int
+    takes_drafts: bool
     depth: int  # how many steps may be in flight: started, and not yet finished
 
     @property

@@ -47,6 +47,8 @@ def _report_for_all(own: Loaded, members: list[Member]) -> None:
 class HeadRunner:
     """It hands out page numbers for all: each stage keeps its own layers' part of the same pages."""
 
+    takes_drafts = True
+
     def __init__(self, own: Loaded, members: list[Member], ring: Ring, stall_timeout_s: float) -> None:
         self.ops = own.ops
         self.memory = PagePool(own.ops, min(member.pages for member in members))

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from promptmill.jobs.core.engine_settings import EngineSettings
 from promptmill.models.architectures.base import Transformer
 from promptmill.models.architectures.registry import Model
+from promptmill.models.arithmetic import ARITHMETIC_REVISION
 from promptmill.models.errors import ModelError
 from promptmill.models.ops.interface import Ops
 from promptmill.models.residency import lock_in_memory
@@ -24,6 +25,7 @@ class Member(BaseModel):
     commit: str
     precision: str
     kernel: str
+    arithmetic_revision: int = 1  # the first release does not send it
     first_layer: int
     end_layer: int
     pages: int
@@ -63,6 +65,7 @@ def load_member(model: Model, layers_text: str, settings: EngineSettings, *, is_
         commit=model.source.identity,
         precision=ops.precision,
         kernel=ops.kernel,
+        arithmetic_revision=ARITHMETIC_REVISION,
         first_layer=layers.start,
         end_layer=layers.stop,
         pages=stack.pages,
@@ -76,7 +79,7 @@ def require_fit(members: list[Member], model: Transformer) -> None:
     """`members` are in the order of their layers."""
     head = members[0]
     for member in members:
-        for trait in ("version", "commit", "precision"):
+        for trait in ("version", "commit", "precision", "arithmetic_revision"):
             if (theirs := getattr(member, trait)) != (ours := getattr(head, trait)):
                 raise ModelError(f"The stages differ in {trait}: {head} has {ours}, but {member} has {theirs}.")
     holdings = ", ".join(describe_layers(member.layers) for member in members)

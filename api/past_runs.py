@@ -24,7 +24,7 @@ def turn_to_run(error: ApiError) -> bool:
         return False
     is_reading = request.method in ("GET", "HEAD") and request.endpoint != "jobs.stream_job"
     if not (is_reading or request.endpoint in _BESIDES_READING):
-        message = f"This belongs to the run {run.folder.id}, which only the same `promptmill run` command can change."
+        message = f"This belongs to the run {run.folder.id}, which only the command that made it can change."
         raise ApiError(409, message, code="batch_of_run")
     g.service = service().for_run(run)
     return True

@@ -120,7 +120,7 @@ def checked_recipe(document: Document, input_name: str | None, reporter: Reporte
 def checked_comparison(given: dict[str, Any], input_name: str, reporter: Reporter) -> Iterator[ComparisonInput]:
     def check(path: Path, filename: str, spec: InputSpec, _: Path) -> tuple[ComparisonInput, InputReport]:
         recipe = comparison.recipe.model_copy(update={"input": spec})
-        report = check_input(recipe, path, filename, comparison.check_columns)
+        report = check_input(recipe, path, filename, comparison)
         return ComparisonInput(path, DatasetSpec(), report.summary, recipe=recipe, comparison=comparison), report
 
     try:

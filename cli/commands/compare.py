@@ -52,6 +52,8 @@ def compare(
     """
     if server:
         refuse_local_flags()
+    if "" in models:
+        raise BadInput("--model is empty. Name each side's model.")
     a, b = specs_from_paired_flags(flags | {"model": models})
     settings = settings.replace(model=a.model) if a.model else settings
     with (

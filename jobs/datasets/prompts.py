@@ -119,7 +119,7 @@ class PromptMaker:
 
     def label_notices(self) -> Iterator[str]:
         spec = self._spec
-        if spec.gold and column_key(spec.gold) in self._data_keys:
+        if spec.gold and (column_key(spec.gold) in self._data_keys or self.reading().wants_all):
             yield "The prompt shows the model the column of `dataset.gold`, so the accuracy will mean little."
         if spec.label_list and not spec.asks_for_reasoning:
             unused = (name for name in spec.sampling() if name not in (*_PROMPT_SETTINGS, "thinking", "date"))

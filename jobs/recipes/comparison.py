@@ -13,7 +13,7 @@ from promptmill.jobs.core.requests import Sampling
 from promptmill.jobs.datasets.columns import no_such_column
 from promptmill.jobs.datasets.prompts import PromptMaker
 from promptmill.jobs.datasets.spec import DatasetSpec, InputSpec
-from promptmill.jobs.formats.records import column_key
+from promptmill.jobs.formats.records import Record, column_key
 from promptmill.jobs.recipes.spec import Recipe, parse_recipe
 from promptmill.jobs.recipes.steps.decide import PROMPT_SETTINGS
 
@@ -102,6 +102,15 @@ class Comparison(Strict):
         for name in self.recipe.columns_made():
             if name in keys:
                 raise RequestError(f"The input has a column `{name}`, which the comparison needs for its answers.")
+
+    def check_prompts(self, record: Record) -> None:
+        """Raises RequestError where `run` would read a conversation, which a recipe would send as JSON text."""
+        for side, spec in (("a", self.a), ("b", self.b)):
+            key = None if spec.template else column_key(spec.prompt_column or "prompt")
+            for name, cell in record.fields.items():
+                if column_key(name) == key and (key == "messages" or isinstance(cell, list | dict)):
+                    cause = f"`{name}` on line {record.line} is not plain text, which a comparison needs."
+                    raise _fault(side, "prompt_column", f"{cause} Make text of it with `dataset.template`.")
 
     def notices(self) -> Iterator[str]:
         for spec in self.sides.values():

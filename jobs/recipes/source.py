@@ -1,7 +1,7 @@
 """The rows that enter a recipe."""
 
 import heapq
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from itertools import count
 from pathlib import Path
@@ -19,6 +19,7 @@ from promptmill.jobs.formats.records import (
     check_column_count,
     column_key,
 )
+from promptmill.jobs.recipes.comparison import Comparison
 from promptmill.jobs.recipes.rows import Origin, Row, identity, scratch_table
 from promptmill.jobs.recipes.spec import Recipe
 
@@ -27,9 +28,7 @@ _SEEN = "CREATE TABLE seen (content TEXT PRIMARY KEY, times INTEGER) WITHOUT ROW
 _SEE = "INSERT INTO seen VALUES (?, 0) ON CONFLICT (content) DO UPDATE SET times = times + 1 RETURNING times"
 
 
-def check_input(
-    recipe: Recipe, path: Path | None, filename: str, check_columns: Callable[[list[str]], None] | None = None
-) -> InputReport:
+def check_input(recipe: Recipe, path: Path | None, filename: str, comparison: Comparison | None = None) -> InputReport:
     """Reads the whole file. Raises RequestError where the recipe does not fit its columns, or needs a file."""
     if path is None:
         if recipe.needs_input:
@@ -44,6 +43,8 @@ def check_input(
             if isinstance(record, BadLine):
                 report.add_bad_line(record)
                 continue
+            if comparison:
+                comparison.check_prompts(record)
             summary.rows += 1
             columns.update(dict.fromkeys(record.fields))
             check_column_count(len(columns))
@@ -56,7 +57,7 @@ def check_input(
         reading.notices,
     )
     if summary.rows:
-        (check_columns or recipe.check_columns)(summary.columns)
+        (comparison or recipe).check_columns(summary.columns)
     elif not report.errors:
         report.errors.append(NO_ROWS)
     report.forgive(recipe.input or InputSpec())

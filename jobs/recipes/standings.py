@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from string import ascii_lowercase
 from typing import Any, Literal
 
 from typing_extensions import TypedDict
@@ -21,6 +22,7 @@ from promptmill.jobs.recipes.rows import Cells, clipped
 
 _SIGNIFICANCE = 0.05
 _UNSPACED_LETTER = re.compile("[\u3040-\u30ff\u3400-\u9fff]")  # of Japanese and Chinese
+_SIGN_OF_NUMBER = re.compile(r"[-−](?=\d)|(?<=\d)/(?=\d)")
 _WITHOUT_KNOWN_ANSWERS = (
     "Without known answers nothing is scored. A few rows show how the sides differ, but not which is better overall."
 )
@@ -116,11 +118,19 @@ class _Side:
         said, wanted = _words(text), _words(cell_text(known))
         if not wanted:  # it is only punctuation
             return "exact" if text.strip() == known.strip() else "wrong"
-        return "exact" if said == wanted else "within" if self._is_free and f" {wanted} " in f" {said} " else "wrong"
+        if said == wanted:
+            return "exact"
+        if len(wanted) == 1 and wanted in ascii_lowercase:  # before another word, "a" or "I" names no option
+            return (
+                "within" if self._is_free and re.search(rf"(?i)(?<![\w'’.]){wanted}(?![ '’.-]?\w)", text) else "wrong"
+            )
+        return "within" if self._is_free and f" {wanted} " in f" {said} " else "wrong"
 
 
 def _words(text: str) -> str:
-    return normalised(_UNSPACED_LETTER.sub(r" \g<0> ", spelling_key(text)))
+    """A minus or a fraction's stroke is spelt out as part of its number, so that neither -5 nor 1/5 holds 5."""
+    text = _SIGN_OF_NUMBER.sub(lambda sign: "_over_" if sign[0] == "/" else "_minus_", spelling_key(text))
+    return normalised(_UNSPACED_LETTER.sub(r" \g<0> ", text))
 
 
 def _compared(sides: list[_Side], number: int, cells: Cells) -> ComparedRow:

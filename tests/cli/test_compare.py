@@ -42,11 +42,18 @@ def test_sides_that_differ_in_nothing_that_matters_give_the_same_samples(cli, wr
         (["--template", "{{ text }}", "--template", "{{ txet }}"], "--template of side B: there is no column `txet`"),
         (["--system", "a", "--system", ""], "Pass --template or --prompt-column"),
         (["--template", "a", "--template", "b", "--gold", "knwon"], "Invalid --gold: there is no column"),
+        (["--model", "a", "--model", ""], "--model is empty"),
         (["--model", "a", "--model", "b", "--model", "c"], "--model is given 3 times"),
     ],
 )
 def test_a_mistake_is_named_before_anything_starts(offline, write, flags, cause):
     assert cause in offline("compare", write(ROWS), *flags, code=2).stderr
+
+
+def test_a_conversation_is_not_sent_as_json_text(offline, write):
+    rows = [{"prompt": "Hi."}, {"prompt": [{"role": "user", "content": "Hi."}]}]
+    refusal = offline("compare", write(rows), "--system", "a", "--system", "b", code=2).stderr
+    assert "`prompt` on line 2 is not plain text" in refusal and "--template" in refusal
 
 
 def test_two_models_are_started_and_compared(write, folder, tiny_model, other_tiny_model):

@@ -55,7 +55,7 @@ function buttons(batch) {
 function adviceFor(batch) {
   const { status } = batch;
   if (batch.stall) return ["warn", batch.stall.message];
-  if (batch.run && batch.can_retry) return ["info", "The same `promptmill run` command tries its other rows again."];
+  if (batch.run && batch.can_retry) return ["info", "The command that made this run tries its other rows again."];
   if (batch.errors && !wasRefused(batch)) return ["warn", `${batch.errors.data[0].message} Finished rows are kept.`];
   if (status === "validating") return ["info", "Every line of the file is being checked. Rows start once it passes."];
   if (status === "expired") return ["warn", "The completion window ended first. Retry runs the remaining rows."];

@@ -62,10 +62,10 @@ class RecipeKind(BatchKind):
     def check_input(self, backend: Backend) -> Json:
         recipe = parse_recipe(self._recipe)
         source = self._input_on_disk(backend.database) if self.batch.input_file_id else nullcontext((None, ""))
-        check = Comparison.model_validate(self._state["compare"]).check_columns if "compare" in self._state else None
+        comparison = Comparison.model_validate(self._state["compare"]) if "compare" in self._state else None
         try:
             with source as (path, filename):
-                report = check_input(recipe, path, filename, check)
+                report = check_input(recipe, path, filename, comparison)
         except RequestError as error:
             return {"errors": [line_error(error.code, error.message, param=error.param)]}
         if report.errors:

@@ -3,9 +3,10 @@
 import { get } from "../../lib/api.js";
 import { fill, h, patch } from "../../lib/dom.js";
 import { poll } from "../../lib/poll.js";
-import { hasEnded, wasRefused } from "../../parts/batch-facts.js";
+import { hasEnded, wasRefused, withSettings } from "../../parts/batch-facts.js";
 import { badge } from "../../parts/blocks.js";
 import { errorSlot, notice } from "../../parts/notices.js";
+import { fileNotices } from "../batch/settings.js";
 
 /** `cards` takes a batch's path, a function that gives the batch, and a signal. `reword` adapts a message. */
 export function inlineBatch(title, cards, reword = (message) => message) {
@@ -19,7 +20,7 @@ export function inlineBatch(title, cards, reword = (message) => message) {
     const [head, body] = [h("div.stack"), h("div.slot")];
 
     async function refresh() {
-      batch = await get(path, { signal });
+      batch = await withSettings(await get(path, { signal }));
       const faults = (batch.errors?.data ?? []).slice(0, 3);
       patch(
         head,
@@ -29,6 +30,7 @@ export function inlineBatch(title, cards, reword = (message) => message) {
           h("a", { href: `#/batches/${batch.id}` }, "Open as a batch"),
         ),
         batch.stall && notice("warn", batch.stall.message),
+        fileNotices(batch.settings),
         faults.map(({ line, message }) =>
           notice("bad", reword(line ? `Line ${line} of the file: ${message}` : message)),
         ),

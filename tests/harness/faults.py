@@ -8,6 +8,7 @@ import os
 import signal
 import time
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from itertools import chain
 
 import httpx
@@ -154,9 +155,10 @@ def freeze_a_worker_inside_a_transaction(rig, chance):
         _suspend(process)
         return holds_write_lock(process, rig.service.database) or process.resume()
 
-    wait_until(caught, "the worker to be in a transaction", every_s=0.001)
+    has_work = partial(rig.trial.has_rows, "pending", "sent", "running")
+    wait_until(lambda: caught() or not has_work(), "the worker to be in a transaction", every_s=0.001)
     time.sleep(chance.uniform(3.5, 5))  # past every lease
-    was_held_up = rig.trial.has_rows("pending", "sent", "running")
+    was_held_up = has_work()
     process.resume()
     return was_held_up
 

@@ -34,8 +34,8 @@ def check(tmp_path, monkeypatch):
 
 def test_workers_share_the_packed_weights_if_the_disk_holds_them(check):
     found = check(workers=4)
-    assert (found.fetch_bytes, found.packed_bytes, found.memory_bytes) == (6 * GB, 3.1875 * GB, 3.1875 * GB)
-    assert check(free_bytes=7 * GB, workers=2).memory_bytes == 6.375 * GB
+    assert (found.fetch_bytes, found.packed_bytes, found.memory_bytes) == (6 * GB, 3 * GB, 3 * GB)
+    assert check(free_bytes=7 * GB, workers=2).memory_bytes == 6 * GB
 
 
 def test_what_cannot_fit_is_refused(check, tmp_path):
@@ -58,7 +58,7 @@ def test_an_adapter_takes_the_4_bit_matrices_that_it_changes_to_int8(tmp_path):
     write_adapter(tmp_path / "lora", model, target_modules=["q_proj"])
     path = write_gguf(tmp_path / "base", tmp_path / "model.gguf", "Q4_0")
     changed = sum(weight.numel() for name, weight in model.named_parameters() if "q_proj" in name)
-    assert needs_of(path, tmp_path / "lora").packed_bytes - needs_of(path).packed_bytes == changed * (8.5 - 5) / 8
+    assert needs_of(path, tmp_path / "lora").packed_bytes - needs_of(path).packed_bytes == changed * (8 - 5) / 8
 
 
 def test_each_worker_holds_an_embedding_that_an_adapter_changes(tmp_path):

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 GROUP_INPUTS = 32  # the weights that share a scale in the packed formats q8 and int4
 # The types that a packed format holds without quantising them again.
-KEPT_FORMATS = {"Q8_0": "q8", "Q4_0": "int4", "Q4_1": "int4", "Q4_K": "int4"}
+KEPT_FORMATS = {"Q8_0": "q8", "Q5_0": "q8", "Q4_0": "int4", "Q4_1": "int4", "Q4_K": "int4"}
 
 
 def block_dtype(kind: str, size_bytes: int) -> np.dtype[np.void]:
@@ -31,6 +31,10 @@ def dequantised(blocks: NDArray[np.void]) -> NDArray[np.float32]:
 def in_groups(blocks: NDArray[np.void]) -> NDArray[np.void]:
     """Blocks of a kept type as Q8_0 or Q4_1, whose 32 weights each stand alone. No level changes."""
     data, kind = _bytes(blocks), kind_of(blocks)
+    if kind == "Q5_0":
+        high_bits = np.unpackbits(data[..., 2:6], axis=-1, bitorder="little")
+        levels = (np.concatenate([data[..., 6:] & 15, data[..., 6:] >> 4], axis=-1) | high_bits << 4) - np.uint8(16)
+        return np.concatenate([data[..., :2], levels], axis=-1).view(block_dtype("Q8_0", 2 + GROUP_INPUTS))[..., 0]
     if kind == "Q4_0":
         scales, pairs = data[..., :2].view(np.float16), data[..., 2:]
         grids = np.concatenate([scales, scales * -8], axis=-1)
@@ -44,8 +48,9 @@ def in_groups(blocks: NDArray[np.void]) -> NDArray[np.void]:
 
 def kept_groups(blocks: NDArray[np.void]) -> NDArray[np.uint8]:
     """For each group, a byte for each level, and then the scale and any offset."""
-    data = _bytes(in_groups(blocks))
-    if kind_of(blocks) == "Q8_0":
+    groups = in_groups(blocks)
+    data = _bytes(groups)
+    if kind_of(groups) == "Q8_0":
         return np.concatenate([data[..., 2:] ^ 0x80, data[..., :2]], axis=-1)
     return np.concatenate([data[..., 4:] & 15, data[..., 4:] >> 4, data[..., :4]], axis=-1)
 

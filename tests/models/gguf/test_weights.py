@@ -61,7 +61,9 @@ def unpacked(matrix):
     return weights.transpose(0, 3, 1, 2, 4).reshape(panels * 32, groups * 32)
 
 
-@pytest.mark.parametrize(("kind", "format"), [("Q8_0", "q8"), ("Q4_0", "int4"), ("Q4_1", "int4"), ("Q4_K", "int4")])
+@pytest.mark.parametrize(
+    ("kind", "format"), [("Q8_0", "q8"), ("Q5_0", "q8"), ("Q4_0", "int4"), ("Q4_1", "int4"), ("Q4_K", "int4")]
+)
 def test_packing_keeps_the_levels(kind, format):
     ggml_type = gguf.GGMLQuantizationType[kind]
     data = quantised(np.random.default_rng(1).normal(size=(171, 512)).astype(np.float32), ggml_type)
@@ -93,7 +95,7 @@ def test_quantised_files_are_not_rounded_to_4_bits_again(wide, tmp_path, kind):
         # Columns can be moved only in floats, unless their groups stand alone.
         assert weight.read().nbytes < 1.1 * np.prod(weight.shape) or ("out_proj" in weight.name and "Q4" not in kind)
         found = unpacked(Matrix((weight,), weight.format))[: weight.shape[0]]
-        assert relative_error(found, as_floats(weight.read())) < (0.01 if kind in ("Q6_K", "Q5_0") else 0.001)
+        assert relative_error(found, as_floats(weight.read())) < (0.01 if kind == "Q6_K" else 0.001)
     logits = logits_of(path, PROMPT, "int8")
     assert np.array_equal(logits, logits_of(path, PROMPT, "int4"))
     layers = json.loads((wide / "config.json").read_text())["num_hidden_layers"]
@@ -109,7 +111,7 @@ def test_mixed_types_run_on_every_kernel_with_a_notice(tmp_path):
     kinds = {
         "attn_q": "Q4_0",
         "attn_k": "Q4_1",
-        "attn_v": "Q5_0",
+        "attn_v": "Q5_1",
         "ffn_gate": "Q4_0",
         "ffn_up": "Q8_0",
         "output": "BF16",
@@ -120,7 +122,7 @@ def test_mixed_types_run_on_every_kernel_with_a_notice(tmp_path):
     for kernel in native_kernels():
         assert relative_error(logits_of(path, PROMPT, "int8", kernel=kernel), exact) < 0.05
     assert relative_error(logits_of(path, PROMPT, "bf16"), exact) < 0.015
-    assert "without a kernel (2 in Q5_0). They run in int8" in " ".join(engine_for(path).info.notices)
+    assert "without a kernel (2 in Q5_1). They run in int8" in " ".join(engine_for(path).info.notices)
     assert "without a kernel" not in " ".join(engine_for(path, precision="bf16").info.notices)
 
 

@@ -90,8 +90,7 @@ class Program:
         window: int,
         has_window_pages: bool,
         scale: float,
-        key_bytes: int,
-        value_bytes: int,
+        level_bytes: int,
         out: _Array,
     ) -> None: ...
     def dense_attention(

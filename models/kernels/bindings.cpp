@@ -146,13 +146,13 @@ void add_rotary(Program& program, Matrix x, Matrix angles, int head_width, Matri
 
 // `cache` is one layer of every page: [page][kv head][keys and values].
 void add_attention(Program& program, Matrix queries, Matrix keys, Matrix values, nb::ndarray<uint8_t, nb::ndim<3>> cache,
-                   int window, bool has_window_pages, float scale, int key_bytes, int value_bytes, Matrix out) {
+                   int window, bool has_window_pages, float scale, int level_bytes, Matrix out) {
   int kv_heads = int(cache.shape(1)), head_width = int(keys.shape(1)) / kv_heads;
   require(values.shape(1) == keys.shape(1) && queries.shape(1) % keys.shape(1) == 0, "the heads do not match");
   const Attention op{rows_of(queries), rows_of(keys), rows_of(values), rows_of(out), reinterpret_cast<char*>(cache.data()),
-                     cache.stride(0), head_width, kv_heads, int(queries.shape(1) / keys.shape(1)), window, scale, key_bytes, value_bytes};
+                     cache.stride(0), head_width, kv_heads, int(queries.shape(1) / keys.shape(1)), window, scale, level_bytes};
   require(int(cache.shape(2)) == head_page_bytes(op), "the keys do not fit the cache");
-  require(key_bytes == 2 || head_width == kRotatedHead, "such keys cannot be rotated");
+  require(level_bytes == 2 || head_width == kRotatedHead, "such keys cannot be rotated");
   program.attention(op, has_window_pages);
 }
 
@@ -210,7 +210,7 @@ NB_MODULE(_kernels, module) {
       .def("norm", add_norm, array("x"), array("gain"), array("bias").none(), "epsilon"_a, "centered"_a, array("out"))
       .def("rotary", add_rotary, array("x"), array("angles"), "head_width"_a, array("out"))
       .def("attention", add_attention, array("queries"), array("keys"), array("values"), array("cache"), "window"_a,
-           "has_window_pages"_a, "scale"_a, "key_bytes"_a, "value_bytes"_a, array("out"))
+           "has_window_pages"_a, "scale"_a, "level_bytes"_a, array("out"))
       .def("dense_attention", add_dense_attention, array("queries"), array("keys"), array("values"), array("visible"),
            "head_width"_a, array("out"))
       .def("activate", [](Program& program, Matrix x, Activation activation, Matrix out) { program.activate(rows_of(x), rows_of(out), activation); },

@@ -117,12 +117,12 @@ struct Attention {
   int head_width, kv_heads, queries_per_kv_head;
   int window;  // positions that a token sees, its own included; 0 for all
   float scale;
-  int key_bytes, value_bytes;  // of a level: 1 or 2. Keys of one byte are rotated, and kRotatedHead wide.
+  int level_bytes;  // 1 or 2. Keys of one byte are rotated, and kRotatedHead wide.
 };
 
 // What a KV head takes of a page. isa/kv_cache.h has the layout.
 static inline int head_page_bytes(const Attention& op) {
-  return kPageTokens * (round_up(op.head_width, kPageTokens) * (op.key_bytes + op.value_bytes) + 2 * int(sizeof(float)));
+  return kPageTokens * (round_up(op.head_width, kPageTokens) * 2 * op.level_bytes + 2 * int(sizeof(float)));
 }
 
 // A causal convolution of each column by itself. A state is the last taps - 1 rows of x, oldest first.

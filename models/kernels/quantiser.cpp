@@ -58,6 +58,17 @@ void cancel_error(const float* exact, float* rounded, int span, int input) {
   }
 }
 
+float longest_strand(const std::vector<float>& x) {
+  float most = 0;
+  for (size_t first = 0; first < x.size(); first += kGroupInputs) {
+    Four parts[kFours], squares = {};
+    std::memcpy(parts, &x[first], sizeof parts);
+    for (Four part : parts) squares += part * part;
+    most = std::max({most, squares[0] + squares[1], squares[2] + squares[3]});
+  }
+  return std::sqrt(most);
+}
+
 }  // namespace
 
 // Tries grids of several spacings and shifts, refits each by least squares, and keeps the best.
@@ -96,7 +107,7 @@ float round_rotated(const float* weights, int inputs, const std::vector<int>& gu
   }
   int32_t peak_bits = 0;  // as integers, a NaN is the largest. It makes the scale NaN, which the sampler reports.
   for (float value : x) peak_bits = std::max(peak_bits, same_bits<int32_t>(value) & 0x7fffffff);
-  const float scale = std::max(same_bits<float>(peak_bits), 1e-20f) / 127, inverse = 1 / scale;
+  const float scale = std::max({same_bits<float>(peak_bits) / 127, longest_strand(x) / kMostWeightLength, 1e-18f}), inverse = 1 / scale;
   std::vector<float>& rounded = next;
   for (int i = 0; i < width; ++i) x[i] *= inverse, rounded[i] = (x[i] + kRounder) - kRounder;
   for (int input : guarded) cancel_error(&x[input / span * span], &rounded[input / span * span], span, input % span);

@@ -129,8 +129,8 @@ class Ops(ABC):
     ) -> Attention:
         """Causal attention with its own part of the KV cache. A token sees `window` positions, its own included.
 
-        Keys with a bias or a norm's gain can be far larger than what tells them apart. `plain_keys` have neither, and
-        may be cached in 8 bits.
+        Keys with a bias or a norm's gain can be far larger than what tells them apart. `plain_keys` have neither, so
+        they and their values may be cached in 8 bits.
         """
 
     @abstractmethod

@@ -35,7 +35,7 @@ from promptmill.models.weight import Weight
 Packed = tuple[NDArray[np.uint8], _kernels.Format]
 _STRIP_COLUMNS = 64  # kStripColumns in models/kernels/kernels.h
 _KV_SCALE_BYTES = 8  # a key and a value each have a float32 scale
-_ROTATED_HEAD = 64  # kRotatedHead: 8-bit keys have passed the quality gate at no other width
+_ROTATED_HEAD = 64  # kRotatedHead: an 8-bit cache has passed the quality gate at no other width
 _PLACED_KERNELS = (Program.rotary, Program.attention, Program.convolution, Program.delta_rule)
 
 
@@ -95,10 +95,9 @@ class NativeOps(Ops):
         self, kv_heads: int, head_width: int, window: int = 0, scale: float | None = None, plain_keys: bool = False
     ) -> Attention:
         arena, padded_width = self.cache.arena_for(window), head_width + -head_width % PAGE_TOKENS
-        value_bytes = 2 if self.precision == "bf16" else 1
-        key_bytes = value_bytes if plain_keys and head_width == _ROTATED_HEAD else 2
-        cache = arena.reserve(kv_heads * PAGE_TOKENS * ((key_bytes + value_bytes) * padded_width + _KV_SCALE_BYTES))
-        settings = (window, arena is self.cache.window_pages, scale or head_width**-0.5, key_bytes, value_bytes)
+        level_bytes = 1 if self.precision != "bf16" and plain_keys and head_width == _ROTATED_HEAD else 2
+        cache = arena.reserve(kv_heads * PAGE_TOKENS * (2 * level_bytes * padded_width + _KV_SCALE_BYTES))
+        settings = (window, arena is self.cache.window_pages, scale or head_width**-0.5, level_bytes)
 
         def attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
             tensors, by_head = [queries, keys, values], cache().reshape(len(cache()), kv_heads, -1)

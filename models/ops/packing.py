@@ -15,7 +15,7 @@ from promptmill.models.weight import Weight
 
 # [row][group][byte]: the group's values, and then its scale and offset, if it has them. In int8 a row is one group.
 Groups = NDArray[np.uint8]
-LAYOUT_VERSION = 2  # raise it with any change here, so that cached files are packed again
+LAYOUT_VERSION = 3  # raise it with any change here, so that cached files are packed again
 PANEL_OUTPUTS = 32
 _HALF_PANEL = PANEL_OUTPUTS // 2
 _BYTES_PER_WEIGHT = {"int4": 1 / 2 + 4 / GROUP_INPUTS, "int8": 1, "q8": 1 + 2 / GROUP_INPUTS, "bf16": 2}

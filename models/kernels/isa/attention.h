@@ -153,12 +153,12 @@ void attend_heads(const Attention& op, const Placement& placement, const HeadCac
       store(row + cache.channels + i, PairSums{});
     }
   });
-  const float score_scale = op.key_bytes == 1 ? op.scale / kRotatedHead : op.scale;
+  const float score_scale = op.level_bytes == 1 ? op.scale / kRotatedHead : op.scale;
   for (int s = 0; s < span_count; ++s) {
-    (op.key_bytes == 1 ? score<int8_t> : score<int16_t>)(spans[s], cache, prefetch, spans[s].first_page * kPageTokens);
+    (op.level_bytes == 1 ? score<int8_t> : score<int16_t>)(spans[s], cache, prefetch, spans[s].first_page * kPageTokens);
   }
   each_query([&](int t, int, float* row, float& scale) { scale = softmax(row + 2 * cache.channels, scale * score_scale, reaches[t], cache); });
-  for (int s = 0; s < span_count; ++s) (op.value_bytes == 1 ? add_values<int8_t> : add_values<int16_t>)(spans[s], cache, prefetch, 0);
+  for (int s = 0; s < span_count; ++s) (op.level_bytes == 1 ? add_values<int8_t> : add_values<int16_t>)(spans[s], cache, prefetch, 0);
   each_query([&](int t, int column, float* row, float& scale) {
     float* out = op.out[first_token + t] + column;
     for (int i = 0; i < width; i += kLanes) store_some(out + i, width - i, as_floats(load<PairSums>(row + cache.channels + i)) * scale);

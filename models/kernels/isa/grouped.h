@@ -41,7 +41,7 @@ struct Q8 {
   static constexpr int kTileRows = kGroupedTileRows;
 
   struct Weights {
-    uint8_t values[kQuads][kPanelOutputs][4];
+    GroupWeights values;
     Half scales[kPanelOutputs];
   };
 
@@ -64,8 +64,8 @@ struct Q8 {
     UNROLLED for (int quad = 0; quad < kQuads; quad += kDotQuads) {
       Quads first, second;
       UNROLLED for (int i = 0; i < kDotQuads; ++i) {
-        first[i] = load<Ints>(weights.values[quad + i][column]) ^ kWeightOffsetBits;
-        second[i] = load<Ints>(weights.values[quad + i][column + kHalfPanel]) ^ kWeightOffsetBits;
+        first[i] = weight_quads(weights.values, quad + i, column);
+        second[i] = weight_quads(weights.values, quad + i, column + kHalfPanel);
       }
       UNROLLED for (int row = 0; row < R; ++row) add_dots(first, second, inputs[row].values[quad], dots[row]);
     }

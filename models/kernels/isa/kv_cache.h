@@ -25,8 +25,8 @@ struct HeadCache {
 
   HeadCache(const Attention& op, int kv_head)
       : first_page(op.cache + kv_head * head_page_bytes(op)), page_stride(op.page_stride),
-        channels(round_up(op.head_width, kPageTokens)), values_at(channels * kPageTokens * op.key_bytes),
-        scales_at(values_at + channels * kPageTokens * op.value_bytes) {}
+        channels(round_up(op.head_width, kPageTokens)), values_at(channels * kPageTokens * op.level_bytes),
+        scales_at(2 * values_at) {}
 
   template <class Level = char>
   INLINE Level* keys(int page) const { return reinterpret_cast<Level*>(first_page + page * page_stride); }
@@ -82,8 +82,8 @@ struct RotatedIfNeeded {
   Floats rotated[kRotatedHead / kLanes];
   const float* values;
 
-  INLINE RotatedIfNeeded(const Attention& op, const float* x) : values(op.key_bytes == 1 ? reinterpret_cast<float*>(rotated) : x) {
-    if (op.key_bytes == 1) rotate_span<kRotatedHead>(x, kRotatedHead, rotated);
+  INLINE RotatedIfNeeded(const Attention& op, const float* x) : values(op.level_bytes == 1 ? reinterpret_cast<float*>(rotated) : x) {
+    if (op.level_bytes == 1) rotate_span<kRotatedHead>(x, kRotatedHead, rotated);
   }
 };
 
@@ -122,8 +122,8 @@ void store_keys_values(const Attention& op, const Placement& placement, int kv_h
     }
     const RotatedIfNeeded key(op, op.keys[token] + kv_head * width);
     const float* value = op.values[token] + kv_head * width;
-    op.key_bytes == 1 ? store_key<int8_t>(cache, page, slot, key.values, width) : store_key<int16_t>(cache, page, slot, key.values, width);
-    op.value_bytes == 1 ? store_value<int8_t>(cache, page, slot, value, width) : store_value<int16_t>(cache, page, slot, value, width);
+    op.level_bytes == 1 ? store_key<int8_t>(cache, page, slot, key.values, width) : store_key<int16_t>(cache, page, slot, key.values, width);
+    op.level_bytes == 1 ? store_value<int8_t>(cache, page, slot, value, width) : store_value<int16_t>(cache, page, slot, value, width);
   }
 }
 

@@ -9,6 +9,13 @@ namespace {
 constexpr int kGroupVectors = kGroupInputs / kLanes;
 constexpr int kQuads = kGroupInputs / 4;
 constexpr int32_t kWeightOffsetBits = kDotsOffsetWeights ? 0 : int32_t(0x80808080);
+constexpr int kMostStretchGroups = 32;  // one scale for a whole wide row would fail the quality gate
+
+typedef uint8_t GroupWeights[kQuads][kPanelOutputs][4];
+
+INLINE Ints weight_quads(const GroupWeights& weights, int quad, int output) {
+  return load<Ints>(weights[quad][output]) ^ kWeightOffsetBits;
+}
 
 // With ShortSums, four products meet in 16 bits. As weights reach 255, those inputs of one sign may add up to 128,
 // of which rounding can add 2. That is coarser, but speeds the products up 1.5 times.
@@ -44,6 +51,8 @@ int64_t multiply_at_peak(int rounds) {
       UNROLLED for (Ints& quad : bytes) keep_in_register(quad);
 #ifdef ISA_neon_i8mm
       sum = dot_square(sum, bytes[0], bytes[0]);
+#elif defined(SHORT_SUMS)
+      UNROLLED for (Ints quad : bytes) keep_in_register(sum = add_shorts(sum, pair_dots(quad, quad)));
 #else
       sum = dot_quads(sum, bytes, bytes);
 #endif

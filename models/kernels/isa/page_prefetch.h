@@ -13,7 +13,7 @@ class PagePrefetch {
                bool follows_previous)
       : op_(op), placement_(placement), cache_(cache), token_(follows_previous ? end_token : first_token),
         end_token_(smaller(2 * end_token - first_token, placement.tokens)),
-        lines_each_(2 * (op.key_bytes + op.value_bytes)), offset_(cache.scales_at) {
+        lines_each_(4 * op.level_bytes), offset_(cache.scales_at) {
     const Reach first = reach_of(op, placement, first_token);
     pages_computed_ = first.end_page() - first.first_page();
     for (int token = first_token + 1; token < end_token; ++token) pages_computed_ += new_pages(token).count;

@@ -26,8 +26,9 @@
 namespace promptmill {
 namespace {
 
-// Without a dot-product instruction, four products meet in 16 bits. input_scale in levels.h makes them fit.
+// Without a dot-product instruction, products meet in 16 bits. The inputs' scales make them fit.
 #if defined(ISA_avx512) || defined(ISA_avx2)
+#define SHORT_SUMS
 constexpr bool kShortSums = true;
 #else
 constexpr bool kShortSums = false;
@@ -43,7 +44,7 @@ constexpr bool kDotsRowPairs = false;
 #if defined(FAMILY_avx512)
 constexpr int kLanes = 16, kRotatedTileRows = 8, kGroupedTileRows = 6, kBf16TileRows = 12, kAttentionVectors = 4;
 #elif defined(FAMILY_avx2)
-constexpr int kLanes = 8, kRotatedTileRows = kShortSums ? 4 : 6, kGroupedTileRows = 4, kBf16TileRows = 6, kAttentionVectors = 2;
+constexpr int kLanes = 8, kRotatedTileRows = 6, kGroupedTileRows = 4, kBf16TileRows = 6, kAttentionVectors = 2;
 #elif defined(FAMILY_neon)
 constexpr int kLanes = 4, kRotatedTileRows = 12, kGroupedTileRows = 6, kBf16TileRows = 12, kAttentionVectors = 3;
 #else
@@ -91,6 +92,8 @@ INLINE void keep_in_register(Ints& x) {
 //   maximum, minimum(a, b)   b when a is NaN
 //   widen(x)                 from binary16 to float32
 //   dot_quads(sums, w, a)    adds to each lane the dot product of its weight bytes and activation bytes
+//   pair_dots(w, a)          with short sums: in each 16 bits, the dot product of two bytes. It saturates.
+//   widen_sums(x, factors)   with short sums: in each lane, the dot product of two 16-bit numbers
 //   low_bytes(x)             each lane's value as an int8
 // Weights are stored as value + 128. With kDotsOffsetWeights the dot product takes them so; else it takes the value.
 #if defined(FAMILY_avx512)
@@ -100,18 +103,17 @@ INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm512_fmadd_p
 INLINE Floats maximum(Floats a, Floats b) { return _mm512_max_ps(a, b); }
 INLINE Floats minimum(Floats a, Floats b) { return _mm512_min_ps(a, b); }
 INLINE Floats widen(Halfs x) { return _mm512_cvtph_ps((__m256i)x); }
+#ifdef SHORT_SUMS
+INLINE Floats square_root(Floats x) { return _mm512_sqrt_ps(x); }
+INLINE Ints pair_dots(Ints weights, Ints inputs) { return (Ints)_mm512_maddubs_epi16((__m512i)weights, (__m512i)inputs); }
+INLINE Ints widen_sums(Ints x, Ints factors) { return (Ints)_mm512_madd_epi16((__m512i)x, (__m512i)factors); }
+#else
 INLINE Ints dot_quads(Ints sums, const Quads& weights, const Quads& inputs) {
-#ifdef ISA_avx512_vnni
   // With the intrinsic, GCC copies every accumulator to another register and back.
   asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(weights[0]), "v"(inputs[0]));
-#else
-  __m512i short_sums = _mm512_add_epi16(_mm512_maddubs_epi16((__m512i)weights[0], (__m512i)inputs[0]),
-                                        _mm512_maddubs_epi16((__m512i)weights[1], (__m512i)inputs[1]));
-  sums += (Ints)_mm512_madd_epi16(short_sums, _mm512_set1_epi16(1));
-  asm("" : "+v"(sums));  // or GCC regroups the additions and runs out of registers
-#endif
   return sums;
 }
+#endif
 
 #elif defined(FAMILY_avx2)
 
@@ -125,17 +127,16 @@ INLINE Bytes low_bytes(Ints x) {  // GCC's own conversion goes lane by lane
   __m128i bytes = _mm_packs_epi16(words, words);
   return load<Bytes>(&bytes);
 }
-INLINE Ints dot_quads(Ints sums, const Quads& weights, const Quads& inputs) {
-#ifdef ISA_avx_vnni
-  asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(weights[0]), "x"(inputs[0]));
+#ifdef SHORT_SUMS
+INLINE Floats square_root(Floats x) { return _mm256_sqrt_ps(x); }
+INLINE Ints pair_dots(Ints weights, Ints inputs) { return (Ints)_mm256_maddubs_epi16((__m256i)weights, (__m256i)inputs); }
+INLINE Ints widen_sums(Ints x, Ints factors) { return (Ints)_mm256_madd_epi16((__m256i)x, (__m256i)factors); }
 #else
-  __m256i short_sums = _mm256_add_epi16(_mm256_maddubs_epi16((__m256i)weights[0], (__m256i)inputs[0]),
-                                        _mm256_maddubs_epi16((__m256i)weights[1], (__m256i)inputs[1]));
-  sums += (Ints)_mm256_madd_epi16(short_sums, _mm256_set1_epi16(1));
-  asm("" : "+x"(sums));  // or GCC regroups the additions and runs out of registers
-#endif
+INLINE Ints dot_quads(Ints sums, const Quads& weights, const Quads& inputs) {
+  asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(weights[0]), "x"(inputs[0]));
   return sums;
 }
+#endif
 
 #elif defined(FAMILY_neon)
 
@@ -178,6 +179,18 @@ INLINE Ints dot_quads(Ints sums, const Quads& weights, const Quads& inputs) {
   return sums + (pairs >> 16) + ((Ints)((Words)pairs << 16) >> 16);
 }
 
+#endif
+
+#ifdef SHORT_SUMS
+INLINE Ints add_shorts(Ints a, Ints b) {
+  typedef uint16_t Wrapping __attribute__((vector_size(4 * kLanes)));
+  return (Ints)((Wrapping)a + (Wrapping)b);
+}
+INLINE Ints dot_quads(Ints sums, const Quads& weights, const Quads& inputs) {
+  sums += widen_sums(add_shorts(pair_dots(weights[0], inputs[0]), pair_dots(weights[1], inputs[1])), splat(0x10001));
+  asm("" : "+v"(sums));  // or GCC regroups the additions and runs out of registers
+  return sums;
+}
 #endif
 
 #ifndef FAMILY_avx2

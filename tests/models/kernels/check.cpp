@@ -129,7 +129,7 @@ class Block {
 
   void attend(Rows queries, Rows keys, Rows values, Rows out, int head_width, int level_bytes) {
     Attention op{queries, keys, values, out, nullptr, 0, head_width, keys.width / head_width, queries.width / keys.width,
-                 /*window=*/21, 0.4f, level_bytes, level_bytes};
+                 /*window=*/21, 0.4f, level_bytes};
     op.page_stride = op.kv_heads * head_page_bytes(op);
     op.cache = caches_.emplace_back(pages_.size() * op.page_stride).data();
     program_.attention(op);

@@ -1,0 +1,82 @@
+// A stretch of rotated inputs, for CPUs that add products of bytes straight into 32 bits. See rotated.h.
+#pragma once
+
+#include "levels.h"
+#include "weight_prefetch.h"
+
+namespace promptmill {
+namespace {
+
+struct alignas(kCacheLineBytes) Stretch {
+  static constexpr int kRunInputs = kDotsRowPairs ? 8 : kGroupInputs;  // of one row, that are staged side by side
+  typedef int8_t Inputs[kGroupInputs / kRunInputs][kRotatedTileRows][kRunInputs];
+
+  float scales[kRotatedTileRows];
+  int32_t starts[kRotatedTileRows];  // of the integer sums; they cancel the weights' offset
+
+  static INLINE size_t bytes(int groups) { return sizeof(Stretch) + groups * sizeof(Inputs); }
+
+  INLINE void stage(const Floats* rotated, int groups, int row) {
+    Inputs* inputs = reinterpret_cast<Inputs*>(this + 1);
+    const float scale = input_scale<false>(rotated, groups * kGroupVectors);
+    const Floats inverse = splat(1 / scale);
+    Ints total = {};
+    for (int group = 0; group < groups; ++group, rotated += kGroupVectors) {
+      UNROLLED for (int i = 0; i < kGroupInputs; i += kLanes) {
+        const Ints levels = nearest(rotated[i / kLanes], inverse);
+        store(&inputs[group][i / kRunInputs][row][i % kRunInputs], low_bytes(levels));
+        total += levels;
+      }
+    }
+    scales[row] = scale;
+    starts[row] = kDotsOffsetWeights ? -128 * lane_sum(total)[0] : 0;
+  }
+
+#ifdef ISA_neon_i8mm
+  // Each sum is two rows by two outputs. An odd last row is paired with whatever lies beside it.
+  template <int R>
+  INLINE void dot(const GroupWeights* weights, int column, int groups, WeightPrefetch& prefetch, Ints (&dots)[R][2]) const {
+    const Inputs* inputs = reinterpret_cast<const Inputs*>(this + 1);
+    Ints squares[(R + 1) / 2][2][2] = {};
+    for (int group = 0; group < groups; ++group) {
+      prefetch.advance();
+      _Pragma("GCC unroll 1") for (int run = 0; run < kGroupInputs / kRunInputs; ++run) {
+        UNROLLED for (int half = 0; half < 2; ++half) {
+          const Ints first = weight_quads(weights[group], 2 * run, column + half * kHalfPanel);
+          const Ints second = weight_quads(weights[group], 2 * run + 1, column + half * kHalfPanel);
+          const Ints low_outputs = {first[0], second[0], first[1], second[1]}, high_outputs = {first[2], second[2], first[3], second[3]};
+          UNROLLED for (int row = 0; row < R; row += 2) {
+            Ints(&pair)[2] = squares[row / 2][half];
+            const Ints two_rows = load<Ints>(inputs[group][run][row]);
+            pair[0] = dot_square(pair[0], two_rows, low_outputs), pair[1] = dot_square(pair[1], two_rows, high_outputs);
+          }
+        }
+      }
+    }
+    UNROLLED for (int row = 0; row < R; ++row) {
+      UNROLLED for (int half = 0; half < 2; ++half) {
+        const Ints(&pair)[2] = squares[row / 2][half];
+        const int at = row % 2 * 2;
+        dots[row][half] = Ints{pair[0][at], pair[0][at + 1], pair[1][at], pair[1][at + 1]};
+      }
+    }
+  }
+#else
+  template <int R>
+  INLINE void dot(const GroupWeights* weights, int column, int groups, WeightPrefetch& prefetch, Ints (&dots)[R][2]) const {
+    const Inputs* inputs = reinterpret_cast<const Inputs*>(this + 1);
+    UNROLLED for (int row = 0; row < R; ++row) dots[row][0] = dots[row][1] = splat(starts[row]);
+    for (int group = 0; group < groups; ++group) {
+      prefetch.advance();
+      UNROLLED for (int quad = 0; quad < kQuads; ++quad) {
+        const Quads first = {weight_quads(weights[group], quad, column)};
+        const Quads second = {weight_quads(weights[group], quad, column + kHalfPanel)};
+        UNROLLED for (int row = 0; row < R; ++row) add_dots(first, second, &inputs[group][0][row][4 * quad], dots[row]);
+      }
+    }
+  }
+#endif
+};
+
+}  // namespace
+}  // namespace promptmill

@@ -13,8 +13,9 @@ constexpr int kMostStretchGroups = 32;  // one scale for a whole wide row would 
 
 typedef uint8_t GroupWeights[kQuads][kPanelOutputs][4];
 
+// As indices, GCC would give each quad a pointer of its own, and run out of registers.
 INLINE Ints weight_quads(const GroupWeights& weights, int quad, int output) {
-  return load<Ints>(weights[quad][output]) ^ kWeightOffsetBits;
+  return load<Ints>(reinterpret_cast<const char*>(weights) + 4 * ptrdiff_t(output) + quad * sizeof weights[0]) ^ kWeightOffsetBits;
 }
 
 // With ShortSums, four products meet in 16 bits. As weights reach 255, those inputs of one sign may add up to 128,

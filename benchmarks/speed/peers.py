@@ -20,7 +20,8 @@ from promptmill.client.connection import Client
 Options = dict[str, str | int]
 Measure = Callable[[Workload], float]  # generated tokens a second
 
-_BF16_CACHE: Options = {"cache-type-k": "bf16", "cache-type-v": "bf16"}
+_HAS_BF16 = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
+_BF16_CACHE: Options = {"cache-type-k": "bf16", "cache-type-v": "bf16"} if _HAS_BF16 else {}
 # The fastest that were found: for every workload under "", and then for each.
 OPENVINO_OPTIONS: dict[str, Options] = {
     "": {"cache_size": 4, "enable_prefix_caching": 1, "max_num_seqs": 64, "max_num_batched_tokens": 512},
@@ -29,8 +30,9 @@ LLAMA_CPP_OPTIONS: dict[str, Options] = {
     "": {"parallel": 1, "kv-unified-per-slot": 512, "cache-ram": 0},
     "dataset": {"parallel": 32, **_BF16_CACHE},
     "distinct": {"parallel": 32, **_BF16_CACHE},
-    "label": {"flash-attn": "off", **_BF16_CACHE},
+    "label": {"flash-attn": "off" if _HAS_BF16 else "on", **_BF16_CACHE},
     "long": {"kv-unified-per-slot": 2304, "ubatch-size": 128},
+    "single": {} if _HAS_BF16 else {"flash-attn": "off"},
 }
 
 

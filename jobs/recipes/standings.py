@@ -22,7 +22,8 @@ from promptmill.jobs.recipes.rows import Cells, clipped
 
 _SIGNIFICANCE = 0.05
 _UNSPACED_LETTER = re.compile("[\u3040-\u30ff\u3400-\u9fff]")  # of Japanese and Chinese
-_SIGN_OF_NUMBER = re.compile(r"[-−](?=\d)|(?<=\d)/(?=\d)")
+_SIGN_OF_NUMBER = re.compile(r"(?<![\w/])(?:[-−]\d|\d+/\d+(?![\d/]))", re.ASCII)
+_SPELT_SIGNS = str.maketrans({"-": "minus_", "−": "minus_", "/": "_over_"})
 _WITHOUT_KNOWN_ANSWERS = (
     "Without known answers nothing is scored. A few rows show how the sides differ, but not which is better overall."
 )
@@ -120,16 +121,19 @@ class _Side:
             return "exact" if text.strip() == known.strip() else "wrong"
         if said == wanted:
             return "exact"
-        if len(wanted) == 1 and wanted in ascii_lowercase:  # before another word, "a" or "I" names no option
-            return (
-                "within" if self._is_free and re.search(rf"(?i)(?<![\w'’.]){wanted}(?![ '’.-]?\w)", text) else "wrong"
-            )
-        return "within" if self._is_free and f" {wanted} " in f" {said} " else "wrong"
+        is_letter = len(wanted) == 1 and wanted in ascii_lowercase
+        is_held = _names_option(text, wanted) if is_letter else f" {wanted} " in f" {said} "
+        return "within" if self._is_free and is_held else "wrong"
+
+
+def _names_option(text: str, letter: str) -> bool:
+    """Before another word, "a" or "I" names none."""
+    return bool(re.search(rf"(?a)(?<![\w'’.]){letter}(?![ '’.-]?\w)", spelling_key(text.replace("\n", ";"))))
 
 
 def _words(text: str) -> str:
     """A minus or a fraction's stroke is spelt out as part of its number, so that neither -5 nor 1/5 holds 5."""
-    text = _SIGN_OF_NUMBER.sub(lambda sign: "_over_" if sign[0] == "/" else "_minus_", spelling_key(text))
+    text = _SIGN_OF_NUMBER.sub(lambda number: number[0].translate(_SPELT_SIGNS), spelling_key(text))
     return normalised(_UNSPACED_LETTER.sub(r" \g<0> ", text))
 
 

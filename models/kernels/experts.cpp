@@ -34,7 +34,7 @@ void multiply_all(Cpu& cpu, std::vector<Product>& products, const Following& fol
   size_t staged_bytes = 0;
   for (Product& product : products) {
     const LinearKernels& kernels = cpu.kernels_for(product.linear.panels);
-    product.staged_at = staged_bytes;
+    product.staged_at = staged_bytes += -staged_bytes % kCacheLineBytes;  // the formats differ in alignment
     for (int tile = 0; tile * kernels.tile_rows < product.rows; ++tile) {
       tiles.emplace_back(&product, tile);
       staged_bytes += kernels.staged_tile_bytes(product.linear.x.width);

@@ -15,6 +15,7 @@ constexpr int kLeastSpan = 64, kMostSpan = 256;
 // A group of inputs is two strands, which take its pairs in turn. Some CPUs sum a strand in 16 bits, so its weights and
 // its inputs have a greatest Euclidean length, in levels. Rounding adds up to 3 to each, and their product fits.
 // A lone outlier becomes 16 equal magnitudes, which must be a whole level, or all would be rounded the same way.
+// Values beyond 1e18 have no length as a float, and give NaN.
 constexpr float kMostWeightLength = 4 * 52, kMostInputLength = 4 * 38;
 
 static inline int rotated_width(int inputs) { return round_up(inputs, kLeastSpan); }

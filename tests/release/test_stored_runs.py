@@ -9,6 +9,8 @@ from tests.harness.processes import promptmill
 from tests.release.stored.make import FOLDER, MODEL
 from tests.release.stored.make_runs import COMMANDS, ROWS, SETTINGS, finished_rows, write_inputs
 
+ARITHMETIC_OF_RELEASE = {"0.1.0": 1, "0.2.0": 2}
+
 
 def answer(row):
     return row["output"] if "output" in row else row["response"]["body"]["choices"][0]["message"]["content"]
@@ -37,8 +39,11 @@ def test_a_run_that_a_release_left_half_done_resumes(tiny_model, tmp_path, monke
     answers = [answer(json.loads(line)) for line in (tmp_path / "out.jsonl").read_text().splitlines()]
     assert len(answers) == ROWS
     assert {json.loads(outcome)["choices"][0]["text"] for *_, outcome in kept} <= set(answers)
-    assert f"arithmetic revisions 1, {ARITHMETIC_REVISION})" in result.stderr
-    if dump.parent.name == "dataset":
+    revision = ARITHMETIC_OF_RELEASE[dump.parts[-3]]
+    is_mixed = revision != ARITHMETIC_REVISION
+    assert (f"arithmetic revisions {revision}, {ARITHMETIC_REVISION})" in result.stderr) == is_mixed
+    assert ("round differently" in result.stderr) == is_mixed
+    if revision == 1 and dump.parent.name == "dataset":
         manifest = json.loads((tmp_path / "out.jsonl.manifest.json").read_text())
         assert manifest["arithmetic_revisions"] == [1, ARITHMETIC_REVISION]
         assert "round differently" in " ".join(manifest["notices"])

@@ -36,7 +36,7 @@ INLINE void add_scaled(const Ints (&dots)[R][2], const Half* weight_scales, cons
   }
 }
 
-// A GGUF file's Q8_0 weights, as they are: a scale for each group.
+// A GGUF file's Q8_0 or Q5_0 weights, as they are: a scale for each group.
 struct Q8 {
   static constexpr int kTileRows = kGroupedTileRows;
 

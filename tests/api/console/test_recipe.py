@@ -116,6 +116,17 @@ def test_another_clients_recipe_opens_in_the_editor_on_a_phone(visit, api):
     assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 
+def test_a_comparison_says_how_its_file_was_read(visit):
+    page = visit("compare")
+    field(page, "Input file").set_input_files(
+        {"name": "topics.csv", "mimeType": "text/csv", "buffer": "topic\ncafé\nnaïve\n".encode("cp1252")}
+    )
+    button(page, "topic").click()
+    field(card(page, "Settings of B"), "Template").fill("Which? {{ topic }}")
+    button(page, "Compare").click()
+    expect(page.locator(".inline-batch")).to_contain_text("The file is not UTF-8")
+
+
 def test_two_prompts_are_compared_and_one_goes_on_to_a_batch(visit, api):
     page = visit("compare")
     a, b = (card(page, f"Settings of {side}") for side in "AB")

@@ -58,6 +58,10 @@ def test_rows_are_drawn_from_the_whole_file_and_more_rows_keep_them(tmp_path):
         ("-5", "It is −5.", "within"),
         ("A", "A good answer is B.", "wrong"),
         ("B", "A good answer is (b), I'd say.", "within"),
+        ("B", "答案是Ｂ。", "within"),
+        ("B", "B\nBecause it is.", "within"),
+        ("1969", "On 1969-07-20", "within"),
+        ("1969", "On 7/20/1969", "within"),
         ("?", "", "wrong"),
         ("Paris", None, "wrong"),
         ('{"b": 1, "a": 2}', {"a": 2, "b": 1}, "exact"),
@@ -75,6 +79,11 @@ def test_labels_and_choices_must_be_the_known_answer():
     assert (found["known_rows"], found["unmatched_rows"], found["same_rows"]) == (2, 1, 1)
     assert [(score["right"], score["right_alone"]) for score in found["scores"]] == [(1, 1), (1, 1)]
     assert [score["right"] for score in scored(triples[:1], choices=["good", "not good"])["scores"]] == [1, 0]
+
+
+@pytest.mark.parametrize(("template", "leaks"), [("{{ text }}", False), ("{{ known }}", True), ("{{ row }}", True)])
+def test_a_prompt_that_shows_the_known_answer_gets_a_notice(template, leaks):
+    assert any("mean little" in notice for notice in comparison(gold="known", template=template).notices()) == leaks
 
 
 def test_the_sign_test_counts_the_splits_that_are_as_uneven():

@@ -36,6 +36,17 @@ def test_extreme_weights_and_inputs_overflow_no_sum(tmp_path, kernel, format):
     assert np.abs(linear(inputs) - expected).max() < 0.55
 
 
+@pytest.mark.parametrize("kernel", native_kernels())
+def test_inputs_that_lie_along_their_weights_overflow_no_sum(tmp_path, kernel):
+    random = np.random.default_rng(0)
+    shapes = random.normal(size=(400, 1024)) * (random.random((400, 1024)) < random.uniform(0.05, 1, (400, 1)))
+    shapes[:200], shapes[:20] = np.sign(shapes[:200]), 1
+    rows = (shapes.reshape(-1, 256) @ rotation(256).T).reshape(shapes.shape).astype(np.float32)
+    found = product(tmp_path, "int8", kernel, np.concatenate([rows, -rows]), ("up", rows))
+    squares = (rows**2).sum(axis=1)
+    assert np.allclose(np.diag(found), squares, rtol=0.015) and np.allclose(np.diag(found, -400), -squares, rtol=0.015)
+
+
 @pytest.mark.parametrize("width", [40, 192, 250, 640, 2048])
 @pytest.mark.parametrize("kernel", native_kernels())
 def test_an_outlier_or_a_mean_does_not_drown_the_other_inputs(tmp_path, kernel, width):

@@ -16,12 +16,14 @@ from promptmill.jobs.core.errors import SetupError
 from promptmill.models.errors import ModelError
 from promptmill.models.ops.choice import native_kernels
 from promptmill.models.ops.interface import Placement
+from promptmill.worker.engine.loading import open_model
 from promptmill.worker.engine.sampling import SamplingPlan
 from promptmill.worker.stages import meeting, ring
 from promptmill.worker.stages.address import Address, free_loopback_address, listen, parse_address
 from promptmill.worker.stages.errors import PipelineBroken
 from promptmill.worker.stages.head import load_head
 from promptmill.worker.stages.layers import balanced_parts
+from promptmill.worker.stages.member import load_member, require_fit
 from promptmill.worker.stages.messages import StepMessage, decode_step, encode_step, pack_plan
 from promptmill.worker.stages.stage import Stage
 from tests.harness.waiting import DEADLINE_S, wait_until
@@ -58,6 +60,14 @@ def test_commits_and_precisions_must_agree(tiny_model, tmp_path):
     assert "has int8, but the stage with layer 1" in refusal(tiny_model, ("0", "1"), precision="bf16")
     other = str(write_tiny_llama(tmp_path, seed=1))
     assert "differ in commit" in refusal(tiny_model, ("0", "1"), model=other)
+
+
+def test_a_stage_of_another_arithmetic_is_refused(tiny_model):
+    settings = settings_for(tiny_model)
+    head, stage = (load_member(open_model(settings)[0], layer, settings, is_head=layer == "0") for layer in "01")
+    require_fit([head.member, stage.member], head.model)
+    with pytest.raises(ModelError, match="differ in arithmetic_revision"):
+        require_fit([head.member, stage.member.model_copy(update={"arithmetic_revision": 1})], head.model)
 
 
 def test_a_tensor_that_no_stage_uses_is_refused(tiny_model, tmp_path):

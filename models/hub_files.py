@@ -9,7 +9,7 @@ from typing import Any
 
 import huggingface_hub as hub
 from huggingface_hub import errors as hub_errors
-from huggingface_hub.utils.tqdm import disable_progress_bars, tqdm
+from huggingface_hub.utils.tqdm import tqdm
 
 from promptmill.models.errors import ModelError, first_line
 from promptmill.models.local_files import files_in
@@ -25,18 +25,31 @@ def find_snapshot(
 
     A cached revision is used without asking the hub, so that runs work offline and the weights never change.
     """
-    snapshot = partial(hub.snapshot_download, name, repo_type=repo_type, allow_patterns=list(first_files))
-    disable_progress_bars("huggingface_hub.snapshot_download")
+    options: dict[str, Any] = {"repo_type": repo_type, "tqdm_class": _bar_for(lambda *_: None)}
+    snapshot = partial(hub.snapshot_download, name, allow_patterns=list(first_files), **options)
+
+    def served_snapshot() -> Path:
+        """A mirror can name a commit that it cannot list. A file comes with the commit that it really serves."""
+        commit = Path(hub.hf_hub_download(name, first_files[0], revision=revision, **options)).parent.name
+        return Path(snapshot(revision=commit))
+
     with _hub_errors_explained(name, revision):
         try:
             folder = Path(snapshot(revision=revision, allow_patterns=[], local_files_only=True))
         except hub_errors.LocalEntryNotFoundError:
-            folder = Path(snapshot(revision=revision))
-        commit = folder.name
+            try:
+                folder = Path(snapshot(revision=revision))
+            except hub_errors.LocalEntryNotFoundError as error:
+                if _status_behind(error) != 404:
+                    raise
+                folder = served_snapshot()
         # A cache that was filled file by file has no list of the repository's files.
-        if not _cached_listing(name, commit, repo_type) and not _is_whole_model(folder):
-            snapshot(revision=commit)  # it stores the list, unless the hub is out of reach
-        return folder, _cached_listing(name, commit, repo_type)
+        if not _cached_listing(name, folder.name, repo_type) and not _is_whole_model(folder):
+            snapshot(revision=folder.name)  # it stores the list, unless the hub is out of reach
+            if not _cached_listing(name, folder.name, repo_type):
+                with suppress(hub_errors.EntryNotFoundError, hub_errors.HfHubHTTPError):
+                    folder = served_snapshot()
+        return folder, _cached_listing(name, folder.name, repo_type)
 
 
 def download(name: str, file: str, commit: str, repo_type: str | None) -> None:
@@ -80,6 +93,10 @@ def _bar_for(report: Watcher) -> type[tqdm]:
     return Reported
 
 
+def _status_behind(error: Exception) -> int | None:
+    return getattr(getattr(error.__cause__ or error, "response", None), "status_code", None)
+
+
 @contextmanager
 def _hub_errors_explained(name: str, revision: str | None) -> Iterator[None]:
     try:
@@ -93,8 +110,7 @@ def _hub_errors_explained(name: str, revision: str | None) -> Iterator[None]:
             f"{name} is neither a folder nor a model on the hub. If it is private, set HF_TOKEN."
         ) from None
     except Exception as error:  # the client passes on its HTTP library's errors, and those of the disk
-        cause = error.__cause__ or error
-        if getattr(getattr(cause, "response", None), "status_code", None) == 403:
+        if _status_behind(error) == 403:
             raise ModelError(f"{name} is not a folder, and the hub refuses access to it (403).") from None
-        reason = first_line(cause)
+        reason = first_line(error.__cause__ or error)
         raise ModelError(f"{name} is not a folder or in the cache, and cannot be downloaded: {reason}") from None

@@ -123,6 +123,24 @@ print(info.commit, *info.notices)
     assert (hub.asked == []) == is_whole == ("no generation_config.json" in notices)
 
 
+@pytest.mark.parametrize("has_begun", [False, True])
+def test_a_mirror_that_names_a_commit_it_cannot_list_gives_the_one_it_serves(
+    hub, variables, tiny_repository, tmp_path, has_begun
+):
+    if has_begun:  # as after transformers has loaded the tokenizer
+        (tmp_path / "hub/models--lab--tiny/snapshots" / ("d1" * 20)).mkdir(parents=True)
+        (tmp_path / "hub/models--lab--tiny/refs").mkdir()
+        (tmp_path / "hub/models--lab--tiny/refs/main").write_text("d1" * 20)
+    hub.routes = dict(routes(tiny_repository))
+    hub.routes["/api/models/lab/tiny/revision/main"] = json.dumps({"id": "lab/tiny", "sha": "d1" * 20}).encode()
+    script = "from tests.worker.engine.driving import engine_for; print(engine_for('lab/tiny').info.commit)"
+    for _ in range(2):
+        hub.asked.clear()
+        done = subprocess.run([sys.executable, "-c", script], env=variables, cwd=ROOT, text=True, capture_output=True)
+        assert done.stdout.strip() == COMMIT and "Fetching" not in done.stderr
+    assert hub.asked == []
+
+
 def test_a_run_says_what_the_model_needs_and_refuses_one_that_cannot_fit(hub, variables, tiny_repository, tmp_path):
     script = """
 import contextlib, sys

@@ -5,6 +5,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from promptmill.models.source import resolve_repository
 from tests.worker.engine.driving import SMOL, engine_for, generate, task, watch_logits
 from tests.worker.engine.weighing import asking, reference_weights
 
@@ -20,14 +21,19 @@ CONVERSATIONS = [
 NEW_TOKENS = 16
 
 
+def pretrained(kind, **options):
+    """At the commit that the engines of all tests have. By name alone, it could move the cache's main to another."""
+    return kind.from_pretrained(SMOL, revision=resolve_repository(SMOL).commit, **options)
+
+
 @pytest.fixture(scope="module")
 def oracle():
-    return AutoModelForCausalLM.from_pretrained(SMOL, dtype=torch.float32).requires_grad_(False)
+    return pretrained(AutoModelForCausalLM, dtype=torch.float32).requires_grad_(False)
 
 
 @pytest.fixture(scope="module")
 def prompts():
-    tokenizer = AutoTokenizer.from_pretrained(SMOL)
+    tokenizer = pretrained(AutoTokenizer)
     return [tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"] for chat in CONVERSATIONS]
 
 
@@ -66,7 +72,7 @@ def test_logprobs_of_a_cached_chunked_prompt_and_its_answer(oracle, fp32_engine,
 
 
 def test_label_weights_after_a_chat_prompt(oracle, fp32_engine, prompts):
-    labels, tokenizer = ["une", "une pomme", "1", "10", "яблоко"], AutoTokenizer.from_pretrained(SMOL)
+    labels, tokenizer = ["une", "une pomme", "1", "10", "яблоко"], pretrained(AutoTokenizer)
     [outcome] = generate(fp32_engine, [asking(labels, messages=CONVERSATIONS[1])])
     expected = reference_weights(
         lambda ids: oracle(torch.tensor([ids])).logits[0].numpy(), tokenizer.encode, prompts[1], labels, raw=False

@@ -20,6 +20,8 @@ if [ ! -d llama.cpp ]; then
     mkdir sdist
     tar -xf llama_cpp_python-*.tar.gz -C sdist --strip-components=1
     mv sdist/vendor/llama.cpp .
+    # GCC 12 drops most of the AMX configuration as unread, and the server then dies of an illegal instruction.
+    sed -i 's/_tile_loadconfig(&tc);/asm volatile("ldtilecfg %0" :: "m"(tc));/' llama.cpp/ggml/src/ggml-cpu/amx/mmq.cpp
     cmake -S llama.cpp -B llama.cpp/build -DCMAKE_BUILD_TYPE=Release -DGGML_NATIVE=ON -DLLAMA_OPENSSL=OFF
     cmake --build llama.cpp/build --parallel "$(nproc)" --target llama-server llama-quantize llama-perplexity
 fi

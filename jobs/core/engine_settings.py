@@ -18,7 +18,7 @@ class EngineSettings(BaseSettings):
     precision: Precision = Field("int8", description="int8, int4 and bf16 run on the native kernels, fp32 on torch.")
     kernel: str | None = Field(
         None,
-        description="avx512_vnni, avx_vnni, avx512, avx2, neon_i8mm, neon_dot or plain. Default: the fastest.",
+        description="amx, avx512_vnni, avx_vnni, avx512, avx2, neon_i8mm, neon_dot or plain. Default: the fastest.",
     )
     threads: int | None = Field(None, ge=1, description="Threads per worker. Default: one for each of its CPUs.")
     kv_memory: ByteSize = Field(ByteSize(2 * 2**30), gt=0, description="Most memory for a worker's KV cache, as 2GiB.")

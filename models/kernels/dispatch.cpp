@@ -1,7 +1,9 @@
 #include "dispatch.h"
 
-#if defined(HAS_avx_vnni)
+#if defined(HAS_avx2)
 #include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #elif defined(HAS_neon_dot) && defined(__linux__)
 #include <asm/hwcap.h>
 #include <sys/auxv.h>
@@ -9,6 +11,7 @@
 
 namespace promptmill {
 
+namespace amx { extern const Kernels table; }
 namespace avx512_vnni { extern const Kernels table; }
 namespace avx512 { extern const Kernels table; }
 namespace avx_vnni { extern const Kernels table; }
@@ -17,12 +20,26 @@ namespace neon_i8mm { extern const Kernels table; }
 namespace neon_dot { extern const Kernels table; }
 namespace plain { extern const Kernels table; }
 
+#ifdef HAS_amx
+// Linux lets a process use the matrix registers once it has asked.
+static bool may_use_amx() {
+  constexpr unsigned kAmxInt8Bit = 1 << 25, kRequestPermission = 0x1023, kTileData = 18;
+  unsigned features = 0, unused;
+  __get_cpuid_count(7, 0, &unused, &unused, &unused, &features);
+  return features & kAmxInt8Bit && syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+}
+#endif
+
 std::vector<const Kernels*> supported_kernels() {
   std::vector<const Kernels*> found;
 #ifdef HAS_avx2
   const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
   const bool has_avx512 = __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq");
-  if (has_avx512 && __builtin_cpu_supports("avx512vnni")) found.push_back(&avx512_vnni::table);
+  const bool has_avx512_vnni = has_avx512 && __builtin_cpu_supports("avx512vnni");
+#ifdef HAS_amx
+  if (has_avx512_vnni && __builtin_cpu_supports("avx512vbmi") && may_use_amx()) found.push_back(&amx::table);
+#endif
+  if (has_avx512_vnni) found.push_back(&avx512_vnni::table);
 #ifdef HAS_avx_vnni
   unsigned features = 0, unused;  // Clang's __builtin_cpu_supports does not know this one
   __get_cpuid_count(7, 1, &features, &unused, &unused, &unused);

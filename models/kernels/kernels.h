@@ -16,7 +16,6 @@ constexpr int kPanelOutputs = 32;  // outputs whose weights are stored together
 constexpr int kHalfPanel = kPanelOutputs / 2;
 constexpr int kPageTokens = 16;    // positions in one KV page
 constexpr int kLogitBlock = 64;    // logits that the sampler summarises with one number
-constexpr int kTileQueries = 6;    // attention queries that share one pass over a page
 constexpr int kRotatedHead = 64;   // channels of a head whose keys take one byte each
 constexpr int kStripColumns = 64;  // columns of a delta rule's state that are stored, and advanced, together
 
@@ -150,7 +149,8 @@ struct Kernels {
   void (*rotary)(const Rotary&, int row, int angle_row);
   void (*activate)(const float* x, float* out, int width, Activation);
   void (*store_keys_values)(const Attention&, const Placement&, int kv_head, int first_token, int end_token);
-  // `scratch` holds kTileQueries rows of `scratch_stride` floats: two padded heads and a score for each position.
+  int (*tile_queries)(const Attention&);  // that share one pass over a page
+  // `scratch` holds tile_queries rows of `scratch_stride` floats: two padded heads, a score for each position, and a spare line.
   void (*attend)(const Attention&, const Placement&, int kv_head, int first_token, int end_token, bool follows_previous,
                  float* scratch, int scratch_stride);
   // `scratch` holds two floats for each expert.

@@ -228,13 +228,14 @@ void Program::attention(const Attention& op, bool has_window_pages) {
 void Program::run_attention(const Attention& op, const Placement& placement) {
   const int tokens = placement.tokens;
   const int longest = *std::max_element(placement.positions, placement.positions + tokens) + 1;
-  const int stride = 2 * round_up(op.head_width, kPageTokens) + round_up(longest, kPageTokens);
+  const int stride = 2 * round_up(op.head_width, kPageTokens) + round_up(longest, kPageTokens) + kPageTokens;
+  const int tile_queries = cpu_.kernels.tile_queries(op);
   for (Cpu::Scratch& scratch : cpu_.scratch) {
-    scratch.reserve(size_t(kTileQueries) * stride * sizeof(float));
+    scratch.reserve(size_t(tile_queries) * stride * sizeof(float));
     scratch.last_task = -1;
   }
   // Within a band, tasks go head by head, so the pages of a common prefix stay in the cache from one tile to the next.
-  const int tile_tokens = std::max(1, kTileQueries / op.queries_per_kv_head);
+  const int tile_tokens = std::max(1, tile_queries / op.queries_per_kv_head);
   const int band_tiles = ceil_div(ceil_div(tokens, tile_tokens), bands(tokens)), band_tasks = op.kv_heads * band_tiles;
   cpu_.pool.run(bands(tokens) * band_tasks, [&](int task, int thread) {
     Cpu::Scratch& scratch = cpu_.scratch[thread];

@@ -5,88 +5,34 @@
 // positions, in rising order, so its result does not depend on its neighbours.
 #pragma once
 
-#include "page_prefetch.h"
+#include "span_products.h"
+#ifdef ISA_amx
+#include "span_matrices.h"
+#endif
 
 namespace promptmill {
 namespace {
 
-// Adds to sums[q][v] the dot product of kPageTokens of query q's factors with as many levels from cached[v].
-template <class Level, int Q, int V>
-INLINE void accumulate_run(PairSums (&sums)[Q][V], const Factor* factors, ptrdiff_t factor_stride,
-                           const Level* const (&cached)[V], ptrdiff_t first, ptrdiff_t cached_stride) {
-  UNROLLED for (int step = 0; step < kPageTokens / 2; ++step) {
-    Pairs parts[V];
-    UNROLLED for (int v = 0; v < V; ++v) parts[v] = as_pairs(short_pairs(cached[v] + first + step * cached_stride));
-    UNROLLED for (int q = 0; q < Q; ++q) {
-      UNROLLED for (int v = 0; v < V; ++v) sums[q][v] = dot_pairs(sums[q][v], parts[v], factors + q * factor_stride + 2 * step);
-    }
-  }
+#ifdef ISA_amx
+constexpr int kMostTileQueries = kMatrixRows;
+#else
+constexpr int kMostTileQueries = kMostVectorQueries;
+#endif
+
+int tile_queries(const Attention& op) { return op.level_bytes == 1 ? kMostTileQueries : kMostVectorQueries; }
+
+INLINE void score_span(const Attention& op, const Span& span, const HeadCache& cache, PagePrefetch& prefetch) {
+#ifdef ISA_amx
+  if (span.queries > kMostVectorQueries) return score_matrices(span, cache, prefetch);
+#endif
+  (op.level_bytes == 1 ? score<int8_t> : score<int16_t>)(span, cache, prefetch, span.first_page * kPageTokens);
 }
 
-// Some queries' rows of scratch, and the pages that all of them read. A row is: query, output, scores.
-struct Span {
-  float* rows;
-  int stride, queries;
-  const int32_t* pages;
-  int first_page, end_page;
-
-  INLINE const Factor* factors(int column) const { return reinterpret_cast<const Factor*>(rows + column); }
-  INLINE ptrdiff_t factor_stride() const { return stride * ptrdiff_t(sizeof(float) / sizeof(Factor)); }
-};
-
-// A score still lacks its query's scale.
-template <class Level, int Q = kTileQueries, int V = kAttentionVectors>
-OUTLINE void score(const Span& span, const HeadCache& cache, PagePrefetch& prefetch, int position) {
-  if constexpr (Q > 1 && V == kAttentionVectors) {
-    if (span.queries < Q) return score<Level, Q - 1>(span, cache, prefetch, position);
-  }
-  float* scores = span.rows + 2 * cache.channels;
-  for (; position + V * kLanes <= span.end_page * kPageTokens; position += V * kLanes) {
-    const Level* keys[V];
-    const float* scales[V];
-    PairSums sums[Q][V];
-    UNROLLED for (int v = 0; v < V; ++v) {
-      const unsigned first = position + v * kLanes;
-      keys[v] = cache.keys<Level>(span.pages[first / kPageTokens]) + 2 * (first % kPageTokens);
-      scales[v] = cache.key_scales(span.pages[first / kPageTokens]) + first % kPageTokens;
-      UNROLLED for (int q = 0; q < Q; ++q) sums[q][v] = PairSums{};
-    }
-    for (int channel = 0; channel < cache.channels; channel += kPageTokens) {
-      prefetch.advance();
-      accumulate_run(sums, span.factors(0) + channel, span.factor_stride(), keys, channel * kPageTokens, 2 * kPageTokens);
-    }
-    const ptrdiff_t stride = span.stride;
-    UNROLLED for (int v = 0; v < V; ++v) {
-      const Floats scale = load<Floats>(scales[v]);
-      UNROLLED for (int q = 0; q < Q; ++q) store(scores + q * stride + position + v * kLanes, as_floats(sums[q][v]) * scale);
-    }
-  }
-  if constexpr (V > 1) score<Level, Q, V - 1>(span, cache, prefetch, position);
-}
-
-template <class Level, int Q = kTileQueries, int V = kAttentionVectors>
-OUTLINE void add_values(const Span& span, const HeadCache& cache, PagePrefetch& prefetch, int channel) {
-  if constexpr (Q > 1 && V == kAttentionVectors) {
-    if (span.queries < Q) return add_values<Level, Q - 1>(span, cache, prefetch, channel);
-  }
-  float* outputs = span.rows + cache.channels;
-  const Factor* weights = span.factors(2 * cache.channels);
-  for (; channel + V * kLanes <= cache.channels; channel += V * kLanes) {
-    PairSums sums[Q][V];
-    UNROLLED for (int q = 0; q < Q; ++q) {
-      UNROLLED for (int v = 0; v < V; ++v) sums[q][v] = load<PairSums>(outputs + q * span.stride + channel + v * kLanes);
-    }
-    for (int page = span.first_page; page < span.end_page; ++page) {
-      const Level* values[V];
-      UNROLLED for (int v = 0; v < V; ++v) values[v] = cache.values<Level>(span.pages[page]) + 2 * (channel + v * kLanes);
-      prefetch.advance();
-      accumulate_run(sums, weights + page * kPageTokens, span.factor_stride(), values, 0, 2 * cache.channels);
-    }
-    UNROLLED for (int q = 0; q < Q; ++q) {
-      UNROLLED for (int v = 0; v < V; ++v) store(outputs + q * span.stride + channel + v * kLanes, sums[q][v]);
-    }
-  }
-  if constexpr (V > 1) add_values<Level, Q, V - 1>(span, cache, prefetch, channel);
+INLINE void add_span_values(const Attention& op, const Span& span, const HeadCache& cache, PagePrefetch& prefetch) {
+#ifdef ISA_amx
+  if (span.queries > kMostVectorQueries) return add_value_matrices(span, cache, prefetch);
+#endif
+  (op.level_bytes == 1 ? add_values<int8_t> : add_values<int16_t>)(span, cache, prefetch, 0);
 }
 
 // Each position of a page rounds up from another fraction. So the many tiny weights of a long text keep their sum.
@@ -125,12 +71,12 @@ OUTLINE float softmax(float* scores, float query_scale, const Reach reach, const
 void attend_heads(const Attention& op, const Placement& placement, const HeadCache& cache, PagePrefetch& prefetch,
                   int first_token, int tokens, int first_head, int heads, float* scratch, int stride) {
   const int queries = tokens * heads, width = op.head_width;
-  Reach reaches[kTileQueries];
+  Reach reaches[kMostTileQueries];
   for (int t = 0; t < tokens; ++t) reaches[t] = reach_of(op, placement, first_token + t);
   int common_end = reaches[0].end_page();
   for (int t = 1; t < tokens; ++t) common_end = smaller(common_end, common_end_page(reaches[0], reaches[t]));
 
-  Span spans[1 + kTileQueries];
+  Span spans[1 + kMostTileQueries];
   int span_count = 0;
   auto add_span = [&](Span span) { if (span.first_page < span.end_page) spans[span_count++] = span; };
   add_span({scratch, stride, queries, reaches[0].pages, reaches[0].first_page(), common_end});
@@ -139,7 +85,7 @@ void attend_heads(const Attention& op, const Placement& placement, const HeadCac
               reaches[t].end_page()});
   }
 
-  float scales[kTileQueries];  // first of the queries, then of the outputs
+  float scales[kMostTileQueries];  // first of the queries, then of the outputs
   auto each_query = [&](auto body) {
     for (int t = 0, q = 0; t < tokens; ++t) {
       for (int head = first_head; head < first_head + heads; ++head, ++q) body(t, head * width, scratch + q * stride, scales[q]);
@@ -154,11 +100,9 @@ void attend_heads(const Attention& op, const Placement& placement, const HeadCac
     }
   });
   const float score_scale = op.level_bytes == 1 ? op.scale / kRotatedHead : op.scale;
-  for (int s = 0; s < span_count; ++s) {
-    (op.level_bytes == 1 ? score<int8_t> : score<int16_t>)(spans[s], cache, prefetch, spans[s].first_page * kPageTokens);
-  }
+  for (int s = 0; s < span_count; ++s) score_span(op, spans[s], cache, prefetch);
   each_query([&](int t, int, float* row, float& scale) { scale = softmax(row + 2 * cache.channels, scale * score_scale, reaches[t], cache); });
-  for (int s = 0; s < span_count; ++s) (op.level_bytes == 1 ? add_values<int8_t> : add_values<int16_t>)(spans[s], cache, prefetch, 0);
+  for (int s = 0; s < span_count; ++s) add_span_values(op, spans[s], cache, prefetch);
   each_query([&](int t, int column, float* row, float& scale) {
     float* out = op.out[first_token + t] + column;
     for (int i = 0; i < width; i += kLanes) store_some(out + i, width - i, as_floats(load<PairSums>(row + cache.channels + i)) * scale);
@@ -170,7 +114,7 @@ void attend(const Attention& op, const Placement& placement, int kv_head, int fi
   const HeadCache cache(op, kv_head);
   const int tokens = end_token - first_token, group = op.queries_per_kv_head;
   PagePrefetch prefetch(op, placement, cache, first_token, end_token, follows_previous);
-  const int heads_at_once = ceil_div(group, ceil_div(group, kTileQueries));
+  const int heads_at_once = ceil_div(group, ceil_div(group, tile_queries(op)));
   for (int head = 0; head < group; head += heads_at_once) {
     attend_heads(op, placement, cache, prefetch, first_token, tokens, kv_head * group + head,
                  smaller(heads_at_once, group - head), scratch, scratch_stride);

@@ -60,7 +60,10 @@ int64_t multiply_at_peak(int rounds) {
     }
   }
   UNROLLED for (Ints& sum : sums) keep_in_register(sum);
-  return int64_t(rounds) * kSums * sizeof bytes * (kDotsRowPairs ? 2 : 1);
+#ifdef ISA_neon_i8mm
+  rounds *= 2;  // each byte met two others
+#endif
+  return int64_t(rounds) * kSums * sizeof bytes;
 }
 
 }  // namespace

@@ -4,6 +4,9 @@
 
 #include "grouped.h"
 #include "rotated.h"
+#ifdef ISA_amx
+#include "rotated_matrices.h"
+#endif
 
 namespace promptmill {
 namespace {
@@ -65,6 +68,14 @@ void multiply_tile(int rows, const char* panel, int column, int width, const cha
   Layout::template multiply<R>(panel, column, width, tile, prefetch, out);
   shared_prefetch = prefetch;
 }
+
+#ifdef ISA_amx
+template <>
+void multiply_tile<Int8>(int rows, const char* panel, int column, int width, const char* tile, WeightPrefetch& prefetch, Floats (*out)[2]) {
+  if (rows > kMostVectorRows) return multiply_matrices(rows, panel, width, tile, prefetch, out);
+  multiply_tile<Int8, kMostVectorRows>(rows, panel, column, width, tile, prefetch, out);
+}
+#endif
 
 template <class Layout>
 void multiply_panel(const Linear& op, int rows, int first_tile, int end_tile, int panel, const char* staged,

@@ -34,14 +34,19 @@ constexpr bool kShortSums = true;
 constexpr bool kShortSums = false;
 #endif
 
-#ifdef ISA_neon_i8mm
-constexpr bool kDotsRowPairs = true;
+// The inputs of one row that are staged side by side.
+#if defined(ISA_amx)
+constexpr int kRunInputs = 64;
+#elif defined(ISA_neon_i8mm)
+constexpr int kRunInputs = 8;
 #else
-constexpr bool kDotsRowPairs = false;
+constexpr int kRunInputs = kGroupInputs;
 #endif
 
 // Tiles are as large as the registers allow. With AVX-512, though, 8 rotated rows are faster than 12 or 14.
-#if defined(FAMILY_avx512)
+#if defined(ISA_amx)
+constexpr int kLanes = 16, kRotatedTileRows = 32, kGroupedTileRows = 6, kBf16TileRows = 12, kAttentionVectors = 4;
+#elif defined(FAMILY_avx512)
 constexpr int kLanes = 16, kRotatedTileRows = 8, kGroupedTileRows = 6, kBf16TileRows = 12, kAttentionVectors = 4;
 #elif defined(FAMILY_avx2)
 constexpr int kLanes = 8, kRotatedTileRows = 6, kGroupedTileRows = 4, kBf16TileRows = 6, kAttentionVectors = 2;

@@ -8,23 +8,26 @@ namespace promptmill {
 namespace {
 
 struct alignas(kCacheLineBytes) Stretch {
-  static constexpr int kRunInputs = kDotsRowPairs ? 8 : kGroupInputs;  // of one row, that are staged side by side
-  typedef int8_t Inputs[kGroupInputs / kRunInputs][kRotatedTileRows][kRunInputs];
-
   float scales[kRotatedTileRows];
   int32_t starts[kRotatedTileRows];  // of the integer sums; they cancel the weights' offset
 
-  static INLINE size_t bytes(int groups) { return sizeof(Stretch) + groups * sizeof(Inputs); }
+  static INLINE size_t bytes(int groups) { return sizeof(Stretch) + groups * kGroupInputs * kRotatedTileRows; }
+
+  // The inputs follow as [run][row][input of the run].
+  static INLINE size_t place(size_t group, int input, size_t row) {
+    const size_t first = group * kGroupInputs, run = first / kRunInputs + input / kRunInputs;
+    return sizeof(Stretch) + (run * kRotatedTileRows + row) * kRunInputs + first % kRunInputs + input % kRunInputs;
+  }
+  INLINE const int8_t* inputs(int group, int input, int row) const { return reinterpret_cast<const int8_t*>(this) + place(group, input, row); }
 
   INLINE void stage(const Floats* rotated, int groups, int row) {
-    Inputs* inputs = reinterpret_cast<Inputs*>(this + 1);
     const float scale = input_scale<false>(rotated, groups * kGroupVectors);
     const Floats inverse = splat(1 / scale);
     Ints total = {};
     for (int group = 0; group < groups; ++group, rotated += kGroupVectors) {
       UNROLLED for (int i = 0; i < kGroupInputs; i += kLanes) {
         const Ints levels = nearest(rotated[i / kLanes], inverse);
-        store(&inputs[group][i / kRunInputs][row][i % kRunInputs], low_bytes(levels));
+        store(reinterpret_cast<char*>(this) + place(group, i, row), low_bytes(levels));
         total += levels;
       }
     }
@@ -36,7 +39,6 @@ struct alignas(kCacheLineBytes) Stretch {
   // Each sum is two rows by two outputs. An odd last row is paired with whatever lies beside it.
   template <int R>
   INLINE void dot(const GroupWeights* weights, int column, int groups, WeightPrefetch& prefetch, Ints (&dots)[R][2]) const {
-    const Inputs* inputs = reinterpret_cast<const Inputs*>(this + 1);
     Ints squares[(R + 1) / 2][2][2] = {};
     for (int group = 0; group < groups; ++group) {
       prefetch.advance();
@@ -47,7 +49,7 @@ struct alignas(kCacheLineBytes) Stretch {
           const Ints low_outputs = {first[0], second[0], first[1], second[1]}, high_outputs = {first[2], second[2], first[3], second[3]};
           UNROLLED for (int row = 0; row < R; row += 2) {
             Ints(&pair)[2] = squares[row / 2][half];
-            const Ints two_rows = load<Ints>(inputs[group][run][row]);
+            const Ints two_rows = load<Ints>(inputs(group, run * kRunInputs, row));
             pair[0] = dot_square(pair[0], two_rows, low_outputs), pair[1] = dot_square(pair[1], two_rows, high_outputs);
           }
         }
@@ -64,14 +66,13 @@ struct alignas(kCacheLineBytes) Stretch {
 #else
   template <int R>
   INLINE void dot(const GroupWeights* weights, int column, int groups, WeightPrefetch& prefetch, Ints (&dots)[R][2]) const {
-    const Inputs* inputs = reinterpret_cast<const Inputs*>(this + 1);
     UNROLLED for (int row = 0; row < R; ++row) dots[row][0] = dots[row][1] = splat(starts[row]);
     for (int group = 0; group < groups; ++group) {
       prefetch.advance();
       UNROLLED for (int quad = 0; quad < kQuads; ++quad) {
         const Quads first = {weight_quads(weights[group], quad, column)};
         const Quads second = {weight_quads(weights[group], quad, column + kHalfPanel)};
-        UNROLLED for (int row = 0; row < R; ++row) add_dots(first, second, &inputs[group][0][row][4 * quad], dots[row]);
+        UNROLLED for (int row = 0; row < R; ++row) add_dots(first, second, inputs(group, 4 * quad, row), dots[row]);
       }
     }
   }

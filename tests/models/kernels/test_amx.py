@@ -1,0 +1,33 @@
+"""The matrix unit's sums are exact, so it gives the vector unit's bits."""
+
+import numpy as np
+import pytest
+
+from promptmill.models.ops.choice import native_kernels
+from tests.models.kernels.test_linear import product
+from tests.models.running import engine_for, generate, random_ids
+from tests.tiny_models import write_tiny_llama
+
+pytestmark = pytest.mark.skipif("amx" not in native_kernels(), reason="needs a CPU with AMX")
+KERNELS = ("amx", "avx512_vnni")
+
+
+@pytest.mark.parametrize("width", [40, 576, 1100, 2560])
+def test_products(tmp_path, width):
+    random = np.random.default_rng(width)
+    weights = random.normal(size=(77, width)).astype(np.float32)
+    for rows in (1, 2, 3, 16, 17, 32, 33, 83):
+        inputs = random.normal(size=(rows, width)).astype(np.float32)
+        assert np.array_equal(*(product(tmp_path, "int8", kernel, inputs, ("up", weights)) for kernel in KERNELS))
+
+
+@pytest.mark.parametrize("window", [None, 41])
+@pytest.mark.parametrize(("heads", "kv_heads"), [(2, 2), (9, 3), (7, 1), (20, 1)])
+def test_attention(tmp_path, heads, kv_heads, window):
+    sizes = {"head_dim": 64, "num_attention_heads": heads, "num_key_value_heads": kv_heads}
+    write_tiny_llama(tmp_path, model_type="mistral", sliding_window=window, **sizes)
+    options = {"max_tokens": 20, "temperature": 1, "seed": 7, "logprobs": 20, "ignore_eos": True}
+    # Rows part inside a page, and the longest need several blocks of values.
+    requests = [{"prompt": random_ids(70) + random_ids(own, seed=own), **options} for own in (1, 9, 26, 120, 260, 301)]
+    matrices, vectors = (generate(engine_for(tmp_path, kernel=kernel), *requests) for kernel in KERNELS)
+    assert [answer.choices for answer in matrices] == [answer.choices for answer in vectors]

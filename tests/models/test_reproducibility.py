@@ -47,7 +47,9 @@ def test_a_compressor_with_many_streams(tmp_path, kernel, precision):
 
 
 @pytest.mark.parametrize("kernel", native_kernels())
-@pytest.mark.parametrize(("head_width", "heads", "kv_heads"), [(16, 3, 3), (22, 7, 1), (64, 9, 3), (72, 6, 2), (256, 2, 1)])
+@pytest.mark.parametrize(
+    ("head_width", "heads", "kv_heads"), [(16, 3, 3), (22, 7, 1), (64, 9, 3), (72, 6, 2), (256, 2, 1)]
+)
 def test_ragged_sizes_on_every_kernel(tmp_path, head_width, heads, kv_heads, kernel, precision):
     sizes = {"head_dim": head_width, "num_attention_heads": heads, "num_key_value_heads": kv_heads}
     write_tiny_llama(tmp_path, model_type="mistral", sliding_window=41, hidden_size=53, intermediate_size=67, **sizes)

@@ -12,6 +12,7 @@ from tests.worker.engine.driving import SMOL
 
 PROSE_AND_CODE = [(Path(__file__).parent / "texts" / name).read_text() for name in ("prose.txt", "code.txt")]
 WINDOW_TOKENS = 512
+KERNELS = sorted({native_kernels()[0], "avx2"} & set(native_kernels()))  # avx2 rounds its inputs more coarsely
 
 
 def log_probabilities(windows, **settings):
@@ -31,9 +32,7 @@ def reference(windows):
     return log_probabilities(windows, precision="fp32")
 
 
-@pytest.mark.parametrize(
-    ("precision", "kernel"), [("bf16", None), *(("int8", kernel) for kernel in native_kernels()[:3])]
-)
+@pytest.mark.parametrize(("precision", "kernel"), [("bf16", None), *(("int8", kernel) for kernel in KERNELS)])
 def test_close_to_fp32(windows, reference, precision, kernel):
     native = log_probabilities(windows, precision=precision, kernel=kernel)
     targets = np.concatenate([window[1:] for window in windows])

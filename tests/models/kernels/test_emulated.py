@@ -30,6 +30,7 @@ def arm_check(tmp_path_factory):
     return build / "check"
 
 
+@pytest.mark.timeout(900)  # the first one also waits for the compiler
 @pytest.mark.parametrize(
     ("cpu", "kernel"),
     [("max", "neon_i8mm"), ("neoverse-n1", "neon_dot"), ("cortex-a53", "plain")],

@@ -16,16 +16,17 @@ OURS, THEIRS = "#2563eb", "#9ca3af"
 def main() -> None:
     medians = json.loads(Path(sys.argv[1]).read_text())
     pyplot.rcParams.update({"svg.fonttype": "none", "font.size": 10})
-    figure, panels = pyplot.subplots(1, len(medians), figsize=(9, 2.2), sharey=True, layout="constrained")
+    figure, panels = pyplot.subplots(1, len(medians), figsize=(11, 2.2), sharey=True, layout="constrained")
     for panel, (workload, rates) in zip(panels, medians.items(), strict=True):
-        shown = {label: rates[engine] for engine, label in reversed(LABELS.items()) if engine in rates}
+        best = {engine.split()[0]: rates[engine] for engine in sorted(rates, key=rates.get)}  # of an engine's settings
+        shown = {label: best[engine] for engine, label in reversed(LABELS.items()) if engine in best}
         colours = [OURS if label.startswith("Promptmill") else THEIRS for label in shown]
         panel.bar_label(panel.barh(list(shown), list(shown.values()), color=colours), fmt="{:,.0f}", padding=3)
-        panel.set(xticks=[], xlim=(0, 1.25 * max(shown.values())))
+        panel.set(xticks=[], xlim=(0, 1.35 * max(shown.values())))
         panel.set_title(workload, loc="left", fontweight="bold")
         panel.spines[["top", "right", "bottom"]].set_visible(False)
         panel.tick_params(left=False)
-    figure.supxlabel("Generated tokens a second. Each panel has its own scale.", fontsize=9)
+    figure.supxlabel("Generated tokens a second, or rows for label. Each panel has its own scale.", fontsize=9)
     figure.savefig(sys.argv[2], metadata={"Date": None})
 
 

@@ -6,6 +6,7 @@ import pytest
 from promptmill.models.ops.choice import native_kernels
 from tests.models.kernels.test_linear import product
 from tests.models.running import engine_for, generate, random_ids
+from tests.models.test_reproducibility import sampled
 from tests.tiny_models import write_tiny_llama
 
 pytestmark = pytest.mark.skipif("amx" not in native_kernels(), reason="needs a CPU with AMX")
@@ -26,8 +27,7 @@ def test_products(tmp_path, width):
 def test_attention(tmp_path, heads, kv_heads, window):
     sizes = {"head_dim": 64, "num_attention_heads": heads, "num_key_value_heads": kv_heads}
     write_tiny_llama(tmp_path, model_type="mistral", sliding_window=window, **sizes)
-    options = {"max_tokens": 20, "temperature": 1, "seed": 7, "logprobs": 20, "ignore_eos": True}
     # Rows part inside a page, and the longest need several blocks of values.
-    requests = [{"prompt": random_ids(70) + random_ids(own, seed=own), **options} for own in (1, 9, 26, 120, 260, 301)]
+    requests = [sampled(random_ids(70) + random_ids(own, seed=own), max_tokens=20) for own in (1, 9, 26, 120, 260, 301)]
     matrices, vectors = (generate(engine_for(tmp_path, kernel=kernel), *requests) for kernel in KERNELS)
     assert [answer.choices for answer in matrices] == [answer.choices for answer in vectors]

@@ -12,7 +12,7 @@ from tests.worker.engine.driving import SMOL
 
 PROSE_AND_CODE = [(Path(__file__).parent / "texts" / name).read_text() for name in ("prose.txt", "code.txt")]
 WINDOW_TOKENS = 512
-KERNELS = sorted({native_kernels()[0], "avx2"} & set(native_kernels()))  # avx2 rounds its inputs more coarsely
+KERNELS = sorted({*native_kernels()[:3], "avx2"} & set(native_kernels()))  # avx2 rounds its inputs more coarsely
 
 
 def log_probabilities(windows, **settings):

@@ -1,4 +1,4 @@
-"""A recipe with its input, checked on this machine; and what a dry run of one says of the whole."""
+"""A recipe with its input, checked on this machine."""
 
 import hashlib
 import json
@@ -8,8 +8,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from promptmill.client.connection import Object
-from promptmill.client.dry_run.forecast import PROMPT_TOKEN_COST
 from promptmill.client.errors import BadInput
 from promptmill.client.inputs.checking import read_input
 from promptmill.client.inputs.rows import Input
@@ -23,10 +21,8 @@ from promptmill.jobs.datasets.spec import DatasetSpec, InputSpec
 from promptmill.jobs.formats.records import InputError
 from promptmill.jobs.recipes.comparison import Comparison
 from promptmill.jobs.recipes.document import Document, read_recipe
-from promptmill.jobs.recipes.rows import NOT_TRIED
 from promptmill.jobs.recipes.source import check_input
 from promptmill.jobs.recipes.spec import Recipe, parse_recipe
-from promptmill.jobs.recipes.steps.asking import DRY_RUN_ROWS
 
 
 @dataclass
@@ -129,30 +125,3 @@ def checked_comparison(given: dict[str, Any], input_name: str, reporter: Reporte
             yield checked
     except RequestError as error:
         raise BadInput(error.message) from None
-
-
-def forecast_of(manifest: Object) -> Object:
-    """From the manifest of a dry run. Its few rows do not fill the workers' batches, so the time errs long."""
-    steps: list[Object] = []
-    scale, timed_work = 1.0, 0.0  # how many rows each one that is still going stands for
-    for step in manifest["steps"]:
-        untried, cells = step["rejected"].get(NOT_TRIED, 0), step["generated"] + step["reused"]
-        tried = step["rows_out"] + sum(step["rejected"].values()) - untried
-        cell_scale = scale * (1 + untried / DRY_RUN_ROWS)
-        work = step["completion_tokens"] + PROMPT_TOKEN_COST * step["prompt_tokens"]
-        timed_work += work * step["generated"] / (cells or 1)
-        rows_in, scale = step["rows_in"] * scale, scale * (1 + untried / (tried or 1))
-        per_cell = {"cells": cells, "generated_tokens": step["completion_tokens"], "work": work}
-        amounts = {"rows_in": rows_in, "rows_out": step["rows_out"] * scale}
-        steps.append({"name": step["name"]} | amounts | {name: value * cell_scale for name, value in per_cell.items()})
-    target, rows = manifest["settings"].get("target"), steps[-1]["rows_out"]
-    rounds = target / rows if target and rows else 1
-    work = rounds * sum(step.pop("work") for step in steps)
-    steps = [{name: value if name == "name" else round(value * rounds) for name, value in s.items()} for s in steps]
-    return {
-        "rows": steps[-1]["rows_out"],
-        "cells": sum(step["cells"] for step in steps),
-        "generated_tokens": sum(step["generated_tokens"] for step in steps),
-        "seconds": round(manifest["timings"]["generating_s"] * work / timed_work, 1) if timed_work else None,
-        "steps": steps,
-    }

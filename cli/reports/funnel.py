@@ -9,7 +9,6 @@ from promptmill.cli.messages import INCOMPLETE, print_json
 from promptmill.cli.reports.dry_run import labelled
 from promptmill.cli.reports.objects import print_lines
 from promptmill.client.connection import Client, Object, batch_path
-from promptmill.client.recipes import forecast_of
 from promptmill.client.reporting import counted, duration
 from promptmill.jobs.formats.writer import cell_text
 
@@ -51,7 +50,7 @@ def show_dry_run(client: Client, batch_id: str, as_json: bool) -> int:
         "rejected_examples": _first_rows(client, batch_id, "rejected"),
         "steps": manifest["steps"],
         "errors": manifest["errors"],
-        "forecast": forecast_of(manifest) if manifest["status"] == "completed" else None,
+        "forecast": manifest.get("forecast"),
     }
     print_json(report) if as_json else print_lines(_described(report))
     return INCOMPLETE if report["errors"] or not report["forecast"] else 0
@@ -68,7 +67,8 @@ def _described(report: Object) -> Iterator[str]:
         for number, row in enumerate(rows, 1):
             yield f"{title} {number}"
             for name, value in row.items():
-                yield labelled(name, cell_text(value))
+                if (name, value) != ("detail", None):
+                    yield labelled(name, cell_text(value))
             yield ""
     yield from funnel_lines(report["steps"])
     for error in report["errors"]:

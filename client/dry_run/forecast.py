@@ -5,11 +5,9 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import NamedTuple
 
+from promptmill.jobs.recipes.forecast import PROMPT_TOKEN_COST
 from promptmill.models.ops.interface import PAGE_TOKENS
 
-# What a prompt token costs, as a share of a generated one in a full batch. It only matters as far as the trial's mix
-# of the two differs from the whole run's.
-PROMPT_TOKEN_COST = 0.6
 # A fresh worker is up to a third slower while it touches its KV pages for the first time, so the start sets no pace.
 _WARM_UP_SHARE = 0.4
 _REPEAT_TOKENS = PAGE_TOKENS / 2  # only the full pages of a repeated prompt are shared

@@ -12,6 +12,7 @@ from promptmill.jobs.core.records import Batch, Row
 from promptmill.jobs.core.requests import BATCH_DATE
 from promptmill.jobs.datasets.labels.report import LabelReport
 from promptmill.jobs.ledger import files
+from promptmill.jobs.recipes.forecast import RecipeForecast
 from promptmill.jobs.recipes.funnel import StepAccount
 
 _PAUSE_S = 1.0  # a shorter gap between rows is part of the work
@@ -39,8 +40,9 @@ class Manifest(TypedDict):
     labels: LabelReport | None
     timings: dict[str, Any]
     notices: list[str]
-    steps: NotRequired[list[StepAccount]]  # these two are a recipe's
+    steps: NotRequired[list[StepAccount]]  # the rest are a recipe's
     models: NotRequired[list[dict[str, Any]]]
+    forecast: NotRequired[RecipeForecast]  # of a completed dry run
 
 
 def manifest_of(export: Export) -> Manifest:

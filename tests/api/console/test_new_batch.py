@@ -4,6 +4,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from promptmill.client.inputs.folder import pack_folder
+from promptmill.client.reporting import Reporter
 from promptmill.jobs.datasets.preview import CHECKED_ROWS
 from promptmill.jobs.datasets.spec import DatasetSpec
 from tests.api.console.helpers import (
@@ -20,6 +22,7 @@ from tests.api.console.helpers import (
     start_dataset,
     start_draft,
 )
+from tests.harness.commands import read_lines
 from tests.harness.waiting import wait_until
 
 SCHEMA = {"type": "object", "properties": {"n": {"type": "integer", "minimum": 0, "maximum": 999}}, "required": ["n"]}
@@ -197,3 +200,26 @@ def test_a_file_that_is_refused_past_the_preview_leads_back_to_the_draft(api, vi
     button(page, "Go on without these lines").click()
     batch = api.batch_result(start_draft(page))
     assert (batch["metadata"], batch["request_counts"]["completed"]) == ({"name": "Late"}, CHECKED_ROWS)
+
+
+def test_a_folder_gives_the_rows_that_the_command_line_reads(api, visit, tmp_path):
+    documents = {
+        "b.md": "two\r\nlines",
+        "deep/A.TXT": "\ufeffone",
+        "blank.md": " \n",
+        ".git/c.md": "x",
+        "o.card.md": "x",
+    }
+    for name, text in documents.items():
+        (path := tmp_path / "notes" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text.encode())
+    pack_folder(tmp_path / "notes", tmp_path / "rows.jsonl", None, False, Reporter())
+    page = visit("new")
+    page.locator("input[webkitdirectory]").set_input_files(tmp_path / "notes")
+    button(page, "text").click()
+    expect(card(page, "Preview").locator(".text")).to_have_text(["two\nlines", "one"])
+    assert api.file_lines(api.get("/v1/files")["data"][0]["id"]) == read_lines(tmp_path / "rows.jsonl")
+
+    expect(page.get_by_text("2 documents;")).to_be_visible()
+    choose(page, "other.csv", "text\nthree\n")
+    expect(page.get_by_text("2 documents;")).to_be_hidden()

@@ -45,6 +45,7 @@ def test_a_recipe_is_mended_tried_followed_and_run_again(visit, api):
     button(page, "Try a few rows").click()
     expect(button(page, "output: 5 written")).to_be_visible()
     expect(card(page, "Steps")).to_contain_text("8 not tried")
+    expect(page.get_by_text("Forecast for the whole: about 10 rows from 16 answers, in up to")).to_be_visible()
     button(page, "Start batch").click()
     expect(figure(page, "Rows written")).to_have_text("13")
     expect(card(page, "Steps")).to_contain_text("8 answers generated · 8 from the cache")

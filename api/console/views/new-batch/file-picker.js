@@ -5,6 +5,7 @@ import { h, patch } from "../../lib/dom.js";
 import { size } from "../../lib/format.js";
 import { upload } from "../../lib/transfer.js";
 import { errorSlot } from "../../parts/notices.js";
+import { folderPicker } from "./folder.js";
 
 /** `onChange` gets null when an upload begins, and the file object when it is done. */
 export function filePicker(onChange, { takesOpenAi = false } = {}) {
@@ -16,6 +17,7 @@ export function filePicker(onChange, { takesOpenAi = false } = {}) {
   });
   const caption = h("span.stack", { role: "status" });
   const zone = h("label.drop-zone", input, caption);
+  const folder = folderPicker(choose);
   let uploading = new AbortController();
   let unusedFileId = null;
 
@@ -33,7 +35,7 @@ export function filePicker(onChange, { takesOpenAi = false } = {}) {
       const stored = await upload(file, uploading.signal, (share) =>
         say(file.name, `Uploading, ${Math.floor(100 * share)}%`),
       );
-      use(stored);
+      show(stored);
       unusedFileId = stored.id;
     } catch (error) {
       if (isAbort(error)) return;
@@ -44,6 +46,11 @@ export function filePicker(onChange, { takesOpenAi = false } = {}) {
 
   /** Takes a file that is stored already, or with null none. */
   function use(stored) {
+    folder.clear();
+    show(stored);
+  }
+
+  function show(stored) {
     uploading.abort();
     uploading = new AbortController();
     errors.show(null);
@@ -72,9 +79,8 @@ export function filePicker(onChange, { takesOpenAi = false } = {}) {
 
   invite();
   return {
-    element: h("div.stack", zone, errors.element),
+    element: h("div.stack", zone, folder.element, errors.element),
     acceptDrops,
-    choose,
     use,
     keepFile: () => (unusedFileId = null),
   };

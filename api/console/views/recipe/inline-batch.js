@@ -2,6 +2,7 @@
 
 import { get } from "../../lib/api.js";
 import { fill, h, patch } from "../../lib/dom.js";
+import { counted, duration } from "../../lib/format.js";
 import { poll } from "../../lib/poll.js";
 import { hasEnded, wasRefused, withSettings } from "../../parts/batch-facts.js";
 import { badge } from "../../parts/blocks.js";
@@ -41,6 +42,8 @@ export function inlineBatch(title, cards, reword = (message) => message) {
           body,
           cards(path, () => batch, signal),
         );
+      if (batch.status === "completed" && batch.settings.request.recipe?.dry_run)
+        head.append(forecastNotice(await get(`${path}/manifest`, { signal })));
       if (hasEnded(batch)) ended.abort();
     }
 
@@ -56,4 +59,9 @@ export function inlineBatch(title, cards, reword = (message) => message) {
   }
 
   return { element, follow, clear };
+}
+
+function forecastNotice({ forecast: { rows, cells, seconds } }) {
+  const time = seconds ? `, in up to ${duration(seconds)}` : "";
+  return notice("info", `Forecast for the whole: about ${counted(rows, "row")} from ${counted(cells, "answer")}${time}.`);
 }

@@ -10,7 +10,6 @@ import { emptyState, errorSlot, notice, withCode } from "../../parts/notices.js"
 import { filePicker } from "../new-batch/file-picker.js";
 import { MAX_NAME_CHARS, newKey, storedFile } from "../new-batch/new-batch.js";
 import { recipeEditor } from "./editor.js";
-import { folderPicker } from "./folder.js";
 import { funnelCards } from "./funnel.js";
 import { inlineBatch } from "./inline-batch.js";
 
@@ -181,7 +180,7 @@ function newDraft() {
     h(
       "div.new-batch",
       card("1. Start from", null, h("div.stack.padded", readyErrors.element, ready, swapped)),
-      card("2. Input", null, h("div.stack.padded", picker.element, folderPicker(picker.choose), aboutInput, naming)),
+      card("2. Input", null, h("div.stack.padded", picker.element, aboutInput, naming)),
     ),
     h(
       "div.new-batch",

@@ -22,6 +22,7 @@ from promptmill.jobs.ledger.database import Database
 from promptmill.jobs.openai.batch_lines import CHAT
 from promptmill.jobs.queue.backend import Backend
 from promptmill.jobs.recipes.comparison import Comparison
+from promptmill.jobs.recipes.forecast import forecast_of
 from promptmill.jobs.recipes.funnel import RecipeProgress
 from promptmill.jobs.recipes.source import check_input
 from promptmill.jobs.recipes.spec import Recipe, parse_recipe
@@ -103,6 +104,9 @@ class RecipeKind(BatchKind):
         manifest["notices"] = manifest["notices"] + [error["message"] for error in self.batch.errors or ()]
         manifest["rejected"], manifest["errors"] = self._state.get("rejected", {}), errors
         manifest["steps"], manifest["models"] = progress["steps"], progress["models"]
+        if self._recipe.get("dry_run") and self.batch.status == "completed":
+            generating_s = manifest["timings"]["generating_s"]
+            manifest["forecast"] = forecast_of(progress["steps"], self._recipe.get("target"), generating_s)
         return manifest
 
     def rows_left(self) -> float:

@@ -13,14 +13,13 @@ from httpx_sse import EventSource, ServerSentEvent, SSEError
 
 from promptmill.client.errors import BadInput, NoService
 from promptmill.client.reporting import Reporter
+from promptmill.jobs.core.records import ENDED_STATUSES
 
 if TYPE_CHECKING:
     from promptmill.launcher.local_service import LocalService
 
 Object = dict[str, Any]
 
-BATCH_ENDED = ("completed", "failed", "expired", "cancelled")
-JOB_ENDED = ("completed", "failed", "cancelled")
 OUTAGE_PATIENCE_S = 120
 _SILENT_RETRIES_S = 3
 _RETRY_PAUSE_S = 0.5
@@ -116,7 +115,7 @@ class Client:
                 page = self.get(f"{path}/rows", **cursor)
                 cursor, has_more = {"after": page["next_after"]}, page["has_more"]
                 yield batch, page["data"]
-            if batch["status"] in BATCH_ENDED:
+            if batch["status"] in ENDED_STATUSES:
                 return
 
     def _json(self, method: str, path: str, **options: Any) -> Object:

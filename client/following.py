@@ -3,9 +3,10 @@
 import time
 from collections import deque
 
-from promptmill.client.connection import BATCH_ENDED, JOB_ENDED, Client, Object, batch_path, is_batch, job_path
+from promptmill.client.connection import Client, Object, batch_path, is_batch, job_path
 from promptmill.client.errors import BadInput, NoService
 from promptmill.client.reporting import duration
+from promptmill.jobs.core.records import ENDED_STATES, ENDED_STATUSES
 
 _POLL_S = 0.5
 _LONG_POLL_S = 30
@@ -20,7 +21,7 @@ _THINKS_BY_DEFAULT = (
 def until_ended(client: Client, found: Object) -> Object:
     if is_batch(found["id"]):
         return follow(client, found)
-    while found["status"] not in JOB_ENDED:
+    while found["status"] not in ENDED_STATES:
         found = client.get(job_path(found["id"]), wait=_LONG_POLL_S)
     return found
 
@@ -30,7 +31,7 @@ def follow(client: Client, batch: Object, *, warn_of_thinking: bool = False) -> 
     workers, has_told_failure = _Workers(client, None if client.is_private else batch["model"], warn_of_thinking), False
     told_stall = None
     with client.reporter.progress() as show:
-        while batch["status"] not in BATCH_ENDED:
+        while batch["status"] not in ENDED_STATUSES:
             doing = batch["status"]
             if doing == "in_progress" and batch.get("recipe") and not batch["recipe"]["models"]:
                 doing = ", ".join(pace(batch)) or "starting"

@@ -19,6 +19,7 @@ from promptmill.jobs.core.fields import Strict, Text
 from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.records import Batch, Json
 from promptmill.jobs.datasets.planning import InputReport
+from promptmill.jobs.datasets.preview import CHECKED_ROWS
 from promptmill.jobs.datasets.spec import InputSpec
 from promptmill.jobs.formats.records import InputError
 from promptmill.jobs.ledger import files
@@ -28,7 +29,6 @@ from promptmill.jobs.recipes.spec import Recipe, parse_recipe
 
 routes = Blueprint("recipes", __name__)
 
-_CHECKED_ROWS = 200
 _MAX_TEXT_CHARS = 2**17  # less than a file may have, since reading YAML is slow and holds up other requests
 _NAME = "The recipe"
 
@@ -131,7 +131,7 @@ def _first_rows(recipe: Recipe, file_id: str) -> InputReport:
         file = files.find(connection, file_id)
     if file_id and file is None:
         raise not_found("file", file_id, "input_file_id")
-    few = spec.model_copy(update={"limit": min(spec.limit or _CHECKED_ROWS, _CHECKED_ROWS)})
+    few = spec.model_copy(update={"limit": min(spec.limit or CHECKED_ROWS, CHECKED_ROWS)})
     with files.spooled(database, file_id) if file else nullcontext() as path:
         return check_input(recipe.model_copy(update={"input": few}), path, file.filename if file else "")
 

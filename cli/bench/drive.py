@@ -12,10 +12,11 @@ from pathlib import Path
 
 from promptmill.cli.bench.workloads import WARM_UP, Body, Workload
 from promptmill.cli.messages import TERMINAL
-from promptmill.client.connection import BATCH_ENDED, Client, Object, batch_path
+from promptmill.client.connection import Client, Object, batch_path
 from promptmill.client.errors import NoService
 from promptmill.client.following import wait_for_workers
 from promptmill.client.private import private_service
+from promptmill.jobs.core.records import ENDED_STATUSES
 from promptmill.jobs.core.settings import Settings
 
 _CHAT = "/v1/chat/completions"
@@ -64,7 +65,7 @@ def as_batch(client: Client, bodies: list[Body]) -> Reading:
         started = time.perf_counter()
         uploaded = client.upload(Path(file.name), "bench.jsonl", key=Path(file.name).stem)
     batch = client.post("/v1/batches", {"input_file_id": uploaded["id"], "endpoint": _CHAT, "completion_window": "24h"})
-    while batch["status"] not in BATCH_ENDED:
+    while batch["status"] not in ENDED_STATUSES:
         batch = client.get(batch_path(batch["id"]), wait=30)
     if batch["request_counts"]["completed"] != len(bodies):
         [first_failure] = client.get(f"{batch_path(batch['id'])}/rows", status="failed", limit=1)["data"]

@@ -15,10 +15,11 @@ from promptmill.cli.messages import TERMINAL, print_json, say
 from promptmill.cli.reports import objects
 from promptmill.cli.reports.summary import deliver
 from promptmill.cli.wording import flag
-from promptmill.client.connection import BATCH_ENDED, JOB_ENDED, Client, Object, batch_path, is_batch, job_path, path_of
+from promptmill.client.connection import Client, Object, batch_path, is_batch, job_path, path_of
 from promptmill.client.errors import BadInput
 from promptmill.client.following import follow, refuse_if_failed, until_ended
 from promptmill.client.submission import choose_model, default_model, submit_input
+from promptmill.jobs.core.records import ENDED_STATES, ENDED_STATUSES
 from promptmill.jobs.core.requests import Sampling
 from promptmill.jobs.datasets.spec import DEFAULT_MAX_TOKENS, DatasetSpec
 
@@ -106,7 +107,7 @@ def stream(client: Client, object_id: str, as_json: bool) -> int:
 def cancel(client: Client, object_id: str, as_json: bool) -> int:
     """Stop a job or a batch. What has been generated is kept."""
     found = client.get(path_of(object_id))
-    if found["status"] in (*BATCH_ENDED, *JOB_ENDED):
+    if found["status"] in (*ENDED_STATUSES, *ENDED_STATES):
         say(f"{object_id} had already ended.")
     else:
         client.post(f"{path_of(object_id)}/cancel")

@@ -10,8 +10,9 @@ import click
 from promptmill.cli.flags.settings import Command
 from promptmill.cli.messages import INTERRUPTED, TERMINAL, say
 from promptmill.client.connection import Client
+from promptmill.jobs.core.settings import Settings
 
-DEFAULT_SERVER = "http://127.0.0.1:8000"
+DEFAULT_SERVER = "http://{}:{}".format(*(Settings.model_fields[name].default for name in ("host", "port")))
 
 api_key_option = click.option("--api-key", envvar="PROMPTMILL_API_KEY", help="The service's key, if it has one.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON on standard output.")

@@ -9,10 +9,11 @@ import click
 from promptmill.cli.messages import INCOMPLETE, print_json, say, visible
 from promptmill.cli.reports.table import moment, shortened, table
 from promptmill.cli.wording import worded
-from promptmill.client.connection import BATCH_ENDED, JOB_ENDED, Object, is_batch
+from promptmill.client.connection import Object, is_batch
 from promptmill.client.following import error_lines, pace, rows_done
 from promptmill.client.outputs import Output, opened
 from promptmill.client.reporting import counted, duration
+from promptmill.jobs.core.records import ENDED_STATES, ENDED_STATUSES
 from promptmill.jobs.datasets.checks import with_calls
 
 
@@ -42,7 +43,7 @@ def show_answer(job: Object, as_json: bool, output: Output) -> int:
     else:
         with opened(output) as stream:
             stream.write(text.encode())
-    if job["status"] not in JOB_ENDED:
+    if job["status"] not in ENDED_STATES:
         say(f"The job is still {job['status']}; --wait waits for it.")
         return INCOMPLETE
     return explain(job)
@@ -54,7 +55,7 @@ def exit_code(found: Object) -> int:
         return INCOMPLETE if found["status"] in ("failed", "cancelled") else 0
     done, total = rows_done(found)
     is_short = found["status"] == "failed" or found["can_retry"] or done < total
-    return INCOMPLETE if found["status"] in BATCH_ENDED and is_short else 0
+    return INCOMPLETE if found["status"] in ENDED_STATUSES and is_short else 0
 
 
 def explain(found: Object) -> int:

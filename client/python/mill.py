@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, TypeVar, overload
 
-from promptmill.client.connection import BATCH_ENDED, Client, Object, batch_path
+from promptmill.client.connection import Client, Object, batch_path
 from promptmill.client.errors import BadInput, PromptmillError, PromptmillWarning
 from promptmill.client.following import follow, wait_until_started
 from promptmill.client.paths import PathName, user_path
@@ -23,6 +23,7 @@ from promptmill.client.python.tables import Table, as_table
 from promptmill.client.recipes import RecipeInput, checked_recipe, open_recipe, sharing_cells
 from promptmill.client.submission import default_model, submit_input
 from promptmill.jobs.core.outcomes import RequestError
+from promptmill.jobs.core.records import ENDED_STATUSES
 from promptmill.jobs.formats.records import column_key
 from promptmill.jobs.recipes.document import Document
 from promptmill.jobs.recipes.source import source_rows
@@ -159,7 +160,7 @@ class Mill:
         try:
             batch = follow(client, batch, warn_of_thinking=checked.leaves_thinking_open)
         finally:
-            if batch["status"] not in BATCH_ENDED:
+            if batch["status"] not in ENDED_STATUSES:
                 with suppress(PromptmillError):
                     client.post(f"{path}/cancel")
                     client.get(path, wait=_CANCEL_WAIT_S)  # by its end, the finished cells are in the cache

@@ -19,6 +19,7 @@ from promptmill.jobs.core.outcomes import RequestError
 from promptmill.jobs.core.tools import ChosenTools, Tool, ToolChoice, Tools
 
 CONSTRAINTS = ("response_format", "regex", "choices")
+PROMPT_SETTINGS = ("chat_template_kwargs", "date", "truncate_prompt_tokens")  # they shape a decision's prompt too
 MAX_QUESTIONS = 400
 BATCH_DATE = "2026-01-01"  # today, to the chat template of a batch's rows: a run must not depend on its day
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from promptmill.jobs.core.outcomes import RequestError
-from promptmill.jobs.core.requests import CONSTRAINTS, JobRequest, Question
+from promptmill.jobs.core.requests import CONSTRAINTS, PROMPT_SETTINGS, JobRequest, Question
 from promptmill.jobs.core.validation import shown, validate
 from promptmill.jobs.datasets.columns import Columns, RowError, is_blank, no_such_column
 from promptmill.jobs.datasets.conversations import ALPACA_COLUMNS, alpaca_messages, as_messages
@@ -18,7 +18,7 @@ from promptmill.jobs.formats.records import BadLine, Reading, Record, column_key
 _USUAL_COLUMNS = ("prompt", "messages")
 _OTHER_COLUMNS = ("conversations", "conversation", "instruction")  # for a row that has neither of those
 _MAX_ROW_SAMPLES = 128
-_PROMPT_SETTINGS = ("system", "chat_template_kwargs", "truncate_prompt_tokens")  # all that a labelled row can set
+_LABELLED_ROW_COLUMNS = ("system", "chat_template_kwargs", "truncate_prompt_tokens")  # the settings that it can have
 _JINJA_CODE = re.compile(r"\{[{%][^{}]*\}")
 _NOT_A_LINE_BREAK = (
     "has a backslash and a letter, which is not a line break or a tab. In bash or zsh, write a line break as $'\\n'; "
@@ -122,13 +122,13 @@ class PromptMaker:
         if spec.gold and (column_key(spec.gold) in self._data_keys or self.reading().wants_all):
             yield "The prompt shows the model the column of `dataset.gold`, so the accuracy will mean little."
         if spec.label_list and not spec.asks_for_reasoning:
-            unused = (name for name in spec.sampling() if name not in (*_PROMPT_SETTINGS, "thinking", "date"))
+            unused = (name for name in spec.sampling() if name not in (*PROMPT_SETTINGS, "system", "thinking"))
             yield from (f"`dataset.{name}` has no effect on labels, which are weighed." for name in unused)
 
     def _may_be_settings(self, fields: dict[str, Any]) -> dict[str, Any]:
         if "questions" not in self._defaults:
             return fields
-        return {column: value for column, value in fields.items() if column_key(column) in _PROMPT_SETTINGS}
+        return {column: value for column, value in fields.items() if column_key(column) in _LABELLED_ROW_COLUMNS}
 
     def _input(self, row: Columns, line: int, system: Any) -> dict[str, Any]:
         content = self._rendered(self._template, row, line) if self._template else self._cell(row)

@@ -9,12 +9,10 @@ from typing_extensions import TypedDict
 from promptmill.jobs.core.decisions import YES_NO, Decision
 from promptmill.jobs.core.fields import MAX_LABELS, FilledText, Label, Text, all_different
 from promptmill.jobs.core.records import Job
-from promptmill.jobs.core.requests import MAX_QUESTIONS, JobRequest
+from promptmill.jobs.core.requests import MAX_QUESTIONS, PROMPT_SETTINGS, JobRequest
 from promptmill.jobs.core.validation import validate
 from promptmill.jobs.openai.decision_input import Content, InputItem, check_types, prompt_fields
 from promptmill.jobs.openai.fields import Nullable, text_of
-
-_PROMPT_SETTINGS = ("chat_template_kwargs", "truncate_prompt_tokens", "thinking", "date")  # of a batch's `defaults`
 
 
 class _Question(Nullable):
@@ -116,7 +114,7 @@ class DecisionRequest(Nullable):
         questions = [
             {"text": f"\n\nQuestion: {question.wording()}", "labels": question.labels} for question in self.questions
         ]
-        settings = {name: defaults[name] for name in _PROMPT_SETTINGS if name in defaults}
+        settings = {name: defaults[name] for name in (*PROMPT_SETTINGS, "thinking") if name in defaults}
         model = {"model": self.model} if self.model else {}
         return validate(JobRequest, settings | model | prompt_fields(self.input) | {"questions": questions})
 

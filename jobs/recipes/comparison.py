@@ -9,13 +9,12 @@ from pydantic import Field, model_validator
 
 from promptmill.jobs.core.fields import FilledText, Strict
 from promptmill.jobs.core.outcomes import RequestError
-from promptmill.jobs.core.requests import Sampling
+from promptmill.jobs.core.requests import PROMPT_SETTINGS, Sampling
 from promptmill.jobs.datasets.columns import no_such_column
 from promptmill.jobs.datasets.prompts import PromptMaker
 from promptmill.jobs.datasets.spec import DatasetSpec, InputSpec
 from promptmill.jobs.formats.records import Record, column_key
 from promptmill.jobs.recipes.spec import Recipe, parse_recipe
-from promptmill.jobs.recipes.steps.decide import PROMPT_SETTINGS
 
 DEFAULT_ROWS = 20
 MAX_ROWS = 1000

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from promptmill.jobs.core.decisions import YES_NO, Decision, Scale, scale_labels
 from promptmill.jobs.core.fields import Labels
+from promptmill.jobs.core.requests import PROMPT_SETTINGS
 from promptmill.jobs.datasets.labels.report import LOW_MASS
 from promptmill.jobs.recipes.rows import Cells, Row
 from promptmill.jobs.recipes.steps.asking import Asking
@@ -15,8 +16,6 @@ from promptmill.jobs.recipes.steps.base import (
     Surroundings,
     Use,
 )
-
-PROMPT_SETTINGS = ("chat_template_kwargs", "date", "truncate_prompt_tokens")
 
 
 class Decide(Asking):

@@ -8,6 +8,7 @@ import click
 from promptmill.cli.messages import BAD_INPUT, NO_SERVICE, note, say
 from promptmill.client.errors import BadInput, NoService, PromptmillError
 from promptmill.jobs.core.errors import SetupError
+from promptmill.jobs.core.process.imports import without_collecting
 from promptmill.models.errors import ModelError
 
 # Each name is a function in the given module of this package.
@@ -31,7 +32,8 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = getattr(importlib.import_module(f"promptmill.cli.{COMMANDS[cmd_name]}"), cmd_name)
+        with without_collecting():
+            command: click.Command = getattr(importlib.import_module(f"promptmill.cli.{COMMANDS[cmd_name]}"), cmd_name)
         return command
 
     def resolve_command(

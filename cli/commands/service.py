@@ -13,6 +13,7 @@ import click
 from promptmill.cli.flags.settings import ENGINE, HTTP, SERVICE, STORAGE, default_text, settings_options
 from promptmill.cli.messages import note, say
 from promptmill.jobs.core.errors import SetupError
+from promptmill.jobs.core.process.imports import without_collecting
 from promptmill.jobs.core.process.logs import say_ready, set_up_logging
 from promptmill.jobs.core.settings import Settings
 from promptmill.worker import cpus as cpu_sets
@@ -51,7 +52,8 @@ head_option = partial(
 @settings_options(*(name for name in ENGINE if name != "model"), *SERVICE, *HTTP)
 def serve(settings: Settings, models: tuple[str, ...]) -> None:
     """Run the whole service on this machine."""
-    from promptmill.launcher.local_service import LocalService
+    with without_collecting():
+        from promptmill.launcher.local_service import LocalService
 
     settings = settings.replace(model=models[-1]) if models else settings
     if others := [model for model in dict.fromkeys(models) if model != settings.model]:
@@ -76,13 +78,15 @@ def serve(settings: Settings, models: tuple[str, ...]) -> None:
 @supervised_option
 def api(settings: Settings, listen_fd: int | None, supervised: bool) -> None:
     """Run the HTTP API alone."""
-    from promptmill.launcher import preflight
+    with without_collecting():
+        from promptmill.launcher import preflight
 
     set_up_logging(settings, "api")
     listener = preflight.listen(settings) if listen_fd is None else socket.socket(fileno=listen_fd)
     if not supervised:
         _check_shared_parts(settings)
-    from promptmill.launcher.api_server import ApiServer
+    with without_collecting():
+        from promptmill.launcher.api_server import ApiServer
 
     ApiServer(settings, listener).run()
 
@@ -116,7 +120,8 @@ def worker(
     set_up_logging(settings, "worker")
     if not supervised:
         _check_shared_parts(settings)
-    from promptmill.worker.process import open_engine, work
+    with without_collecting():
+        from promptmill.worker.process import open_engine, work
 
     work(settings, share, open_engine(settings.replace(threads=share.threads), layers, head), turns_fd)
 

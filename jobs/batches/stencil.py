@@ -1,7 +1,9 @@
 """A cancel or an expiry ends most rows alike. Their lines are filled into a stencil, which is five times quicker."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 
 from promptmill.jobs.core.ids import new_id, new_seed
 from promptmill.jobs.core.records import Json, Row
@@ -31,11 +33,13 @@ def result_file(database: Database, batch_id: str, stop: int, lines_of: LinesOf,
 def _filled(first: Row, each: Iterable[rows.OwnColumns], lines_of: LinesOf) -> Iterator[str]:
     mark, seed = new_id(""), 2**64 + new_seed()  # which no error's text holds
     blank = replace(first, id=f"job_{mark}id", custom_id=mark, seed=seed, fields={mark: 0})
-    stencil = "".join(f"{to_json(line)}\n" for line in lines_of(blank)).replace("{", "{{").replace("}", "}}")
-    for number, hole in enumerate((f"{mark}id", f'"{mark}":0,', f'"{mark}"', str(seed))):
-        stencil = stencil.replace(hole, f"{{{number}}}")
-    if stencil:
-        yield "".join(
-            stencil.format(job_id.removeprefix("job_"), f"{fields[1:-1]}," if len(fields) > 2 else "", custom_id, seed)
-            for job_id, fields, custom_id, seed in each
-        )
+    if stencil := "".join(f"{to_json(line)}\n" for line in lines_of(blank)):
+        job_ids, fields, custom_ids, seeds = zip(*each, strict=True)
+        holes: dict[str, Iterable[str]] = {
+            f"{mark}id": [job_id.removeprefix("job_") for job_id in job_ids],
+            f'"{mark}":0,': [f"{own[1:-1]}," if len(own) > 2 else "" for own in fields],
+            f'"{mark}"': custom_ids,
+            str(seed): list(map(str, seeds)),
+        }
+        parts = re.split(f"({'|'.join(map(re.escape, holes))})", stencil)
+        yield "".join(chain.from_iterable(zip(*(holes.get(part, [part] * len(seeds)) for part in parts), strict=True)))

@@ -250,7 +250,9 @@ def _end_pending(connection: Connection, batch_id: str, state: EndState, error: 
     rows, first, last = connection.execute(select(func.count(), func.min(index), func.max(index))).one()
     if rows:
         last_seq = _count(connection, batch_id, Counter({state: rows, "finish_seq": last - first + 1}))
-        ended = update(jobs).where(*pending, jobs.c.row_index.between(first, last))
+        # An error ends the transaction anyway. Told so, SQLite writes no journal for undoing this statement alone.
+        ended = update(jobs).prefix_with("OR ROLLBACK", dialect="sqlite")
+        ended = ended.where(*pending, jobs.c.row_index.between(first, last))
         ended = ended.values(finished_at=NOW, finish_seq=jobs.c.row_index + (last_seq - last))
         connection.execute(ended, {"state": state, "error": error, "error_code": error["code"] if error else None})
         add_totals(connection, {state: rows})

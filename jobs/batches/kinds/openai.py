@@ -3,6 +3,7 @@
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from functools import cached_property
+from itertools import islice
 
 from promptmill.jobs.batches.export import Export
 from promptmill.jobs.batches.kinds.base import BatchKind, line_error, refused_row
@@ -90,7 +91,8 @@ class OpenAIKind(BatchKind):
                 logprobs=completed,
             )
 
-        return lines(True) if batch.completed else (), lines(False) if batch.completed < batch.total else ()
+        # After a cancel, most rows come after the last completed one.
+        return islice(lines(True), batch.completed), lines(False) if batch.completed < batch.total else ()
 
     def _records(self, backend: Backend) -> Iterator[Record | BadLine]:
         with files.spooled(backend.database, self.batch.input_file_id) as path, path.open("rb") as stream:

@@ -5,7 +5,7 @@ KERNELS := $(shell find models/kernels -type f)
 PIP_INSTALL := $(VENV)/bin/python -m pip install --quiet --constraint constraints.txt
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: demo test test-clients lint check-install
+.PHONY: demo test test-clients lint check-install check-arm
 
 demo: $(VENV)/installed
 	@scripts/install-programs $(VENV) redis
@@ -13,9 +13,10 @@ demo: $(VENV)/installed
 	$(VENV)/bin/promptmill run examples/prompts.jsonl -o out/demo.jsonl --temperature 0.3
 	@head -n 2 out/demo.jsonl
 
+# In the order of their folders, the console's tests share a browser and a service.
 test: $(VENV)/installed-dev
 	@scripts/install-programs $(VENV) redis postgres chromium
-	$(VENV)/bin/pytest --numprocesses 3 --dist loadfile
+	$(VENV)/bin/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 test-clients: $(VENV)/installed-dev $(CLIENTS_VENV)/installed
 	@scripts/install-programs $(VENV) redis
@@ -29,6 +30,15 @@ lint: $(VENV)/installed-dev
 
 check-install: $(VENV)/installed-dev
 	scripts/check-install $(VENV)
+
+# It needs cmake, qemu-user and g++-aarch64-linux-gnu, but no Python.
+check-arm:
+	cmake -S tests/models/kernels -B build/arm --log-level=WARNING \
+		-DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++
+	cmake --build build/arm
+	qemu-aarch64 -cpu max build/arm/check neon_i8mm
+	qemu-aarch64 -cpu neoverse-n1 build/arm/check neon_dot
+	qemu-aarch64 -cpu cortex-a53 build/arm/check plain
 
 $(VENV)/bin/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.12")'

@@ -5,6 +5,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
+from promptmill.jobs.core.process.imports import without_collecting
 from promptmill.jobs.core.settings import Settings
 from promptmill.jobs.ledger.database import Database
 from promptmill.migrations.upgrade import upgrade
@@ -14,6 +15,12 @@ pytest_plugins = ["tests.harness.commands"]
 
 from tests.harness.servers import PostgresServer, RedisServer  # noqa: E402
 from tests.harness.service import SMOL_MODEL, Service  # noqa: E402
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    with without_collecting():
+        return (yield)
 
 
 @pytest.fixture(scope="session", autouse=True)

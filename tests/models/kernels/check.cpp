@@ -1,5 +1,6 @@
 // Runs one transformer block on random weights with the fastest kernel that the CPU has. It needs no Python, so it can
-// be cross-compiled and run under emulation. For each format it prints a line of JSON.
+// be cross-compiled and run under emulation. It fails unless that kernel is the one named, and agrees with
+// reference.h and with the plain kernel.
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
@@ -185,16 +186,21 @@ std::vector<int> samples(const Kernels& kernels, std::vector<float> logits) {
 
 }  // namespace
 
-int main() {
+int main(int argc, char** argv) {
   const Kernels &kernels = *supported_kernels().front(), &plain = *supported_kernels().back();
+  bool passed = argc == 2 && !strcmp(argv[1], kernels.name);
   for (Format format : {Format::int8, Format::q8, Format::int4, Format::bf16}) {
     const std::vector<float> expected = Block(plain, format, 1).logits(kTokens), got = Block(kernels, format, 1).logits(kTokens);
     bool same_bits = true;
     for (int threads : {1, 2, 3, 5}) {
       for (int chunk_tokens : {1, 7, 16}) same_bits &= Block(kernels, format, threads).logits(chunk_tokens) == got;
     }
-    printf(R"({"kernel": "%s", "rounds_unlike_reference": %d, "reference_error": %g, "error": %g, "same_bits": %d, "same_samples": %d})" "\n",
-           kernels.name, format == Format::q8 || format == Format::int4, Block(kernels, format, 1).reference_error(), relative_error(got, expected), same_bits,
-           samples(kernels, expected) == samples(plain, expected));
+    const bool same_samples = samples(kernels, expected) == samples(plain, expected);
+    const bool rounds_unlike_reference = format == Format::q8 || format == Format::int4;
+    const double reference_error = Block(kernels, format, 1).reference_error(), plain_error = relative_error(got, expected);
+    printf("%s, format %d: %g from the reference, %g from plain, same bits %d, same samples %d\n", kernels.name,
+           static_cast<int>(format), reference_error, plain_error, same_bits, same_samples);
+    passed &= reference_error < (rounds_unlike_reference ? 0.01 : 0.002) && plain_error < 0.002 && same_bits && same_samples;
   }
+  return passed ? 0 : 1;
 }

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, repeat
 
 from promptmill.jobs.core.ids import new_id, new_seed
 from promptmill.jobs.core.records import Json, Row
@@ -42,4 +42,5 @@ def _filled(first: Row, each: Iterable[rows.OwnColumns], lines_of: LinesOf) -> I
             str(seed): list(map(str, seeds)),
         }
         parts = re.split(f"({'|'.join(map(re.escape, holes))})", stencil)
-        yield "".join(chain.from_iterable(zip(*(holes.get(part, [part] * len(seeds)) for part in parts), strict=True)))
+        columns = [holes[part] if part in holes else repeat(part, len(seeds)) for part in parts]
+        yield "".join(chain.from_iterable(zip(*columns, strict=True)))

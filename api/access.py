@@ -10,7 +10,7 @@ from flask import current_app, request
 from promptmill.api.errors import ApiError
 from promptmill.api.routing import operation_of
 from promptmill.api.service import service
-from promptmill.jobs.core.validation import shown
+from promptmill.core.validation import shown
 
 _PROBES = ("/health", "/ready")
 

@@ -28,13 +28,13 @@ from promptmill.api.routes import (
     tokens,
 )
 from promptmill.api.service import Service, service
-from promptmill.jobs.core.outcomes import RequestError
-from promptmill.jobs.core.settings import Settings
-from promptmill.jobs.core.validation import shown
-from promptmill.jobs.ledger.database import UNAVAILABLE, describe
-from promptmill.jobs.ledger.files import FileGone
-from promptmill.jobs.ledger.idempotency import KeyReused
-from promptmill.jobs.ledger.read_only import Damaged
+from promptmill.core.outcomes import RequestError
+from promptmill.core.settings import Settings
+from promptmill.core.validation import shown
+from promptmill.ledger.database import UNAVAILABLE, describe
+from promptmill.ledger.files import FileGone
+from promptmill.ledger.idempotency import KeyReused
+from promptmill.ledger.read_only import Damaged
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ from flask import g, request
 
 from promptmill.api.errors import ApiError
 from promptmill.api.service import service
-from promptmill.jobs.core.limits import check_depth, over_limit, too_deep
-from promptmill.jobs.formats.jsonl import decode_json
+from promptmill.core.limits import check_depth, over_limit, too_deep
+from promptmill.files.jsonl import decode_json
 
 
 def json_body() -> Any:

@@ -12,7 +12,7 @@ from typing import Any
 from flask import Response, request
 
 from promptmill.api.errors import ApiError
-from promptmill.jobs.core.limits import over_limit
+from promptmill.core.limits import over_limit
 
 KEEP_ALIVE_S = 10
 STALLED_READER_S = 120

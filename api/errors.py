@@ -4,11 +4,11 @@ from typing import Any
 
 from typing_extensions import TypedDict
 
-from promptmill.jobs.core.records import (
+from promptmill.core.records import (
     JobError,
 )
-from promptmill.jobs.core.validation import shown
-from promptmill.jobs.openai.replies import failure_status
+from promptmill.core.validation import shown
+from promptmill.wire.replies import failure_status
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 

@@ -8,11 +8,11 @@ from typing import Any, TypeVar, cast
 
 from promptmill.api.errors import ApiError
 from promptmill.api.service import service
-from promptmill.jobs.batches.export import Export
-from promptmill.jobs.batches.kinds.registry import kind_of
-from promptmill.jobs.batches.labelled import LabelledExport, Survey
-from promptmill.jobs.core.records import ENDED_STATUSES, Batch
-from promptmill.jobs.datasets.labels.report import LabelReport
+from promptmill.batches.export import Export
+from promptmill.batches.kinds.registry import kind_of
+from promptmill.batches.labelled import LabelledExport, Survey
+from promptmill.core.records import ENDED_STATUSES, Batch
+from promptmill.pipeline.labels.report import LabelReport
 
 ALWAYS_FRESH_ROWS = 1000
 STALE_AT_GROWTH = 1.1  # so that following a batch of n rows reads about 11 n, and not n squared

@@ -8,7 +8,7 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from promptmill.api.routing import Query
-from promptmill.jobs.ledger.reading import Span
+from promptmill.ledger.reading import Span
 
 Item = TypeVar("Item")
 Listed = TypeVar("Listed", bound=Mapping[str, Any])

@@ -8,10 +8,10 @@ from flask import g, request
 from promptmill.api.errors import ApiError
 from promptmill.api.service import service
 from promptmill.api.views import BatchObject, batch_view
-from promptmill.jobs.batches.run_folders import MustStay, RunFolder
-from promptmill.jobs.ledger import batches, files, idempotency
-from promptmill.jobs.ledger.read_only import UNREADABLE
-from promptmill.jobs.ledger.reading import Span
+from promptmill.batches.run_folders import MustStay, RunFolder
+from promptmill.ledger import batches, files, idempotency
+from promptmill.ledger.read_only import UNREADABLE
+from promptmill.ledger.reading import Span
 
 _NOT_FOUND = {"batch_not_found": "batch_id", "file_not_found": "file_id", "job_not_found": "job_id"}
 _BESIDES_READING = ("batches.change_batch", "batches.delete_batch", "datasets.preview_file")

@@ -9,7 +9,7 @@ from flask import Blueprint, request
 from pydantic import BaseModel, ConfigDict, Field
 
 from promptmill.api.bodies import json_body
-from promptmill.jobs.core.validation import validate
+from promptmill.core.validation import validate
 
 View = TypeVar("View", bound=Callable[..., Any])
 

@@ -6,11 +6,11 @@ from typing import Self
 from flask import current_app, g
 
 from promptmill.api.connections import Slots
-from promptmill.jobs.batches.keeper import Keeper
-from promptmill.jobs.batches.past_runs import PastRun, PastRuns
-from promptmill.jobs.batches.run_folders import RunFolder
-from promptmill.jobs.core.settings import Settings
-from promptmill.jobs.queue.backend import Backend
+from promptmill.batches.keeper import Keeper
+from promptmill.batches.past_runs import PastRun, PastRuns
+from promptmill.batches.run_folders import RunFolder
+from promptmill.core.settings import Settings
+from promptmill.queueing.backend import Backend
 
 
 class Service(Backend):

@@ -13,12 +13,12 @@ from promptmill.api.bodies import json_body
 from promptmill.api.connections import client_check
 from promptmill.api.errors import ApiError
 from promptmill.api.service import Service, service
-from promptmill.jobs.core.limits import check_limits, over_limit
-from promptmill.jobs.core.records import Job, Json
-from promptmill.jobs.core.requests import JobRequest
-from promptmill.jobs.ledger import idempotency, jobs, transitions
-from promptmill.jobs.ledger.idempotency import Key
-from promptmill.jobs.queue.follower import Done
+from promptmill.core.limits import check_limits, over_limit
+from promptmill.core.records import Job, Json
+from promptmill.core.requests import JobRequest
+from promptmill.ledger import idempotency, jobs, transitions
+from promptmill.ledger.idempotency import Key
+from promptmill.queueing.follower import Done
 
 CANCEL_WAIT_S = 5
 

@@ -5,13 +5,13 @@ from typing import Any, Literal, NotRequired, TypeVar, cast
 from typing_extensions import TypedDict
 
 from promptmill.api.service import service
-from promptmill.jobs.batches import lifecycle, selection
-from promptmill.jobs.batches.kinds.registry import kind_of
-from promptmill.jobs.batches.pace import Pace, pace_of
-from promptmill.jobs.batches.stall import stall_of
-from promptmill.jobs.core.outcomes import FinishReason, ToolCall
-from promptmill.jobs.core.process.troubles import Stall
-from promptmill.jobs.core.records import (
+from promptmill.batches import lifecycle, selection
+from promptmill.batches.kinds.registry import kind_of
+from promptmill.batches.pace import Pace, pace_of
+from promptmill.batches.stall import stall_of
+from promptmill.core.outcomes import FinishReason, ToolCall
+from promptmill.core.process.troubles import Stall
+from promptmill.core.records import (
     ENDED_STATUSES,
     Batch,
     BatchStatus,
@@ -20,8 +20,8 @@ from promptmill.jobs.core.records import (
     JobError,
     LineError,
 )
-from promptmill.jobs.ledger.database import Connection
-from promptmill.jobs.recipes.funnel import RecipeProgress
+from promptmill.ledger.database import Connection
+from promptmill.pipeline.funnel import RecipeProgress
 
 View = TypeVar("View")
 

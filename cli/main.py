@@ -7,8 +7,8 @@ import click
 
 from promptmill.cli.messages import BAD_INPUT, NO_SERVICE, note, say
 from promptmill.client.errors import BadInput, NoService, PromptmillError
-from promptmill.jobs.core.errors import SetupError
-from promptmill.jobs.core.process.imports import without_collecting
+from promptmill.core.errors import SetupError
+from promptmill.core.process.imports import without_collecting
 from promptmill.models.errors import ModelError
 
 # Each name is a function in the given module of this package.

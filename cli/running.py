@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 import click
 from click.core import ParameterSource
 
+from promptmill.batches.run_folders import MustStay, RunFolder
 from promptmill.cli.flags.client import connected
 from promptmill.cli.flags.settings import ENGINE, SERVICE
 from promptmill.cli.messages import INTERRUPTED, TERMINAL, say
@@ -17,9 +18,8 @@ from promptmill.client.inputs.rows import Input
 from promptmill.client.private import identify_run, private_service
 from promptmill.client.recipes import RecipeInput, sharing_cells
 from promptmill.client.submission import choose_model, default_model
-from promptmill.jobs.batches.run_folders import MustStay, RunFolder
-from promptmill.jobs.core.data_folder import RUNS_FOLDER
-from promptmill.jobs.core.settings import Settings
+from promptmill.core.data_folder import RUNS_FOLDER
+from promptmill.core.settings import Settings
 
 
 @contextmanager

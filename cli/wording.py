@@ -2,7 +2,7 @@
 
 import re
 
-from promptmill.jobs.core.settings import Settings
+from promptmill.core.settings import Settings
 
 _FLAGGED = {*Settings.model_fields, "cpus", "layers", "head", "server"}
 _OTHER_NAMES = {"response_format": "schema"}

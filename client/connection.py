@@ -13,7 +13,7 @@ from httpx_sse import EventSource, ServerSentEvent, SSEError
 
 from promptmill.client.errors import BadInput, NoService
 from promptmill.client.reporting import Reporter
-from promptmill.jobs.core.records import ENDED_STATUSES
+from promptmill.core.records import ENDED_STATUSES
 
 if TYPE_CHECKING:
     from promptmill.launcher.local_service import LocalService

@@ -6,7 +6,7 @@ from collections import deque
 from promptmill.client.connection import Client, Object, batch_path, is_batch, job_path
 from promptmill.client.errors import BadInput, NoService
 from promptmill.client.reporting import duration
-from promptmill.jobs.core.records import ENDED_STATES, ENDED_STATUSES
+from promptmill.core.records import ENDED_STATES, ENDED_STATUSES
 
 _POLL_S = 0.5
 _LONG_POLL_S = 30

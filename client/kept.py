@@ -7,21 +7,21 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
+from promptmill.batches import lifecycle
+from promptmill.batches.kinds.registry import kind_of
+from promptmill.batches.run_folders import MustStay, RunFolder, batch_of_run, run_folders, states_of
 from promptmill.client.connection import Object
 from promptmill.client.errors import BadInput
 from promptmill.client.following import rows_done
 from promptmill.client.reporting import Reporter
-from promptmill.jobs.batches import lifecycle
-from promptmill.jobs.batches.kinds.registry import kind_of
-from promptmill.jobs.batches.run_folders import MustStay, RunFolder, batch_of_run, run_folders, states_of
-from promptmill.jobs.core.data_folder import CELL_USERS_FILE, DATABASE_FILE, DATABASE_FILES, LOCK_FILE
-from promptmill.jobs.core.process.locks import is_locked
-from promptmill.jobs.core.records import ENDED_STATUSES, Batch
-from promptmill.jobs.core.settings import Settings
-from promptmill.jobs.core.validation import shown
-from promptmill.jobs.ledger import batches, cells, files, jobs, retention, space
-from promptmill.jobs.ledger.database import Database, describe
-from promptmill.jobs.ledger.read_only import UNREADABLE, ReadOnlyDatabase
+from promptmill.core.data_folder import CELL_USERS_FILE, DATABASE_FILE, DATABASE_FILES, LOCK_FILE
+from promptmill.core.process.locks import is_locked
+from promptmill.core.records import ENDED_STATUSES, Batch
+from promptmill.core.settings import Settings
+from promptmill.core.validation import shown
+from promptmill.ledger import batches, cells, files, jobs, retention, space
+from promptmill.ledger.database import Database, describe
+from promptmill.ledger.read_only import UNREADABLE, ReadOnlyDatabase
 from promptmill.models.packed_folder import PackedModel, packed_models
 
 SHORTEST_ID_CHARS = 4

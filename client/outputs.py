@@ -14,8 +14,8 @@ from typing import IO, cast
 from promptmill.client.connection import Client, Object, batch_path
 from promptmill.client.errors import BadInput
 from promptmill.client.reporting import Reporter
-from promptmill.jobs.datasets.planning import file_sha256
-from promptmill.jobs.formats.records import InputError, require_extra
+from promptmill.files.records import InputError, require_extra
+from promptmill.pipeline.planning import file_sha256
 
 _TYPED_BYTES = 10 * 2**20
 _MANIFEST, _REJECTED, _PARTIAL, _CARD = "manifest.json", "rejected.jsonl", "partial.jsonl", "card.md"

@@ -11,9 +11,9 @@ from promptmill.client.inputs.rows import Input
 from promptmill.client.providing import provide_model
 from promptmill.client.reporting import Reporter
 from promptmill.client.submission import digest
-from promptmill.jobs.core.data_folder import RUN_ID_CHARS
-from promptmill.jobs.core.errors import SetupError
-from promptmill.jobs.core.settings import Settings
+from promptmill.core.data_folder import RUN_ID_CHARS
+from promptmill.core.errors import SetupError
+from promptmill.core.settings import Settings
 from promptmill.models.errors import ModelError
 
 _SETTINGS_THAT_CHANGE_ANSWERS = {"precision", "tokenizer", "model_class"}

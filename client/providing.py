@@ -3,8 +3,8 @@
 from collections import Counter
 
 from promptmill.client.reporting import Reporter
-from promptmill.jobs.core.settings import Settings
-from promptmill.jobs.core.sizes import size_text
+from promptmill.core.settings import Settings
+from promptmill.core.sizes import size_text
 from promptmill.models.packed_folder import has_been_packed
 from promptmill.models.progress import Phase, watched_by
 

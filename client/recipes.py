@@ -13,16 +13,16 @@ from promptmill.client.inputs.checking import read_input
 from promptmill.client.inputs.rows import Input
 from promptmill.client.outputs import Output
 from promptmill.client.reporting import Reporter
-from promptmill.jobs.core.outcomes import RequestError
-from promptmill.jobs.core.settings import Settings
-from promptmill.jobs.core.validation import validate
-from promptmill.jobs.datasets.planning import InputReport
-from promptmill.jobs.datasets.spec import DatasetSpec, InputSpec
-from promptmill.jobs.formats.records import InputError
-from promptmill.jobs.recipes.comparison import Comparison
-from promptmill.jobs.recipes.document import Document, read_recipe
-from promptmill.jobs.recipes.source import check_input
-from promptmill.jobs.recipes.spec import Recipe, parse_recipe
+from promptmill.core.outcomes import RequestError
+from promptmill.core.settings import Settings
+from promptmill.core.validation import validate
+from promptmill.files.records import InputError
+from promptmill.pipeline.comparison import Comparison
+from promptmill.pipeline.dataset import DatasetSpec, InputSpec
+from promptmill.pipeline.document import Document, read_recipe
+from promptmill.pipeline.planning import InputReport
+from promptmill.pipeline.source import check_input
+from promptmill.pipeline.spec import Recipe, parse_recipe
 
 
 @dataclass

@@ -9,9 +9,9 @@ from promptmill.client.errors import BadInput
 from promptmill.client.following import rows_done, wait_until_started, workers_for
 from promptmill.client.inputs.rows import Input
 from promptmill.client.reporting import Reporter, counted
-from promptmill.jobs.core.records import PINNED
-from promptmill.jobs.datasets.labels.spec import CalibrationSpec
+from promptmill.core.records import PINNED
 from promptmill.models.arithmetic import ARITHMETIC_REVISION
+from promptmill.pipeline.labels.spec import CalibrationSpec
 
 
 def digest(*parts: Any) -> str:

@@ -15,12 +15,12 @@ from flask import Flask
 from gunicorn.app.base import BaseApplication
 
 from promptmill.api.app import create_app
-from promptmill.jobs.core.process.logs import say_ready
-from promptmill.jobs.core.process.troubles import Trouble
-from promptmill.jobs.core.settings import Settings
-from promptmill.jobs.ledger.database import UNAVAILABLE, Database, describe
-from promptmill.jobs.queue.dispatch import RECOVER_S, Dispatcher
+from promptmill.core.process.logs import say_ready
+from promptmill.core.process.troubles import Trouble
+from promptmill.core.settings import Settings
 from promptmill.launcher.preflight import url_of
+from promptmill.ledger.database import UNAVAILABLE, Database, describe
+from promptmill.queueing.dispatch import RECOVER_S, Dispatcher
 
 # A thread that holds the database's write lock needs the GIL back after each row. At Python's default of 5 ms, one
 # that parses a large file beside it would stretch that write past the workers' leases.

@@ -14,15 +14,15 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Self, TextIO
 
-from promptmill.jobs.core.data_folder import CELL_USERS_FILE, LOCK_FILE, LOG_FILE, REDIS_SOCKET
-from promptmill.jobs.core.errors import SetupError
-from promptmill.jobs.core.process.locks import lock_file, mark_in_use
-from promptmill.jobs.core.process.logs import log_handler
-from promptmill.jobs.core.settings import Settings
-from promptmill.jobs.ledger import leases, space
-from promptmill.jobs.ledger.database import UNAVAILABLE, Database, sqlite_location
+from promptmill.core.data_folder import CELL_USERS_FILE, LOCK_FILE, LOG_FILE, REDIS_SOCKET
+from promptmill.core.errors import SetupError
+from promptmill.core.process.locks import lock_file, mark_in_use
+from promptmill.core.process.logs import log_handler
+from promptmill.core.settings import Settings
 from promptmill.launcher import preflight, private_redis
 from promptmill.launcher.supervisor import Child, Supervisor
+from promptmill.ledger import leases, space
+from promptmill.ledger.database import UNAVAILABLE, Database, sqlite_location
 from promptmill.migrations.upgrade import upgrade
 from promptmill.worker import cpus
 from promptmill.worker.stages.address import free_loopback_address

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from promptmill.jobs.core.errors import SetupError
-from promptmill.jobs.core.settings import Settings
-from promptmill.jobs.core.sizes import size_text
+from promptmill.core.errors import SetupError
+from promptmill.core.settings import Settings
+from promptmill.core.sizes import size_text
 from promptmill.models.adapter import is_merged_embedding
 from promptmill.models.architectures.registry import takes_slow_path
 from promptmill.models.config import Config

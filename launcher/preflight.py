@@ -4,9 +4,9 @@ import ipaddress
 import socket
 from contextlib import closing
 
-from promptmill.jobs.core.errors import SetupError
-from promptmill.jobs.core.settings import Settings
-from promptmill.jobs.ledger.database import Database
+from promptmill.core.errors import SetupError
+from promptmill.core.settings import Settings
+from promptmill.ledger.database import Database
 from promptmill.migrations.upgrade import upgrade
 
 LISTEN_BACKLOG = 2048
@@ -45,7 +45,7 @@ def check_database(settings: Settings) -> None:
 
 
 def check_own_worker(settings: Settings) -> None:
-    from promptmill.jobs.ledger.leases import live_workers
+    from promptmill.ledger.leases import live_workers
 
     with closing(Database(settings.database_location)) as database:
         database.require_current_schema()
@@ -55,7 +55,7 @@ def check_own_worker(settings: Settings) -> None:
 
 
 def check_redis(location: str) -> None:
-    from promptmill.jobs.queue.broker import REDIS_UNAVAILABLE, connect_redis
+    from promptmill.queueing.broker import REDIS_UNAVAILABLE, connect_redis
 
     try:
         with connect_redis(location) as redis:

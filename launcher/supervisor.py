@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import IO, TextIO
 
-from promptmill.jobs.core.process.logs import READY
+from promptmill.core.process.logs import READY
 
 POLL_S = 0.25
 STOP_S = 7.0

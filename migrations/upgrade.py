@@ -2,9 +2,9 @@ from pathlib import Path
 
 from sqlalchemy.exc import DBAPIError
 
-from promptmill.jobs.core.errors import SetupError
-from promptmill.jobs.ledger.database import Database, describe
-from promptmill.jobs.ledger.tables import SCHEMA_REVISION
+from promptmill.core.errors import SetupError
+from promptmill.ledger.database import Database, describe
+from promptmill.ledger.tables import SCHEMA_REVISION
 
 
 def upgrade(database: Database) -> bool:

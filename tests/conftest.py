@@ -5,9 +5,9 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from promptmill.jobs.core.process.imports import without_collecting
-from promptmill.jobs.core.settings import Settings
-from promptmill.jobs.ledger.database import Database
+from promptmill.core.process.imports import without_collecting
+from promptmill.core.settings import Settings
+from promptmill.ledger.database import Database
 from promptmill.migrations.upgrade import upgrade
 
 pytest.register_assert_rewrite("tests.harness")

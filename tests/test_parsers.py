@@ -11,19 +11,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from promptmill.batches.request import deadline
 from promptmill.cli.flags.dataset import spec_from_flags
 from promptmill.client.connection import _parse_events
 from promptmill.client.errors import BadInput
-from promptmill.jobs.batches.request import deadline
-from promptmill.jobs.core.decisions import scale_labels
-from promptmill.jobs.core.errors import SetupError
-from promptmill.jobs.core.schemas import faults, patterns
-from promptmill.jobs.datasets.columns import Columns, RowError
-from promptmill.jobs.datasets.conversations import as_messages
-from promptmill.jobs.datasets.templates import Template
-from promptmill.jobs.formats import json_array
-from promptmill.jobs.formats.records import InputError, Reading, Record
-from promptmill.jobs.queue.broker import _kombu_url
+from promptmill.core.decisions import scale_labels
+from promptmill.core.errors import SetupError
+from promptmill.core.schemas import faults, patterns
+from promptmill.files import json_array
+from promptmill.files.records import InputError, Reading, Record
+from promptmill.pipeline.conversations import as_messages
+from promptmill.pipeline.templates.columns import Columns, RowError
+from promptmill.pipeline.templates.template import Template
+from promptmill.queueing.broker import _kombu_url
 from promptmill.worker.cpus import format_cpus, parse_cpus
 from promptmill.worker.engine.answers.structured.json_text import is_in_string, open_brackets
 from promptmill.worker.stages.address import Address, parse_address

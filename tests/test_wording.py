@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
+FOLDERS = {link.name for link in (ROOT / "src/promptmill").iterdir() if link.is_symlink()}
 FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]*")
 OTHER_PROGRAMS = re.compile("`createdb |hf download ")  # a message may spell out their commands, flags and all
 
@@ -27,7 +28,7 @@ def test_a_flag_is_found_in_a_message_but_not_in_a_command():
     assert flags_in_messages('run(["--cpus", n]); raise Error(f"{n} is too many; see --threads.")') == ["--threads"]
 
 
-@pytest.mark.parametrize("folder", ["api", "client", "jobs", "launcher", "migrations", "models", "worker"])
+@pytest.mark.parametrize("folder", sorted(FOLDERS - {"cli"}))
 def test_no_message_names_a_flag(folder):
     found = {path.name: flags_in_messages(path.read_text()) for path in (ROOT / folder).rglob("*.py")}
     assert {name: flags for name, flags in found.items() if flags} == {}

@@ -4,12 +4,12 @@ import threading
 import time
 from datetime import UTC, datetime
 
-from promptmill.jobs.core.outcomes import Outcome
-from promptmill.jobs.core.records import EndState, Job, JobError, job_error
-from promptmill.jobs.core.requests import BATCH_DATE, JobRequest
-from promptmill.jobs.ledger.columns import Encoded
-from promptmill.jobs.ledger.transitions import CRASHES_BEFORE_RUNNING_ALONE, Ending
-from promptmill.jobs.queue.token_log import Addition
+from promptmill.core.outcomes import Outcome
+from promptmill.core.records import EndState, Job, JobError, job_error
+from promptmill.core.requests import BATCH_DATE, JobRequest
+from promptmill.ledger.columns import Encoded
+from promptmill.ledger.transitions import CRASHES_BEFORE_RUNNING_ALONE, Ending
+from promptmill.queueing.token_log import Addition
 from promptmill.worker.engine.interface import Task
 
 MOST_OUTCOME_BYTES = 200 * 2**20  # storing more could hold the write lock for longer than a lease

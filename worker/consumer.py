@@ -8,8 +8,8 @@ from kombu.common import ignore_errors
 from kombu.entity import Exchange, Queue
 from kombu.messaging import Consumer
 
-from promptmill.jobs.core.records import Variant
-from promptmill.jobs.queue.broker import TASK_NAME, bulk_queue, interactive_queue, make_celery
+from promptmill.core.records import Variant
+from promptmill.queueing.broker import TASK_NAME, bulk_queue, interactive_queue, make_celery
 
 # Messages whose jobs may be waiting in the engine for a slot. Two slices keep it full; more would be hoarding.
 INTERACTIVE_PREFETCH = 16

@@ -9,7 +9,7 @@ from itertools import chain, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from promptmill.jobs.core.errors import SetupError
+from promptmill.core.errors import SetupError
 
 MOST_THREADS_PER_WORKER = 8  # by default; further CPUs go to further workers
 

@@ -10,8 +10,8 @@ from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING
 
-from promptmill.jobs.core.records import job_error
-from promptmill.jobs.ledger.transitions import Ending
+from promptmill.core.records import job_error
+from promptmill.ledger.transitions import Ending
 from promptmill.worker.claim import Claim
 from promptmill.worker.engine.interface import Delta, Event, Failed, Finished, Started
 from promptmill.worker.publisher import BULK_INTERVAL_S, Publisher

@@ -3,13 +3,13 @@
 import threading
 import time
 
-from promptmill.jobs.core.process.troubles import Trouble
-from promptmill.jobs.core.records import Variant
-from promptmill.jobs.ledger import leases, tokenizers
-from promptmill.jobs.ledger.database import UNAVAILABLE, Database, describe
-from promptmill.jobs.queue.broker import bulk_queue
-from promptmill.jobs.queue.dispatch import RECOVER_S, Dispatcher
+from promptmill.core.process.troubles import Trouble
+from promptmill.core.records import Variant
+from promptmill.ledger import leases, tokenizers
+from promptmill.ledger.database import UNAVAILABLE, Database, describe
 from promptmill.models.text_format import TextFormat
+from promptmill.queueing.broker import bulk_queue
+from promptmill.queueing.dispatch import RECOVER_S, Dispatcher
 from promptmill.worker.engine_loop import EngineLoop
 
 # A longer slice costs less per row; a shorter one lets a new batch start sooner.

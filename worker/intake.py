@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from promptmill.jobs.core.outcomes import RequestError
-from promptmill.jobs.core.records import job_error
-from promptmill.jobs.ledger.database import UNAVAILABLE
+from promptmill.core.outcomes import RequestError
+from promptmill.core.records import job_error
+from promptmill.ledger.database import UNAVAILABLE
 from promptmill.worker.claim import Claim
 from promptmill.worker.engine_loop import EngineLoop
 from promptmill.worker.recorder import RETRY_S, Recorder

@@ -14,13 +14,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
-from promptmill.jobs.core.ids import new_id
-from promptmill.jobs.core.process.logs import say_ready
-from promptmill.jobs.core.process.troubles import Trouble
-from promptmill.jobs.core.records import Variant
-from promptmill.jobs.core.settings import Settings
-from promptmill.jobs.ledger import batches
-from promptmill.jobs.ledger.database import UNAVAILABLE, Database
+from promptmill.core.ids import new_id
+from promptmill.core.process.logs import say_ready
+from promptmill.core.process.troubles import Trouble
+from promptmill.core.records import Variant
+from promptmill.core.settings import Settings
+from promptmill.ledger import batches
+from promptmill.ledger.database import UNAVAILABLE, Database
 from promptmill.worker.consumer import consume
 from promptmill.worker.cpus import Share, format_cpus
 from promptmill.worker.engine_loop import EngineLoop

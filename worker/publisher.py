@@ -8,9 +8,9 @@ from typing import TypeVar
 
 from redis.exceptions import NoPermissionError
 
-from promptmill.jobs.core.process.troubles import Trouble
-from promptmill.jobs.queue.broker import REDIS_UNAVAILABLE, connect_redis
-from promptmill.jobs.queue.token_log import BATCHES_TOPIC, NO_CHANNEL_RIGHTS, TextPiece, TokenLog
+from promptmill.core.process.troubles import Trouble
+from promptmill.queueing.broker import REDIS_UNAVAILABLE, connect_redis
+from promptmill.queueing.token_log import BATCHES_TOPIC, NO_CHANNEL_RIGHTS, TextPiece, TokenLog
 from promptmill.worker.claim import Claim
 
 BULK_INTERVAL_S = 0.5

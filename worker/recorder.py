@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from promptmill.jobs.core.process.troubles import Trouble
-from promptmill.jobs.ledger import batches, jobs, leases, transitions
-from promptmill.jobs.ledger.database import UNAVAILABLE, Connection, Database, describe
-from promptmill.jobs.ledger.transitions import Ending
+from promptmill.core.process.troubles import Trouble
+from promptmill.ledger import batches, jobs, leases, transitions
+from promptmill.ledger.database import UNAVAILABLE, Connection, Database, describe
+from promptmill.ledger.transitions import Ending
 from promptmill.worker.claim import Claim
 from promptmill.worker.publisher import Publisher, drain
 

@@ -16,19 +16,19 @@ from promptmill.api.routing import Waiting, route
 from promptmill.api.service import service
 from promptmill.api.submission import idempotency_key
 from promptmill.api.views import BatchObject, batch_view
-from promptmill.jobs.batches import lifecycle
-from promptmill.jobs.batches.kinds.registry import kind_for
-from promptmill.jobs.batches.request import BatchChange, BatchRequest
-from promptmill.jobs.batches.setup import Setup, setup_of
-from promptmill.jobs.core.limits import backlog_is_full
-from promptmill.jobs.core.records import (
+from promptmill.batches import lifecycle
+from promptmill.batches.kinds.registry import kind_for
+from promptmill.batches.request import BatchChange, BatchRequest
+from promptmill.batches.setup import Setup, setup_of
+from promptmill.core.limits import backlog_is_full
+from promptmill.core.records import (
     ENDED_STATUSES,
     Batch,
 )
-from promptmill.jobs.ledger import batches, files, idempotency, leases
-from promptmill.jobs.ledger.database import Connection
-from promptmill.jobs.queue.follower import IDLE_S
-from promptmill.jobs.queue.token_log import BATCHES_TOPIC
+from promptmill.ledger import batches, files, idempotency, leases
+from promptmill.ledger.database import Connection
+from promptmill.queueing.follower import IDLE_S
+from promptmill.queueing.token_log import BATCHES_TOPIC
 
 routes = Blueprint("batches", __name__)
 

@@ -12,20 +12,20 @@ from promptmill.api.connections import client_check, event_stream, server_event
 from promptmill.api.errors import ApiError, job_failure
 from promptmill.api.routing import route
 from promptmill.api.service import service
-from promptmill.jobs.core.live_text import Token
-from promptmill.jobs.core.records import (
+from promptmill.core.live_text import Token
+from promptmill.core.records import (
     Job,
 )
-from promptmill.jobs.core.requests import JobRequest
-from promptmill.jobs.ledger import jobs
-from promptmill.jobs.ledger.database import UNAVAILABLE
-from promptmill.jobs.openai import replies
-from promptmill.jobs.openai.chunks import ChatChunker, Chunker, TextChunker
-from promptmill.jobs.openai.decisions import DecisionReply, DecisionRequest, decision, input_param
-from promptmill.jobs.openai.replies import ChatCompletion, TextCompletion
-from promptmill.jobs.openai.requests import ChatRequest, CompletionRequest
-from promptmill.jobs.queue.follower import Done, Idle
-from promptmill.jobs.queue.transcript import Reset
+from promptmill.core.requests import JobRequest
+from promptmill.ledger import jobs
+from promptmill.ledger.database import UNAVAILABLE
+from promptmill.queueing.follower import Done, Idle
+from promptmill.queueing.transcript import Reset
+from promptmill.wire import replies
+from promptmill.wire.chunks import ChatChunker, Chunker, TextChunker
+from promptmill.wire.decisions import DecisionReply, DecisionRequest, decision, input_param
+from promptmill.wire.replies import ChatCompletion, TextCompletion
+from promptmill.wire.requests import ChatRequest, CompletionRequest
 
 routes = Blueprint("completions", __name__)
 

@@ -14,22 +14,22 @@ from promptmill.api.routes.batches import visible_batch
 from promptmill.api.routing import Query, route
 from promptmill.api.service import service
 from promptmill.api.views import BatchObject, batch_view
-from promptmill.jobs.batches import lifecycle
-from promptmill.jobs.batches.export import Export
-from promptmill.jobs.batches.kinds.base import BatchKind
-from promptmill.jobs.batches.kinds.registry import kind_of
-from promptmill.jobs.batches.manifest import Manifest
-from promptmill.jobs.core.fields import Strict
-from promptmill.jobs.core.records import Batch
-from promptmill.jobs.datasets.columns import no_such_column
-from promptmill.jobs.datasets.labels.spec import CalibrationSpec
-from promptmill.jobs.datasets.preview import Preview, preview
-from promptmill.jobs.datasets.spec import DatasetSpec
-from promptmill.jobs.formats.records import InputError, column_key
-from promptmill.jobs.formats.writer import FileFormat, write_rows
-from promptmill.jobs.ledger import files
-from promptmill.jobs.recipes.card import dataset_card
-from promptmill.jobs.recipes.steps.base import Name
+from promptmill.batches import lifecycle
+from promptmill.batches.export import Export
+from promptmill.batches.kinds.base import BatchKind
+from promptmill.batches.kinds.registry import kind_of
+from promptmill.batches.manifest import Manifest
+from promptmill.core.fields import Strict
+from promptmill.core.records import Batch
+from promptmill.files.records import InputError, column_key
+from promptmill.files.writer import FileFormat, write_rows
+from promptmill.ledger import files
+from promptmill.pipeline.card import dataset_card
+from promptmill.pipeline.dataset import DatasetSpec
+from promptmill.pipeline.labels.spec import CalibrationSpec
+from promptmill.pipeline.preview import Preview, preview
+from promptmill.pipeline.steps.base import Name
+from promptmill.pipeline.templates.columns import no_such_column
 
 routes = Blueprint("datasets", __name__)
 

@@ -15,12 +15,12 @@ from promptmill.api.routing import Query, route
 from promptmill.api.service import service
 from promptmill.api.submission import idempotency_key
 from promptmill.api.views import FileObject, file_view
-from promptmill.jobs.core.limits import over_limit
-from promptmill.jobs.core.records import File
-from promptmill.jobs.core.validation import validate
-from promptmill.jobs.ledger import files, idempotency
-from promptmill.jobs.ledger.database import Connection
-from promptmill.jobs.ledger.idempotency import Key
+from promptmill.core.limits import over_limit
+from promptmill.core.records import File
+from promptmill.core.validation import validate
+from promptmill.ledger import files, idempotency
+from promptmill.ledger.database import Connection
+from promptmill.ledger.idempotency import Key
 
 MAX_FILENAME_CHARS = 1024
 _FORM_BYTES = 2**18  # room for the form around the file

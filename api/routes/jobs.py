@@ -13,14 +13,14 @@ from promptmill.api.paging import Deleted, Page, Paging, page
 from promptmill.api.routing import Waiting, route
 from promptmill.api.service import service
 from promptmill.api.views import JobObject, JobStatus, job_view
-from promptmill.jobs.core.live_text import Token
-from promptmill.jobs.core.records import (
+from promptmill.core.live_text import Token
+from promptmill.core.records import (
     Job,
 )
-from promptmill.jobs.core.requests import JobRequest
-from promptmill.jobs.ledger import jobs
-from promptmill.jobs.queue.follower import Done, Idle
-from promptmill.jobs.queue.transcript import Reset
+from promptmill.core.requests import JobRequest
+from promptmill.ledger import jobs
+from promptmill.queueing.follower import Done, Idle
+from promptmill.queueing.transcript import Reset
 
 routes = Blueprint("jobs", __name__)
 

@@ -10,10 +10,10 @@ from prometheus_client.registry import Collector
 from promptmill.api.routes.status import QueueDepth, queue_depth
 from promptmill.api.routing import route
 from promptmill.api.service import service
-from promptmill.jobs.core.records import ENDED_STATES, Worker
-from promptmill.jobs.ledger import leases
-from promptmill.jobs.ledger.totals import HISTOGRAMS, Totals, read_totals
-from promptmill.jobs.ledger.transitions import TOKEN_COUNTS
+from promptmill.core.records import ENDED_STATES, Worker
+from promptmill.ledger import leases
+from promptmill.ledger.totals import HISTOGRAMS, Totals, read_totals
+from promptmill.ledger.transitions import TOKEN_COUNTS
 
 routes = Blueprint("metrics", __name__)
 

@@ -13,19 +13,19 @@ from promptmill.api.past_runs import own_input
 from promptmill.api.routes.batches import visible_batch
 from promptmill.api.routing import Query, route
 from promptmill.api.service import service
-from promptmill.jobs.batches.kinds.recipe.kind import served_models
-from promptmill.jobs.batches.kinds.recipe.reading import ComparisonReport, StepRows, comparison_report, step_rows
-from promptmill.jobs.core.fields import Strict, Text
-from promptmill.jobs.core.outcomes import RequestError
-from promptmill.jobs.core.records import Batch, Json
-from promptmill.jobs.datasets.planning import InputReport
-from promptmill.jobs.datasets.preview import CHECKED_ROWS
-from promptmill.jobs.datasets.spec import InputSpec
-from promptmill.jobs.formats.records import InputError
-from promptmill.jobs.ledger import files
-from promptmill.jobs.recipes.document import ReadyRecipe, ready_recipes, recipe_from_text, recipe_text
-from promptmill.jobs.recipes.source import check_input
-from promptmill.jobs.recipes.spec import Recipe, parse_recipe
+from promptmill.batches.kinds.recipe.kind import served_models
+from promptmill.batches.kinds.recipe.reading import ComparisonReport, StepRows, comparison_report, step_rows
+from promptmill.core.fields import Strict, Text
+from promptmill.core.outcomes import RequestError
+from promptmill.core.records import Batch, Json
+from promptmill.files.records import InputError
+from promptmill.ledger import files
+from promptmill.pipeline.dataset import InputSpec
+from promptmill.pipeline.document import ReadyRecipe, ready_recipes, recipe_from_text, recipe_text
+from promptmill.pipeline.planning import InputReport
+from promptmill.pipeline.preview import CHECKED_ROWS
+from promptmill.pipeline.source import check_input
+from promptmill.pipeline.spec import Recipe, parse_recipe
 
 routes = Blueprint("recipes", __name__)
 

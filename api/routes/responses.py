@@ -13,16 +13,16 @@ from promptmill.api.errors import ApiError, job_failure, not_found
 from promptmill.api.paging import Deleted
 from promptmill.api.routing import Query, route
 from promptmill.api.service import Service, service
-from promptmill.jobs.core.limits import over_limit
-from promptmill.jobs.core.live_text import Token
-from promptmill.jobs.core.records import Job, Json
-from promptmill.jobs.ledger import jobs
-from promptmill.jobs.ledger.database import UNAVAILABLE
-from promptmill.jobs.openai.responses.events import ResponseEvents
-from promptmill.jobs.openai.responses.reply import PREFIX, ResponseObject, own_error, response, status_of
-from promptmill.jobs.openai.responses.request import ResponseRequest, conversation
-from promptmill.jobs.queue.follower import Done, Idle
-from promptmill.jobs.queue.transcript import Reset
+from promptmill.core.limits import over_limit
+from promptmill.core.live_text import Token
+from promptmill.core.records import Job, Json
+from promptmill.ledger import jobs
+from promptmill.ledger.database import UNAVAILABLE
+from promptmill.queueing.follower import Done, Idle
+from promptmill.queueing.transcript import Reset
+from promptmill.wire.responses.events import ResponseEvents
+from promptmill.wire.responses.reply import PREFIX, ResponseObject, own_error, response, status_of
+from promptmill.wire.responses.request import ResponseRequest, conversation
 
 routes = Blueprint("responses", __name__)
 

@@ -14,23 +14,23 @@ from promptmill.api.routes.batches import looks, visible_batch
 from promptmill.api.routing import Waiting, route
 from promptmill.api.service import service
 from promptmill.api.views import JobObject, job_view
-from promptmill.jobs.batches.kinds.base import BatchKind
-from promptmill.jobs.batches.kinds.registry import kind_of
-from promptmill.jobs.batches.labelled import LabelledExport, RowLabel
-from promptmill.jobs.batches.listing import InputWalk, RankedWalk, Test, Walk, containing
-from promptmill.jobs.batches.selection import VERDICTS
-from promptmill.jobs.batches.summary import Summary, summary_of
-from promptmill.jobs.core.outcomes import RequestError
-from promptmill.jobs.core.records import (
+from promptmill.batches.kinds.base import BatchKind
+from promptmill.batches.kinds.registry import kind_of
+from promptmill.batches.labelled import LabelledExport, RowLabel
+from promptmill.batches.listing import InputWalk, RankedWalk, Test, Walk, containing
+from promptmill.batches.selection import VERDICTS
+from promptmill.batches.summary import Summary, summary_of
+from promptmill.core.outcomes import RequestError
+from promptmill.core.records import (
     ENDED_STATUSES,
     Batch,
+    BatchJob,
     EndState,
-    Row,
 )
-from promptmill.jobs.core.validation import shown
-from promptmill.jobs.datasets.labels.accuracy import Confusion
-from promptmill.jobs.datasets.labels.report import LabelReport
-from promptmill.jobs.ledger import rows
+from promptmill.core.validation import shown
+from promptmill.ledger import rows
+from promptmill.pipeline.labels.accuracy import Confusion
+from promptmill.pipeline.labels.report import LabelReport
 
 routes = Blueprint("rows", __name__)
 
@@ -152,14 +152,14 @@ def _check_is_among(param: str, value: str | None, known: list[str]) -> None:
         raise RequestError(message, param=param, code="invalid_value")
 
 
-def _as_exported(row: Row, decision: RowLabel | None) -> Row:
+def _as_exported(row: BatchJob, decision: RowLabel | None) -> BatchJob:
     """The stored text is the label before calibration."""
     if decision is None:
         return row
     return replace(row, outcome=row.result | {"choices": [row.result["choices"][0] | {"text": decision["label"]}]})
 
 
-def _row_view(cursor: int, row: Row, kind: BatchKind, export: LabelledExport | None) -> RowObject:
+def _row_view(cursor: int, row: BatchJob, kind: BatchKind, export: LabelledExport | None) -> RowObject:
     decision = export.label_of(row) if export else None
     return {
         **job_view(_as_exported(row, decision)),

@@ -11,15 +11,15 @@ from promptmill.api.errors import ApiError
 from promptmill.api.openapi import describe
 from promptmill.api.routing import route
 from promptmill.api.service import service
-from promptmill.jobs.core.records import (
+from promptmill.core.records import (
     ENDED_STATES,
     ServedModel,
     Worker,
 )
-from promptmill.jobs.ledger import batches, jobs, leases
-from promptmill.jobs.ledger.database import Connection
-from promptmill.jobs.ledger.totals import read_totals
-from promptmill.jobs.ledger.transitions import TOKEN_COUNTS
+from promptmill.ledger import batches, jobs, leases
+from promptmill.ledger.database import Connection
+from promptmill.ledger.totals import read_totals
+from promptmill.ledger.transitions import TOKEN_COUNTS
 
 routes = Blueprint("status", __name__)
 

@@ -13,16 +13,16 @@ from promptmill.api.errors import ApiError
 from promptmill.api.routes.completions import run_to_end
 from promptmill.api.routing import Query, route
 from promptmill.api.service import service
-from promptmill.jobs.core.fields import FilledText, JsonObject, Text, TokenId
-from promptmill.jobs.core.outcomes import RequestError
-from promptmill.jobs.core.records import Json, Variant
-from promptmill.jobs.core.tools import Tools
-from promptmill.jobs.core.validation import shown
-from promptmill.jobs.ledger import leases, tokenizers
-from promptmill.jobs.ledger.database import Database
-from promptmill.jobs.openai.fields import Nullable
-from promptmill.jobs.openai.requests import ChatMessage, ChatRequest
-from promptmill.jobs.queue.broker import bulk_queue
+from promptmill.core.fields import FilledText, JsonObject, Text, TokenId
+from promptmill.core.outcomes import RequestError
+from promptmill.core.records import Json, Variant
+from promptmill.core.tools import Tools
+from promptmill.core.validation import shown
+from promptmill.ledger import leases, tokenizers
+from promptmill.ledger.database import Database
+from promptmill.queueing.broker import bulk_queue
+from promptmill.wire.fields import Nullable
+from promptmill.wire.requests import ChatMessage, ChatRequest
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer

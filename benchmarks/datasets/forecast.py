@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from promptmill.jobs.formats.writer import write_rows
+from promptmill.files.writer import write_rows
 from tests.harness.processes import PROMPTMILL, environment
 from tests.harness.service import SMOL_MODEL
 

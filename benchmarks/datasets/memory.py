@@ -20,9 +20,9 @@ from typing import Any
 
 import psutil
 
-from promptmill.jobs.datasets.planning import check_input
-from promptmill.jobs.datasets.spec import DatasetSpec
-from promptmill.jobs.formats.writer import write_rows
+from promptmill.files.writer import write_rows
+from promptmill.pipeline.dataset import DatasetSpec
+from promptmill.pipeline.planning import check_input
 from tests.harness.processes import PROMPTMILL, environment
 from tests.tiny_models import write_tiny_llama
 

@@ -6,8 +6,8 @@ python -m benchmarks.datasets.near_duplicates
 import sys
 import time
 
-from promptmill.jobs.datasets.minhash import NearDuplicates
-from tests.jobs.datasets.test_minhash import alike_texts
+from promptmill.pipeline.minhash import NearDuplicates
+from tests.pipeline.test_minhash import alike_texts
 
 MOST_GROWTH = 2  # of the time for each answer, from the fewest answers to the most
 

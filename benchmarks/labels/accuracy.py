@@ -11,7 +11,7 @@ from pathlib import Path
 
 import click
 
-from promptmill.jobs.datasets.labels.accuracy import margin
+from promptmill.pipeline.labels.accuracy import margin
 from tests.harness.processes import PROMPTMILL
 
 OPTIONS_FIRST = "Options: OPTIONS\n\nText: {{ text }}\n\nWhich option fits the text? Reply with one option only."

@@ -11,8 +11,8 @@ import click
 import numpy as np
 
 from benchmarks.service.common import conclude
-from promptmill.jobs.datasets.labels.labeller import Labeller, Weighed
-from promptmill.jobs.datasets.labels.spec import LabelSpec
+from promptmill.pipeline.labels.labeller import Labeller, Weighed
+from promptmill.pipeline.labels.spec import LabelSpec
 
 LABELS = [f"label {number}" for number in range(10)]
 

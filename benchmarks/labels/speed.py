@@ -12,7 +12,7 @@ import click
 
 from benchmarks.service.common import conclude, elapsed_ms, running_service
 from promptmill.cli.bench.workloads import PLACES, READERS, SYSTEM, TOPICS
-from promptmill.jobs.core.engine_settings import EngineSettings
+from promptmill.core.engine_settings import EngineSettings
 from tests.harness.client import checked
 from tests.harness.service import SMOL_MODEL
 

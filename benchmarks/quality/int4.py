@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from promptmill.jobs.core.engine_settings import EngineSettings
+from promptmill.core.engine_settings import EngineSettings
 from promptmill.models.packed_folder import packed_folder
 from promptmill.models.source import resolve_model
 from promptmill.worker.engine.scoring import Scorer

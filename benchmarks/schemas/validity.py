@@ -18,7 +18,7 @@ import jsonschema
 
 from benchmarks.schemas.models import MODELS
 from benchmarks.schemas.styles import STYLES
-from promptmill.jobs.core.outcomes import RequestError
+from promptmill.core.outcomes import RequestError
 from tests.tiny_models import write_tiny_llama
 from tests.worker.engine.driving import engine_for, generate, task
 

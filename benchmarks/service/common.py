@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 from sqlalchemy import select
 
-from promptmill.jobs.ledger.tables import batches
+from promptmill.ledger.tables import batches
 from tests.harness.servers import PostgresServer
 from tests.harness.service import Service
 from tests.tiny_models import write_tiny_llama

@@ -7,8 +7,8 @@ import click
 from sqlalchemy import case, func, insert, literal, select, true, update
 
 from benchmarks.service.common import conclude, workspace
-from promptmill.jobs.ledger.database import Database
-from promptmill.jobs.ledger.tables import batches, jobs
+from promptmill.ledger.database import Database
+from promptmill.ledger.tables import batches, jobs
 from tests.harness.browser import chromium
 from tests.harness.service import Service
 

@@ -7,7 +7,7 @@ import click
 import psutil
 
 from benchmarks.service.common import conclude, database_option, running_service
-from promptmill.jobs.core.process.logs import READY
+from promptmill.core.process.logs import READY
 from tests.harness.processes import PROMPTMILL, Process
 from tests.harness.service import SMOL_MODEL
 from tests.harness.waiting import wait_until

@@ -7,10 +7,10 @@ import click
 import psutil
 
 from benchmarks.service.common import conclude, database_option, elapsed_ms, running_service, stored_rows
-from promptmill.jobs.batches.pace import WINDOW_ROWS
-from promptmill.jobs.core.records import Variant
-from promptmill.jobs.queue.broker import bulk_queue, connect_redis
-from promptmill.jobs.queue.dispatch import Dispatcher
+from promptmill.batches.pace import WINDOW_ROWS
+from promptmill.core.records import Variant
+from promptmill.queueing.broker import bulk_queue, connect_redis
+from promptmill.queueing.dispatch import Dispatcher
 from tests.harness.waiting import wait_until
 
 FEW_ROWS = 10_000

@@ -11,7 +11,7 @@ import click
 import psutil
 
 from benchmarks.service.common import bulk_rows, conclude, elapsed_ms, workspace
-from promptmill.jobs.core.settings import Settings
+from promptmill.core.settings import Settings
 from promptmill.launcher.local_service import LocalService
 from promptmill.models.source import resolve_model
 from tests.harness.client import Client

@@ -10,9 +10,9 @@ import time
 from datetime import UTC, datetime
 
 from promptmill.cli.bench.workloads import WARM_UP, WORKLOADS, Body
-from promptmill.jobs.core.engine_settings import EngineSettings
-from promptmill.jobs.core.outcomes import Usage
-from promptmill.jobs.core.requests import JobRequest
+from promptmill.core.engine_settings import EngineSettings
+from promptmill.core.outcomes import Usage
+from promptmill.core.requests import JobRequest
 from promptmill.worker.engine.engine import Engine
 from promptmill.worker.engine.interface import Finished, Task
 from promptmill.worker.engine.loading import load_engine

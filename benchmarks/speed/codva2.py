@@ -19,7 +19,7 @@ import torch
 from benchmarks.speed.bare_engine import tokens_per_s
 from benchmarks.speed.codva2_torch import Cache, CodVa2, Config
 from promptmill.cli.bench.workloads import Body
-from promptmill.jobs.core.engine_settings import EngineSettings
+from promptmill.core.engine_settings import EngineSettings
 
 TOKENIZER = "openai-community/gpt2"  # of about the real one's size; the prompts are token ids
 PROMPT_TOKENS, NEW_TOKENS = 64, 128

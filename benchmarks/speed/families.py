@@ -12,7 +12,7 @@ import psutil
 from benchmarks.service.common import conclude
 from promptmill.cli.bench.drive import fresh_service, run_workload
 from promptmill.cli.bench.workloads import WORKLOADS, Workload
-from promptmill.jobs.core.settings import Settings
+from promptmill.core.settings import Settings
 
 LLAMA = "HuggingFaceTB/SmolLM2-360M-Instruct"
 GRANITE, GRANITE_MOE = "ibm-granite/granite-4.0-350m", "ibm-granite/granite-3.1-1b-a400m-instruct"

@@ -14,7 +14,7 @@ from pathlib import Path
 from benchmarks.speed.bare_engine import generate
 from promptmill.cli.bench.drive import fresh_service, run_workload
 from promptmill.cli.bench.workloads import WORKLOADS
-from promptmill.jobs.core.settings import Settings
+from promptmill.core.settings import Settings
 from promptmill.worker.engine.engine import KEEP_WARM_EVERY_S, Engine
 from promptmill.worker.engine.loading import load_runner, open_model
 

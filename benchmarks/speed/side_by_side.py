@@ -26,7 +26,7 @@ from benchmarks.speed import bare_engine, peers
 from benchmarks.speed.peers import Measure, Options
 from promptmill.cli.bench.drive import fresh_service
 from promptmill.cli.bench.workloads import WORKLOADS, Body, Workload
-from promptmill.jobs.core.settings import Settings
+from promptmill.core.settings import Settings
 
 Start = Callable[[Options], AbstractContextManager[Measure]]
 PEER_OPTIONS = {"openvino": peers.OPENVINO_OPTIONS, "llama.cpp": peers.LLAMA_CPP_OPTIONS}

@@ -13,7 +13,7 @@ import psutil
 from benchmarks.service.common import conclude
 from promptmill.cli.bench.drive import fresh_service, run_workload
 from promptmill.cli.bench.workloads import WORKLOADS
-from promptmill.jobs.core.settings import Settings
+from promptmill.core.settings import Settings
 from tests.harness.service import SMOL_MODEL
 
 SPEED_UP = 1.5

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.speed.bare_engine import generate, tokens_per_s
 from promptmill.cli.bench.workloads import WORKLOADS
-from promptmill.jobs.core.engine_settings import EngineSettings
+from promptmill.core.engine_settings import EngineSettings
 from promptmill.worker.engine.loading import load_engine
 
 SCHEMA = json.loads((Path(__file__).parents[2] / "examples/qa.schema.json").read_text())

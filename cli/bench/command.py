@@ -9,7 +9,7 @@ from promptmill.cli.bench.workloads import WORKLOADS
 from promptmill.cli.flags.settings import ENGINE, settings_options
 from promptmill.cli.messages import print_json, say
 from promptmill.client.connection import Object
-from promptmill.jobs.core.settings import Settings
+from promptmill.core.settings import Settings
 
 if TYPE_CHECKING:
     from promptmill.cli.bench.limit import Products

@@ -16,8 +16,8 @@ from promptmill.client.connection import Client, Object, batch_path
 from promptmill.client.errors import NoService
 from promptmill.client.following import wait_for_workers
 from promptmill.client.private import private_service
-from promptmill.jobs.core.records import ENDED_STATUSES
-from promptmill.jobs.core.settings import Settings
+from promptmill.core.records import ENDED_STATUSES
+from promptmill.core.settings import Settings
 
 _CHAT = "/v1/chat/completions"
 

@@ -15,8 +15,8 @@ from promptmill.client.errors import BadInput
 from promptmill.client.following import follow
 from promptmill.client.recipes import checked_comparison
 from promptmill.client.submission import submit_input
-from promptmill.jobs.core.settings import Settings
-from promptmill.jobs.recipes.comparison import DEFAULT_ROWS, MAX_ROWS, OWN_FIELDS, SHARED_FIELDS
+from promptmill.core.settings import Settings
+from promptmill.pipeline.comparison import DEFAULT_ROWS, MAX_ROWS, OWN_FIELDS, SHARED_FIELDS
 
 
 @click.command()

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 import click
 
+from promptmill.batches.run_folders import MustStay
 from promptmill.cli.flags.client import json_option
 from promptmill.cli.flags.settings import settings_options
 from promptmill.cli.messages import INCOMPLETE, TERMINAL, print_json, say
@@ -14,9 +15,8 @@ from promptmill.client.connection import Object
 from promptmill.client.errors import BadInput
 from promptmill.client.kept import Cells, Kept, Run, Weights, find_kept, named
 from promptmill.client.reporting import counted
-from promptmill.jobs.batches.run_folders import MustStay
-from promptmill.jobs.core.settings import Settings
-from promptmill.jobs.core.sizes import size_text
+from promptmill.core.settings import Settings
+from promptmill.core.sizes import size_text
 
 _UNIT_S = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 7 * 86400}
 _AGE = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?) *([a-z]+)")

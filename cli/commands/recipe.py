@@ -4,8 +4,8 @@ import click
 
 from promptmill.cli.messages import print_json
 from promptmill.client.errors import BadInput
-from promptmill.jobs.core.validation import shown, suggestion
-from promptmill.jobs.recipes.document import ready_recipes
+from promptmill.core.validation import shown, suggestion
+from promptmill.pipeline.document import ready_recipes
 
 
 @click.command()
@@ -17,7 +17,7 @@ def recipe(name: str | None, schema: bool) -> None:
     if schema and name:
         raise BadInput("Give a recipe's name or --schema, not both.")
     if schema:
-        from promptmill.jobs.recipes.spec import Recipe
+        from promptmill.pipeline.spec import Recipe
 
         print_json(Recipe.model_json_schema())
     elif name is None:

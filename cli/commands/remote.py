@@ -19,9 +19,9 @@ from promptmill.client.connection import Client, Object, batch_path, is_batch, j
 from promptmill.client.errors import BadInput
 from promptmill.client.following import follow, refuse_if_failed, until_ended
 from promptmill.client.submission import choose_model, default_model, submit_input
-from promptmill.jobs.core.records import ENDED_STATES, ENDED_STATUSES
-from promptmill.jobs.core.requests import Sampling
-from promptmill.jobs.datasets.spec import DEFAULT_MAX_TOKENS, DatasetSpec
+from promptmill.core.records import ENDED_STATES, ENDED_STATUSES
+from promptmill.core.requests import Sampling
+from promptmill.pipeline.dataset import DEFAULT_MAX_TOKENS, DatasetSpec
 
 _ROWS_POLL_S = 0.3
 _CANCEL_WAIT_S = 5

@@ -22,7 +22,7 @@ from promptmill.client.inputs.lengths import warn_of_long_prompts
 from promptmill.client.outputs import Output, save_partial
 from promptmill.client.recipes import RecipeInput
 from promptmill.client.submission import submit_input
-from promptmill.jobs.core.settings import Settings
+from promptmill.core.settings import Settings
 
 
 @click.command()

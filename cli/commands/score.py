@@ -10,10 +10,10 @@ from promptmill.cli.flags.settings import ENGINE, settings_options
 from promptmill.cli.messages import note, print_json
 from promptmill.client.errors import BadInput
 from promptmill.client.reporting import counted
-from promptmill.jobs.core.engine_settings import Precision
-from promptmill.jobs.core.settings import Settings
-from promptmill.jobs.formats.records import InputError, Reading
-from promptmill.jobs.formats.text import NOT_TEXT, has_undecoded_bytes, text_lines
+from promptmill.core.engine_settings import Precision
+from promptmill.core.settings import Settings
+from promptmill.files.records import InputError, Reading
+from promptmill.files.text import NOT_TEXT, has_undecoded_bytes, text_lines
 from promptmill.worker.engine.scoring import DEFAULT_WINDOW_TOKENS, Fit, Score, score_text
 
 _SERVING_ONLY = ("max_batch", "speculate", "lock_memory", "keep_warm")

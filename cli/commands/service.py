@@ -12,10 +12,10 @@ import click
 
 from promptmill.cli.flags.settings import ENGINE, HTTP, SERVICE, STORAGE, default_text, settings_options
 from promptmill.cli.messages import note, say
-from promptmill.jobs.core.errors import SetupError
-from promptmill.jobs.core.process.imports import without_collecting
-from promptmill.jobs.core.process.logs import say_ready, set_up_logging
-from promptmill.jobs.core.settings import Settings
+from promptmill.core.errors import SetupError
+from promptmill.core.process.imports import without_collecting
+from promptmill.core.process.logs import say_ready, set_up_logging
+from promptmill.core.settings import Settings
 from promptmill.worker import cpus as cpu_sets
 from promptmill.worker.stages.address import Address, parse_address
 
@@ -130,8 +130,8 @@ def worker(
 @settings_options(*STORAGE)
 def migrate(settings: Settings) -> None:
     """Create the database's tables, or bring them up to date."""
-    from promptmill.jobs.ledger.database import Database
-    from promptmill.jobs.ledger.space import make_shrinkable
+    from promptmill.ledger.database import Database
+    from promptmill.ledger.space import make_shrinkable
     from promptmill.migrations.upgrade import upgrade
 
     database = Database(settings.database_location)

@@ -10,7 +10,7 @@ import click
 from promptmill.cli.flags.settings import Command
 from promptmill.cli.messages import INTERRUPTED, TERMINAL, say
 from promptmill.client.connection import Client
-from promptmill.jobs.core.settings import Settings
+from promptmill.core.settings import Settings
 
 DEFAULT_SERVER = "http://{}:{}".format(*(Settings.model_fields[name].default for name in ("host", "port")))
 

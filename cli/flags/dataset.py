@@ -12,12 +12,12 @@ from promptmill.cli.wording import flag
 from promptmill.client.errors import BadInput
 from promptmill.client.inputs.checking import DEFAULT_SEED
 from promptmill.client.paths import user_path
-from promptmill.jobs.core.outcomes import RequestError
-from promptmill.jobs.core.validation import validate
-from promptmill.jobs.datasets.spec import DEFAULT_MAX_TOKENS, DatasetSpec
-from promptmill.jobs.formats.jsonl import parse_json
-from promptmill.jobs.formats.records import InputError, Reading
-from promptmill.jobs.formats.text import text_lines
+from promptmill.core.outcomes import RequestError
+from promptmill.core.validation import validate
+from promptmill.files.jsonl import parse_json
+from promptmill.files.records import InputError, Reading
+from promptmill.files.text import text_lines
+from promptmill.pipeline.dataset import DEFAULT_MAX_TOKENS, DatasetSpec
 
 
 def _thinking(text: str) -> str | int:

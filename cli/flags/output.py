@@ -10,7 +10,7 @@ from promptmill.cli.flags.settings import Command
 from promptmill.client.errors import BadInput
 from promptmill.client.outputs import Output, check_output
 from promptmill.client.paths import user_path
-from promptmill.jobs.formats.writer import FileFormat
+from promptmill.files.writer import FileFormat
 
 _FORMATS = get_args(FileFormat)
 _BY_SUFFIX = {f".{name}": name for name in _FORMATS} | {".ndjson": "jsonl"}

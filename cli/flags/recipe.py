@@ -13,8 +13,8 @@ from promptmill.client.inputs.checking import checked_input
 from promptmill.client.inputs.rows import Input
 from promptmill.client.paths import user_path
 from promptmill.client.recipes import checked_recipe, open_recipe
-from promptmill.jobs.core.requests import Sampling
-from promptmill.jobs.datasets.spec import InputSpec
+from promptmill.core.requests import Sampling
+from promptmill.pipeline.dataset import InputSpec
 
 _RECIPE_FIELDS = ("seed", "target", "max_attempts")
 _SECTIONS = dict.fromkeys(Sampling.model_fields.keys() - {"seed"}, "defaults") | dict.fromkeys(

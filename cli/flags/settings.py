@@ -8,9 +8,9 @@ import click
 from pydantic import ByteSize, ValidationError
 
 from promptmill.cli.wording import flag
-from promptmill.jobs.core.engine_settings import EngineSettings
-from promptmill.jobs.core.errors import SetupError
-from promptmill.jobs.core.settings import Settings
+from promptmill.core.engine_settings import EngineSettings
+from promptmill.core.errors import SetupError
+from promptmill.core.settings import Settings
 
 ENGINE = tuple(EngineSettings.model_fields)
 STORAGE = ("data_dir", "database_url")

@@ -14,7 +14,7 @@ from promptmill.cli.reports.objects import print_lines
 from promptmill.cli.wording import worded
 from promptmill.client.connection import Object
 from promptmill.client.reporting import counted
-from promptmill.jobs.formats.writer import cell_text
+from promptmill.files.writer import cell_text
 
 _SHOWN_ROWS = 20
 _SHOWN_CHARS = 400

@@ -11,7 +11,7 @@ from promptmill.cli.wording import worded
 from promptmill.client.connection import Object
 from promptmill.client.inputs.lengths import Lengths
 from promptmill.client.reporting import counted, duration
-from promptmill.jobs.core.records import ACCEPTED
+from promptmill.core.records import ACCEPTED
 
 _SHOWN_CHARS = 1500
 

@@ -10,7 +10,7 @@ from promptmill.cli.reports.dry_run import labelled
 from promptmill.cli.reports.objects import print_lines
 from promptmill.client.connection import Client, Object, batch_path
 from promptmill.client.reporting import counted, duration
-from promptmill.jobs.formats.writer import cell_text
+from promptmill.files.writer import cell_text
 
 _SHOWN_ROWS = 3
 _LOW_MASS = "The model seldom began its answer with a label. Name the labels, or ask for yes or no, in the prompt."

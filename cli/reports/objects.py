@@ -13,8 +13,8 @@ from promptmill.client.connection import Object, is_batch
 from promptmill.client.following import error_lines, pace, rows_done
 from promptmill.client.outputs import Output, opened
 from promptmill.client.reporting import counted, duration
-from promptmill.jobs.core.records import ENDED_STATES, ENDED_STATUSES
-from promptmill.jobs.datasets.checks import with_calls
+from promptmill.core.records import ENDED_STATES, ENDED_STATUSES
+from promptmill.pipeline.checks import with_calls
 
 
 def print_lines(lines: Iterable[str]) -> None:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from promptmill.jobs.recipes.forecast import PROMPT_TOKEN_COST
 from promptmill.models.ops.interface import PAGE_TOKENS
+from promptmill.pipeline.forecast import PROMPT_TOKEN_COST
 
 # A fresh worker is up to a third slower while it touches its KV pages for the first time, so the start sets no pace.
 _WARM_UP_SHARE = 0.4

@@ -12,13 +12,13 @@ from promptmill.client.dry_run.trial import Sample, Trial, run_trial, sample_of
 from promptmill.client.following import tell_of_thinking, wait_for_workers
 from promptmill.client.inputs.lengths import Lengths, load_encoder
 from promptmill.client.inputs.rows import Input, InputRow
-from promptmill.jobs.core.records import ACCEPTED
-from promptmill.jobs.core.requests import JobRequest
-from promptmill.jobs.core.settings import Settings
-from promptmill.jobs.datasets.checks import Judge, with_calls
-from promptmill.jobs.datasets.labels.labeller import Labeller, Weighed
-from promptmill.jobs.datasets.spec import DatasetSpec
+from promptmill.core.records import ACCEPTED
+from promptmill.core.requests import JobRequest
+from promptmill.core.settings import Settings
 from promptmill.models.errors import ModelError
+from promptmill.pipeline.checks import Judge, with_calls
+from promptmill.pipeline.dataset import DatasetSpec
+from promptmill.pipeline.labels.labeller import Labeller, Weighed
 
 _SHOWN_ROWS = 3
 _SAMPLE_ROWS = 4000

@@ -12,8 +12,8 @@ from promptmill.client.connection import Client, Object, batch_path
 from promptmill.client.errors import PromptmillError
 from promptmill.client.following import refuse_if_failed
 from promptmill.client.reporting import counted, duration
-from promptmill.jobs.core.requests import JobRequest
-from promptmill.jobs.formats.writer import json_line
+from promptmill.core.requests import JobRequest
+from promptmill.files.writer import json_line
 
 _SHORTEST_S = 40
 _LONGEST_S = 120

@@ -14,10 +14,10 @@ from promptmill.client.inputs.folder import FILENAME, pack_folder
 from promptmill.client.inputs.openai import check_openai_input
 from promptmill.client.inputs.rows import Input
 from promptmill.client.reporting import Reporter, counted, line_ranges
-from promptmill.jobs.core.validation import printable
-from promptmill.jobs.datasets.planning import InputReport, check_input
-from promptmill.jobs.datasets.preview import preview
-from promptmill.jobs.datasets.spec import DatasetSpec, InputSpec
+from promptmill.core.validation import printable
+from promptmill.pipeline.dataset import DatasetSpec, InputSpec
+from promptmill.pipeline.planning import InputReport, check_input
+from promptmill.pipeline.preview import preview
 
 DEFAULT_SEED = 0
 _ROWS_THAT_TELL_THE_KIND = 20

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from promptmill.client.errors import BadInput
 from promptmill.client.reporting import Reporter, counted
-from promptmill.jobs.core.validation import printable
-from promptmill.jobs.formats.records import MAX_ROW_CHARS, InputError, Reading
-from promptmill.jobs.formats.text import NOT_TEXT, has_undecoded_bytes, text_lines
-from promptmill.jobs.formats.writer import json_line
+from promptmill.core.validation import printable
+from promptmill.files.records import MAX_ROW_CHARS, InputError, Reading
+from promptmill.files.text import NOT_TEXT, has_undecoded_bytes, text_lines
+from promptmill.files.writer import json_line
 
 FILENAME = "folder.jsonl"  # not the folder's own name, so that a run can resume after the folder has moved
 _SUFFIXES = (".md", ".txt", ".rst")

@@ -9,15 +9,15 @@ from typing import Any
 
 from promptmill.client.errors import BadInput
 from promptmill.client.inputs.rows import Input, InputRow
-from promptmill.jobs.core.outcomes import RequestError
-from promptmill.jobs.core.requests import Sampling
-from promptmill.jobs.core.seeds import seeded
-from promptmill.jobs.datasets.patterns import check_constraint
-from promptmill.jobs.datasets.planning import InputReport, InputSummary, file_sha256
-from promptmill.jobs.datasets.spec import DatasetSpec
-from promptmill.jobs.formats.reader import read_records
-from promptmill.jobs.formats.records import BadLine, InputError, Reading, Record
-from promptmill.jobs.openai.batch_lines import CHAT, LineCheck, read_line, to_request
+from promptmill.core.outcomes import RequestError
+from promptmill.core.requests import Sampling
+from promptmill.core.seeds import seeded
+from promptmill.files.reader import read_records
+from promptmill.files.records import BadLine, InputError, Reading, Record
+from promptmill.pipeline.dataset import DatasetSpec
+from promptmill.pipeline.patterns import check_constraint
+from promptmill.pipeline.planning import InputReport, InputSummary, file_sha256
+from promptmill.wire.batch_lines import CHAT, LineCheck, read_line, to_request
 
 _APPLICABLE = {*Sampling.model_fields, "input_format", "encoding", "skip_invalid", "limit"}
 

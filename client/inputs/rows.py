@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from promptmill.jobs.core.requests import JobRequest
-from promptmill.jobs.core.seeds import SPREADSHEET_SEEDS, seeded
-from promptmill.jobs.datasets.labels.spec import CalibrationSpec
-from promptmill.jobs.datasets.planning import InputSummary, valid_prompts
-from promptmill.jobs.datasets.spec import DatasetSpec
+from promptmill.core.requests import JobRequest
+from promptmill.core.seeds import SPREADSHEET_SEEDS, seeded
+from promptmill.pipeline.dataset import DatasetSpec
+from promptmill.pipeline.labels.spec import CalibrationSpec
+from promptmill.pipeline.planning import InputSummary, valid_prompts
 
 
 class InputRow(NamedTuple):

@@ -12,8 +12,8 @@ from pydantic_core import to_json
 from promptmill.client.errors import BadInput
 from promptmill.client.python.schemas import schema_of
 from promptmill.client.python.tables import Table
-from promptmill.jobs.core.settings import Settings
-from promptmill.jobs.core.validation import suggestion
+from promptmill.core.settings import Settings
+from promptmill.core.validation import suggestion
 
 _CHOSEN_FOR_A_PRIVATE_SERVICE = {"host", "port", "api_key", "allow_no_key", "allowed_hosts"}
 

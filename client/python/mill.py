@@ -22,12 +22,12 @@ from promptmill.client.python.notices import Notices, log_accounts, shortcomings
 from promptmill.client.python.tables import Table, as_table
 from promptmill.client.recipes import RecipeInput, checked_recipe, open_recipe, sharing_cells
 from promptmill.client.submission import default_model, submit_input
-from promptmill.jobs.core.outcomes import RequestError
-from promptmill.jobs.core.records import ENDED_STATUSES
-from promptmill.jobs.formats.records import column_key
-from promptmill.jobs.recipes.document import Document
-from promptmill.jobs.recipes.source import source_rows
-from promptmill.jobs.recipes.spec import Recipe, parse_recipe
+from promptmill.core.outcomes import RequestError
+from promptmill.core.records import ENDED_STATUSES
+from promptmill.files.records import column_key
+from promptmill.pipeline.document import Document
+from promptmill.pipeline.source import source_rows
+from promptmill.pipeline.spec import Recipe, parse_recipe
 
 Rows = TypeVar("Rows")
 Dicts = list[dict[str, Any]]

@@ -11,10 +11,10 @@ from tqdm import tqdm
 from promptmill.client.connection import Object
 from promptmill.client.errors import BadInput, NoService, PromptmillError
 from promptmill.client.reporting import Reporter, Show, counted
-from promptmill.jobs.core.errors import SetupError
-from promptmill.jobs.core.settings import Settings
-from promptmill.jobs.datasets.spec import InputSpec
+from promptmill.core.errors import SetupError
+from promptmill.core.settings import Settings
 from promptmill.models.errors import ModelError
+from promptmill.pipeline.dataset import InputSpec
 
 log = logging.getLogger("promptmill")
 

@@ -7,7 +7,7 @@ from itertools import repeat
 from typing import Any
 
 from promptmill.client.errors import BadInput
-from promptmill.jobs.formats.writer import json_line
+from promptmill.files.writer import json_line
 
 Cells = dict[str, Any]
 Columns = dict[str, list[Any]]

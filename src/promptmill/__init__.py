@@ -3,7 +3,7 @@
 import importlib
 from pathlib import Path as _Path
 
-if _Path(__file__).with_name("jobs").is_file():
+if _Path(__file__).with_name("core").is_file():
     raise ImportError(
         "Promptmill was checked out without symbolic links. Clone it again with `git clone -c core.symlinks=true`."
     )

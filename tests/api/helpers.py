@@ -7,11 +7,11 @@ import openai
 from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import insert, select, update
 
-from promptmill.jobs.core.settings import Settings
-from promptmill.jobs.ledger import transitions
-from promptmill.jobs.ledger.database import Database
-from promptmill.jobs.ledger.tables import batches, jobs, models
-from promptmill.jobs.queue.dispatch import Dispatcher
+from promptmill.core.settings import Settings
+from promptmill.ledger import transitions
+from promptmill.ledger.database import Database
+from promptmill.ledger.tables import batches, jobs, models
+from promptmill.queueing.dispatch import Dispatcher
 from tests.harness.client import Client, checked
 from tests.harness.processes import PROMPTMILL, Process, environment
 from tests.harness.service import Service, api_url

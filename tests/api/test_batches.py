@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from openai.types import Completion
 from openai.types.chat import ChatCompletion
 
-from promptmill.jobs.batches.summary import MOST_BINS, histogram
+from promptmill.batches.summary import MOST_BINS, histogram
 from tests.api.helpers import (
     HELD,
     SHORT,

@@ -9,8 +9,8 @@ import openai
 import pydantic
 import pytest
 
-from promptmill.jobs.queue.broker import connect_redis
-from promptmill.jobs.queue.token_log import CHANNEL_PREFIX, TextPiece, TokenLog
+from promptmill.queueing.broker import connect_redis
+from promptmill.queueing.token_log import CHANNEL_PREFIX, TextPiece, TokenLog
 from tests.api.helpers import HELD, SHORT, error_of, open_streams, openai_client
 from tests.harness.client import read_events
 from tests.harness.waiting import wait_until

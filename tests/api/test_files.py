@@ -3,7 +3,7 @@ import random
 import openai
 import pytest
 
-from promptmill.jobs.ledger.files import CHUNK_BYTES
+from promptmill.ledger.files import CHUNK_BYTES
 from tests.api.helpers import error_of, openai_client, upload
 from tests.harness.waiting import wait_until
 

@@ -2,7 +2,7 @@
 
 from sqlalchemy import select
 
-from promptmill.jobs.ledger.tables import batches, file_chunks, files, jobs
+from promptmill.ledger.tables import batches, file_chunks, files, jobs
 from tests.api.helpers import SHORT, batch_file, create_batch, run_batch, upload
 from tests.harness.waiting import wait_until
 

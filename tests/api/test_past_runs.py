@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from promptmill.jobs.core.process.locks import lock_file
+from promptmill.core.process.locks import lock_file
 from tests.api.helpers import error_of
 from tests.harness.runs import damaged_run, stored_run
 from tests.harness.service import Service

@@ -6,8 +6,8 @@ import secrets
 import pytest
 from sqlalchemy import func, insert, select
 
-from promptmill.jobs.ledger import leases
-from promptmill.jobs.ledger.tables import recipe_rows, workers
+from promptmill.ledger import leases
+from promptmill.ledger.tables import recipe_rows, workers
 from tests.harness.client import checked
 from tests.harness.waiting import wait_until
 

@@ -6,8 +6,8 @@ from collections import Counter
 
 import pytest
 
-from promptmill.jobs.batches import listing
-from promptmill.jobs.ledger import pages, rows
+from promptmill.batches import listing
+from promptmill.ledger import pages, rows
 from tests.api.helpers import SHORT, batch_file, error_of, run_batch, upload
 
 PROMPTS = ["Die STRASSE", "\u039f\u0394\u039f\u03a3", "\u0130stanbul", "\u041c\u043e\u0441\u043a\u0432\u0430"]

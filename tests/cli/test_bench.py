@@ -4,7 +4,7 @@ import pytest
 
 from promptmill.cli.bench.drive import Reading
 from promptmill.cli.bench.limit import Products, count_products
-from promptmill.jobs.core.engine_settings import EngineSettings
+from promptmill.core.engine_settings import EngineSettings
 from promptmill.worker.engine.loading import open_model
 from tests.harness.processes import promptmill
 from tests.models.conftest import family  # noqa: F401

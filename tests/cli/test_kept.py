@@ -8,10 +8,10 @@ from contextlib import closing
 import pytest
 from sqlalchemy import update
 
-from promptmill.jobs.core.engine_settings import EngineSettings
-from promptmill.jobs.core.process.locks import lock_file, mark_in_use
-from promptmill.jobs.ledger import cells, tables
-from promptmill.jobs.ledger.database import Database
+from promptmill.core.engine_settings import EngineSettings
+from promptmill.core.process.locks import lock_file, mark_in_use
+from promptmill.ledger import cells, tables
+from promptmill.ledger.database import Database
 from promptmill.migrations.upgrade import upgrade
 from promptmill.worker.engine.loading import load_engine, pack_weights
 from tests.harness.processes import promptmill

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import pytest
 from sqlalchemy import update
 
-from promptmill.jobs.ledger.tables import batches, jobs
+from promptmill.ledger.tables import batches, jobs
 from tests.api.helpers import openai_client
 from tests.harness.commands import read_lines
 from tests.harness.ledger import read_rows

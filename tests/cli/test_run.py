@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 
 import pytest
 
-from promptmill.jobs.batches.run_folders import RunFolder
+from promptmill.batches.run_folders import RunFolder
 from tests.harness.commands import read_lines
 from tests.harness.processes import PROMPTMILL, Process, environment, is_alive, promptmill
 from tests.harness.service import SMALL

@@ -5,7 +5,7 @@ import pytest
 from promptmill.client.errors import BadInput
 from promptmill.client.inputs.checking import checked_input
 from promptmill.client.reporting import Reporter
-from promptmill.jobs.datasets.spec import DatasetSpec
+from promptmill.pipeline.dataset import DatasetSpec
 
 
 def read(folder, files, **spec):

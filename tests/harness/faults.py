@@ -15,10 +15,10 @@ import httpx
 import psutil
 from sqlalchemy import select
 
-from promptmill.jobs.core.records import Variant
-from promptmill.jobs.ledger.database import UNAVAILABLE
-from promptmill.jobs.ledger.tables import in_state, jobs
-from promptmill.jobs.queue.broker import TASK_NAME, bulk_queue, interactive_queue, make_celery
+from promptmill.core.records import Variant
+from promptmill.ledger.database import UNAVAILABLE
+from promptmill.ledger.tables import in_state, jobs
+from promptmill.queueing.broker import TASK_NAME, bulk_queue, interactive_queue, make_celery
 from tests.harness.disk import Disk
 from tests.harness.locks import holds_write_lock
 from tests.harness.processes import free_port, is_alive

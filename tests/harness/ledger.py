@@ -5,15 +5,15 @@ from dataclasses import asdict
 
 from sqlalchemy import insert, select, update
 
-from promptmill.jobs.core.ids import new_id
-from promptmill.jobs.core.outcomes import Choice, Outcome, Usage
-from promptmill.jobs.core.process.load import MOST_SLOWDOWN
-from promptmill.jobs.core.records import ENDED_STATES, NewRow, Variant
-from promptmill.jobs.core.requests import JobRequest
-from promptmill.jobs.ledger import leases, transitions
-from promptmill.jobs.ledger.tables import batches, jobs, workers
-from promptmill.jobs.ledger.transitions import Ending
-from promptmill.jobs.queue.broker import bulk_queue
+from promptmill.core.ids import new_id
+from promptmill.core.outcomes import Choice, Outcome, Usage
+from promptmill.core.process.load import MOST_SLOWDOWN
+from promptmill.core.records import ENDED_STATES, NewJob, Variant
+from promptmill.core.requests import JobRequest
+from promptmill.ledger import leases, transitions
+from promptmill.ledger.tables import batches, jobs, workers
+from promptmill.ledger.transitions import Ending
+from promptmill.queueing.broker import bulk_queue
 
 VARIANT = Variant("a-model", "abc", "int8", "a-tokenizer")
 REQUEST = JobRequest(prompt="hello")
@@ -23,7 +23,7 @@ def add_batch(database, rows, model=VARIANT.model):
     batch = {"id": new_id("batch_"), "status": "in_progress", "model": model, "endpoint": "/v1/completions"}
     with database.write() as connection:
         connection.execute(insert(batches).values(**batch, input_file_id="", completion_window="24h", created_at=0))
-        transitions.add_rows(connection, batch["id"], model, [NewRow(index, REQUEST) for index in range(rows)])
+        transitions.add_rows(connection, batch["id"], model, [NewJob(index, REQUEST) for index in range(rows)])
     return batch["id"]
 
 

@@ -2,9 +2,9 @@
 
 import re
 
-from promptmill.jobs.core.process.logs import READY
-from promptmill.jobs.core.settings import Settings
-from promptmill.jobs.ledger.database import Database
+from promptmill.core.process.logs import READY
+from promptmill.core.settings import Settings
+from promptmill.ledger.database import Database
 from tests.harness.client import Client
 from tests.harness.processes import PROMPTMILL, Process, environment
 

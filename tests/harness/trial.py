@@ -12,8 +12,8 @@ from threading import Thread
 import httpx
 from sqlalchemy import delete, select
 
-from promptmill.jobs.ledger.database import UNAVAILABLE
-from promptmill.jobs.ledger.tables import cells, in_state, jobs
+from promptmill.ledger.database import UNAVAILABLE
+from promptmill.ledger.tables import cells, in_state, jobs
 from tests.harness.client import BATCH_ENDS
 from tests.harness.ledger import read_rows
 from tests.harness.waiting import DEADLINE_S, wait_until

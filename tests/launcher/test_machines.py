@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from promptmill.jobs.ledger.database import Database
+from promptmill.ledger.database import Database
 from tests.harness.client import Client
 from tests.harness.network import HUB_ADDRESS, can_make_networks, private_network, self_signed
 from tests.harness.processes import PROMPTMILL, Process, environment, promptmill

@@ -7,8 +7,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from promptmill.jobs.core.errors import SetupError
-from promptmill.jobs.core.settings import Settings
+from promptmill.core.errors import SetupError
+from promptmill.core.settings import Settings
 from promptmill.launcher import private_redis
 from promptmill.launcher.local_service import LocalService
 from promptmill.worker.turns import Turns

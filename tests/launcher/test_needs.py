@@ -3,8 +3,8 @@ from dataclasses import replace
 
 import pytest
 
-from promptmill.jobs.core.errors import SetupError
-from promptmill.jobs.core.settings import Settings
+from promptmill.core.errors import SetupError
+from promptmill.core.settings import Settings
 from promptmill.launcher import needs
 from promptmill.models.source import ModelSource, resolve_model
 from promptmill.worker.cpus import memory_quota

@@ -7,11 +7,11 @@ from pathlib import Path
 import psutil
 import pytest
 
-from promptmill.jobs.core.errors import SetupError
-from promptmill.jobs.core.settings import Settings
-from promptmill.jobs.queue.broker import TASK_NAME, interactive_queue, make_celery
+from promptmill.core.errors import SetupError
+from promptmill.core.settings import Settings
 from promptmill.launcher import private_redis
 from promptmill.launcher.local_service import LocalService
+from promptmill.queueing.broker import TASK_NAME, interactive_queue, make_celery
 from tests.harness.client import Client
 from tests.harness.processes import is_alive, promptmill
 from tests.harness.service import SMALL

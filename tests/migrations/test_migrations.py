@@ -9,11 +9,11 @@ from alembic.config import Config
 from alembic.migration import MigrationContext
 from sqlalchemy import MetaData, insert, inspect, select, update
 
-from promptmill.jobs.core.errors import SetupError
-from promptmill.jobs.core.records import Variant
-from promptmill.jobs.ledger import batches, outbox
-from promptmill.jobs.ledger.database import Database
-from promptmill.jobs.ledger.tables import SCHEMA_REVISION, metadata
+from promptmill.core.errors import SetupError
+from promptmill.core.records import Variant
+from promptmill.ledger import batches, outbox
+from promptmill.ledger.database import Database
+from promptmill.ledger.tables import SCHEMA_REVISION, metadata
 from promptmill.migrations.upgrade import upgrade
 from promptmill.models.arithmetic import ARITHMETIC_REVISION
 from tests.harness.processes import promptmill

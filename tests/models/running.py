@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from promptmill.jobs.core.engine_settings import EngineSettings
-from promptmill.jobs.core.requests import JobRequest
+from promptmill.core.engine_settings import EngineSettings
+from promptmill.core.requests import JobRequest
 from promptmill.models.errors import ModelError
 from promptmill.worker.engine.loading import load_engine, load_prompt_encoder
 from promptmill.worker.engine.scoring import Scorer

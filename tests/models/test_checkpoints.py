@@ -116,7 +116,7 @@ def test_a_pickle_may_hold_plain_data_but_no_objects(tmp_path, state, is_zip):
 def test_safetensors_and_keras_models_run_without_torch(family):
     program = """
 import sys
-from promptmill.jobs.core.engine_settings import EngineSettings
+from promptmill.core.engine_settings import EngineSettings
 from promptmill.worker.engine.scoring import score_text
 for model in sys.argv[1:]:
     score_text(EngineSettings(model=model, threads=1), "Some text.")

@@ -146,7 +146,7 @@ def test_a_run_says_what_the_model_needs_and_refuses_one_that_cannot_fit(hub, va
 import contextlib, sys
 from promptmill.client.providing import provide_model
 from promptmill.client.reporting import Reporter
-from promptmill.jobs.core.settings import Settings
+from promptmill.core.settings import Settings
 progress = lambda: (print("display"), contextlib.nullcontext(lambda done, total, text: print(text)))[1]
 for _ in range(2):
     provide_model(Settings(model="lab/tiny", cache_dir=sys.argv[1]), Reporter(print, print, progress))

@@ -5,7 +5,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from promptmill.jobs.core.outcomes import RequestError
+from promptmill.core.outcomes import RequestError
 from tests.models.compressor_reference import Reference, write_compressor
 from tests.models.running import (
     FIXTURES,

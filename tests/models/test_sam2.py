@@ -2,7 +2,7 @@ import h5py
 import numpy as np
 import pytest
 
-from promptmill.jobs.core.outcomes import RequestError
+from promptmill.core.outcomes import RequestError
 from promptmill.models.bfloat16 import BFLOAT16, as_floats, bfloat16_bits
 from tests.harness.client import read_events
 from tests.models.running import FIXTURES, chat, copy_of, edit_config, encode, logits_of, random_ids, refusal

@@ -7,7 +7,7 @@ from datetime import datetime
 import pytest
 from tokenizers import AddedToken, Tokenizer, normalizers, pre_tokenizers
 
-from promptmill.jobs.core.engine_settings import EngineSettings
+from promptmill.core.engine_settings import EngineSettings
 from promptmill.models import long_text
 from promptmill.models import vocabulary as vocabulary_module
 from promptmill.models.plain_text import MARK

@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 
 from promptmill.cli.main import main
-from promptmill.jobs.core.settings import Settings
+from promptmill.core.settings import Settings
 from tests.harness.paths import ROOT
 from tests.harness.service import Service
 from tests.tiny_models import write_tiny_llama

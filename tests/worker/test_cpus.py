@@ -1,6 +1,6 @@
 import pytest
 
-from promptmill.jobs.core.errors import SetupError
+from promptmill.core.errors import SetupError
 from promptmill.worker.cpus import cpu_quota, parse_cpus, share_out, topology
 
 

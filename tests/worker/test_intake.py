@@ -1,7 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
-from promptmill.jobs.ledger import transitions
-from promptmill.jobs.queue.broker import bulk_queue
+from promptmill.ledger import transitions
+from promptmill.queueing.broker import bulk_queue
 from promptmill.worker.engine_loop import EngineLoop
 from promptmill.worker.intake import Intake
 from promptmill.worker.publisher import Publisher

@@ -1,8 +1,8 @@
 from dataclasses import asdict
 
-from promptmill.jobs.core.outcomes import Choice, Outcome
-from promptmill.jobs.ledger import transitions
-from promptmill.jobs.ledger.columns import Encoded
+from promptmill.core.outcomes import Choice, Outcome
+from promptmill.ledger import transitions
+from promptmill.ledger.columns import Encoded
 from promptmill.worker.claim import Claim
 from tests.harness.ledger import add_job, claim, read_job, write
 

@@ -3,8 +3,8 @@
 import time
 from collections import deque
 
-from promptmill.jobs.core.engine_settings import EngineSettings
-from promptmill.jobs.core.outcomes import Outcome, RequestError
+from promptmill.core.engine_settings import EngineSettings
+from promptmill.core.outcomes import Outcome, RequestError
 from promptmill.models.arithmetic import ARITHMETIC_REVISION
 from promptmill.models.residency import let_go, touch
 from promptmill.models.text_format import TextFormat

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
-from promptmill.jobs.core.outcomes import Outcome, RequestError, TokenLogprob
-from promptmill.jobs.core.requests import JobRequest
+from promptmill.core.outcomes import Outcome, RequestError, TokenLogprob
+from promptmill.core.requests import JobRequest
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass
 
-from promptmill.jobs.core.outcomes import Choice, EngineTimings, Outcome, TokenLogprob, Usage
+from promptmill.core.outcomes import Choice, EngineTimings, Outcome, TokenLogprob, Usage
 from promptmill.worker.engine.answers.reasoning import Reasoning
 from promptmill.worker.engine.answers.text import Answer
 from promptmill.worker.engine.drafts import Drafter

@@ -3,7 +3,7 @@
 import os
 from dataclasses import replace
 
-from promptmill.jobs.core.engine_settings import EngineSettings
+from promptmill.core.engine_settings import EngineSettings
 from promptmill.models.adapter import require_mergeable
 from promptmill.models.architectures.base import Stateful
 from promptmill.models.architectures.registry import Model, find_architecture

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from promptmill.jobs.core.outcomes import TokenLogprob, TopLogprob
+from promptmill.core.outcomes import TokenLogprob, TopLogprob
 from promptmill.models.ops.interface import Tensor
 from promptmill.models.vocabulary import Vocabulary
 

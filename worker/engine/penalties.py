@@ -4,7 +4,7 @@ import copy
 
 import numpy as np
 
-from promptmill.jobs.core.requests import Sampling
+from promptmill.core.requests import Sampling
 from promptmill.worker.engine.sampling import Edit
 
 

@@ -4,8 +4,8 @@ import hashlib
 import threading
 from dataclasses import replace
 
-from promptmill.jobs.core.outcomes import RequestError
-from promptmill.jobs.core.requests import JobRequest
+from promptmill.core.outcomes import RequestError
+from promptmill.core.requests import JobRequest
 from promptmill.worker.engine.answers.decisions.answer import WeighedAnswer
 from promptmill.worker.engine.answers.decisions.spellings import Speller
 from promptmill.worker.engine.answers.decisions.weighing import ChoiceDraw, Weighing

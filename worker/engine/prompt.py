@@ -5,9 +5,9 @@ from datetime import datetime
 from functools import cached_property
 from typing import Literal
 
-from promptmill.jobs.core.messages import Message
-from promptmill.jobs.core.outcomes import RequestError
-from promptmill.jobs.core.requests import JobRequest
+from promptmill.core.messages import Message
+from promptmill.core.outcomes import RequestError
+from promptmill.core.requests import JobRequest
 from promptmill.models.chat_template import TemplateRefusal
 from promptmill.models.text_format import TextFormat
 from promptmill.models.thinking import closes_reasoning, opens_reasoning

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from promptmill.jobs.core.requests import Sampling
+from promptmill.core.requests import Sampling
 from promptmill.models.text_format import SamplingDefaults
 from promptmill.worker.engine.answers.reasoning import Reasoning
 from promptmill.worker.engine.answers.text import Answer, sole_token

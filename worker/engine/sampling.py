@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from promptmill.jobs.core.outcomes import RequestError
+from promptmill.core.outcomes import RequestError
 from promptmill.models.ops.interface import DRAW, Ops, Tensor
 from promptmill.worker.engine.logprobs import Report, as_reported, report_on
 

@@ -9,9 +9,9 @@ from datetime import UTC, datetime
 import numpy as np
 from numpy.typing import NDArray
 
-from promptmill.jobs.core.engine_settings import EngineSettings, Precision
-from promptmill.jobs.core.errors import SetupError
-from promptmill.jobs.core.requests import JobRequest
+from promptmill.core.engine_settings import EngineSettings, Precision
+from promptmill.core.errors import SetupError
+from promptmill.core.requests import JobRequest
 from promptmill.models.errors import ModelError
 from promptmill.models.ops.interface import Tensor
 from promptmill.models.text_format import TextFormat

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 
-from promptmill.jobs.core.engine_settings import EngineSettings
+from promptmill.core.engine_settings import EngineSettings
 from promptmill.models.architectures.base import Feed, Stateful
 from promptmill.models.errors import ModelError
 from promptmill.models.ops.interface import Ops, Tensor

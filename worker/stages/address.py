@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from promptmill.jobs.core.errors import SetupError
+from promptmill.core.errors import SetupError
 
 LOOPBACK = "127.0.0.1"
 

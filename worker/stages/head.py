@@ -3,7 +3,7 @@
 import time
 from functools import partial
 
-from promptmill.jobs.core.settings import Settings
+from promptmill.core.settings import Settings
 from promptmill.worker.engine.engine import Engine
 from promptmill.worker.engine.job import Chunk
 from promptmill.worker.engine.layer_stack import flatten

@@ -2,7 +2,7 @@
 
 import re
 
-from promptmill.jobs.core.errors import SetupError
+from promptmill.core.errors import SetupError
 from promptmill.models.architectures.base import Transformer
 
 _LAYER_WEIGHTS_PER_SQUARED_WIDTH = 12  # roughly, in every common architecture

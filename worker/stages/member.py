@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from promptmill.jobs.core.engine_settings import EngineSettings
+from promptmill.core.engine_settings import EngineSettings
 from promptmill.models.architectures.base import Transformer
 from promptmill.models.architectures.registry import Model
 from promptmill.models.arithmetic import ARITHMETIC_REVISION

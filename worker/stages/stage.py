@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import NoReturn
 
-from promptmill.jobs.core.engine_settings import EngineSettings
+from promptmill.core.engine_settings import EngineSettings
 from promptmill.models.architectures.registry import find_architecture
 from promptmill.models.residency import touch
 from promptmill.models.source import resolve_model

@@ -4,8 +4,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from promptmill.jobs.formats.writer import FileFormat
-from promptmill.jobs.ledger import leases
+from promptmill.files.writer import FileFormat
+from promptmill.ledger import leases
 from tests.api.console.helpers import CONTEXT_TOKENS, MARKUP, button, card, field, figure, hurry, start_dataset
 from tests.harness.waiting import DEADLINE_S, wait_until
 

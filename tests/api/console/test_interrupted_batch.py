@@ -3,8 +3,8 @@ import time
 from playwright.sync_api import expect
 from sqlalchemy import update
 
-from promptmill.jobs.ledger import leases
-from promptmill.jobs.ledger.tables import batches
+from promptmill.ledger import leases
+from promptmill.ledger.tables import batches
 from tests.api.console.helpers import ENDLESS, button, card, field, figure, hurry, start_dataset
 from tests.harness.processes import free_port
 from tests.harness.service import api_url

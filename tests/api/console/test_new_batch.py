@@ -6,8 +6,8 @@ from playwright.sync_api import expect
 
 from promptmill.client.inputs.folder import pack_folder
 from promptmill.client.reporting import Reporter
-from promptmill.jobs.datasets.preview import CHECKED_ROWS
-from promptmill.jobs.datasets.spec import DatasetSpec
+from promptmill.pipeline.dataset import DatasetSpec
+from promptmill.pipeline.preview import CHECKED_ROWS
 from tests.api.console.helpers import (
     MARKUP,
     answer_format,

@@ -5,7 +5,7 @@ import secrets
 
 from playwright.sync_api import expect
 
-from promptmill.jobs.recipes.document import ready_recipes
+from promptmill.pipeline.document import ready_recipes
 from tests.api.console.helpers import MARKUP, button, card, field, figure, fill_in
 from tests.harness.client import checked
 

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 
-from promptmill.jobs.core.settings import Settings
+from promptmill.core.settings import Settings
 from promptmill.launcher.needs import check_needs
 from promptmill.models.errors import ModelError
 from promptmill.models.gguf.files import tagged_file

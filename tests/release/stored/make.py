@@ -9,7 +9,7 @@ import tempfile
 from contextlib import chdir, closing
 from pathlib import Path
 
-from promptmill.jobs.ledger.tables import SCHEMA_REVISION
+from promptmill.ledger.tables import SCHEMA_REVISION
 from tests.harness.service import Service
 from tests.harness.waiting import wait_until
 from tests.tiny_models import write_tiny_llama

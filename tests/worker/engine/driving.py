@@ -3,8 +3,8 @@
 from collections import defaultdict
 from datetime import datetime
 
-from promptmill.jobs.core.engine_settings import EngineSettings
-from promptmill.jobs.core.requests import JobRequest
+from promptmill.core.engine_settings import EngineSettings
+from promptmill.core.requests import JobRequest
 from promptmill.worker.engine.interface import Delta, Failed, Finished, Task
 from promptmill.worker.engine.loading import load_engine
 

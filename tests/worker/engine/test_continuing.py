@@ -1,9 +1,9 @@
 import pytest
 
-from promptmill.jobs.core.outcomes import RequestError
-from promptmill.jobs.core.requests import JobRequest
-from promptmill.jobs.core.validation import validate
-from promptmill.jobs.openai.requests import ChatRequest
+from promptmill.core.outcomes import RequestError
+from promptmill.core.requests import JobRequest
+from promptmill.core.validation import validate
+from promptmill.wire.requests import ChatRequest
 from tests.worker.engine.driving import answer
 
 ASKED = {"role": "user", "content": "What is the capital of France?"}

@@ -4,7 +4,7 @@ from datetime import datetime
 import numpy as np
 import pytest
 
-from promptmill.jobs.core.outcomes import RequestError
+from promptmill.core.outcomes import RequestError
 from promptmill.worker.engine.loading import load_prompt_encoder
 from tests.models.compressor_reference import Reference, write_compressor
 from tests.models.families import FAMILIES, reference_logits, sized, write_model

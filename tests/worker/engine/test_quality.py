@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from promptmill.jobs.core.engine_settings import EngineSettings
+from promptmill.core.engine_settings import EngineSettings
 from promptmill.models.ops.choice import native_kernels
 from promptmill.worker.engine.scoring import Scorer
 from tests.worker.engine.driving import SMOL

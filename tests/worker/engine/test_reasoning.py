@@ -7,8 +7,8 @@ import re
 import pytest
 from tokenizers import Tokenizer
 
-from promptmill.jobs.core.old_outcomes import brought_up_to_date
-from promptmill.jobs.core.outcomes import RequestError
+from promptmill.core.old_outcomes import brought_up_to_date
+from promptmill.core.outcomes import RequestError
 from promptmill.models.source import resolve_repository
 from tests.tiny_models import THINKING_TEMPLATES, write_tiny_llama, write_tiny_thinker
 from tests.worker.engine.driving import engine_for, generate, task

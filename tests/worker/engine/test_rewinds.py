@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from promptmill.jobs.core.outcomes import Outcome
+from promptmill.core.outcomes import Outcome
 from tests.tiny_models import write_tiny_thinker
 from tests.worker.engine.driving import engine_for, generate, task
 from tests.worker.engine.test_decisions import written_model

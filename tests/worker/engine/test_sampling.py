@@ -7,7 +7,7 @@ import pytest
 import torch
 import transformers
 
-from promptmill.jobs.core.outcomes import RequestError
+from promptmill.core.outcomes import RequestError
 from promptmill.models.ops.choice import choose_ops, native_kernels
 from promptmill.worker.engine.sampling import NO_MASK, NO_TOKEN, SamplingPlan, pick
 from tests.tiny_models import write_tiny_llama

@@ -8,9 +8,9 @@ from tokenizers import Tokenizer
 
 from benchmarks.schemas import validity
 from benchmarks.schemas.styles import INT, record
-from promptmill.jobs.core.outcomes import RequestError
-from promptmill.jobs.datasets.checks import Judge
-from promptmill.jobs.datasets.spec import DatasetSpec
+from promptmill.core.outcomes import RequestError
+from promptmill.pipeline.checks import Judge
+from promptmill.pipeline.dataset import DatasetSpec
 from promptmill.worker.engine.answers.structured.json_text import digits_left
 from tests.tiny_models import write_tiny_llama
 from tests.worker.engine.driving import add, answer, drain, engine_for, generate, task

@@ -6,7 +6,7 @@ import re
 import jsonschema
 import pytest
 
-from promptmill.jobs.core.outcomes import RequestError
+from promptmill.core.outcomes import RequestError
 from tests.worker.engine.driving import answer, generate, task
 
 

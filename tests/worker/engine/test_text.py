@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tokenizers import Tokenizer, processors
 
-from promptmill.jobs.core.outcomes import RequestError
+from promptmill.core.outcomes import RequestError
 from promptmill.worker.engine.answers.detokenizer import Detokenizer
 from tests.tiny_models import write_tiny_llama
 from tests.worker.engine.driving import answer, engine_for, generate, task

@@ -12,7 +12,7 @@ from safetensors.numpy import load_file, save_file
 from torch.distributed import HashStore
 
 from promptmill.cli.main import main
-from promptmill.jobs.core.errors import SetupError
+from promptmill.core.errors import SetupError
 from promptmill.models.errors import ModelError
 from promptmill.models.ops.choice import native_kernels
 from promptmill.models.ops.interface import Placement

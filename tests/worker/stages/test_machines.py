@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from promptmill.jobs.core.process.logs import READY
-from promptmill.jobs.ledger.database import Database
+from promptmill.core.process.logs import READY
+from promptmill.ledger.database import Database
 from promptmill.migrations.upgrade import upgrade
 from tests.harness.client import Client
 from tests.harness.network import HUB_ADDRESS, can_make_networks, private_network, self_signed

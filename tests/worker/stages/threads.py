@@ -4,7 +4,7 @@ from concurrent.futures import Future
 from contextlib import closing, contextmanager
 from threading import Semaphore, Thread
 
-from promptmill.jobs.core.settings import Settings
+from promptmill.core.settings import Settings
 from promptmill.worker.stages.address import free_loopback_address
 from promptmill.worker.stages.head import load_head
 from promptmill.worker.stages.stage import Stage

@@ -27,7 +27,7 @@ def panic_once():
 
 
 def take_long():
-    from promptmill.jobs.ledger.leases import GRACE_S, LEASE_S
+    from promptmill.ledger.leases import GRACE_S, LEASE_S
 
     deadline = time.monotonic() + LEASE_S + 2 * GRACE_S
     while time.monotonic() < deadline:
@@ -35,7 +35,7 @@ def take_long():
 
 
 def index_slowly():
-    from promptmill.jobs.ledger.leases import GRACE_S, LEASE_S
+    from promptmill.ledger.leases import GRACE_S, LEASE_S
 
     ctypes.PyDLL(None).sleep(int(2 * LEASE_S + 2 * GRACE_S))  # PyDLL keeps the GIL
 

@@ -4,8 +4,8 @@ from collections import deque
 from dataclasses import replace
 from enum import Enum, auto
 
-from promptmill.jobs.core.outcomes import Choice, TokenLogprob
-from promptmill.jobs.core.requests import JobRequest
+from promptmill.core.outcomes import Choice, TokenLogprob
+from promptmill.core.requests import JobRequest
 from promptmill.models.text_format import TextFormat
 from promptmill.models.vocabulary import REASONING_END, REASONING_START
 from promptmill.worker.engine.answers.detokenizer import Detokenizer

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from promptmill.jobs.core.outcomes import Choice, FinishReason, RequestError, TokenLogprob
-from promptmill.jobs.core.requests import JobRequest
+from promptmill.core.outcomes import Choice, FinishReason, RequestError, TokenLogprob
+from promptmill.core.requests import JobRequest
 from promptmill.models.text_format import TextFormat
 from promptmill.worker.engine.answers.detokenizer import Detokenizer
 

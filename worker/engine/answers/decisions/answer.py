@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from promptmill.jobs.core.outcomes import Choice
-from promptmill.jobs.core.requests import JobRequest
+from promptmill.core.outcomes import Choice
+from promptmill.core.requests import JobRequest
 from promptmill.models.text_format import TextFormat
 from promptmill.worker.engine.answers.decisions.weighing import Weighing
 from promptmill.worker.engine.answers.text import Answer

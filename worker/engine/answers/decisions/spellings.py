@@ -2,8 +2,8 @@
 
 from functools import lru_cache
 
-from promptmill.jobs.core.outcomes import RequestError
-from promptmill.jobs.core.validation import shown
+from promptmill.core.outcomes import RequestError
+from promptmill.core.validation import shown
 from promptmill.models.vocabulary import Vocabulary
 from promptmill.worker.engine.answers.decisions.tree import LabelTree, Spelling
 

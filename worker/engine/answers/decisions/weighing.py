@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from promptmill.jobs.core.requests import Sampling
+from promptmill.core.requests import Sampling
 from promptmill.worker.engine.answers.decisions.tree import LabelTree, Stretch
 
 _FIRST_ROUND_CHOICES = 8  # each later round follows twice as many

@@ -1,8 +1,8 @@
 """An answer that follows a grammar, and is valid even when it runs out of tokens."""
 
-from promptmill.jobs.core.outcomes import RequestError, TokenLogprob
-from promptmill.jobs.core.requests import JobRequest
-from promptmill.jobs.core.schemas.faults import Fault
+from promptmill.core.outcomes import RequestError, TokenLogprob
+from promptmill.core.requests import JobRequest
+from promptmill.core.schemas.faults import Fault
 from promptmill.models.text_format import TextFormat
 from promptmill.worker.engine.answers.structured.grammar import Ending, Grammar
 from promptmill.worker.engine.answers.structured.json_text import digits_left

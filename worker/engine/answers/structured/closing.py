@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 
 from llguidance import LLMatcher
 
-from promptmill.jobs.core.schemas.compiled import MAX_ANSWER_DEPTH
+from promptmill.core.schemas.compiled import MAX_ANSWER_DEPTH
 from promptmill.worker.engine.answers.structured.json_text import is_in_string, open_brackets
 from promptmill.worker.engine.answers.structured.tokens import Tokens
 

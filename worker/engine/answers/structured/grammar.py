@@ -8,13 +8,13 @@ from typing import NamedTuple, Protocol
 
 from llguidance import LLMatcher, LLParserLimits
 
-from promptmill.jobs.core.outcomes import RequestError
-from promptmill.jobs.core.requests import JobRequest
-from promptmill.jobs.core.schemas.compiled import compile_schema
-from promptmill.jobs.core.schemas.document import SchemaError
-from promptmill.jobs.core.schemas.faults import Fault
-from promptmill.jobs.core.schemas.patterns import example
-from promptmill.jobs.core.validation import cause_in
+from promptmill.core.outcomes import RequestError
+from promptmill.core.requests import JobRequest
+from promptmill.core.schemas.compiled import compile_schema
+from promptmill.core.schemas.document import SchemaError
+from promptmill.core.schemas.faults import Fault
+from promptmill.core.schemas.patterns import example
+from promptmill.core.validation import cause_in
 from promptmill.models.text_format import TextFormat
 from promptmill.worker.engine.answers.structured.closing import Closer, SearchTooLong
 from promptmill.worker.engine.answers.structured.tokens import Tokens

@@ -6,7 +6,7 @@ from functools import cache
 
 from llguidance import LLMatcher, LLTokenizer
 
-from promptmill.jobs.core.schemas.faults import Fault
+from promptmill.core.schemas.faults import Fault
 
 _OPEN_ENDED_BYTES = 20  # with so many to choose from, the model is writing freely, not picking from a list
 _SEPARATOR = b", "

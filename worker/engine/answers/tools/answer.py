@@ -7,9 +7,9 @@ from dataclasses import replace
 from itertools import zip_longest
 from typing import TypeVar
 
-from promptmill.jobs.core.live_text import calls_as_text
-from promptmill.jobs.core.outcomes import Choice, FinishReason, TokenLogprob, ToolCall
-from promptmill.jobs.core.requests import JobRequest
+from promptmill.core.live_text import calls_as_text
+from promptmill.core.outcomes import Choice, FinishReason, TokenLogprob, ToolCall
+from promptmill.core.requests import JobRequest
 from promptmill.models.text_format import TextFormat
 from promptmill.worker.engine.answers.detokenizer import Detokenizer
 from promptmill.worker.engine.answers.structured.answer import StructuredAnswer

@@ -7,8 +7,8 @@ from datetime import datetime
 from itertools import groupby
 from typing import Any
 
-from promptmill.jobs.core.messages import Message
-from promptmill.jobs.core.tools import Function, Tool
+from promptmill.core.messages import Message
+from promptmill.core.tools import Function, Tool
 from promptmill.models.chat_template import Messages, TemplateRefusal
 from promptmill.models.plain_text import any_of, marked, marked_throughout
 from promptmill.models.text_format import TextFormat

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from promptmill.jobs.core.requests import JobRequest
-from promptmill.jobs.core.schemas.compiled import JSON_OPTIONS, compile_schema
-from promptmill.jobs.core.schemas.document import SchemaError
-from promptmill.jobs.core.schemas.faults import Fault
-from promptmill.jobs.core.tools import require_enforceable
+from promptmill.core.requests import JobRequest
+from promptmill.core.schemas.compiled import JSON_OPTIONS, compile_schema
+from promptmill.core.schemas.document import SchemaError
+from promptmill.core.schemas.faults import Fault
+from promptmill.core.tools import require_enforceable
 from promptmill.worker.engine.answers.structured.json_text import value_end
 from promptmill.worker.engine.answers.tools.formats import CallFormat
 from promptmill.worker.engine.answers.tools.notations import Call, Schemas

@@ -1,0 +1,124 @@
+"""Reading a recipe's batch: the rows that each step kept or rejected, and a comparison's report."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from typing_extensions import TypedDict
+
+from promptmill.core.outcomes import RequestError
+from promptmill.core.records import Batch, Json
+from promptmill.core.validation import shown
+from promptmill.ledger import recipe_rows
+from promptmill.ledger.database import Database
+from promptmill.pipeline.comparison import Comparison, given_fields
+from promptmill.pipeline.rows import clipped
+from promptmill.pipeline.scores import Scores, scores_of
+from promptmill.pipeline.spec import parse_recipe
+
+_REMARKS = {
+    "cut_off": "reached `dataset.max_tokens`, and may have been cut off",
+    "closed_early": "had to be closed early to fit `dataset.max_tokens`",
+    "truncated": "had a truncated prompt",
+    "low_mass": "got a label that the model would hardly have written; ask for the labels by name, and nothing else",
+    "empty_cell": "had an empty cell in the prompt",
+    "empty_answer": "got an empty answer",
+}
+
+
+class Refusal(TypedDict):
+    step: str
+    reason: str
+    detail: str | None
+
+
+class StepRow(TypedDict):
+    cursor: int
+    input_row: int | None  # from 0
+    cells: Json
+    rejection: Refusal | None  # of a kept row, by a later step
+
+
+class StepRows(TypedDict):
+    object: str
+    data: list[StepRow]
+    has_more: bool
+
+
+class ComparedSide(TypedDict):
+    name: str
+    model: str
+    settings: Json  # those in which the sides differ
+    failed_rows: int
+
+
+class ComparisonReport(Scores):
+    status: str
+    input_rows: int  # from which `rows` were drawn
+    sides: list[ComparedSide]
+    notices: list[str]
+
+
+def step_rows(
+    database: Database, batch: Batch, step: str | None, rejected: bool, after: int | None, limit: int
+) -> StepRows:
+    """Without a step, the dataset's rows or all the rejected ones. Raises RequestError."""
+    named = parse_recipe(batch.recipe).named_steps
+    names = [one.name for one in named]
+    if step is not None and step not in names:
+        message = f"The recipe has no step {shown(step)}. It has {', '.join(names)}."
+        raise RequestError(message, param="step", code="invalid_value")
+    number = None if step is None else names.index(step)
+    columns = None
+    if number is not None:
+        made = (str(use.column) for one in named[: number + 1] for use in one.step.writes())
+        columns = [*(batch.dataset_state or {}).get("columns", ()), *made]
+    positions = range(0 if after is None else after + 1, batch.tally.judged if batch.tally else 0)
+    with database.read() as connection:
+        found = recipe_rows.page(connection, batch.id, positions, number, rejected=rejected, limit=limit + 1)
+    data = [_step_row(row, columns) for row in found[:limit]]
+    return {"object": "list", "data": data, "has_more": len(found) > limit}
+
+
+def _step_row(row: recipe_rows.StoredRow, columns: list[str] | None) -> StepRow:
+    cells, rejection = row.line, None
+    if row.is_rejected:  # its first three members say why, under whichever names were free
+        (_, step), (_, reason), (_, detail), *own = cells.items()
+        cells, rejection = dict(own), Refusal(step=step, reason=reason, detail=detail)
+    if columns is not None:
+        cells |= row.unwritten
+        cells = {name: cells[name] for name in columns if name in cells}
+    return {"cursor": row.position, "input_row": row.input_row, "cells": clipped(cells), "rejection": rejection}
+
+
+def comparison_report(database: Database, batch: Batch) -> ComparisonReport:
+    """Of the rows that both sides have answered so far."""
+    state, source = batch.recipe_state or {}, batch.dataset_state or {}
+    comparison, stop = Comparison.model_validate(state["compare"]), batch.tally.judged if batch.tally else 0
+    found = scores_of(comparison, recipe_rows.in_order(database, batch.id, stop, rejected=False))
+    steps = state.get("steps") or [{"failed": {}}] * len(comparison.sides)
+    sides: list[ComparedSide] = [
+        {
+            "name": name.upper(),
+            "model": spec.model or (batch.recipe or {})["model"],
+            "settings": {field: given_fields(spec).get(field) for field in comparison.differences if field != "model"},
+            "failed_rows": sum(step["failed"].values()),
+        }
+        for (name, spec), step in zip(comparison.sides.items(), steps, strict=True)
+    ]
+    notices = [*dict.fromkeys(comparison.notices()), *_notices(state, found)]
+    return {**found, "status": batch.status, "input_rows": source.get("rows", 0), "sides": sides, "notices": notices}
+
+
+def _notices(state: dict[str, Any], found: Scores) -> Iterator[str]:
+    for side, step in zip("AB", state.get("steps", ()), strict=False):
+        for remark, rows in step["remarks"].items():
+            yield f"On side {side}, {_rows(rows)} {_REMARKS[remark]}."
+    for error in state.get("errors", ()):
+        place, counted = error["first"].partition(",")[0], ", which count as wrong" * bool(found["scores"])
+        yield f"There are failed answers{counted}. The first with {error['code']} is at {place}: {error['example']}"
+    if rows := found["unmatched_rows"]:
+        yield f"Left out of the accuracy: {_rows(rows)} whose known answer is none of the labels."
+
+
+def _rows(count: int) -> str:
+    return f"{count:,} row{'s' * (count != 1)}"

@@ -1,0 +1,61 @@
+"""What a new batch asks for."""
+
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from promptmill.core.fields import FilledText, Seed, Strict
+from promptmill.core.outcomes import RequestError
+from promptmill.core.requests import Sampling
+from promptmill.ledger.files import MAX_EXPIRY_S
+from promptmill.pipeline.comparison import Comparison
+from promptmill.pipeline.dataset import DatasetSpec
+from promptmill.pipeline.spec import Recipe, parse_recipe
+from promptmill.wire.batch_lines import Endpoint
+from promptmill.wire.fields import Metadata, Nullable
+
+_WINDOW = "^(?:([1-9][0-9]{0,5})([smhd])|none)$"
+_UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+class ExpiresAfter(Strict):
+    anchor: Literal["created_at"] = "created_at"
+    seconds: int = Field(ge=1, le=MAX_EXPIRY_S)
+
+
+class BatchRequest(Nullable):
+    input_file_id: str = Field("", description="Required, except with a `recipe` that begins with `sample`.")
+    endpoint: Endpoint | None = Field(None, description="Required, except with `dataset`, `recipe` or `compare`.")
+    completion_window: str = Field("none", pattern=_WINDOW, description="Such as 24h, 7d, 90m, or none.")
+    metadata: Metadata | None = Field(None, description="Its `name` names the batch.")
+    output_expires_after: ExpiresAfter | None = None
+    model: FilledText | None = Field(None, description="Runs every line on this model, whichever the lines name.")
+    seed: Seed | None = Field(None, description="Each line without a seed gets one derived from this.")
+    defaults: Sampling | None = Field(None, description="Sampling fields for the lines that do not set them.")
+    dataset: DatasetSpec | None = Field(None, description="Makes the prompts from a file of rows, in any format.")
+    recipe: Annotated[Recipe, BeforeValidator(parse_recipe)] | None = None
+    compare: Comparison | None = Field(None, description="Runs as a recipe, which the service writes.")
+
+    @model_validator(mode="after")
+    def _has_an_input(self) -> Self:
+        if not (self.input_file_id or self.recipe):
+            raise RequestError("`input_file_id` is required.", param="input_file_id", code="missing_required_parameter")
+        return self
+
+    @model_validator(mode="after")
+    def _compares_by_a_recipe(self) -> Self:
+        if self.compare and self.recipe:
+            raise RequestError("Give `compare` or `recipe`, not both.", param="compare")
+        if self.compare:
+            self.recipe = self.compare.recipe
+        return self
+
+
+class BatchChange(Strict):
+    metadata: Metadata | None = Field(description="Replaces all of the batch's metadata. Its `name` names the batch.")
+
+
+def deadline(start: float, completion_window: str) -> float | None:
+    match = re.match(_WINDOW, completion_window)
+    return start + int(match[1]) * _UNIT_S[match[2]] if match and match[1] else None

@@ -1,0 +1,267 @@
+"""What the ledger holds. Fields are named as their columns are, and times are Unix seconds by the database's clock."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from typing_extensions import TypedDict
+
+from promptmill.core.old_outcomes import brought_up_to_date
+from promptmill.core.process.troubles import Stall
+from promptmill.core.requests import JobRequest
+
+Json = dict[str, Any]
+EndState = Literal["completed", "failed", "cancelled"]
+JobState = Literal["pending", "sent", "running", EndState]
+BatchStatus = Literal[
+    "validating", "failed", "in_progress", "finalizing", "completed", "expired", "cancelling", "cancelled"
+]
+ENDED_STATES = ("completed", "failed", "cancelled")
+ENDED_STATUSES = ("completed", "failed", "expired", "cancelled")
+UNFINISHED_STATUSES = ("validating", "in_progress", "finalizing", "cancelling")
+DELETING = "deleting"  # a status that is never shown: the batch is hidden while its rows are removed
+GIVEN_UP = "internal_error"  # the code in a batch's `errors` once its keeper's work has kept failing
+FIRST_ARITHMETIC = 1  # of the first release, which did not record it
+ACCEPTED = "accepted"
+SURPLUS = "surplus"  # the verdict on a row that is not needed, since earlier rows met the target
+
+
+class JobError(TypedDict):
+    message: str
+    type: str
+    param: str | None
+    code: str
+
+
+class LineError(TypedDict):
+    code: str
+    message: str
+    param: str | None
+    line: int | None
+
+
+def job_error(message: str, code: str, param: str | None = None, *, our_fault: bool = False) -> JobError:
+    kind = "server_error" if our_fault else "invalid_request_error"
+    return {"message": message, "type": kind, "param": param, "code": code}
+
+
+BATCH_CANCELLED = job_error("The batch was cancelled before this row finished.", "batch_cancelled")
+BATCH_FAILED = job_error("The batch failed before this row finished.", "batch_failed", our_fault=True)
+BATCH_EXPIRED = job_error("The completion window ended before this row finished.", "batch_expired")
+
+
+@dataclass(slots=True)
+class Job:
+    id: str
+    model: str
+    state: JobState
+    seed: int
+    attempt: int
+    crashes: int
+    worker_id: str | None
+    commit: str | None
+    precision: str | None
+    kernel: str | None
+    arithmetic_revision: int | None
+    created_at: float
+    started_at: float | None
+    finished_at: float | None
+    batch_id: str | None
+    request: Json
+    outcome: Json | None
+    timings: dict[str, float] | None
+    error: JobError | None
+
+    def __post_init__(self) -> None:
+        self.outcome = self.outcome and brought_up_to_date(self.outcome, self.request)
+        if self.kernel and not self.arithmetic_revision:
+            self.arithmetic_revision = FIRST_ARITHMETIC
+
+    @property
+    def result(self) -> Json:
+        """The outcome of a job that is known to have completed."""
+        assert self.outcome is not None
+        return self.outcome
+
+
+@dataclass(slots=True)
+class BatchJob(Job):
+    """An ended job of a batch."""
+
+    row_index: int
+    finish_seq: int
+    custom_id: str
+    fields: Json | None
+    verdict: str | None
+
+
+class NewJob(NamedTuple):
+    row_index: int
+    request: JobRequest | None  # None goes with `error`
+    custom_id: str | None = None
+    fields: Json | None = None
+    error: JobError | None = None  # the row is stored as failed and never runs
+    job_id: str | None = None  # by default a new one
+    model: str | None = None  # by default the batch's
+    bound_queue: str | None = None  # for a batch of several variants
+
+
+@dataclass
+class Tally:
+    """How many of a batch's rows have been judged, by verdict."""
+
+    retries: int = 0  # a retry changes outcomes, so judging starts again
+    verdicts: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def judged(self) -> int:
+        return sum(self.verdicts.values())
+
+    @property
+    def accepted(self) -> int:
+        return self.verdicts.get(ACCEPTED, 0)
+
+
+@dataclass(slots=True)
+class BatchStanding:
+    """The part of a batch that is cheap to read several times a second."""
+
+    id: str
+    status: BatchStatus  # or DELETING
+    now: float  # when this was read
+    keeper_id: str | None
+    keeper_expires_at: float | None
+    expires_at: float | None
+    in_progress_at: float | None
+    file_rows: int | None  # None until the input has been checked
+    retry_after_seq: int | None
+    retry_through_seq: int | None
+    tally: Tally | None  # None if its rows are not judged
+    finish_seq: int
+    total: int
+    completed: int
+    failed: int
+    cancelled: int
+
+    @property
+    def ended_rows(self) -> int:
+        return self.completed + self.failed + self.cancelled
+
+    @property
+    def rows_to_insert(self) -> int:
+        return max(0, (self.file_rows or 0) - self.total)
+
+    @property
+    def is_late(self) -> bool:
+        return self.expires_at is not None and self.now >= self.expires_at
+
+
+@dataclass(slots=True)
+class Batch(BatchStanding):
+    model: str | None
+    commit: str | None
+    precision: str | None
+    tokenizer: str | None
+    kernels: list[str] | None
+    arithmetic_revisions: list[int] | None
+    endpoint: str
+    input_file_id: str
+    output_file_id: str | None
+    error_file_id: str | None
+    completion_window: str
+    metadata: dict[str, str] | None
+    defaults: Json | None
+    dataset: Json | None
+    dataset_state: Json | None
+    recipe: Json | None
+    recipe_state: Json | None
+    errors: list[LineError] | None
+    trouble: Stall | None  # of its keeper
+    seed: int | None
+    output_expires_s: int | None
+    deleted: bool
+    created_at: float
+    finalizing_at: float | None
+    completed_at: float | None
+    failed_at: float | None
+    expired_at: float | None
+    cancelling_at: float | None
+    cancelled_at: float | None
+    first_sent_at: float | None
+    last_finished_at: float | None
+    paused_s: float
+    prompt_tokens: int
+    cached_tokens: int
+    completion_tokens: int
+    reasoning_tokens: int
+
+    @property
+    def is_given_up(self) -> bool:
+        return any(error["code"] == GIVEN_UP for error in self.errors or ())
+
+    @property
+    def notices(self) -> list[str]:
+        kernels, revisions, notices = self.kernels or [], self.arithmetic_revisions or [], []
+        if len(kernels) > 1:
+            notices.append(
+                f"This batch's rows ran on different kernels ({', '.join(kernels)}), so another run can give"
+                " other answers. To avoid that, give all workers the same PROMPTMILL_KERNEL."
+            )
+        if len(revisions) > 1:
+            notices.append(
+                "This batch's rows ran on versions of Promptmill that round differently (arithmetic revisions"
+                f" {', '.join(map(str, revisions))}). All are kept, but another run can give other answers."
+            )
+        return notices
+
+
+@dataclass(slots=True)
+class File:
+    id: str
+    filename: str
+    purpose: str
+    bytes: int
+    sha256: str
+    created_at: float
+    expires_at: float | None
+
+
+class Variant(NamedTuple):
+    """Only workers of one variant share a batch. On one kernel and arithmetic revision they give the same tokens."""
+
+    model: str
+    commit: str
+    precision: str
+    tokenizer: str  # a digest of the tokenizer and the chat template
+
+
+PINNED = Variant._fields[1:]  # a batch takes these from the first worker that is sent its rows
+
+
+@dataclass(slots=True)
+class Worker:
+    id: str
+    hostname: str
+    pid: int
+    cpus: list[int]
+    threads: int
+    model: str
+    commit: str
+    precision: str
+    tokenizer: str
+    kernel: str
+    arithmetic_revision: int
+    context_tokens: int
+    max_batch: int
+    can_think: bool
+    thinks_by_default: bool
+    notices: list[str]
+    trouble: Stall | None
+    load: dict[str, float]
+    started_at: float
+
+
+@dataclass(slots=True)
+class ServedModel:
+    name: str
+    context_tokens: int
+    created_at: float

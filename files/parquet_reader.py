@@ -1,0 +1,173 @@
+"""Parquet files in. A few bytes can stand for gigabytes, so sizes are known before values are made."""
+
+import base64
+import math
+from collections import Counter
+from collections.abc import Iterator
+from datetime import date, time
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from promptmill.files.records import (
+    MAX_ROW_CHARS,
+    BadLine,
+    InputError,
+    OverLimit,
+    Reading,
+    Record,
+    check_unpacked_size,
+)
+from promptmill.files.text import as_text
+
+_BATCH_ROWS = 256
+_BATCH_BYTES = 2**27
+_SMALL_CHUNK_BYTES = 2**20
+_VALUE_BYTES = 8  # what even a null takes once it is read
+
+
+def parquet_records(stream: IO[bytes], reading: Reading) -> Iterator[Record | BadLine]:
+    file_bytes, unpacked_bytes, number = stream.seek(0, 2), 0, 0
+    try:
+        for batch in _batches(stream, file_bytes):
+            check_unpacked_size(unpacked_bytes := unpacked_bytes + _size(batch), file_bytes)
+            for part in _parts(batch, number):
+                names, is_text = _names(part.schema.names), _is_text(part)
+                for values in zip(*map(_values, part.columns), strict=True):
+                    record = Record(number := number + 1, dict(zip(names, values, strict=True)))
+                    if reading.wanted and all(value is None or value == "" for value in values):
+                        continue  # a spreadsheet's empty row, which a data frame keeps
+                    yield record if is_text else as_text(record, reading)
+    except InputError:
+        raise
+    except MemoryError:
+        raise OverLimit(f"after row {number:,}, a part of the file is too large to unpack in memory") from None
+    except (pa.ArrowException, OSError, ValueError, OverflowError, RecursionError) as error:
+        raise InputError(f"the file is not readable as Parquet: {error}") from None
+
+
+def _names(names: list[str]) -> list[str]:
+    if len(set(names)) < len(names):
+        raise InputError(f"two columns are named {Counter(names).most_common(1)[0][0][:60]!r}; rename one")
+    return names
+
+
+def _is_text(batch: Any) -> bool:
+    """A writer need not have checked that its strings are UTF-8."""
+    try:
+        batch.validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
+def _batches(stream: IO[bytes], file_bytes: int) -> Iterator[Any]:
+    metadata = pq.read_metadata(stream)
+    groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
+    sizes = [sum(_unpacked_bytes(metadata, group, index) for index in range(group.num_columns)) for group in groups]
+    check_unpacked_size(sum(sizes), file_bytes)
+    for number, (group, size) in enumerate(zip(groups, sizes, strict=True)):
+        chunks = [group.column(index) for index in range(group.num_columns)]
+        texts = [chunk for chunk in chunks if chunk.physical_type == "BYTE_ARRAY"]
+        # These encodings let every row repeat one long value. A small dictionary is therefore left as one.
+        repeating = sum(chunk.total_uncompressed_size for chunk in texts if "DELTA_BYTE_ARRAY" in chunk.encodings)
+        compact = [
+            chunk.path_in_schema
+            for chunk in texts
+            if chunk.has_dictionary_page and chunk.total_compressed_size <= _SMALL_CHUNK_BYTES
+            if not any(name.startswith("DELTA") for name in chunk.encodings)
+        ]
+        rows = max(1, min(_BATCH_ROWS, _BATCH_BYTES // (1 + repeating + size // max(1, group.num_rows))))
+        file = pq.ParquetFile(stream, metadata=metadata, read_dictionary=compact, buffer_size=2**20, pre_buffer=False)
+        yield from file.iter_batches(rows, [number], use_threads=False)
+
+
+def _unpacked_bytes(metadata: Any, group: Any, index: int) -> int:
+    chunk, value_bytes = group.column(index), max(_VALUE_BYTES, metadata.schema.column(index).length)
+    return int(max(chunk.total_uncompressed_size, chunk.num_values * value_bytes))
+
+
+def _size(values: Any) -> int:
+    """The bytes of a batch or an array, once its dictionaries are spelled out."""
+    if isinstance(values, pa.RecordBatch):
+        return sum(map(_size, values.columns))
+    if isinstance(values, pa.ExtensionArray):
+        return _size(values.storage)
+    if isinstance(values, pa.StructArray):
+        return sum(map(_size, values.flatten()))
+    if isinstance(values, pa.ListArray | pa.LargeListArray):  # maps too
+        return _size(values.values[values.offsets[0].as_py() : values.offsets[-1].as_py()])
+    if isinstance(values, pa.FixedSizeListArray):
+        return _size(values.flatten())
+    if isinstance(values, pa.DictionaryArray) and ("string" in str(values.type) or "binary" in str(values.type)):
+        return int(pc.sum(pc.binary_length(values.dictionary).take(values.indices)).as_py() or 0)
+    return int(values.nbytes)
+
+
+def _parts(batch: Any, rows_before: int) -> Iterator[Any]:
+    if _size(batch) <= MAX_ROW_CHARS:
+        yield batch
+    elif half := len(batch) // 2:
+        yield from _parts(batch[:half], rows_before)
+        yield from _parts(batch[half:], rows_before + half)
+    else:
+        raise OverLimit(f"row {rows_before + 1:,} is larger than the limit of {MAX_ROW_CHARS:,} bytes")
+
+
+def _values(column: Any) -> list[Any]:
+    try:
+        if "[ns" not in str(column.type):
+            return list(map(_as_json, column.to_pylist()))
+    except (ValueError, OverflowError):
+        pass
+    return list(map(_awkward, column))
+
+
+def _awkward(scalar: Any) -> Any:
+    """Python's dates and times have no nanoseconds, and no year after 9999. A string may not be UTF-8."""
+    kind = scalar.type
+    if not scalar.is_valid:
+        return None
+    if isinstance(scalar, pa.DictionaryScalar):
+        return _awkward(scalar.value)
+    if isinstance(scalar, pa.StringScalar):
+        return scalar.as_buffer().to_pybytes().decode(errors="surrogateescape")
+    if pa.types.is_struct(kind):
+        return {name: _awkward(scalar[name]) for name in scalar}
+    if pa.types.is_map(kind):
+        return [list(map(_awkward, pair.values())) for pair in scalar.values]
+    if isinstance(scalar, pa.ListScalar):
+        return list(map(_awkward, scalar.values))
+    if getattr(kind, "unit", None) == "ns":
+        micros, nanos = divmod(scalar.value, 1000)
+        in_micros = pa.time64("us") if pa.types.is_time(kind) else pa.duration("us")
+        rounded = pa.scalar(micros, pa.timestamp("us", kind.tz) if pa.types.is_timestamp(kind) else in_micros)
+        if not nanos:
+            return _awkward(rounded)
+        if pa.types.is_duration(kind):
+            return f"{scalar.value} ns"
+        whole, _, rest = rounded.as_py().isoformat(timespec="microseconds").partition(".")
+        return f"{whole}.{rest[:6]}{nanos:03}{rest[6:]}"
+    try:
+        return _as_json(scalar.as_py())
+    except (ValueError, OverflowError):
+        return scalar.cast(pa.string()).as_py()
+
+
+def _as_json(value: Any) -> Any:
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, dict):
+        return {key: _as_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_json(item) for item in value]
+    if isinstance(value, bytes):
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            return base64.b64encode(value).decode()
+    return value.isoformat() if isinstance(value, date | time) else str(value)

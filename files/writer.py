@@ -1,0 +1,97 @@
+"""The one way out: rows to a file of any output format, in flat memory."""
+
+import csv
+import io
+import json
+import re
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from typing import IO, Any, Literal
+
+from promptmill.files.records import INPUT_ROW, require_extra
+
+FileFormat = Literal["jsonl", "json", "csv", "tsv", "xlsx", "parquet"]
+Row = dict[str, Any]
+
+_CHUNK_BYTES = 2**21
+_LINE_BOUNDARY = re.compile("[\x85\u2028\u2029]")  # str.splitlines() would break a row at these
+_FORMULA = re.compile(r"\s*[=+\-@]")
+_NUMBER = re.compile(r"-[0-9]+([.,][0-9]+)?")
+
+
+def cell_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def json_line(row: Row) -> bytes:
+    text = json.dumps(row, ensure_ascii=False)
+    return _LINE_BOUNDARY.sub(lambda match: f"\\u{ord(match[0]):04x}", text).encode() + b"\n"
+
+
+def write_rows(
+    stream: IO[bytes],
+    file_format: FileFormat,
+    rows: Iterable[Row],
+    columns: Iterable[str] = (),
+    source: IO[bytes] | None = None,
+) -> None:
+    """A table has `columns` first, then any others that the rows turn out to have.
+
+    For Parquet, `source` is the Parquet file in which each row's INPUT_ROW has its own columns, with their types.
+    """
+    require_extra(file_format)
+    if file_format == "jsonl":
+        stream.writelines(map(json_line, rows))
+    elif file_format == "json":
+        stream.write(b"[")
+        stream.writelines((b",\n" if index else b"\n") + json_line(row)[:-1] for index, row in enumerate(rows))
+        stream.write(b"\n]\n")
+    else:
+        _write_table(stream, file_format, rows, dict.fromkeys(columns), source)
+
+
+def _write_table(
+    stream: IO[bytes], file_format: FileFormat, rows: Iterable[Row], names: dict[str, None], source: IO[bytes] | None
+) -> None:
+    with tempfile.TemporaryFile() as spool:
+        is_ascii = True
+        for row in rows:
+            names.update(dict.fromkeys(row))
+            spool.write(line := json_line(row))
+            is_ascii = is_ascii and line.isascii()
+
+        names.pop(INPUT_ROW, None)
+
+        def replay() -> Iterator[list[Row]]:
+            spool.seek(0)
+            return iter(lambda: list(map(json.loads, spool.readlines(_CHUNK_BYTES))), [])
+
+        if file_format == "parquet":
+            from promptmill.files.parquet_writer import write_parquet
+
+            write_parquet(stream, list(names), replay, source)
+        elif file_format == "xlsx":
+            from promptmill.files.xlsx import write_xlsx
+
+            write_xlsx(stream, _cells(list(names), replay))
+        else:
+            # Without a byte order mark Excel takes UTF-8 for a legacy encoding.
+            text = io.TextIOWrapper(stream, "utf-8" if is_ascii else "utf-8-sig", newline="")
+            writer = csv.writer(text, delimiter="\t" if file_format == "tsv" else ",", quoting=csv.QUOTE_NONNUMERIC)
+            writer.writerows([_inert(value) for value in row] for row in _cells(list(names), replay))
+            text.detach()
+
+
+def _cells(names: list[str], chunks: Callable[[], Iterator[list[Row]]]) -> Iterator[list[Any]]:
+    yield names
+    for row in chain.from_iterable(chunks()):
+        values = (row.get(name) for name in names)
+        yield [json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else value for value in values]
+
+
+def _inert(value: Any) -> Any:
+    """CSV has no types, so only an apostrophe keeps a spreadsheet from running text as a formula."""
+    if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value):
+        return "'" + value
+    return value

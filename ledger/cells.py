@@ -1,0 +1,43 @@
+"""The cell cache: answers by a hash of what decides them. It outlives the batches that made them."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, bindparam, func, select
+from sqlalchemy.dialects import postgresql, sqlite
+
+from promptmill.ledger.columns import NOW, StoredBytes
+from promptmill.ledger.reading import in_groups
+from promptmill.ledger.tables import cells
+
+
+class StoredCell(NamedTuple):
+    key: str
+    lowest_limit: int  # with highest_limit, the values of `max_tokens` for which this is the answer
+    highest_limit: int
+    value: Any
+
+
+_BYTES_BESIDE_A_CELL = 64  # its numbers, and its entries in two indexes
+_AMONG = select(*cells.c[StoredCell._fields]).where(cells.c.key.in_(bindparam("keys", expanding=True)))
+
+
+def find(connection: Connection, limits: dict[str, int]) -> dict[str, Any]:
+    """`limits` gives the `max_tokens` for each key."""
+    found = (row for keys in in_groups(list(limits)) for row in connection.execute(_AMONG, {"keys": keys}))
+    return {key: value for key, lowest, highest, value in found if lowest <= limits[key] <= highest}
+
+
+def add(connection: Connection, new: Sequence[StoredCell]) -> None:
+    """A cell that is there already has the same value."""
+    dialect = sqlite if connection.dialect.name == "sqlite" else postgresql
+    adding = dialect.insert(cells).values(created_at=NOW).on_conflict_do_nothing()
+    connection.execute(adding, [cell._asdict() for cell in new])
+
+
+def measure(connection: Connection, before: float) -> tuple[int, int, float]:
+    """Of those made before then: how many there are, about how many bytes they take, and when the latest was made."""
+    size = 2 * StoredBytes(cells.c.key) + StoredBytes(cells.c.value) + _BYTES_BESIDE_A_CELL
+    totals = select(func.count(), func.sum(size), func.max(cells.c.created_at)).where(cells.c.created_at < before)
+    count, size_bytes, latest = connection.execute(totals).one()
+    return count, size_bytes or 0, latest or 0

@@ -1,0 +1,177 @@
+"""The ended rows of a batch. Each query stays quick however many rows the batch has."""
+
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from sqlalchemy import Connection, Select, Text, bindparam, case, func, select, type_coerce, update
+
+from promptmill.core.records import SURPLUS, BatchJob, JobError
+from promptmill.ledger.columns import StoredBytes
+from promptmill.ledger.database import Database
+from promptmill.ledger.pages import read_page, without_logprobs
+from promptmill.ledger.reading import in_groups, read, read_first, selecting
+from promptmill.ledger.tables import in_state, jobs, unindexed
+
+PAGE_ROWS = 500
+WINDOW_ROWS = 10_000  # the most that one query passes over where no index serves it
+Column = Literal["state", "error_code", "verdict"]  # each has an index of its own
+Filter = tuple[Column, str]
+OwnColumns = tuple[str, str, str, int]  # id, fields and custom id as JSON, and seed
+_SMALL_ROW_BYTES = 4096
+
+_OF_BATCH = jobs.c.batch_id == bindparam("batch_id")
+_ENDED = selecting(BatchJob, jobs).where(_OF_BATCH, jobs.c.finish_seq.is_not(None))
+_AMONG = selecting(BatchJob, jobs).where(jobs.c.id.in_(bindparam("job_ids", expanding=True)))
+_IN_RANGE = (_OF_BATCH, jobs.c.row_index >= bindparam("start"), jobs.c.row_index < bindparam("stop"))
+_IN_ORDER = selecting(BatchJob, jobs).where(*_IN_RANGE).order_by(jobs.c.row_index)
+_BRIEFLY_IN_ORDER = without_logprobs(_IN_ORDER)
+_END_TIMES = _IN_ORDER.with_only_columns(jobs.c.finished_at)
+_FIELDS_TEXT, _CUSTOM_ID_TEXT = (type_coerce(column, Text) for column in jobs.c["fields", "custom_id"])
+_UNANSWERED = _IN_ORDER.where(jobs.c.outcome.is_(None), jobs.c.verdict.is_(None), jobs.c.error.is_not(None))
+_ALIKE = _UNANSWERED.with_only_columns(
+    jobs.c.id, func.coalesce(_FIELDS_TEXT, "{}"), func.coalesce(_CUSTOM_ID_TEXT, "null"), jobs.c.seed
+).where(
+    unindexed(jobs.c.state) == bindparam("state"),
+    jobs.c.error == bindparam("error"),
+    func.coalesce(StoredBytes(jobs.c.fields), 0) + func.coalesce(StoredBytes(jobs.c.custom_id), 0) <= _SMALL_ROW_BYTES,
+)
+_LATEST = (
+    select(jobs.c.finished_at, jobs.c.started_at)
+    .where(_OF_BATCH, in_state("completed"), jobs.c.finish_seq.is_not(None))
+    .order_by(jobs.c.finish_seq.desc())
+    .limit(bindparam("limit"))
+    .subquery()
+)
+_LATEST_SINCE = select(func.count(), func.min(_LATEST.c.finished_at), func.min(_LATEST.c.started_at))
+
+
+def in_input_order(
+    database: Database, batch_id: str, start: int, stop: int, *, logprobs: bool = True
+) -> Iterator[BatchJob]:
+    """Holds no connection between pages. Without `logprobs`, outcomes may lack theirs."""
+    query = _IN_ORDER if logprobs else _BRIEFLY_IN_ORDER
+    while start < stop:
+        page_stop = min(stop, start + PAGE_ROWS)
+        with database.read() as connection:
+            page, is_cut = read_page(connection, BatchJob, query, batch_id=batch_id, start=start, stop=page_stop)
+        start = page[-1].row_index + 1 if page and is_cut else page_stop
+        yield from (row for row in page if row.finished_at is not None)
+
+
+def ended_alike(
+    connection: Connection, batch_id: str, start: int, stop: int
+) -> tuple[BatchJob, list[OwnColumns]] | None:
+    """The first row and what each has of its own, if all are small and ended unjudged with the same error alone."""
+    span = {"batch_id": batch_id, "start": start, "stop": stop}
+    first = read_first(connection, BatchJob, _UNANSWERED, **span | {"stop": start + 1})
+    if first is None:
+        return None
+    each: list[Any] = list(connection.execute(_ALIKE, span | {"state": first.state, "error": first.error}).all())
+    return (first, each) if len(each) == stop - start else None
+
+
+def with_ids(connection: Connection, job_ids: list[str]) -> list[BatchJob]:
+    """Also those that have not ended."""
+    return [row for group in in_groups(job_ids) for row in read(connection, BatchJob, _AMONG, job_ids=group)]
+
+
+def first_unfinished(connection: Connection, batch_id: str, start: int) -> int:
+    """Where the unbroken run of ended rows from `start` stops, at most a page further on."""
+    ends = connection.scalars(_END_TIMES, {"batch_id": batch_id, "start": start, "stop": start + PAGE_ROWS}).all()
+    return start + [*ends, None].index(None)
+
+
+def in_finish_order(
+    connection: Connection,
+    batch_id: str,
+    after_seq: int | None,
+    limit: int,
+    ascending: bool = True,
+    only: Filter | None = None,
+) -> list[BatchJob]:
+    """Their outcomes may lack log-probabilities."""
+    return read(connection, BatchJob, without_logprobs(_after(after_seq, limit, ascending, only)), batch_id=batch_id)
+
+
+def page_in_finish_order(
+    connection: Connection, batch_id: str, after_seq: int | None, limit: int, ascending: bool, only: Filter | None
+) -> tuple[list[BatchJob], bool]:
+    """Whole rows, fewer than `limit` if they are large, and whether there are more."""
+    page, is_cut = read_page(connection, BatchJob, _after(after_seq, limit + 1, ascending, only), batch_id=batch_id)
+    return page[:limit], is_cut or len(page) > limit
+
+
+def page_in_input_order(
+    connection: Connection, batch_id: str, after_index: int | None, limit: int, ascending: bool, only: Filter | None
+) -> tuple[list[BatchJob], bool, int | None]:
+    """The same, among the next WINDOW_ROWS. Also the index of the last of those, unless the batch ends before it."""
+    index = jobs.c.row_index
+    beyond = [] if after_index is None else [index > after_index if ascending else index < after_index]
+    order = index if ascending else index.desc()
+    window = select(index).where(_OF_BATCH, *beyond).order_by(order).offset(WINDOW_ROWS - 1).limit(1)
+    edge = connection.scalar(window, {"batch_id": batch_id})
+    within = [] if edge is None else [index <= edge if ascending else index >= edge]
+    query = _by_row(only).where(*beyond, *within).order_by(order).limit(limit + 1)
+    page, is_cut = read_page(connection, BatchJob, query, batch_id=batch_id)
+    return page[:limit], is_cut or len(page) > limit, edge
+
+
+def page_at(
+    connection: Connection, batch_id: str, indexes: list[int], only: Filter | None
+) -> tuple[list[BatchJob], bool]:
+    """In the order of `indexes`, and whether the last were left out for their size."""
+    place = case({index: place for place, index in enumerate(indexes)}, value=jobs.c.row_index)
+    query = _by_row(only).where(jobs.c.row_index.in_(indexes)).order_by(place)
+    return read_page(connection, BatchJob, query, batch_id=batch_id)
+
+
+def _by_row(only: Filter | None) -> Select[Any]:
+    """Ended rows, by conditions that leave the database no index but that of `row_index`."""
+    query = selecting(BatchJob, jobs).where(_OF_BATCH, jobs.c.finished_at.is_not(None))
+    return query.where(unindexed(jobs.c[only[0]]) == only[1]) if only else query
+
+
+def _after(after_seq: int | None, limit: int, ascending: bool, only: Filter | None) -> Select[Any]:
+    """`finish_seq` is given out in the order of commits, so a row can never turn up behind a cursor."""
+    seq = jobs.c.finish_seq
+    query = _ENDED.order_by(seq if ascending else seq.desc()).limit(limit)
+    if only:
+        column, value = jobs.c[only[0]], only[1]
+        query = query.where(in_state(value) if column is jobs.c.state else column.is_not(None) & (column == value))
+    if after_seq is not None:
+        query = query.where(seq > after_seq if ascending else seq < after_seq)
+    return query
+
+
+def count_running(connection: Connection, batch_id: str) -> int:
+    running = select(func.count()).where(in_state("running"), unindexed(jobs.c.batch_id) == batch_id)
+    return connection.execute(running).scalar_one()
+
+
+def latest_completed(connection: Connection, batch_id: str, since: float, limit: int) -> tuple[int, float, float]:
+    """How many there are, with the first end and the first start among them."""
+    query = _LATEST_SINCE.where(_LATEST.c.finished_at > since)
+    count, first_end, first_start = connection.execute(query, {"batch_id": batch_id, "limit": limit}).one()
+    return count, first_end, first_start
+
+
+def errors_by_code(connection: Connection, batch_id: str, stop: int | None) -> Iterator[tuple[JobError, int]]:
+    """The first error of each code and how many rows before `stop` have that code."""
+    before = [] if stop is None else [jobs.c.row_index + 0 < stop]  # the sum selects no index
+    failed = (jobs.c.batch_id == batch_id, jobs.c.error_code.is_not(None), *before)
+    counts = connection.execute(select(jobs.c.error_code, func.count()).where(*failed).group_by(jobs.c.error_code))
+    for code, count in counts.all():
+        first = select(jobs.c.error).where(*failed, jobs.c.error_code == code).order_by(jobs.c.finish_seq).limit(1)
+        if error := connection.scalar(first):
+            yield error, count
+
+
+def store_verdicts(connection: Connection, verdicts: dict[str, str]) -> None:
+    for verdict in set(verdicts.values()):
+        job_ids = [job_id for job_id, its in verdicts.items() if its == verdict]
+        connection.execute(update(jobs).where(jobs.c.id.in_(job_ids)).values(verdict=verdict))
+
+
+def mark_surplus(connection: Connection, batch_id: str, start: int) -> None:
+    later = update(jobs).where(jobs.c.batch_id == batch_id, jobs.c.row_index >= start)
+    connection.execute(later.values(verdict=SURPLUS))

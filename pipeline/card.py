@@ -1,0 +1,55 @@
+"""A Hugging Face dataset card. It holds no time or id, so the same dataset always has the same card."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import yaml
+
+from promptmill.pipeline.document import recipe_text
+
+_SIZES = ("1K", "10K", "100K", "1M", "10M", "100M", "1B")
+
+
+def dataset_card(manifest: Mapping[str, Any]) -> str:
+    counts, source = manifest["counts"], manifest["input"]
+    header = {"tags": ["synthetic", "promptmill"], "size_categories": [_size_category(counts["accepted"])]}
+    origin = f" from {_text(source['filename'])} (SHA-256 `{source['sha256']}`)" if source.get("sha256") else ""
+    recipe = recipe_text(manifest["settings"])
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", recipe))])
+    models = [[model[name] for name in ("model", "commit", "precision", "kernel")] for model in manifest["models"]]
+    steps = [
+        [step["name"], f"{step['rows_in']:,}", f"{step['rows_out']:,}", _reasons(step["rejected"])]
+        for step in manifest["steps"]
+    ]
+    parts = [
+        f"---\n{yaml.safe_dump(header, sort_keys=False)}---",
+        "# A synthetic dataset",
+        f"Promptmill {manifest['promptmill_version']} made it{origin}. Rows: {counts['accepted']:,}.",
+        *(["**The run did not complete, so this is not the whole dataset.**"] * (manifest["status"] != "completed")),
+        *(["## Models", _table(["Model", "Commit", "Precision", "Kernel"], models)] if models else []),
+        "## Steps",
+        _table(["Step", "Rows in", "Rows out", "Left out"], steps),
+        "## Recipe",
+        f"{fence}yaml\n{recipe}{fence}",
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+def _size_category(rows: int) -> str:
+    above = len(str(rows)) - 3
+    return f"n<{_SIZES[0]}" if above < 1 else f"{_SIZES[above - 1]}<n<{_SIZES[above]}"
+
+
+def _reasons(rejected: Mapping[str, int]) -> str:
+    return ", ".join(f"{rows:,} {reason}" for reason, rows in rejected.items())
+
+
+def _table(names: list[str], rows: list[list[Any]]) -> str:
+    lines = [names, ["---"] * len(names), *([_text(str(cell or "")) for cell in row] for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _text(text: str) -> str:
+    """A user's name for something stays text in Markdown."""
+    return re.sub(r"([\\`*\[\]<>|&])", r"\\\1", " ".join(text.split()))

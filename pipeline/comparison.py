@@ -1,0 +1,138 @@
+"""Two sets of a dataset's settings over the same few rows: the `compare` object of a batch, and the recipe for it."""
+
+import json
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, Self
+
+from pydantic import Field, model_validator
+
+from promptmill.core.fields import FilledText, Strict
+from promptmill.core.outcomes import RequestError
+from promptmill.core.requests import PROMPT_SETTINGS, Sampling
+from promptmill.files.records import Record, column_key
+from promptmill.pipeline.dataset import DatasetSpec, InputSpec
+from promptmill.pipeline.prompts import PromptMaker
+from promptmill.pipeline.spec import Recipe, parse_recipe
+from promptmill.pipeline.templates.columns import no_such_column
+
+DEFAULT_ROWS = 20
+MAX_ROWS = 1000
+COLUMNS = {"a": "compared_a", "b": "compared_b"}
+SHARED_FIELDS = {"seed", *InputSpec.model_fields}
+_SAMPLING_FIELDS = Sampling.model_fields.keys() - {"seed", "n", "logprobs", "prompt_logprobs"}
+OWN_FIELDS = {"model", "template", "prompt_column", "system", "labels", "scale", *_SAMPLING_FIELDS}
+
+
+class Comparison(Strict):
+    """Answers the same rows in two ways, with the same seeds."""
+
+    a: DatasetSpec
+    b: DatasetSpec = Field(description="What differs from `a`. Null leaves a field of `a` out.")
+    gold: FilledText | None = Field(None, description="The column of known answers, to score both sides with.")
+    rows: int | None = Field(
+        None, ge=1, le=MAX_ROWS, description=f"How many rows to draw. Default: `limit`, or else {DEFAULT_ROWS}."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _starts_b_from_a(cls, data: Any) -> Any:
+        if not (isinstance(data, dict) and isinstance(data.get("a"), dict) and isinstance(data.get("b"), dict)):
+            return data
+        return data | {"b": {name: value for name, value in (data["a"] | data["b"]).items() if value is not None}}
+
+    @model_validator(mode="after")
+    def _is_fair(self) -> Self:
+        for side, spec in (("a", self.a), ("b", self.b)):
+            spec.check_tools()
+            if spec.gold:
+                raise _fault(side, "gold", "Give `gold` beside `a` and `b`, as it scores both.")
+            for name in sorted(given_fields(spec).keys() - OWN_FIELDS - SHARED_FIELDS):
+                raise _fault(side, name, f"`dataset.{name}` does not apply to a comparison.")
+            if spec.label_list and spec.asks_for_reasoning:
+                raise _fault(side, "thinking", "In a comparison, labels are weighed without `dataset.thinking`.")
+        has_labels = any(spec.label_list for spec in self.sides.values())
+        for name in self.differences:
+            if name in SHARED_FIELDS or (has_labels and name in PROMPT_SETTINGS):
+                raise _fault("b", name, f"Both sides must have the same `dataset.{name}`.")
+        if not self.differences:
+            message = "Both sides are the same. Give each its own prompt, model or other setting."
+            raise RequestError(message, param="compare.b", code="invalid_value")
+        return self
+
+    @property
+    def sides(self) -> dict[str, DatasetSpec]:
+        """With `gold`, which a dataset takes only for labels."""
+        return {name: getattr(self, name).model_copy(update={"gold": self.gold}) for name in COLUMNS}
+
+    @property
+    def differences(self) -> list[str]:
+        return [name for name in DatasetSpec.model_fields if getattr(self.a, name) != getattr(self.b, name)]
+
+    def as_given(self) -> dict[str, Any]:
+        b, others = given_fields(self.b), self.model_dump(include={"gold", "rows"}, exclude_none=True)
+        return {"a": given_fields(self.a), "b": {name: b.get(name) for name in self.differences}} | others
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        """Raises RequestError."""
+        a, b = given_fields(self.a), given_fields(self.b)
+        return parse_recipe(
+            {
+                "seed": self.a.seed or 0,
+                "input": {name: value for name, value in a.items() if name in InputSpec.model_fields},
+                "draw": self.rows or min(self.a.limit or DEFAULT_ROWS, MAX_ROWS),
+                "defaults": {name: a[name] for name in PROMPT_SETTINGS if name in a and a[name] == b.get(name)},
+                "steps": [_step(self.a, into=COLUMNS["a"]), _step(self.b, into=COLUMNS["b"], beside=COLUMNS["a"])],
+            }
+        )
+
+    def check_columns(self, columns: list[str]) -> None:
+        """Raises RequestError, in the words of a dataset's fields where the recipe would name its own."""
+        keys = set(map(column_key, columns))
+        for side, spec in self.sides.items():
+            if not (spec.template or spec.prompt_column or "prompt" in keys):
+                advice = "Pass `dataset.template` or `dataset.prompt_column`."
+                raise _fault(side, "template", f"Side {side.upper()}: {no_such_column('prompt', columns)} {advice}")
+            if missing := PromptMaker(spec).missing_column(columns):
+                name = (missing.param or "").removeprefix("dataset.")
+                whose = f" of side {side.upper()}" if name in self.differences else ""
+                raise _fault(side, name, f"Invalid `dataset.{name}`{whose}: {missing.message}")
+        for name in self.recipe.columns_made():
+            if name in keys:
+                raise RequestError(f"The input has a column `{name}`, which the comparison needs for its answers.")
+
+    def check_prompts(self, record: Record) -> None:
+        """Raises RequestError where `run` would read a conversation, which a recipe would send as JSON text."""
+        for side, spec in (("a", self.a), ("b", self.b)):
+            key = None if spec.template else column_key(spec.prompt_column or "prompt")
+            for name, cell in record.fields.items():
+                if column_key(name) == key and (key == "messages" or isinstance(cell, list | dict)):
+                    cause = f"`{name}` on line {record.line} is not plain text, which a comparison needs."
+                    raise _fault(side, "prompt_column", f"{cause} Make text of it with `dataset.template`.")
+
+    def notices(self) -> Iterator[str]:
+        for spec in self.sides.values():
+            maker = PromptMaker(spec)
+            yield from maker.notices()
+            yield from maker.label_notices()
+
+
+def given_fields(spec: DatasetSpec) -> dict[str, Any]:
+    given = spec.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+    return {name: value for name, value in given.items() if value != DatasetSpec.model_fields[name].default}
+
+
+def _step(spec: DatasetSpec, **naming: str) -> dict[str, Any]:
+    """A row that fails on one side still shows the other's answer."""
+    given = given_fields(spec)
+    prompt = spec.template or f"{{{{ row[{json.dumps(spec.prompt_column or 'prompt', ensure_ascii=False)}] }}}}"
+    step = {**naming, "prompt": prompt, "keep_failed": True}
+    step |= {name: given[name] for name in ("system", "model") if name in given}
+    if spec.label_list:
+        return {"decide": step | {"labels": spec.label_list}}
+    return {"generate": step | {name: value for name, value in given.items() if name in _SAMPLING_FIELDS}}
+
+
+def _fault(side: str, name: str, message: str) -> RequestError:
+    return RequestError(message, param=f"compare.{side}.{name}", code="invalid_value")

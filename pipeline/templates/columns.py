@@ -1,0 +1,51 @@
+"""Finding a row's cells by name, whatever the letter case and spacing of the header."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from promptmill.core.outcomes import RequestError
+from promptmill.core.validation import printable, suggestion
+from promptmill.files.records import column_key
+
+_SHOWN_COLUMNS = 20
+
+
+class RowError(RequestError):
+    """This input row cannot become a request."""
+
+
+class Columns(Mapping[str, Any]):
+    def __init__(self, fields: Mapping[str, Any]) -> None:
+        self._fields = fields
+
+    def __getitem__(self, name: str) -> Any:
+        if name in self._fields:
+            return self._fields[name]
+        key = column_key(name) if isinstance(name, str) else None
+        matches = [column for column in self._fields if column_key(column) == key]
+        if len(matches) > 1:
+            raise RowError(f"`{name}` could mean {matches[0]!r} or {matches[1]!r}; write it exactly as one of them")
+        if not matches:
+            raise KeyError(name)
+        return self._fields[matches[0]]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._fields)
+
+    def __len__(self) -> int:
+        return len(self._fields)
+
+
+def is_blank(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())
+
+
+def no_such_column(name: str, columns: Iterable[str], param: str | None = None) -> RowError:
+    names = list(columns)
+    listed = ", ".join(repr(column[:60]) for column in names[:_SHOWN_COLUMNS]) or "none"
+    more = ", ..." if len(names) > _SHOWN_COLUMNS else ""
+    key, keys = column_key(name), list(map(column_key, names))
+    # Jinja reads {{ main-topic }} as a subtraction, so `name` may be only one word of the column.
+    hint = suggestion(key, keys) or next((f" Did you mean `{k}`?" for k in keys if key in k.split("_")), "")
+    message = printable(f"there is no column `{name}`.{hint} The columns are {listed}{more}.")
+    return RowError(message, code="missing_column", param=param)

@@ -1,0 +1,64 @@
+import csv
+import json
+
+import openpyxl
+import pyarrow.parquet as pq
+import pytest
+
+from promptmill.client.outputs import replacing
+from promptmill.files.records import InputError
+from promptmill.files.writer import write_rows
+
+FORMULAS = ["=1+1", "+cmd", "- a list", "@SUM(A1)", "\t=1"]
+
+
+def written(folder, file_format, rows):
+    path = folder / f"out.{file_format}"
+    with path.open("wb") as stream:
+        write_rows(stream, file_format, rows)
+    return path
+
+
+def test_text_is_never_a_formula_in_a_workbook(tmp_path):
+    sheet = openpyxl.load_workbook(written(tmp_path, "xlsx", [{"=name": text} for text in FORMULAS])).active
+    assert [(cell.data_type, cell.value) for cell in sheet["A"]] == [("s", text) for text in ["=name", *FORMULAS]]
+
+
+def test_text_is_never_a_formula_in_csv(tmp_path):
+    with written(tmp_path, "csv", [{"=name": text} for text in [*FORMULAS, "-5", -5]]).open() as stream:
+        assert [row[0] for row in csv.reader(stream)] == [*(f"'{text}" for text in ["=name", *FORMULAS]), "-5", "-5"]
+
+
+def test_a_json_line_holds_no_line_boundary(tmp_path):
+    rows = [{"output": "a\u2028b\x85c\nd"}]
+    assert list(map(json.loads, written(tmp_path, "jsonl", rows).read_text().splitlines())) == rows
+
+
+def test_a_text_too_long_for_a_cell_is_refused_and_not_cut(tmp_path):
+    with pytest.raises(InputError, match=r"row 1 .* 32,767"):
+        written(tmp_path, "xlsx", [{"output": "a" * 40_000}])
+
+
+def test_parquet_takes_late_and_mixed_columns(tmp_path):
+    rows = [{"mixed": 1, "number": 1}] * 5000 + [{"mixed": "a", "number": 0.5, "late": [1]}]
+    table = pq.read_table(written(tmp_path, "parquet", rows)).to_pylist()
+    assert (table[0], table[-1]) == ({"mixed": "1", "number": 1, "late": None}, rows[-1])
+
+
+@pytest.mark.parametrize(("file_format", "builder"), [("jsonl", "json"), ("csv", "csv"), ("parquet", "parquet")])
+def test_load_dataset_reads_the_output(tmp_path, monkeypatch, file_format, builder):
+    import datasets
+
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+    rows = [{"topic": "Café", "output": 'two\n"lines"', "seed": 10**15 - 1}, {"topic": "b", "output": None, "seed": 2}]
+    path = written(tmp_path, file_format, rows)
+    assert datasets.load_dataset(builder, data_files=str(path), cache_dir=tmp_path)["train"].to_list() == rows
+
+
+def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
+    path = tmp_path / "out.jsonl"
+    path.write_text("old")
+    with pytest.raises(KeyboardInterrupt), replacing(path) as stream:
+        stream.write(b"half")
+        raise KeyboardInterrupt
+    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("out.jsonl", "old")]

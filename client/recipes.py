@@ -94,7 +94,7 @@ def checked_recipe(document: Document, input_name: str | None, reporter: Reporte
     """`input_name` is a file, a folder, - for standard input, or None for a recipe that begins with `sample`."""
 
     def check(path: Path | None, filename: str, spec: InputSpec, _: Path | None) -> tuple[RecipeInput, InputReport]:
-        recipe = parsed.model_copy(update={"input": spec}) if parsed.input else parsed
+        recipe = parsed.model_copy(update={"input": spec}) if spec.model_fields_set else parsed
         try:
             report = check_input(recipe, path, filename)
         except RequestError as error:

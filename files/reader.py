@@ -11,6 +11,7 @@ from typing import IO, get_args
 from promptmill.files.delimited import delimited_records, find_layout, read_head
 from promptmill.files.json_array import json_array_records
 from promptmill.files.jsonl import json_line_records, noting_a_lone_table
+from promptmill.files.own_csv import own_records
 from promptmill.files.records import (
     BadLine,
     InputError,
@@ -44,6 +45,10 @@ _OTHER_FILES = {
 def read_records(path: Path, filename: str, reading: Reading) -> Iterator[Record | BadLine]:
     """Sets `reading.input_format` if it was not given. Raises InputError where the whole file is at fault."""
     _refuse_a_gzip_bomb(path)
+    if reading.own_output and not (reading.header_row or reading.no_header):
+        with path.open("rb") as stream:
+            yield from own_records(stream, reading)
+        return
     reading.input_format = reading.input_format or _detect_format(path, filename, reading)
     require_extra(reading.input_format)
     for name, formats in _OPTIONS_OF_TABLES.items():

@@ -58,6 +58,7 @@ class Reading:
     header_row: int | None = None
     no_header: bool = False
     sheet: str | None = None
+    own_output: bool = False
     wanted: frozenset[str] = frozenset()  # keys of the columns that will be used; they tell a header from a title
     may_use: frozenset[str] = frozenset()  # keys of those that are used if they are there, such as settings
     wants_all: bool = False  # the whole row will be used

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import IO, Any, Literal
 
+from promptmill.files.own_csv import guarded
 from promptmill.files.records import INPUT_ROW, require_extra
 
 FileFormat = Literal["jsonl", "json", "csv", "tsv", "xlsx", "parquet"]
@@ -16,8 +17,6 @@ Row = dict[str, Any]
 
 _CHUNK_BYTES = 2**21
 _LINE_BOUNDARY = re.compile("[\x85\u2028\u2029]")  # str.splitlines() would break a row at these
-_FORMULA = re.compile(r"\s*[=+\-@]")
-_NUMBER = re.compile(r"-[0-9]+([.,][0-9]+)?")
 
 
 def cell_text(value: Any) -> str:
@@ -79,7 +78,7 @@ def _write_table(
             # Without a byte order mark Excel takes UTF-8 for a legacy encoding.
             text = io.TextIOWrapper(stream, "utf-8" if is_ascii else "utf-8-sig", newline="")
             writer = csv.writer(text, delimiter="\t" if file_format == "tsv" else ",", quoting=csv.QUOTE_NONNUMERIC)
-            writer.writerows([_inert(value) for value in row] for row in _cells(list(names), replay))
+            writer.writerows([guarded(value) for value in row] for row in _cells(list(names), replay))
             text.detach()
 
 
@@ -88,10 +87,3 @@ def _cells(names: list[str], chunks: Callable[[], Iterator[list[Row]]]) -> Itera
     for row in chain.from_iterable(chunks()):
         values = (row.get(name) for name in names)
         yield [json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else value for value in values]
-
-
-def _inert(value: Any) -> Any:
-    """CSV has no types, so only an apostrophe keeps a spreadsheet from running text as a formula."""
-    if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value):
-        return "'" + value
-    return value

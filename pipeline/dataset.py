@@ -64,6 +64,7 @@ class InputSpec(Strict):
     header_row: int | None = Field(None, ge=1, le=10_000, description="The line that holds the column names.")
     no_header: bool = Field(False, description="The table has no header; its columns are column_1, column_2 and so on.")
     sheet: FilledText | None = Field(None, description="The sheet of a workbook.")
+    own_output: bool = Field(False, description="The file is a CSV or TSV output of Promptmill, unchanged.")
     skip_invalid: bool = Field(False, description="Go on without the bad lines.")
     limit: Count | None = Field(None, description="Read only the first rows.")
 
@@ -74,7 +75,7 @@ class InputSpec(Strict):
         return self
 
     def reading(self, wanted: frozenset[str] = frozenset(), text_column: str = "prompt") -> Reading:
-        given = self.model_dump(include={"input_format", "encoding", "delimiter", "header_row", "no_header", "sheet"})
+        given = self.model_dump(include=InputSpec.model_fields.keys() - {"skip_invalid", "limit"})
         return Reading(**given, wanted=wanted, text_column=text_column)
 
 

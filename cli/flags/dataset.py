@@ -66,6 +66,7 @@ _FIELD_FLAGS: dict[str, dict[str, Any]] = {
     "header_row": _INT,
     "no_header": _FLAG,
     "sheet": {"metavar": "NAME"},
+    "own_output": _FLAG,
     "skip_invalid": _FLAG,
     **dict.fromkeys(("ignore_row_settings", "force_row_settings"), _FLAG),
     **dict.fromkeys(("replace_final_message", "continue_final_message"), _FLAG),

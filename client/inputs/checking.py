@@ -12,6 +12,7 @@ from typing import TypeVar
 from promptmill.client.errors import BadInput
 from promptmill.client.inputs.folder import FILENAME, pack_folder
 from promptmill.client.inputs.openai import check_openai_input
+from promptmill.client.inputs.own_output import is_own_table
 from promptmill.client.inputs.rows import Input
 from promptmill.client.reporting import Reporter, counted, line_ranges
 from promptmill.core.validation import printable
@@ -48,6 +49,7 @@ def read_input(
                 spec = spec.model_copy(update={"encoding": None}) if spec.encoding else spec  # the copy is UTF-8
             else:
                 path = _as_regular_file(name, Path(folder))
+                spec = spec.model_copy(update={"own_output": True}) if is_own_table(path) else spec
             filename = printable(path.name)
             with reporter.progress() as show:
                 show(0, 0, "checking the input")

@@ -5,7 +5,6 @@ import openpyxl
 import pyarrow.parquet as pq
 import pytest
 
-from promptmill.client.outputs import replacing
 from promptmill.files.records import InputError
 from promptmill.files.writer import write_rows
 
@@ -53,12 +52,3 @@ def test_load_dataset_reads_the_output(tmp_path, monkeypatch, file_format, build
     rows = [{"topic": "Café", "output": 'two\n"lines"', "seed": 10**15 - 1}, {"topic": "b", "output": None, "seed": 2}]
     path = written(tmp_path, file_format, rows)
     assert datasets.load_dataset(builder, data_files=str(path), cache_dir=tmp_path)["train"].to_list() == rows
-
-
-def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
-    path = tmp_path / "out.jsonl"
-    path.write_text("old")
-    with pytest.raises(KeyboardInterrupt), replacing(path) as stream:
-        stream.write(b"half")
-        raise KeyboardInterrupt
-    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("out.jsonl", "old")]

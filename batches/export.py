@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from functools import cached_property
-from itertools import islice
 from typing import IO
 
 from promptmill.batches.stencil import LinesOf, ResultLines, result_file
@@ -18,7 +17,6 @@ from promptmill.pipeline.labels.report import LabelCounts, LabelReport
 from promptmill.pipeline.planning import InputSummary
 
 ROW_CANCELLED = job_error("The row was cancelled.", "cancelled")
-_ROWS_LOOKED_AT = 20
 
 
 class Export:
@@ -52,8 +50,8 @@ class Export:
 
     @cached_property
     def _reasoning_column(self) -> str | None:
-        """There is one if any row has reasoning. Version 0.1 counted none, so the first rows are always looked at."""
-        candidates = islice(self.rows(logprobs=False), None if self.batch.reasoning_tokens else _ROWS_LOOKED_AT)
+        """There is one if any row has reasoning."""
+        candidates = self.rows(logprobs=False) if self.batch.reasoning_tokens else ()
         if any(choice["reasoning"] for row in candidates if row.outcome for choice in row.outcome["choices"]):
             return free_name(self._prefix + "reasoning", set(map(column_key, self.summary.columns)))
         return None

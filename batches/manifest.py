@@ -2,7 +2,6 @@
 
 from collections import Counter
 from datetime import UTC, datetime
-from importlib.metadata import version
 from typing import Any, NotRequired
 
 from typing_extensions import TypedDict
@@ -65,7 +64,7 @@ def manifest_of(export: Export) -> Manifest:
         if target := export.settings.get("target"):
             counts.update(target=target, shortfall=target - counts["accepted"])
     return {
-        "promptmill_version": version("promptmill"),
+        "promptmill_version": batch.promptmill_version,
         "batch_id": batch.id,
         "status": batch.status,
         "model": batch.model,

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -14,12 +15,14 @@ from promptmill.core.data_folder import (
     RUN_ID_CHARS,
     RUNS_FOLDER,
 )
+from promptmill.core.errors import SetupError
 from promptmill.core.process.locks import OUTLAST_A_LOOK_S, is_locked, lock_file
 from promptmill.core.records import Batch
 from promptmill.ledger import batches
-from promptmill.ledger.database import Database
+from promptmill.ledger.database import Database, describe
 from promptmill.ledger.read_only import ReadOnlyDatabase
 from promptmill.ledger.reading import Span
+from promptmill.migrations.folders import upgrade_in_folder
 
 # Nothing else is ever removed, as a user may keep an input or an output here. The lock goes last.
 _OWN_FILES = (*DATABASE_FILES, LOG_FILE, REDIS_SOCKET, LOCK_FILE)
@@ -37,11 +40,16 @@ class RunFolder:
     def files(self) -> dict[str, os.stat_result]:
         return states_of(self.path, _OWN_FILES)
 
+    def upgrade(self) -> bool:
+        """Whether an earlier version made it. Raises SetupError if it cannot be migrated now."""
+        return upgrade_in_folder(self.path / DATABASE_FILE)
+
     def open_database(self) -> ReadOnlyDatabase:
+        """Call `upgrade` before reading from it."""
         return ReadOnlyDatabase(self.path / DATABASE_FILE)
 
     def set_metadata(self, batch_id: str, metadata: dict[str, str] | None) -> None:
-        """Every schema has that column, and nothing in the run depends on it."""
+        """Nothing in the run depends on it, so the run may be going on."""
         with closing(Database(self.path / DATABASE_FILE)) as database, database.write() as connection:
             batches.change(connection, batch_id, metadata=metadata)
 
@@ -70,6 +78,20 @@ class RunFolder:
 def run_folders(data_dir: Path) -> list[RunFolder]:
     paths = (data_dir.expanduser() / RUNS_FOLDER).glob("*")
     return [RunFolder(path) for path in paths if _RUN_ID.fullmatch(path.name)]
+
+
+def upgrade_runs(data_dir: Path) -> Iterator[str]:
+    """Says which runs it has migrated, and which have to wait and why."""
+    for folder in run_folders(data_dir):
+        try:
+            if folder.upgrade():
+                yield f"Migrated the run {folder.id}."
+        except SetupError as error:
+            yield left_out(folder, error)
+
+
+def left_out(folder: RunFolder, error: Exception) -> str:
+    return f"The run {folder.id} is left out, and stays as it is. {describe(error)}"
 
 
 def batch_of_run(database: ReadOnlyDatabase) -> Batch | None:

@@ -1,4 +1,4 @@
-"""What stays on this machine after a run: its folder, the cell cache and packed weights. Listing changes nothing."""
+"""What stays on this machine after a run: its folder, the cell cache and packed weights."""
 
 import time
 from abc import ABC, abstractmethod
@@ -22,6 +22,7 @@ from promptmill.core.validation import shown
 from promptmill.ledger import batches, cells, files, jobs, retention, space
 from promptmill.ledger.database import Database, describe
 from promptmill.ledger.read_only import UNREADABLE, ReadOnlyDatabase
+from promptmill.migrations.folders import upgrade_in_folder
 from promptmill.models.packed_folder import PackedModel, packed_models
 
 SHORTEST_ID_CHARS = 4
@@ -50,6 +51,7 @@ class Run(Kept):
         self.facts: Object = dict.fromkeys(("input", "model", "prompt", "rows_done", "rows", "batch_id", "problem"))
         self.state, self.commit = "empty", ""
         try:
+            folder.upgrade()
             database = folder.open_database()
             if batch := batch_of_run(database):
                 self._read(database, batch)
@@ -106,6 +108,7 @@ class Cells(Kept):
         self._folder, self._before = data_dir.expanduser(), before
         self._database = ReadOnlyDatabase(self._folder / DATABASE_FILE)
         self.count, self.size_bytes, self.used_at = 0, 0, 0.0
+        upgrade_in_folder(self._folder / DATABASE_FILE)
         if self._database.revision():
             with self._database.read() as connection:
                 self.count, self.size_bytes, self.used_at = cells.measure(connection, before)

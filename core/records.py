@@ -5,7 +5,6 @@ from typing import Any, Literal, NamedTuple
 
 from typing_extensions import TypedDict
 
-from promptmill.core.old_outcomes import brought_up_to_date
 from promptmill.core.process.troubles import Stall
 from promptmill.core.requests import JobRequest
 
@@ -20,7 +19,6 @@ ENDED_STATUSES = ("completed", "failed", "expired", "cancelled")
 UNFINISHED_STATUSES = ("validating", "in_progress", "finalizing", "cancelling")
 DELETING = "deleting"  # a status that is never shown: the batch is hidden while its rows are removed
 GIVEN_UP = "internal_error"  # the code in a batch's `errors` once its keeper's work has kept failing
-FIRST_ARITHMETIC = 1  # of the first release, which did not record it
 ACCEPTED = "accepted"
 SURPLUS = "surplus"  # the verdict on a row that is not needed, since earlier rows met the target
 
@@ -70,11 +68,6 @@ class Job:
     outcome: Json | None
     timings: dict[str, float] | None
     error: JobError | None
-
-    def __post_init__(self) -> None:
-        self.outcome = self.outcome and brought_up_to_date(self.outcome, self.request)
-        if self.kernel and not self.arithmetic_revision:
-            self.arithmetic_revision = FIRST_ARITHMETIC
 
     @property
     def result(self) -> Json:
@@ -157,6 +150,7 @@ class BatchStanding:
 
 @dataclass(slots=True)
 class Batch(BatchStanding):
+    promptmill_version: str  # that created it
     model: str | None
     commit: str | None
     precision: str | None

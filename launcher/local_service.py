@@ -14,7 +14,7 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Self, TextIO
 
-from promptmill.core.data_folder import CELL_USERS_FILE, LOCK_FILE, LOG_FILE, REDIS_SOCKET
+from promptmill.core.data_folder import CELL_USERS_FILE, DATABASE_FILE, LOCK_FILE, LOG_FILE, REDIS_SOCKET
 from promptmill.core.errors import SetupError
 from promptmill.core.process.locks import lock_file, mark_in_use
 from promptmill.core.process.logs import log_handler
@@ -23,6 +23,7 @@ from promptmill.launcher import preflight, private_redis
 from promptmill.launcher.supervisor import Child, Supervisor
 from promptmill.ledger import leases, space
 from promptmill.ledger.database import UNAVAILABLE, Database, sqlite_location
+from promptmill.migrations.folders import upgrade_in_folder
 from promptmill.migrations.upgrade import upgrade
 from promptmill.worker import cpus
 from promptmill.worker.stages.address import free_loopback_address
@@ -117,6 +118,7 @@ class LocalService:
         listener = self._stack.enter_context(preflight.listen(self.settings))
         self.url = preflight.url_of(listener)
         if not self.settings.database_url:
+            upgrade_in_folder(self.log_path.with_name(DATABASE_FILE), LOCK_WAIT_S)
             self._lock_data_dir()
         self._supervisor = Supervisor(sys.stderr if self._public else self._open_log(), self._take_back_jobs)
         self._open_database(is_ours_alone=not self.settings.database_url and not self.settings.redis_url)
@@ -178,6 +180,7 @@ class LocalService:
         self._database = Database(self.settings.database_location)
         self._stack.callback(self._database.close)
         if self.settings.cell_database:
+            upgrade_in_folder(self.settings.cell_database.expanduser(), LOCK_WAIT_S)
             with closing(Database(sqlite_location(self.settings.cell_database))) as shared:
                 upgrade(shared)
             mark_in_use(self._open(self.settings.cell_database.expanduser().with_name(CELL_USERS_FILE)))

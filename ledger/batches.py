@@ -1,6 +1,7 @@
 """The table of batches. Which status may follow which is for `batches.lifecycle` to say."""
 
 from collections.abc import Collection
+from importlib.metadata import version
 from typing import Any
 
 from sqlalchemy import Connection, bindparam, delete, func, insert, or_, select, update
@@ -11,6 +12,7 @@ from promptmill.ledger.columns import NOW
 from promptmill.ledger.reading import Span, read, read_first, selecting, within
 from promptmill.ledger.tables import batches, jobs
 
+_VERSION = version("promptmill")
 _ENDED_ROWS = batches.c.completed + batches.c.failed + batches.c.cancelled
 _IS_ACTIVE = batches.c.status.in_((*UNFINISHED_STATUSES, DELETING))
 _THIS = batches.c.id == bindparam("batch_id")
@@ -67,7 +69,7 @@ def count_unfinished_rows(connection: Connection, model: str | None = None) -> i
 
 
 def add(connection: Connection, **columns: Any) -> None:
-    connection.execute(insert(batches).values(status="validating", **columns))
+    connection.execute(insert(batches).values(status="validating", promptmill_version=_VERSION, **columns))
 
 
 def change(connection: Connection, batch_id: str, **changes: Any) -> None:

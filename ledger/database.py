@@ -190,7 +190,7 @@ def _open_postgres(url: URL) -> Engine:
     arguments = {name: value for name, value in _POSTGRES_TIMEOUTS.items() if name not in url.query}
     fixed = {"autocommit": True, "client_encoding": "utf8"}
     try:
-        from promptmill.ledger.legacy_encoding import hold_all_text
+        from promptmill.ledger.postgres_text import hold_all_text
 
         engine = create_engine(
             url, hide_parameters=True, pool_pre_ping=True, connect_args={**arguments, **fixed}, **_POOL

@@ -5,12 +5,11 @@ from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 
-from sqlalchemy import Column, DefaultClause, Engine, NullPool, create_engine
+from sqlalchemy import Engine, NullPool, create_engine
 from sqlalchemy.exc import DBAPIError
 
 from promptmill.core.errors import SetupError
 from promptmill.ledger.database import LOCK_TIMEOUT_S, Connection, Database
-from promptmill.ledger.tables import metadata
 
 Damaged = DBAPIError  # or gone
 UNREADABLE = (Damaged, SetupError, ValueError)  # also from a later version, or with garbled JSON
@@ -19,7 +18,7 @@ _wanted = ContextVar[Path]("wanted")
 
 
 class ReadOnlyDatabase(Database):
-    """An earlier schema reads as today's. It keeps no connection, so the file's space is free once it is removed."""
+    """It keeps no connection, so the file's space is free once it is removed."""
 
     def read(self) -> Connection:
         _wanted.set(Path(self.url.database or ""))
@@ -37,17 +36,4 @@ def _shared_engine() -> Engine:
 
 def _connect() -> sqlite3.Connection:
     uri = f"{_wanted.get().absolute().as_uri()}?mode=ro"
-    connection = sqlite3.connect(uri, LOCK_TIMEOUT_S, isolation_level=None, uri=True)
-    for table in metadata.tables.values():
-        stored = {name for _, name, *_ in connection.execute(f"PRAGMA table_info({table.name})")}
-        if added := [f"{_default(new)} AS [{new.name}]" for new in table.c if new.name not in stored]:
-            rest = f", * FROM main.{table.name}" if stored else " WHERE false"
-            # A temporary view hides the table of its name, from this connection alone.
-            connection.execute(f"CREATE TEMP VIEW {table.name} AS SELECT {', '.join(added)}{rest}")
-    return connection
-
-
-def _default(column: Column[object]) -> str:
-    if not isinstance(column.server_default, DefaultClause):
-        return "NULL"
-    return f"CAST('{column.server_default.arg}' AS {column.type})"
+    return sqlite3.connect(uri, LOCK_TIMEOUT_S, isolation_level=None, uri=True)

@@ -23,7 +23,7 @@ from sqlalchemy import (
 from promptmill.core.records import ENDED_STATES
 from promptmill.ledger.columns import Json, JsonTally, SafeText
 
-SCHEMA_REVISION = "0002"
+SCHEMA_REVISION = "0003"
 
 metadata = MetaData()
 
@@ -75,6 +75,7 @@ jobs = Table(
     Column("request", Json, nullable=False),
     *_each(Json, "outcome", "timings", "error"),
     Column("brief_outcome", Json),  # without its log-probabilities, if it has any
+    Column("vectors", LargeBinary),
     CheckConstraint("state IN ('pending', 'sent', 'running', 'completed', 'failed', 'cancelled')", name="known_state"),
     CheckConstraint("(state IN ('pending', 'sent', 'running')) = (finished_at IS NULL)", name="ended_has_time"),
     CheckConstraint("state <> 'running' OR worker_id IS NOT NULL", name="running_has_worker"),
@@ -99,6 +100,7 @@ batches = Table(
     _number(),
     Column("id", SafeText, nullable=False, unique=True),
     Column("status", SafeText, nullable=False),  # rows are dispatched only while it is in_progress
+    Column("promptmill_version", SafeText),  # that created it
     Column("model", SafeText),
     Column("commit", SafeText),  # with the next two, pinned when the first row is dispatched
     *_each(SafeText, "precision", "tokenizer"),
@@ -174,6 +176,7 @@ workers = Table(
     Column("arithmetic_revision", Integer, nullable=False, server_default="1"),
     _flag("can_think"),
     _flag("thinks_by_default"),
+    Column("encoder", Json),
     Column("trouble", Json),  # why it cannot take or store work
     *_each(Integer, "threads", "context_tokens", "max_batch", nullable=False),
     *_each(Json, "notices", "load", nullable=False),
@@ -188,6 +191,7 @@ models = Table(
     metadata,
     Column("name", SafeText, primary_key=True),
     Column("context_tokens", Integer, nullable=False),
+    Column("encoder", Json),
     Column("created_at", Double, nullable=False),
 )
 

@@ -3,4 +3,5 @@
 from alembic import context
 
 context.configure(connection=context.config.attributes["connection"], transactional_ddl=True)
+context.config.attributes["stored_revision"] = context.get_context().get_current_revision()
 context.run_migrations()

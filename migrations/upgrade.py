@@ -3,13 +3,13 @@ from pathlib import Path
 from sqlalchemy.exc import DBAPIError
 
 from promptmill.core.errors import SetupError
-from promptmill.ledger.database import Database, describe
+from promptmill.ledger.database import UNAVAILABLE, Database, describe
 from promptmill.ledger.tables import SCHEMA_REVISION
 
 
 def upgrade(database: Database) -> bool:
     """Bring the schema up to date in one transaction. Returns whether there was anything to do."""
-    if database.revision() == SCHEMA_REVISION:
+    if (stored := database.revision()) == SCHEMA_REVISION:
         return False
     from alembic import command  # slow to import, and seldom needed
     from alembic.config import Config
@@ -22,8 +22,11 @@ def upgrade(database: Database) -> bool:
             with database.read() as connection:
                 connection.exec_driver_sql("PRAGMA journal_mode = WAL")
         with database.write() as connection:
+            if not database.is_sqlite:  # a migration may work for long between two statements
+                connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
             config.attributes["connection"] = connection
             command.upgrade(config, "head")
-    except (DBAPIError, OSError) as error:
-        raise SetupError(f"Cannot set up the database {database}: {describe(error)}") from error
+    except (DBAPIError, *UNAVAILABLE, OSError, ValueError) as error:
+        verb = "migrate" if stored else "set up"
+        raise SetupError(f"Cannot {verb} the database {database}: {describe(error)}") from error
     return True

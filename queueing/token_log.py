@@ -11,7 +11,7 @@ from promptmill.core.outcomes import TokenLogprob
 from promptmill.ledger.columns import to_json
 
 CHANNEL_PREFIX = "promptmill:events:"
-LOG_PREFIX = "promptmill:text:"
+LOG_PREFIX = "promptmill:pieces:"
 LOG_TTL_S = 600
 PIECES_PER_READ = 32
 BATCHES_TOPIC = "batches"  # told when a batch may have no rows left to run
@@ -80,11 +80,8 @@ class TokenLog:
 
 
 def parse_piece(entry: bytes | str) -> TextPiece:
-    attempt, start, additions, *_ = json.loads(entry)
-    # Those from a worker of version 0.1 have no reasoning and no calls.
-    return TextPiece(
-        attempt, start, [(own[0], own[1], own[2], "".join(own[3:4]), "".join(own[4:])) for own in additions]
-    )
+    attempt, start, additions = json.loads(entry)
+    return TextPiece(attempt, start, list(map(tuple, additions)))
 
 
 def _key(job_id: str, attempt: int) -> str:

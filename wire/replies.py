@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, NotRequired
 from typing_extensions import TypedDict
 
 from promptmill.core.outcomes import TokenLogprob, ToolCall
-from promptmill.core.records import FIRST_ARITHMETIC, Job, JobError
+from promptmill.core.records import Job, JobError
 
 PromptScores = list[dict[str, dict[str, Any]] | None]
 
@@ -82,7 +82,7 @@ def failure_status(error: JobError) -> int:
 
 def fingerprint(job: Job) -> str:
     """Equal fingerprints, requests and seeds give equal answers."""
-    revision = "" if job.arithmetic_revision == FIRST_ARITHMETIC else f"-r{job.arithmetic_revision}"
+    revision = "" if job.arithmetic_revision == 1 else f"-r{job.arithmetic_revision}"
     return f"{job.commit!s:.12}-{job.precision}-{job.kernel}{revision}"
 
 

@@ -53,12 +53,15 @@ head_option = partial(
 def serve(settings: Settings, models: tuple[str, ...]) -> None:
     """Run the whole service on this machine."""
     with without_collecting():
+        from promptmill.batches.run_folders import upgrade_runs
         from promptmill.launcher.local_service import LocalService
 
     settings = settings.replace(model=models[-1]) if models else settings
     if others := [model for model in dict.fromkeys(models) if model != settings.model]:
         note(f"The default model is {settings.model}. It takes turns on the CPUs with {', '.join(others)}.")
     set_up_logging(settings, "serve")
+    for line in () if settings.database_url else upgrade_runs(settings.data_dir):
+        note(line)
     stop_signals: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as nohup sets it
@@ -130,12 +133,18 @@ def worker(
 @settings_options(*STORAGE)
 def migrate(settings: Settings) -> None:
     """Create the database's tables, or bring them up to date."""
+    from promptmill.batches.run_folders import upgrade_runs
+    from promptmill.core.data_folder import DATABASE_FILE
     from promptmill.ledger.database import Database
     from promptmill.ledger.space import make_shrinkable
+    from promptmill.migrations.folders import upgrade_in_folder
     from promptmill.migrations.upgrade import upgrade
 
+    for line in upgrade_runs(settings.data_dir):
+        note(line)
     database = Database(settings.database_location)
-    changed = upgrade(database)
+    changed = not settings.database_url and upgrade_in_folder(settings.data_dir.expanduser() / DATABASE_FILE)
+    changed |= upgrade(database)
     make_shrinkable(database)
     click.echo(f"{database} {'is now' if changed else 'was already'} at schema {database.revision()}.")
 

@@ -213,7 +213,7 @@ def test_a_stream_that_began_with_other_text_than_the_stored_ends_in_an_error(on
         reading = pool.submit(read)
         job_id = wait_until(lambda: job_for(on_sqlite, "Rerun"))
         wait_until(lambda: redis.pubsub_channels(CHANNEL_PREFIX + job_id))
-        TokenLog(redis).append({job_id: TextPiece(1, 0, [(0, "From a worker that died", None)])})
+        TokenLog(redis).append({job_id: TextPiece(1, 0, [(0, "From a worker that died", None, "", "")])})
         wait_until(lambda: events)
         on_sqlite.release_jobs([job_id])
         reading.result()

@@ -34,7 +34,7 @@ def add_run(serving):
 
 
 @pytest.mark.parametrize("kind", ["dataset", "target", "openai"])
-def test_a_run_of_the_first_release_is_read_and_left_as_it_was(serving, add_run, kind):
+def test_a_run_of_the_first_release_is_read_but_not_changed_through_the_service(serving, add_run, kind):
     folder, batch = add_run(kind)
     path, before = f"/v1/batches/{batch['id']}", (folder / "promptmill.db").read_bytes()
 
@@ -48,10 +48,21 @@ def test_a_run_of_the_first_release_is_read_and_left_as_it_was(serving, add_run,
     assert len(exported) == (batch["dataset"]["accepted"] if kind == "target" else len(rows))
     content = serving.http.get(f"/v1/files/{batch['input_file_id']}/content").content
     assert len(content) == serving.get(f"/v1/files/{batch['input_file_id']}")["bytes"] > 0
-    assert serving.get(f"{path}/manifest")["counts"]["completed"] == len(exported)
+    manifest = serving.get(f"{path}/manifest")
+    assert (manifest["counts"]["completed"], manifest["promptmill_version"]) == (len(exported), "0.1.0")
     for changing in (f"{path}/cancel", f"{path}/retry", f"/v1/jobs/{rows[0]['id']}/cancel"):
         assert error_of(serving.http.post(changing), 409)["code"] == "batch_of_run"
     assert (folder / "promptmill.db").read_bytes() == before
+
+
+def test_a_run_that_an_earlier_version_is_running_appears_once_that_has_ended(serving):
+    folder = stored_run(serving.settings.data_dir, "dataset")
+    with (folder / "service.lock").open("a") as lock:
+        assert lock_file(lock, 1)
+        assert serving.get("/v1/batches")["data"] == serving.get("/v1/batches")["data"] == []
+    assert serving.log.count(f"An earlier Promptmill is using {folder}") == 1
+    [batch] = serving.get("/v1/batches")["data"]
+    serving.http.delete(f"/v1/batches/{batch['id']}").raise_for_status()
 
 
 @pytest.mark.parametrize("order", ["asc", "desc"])

@@ -41,7 +41,7 @@ def test_an_empty_machine_has_nothing_and_gets_no_folder(command, folder):
     assert not list(folder.iterdir())
 
 
-def test_the_first_releases_runs_are_listed_unchanged_beside_damaged_ones(command, listed, data):
+def test_the_first_releases_runs_are_listed_beside_damaged_ones(command, listed, data):
     dataset, target, openai = (stored_run(data, kind) for kind in ("dataset", "target", "openai"))
     before = (dataset / "promptmill.db").read_bytes()
     garbled, cut = damaged_run(data), damaged_run(data, "c0" * 8, before[: len(before) // 2])
@@ -64,7 +64,6 @@ def test_the_first_releases_runs_are_listed_unchanged_beside_damaged_ones(comman
     lines = {line.split()[0]: line for line in command("runs").stdout.splitlines()}
     assert all(part in lines[dataset.name] for part in ("topics.csv", "tiny", "Tell of {{ topic }}.", " kB"))
     assert "a\\x1b b.csv" in lines[target.name]
-    assert (dataset / "promptmill.db").read_bytes() == before
 
 
 def test_clean_says_what_it_frees_and_asks(command, listed, data):

@@ -6,12 +6,9 @@ from contextlib import closing
 from datetime import UTC, datetime
 
 import pytest
-from sqlalchemy import update
 
-from promptmill.ledger.tables import batches, jobs
 from tests.api.helpers import openai_client
 from tests.harness.commands import read_lines
-from tests.harness.ledger import read_rows
 from tests.harness.service import Service
 from tests.tiny_models import write_tiny_thinker
 
@@ -103,19 +100,6 @@ def test_a_dataset_has_a_fixed_date_and_a_job_has_todays(run, thinker):
         assert manifest["date"] == date
         assert row["logprobs"] == job_tokens(row, date=date) != job_tokens(row, date="2020-02-02")
     assert job_tokens(row) == job_tokens(row, date=datetime.now(UTC).date().isoformat())
-
-
-def test_outcomes_of_the_first_release_are_split_when_read(run, thinker):
-    batch_id = run()[1]["batch_id"]
-    with thinker.database.write() as connection:
-        connection.execute(update(batches).filter_by(id=batch_id).values(reasoning_tokens=0))
-        for row in read_rows(thinker.database, batch_id):
-            del row.outcome["usage"]["reasoning_tokens"], row.outcome["choices"][0]["reasoning"]
-            row.outcome["choices"][0]["text"] = "Hmm.\n</think>\n\nFour."
-            old = row.outcome | {"starts_in_reasoning": True}
-            connection.execute(update(jobs).filter_by(id=row.id).values(outcome=old))
-    lines = thinker.http.get(f"/v1/batches/{batch_id}/export").iter_lines()
-    assert {(row["reasoning"], row["output"]) for row in map(json.loads, lines)} == {("Hmm.", "Four.")}
 
 
 @pytest.mark.parametrize(("effort", "tokens"), [("none", 0), ("minimal", 64)])

@@ -1,6 +1,7 @@
 import json
 import sqlite3
 from contextlib import closing
+from dataclasses import fields
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -10,10 +11,11 @@ from alembic.migration import MigrationContext
 from sqlalchemy import MetaData, insert, inspect, select, update
 
 from promptmill.core.errors import SetupError
+from promptmill.core.outcomes import Choice
 from promptmill.core.records import Variant
 from promptmill.ledger import batches, outbox
 from promptmill.ledger.database import Database
-from promptmill.ledger.tables import SCHEMA_REVISION, metadata
+from promptmill.ledger.tables import SCHEMA_REVISION, jobs, metadata
 from promptmill.migrations.upgrade import upgrade
 from promptmill.models.arithmetic import ARITHMETIC_REVISION
 from tests.harness.processes import promptmill
@@ -56,15 +58,19 @@ def test_migrations_produce_the_declared_schema(database):
     assert migrated == schema_of(database)
 
 
+def config_for(connection):
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", "promptmill:migrations")
+    return config
+
+
 def fill_as_the_first_release_did(database):
     """Copies the stored sample in, whichever kind the database is. Returns the tables of that schema."""
-    config, tables = Config(), MetaData()
-    config.set_main_option("script_location", "promptmill:migrations")
+    tables = MetaData()
     with closing(sqlite3.connect(":memory:")) as sample, database.write() as connection:
         sample.executescript((FOLDER / "0001.sql").read_text())
         sample.row_factory = sqlite3.Row
-        config.attributes["connection"] = connection
-        upgrade_to(config, "0001")
+        upgrade_to(config_for(connection), "0001")
         tables.reflect(connection, only=lambda name, _: name != "alembic_version")
         for table in tables.sorted_tables:
             for row in sample.execute(f"SELECT * FROM {table.name}"):
@@ -75,7 +81,12 @@ def fill_as_the_first_release_did(database):
 def test_a_first_release_database_upgrades_whole_and_its_begun_batch_goes_on(database_url):
     def contents():
         with database.read() as connection:
-            return {name: connection.execute(select(t).order_by(*t.primary_key)).all() for name, t in old.items()}
+            return {
+                name: connection.execute(
+                    select(*(c for c in t.c if c.name != "outcome")).order_by(*t.primary_key)
+                ).all()
+                for name, t in old.items()
+            }
 
     stored, variant = json.loads((FOLDER / "0001.json").read_text()), Variant(MODEL, "abc", "int8", "a-tokenizer")
     begun = stored["waiting_batch"]
@@ -101,6 +112,37 @@ def test_a_first_release_database_upgrades_whole_and_its_begun_batch_goes_on(dat
             assert len(outbox.send_slice(connection, variant, "a queue", 1)) == 1
             assert outbox.has_rows_for(connection, variant, "queue")
             assert not outbox.has_rows_for(connection, variant._replace(tokenizer="another"), "queue")
+
+
+@pytest.mark.parametrize("by_way_of", ["0001", "0002"])
+def test_the_first_releases_outcomes_are_rewritten_and_its_batches_say_who_made_them(database_url, by_way_of):
+    stored = json.loads((FOLDER / "0001.json").read_text())
+    with closing(Database(database_url)) as database:
+        old_jobs = fill_as_the_first_release_did(database)["jobs"]
+        with database.write() as connection:
+            done = select(old_jobs).filter_by(batch_id=stored["batch"]["id"], state="completed")
+            job = connection.execute(done).one()._asdict()
+            outcome = json.loads(job["outcome"]) | {"starts_in_reasoning": True}
+            outcome["choices"][0] |= {"text": "Hmmm.\n</think>\n\nFour.", "logprobs": [{"token": "H"}]}
+            job |= {"request": '{"prompt": "Two and two?", "as_user_turn": true}', "outcome": json.dumps(outcome)}
+            copies = [job | {"number": n, "id": f"job_{n}", "row_index": n, "finish_seq": n} for n in range(100, 220)]
+            connection.execute(insert(old_jobs), copies)
+            upgrade_to(config_for(connection), by_way_of)
+
+        upgrade(database)
+
+        with database.read() as connection:
+            rewritten = connection.execute(select(jobs).where(jobs.c.number >= 100)).all()
+            finished, waiting = (batches.find(connection, i) for i in (stored["batch"]["id"], stored["waiting_batch"]))
+    assert len(rewritten) == len(copies)
+    for job in rewritten:
+        [choice], [brief] = job.outcome["choices"], job.brief_outcome["choices"]
+        assert (choice["reasoning"], choice["text"], job.arithmetic_revision) == ("Hmmm.", "Four.", 1)
+        assert choice != brief == choice | {"logprobs": None}
+        assert set(choice) == {field.name for field in fields(Choice)}
+    assert finished.reasoning_tokens == 2 * len(copies)
+    assert finished.promptmill_version == "0.1.0"
+    assert waiting.promptmill_version == ("0.1.0" if by_way_of == "0001" else "0.2.0")  # which would have run its rows
 
 
 def test_migrating_twice_changes_nothing(database):
@@ -129,7 +171,7 @@ def test_another_programs_database_is_not_called_newer(tmp_path):
         upgrade(database)
 
 
-@pytest.mark.parametrize("revision", sorted({SCHEMA_REVISION, *(path.stem for path in FOLDER.glob("*.sql"))}))
+@pytest.mark.parametrize("revision", sorted(path.stem for path in FOLDER.glob("*.sql")))
 def test_a_stored_database_opens_and_its_work_goes_on(start_service, tiny_model, tmp_path, monkeypatch, revision):
     stored = json.loads((FOLDER / f"{revision}.json").read_text())
     with closing(sqlite3.connect(tmp_path / "promptmill.db")) as connection:

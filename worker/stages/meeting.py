@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 from torch.distributed import PrefixStore, Store, TCPStore  # type: ignore[attr-defined]
 
 from promptmill.models.errors import ModelError, first_line
@@ -85,7 +85,10 @@ class Meeting:
         while len(answers := self._store.get(key).splitlines()) < wanted and time.monotonic() < deadline:
             time.sleep(_POLL_S)
         self._store.delete_key(key)
-        return [Member.model_validate_json(answer) for answer in answers[:wanted]]
+        try:
+            return [Member.model_validate_json(answer) for answer in answers[:wanted]]
+        except ValidationError:
+            raise ModelError("A stage runs another version of Promptmill. Give all stages the head's.") from None
 
     def _post(self, call: int, names: dict[str, str] | None = None, refusal: str | None = None) -> None:
         notice = _Notice(call=call, terms=self._terms, names=names or {}, refusal=refusal)

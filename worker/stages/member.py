@@ -25,7 +25,7 @@ class Member(BaseModel):
     commit: str
     precision: str
     kernel: str
-    arithmetic_revision: int = 1  # the first release does not send it
+    arithmetic_revision: int
     first_layer: int
     end_layer: int
     pages: int

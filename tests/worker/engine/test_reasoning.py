@@ -3,11 +3,11 @@
 import json
 import random
 import re
+from importlib import import_module
 
 import pytest
 from tokenizers import Tokenizer
 
-from promptmill.core.old_outcomes import brought_up_to_date
 from promptmill.core.outcomes import RequestError
 from promptmill.models.source import resolve_repository
 from tests.tiny_models import THINKING_TEMPLATES, write_tiny_llama, write_tiny_thinker
@@ -66,12 +66,12 @@ def test_a_leading_block_is_the_reasoning(folders, model, script, expected):
 
 
 def test_any_text_is_split_as_it_is_in_an_outcome_of_the_first_release(folders):
-    chance = random.Random(0)
+    chance, migration = random.Random(0), import_module("promptmill.migrations.versions.0003_versions_and_outcomes")
     for _ in range(60):
         script = "".join(chance.choices(["<think>", "</think>", "<", "</th", "ink>", " ", "\n", "a"], k=6))
         model = chance.choice(list(folders))
-        old = {"choices": [{"text": script}], "usage": {}, "starts_in_reasoning": model == "opened"}
-        [expected] = brought_up_to_date(old, {"messages": USER})["choices"]
+        old = {"choices": [{"text": script, "token_ids": []}], "usage": {}, "starts_in_reasoning": model == "opened"}
+        [expected] = migration.rewritten(old, {"messages": USER})["choices"]
         assert parts(scripted(folders[model], script)) == (expected["reasoning"], expected["text"]), (model, script)
 
 

@@ -1,7 +1,7 @@
 """Any text in a Postgres database that is not UTF-8, such as LATIN1.
 
-What the encoding has is stored as it is, as the first release stored it. Any other character is stored as U+001A and
-six hex digits. That happens in the driver, so it covers every column and every comparison for equality.
+What the encoding has is stored as it is. Any other character is stored as U+001A and six hex digits.
+That happens in the driver, so it covers every column and every comparison for equality.
 """
 
 import re

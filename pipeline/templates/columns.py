@@ -1,12 +1,14 @@
 """Finding a row's cells by name, whatever the letter case and spacing of the header."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 from promptmill.core.outcomes import RequestError
 from promptmill.core.validation import printable, suggestion
 from promptmill.files.records import column_key
 
+ABSENT: Any = object()
 _SHOWN_COLUMNS = 20
 
 
@@ -19,21 +21,31 @@ class Columns(Mapping[str, Any]):
         self._fields = fields
 
     def __getitem__(self, name: str) -> Any:
-        if name in self._fields:
-            return self._fields[name]
-        key = column_key(name) if isinstance(name, str) else None
-        matches = [column for column in self._fields if column_key(column) == key]
-        if len(matches) > 1:
-            raise RowError(f"`{name}` could mean {matches[0]!r} or {matches[1]!r}; write it exactly as one of them")
-        if not matches:
+        if (cell := find_cell(self._fields, name)) is ABSENT:
             raise KeyError(name)
-        return self._fields[matches[0]]
+        return cell
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._fields)
 
     def __len__(self) -> int:
         return len(self._fields)
+
+
+def find_cell(cells: Mapping[str, Any], name: str) -> Any:
+    """ABSENT if there is no such column. Raises RowError if there are several."""
+    if (cell := cells.get(name, ABSENT)) is not ABSENT or not isinstance(name, str):
+        return cell
+    return ABSENT if (column := _spelling(name, tuple(cells))) is None else cells[column]
+
+
+@lru_cache(maxsize=256)
+def _spelling(name: str, columns: tuple[str, ...]) -> str | None:
+    key = column_key(name)
+    matches = [column for column in columns if column_key(column) == key]
+    if len(matches) > 1:
+        raise RowError(f"`{name}` could mean {matches[0]!r} or {matches[1]!r}; write it exactly as one of them")
+    return matches[0] if matches else None
 
 
 def is_blank(value: Any) -> bool:

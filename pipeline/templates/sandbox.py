@@ -5,7 +5,7 @@ listed syntax, filters and methods exist, and every value computed and every tur
 """
 
 import json
-from collections.abc import Callable, Iterator, Mapping, MappingView, Set, ValuesView
+from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView, Set, ValuesView
 from functools import wraps
 from typing import Any
 
@@ -15,22 +15,25 @@ from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.visitor import NodeTransformer
 
+from promptmill.core.validation import shown
 from promptmill.files.records import OverLimit
 
+RESULT = "the_result_of_this_expression"
 MAX_CHARS = 2**22  # for all that one rendering computes and prints
 # Counted and not timed, so that every machine accepts the same templates. What a row leaves unspent is saved up.
 _OPERATIONS_PER_ROW = 20_000
-_MAX_SAVED_OPERATIONS = 1_000_000
+_MAX_SPARE_OPERATIONS = 1_000_000 - _OPERATIONS_PER_ROW
 _OPERATIONS_PER_CELL_CHAR = 4  # for a row that has a budget of its own, in place of savings
 _CHARS_PER_OPERATION = 128
 _MAX_NUMBER_BITS = 256
+_SMALL = frozenset({int, float, bool, type(None)})
+_FREE_FILTER = "$free"
 
 _FREE = (nodes.Template, nodes.Output, nodes.TemplateData, nodes.Const, nodes.Name, nodes.If, nodes.For, nodes.Assign)
-_PARTS = (nodes.Operand, nodes.Keyword, nodes.Pair, nodes.Slice)
+_PARTS = (nodes.Keyword, nodes.Pair)
 _METERED = (
-    *(nodes.Getattr, nodes.Getitem, nodes.Filter, nodes.Test, nodes.Call, nodes.CondExpr, nodes.Compare, nodes.Concat),
+    *(nodes.Getattr, nodes.Getitem, nodes.Filter, nodes.Call, nodes.CondExpr, nodes.Concat),
     *(nodes.List, nodes.Dict, nodes.Tuple, nodes.And, nodes.Or, nodes.Not, nodes.Neg, nodes.Pos),
-    *(nodes.Add, nodes.Sub, nodes.Mul, nodes.Div, nodes.FloorDiv, nodes.Mod),
 )
 _QUICK_FILTERS = ("count", "d", "default", "first", "last", "length")  # whatever the size of their input
 _FILTERS = (
@@ -38,10 +41,11 @@ _FILTERS = (
     *("list", "lower", "map", "max", "min", "reject", "rejectattr", "reverse", "select", "selectattr", "sort"),
     *("string", "title", "trim", "truncate", "unique", "upper", "wordcount"),
 )
-_METHODS = {
+METHODS = {
     *("lower", "upper", "title", "capitalize", "strip", "lstrip", "rstrip", "split", "splitlines", "startswith"),
-    *("endswith", "removeprefix", "removesuffix", "get", "items", "keys", "values", "cycle"),
+    *("endswith", "removeprefix", "removesuffix", "get", "items", "keys", "values", "cycle", "replace", "join"),
 }
+_LOOP_FIELDS = ("index", "index0", "revindex", "revindex0", "first", "last", "length", "previtem", "nextitem")
 
 
 class _Missing(StrictUndefined):
@@ -52,9 +56,7 @@ class _Missing(StrictUndefined):
 
 
 class Sandbox(ImmutableSandboxedEnvironment):
-    """Holds its budget, so it serves one thread."""
-
-    intercepted_binops = frozenset({"*", "%"})
+    """Holds its budget, so it serves one template and one thread."""
 
     def __init__(self) -> None:
         super().__init__(undefined=_Missing, optimized=False, trim_blocks=True, lstrip_blocks=True)
@@ -62,13 +64,12 @@ class Sandbox(ImmutableSandboxedEnvironment):
         self.filters = {name: self._metered(self.filters[name], name) for name in _FILTERS} | {
             "join": self._join,
             "replace": self._replace,
-            "round": lambda number, precision=0: round(float(self._read(number)), precision),
-            "tojson": lambda value: self._pay(_as_json(value)),
-            "fromjson": lambda text: self._pay(json.loads(self._read(text))),
+            "round": lambda number, precision=0: round(float(self.read(number)), precision),
+            "tojson": lambda value: self.pay(as_json(value)),
+            "fromjson": lambda text: self.pay(json.loads(self.read(text))),
             # A filter that takes the context is never run while the template is compiled.
-            "$pay": pass_context(lambda _, value: self._pay(value)),
-            "$read": pass_context(lambda _, value: self._read(value)),
-            "$print": pass_context(lambda _, value: self._pay(_printed(value))),
+            "$pay": pass_context(lambda _, value: self.pay(value)),
+            "$print": pass_context(lambda _, value: self.pay(value if type(value) is str else _printed(value))),
             "$turns": pass_context(lambda _, items: self._turns(items)),
         }
         self.tests |= {  # given text, the % in Jinja's own would format it
@@ -77,46 +78,87 @@ class Sandbox(ImmutableSandboxedEnvironment):
             "odd": lambda number: int(number) % 2 == 1,
         }
         self.tests = {name: self._metered(test, name) for name, test in self.tests.items()}
-        self._chars_left, self._operations_left = 0, _MAX_SAVED_OPERATIONS
+        self._chars_left, self._operations_left = 0, _MAX_SPARE_OPERATIONS
+        self._unclaimed_cells: Iterable[Any] | None = None
 
-    def prepare(self, tree: nodes.Template) -> Callable[[Mapping[str, Any], int | None], str]:
+    def prepare(self, tree: nodes.Template) -> Callable[[dict[str, Any], Iterable[Any] | None], Any]:
+        """A function of the variables, and of the cells that earn the row its own budget, or None to use savings.
+
+        It gives the text, or what the template has assigned to `RESULT`.
+        """
         template = self.from_string(_Meter().visit(tree).set_environment(self))
+        # Template.render spends longer on a new context than a simple template does on its row.
+        context = self._context = template.new_context({}, shared=True)
+        run, assigned = template.root_render_func, context.vars
 
-        def render(variables: Mapping[str, Any], cell_chars: int | None) -> str:
-            spare = self._operations_left if cell_chars is None else _OPERATIONS_PER_CELL_CHAR * cell_chars
-            self._chars_left = MAX_CHARS
-            self._operations_left = min(_MAX_SAVED_OPERATIONS, spare + _OPERATIONS_PER_ROW)
-            return template.render(variables)
+        def render(variables: dict[str, Any], cells: Iterable[Any] | None) -> Any:
+            saved = self._operations_left if cells is None else 0
+            self._operations_left = _OPERATIONS_PER_ROW + min(saved, _MAX_SPARE_OPERATIONS)
+            self._chars_left, self._unclaimed_cells = MAX_CHARS, cells
+            context.parent = variables
+            assigned.clear()
+            text = "".join(run(context))
+            return assigned.get(RESULT, text)
 
         return render
 
+    def node_for(self, function: Callable[..., Any], operands: list[nodes.Expr], is_free: bool) -> nodes.Filter:
+        """A call of the function. `is_free`: it makes nothing, and itself pays for what it reads."""
+        name = f"{_FREE_FILTER if is_free else '$'}{len(self.filters)}"
+        self.filters[name] = pass_context(lambda _, *args, **kwargs: function(*args, **kwargs))
+        return nodes.Filter(operands[0], name, operands[1:], [], None, None, lineno=operands[0].lineno)
+
+    def function_of(self, node: nodes.Filter | nodes.Test) -> Callable[..., Any]:
+        call = self.call_filter if isinstance(node, nodes.Filter) else self.call_test
+        function: Callable[..., Any] = (self.filters if isinstance(node, nodes.Filter) else self.tests)[node.name]
+        if not hasattr(function, "jinja_pass_arg"):
+            return function
+        return lambda value, *args, **kwargs: call(node.name, value, args, kwargs, self._context)
+
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        """A cell's fields are data alone, where Jinja would fall back on Python's attributes."""
+        if isinstance(obj, LoopContext) and argument in _LOOP_FIELDS:
+            return getattr(obj, argument)
+        try:
+            return obj[argument]
+        except (TypeError, LookupError):
+            if isinstance(obj, str) and isinstance(argument, str) and argument in METHODS:
+                return self.undefined(f"`{argument}` is a function; put () after it to call it")
+            return self.undefined(f"there is no {'item' if type(argument) is int else 'field'} {shown(argument)}")
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        return self.getitem(obj, attribute)
+
     def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "this")
-        kwargs.pop("_loop_vars", None)
+        if function is not self.globals["range"] or not all(isinstance(bound, int) for bound in args):
+            raise SecurityError("range() takes whole numbers; write `| int` after a cell")
+        return function(*self.read(args))
+
+    def call_method(self, owner: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if isinstance(owner, str) and name == "replace":
             return self._replace(owner, *args, **kwargs)
         if isinstance(owner, str) and name == "join":
             return self._join(args[0], owner)
-        if function is self.globals["range"] or (isinstance(owner, str | Mapping | LoopContext) and name in _METHODS):
-            self._read([owner if isinstance(owner, str) else None, *args])
-            return function(*args, **kwargs)
-        raise SecurityError(f"{name}() is not available in templates")
+        if name not in METHODS or not isinstance(owner, str | Mapping | LoopContext | _Missing):
+            raise TypeError(name)
+        self.read((owner, *args) if isinstance(owner, str) else args)
+        return getattr(owner, name)(*args, **kwargs)
 
-    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
-        if operator == "%" and isinstance(left, str):
+    def combine(self, sign: str, left: Any, right: Any) -> Any:
+        """Joins texts or lists, or repeats `left`."""
+        if sign == "%":
             raise SecurityError("formatting with % is not available in templates")
-        for sequence, times in ((left, right), (right, left)):
-            if operator == "*" and isinstance(sequence, str | list | tuple) and isinstance(times, int):
-                self._charge(len(sequence) * max(times, 0))
-        return super().call_binop(context, operator, left, right)
+        if sign == "*":
+            self._charge(len(left) * max(right, 0))
+        return left + right if sign == "+" else left * right
 
     def _join(self, items: Any, separator: Any = "") -> str:
-        texts = [self._pay(_printed(item)) for item in items]
+        texts = [self.pay(_printed(item)) for item in items]
         self._charge(len(texts) * len(str(separator)))
         return str(separator).join(texts)
 
     def _replace(self, text: Any, old: Any, new: Any, count: int = -1) -> str:
-        self._charge(str(self._read(text)).count(str(old)) * len(str(new)))
+        self._charge(str(self.read(text)).count(str(old)) * len(str(new)))
         return str(text).replace(str(old), str(new), count)
 
     def _metered(self, function: Any, name: str) -> Callable[..., Any]:
@@ -124,8 +166,12 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
         @wraps(function)
         def metered(*args: Any, **kwargs: Any) -> Any:
-            result = function(*(args if name in _QUICK_FILTERS else self._read(args)), **kwargs)
-            return self._pay(list(self._turns(result)) if isinstance(result, Iterator) else result)
+            for argument in () if name in _QUICK_FILTERS else args:
+                self.pay(None if argument is self._context else argument, is_made=False)
+            result = function(*args, **kwargs)
+            if type(result) in _SMALL or type(result) is str:
+                return self.pay(result)
+            return self.pay(list(self._turns(result)) if isinstance(result, Iterator) else result)
 
         return metered
 
@@ -134,11 +180,26 @@ class Sandbox(ImmutableSandboxedEnvironment):
             self._charge(1)
             yield item
 
-    def _read(self, value: Any) -> Any:
+    def read(self, value: Any) -> Any:
         """Searching or comparing a value takes time, but makes no characters."""
-        return self._pay(value, is_made=False)
+        if type(value) in _SMALL and self._operations_left > 0:
+            self._operations_left -= 1
+            return value
+        if isinstance(value, _Missing):
+            str(value)  # raises the error that names it
+        return self.pay(value, is_made=False)
 
-    def _pay(self, value: Any, is_made: bool = True) -> Any:
+    def pay(self, value: Any, is_made: bool = True) -> Any:
+        if type(value) is str:
+            self._charge(len(value) * is_made, 1 + len(value) // _CHARS_PER_OPERATION)
+            return value
+        if type(value) in _SMALL and (type(value) is not int or value.bit_length() <= _MAX_NUMBER_BITS):
+            self._charge(is_made)
+            return value
+        if type(value) in (list, tuple) and {*map(type, value)} <= {str}:  # as the loop below, in one go
+            chars = len(value) + sum(map(len, value))
+            self._charge(chars * is_made, 1 + len(value) + chars // _CHARS_PER_OPERATION)
+            return value
         pending = [value]
         while pending:
             item = pending.pop()
@@ -157,19 +218,23 @@ class Sandbox(ImmutableSandboxedEnvironment):
         self._operations_left -= operations
         if self._chars_left < 0:
             raise SecurityError(f"it makes more than the limit of {MAX_CHARS:,} characters")
+        if self._operations_left < 0 and self._unclaimed_cells is not None:  # few rows need their cells measured
+            earned = _OPERATIONS_PER_CELL_CHAR * sum(len(str(cell)) for cell in self._unclaimed_cells)
+            self._operations_left += min(earned, _MAX_SPARE_OPERATIONS)
+            self._unclaimed_cells = None
         if self._operations_left < 0:  # the template as a whole is at fault, not one row
             raise OverLimit(f"the template is too slow; the limit is {_OPERATIONS_PER_ROW:,} operations a row")
 
 
 def _printed(value: Any) -> str:
     if isinstance(value, Mapping | MappingView | list):
-        return _as_json(value)
+        return as_json(value)
     if callable(value) and not isinstance(value, _Missing):
-        raise TypeError(f"`{getattr(value, '__name__', 'this')}` is a function; put () after it to call it")
+        raise SecurityError("a function cannot be printed")
     return "" if value is None else str(value)
 
 
-def _as_json(value: Any) -> str:
+def as_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=_plain)
 
 
@@ -187,8 +252,8 @@ class _Meter(NodeTransformer):
         node = super().generic_visit(node)
         if isinstance(node, nodes.For):
             node.iter = _through("$turns", node.iter)
-        elif isinstance(node, nodes.Compare | nodes.Operand):
-            node.expr = _through("$read", node.expr)
+        elif isinstance(node, nodes.Filter) and node.name.startswith(_FREE_FILTER):
+            return node
         elif isinstance(node, nodes.Output | nodes.Concat):  # each part is paid for before they are joined
             node.nodes = [_through("$print", child) for child in node.nodes]
         return _through("$pay", node) if isinstance(node, _METERED) and not is_target else node

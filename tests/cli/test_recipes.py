@@ -127,7 +127,7 @@ def test_a_row_that_the_model_refuses_is_rejected_with_its_cause(make, recipe, f
 
 
 def test_flags_that_a_recipe_cannot_use_are_refused(cli, folder, write):
-    (folder / "r.yaml").write_text("steps: [keep: text]")
+    (folder / "r.yaml").write_text("steps: [keep: text is defined]")
     run = ("run", write(DOCS), "--recipe", "r.yaml", "-o")
     assert "--template does not go with --recipe" in cli(*run, "o.jsonl", "--template", "x", code=2).stderr
     assert "output.messages" in cli(*run, "o.jsonl", "--format", "chat", code=2).stderr

@@ -137,7 +137,7 @@ def test_a_row_that_fails_stops_no_other(tmp_path):
     steps = [{"generate": ASK}, {"keep": "n > 0"}]
     run = drive(tmp_path, {"steps": steps}, [*rows, {"topic": "z", "n": 1}], model=model)
     assert [row["topic"] for row in run.rows] == ["z"]
-    assert [reason for _, reason, *_ in run.rejected] == ["too_long", "bad_row", "bad_row", "bad_row"]
+    assert [reason for _, reason, *_ in run.rejected] == ["too_long", "bad_row", "not_kept", "bad_row"]
     kept = drive(tmp_path, {"steps": [{"generate": {**ASK, "keep_failed": True}}]}, rows, model=model)
     assert [row["a"] is None for row in kept.rows] == [True, True, False, False]
     assert kept.steps[0]["failed"] == {"too_long": 1, "bad_row": 1}

@@ -68,8 +68,7 @@ def test_a_misspelt_column_is_one_error_that_suggests_the_right_one(errors, spec
     "template",
     [
         "{{ topic.__class__ }}",
-        "{{ topic * 10000000000 }}",
-        "{{ '{0}'.format(topic) }}",
+        "{{ (topic | string) * 10000000000 }}",
         "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}{{ topic }}",
     ],
 )

@@ -30,6 +30,7 @@ def delimited_records(lines: Iterator[str], reading: Reading) -> Iterator[Record
     if head and (hint := re.fullmatch(r'"?sep=(.)"?', head[0].rstrip("\r\n"), re.IGNORECASE)):  # Excel's convention
         reading.delimiter, head[0] = reading.delimiter or hint[1], "\n"
     layout = find_layout(head, reading)
+    reading.separator = layout.delimiter if layout.delimiter != _ONE_COLUMN else None
     padded = len(layout.header) > 1 and all(name.startswith(" ") for name in layout.header[1:] if name)
     rows = _rows(chain(head, lines), layout.delimiter, reading, skip_spaces=padded)
     if layout.delimiter == "|" and any(map(_MARKDOWN_RULE.fullmatch, head[:SAMPLE_ROWS])):

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import IO
 
-from promptmill.files.jsonl import TOO_DEEP, json_record
+from promptmill.files.jsonl import TOO_DEEP, json_record, noting_a_lone_table
 from promptmill.files.records import MAX_ROW_CHARS, BadLine, InputError, OverLimit, Reading, Record
 from promptmill.files.text import text_pieces
 
@@ -21,8 +21,8 @@ def json_array_records(stream: IO[bytes], reading: Reading) -> Iterator[Record |
     """The items of one array, or a run of indented objects such as jq prints."""
     scanner = _Scanner(text_pieces(stream, reading, _PIECE_CHARS))
     if not scanner.take("["):
-        while scanner.peek():
-            yield json_record(scanner.line, scanner.take_value(), reading)
+        values = (json_record(scanner.line, scanner.take_value(), reading) for _ in iter(scanner.peek, ""))
+        yield from noting_a_lone_table(values, reading)
         return
     while not scanner.take("]"):
         yield json_record(scanner.line, scanner.take_value(), reading, reading.text_column)

@@ -15,6 +15,7 @@ TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _NOT_FINITE = "NaN and Infinity, {place}, are read as null: JSON has neither."
 _REPEATED = "A key that is given twice in an unused field, {place}, keeps its last value."
+_CONVERSATIONS = {"messages", "conversations", "conversation"}
 _KINDS = {type(None): "null", list: "an array", str: "a string", bool: "a boolean"}
 
 
@@ -141,10 +142,12 @@ def noting_a_lone_table(records: Iterator[Record | BadLine], reading: Reading) -
     count, record = 0, None
     for count, record in enumerate(records, 1):  # noqa: B007
         yield record
-    if count == 1 and isinstance(record, Record) and record.fields and "messages" not in record.fields:
+    if count == 1 and isinstance(record, Record) and record.fields and not _CONVERSATIONS & record.fields.keys():
         values = record.fields.values()
         holds_rows = any(isinstance(value, list) and value and isinstance(value[0], dict) for value in values)
-        if holds_rows or all(isinstance(value, dict | list) for value in values):
+        if (holds_rows and not reading.count_wanted(record.fields)) or all(
+            isinstance(value, dict | list) for value in values
+        ):
             reading.notice(
                 "The file is one JSON object, and so one row. For a row for each item, save the items as an array or "
                 'one a line, as `jq .data` or pandas\' to_json(orient="records") does.'

@@ -30,10 +30,10 @@ def own_records(stream: IO[bytes], reading: Reading) -> Iterator[Record]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARS))
     with unpacked(stream) as source:
         found = _FIRST_DELIMITER.search(source.peek().decode(errors="replace").partition('"\r\n')[0])
-        reading.delimiter = found[1] if found else ","
-        reading.input_format = "tsv" if reading.delimiter == "\t" else "csv"
+        reading.separator = found[1] if found else ","
+        reading.input_format = "tsv" if reading.separator == "\t" else "csv"
         lines, line = _Lines(io.TextIOWrapper(source, "utf-8-sig", newline="")), 1
-        rows = csv.reader(lines, delimiter=reading.delimiter, strict=True)
+        rows = csv.reader(lines, delimiter=reading.separator, strict=True)
         try:
             names = list(map(_unguarded, next(rows, [])))
             check_column_count(len(names))

@@ -1,16 +1,15 @@
 """Parquet files in. A few bytes can stand for gigabytes, so sizes are known before values are made."""
 
 import base64
-import math
 from collections import Counter
 from collections.abc import Iterator
-from datetime import date, time
 from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from promptmill.files.arrow_values import LISTS, column_values
 from promptmill.files.records import (
     MAX_ROW_CHARS,
     BadLine,
@@ -35,7 +34,7 @@ def parquet_records(stream: IO[bytes], reading: Reading) -> Iterator[Record | Ba
             check_unpacked_size(unpacked_bytes := unpacked_bytes + _size(batch), file_bytes)
             for part in _parts(batch, number):
                 names, is_text = _names(part.schema.names), _is_text(part)
-                for values in zip(*map(_values, part.columns), strict=True):
+                for values in zip(*map(_values, part.columns, part.schema), strict=True):
                     record = Record(number := number + 1, dict(zip(names, values, strict=True)))
                     if reading.wanted and all(value is None or value == "" for value in values):
                         continue  # a spreadsheet's empty row, which a data frame keeps
@@ -99,7 +98,7 @@ def _size(values: Any) -> int:
         return sum(map(_size, values.flatten()))
     if isinstance(values, pa.ListArray | pa.LargeListArray):  # maps too
         return _size(values.values[values.offsets[0].as_py() : values.offsets[-1].as_py()])
-    if isinstance(values, pa.FixedSizeListArray):
+    if isinstance(values, LISTS):
         return _size(values.flatten())
     if isinstance(values, pa.DictionaryArray) and ("string" in str(values.type) or "binary" in str(values.type)):
         return int(pc.sum(pc.binary_length(values.dictionary).take(values.indices)).as_py() or 0)
@@ -116,58 +115,19 @@ def _parts(batch: Any, rows_before: int) -> Iterator[Any]:
         raise OverLimit(f"row {rows_before + 1:,} is larger than the limit of {MAX_ROW_CHARS:,} bytes")
 
 
-def _values(column: Any) -> list[Any]:
-    try:
-        if "[ns" not in str(column.type):
-            return list(map(_as_json, column.to_pylist()))
-    except (ValueError, OverflowError):
-        pass
-    return list(map(_awkward, column))
+def _values(column: Any, field: Any) -> list[Any]:
+    values, kind = column_values(column, field), str(field.type)
+    return list(map(_without_bytes, values)) if "binary" in kind or "extension" in kind else values
 
 
-def _awkward(scalar: Any) -> Any:
-    """Python's dates and times have no nanoseconds, and no year after 9999. A string may not be UTF-8."""
-    kind = scalar.type
-    if not scalar.is_valid:
-        return None
-    if isinstance(scalar, pa.DictionaryScalar):
-        return _awkward(scalar.value)
-    if isinstance(scalar, pa.StringScalar):
-        return scalar.as_buffer().to_pybytes().decode(errors="surrogateescape")
-    if pa.types.is_struct(kind):
-        return {name: _awkward(scalar[name]) for name in scalar}
-    if pa.types.is_map(kind):
-        return [list(map(_awkward, pair.values())) for pair in scalar.values]
-    if isinstance(scalar, pa.ListScalar):
-        return list(map(_awkward, scalar.values))
-    if getattr(kind, "unit", None) == "ns":
-        micros, nanos = divmod(scalar.value, 1000)
-        in_micros = pa.time64("us") if pa.types.is_time(kind) else pa.duration("us")
-        rounded = pa.scalar(micros, pa.timestamp("us", kind.tz) if pa.types.is_timestamp(kind) else in_micros)
-        if not nanos:
-            return _awkward(rounded)
-        if pa.types.is_duration(kind):
-            return f"{scalar.value} ns"
-        whole, _, rest = rounded.as_py().isoformat(timespec="microseconds").partition(".")
-        return f"{whole}.{rest[:6]}{nanos:03}{rest[6:]}"
-    try:
-        return _as_json(scalar.as_py())
-    except (ValueError, OverflowError):
-        return scalar.cast(pa.string()).as_py()
-
-
-def _as_json(value: Any) -> Any:
-    if value is None or isinstance(value, str | int):
-        return value
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
+def _without_bytes(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _as_json(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_as_json(item) for item in value]
-    if isinstance(value, bytes):
-        try:
-            return value.decode()
-        except UnicodeDecodeError:
-            return base64.b64encode(value).decode()
-    return value.isoformat() if isinstance(value, date | time) else str(value)
+        value.update({key: _without_bytes(item) for key, item in value.items()})
+    if isinstance(value, list):
+        return list(map(_without_bytes, value))
+    if not isinstance(value, bytes):
+        return value
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return base64.b64encode(value).decode()

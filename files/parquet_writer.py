@@ -1,33 +1,36 @@
 """Parquet files out."""
 
-import json
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from promptmill.files.arrow_columns import column_of, field_of, taken
 from promptmill.files.records import INPUT_ROW
+from promptmill.files.shapes import Shape
 
 _Chunks = Callable[[], Iterator[list[dict[str, Any]]]]
 
 
 def write_parquet(stream: IO[bytes], columns: list[str], chunks: _Chunks, source: IO[bytes] | None) -> None:
-    """Reads the rows first for their types; a column of mixed types is written as text.
+    """Reads the rows first for their types.
 
     The columns of `source`, the Parquet file that the rows were made from, are copied from it as they are.
     """
     original = _Original(source) if source else None
     kept = {field.name: field for field in original.schema} if original else {}
-    types = _types([name for name in columns if name not in kept], chunks)
-    stored = {name: pa.string() if kind is None or kind == pa.null() else kind for name, kind in types.items()}
-    schema = pa.schema([kept[name] if name in kept else pa.field(name, stored[name]) for name in columns])
-    with pq.ParquetWriter(stream, schema) as writer:
+    shapes = {name: Shape() for name in columns if name not in kept}
+    for chunk in chunks():
+        for name, shape in shapes.items():
+            shape.add(row.get(name) for row in chunk)
+    schema = pa.schema([kept[name] if name in kept else field_of(name, shapes[name]) for name in columns])
+    # A vector's numbers never repeat, and looking each up in a dictionary would take most of the time.
+    vectors = {name for name, shape in shapes.items() if shape.vector_lengths}
+    use_dictionary = [name for name in columns if name not in vectors] if vectors else True
+    with pq.ParquetWriter(stream, schema, use_dictionary=use_dictionary) as writer:
         for chunk in chunks():
-            values = {
-                name: [_text(row.get(name)) if kind is None else row.get(name) for row in chunk]
-                for name, kind in types.items()
-            }
+            values = {name: column_of([row.get(name) for row in chunk], schema.field(name).type) for name in shapes}
             if original:
                 copied = original.rows([row[INPUT_ROW] for row in chunk])
                 values |= dict(zip(copied.column_names, copied.columns, strict=True))
@@ -51,46 +54,19 @@ class _Original:
         for number in numbers:
             while not self._first <= number < self._first + len(self._batch):
                 if wanted:
-                    parts.append(self._batch.take(wanted))
+                    parts.append(self._taken(wanted))
                     wanted = []
                 if number < self._first:
                     self._rewind()
                 self._first, self._batch = self._first + len(self._batch), next(self._batches)
             wanted.append(number - self._first)
-        return pa.Table.from_batches([*parts, self._batch.take(wanted)])
+        return pa.Table.from_batches([*parts, self._taken(wanted)])
+
+    def _taken(self, positions: list[int]) -> Any:
+        return pa.record_batch([taken(column, positions) for column in self._batch.columns], self._batch.schema)
 
     def _rewind(self) -> None:
-        self._batches = self._file.iter_batches(64, use_threads=False)
+        # A group at a time, since Arrow cannot make one batch of two groups' nested dictionaries.
+        groups = range(self._file.num_row_groups)
+        self._batches = (batch for at in groups for batch in self._file.iter_batches(64, [at], use_threads=False))
         self._first, self._batch = 1, ()
-
-
-def _types(columns: list[str], chunks: _Chunks) -> dict[str, Any]:
-    types: dict[str, Any] = dict.fromkeys(columns, pa.null())
-    for chunk in chunks():
-        for name in columns:
-            types[name] = _widened(types[name], [row.get(name) for row in chunk])
-    # A later float widens a column of integers, which a float cannot hold exactly above 2**53.
-    floats = [name for name, kind in types.items() if "double" in str(kind)]
-    for chunk in chunks() if floats else ():
-        for name in floats:
-            try:
-                pa.array([row.get(name) for row in chunk], types[name])
-            except (pa.ArrowException, OverflowError):
-                types[name] = None
-    return types
-
-
-def _widened(kind: Any, values: list[Any]) -> Any:
-    """A type that holds `kind` and the values too, or None."""
-    if kind is None or {bool} < {type(value) for value in values if value is not None}:
-        return None
-    try:
-        schemas = [pa.schema({"x": kind}), pa.schema({"x": pa.array(values).type})]
-        kind = pa.unify_schemas(schemas, promote_options="permissive").field(0).type
-    except (pa.ArrowException, OverflowError):
-        return None
-    return None if "struct<>" in str(kind) else kind  # Parquet has no empty object
-
-
-def _text(value: Any) -> str | None:
-    return value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False)

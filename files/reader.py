@@ -60,7 +60,7 @@ def read_records(path: Path, filename: str, reading: Reading) -> Iterator[Record
             case "jsonl":
                 yield from noting_a_lone_table(json_line_records(text_lines(stream, reading), reading), reading)
             case "json":
-                yield from noting_a_lone_table(json_array_records(stream, reading), reading)
+                yield from json_array_records(stream, reading)
             case "csv" | "tsv":
                 yield from delimited_records(text_lines(stream, reading), reading)
             case "text":

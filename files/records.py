@@ -63,6 +63,7 @@ class Reading:
     may_use: frozenset[str] = frozenset()  # keys of those that are used if they are there, such as settings
     wants_all: bool = False  # the whole row will be used
     text_column: str = "prompt"  # the name given to the lines of a plain text file
+    separator: str | None = None  # the delimiter that a table was read with, given or found; set by its first row
     notices: list[str] = field(default_factory=list)
     topics: set[str] = field(default_factory=set)
 

@@ -23,7 +23,7 @@ from promptmill.files.records import (
 
 NOT_TEXT = "holds bytes that are not text; repair them, or name the file's encoding with `dataset.encoding`"
 
-# Each further candidate takes short Windows-1252 files for its own: with Baltic cp1257, Noël becomes Noėl.
+# What spreadsheets save. Each further candidate would take some short files for its own.
 _WINDOWS_PAGES = (874, 932, 949, *range(1250, 1257))
 _ENCODINGS = (*(f"cp{page}" for page in _WINDOWS_PAGES), "big5", "gb18030", "euc-jp", "koi8-r", "mac-roman")
 GZIP_MAGIC = b"\x1f\x8b"
@@ -138,18 +138,10 @@ def _detect(sample: str, reading: Reading) -> str:
     telling = (word[0] for word in _WORD.finditer(sample) if not word[0].isascii())  # English would drown them out
     words = list(islice(telling, _SAMPLE_CHARS // 8))
     if sum(map(has_undecoded_bytes, words)) <= 0.75 * len(words):
-        return "utf-8"  # if damaged, only its bad lines are lost
+        return "utf-8"  # even if damaged, which chardet would take for another encoding in every line
     import chardet
 
-    guesses = chardet.detect_all(_as_stored(" ".join(words)), ignore_threshold=True, include_encodings=_ENCODINGS)
-    encoding = max(guesses, key=_likelihood)["encoding"] or "utf-8"
+    encoding = chardet.detect(_as_stored(" ".join(words)), include_encodings=_ENCODINGS)["encoding"] or "utf-8"
     example = _as_stored(words[0][:40]).decode(encoding, "replace")
     reading.notice(f"The file is not UTF-8; it was read as {encoding} ({example!r}). `dataset.encoding` names another.")
     return encoding
-
-
-def _likelihood(guess: Any) -> float:
-    """chardet takes no hint, and left alone it reads naïve as Slovak and ağaç as Icelandic."""
-    if "1252" not in str(guess["encoding"]):
-        return float(guess["confidence"])
-    return float(4 * guess["confidence"] + 0.003) * (0.15 if guess["language"] == "is" else 1)

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import pickle
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
@@ -11,20 +12,22 @@ from typing import IO, Any, Literal
 
 from promptmill.files.own_csv import guarded
 from promptmill.files.records import INPUT_ROW, require_extra
+from promptmill.files.values import as_json, is_vector
 
 FileFormat = Literal["jsonl", "json", "csv", "tsv", "xlsx", "parquet"]
 Row = dict[str, Any]
 
 _CHUNK_BYTES = 2**21
 _LINE_BOUNDARY = re.compile("[\x85\u2028\u2029]")  # str.splitlines() would break a row at these
+json_text = json.JSONEncoder(ensure_ascii=False, default=as_json).encode
 
 
 def cell_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return value if isinstance(value, str) else json_text(value)
 
 
 def json_line(row: Row) -> bytes:
-    text = json.dumps(row, ensure_ascii=False)
+    text = json_text(row)
     return _LINE_BOUNDARY.sub(lambda match: f"\\u{ord(match[0]):04x}", text).encode() + b"\n"
 
 
@@ -36,6 +39,8 @@ def write_rows(
     source: IO[bytes] | None = None,
 ) -> None:
     """A table has `columns` first, then any others that the rows turn out to have.
+
+    A cell is a JSON value, or a vector: a one-dimensional NumPy array of float32.
 
     For Parquet, `source` is the Parquet file in which each row's INPUT_ROW has its own columns, with their types.
     """
@@ -56,15 +61,21 @@ def _write_table(
     with tempfile.TemporaryFile() as spool:
         is_ascii = True
         for row in rows:
+            if file_format != "parquet":
+                row = {name: _flat(value) for name, value in row.items()}
+                is_ascii = is_ascii and all(value.isascii() for value in row.values() if isinstance(value, str))
             names.update(dict.fromkeys(row))
-            spool.write(line := json_line(row))
-            is_ascii = is_ascii and line.isascii()
-
+            pickle.dump(row, spool, pickle.HIGHEST_PROTOCOL)  # as JSON, a vector would be spelled out
         names.pop(INPUT_ROW, None)
+        spooled_bytes = spool.tell()
 
         def replay() -> Iterator[list[Row]]:
             spool.seek(0)
-            return iter(lambda: list(map(json.loads, spool.readlines(_CHUNK_BYTES))), [])
+            while spool.tell() < spooled_bytes:
+                chunk, end = [], min(spooled_bytes, spool.tell() + _CHUNK_BYTES)
+                while spool.tell() < end:
+                    chunk.append(pickle.load(spool))
+                yield chunk
 
         if file_format == "parquet":
             from promptmill.files.parquet_writer import write_parquet
@@ -76,7 +87,8 @@ def _write_table(
             write_xlsx(stream, _cells(list(names), replay))
         else:
             # Without a byte order mark Excel takes UTF-8 for a legacy encoding.
-            text = io.TextIOWrapper(stream, "utf-8" if is_ascii else "utf-8-sig", newline="")
+            encoding = "utf-8" if is_ascii and "".join(names).isascii() else "utf-8-sig"
+            text = io.TextIOWrapper(stream, encoding, newline="")
             writer = csv.writer(text, delimiter="\t" if file_format == "tsv" else ",", quoting=csv.QUOTE_NONNUMERIC)
             writer.writerows([guarded(value) for value in row] for row in _cells(list(names), replay))
             text.detach()
@@ -85,5 +97,8 @@ def _write_table(
 def _cells(names: list[str], chunks: Callable[[], Iterator[list[Row]]]) -> Iterator[list[Any]]:
     yield names
     for row in chain.from_iterable(chunks()):
-        values = (row.get(name) for name in names)
-        yield [json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else value for value in values]
+        yield [row.get(name) for name in names]
+
+
+def _flat(value: Any) -> Any:
+    return json_text(value) if isinstance(value, dict | list | tuple) or is_vector(value) else value

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
-from pydantic_core import to_json
 
 from promptmill.client.errors import BadInput
 from promptmill.client.python.schemas import schema_of
 from promptmill.client.python.tables import Table
 from promptmill.core.settings import Settings
 from promptmill.core.validation import suggestion
+from promptmill.files.values import as_json
+from promptmill.files.writer import json_text
 
 _CHOSEN_FOR_A_PRIVATE_SERVICE = {"host", "port", "api_key", "allow_no_key", "allowed_hosts"}
 
@@ -22,7 +23,7 @@ def as_settings(given: dict[str, Any]) -> Settings:
     known = [name for name in Settings.model_fields if name not in _CHOSEN_FOR_A_PRIVATE_SERVICE]
     if unknown := [name for name in given if name not in known]:
         raise BadInput(f"`{unknown[0]}` is not a setting of `start`.{suggestion(unknown[0], known)}")
-    plain: dict[str, Any] = {name: _plain(value) for name, value in given.items() if value is not None}
+    plain: dict[str, Any] = {name: _path_as_text(value) for name, value in given.items() if value is not None}
     try:
         return Settings(**plain)
     except ValidationError as error:
@@ -45,8 +46,8 @@ def write_rows(table: Table, columns: list[str], needed: list[str], path: Path) 
             members = []
             for name, cell in cells.items():
                 try:
-                    text = to_json(_plain(cell), inf_nan_mode="null", fallback=_simpler)
-                except (TypeError, ValueError) as error:
+                    text = json_text(as_json(cell)).encode()
+                except (TypeError, ValueError, RecursionError) as error:
                     if name in needed:
                         raise BadInput(f"Row {number} has no text or JSON in `{name}`: {error}") from None
                     text = b"null"
@@ -54,23 +55,9 @@ def write_rows(table: Table, columns: list[str], needed: list[str], path: Path) 
             file.write(b"{" + b",".join(members) + b"}\n")
 
 
-def _plain(value: Any) -> Any:
-    if type(value).__name__ in ("NAType", "NaTType"):  # the missing values of pandas
-        return None
+def _path_as_text(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def _simpler(value: Any) -> Any:
-    if hasattr(value, "tolist"):  # NumPy's arrays and numbers, and series
-        return str(value) if type(value).__name__ == "datetime64" else value.tolist()
-    if isinstance(value, Mapping):
-        return dict(value)
-    if (plain := _plain(value)) is value:
-        raise TypeError(f"a value is of type {type(value).__name__}")
-    return plain
-
-
 def _in_a_recipe(value: Any) -> Any:
-    if isinstance(value, type) and issubclass(value, BaseModel):
-        return schema_of(value)
-    return list(value) if isinstance(value, range) else _simpler(value)
+    return schema_of(value) if isinstance(value, type) and issubclass(value, BaseModel) else as_json(value)

@@ -3,11 +3,13 @@
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import repeat
+from itertools import islice, repeat
 from typing import Any
 
 from promptmill.client.errors import BadInput
-from promptmill.files.writer import json_line
+from promptmill.files.shapes import Shape, Vector
+from promptmill.files.values import is_narrow_float, short_decimals
+from promptmill.files.writer import cell_text
 
 Cells = dict[str, Any]
 Columns = dict[str, list[Any]]
@@ -60,6 +62,12 @@ class _Pandas(Table):
         series = self._rows[self._labels[column]]
         if series.ndim > 1:
             raise BadInput(f"The frame has several columns named `{column}`.")
+        if hasattr(series.dtype, "pyarrow_dtype"):
+            import pyarrow as pa
+
+            return _arrow_values(pa.table({column: pa.array(series)}))
+        if is_narrow_float((numbers := series.to_numpy()).dtype):
+            return list(short_decimals(numbers))
         return [None if is_missing else cell for cell, is_missing in zip(series.tolist(), series.isna(), strict=True)]
 
     def rebuilt(self, positions: list[int], added: Columns, columns: list[str]) -> Any:
@@ -75,13 +83,20 @@ class _Pandas(Table):
 
 class _Polars(Table):
     def _values(self, column: str) -> list[Any]:
-        return list(self._rows[column].to_list())
+        series = self._rows[column]
+        return _polars_values(series.to_list(), series.dtype)
 
     def rebuilt(self, positions: list[int], added: Columns, columns: list[str]) -> Any:
         import polars as pl
 
         def series(name: str, values: list[Any]) -> Any:
-            rows = [{name: value} for value in _of_one_type(values)]
+            shape = Shape(values)
+            if shape.kinds == {Vector}:
+                length, *others = shape.vector_lengths
+                lists = pl.Series(name, [each if each is None else pl.Series(each) for each in values])
+                return lists if others else lists.cast(pl.Array(pl.Float32, length))
+            # Polars has no type for JSON, so values that share no type become its text.
+            rows = [{name: value if shape.is_uniform or value is None else cell_text(value)} for value in values]
             return pl.DataFrame(rows, [name], infer_schema_length=None).to_series()
 
         own = self._rows.select(pl.all().gather(pl.Series(positions, dtype=pl.Int64))).to_dict()
@@ -90,29 +105,31 @@ class _Polars(Table):
 
 class _Arrow(Table):
     def _values(self, column: str) -> list[Any]:
-        return list(self._rows[column].to_pylist())
+        return _arrow_values(self._rows.select([column]))
 
     def rebuilt(self, positions: list[int], added: Columns, columns: list[str]) -> Any:
         import pyarrow as pa
 
-        table = self._rows.drop_columns([name for name in added if name in self._labels])
-        if positions != list(range(len(self))):
-            table = table.take(pa.array(positions, pa.int64()))
-        for name, values in added.items():
-            table = table.append_column(name, pa.array(_of_one_type(values)))
-        return table.select(columns)
+        from promptmill.files.arrow_columns import taken
+
+        is_whole = positions == list(range(len(self)))
+
+        def own(name: str) -> tuple[Any, Any]:
+            return self._rows.field(name), self._rows[name] if is_whole else taken(self._rows[name], positions)
+
+        pairs = [_arrow_column(name, added[name]) if name in added else own(name) for name in columns]
+        schema = pa.schema([field for field, _ in pairs], self._rows.schema.metadata)
+        return pa.table([column for _, column in pairs], schema=schema)
 
 
 class _Dataset(Table):
     def _values(self, column: str) -> list[Any]:
-        return list(self._rows.select_columns(column).with_format("arrow")[:][column].to_pylist())
+        return _arrow_values(self._rows.select_columns(column).with_format("arrow")[:])
 
     def rebuilt(self, positions: list[int], added: Columns, columns: list[str]) -> Any:
-        import pyarrow as pa
-
         dataset = self._rows.remove_columns([name for name in added if name in self._labels]).select(positions)
         for name, values in added.items():
-            dataset = dataset.add_column(name, pa.array(_of_one_type(values)))
+            dataset = dataset.add_column(name, _arrow_column(name, values)[1])
         return dataset.select_columns(columns)
 
 
@@ -138,24 +155,34 @@ def _are_integers_with_gaps(values: list[Any]) -> bool:
     return set(map(type, values)) == {int, type(None)} and all(abs(value or 0) < 2**63 for value in values)
 
 
-def _of_one_type(values: list[Any]) -> list[Any]:
-    """A typed column cannot hold both numbers and text, say. Such a one becomes JSON text, as it does in Parquet."""
-    if _share_a_type(values):
-        return values
-    return [value if value is None or isinstance(value, str) else json_line(value).decode().strip() for value in values]
+def _arrow_values(table: Any) -> list[Any]:
+    """Of its only column."""
+    from promptmill.files.arrow_values import column_values
+
+    return column_values(table.column(0), table.field(0))
 
 
-def _share_a_type(values: list[Any]) -> bool:
-    values = [value for value in values if value is not None]
-    kinds = set(map(type, values))
-    if kinds == {list}:
-        return _share_a_type([item for value in values for item in value])
-    if kinds == {dict}:
-        fields: Columns = {}
-        for value in values:
-            for name, item in value.items():
-                fields.setdefault(name, []).append(item)
-        return bool(fields) and all(map(_share_a_type, fields.values()))
-    if int in kinds and kinds <= {int, float}:
-        return all(abs(value) < (2**53 if float in kinds else 2**63) for value in values if type(value) is int)
-    return len(kinds) <= 1
+def _arrow_column(name: str, values: list[Any]) -> tuple[Any, Any]:
+    from promptmill.files.arrow_columns import column_of, field_of
+
+    field = field_of(name, Shape(values))
+    return field, column_of(values, field.type)
+
+
+def _polars_values(values: list[Any], dtype: Any) -> list[Any]:
+    """As from Arrow, which Polars does not need: short decimals, and objects without their null members."""
+    import numpy as np
+
+    if str(dtype) in ("Float16", "Float32"):
+        return list(short_decimals(np.array(values, str(dtype).lower())))
+    present = [value for value in values if value is not None]
+    if hasattr(dtype, "inner"):
+        items = iter(_polars_values([item for value in present for item in value], dtype.inner))
+        return [value and list(islice(items, len(value))) for value in values]
+    if fields := getattr(dtype, "fields", None):
+        members = {each.name: iter(_polars_values([row[each.name] for row in present], each.dtype)) for each in fields}
+        return [
+            value and {name: item for name, items in members.items() if (item := next(items)) is not None}
+            for value in values
+        ]
+    return values

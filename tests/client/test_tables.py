@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from promptmill import BadInput
 from promptmill.client.python.arguments import write_rows
 from promptmill.client.python.tables import as_table
+from tests.files.samples import ARROW_TYPES, JSON, TOOLS
 
 ROWS = [
     {"text": "a", "count": 2**60, "when": datetime(2024, 2, 29, tzinfo=UTC), "tags": ["x"], "price": Decimal("1.10")},
@@ -26,13 +27,8 @@ KINDS = {
     "pandas": (lambda rows: pa.Table.from_pylist(rows).to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get), None),
     "polars": (pl.DataFrame, pl.DataFrame.to_dicts),
     "arrow": (pa.Table.from_pylist, pa.Table.to_pylist),
-    "datasets": (datasets.Dataset.from_list, datasets.Dataset.to_list),
+    "datasets": (datasets.Dataset.from_list, lambda dataset: dataset.with_format("arrow")[:].to_pylist()),
 }
-JSON = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text("ab"),
-    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from("xy"), inner),
-    max_leaves=4,
-)
 
 
 def sent(rows, folder, needed=None):
@@ -41,17 +37,71 @@ def sent(rows, folder, needed=None):
     return [json.loads(line) for line in (folder / "rows.jsonl").read_bytes().splitlines()]
 
 
-def without_nulls(value):
-    """A struct has every field that any of its values has."""
-    if isinstance(value, dict):
-        return {name: without_nulls(item) for name, item in value.items() if item is not None}
-    return [without_nulls(item) for item in value] if isinstance(value, list) else value
+def decoded(found, value):
+    """Where a column's values share no type, they are JSON text."""
+    if isinstance(found, list) and isinstance(value, list):
+        return list(map(decoded, found, value))
+    return json.loads(found) if isinstance(found, str) and found != value else found
+
+
+@pytest.mark.parametrize("name", ARROW_TYPES)
+def test_an_arrow_column_of_any_type_is_sent_and_kept(name, tmp_path):
+    column, value = ARROW_TYPES[name]
+    table = pa.concat_tables([pa.table({"x": column})] * 2)[1:]
+    assert sent(table, tmp_path) == [{"x": None}, {"x": value}, {"x": None}]
+    result = as_table(table).rebuilt([1, 1, 2], {"new": [1, 2, 3]}, ["x", "new"])
+    assert result["x"].type == column.type
+    assert [row["x"] for row in sent(result, tmp_path)] == [value, value, None]
+    assert len(as_table(table).rebuilt([], {"new": []}, ["x", "new"])) == 0
+
+
+@pytest.mark.parametrize("kind", [pa.float32(), pa.float16()], ids=str)
+@pytest.mark.parametrize(
+    "convert",
+    [
+        pl.from_arrow,
+        datasets.Dataset,
+        pa.Table.to_pandas,
+        lambda table: table.to_pandas(types_mapper=pd.ArrowDtype),
+        lambda table: table.to_pandas(types_mapper={pa.float32(): pd.Float32Dtype()}.get),
+    ],
+)
+def test_a_narrow_float_has_its_short_decimal_value(kind, convert, tmp_path):
+    rows = [{"price": 0.1, "prices": [19.9, 2.0]}, {"price": None, "prices": None}]
+    table = pa.Table.from_pylist(rows).cast(pa.schema({"price": kind, "prices": pa.list_(kind)}))
+    assert sent(convert(table), tmp_path) == rows
+
+
+@pytest.mark.parametrize("kind", ["polars", "arrow", "datasets"])
+def test_objects_are_sent_without_the_keys_that_a_struct_gave_them(kind, tmp_path):
+    assert sent(KINDS[kind][0]([{"tools": TOOLS}]), tmp_path) == [{"tools": TOOLS}]
+
+
+def test_the_values_of_pandas_and_numpy_have_their_usual_text(tmp_path):
+    columns = {
+        "2024Q1": pd.period_range("2024-01", periods=1, freq="Q"),
+        "(0, 18]": pd.cut([5], [0, 18]),
+        "1 days 02:00:00": pd.to_timedelta(["26h"]),
+        "2024-01-02T03:04:00": pd.to_datetime(["2024-01-02 03:04"]),
+        "0.0000001": [Decimal("1e-7")],
+        "(1+2j)": [1 + 2j],
+    }
+    assert sent(pd.DataFrame(columns), tmp_path) == [{text: text for text in columns}]
+    row = {"days": np.array(["2024-01-02", "NaT"], "M8[D]"), "price": np.float32(19.99), "tags": {"b", "a"}}
+    assert sent([row], tmp_path) == [{"days": ["2024-01-02", None], "price": 19.99, "tags": ["a", "b"]}]
+
+
+@pytest.mark.parametrize("kind", ["polars", "arrow", "datasets"])
+def test_a_new_vector_is_a_list_of_float32_of_a_fixed_size(kind):
+    result = as_table(KINDS[kind][0](ROWS)).rebuilt([0, 1], {"new": [None, np.ones(2, np.float32)]}, ["new"])
+    column = (result.to_arrow() if kind == "polars" else getattr(result, "data", result))["new"]
+    assert (column.type, column.to_pylist()) == (pa.list_(pa.float32(), 2), [None, [1, 1]])
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_sends_the_same_rows(kind, tmp_path):
     assert sent(KINDS[kind][0](ROWS), tmp_path) == [
-        {"text": "a", "count": 2**60, "when": "2024-02-29T00:00:00Z", "tags": ["x"], "price": "1.10"},
+        {"text": "a", "count": 2**60, "when": "2024-02-29T00:00:00+00:00", "tags": ["x"], "price": "1.10"},
         dict.fromkeys(ROWS[0]),
     ]
 
@@ -78,8 +128,7 @@ def test_any_answers_fit_in_a_column(kind, values):
     for row, position, value in zip(rows, positions, values, strict=True):
         assert list(row) == ["new", *ROWS[0]]
         new = row.pop("new")
-        as_text = isinstance(new, str) and not isinstance(value, str)
-        assert without_nulls(json.loads(new) if as_text else new) == without_nulls(value)
+        assert decoded(new, value) == value
         assert row == ROWS[position]
 
 

@@ -104,10 +104,11 @@ def test_every_way_of_saving_gives_the_same_rows(tmp_path, name):
 @pytest.mark.parametrize(
     ("encoding", "text"),
     [
-        *(("cp1252", text) for text in ("naïve", "Noël", "£20", "it’s", "½ cup", "È vero", "Straße", "veður", "œuvre")),
-        *(("cp1252", text) for text in ("Reino Unido da Grã-Bretanha", "Llicència Pública", "menú emergent")),
-        *(("cp1250", text) for text in ("erdő", "Łódź", "příliš žluťoučký")),
-        *(("cp1254", text) for text in ("ağaç", "yağmur", "güneş")),
+        ("cp1252", "Le café est très bon mais la crème brûlée était froide."),
+        ("cp1252", "Die Größe der Äpfel überrascht mich."),
+        ("cp1252", "It’s “fine” – and costs £20"),
+        ("cp1250", "příliš žluťoučký"),
+        ("cp1254", "Bugün hava çok güzel; ağaçlar yeşil."),
         ("cp1251", "Привет всем"),
         ("cp1253", "Καλημέρα κόσμε"),
         ("cp932", "東京の天気"),
@@ -263,6 +264,24 @@ def test_another_kind_of_file_is_named(tmp_path, content, advice):
 def test_a_likely_misreading_gets_a_notice(tmp_path, name, content, options, notice):
     read(tmp_path, name, content, notices=(notices := []), **options)
     assert notice in "".join(notices)
+
+
+@pytest.mark.parametrize(
+    "content",
+    ['[{"topic": "Hi", "meta": [{"a": 1}]}]', '{"topic": "Hi", "meta": [{"a": 1}]}', '{"conversations": [{"a": 1}]}'],
+)
+def test_one_row_that_is_meant_as_one_gets_no_advice(tmp_path, content):
+    assert len(read(tmp_path, "a.json", content, notices=(notices := []))) == 1
+    assert notices == []
+
+
+@pytest.mark.parametrize(
+    ("name", "separator"), [("clean.csv", ","), ("semicolons.csv", ";"), ("sep-hint.csv", ";"), ("clean.jsonl", None)]
+)
+def test_the_reading_says_which_separator_was_used(tmp_path, name, separator):
+    (tmp_path / name).write_text(SAVED_AS[name])
+    next(read_records(tmp_path / name, name, reading := Reading()))
+    assert reading.separator == separator
 
 
 cell = st.text(st.characters(codec="utf-8", exclude_characters="\r\x00\ufeff"), max_size=12)

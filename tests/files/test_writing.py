@@ -1,12 +1,15 @@
 import csv
 import json
 
+import numpy as np
 import openpyxl
 import pyarrow.parquet as pq
 import pytest
 
-from promptmill.files.records import InputError
+from promptmill.files.reader import read_records
+from promptmill.files.records import InputError, Reading
 from promptmill.files.writer import write_rows
+from tests.files.samples import TOOLS
 
 FORMULAS = ["=1+1", "+cmd", "- a list", "@SUM(A1)", "\t=1"]
 
@@ -38,6 +41,13 @@ def test_a_text_too_long_for_a_cell_is_refused_and_not_cut(tmp_path):
         written(tmp_path, "xlsx", [{"output": "a" * 40_000}])
 
 
+@pytest.mark.parametrize("file_format", ["jsonl", "json", "csv", "tsv", "xlsx", "parquet"])
+def test_a_vector_reads_back_as_short_decimals(tmp_path, file_format):
+    path = written(tmp_path, file_format, [{"id": 1, "vector": np.array([0.1, -19.99, 1e-9], np.float32)}])
+    (record,) = read_records(path, path.name, Reading())
+    assert str(record.fields["vector"]) == "[0.1, -19.99, 1e-09]"
+
+
 def test_parquet_takes_late_and_mixed_columns(tmp_path):
     rows = [{"mixed": 1, "number": 1}] * 5000 + [{"mixed": "a", "number": 0.5, "late": [1]}]
     table = pq.read_table(written(tmp_path, "parquet", rows)).to_pylist()
@@ -50,5 +60,7 @@ def test_load_dataset_reads_the_output(tmp_path, monkeypatch, file_format, build
 
     monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
     rows = [{"topic": "Café", "output": 'two\n"lines"', "seed": 10**15 - 1}, {"topic": "b", "output": None, "seed": 2}]
+    if file_format == "parquet":
+        rows = [row | {"tools": TOOLS, "tool": tool} for row, tool in zip(rows, TOOLS, strict=True)]
     path = written(tmp_path, file_format, rows)
     assert datasets.load_dataset(builder, data_files=str(path), cache_dir=tmp_path)["train"].to_list() == rows

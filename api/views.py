@@ -9,7 +9,7 @@ from promptmill.batches import lifecycle, selection
 from promptmill.batches.kinds.registry import kind_of
 from promptmill.batches.pace import Pace, pace_of
 from promptmill.batches.stall import stall_of
-from promptmill.core.outcomes import FinishReason, ToolCall
+from promptmill.core.outcomes import Completion, FinishReason, ToolCall
 from promptmill.core.process.troubles import Stall
 from promptmill.core.records import (
     ENDED_STATUSES,
@@ -129,18 +129,19 @@ class BatchObject(TypedDict):
 
 
 def job_view(job: Job) -> JobObject:
-    outcome = job.outcome or {}
-    usage = outcome.get("usage")
+    outcome = job.result if job.outcome else None
+    completion = outcome if isinstance(outcome, Completion) else Completion([])
+    usage = outcome and vars(outcome.usage)
     return _view(
         JobObject,
         job,
         object="job",
         status="queued" if job.state in ("pending", "sent") else job.state,
-        choices=outcome.get("choices", []),
+        choices=list(map(vars, completion.choices)),
         usage=usage and usage | {"total_tokens": usage["prompt_tokens"] + usage["completion_tokens"]},
         worker=job.worker_id,
-        prompt_logprobs=outcome.get("prompt_logprobs"),
-        prompt_token_ids=outcome.get("prompt_token_ids"),
+        prompt_logprobs=completion.prompt_logprobs,
+        prompt_token_ids=completion.prompt_token_ids,
     )
 
 

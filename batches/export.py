@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import IO
 
 from promptmill.batches.stencil import LinesOf, ResultLines, result_file
-from promptmill.core.outcomes import RequestError
+from promptmill.core.outcomes import Completion, RequestError
 from promptmill.core.records import ACCEPTED, Batch, BatchJob, JobError, Json, job_error
 from promptmill.files.reader import seekable
 from promptmill.files.records import INPUT_ROW, column_key
@@ -52,7 +52,7 @@ class Export:
     def _reasoning_column(self) -> str | None:
         """There is one if any row has reasoning."""
         candidates = self.rows(logprobs=False) if self.batch.reasoning_tokens else ()
-        if any(choice["reasoning"] for row in candidates if row.outcome for choice in row.outcome["choices"]):
+        if any(choice.reasoning for row in candidates for choice in row.choices):
             return free_name(self._prefix + "reasoning", set(map(column_key, self.summary.columns)))
         return None
 
@@ -94,8 +94,8 @@ class Export:
         counts = LabelCounts(choices)
         for row in self.rows(logprobs=False):
             if not self.rejection(row) and row.request.get("choices") == choices:
-                for choice in row.result["choices"]:
-                    counts.add(choice["text"], choice.get("label_mass"))
+                for choice in row.choices:
+                    counts.add(choice.text, choice.label_mass)
         return counts.report("Try `dataset.labels` in place of `dataset.choices`, with `dataset.calibrate`.")
 
     def rejection(self, row: BatchJob) -> str | None:
@@ -105,7 +105,7 @@ class Export:
         verdict = row.verdict if self.batch.tally else row.state
         if verdict not in (ACCEPTED, "completed"):
             return verdict or row.state
-        is_dropped = self.drops_cut_off and any(each["finish_reason"] == "length" for each in row.result["choices"])
+        is_dropped = self.drops_cut_off and any(each.finish_reason == "length" for each in row.choices)
         return "cut_off" if is_dropped else None
 
     def dataset_rows(self, *, flat: bool, schema_columns: bool = False) -> Iterator[Json]:
@@ -137,12 +137,12 @@ class Export:
         """The usable rows, in the form that chat fine-tuning takes."""
         for row in self.rows(logprobs=False):
             if not self.rejection(row):
-                prompt = row.result.get("prompt_text") or row.request.get("prompt")
+                prompt = row.result_as(Completion).prompt_text or row.request.get("prompt")
                 asked = row.request.get("messages") or [{"role": "user", "content": prompt}]
                 begun = ""
                 if row.request.get("continue_final_message"):
                     asked, begun = asked[:-1], asked[-1]["content"]
-                for choice in row.result["choices"]:
+                for choice in map(vars, row.choices):
                     reasoning = {"reasoning": choice["reasoning"]} if self._reasoning_column else {}
                     answer = {"role": "assistant", "content": begun + self.answer_text(choice)}
                     calls = {"tool_calls": choice["tool_calls"]} if choice.get("tool_calls") else {}
@@ -151,14 +151,14 @@ class Export:
 
     def _lines(self, row: BatchJob, flat: bool) -> Iterator[Json]:
         own = self.own_fields(row) | ({INPUT_ROW: int(row.custom_id.split("-")[1])} if self._names_input_rows else {})
-        usage, error = row.outcome["usage"] if row.outcome else {}, error_of(row)
-        for choice in row.outcome["choices"] if row.outcome else [{}]:
+        usage, error = row.usage, error_of(row)
+        for choice in list(map(vars, row.choices)) or [{}]:
             added = {
                 **self.answer_fields(choice),
                 "tool_calls": choice.get("tool_calls"),
                 "finish_reason": choice.get("finish_reason"),
                 "seed": row.seed,
-                "prompt_tokens": usage.get("prompt_tokens", 0),
+                "prompt_tokens": usage.prompt_tokens,
                 "completion_tokens": len(choice.get("token_ids", ())),
                 "error": f"{error['code']}: {error['message']}" if error and flat else error,
                 "closed_early": choice.get("closed_early", False),

@@ -9,6 +9,7 @@ import numpy as np
 from typing_extensions import TypedDict
 
 from promptmill.batches.export import Export
+from promptmill.core.outcomes import DecisionOutcome
 from promptmill.core.records import Batch, BatchJob, Json
 from promptmill.ledger.database import Database
 from promptmill.pipeline.labels.accuracy import Confusion
@@ -51,7 +52,7 @@ class LabelledExport(Export):
     def label_of(self, row: BatchJob) -> RowLabel | None:
         if row.state != "completed":
             return None
-        choice = row.result["choices"][0]
+        choice = vars(row.choices[0])
         columns = self.answer_fields(choice)
         return {
             "label": self.answer_text(choice),
@@ -67,7 +68,7 @@ class LabelledExport(Export):
         indexes, confidences, pairs = array("q"), array("d"), Counter[tuple[str, str]]()
         for row in self.rows(logprobs=False):
             is_labelled = row.state == "completed"
-            decision = self._labeller.decide(row.result["choices"][0]["label_logprobs"]) if is_labelled else None
+            decision = self._labeller.decide(row.result_as(DecisionOutcome).label_logprobs[0]) if is_labelled else None
             indexes.append(row.row_index)
             confidences.append(decision.confidence if decision else np.inf)
             if decision and (known := self._labeller.known_label(self.own_fields(row))):
@@ -78,6 +79,6 @@ class LabelledExport(Export):
     def _weighed(self) -> Iterator[Weighed]:
         completed = (row for row in self.rows(logprobs=False) if row.state == "completed")
         return (
-            Weighed(self.place(row), self.own_fields(row), row.result["choices"][0]["label_logprobs"])
+            Weighed(self.place(row), self.own_fields(row), row.result_as(DecisionOutcome).label_logprobs[0])
             for row in completed
         )

@@ -89,19 +89,19 @@ def manifest_of(export: Export) -> Manifest:
 def _counts(row: BatchJob) -> dict[str, int]:
     if row.state != "completed":
         return {"rows": 1, "failed": 1}
-    usage, choices = row.result["usage"], row.result["choices"]
+    usage, choices = row.usage, row.choices
     is_rejected_as_cut_off = row.verdict == "cut_off"  # as an answer that was closed early also is
     return {
         "rows": 1,
         "completed": 1,
         "cut_off": is_rejected_as_cut_off
-        or any(choice["finish_reason"] == "length" and not choice["closed_early"] for choice in choices),
-        "closed_early": not is_rejected_as_cut_off and any(choice["closed_early"] for choice in choices),
-        "truncated": usage.get("truncated_tokens", 0) > 0,
+        or any(choice.finish_reason == "length" and not choice.closed_early for choice in choices),
+        "closed_early": not is_rejected_as_cut_off and any(choice.closed_early for choice in choices),
+        "truncated": usage.truncated_tokens > 0,
         "unanswered": any(
-            choice["reasoning"] is not None and not (choice["text"] or choice.get("tool_calls")) for choice in choices
+            choice.reasoning is not None and not (choice.text or choice.tool_calls) for choice in choices
         ),
-        **{name: usage[name] for name in _TOKEN_COUNTS},
+        **{name: getattr(usage, name) for name in _TOKEN_COUNTS},
     }
 
 

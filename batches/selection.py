@@ -102,10 +102,10 @@ class CheckedSelection(Selection):
     def _verdict(self, row: BatchJob) -> str:
         if row.state != "completed":
             return row.state
-        choice = row.result["choices"][0]
+        choice = row.choices[0]
         try:
             request = JobRequest.model_validate(row.request)
-            return self._judge.verdict(request, choice["text"], choice["finish_reason"], choice.get("tool_calls"))
+            return self._judge.verdict(request, choice.text, choice.finish_reason, choice.tool_calls)
         except (MemoryError, OSError):  # not this answer's doing, so no verdict may rest on it
             raise
         except Exception:

@@ -44,8 +44,8 @@ def summary_of(connection: Connection, batch: Batch) -> Summary:
     reasons: Counter[str] = Counter()
     for row in _sample(connection, batch):
         if row.state == "completed":
-            reasons.update(choice["finish_reason"] for choice in row.result["choices"])
-            measured = row.result["usage"] | (row.timings or {})
+            reasons.update(choice.finish_reason for choice in row.choices)
+            measured = vars(row.usage) | (row.timings or {})
             for name, found in values.items():
                 found.append(measured[name] or 0)
     return {

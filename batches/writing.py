@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import TypeVar
 
+from promptmill.core.encoder_requests import EncoderRequest
 from promptmill.core.records import Batch, BatchStanding, NewJob
 from promptmill.ledger.database import ROWS_PER_WRITE, Connection
 
@@ -33,6 +34,8 @@ def grouped(rows: Iterable[Item], chars_of: Callable[[Item], int]) -> Iterator[l
 
 def rough_chars(row: NewJob) -> int:
     texts = [row.custom_id, *(row.fields or {}).values()]
-    if row.request:
+    if isinstance(row.request, EncoderRequest):
+        texts += [*row.request.texts, *(getattr(row.request, "pairs", None) or ())]
+    elif row.request:
         texts += [row.request.prompt, *(message.content for message in row.request.messages or ())]
     return sum(len(text) for text in texts if isinstance(text, str | list))

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from promptmill.core.encoder_requests import EncoderRequest
 from promptmill.core.outcomes import RequestError
 from promptmill.core.requests import Sampling
 from promptmill.core.settings import Settings
@@ -11,7 +12,9 @@ MAX_CHOICES = 20_000
 MAX_CHOICES_CHARS = 500_000  # of all together
 
 
-def check_limits(request: Sampling, settings: Settings) -> None:
+def check_limits(request: Sampling | EncoderRequest, settings: Settings) -> None:
+    if isinstance(request, EncoderRequest):
+        return
     if request.n > settings.max_n:
         message = over_limit(f"`n` is {request.n:,}", settings.max_n, "max_n")
         raise RequestError(message, param="n", code="limit_exceeded")

@@ -1,7 +1,7 @@
-"""What the engine makes of a job. `dataclasses.asdict` of these is what gets stored."""
+"""What an engine makes of a job: an `Outcome`, whose `kind` is its request's. Also how each is stored."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from typing_extensions import TypedDict
 
@@ -65,18 +65,93 @@ class Usage:
     draft_tokens_accepted: int = 0
 
 
-@dataclass
-class EngineTimings:
+class EngineTimings(NamedTuple):
     waiting_s: float = 0  # inside the engine, before a slot was free
     prefill_s: float = 0  # from getting a slot to the first token
     decode_s: float = 0  # from the first token to the last
 
 
 @dataclass
-class Outcome:
+class Completion:
+    """Of a language model."""
+
     choices: list[Choice]
     usage: Usage = field(default_factory=Usage)
-    timings: EngineTimings = field(default_factory=EngineTimings)
+    timings: EngineTimings = field(default_factory=EngineTimings)  # they are stored beside the outcome
     prompt_text: str | None = None  # set when the prompt came as token ids, for `echo`
     prompt_logprobs: list[TokenLogprob] | None = None  # the first token has no context; its logprob is given as 0
     prompt_token_ids: list[int] | None = None
+
+
+class TextOutcome(Completion):
+    """It has a choice for each of `n`."""
+
+    kind: ClassVar[Literal["text"]] = "text"
+
+
+class DecisionOutcome(Completion):
+    """It has a choice for each question."""
+
+    kind: ClassVar[Literal["decision"]] = "decision"
+
+    @property
+    def label_logprobs(self) -> list[list[float]]:
+        return [choice.label_logprobs or [] for choice in self.choices]
+
+
+class TextError(NamedTuple):
+    """Why one of a job's texts has no result."""
+
+    code: str
+    message: str
+
+
+@dataclass(kw_only=True)
+class Encoding:
+    """Of an encoder. A text is known by its index in the request."""
+
+    tokens: list[int]  # read of each text
+    too_long: list[int]  # the texts that were truncated, or read in windows
+    errors: dict[int, TextError]
+    usage: Usage
+    timings: EngineTimings = field(default_factory=EngineTimings)
+
+
+@dataclass(kw_only=True)
+class VectorsOutcome(Encoding):
+    kind: ClassVar[Literal["vectors"]] = "vectors"
+    dimensions: int
+    vectors: bytes  # little-endian float32, with zeros for a text that failed. They are stored beside the JSON.
+
+    def vector(self, index: int) -> bytes:
+        size = 4 * self.dimensions
+        return self.vectors[index * size : (index + 1) * size]
+
+
+@dataclass(kw_only=True)
+class ScoresOutcome(Encoding):
+    kind: ClassVar[Literal["scores"]] = "scores"
+    labels: list[str]
+    scores: list[list[float]]  # a probability for each label, or a cross-encoder's one score; none if the text failed
+
+
+Outcome = TextOutcome | DecisionOutcome | VectorsOutcome | ScoresOutcome
+
+
+def stored_outcome(outcome: Outcome) -> dict[str, Any]:
+    """Like dataclasses.asdict, without its deep copy of every token id."""
+    stored = vars(outcome) | {"usage": vars(outcome.usage)}
+    del stored["timings"]
+    if isinstance(outcome, Completion):
+        return stored | {"choices": [vars(choice) for choice in outcome.choices]}
+    stored.pop("vectors", None)
+    return stored | {"errors": [{"index": index, **error._asdict()} for index, error in outcome.errors.items()]}
+
+
+def read_outcome(kind: str, stored: dict[str, Any], vectors: bytes | None = None) -> Outcome:
+    fields: dict[str, Any] = stored | {"usage": Usage(**stored["usage"])}
+    if kind in ("text", "decision"):
+        fields["choices"] = [Choice(**choice) for choice in stored["choices"]]
+        return TextOutcome(**fields) if kind == "text" else DecisionOutcome(**fields)
+    fields["errors"] = {error["index"]: TextError(error["code"], error["message"]) for error in stored["errors"]}
+    return VectorsOutcome(**fields, vectors=vectors or b"") if kind == "vectors" else ScoresOutcome(**fields)

@@ -1,14 +1,16 @@
 """What the ledger holds. Fields are named as their columns are, and times are Unix seconds by the database's clock."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from typing_extensions import TypedDict
 
+from promptmill.core.outcomes import Choice, Outcome, Usage, read_outcome
 from promptmill.core.process.troubles import Stall
-from promptmill.core.requests import JobRequest
+from promptmill.core.requests import Kind, Request, kind_of_request
 
 Json = dict[str, Any]
+Expected = TypeVar("Expected")
 EndState = Literal["completed", "failed", "cancelled"]
 JobState = Literal["pending", "sent", "running", EndState]
 BatchStatus = Literal[
@@ -65,15 +67,33 @@ class Job:
     finished_at: float | None
     batch_id: str | None
     request: Json
-    outcome: Json | None
+    outcome: Json | None  # as stored; `result` reads it
     timings: dict[str, float] | None
     error: JobError | None
 
     @property
-    def result(self) -> Json:
-        """The outcome of a job that is known to have completed."""
+    def kind(self) -> Kind:
+        return kind_of_request(self.request)
+
+    @property
+    def result(self) -> Outcome:
+        """Of a job that is known to have an outcome. It is read anew each time."""
         assert self.outcome is not None
-        return self.outcome
+        return read_outcome(self.kind, self.outcome)
+
+    def result_as(self, expected: type[Expected]) -> Expected:
+        result = self.result
+        assert isinstance(result, expected)
+        return result
+
+    @property
+    def choices(self) -> list[Choice]:
+        """Empty without an outcome, and for an encoder's job."""
+        return [Choice(**choice) for choice in (self.outcome or {}).get("choices", ())]
+
+    @property
+    def usage(self) -> Usage:
+        return Usage(**self.outcome["usage"]) if self.outcome else Usage()
 
 
 @dataclass(slots=True)
@@ -89,7 +109,7 @@ class BatchJob(Job):
 
 class NewJob(NamedTuple):
     row_index: int
-    request: JobRequest | None  # None goes with `error`
+    request: Request | None  # None goes with `error`
     custom_id: str | None = None
     fields: Json | None = None
     error: JobError | None = None  # the row is stored as failed and never runs
@@ -229,6 +249,12 @@ class Variant(NamedTuple):
 
 
 PINNED = Variant._fields[1:]  # a batch takes these from the first worker that is sent its rows
+
+
+class EncoderInfo(TypedDict):
+    task: Literal["vectors", "scores"]  # the kind of request that it serves
+    dimensions: int  # of its vectors
+    labels: list[str]  # of its scores
 
 
 @dataclass(slots=True)

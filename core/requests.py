@@ -1,4 +1,4 @@
-"""What a job asks for. Every route and command translates onto `JobRequest`."""
+"""What a job asks for. Every route and command translates onto a `Request`, whose `kind` says which it is."""
 
 from datetime import date
 from typing import Annotated, Any, Literal, Self
@@ -13,10 +13,12 @@ from pydantic import (
     model_validator,
 )
 
+from promptmill.core.encoder_requests import ScoresRequest, VectorsRequest
 from promptmill.core.fields import FilledText, JsonObject, Labels, LogitBias, Seed, Strict, Text, TokenId
 from promptmill.core.messages import Message
 from promptmill.core.outcomes import RequestError
 from promptmill.core.tools import ChosenTools, Tool, ToolChoice, Tools
+from promptmill.core.validation import validate
 
 CONSTRAINTS = ("response_format", "regex", "choices")
 PROMPT_SETTINGS = ("chat_template_kwargs", "date", "truncate_prompt_tokens")  # they shape a decision's prompt too
@@ -203,6 +205,8 @@ class Question(Strict):
 
 
 class JobRequest(Sampling):
+    """For a language model: text to write, or with `questions` a decision to make."""
+
     model: FilledText | None = Field(None, description="Defaults to the service's model.")
     prompt: Text | list[TokenId] | None = Field(None, description="Raw text or token ids.")
     messages: list[Message] | None = Field(None, min_length=1, description="A conversation, for the chat template.")
@@ -242,6 +246,10 @@ class JobRequest(Sampling):
         return self
 
     @property
+    def kind(self) -> Literal["text", "decision"]:
+        return "decision" if self.questions else "text"
+
+    @property
     def thinking_budget(self) -> int | None:
         """A reasoning model does not think before a decision unless it is asked to."""
         if self.thinking == "off" or (self.questions and not self.asks_for_reasoning):
@@ -261,3 +269,24 @@ class JobRequest(Sampling):
         if last.role == "user":
             return self.model_copy(update={"messages": [*earlier, Message(role="user", content=last.content + text)]})
         return self.model_copy(update={"messages": [*self.messages, Message(role="user", content=text.lstrip())]})
+
+
+Request = JobRequest | VectorsRequest | ScoresRequest
+Kind = Literal["text", "decision", "vectors", "scores"]
+
+
+def kind_of_request(stored: dict[str, Any]) -> Kind:
+    """Only an encoder's request stores its kind."""
+    kind: Kind = stored.get("kind") or ("decision" if stored.get("questions") else "text")
+    return kind
+
+
+def read_request(stored: dict[str, Any]) -> Request:
+    """Raises RequestError."""
+    match kind_of_request(stored):
+        case "vectors":
+            return validate(VectorsRequest, stored)
+        case "scores":
+            return validate(ScoresRequest, stored)
+        case _:
+            return validate(JobRequest, stored)

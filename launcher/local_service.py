@@ -47,7 +47,7 @@ class LocalService:
         self.log_path = settings.data_dir.expanduser().resolve() / LOG_FILE
         self._notices: list[str] = []
         self._shared_fds: list[int] = []
-        self._places: list[tuple[list[cpus.Share], int]] = []  # each model has a worker in each, and they take turns
+        self._places: list[tuple[list[cpus.Share], int]] = []  # each model has a worker in each, in time slices
         self._workers: dict[str, list[Child]] = {}  # by model, with their stages
 
     def __enter__(self) -> Self:
@@ -131,18 +131,18 @@ class LocalService:
             api.stop_signal = signal.SIGKILL  # its one client has finished, and gunicorn would wait for it
         shares, stages = self._shares(), self.settings.stages
         for first in range(0, len(shares), stages):
-            turns = self._stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-            self._places.append((shares[first : first + stages], turns.fileno()))
+            slices = self._stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            self._places.append((shares[first : first + stages], slices.fileno()))
         self.serve([self.settings.model] if self._needs_model else [])
 
-    def _start_worker(self, settings: Settings, shares: list[cpus.Share], turns_fd: int) -> Iterator[Child]:
+    def _start_worker(self, settings: Settings, shares: list[cpus.Share], slices_fd: int) -> Iterator[Child]:
         """With a share for each of its stages."""
         head = ["--head", str(free_loopback_address())] if len(shares) > 1 else []
         for number, share in enumerate(shares, 1):
             arguments = ["--cpus", cpus.format_cpus(share.cpus), "--threads", str(share.threads)]
             arguments += [*head, "--layers", f"{number}/{len(shares)}"] if head else []
             if number == 1:
-                yield self._start_part("worker", settings, [*arguments, "--turns-fd", str(turns_fd)], turns_fd)
+                yield self._start_part("worker", settings, [*arguments, "--slices-fd", str(slices_fd)], slices_fd)
             else:
                 yield self._start_part("stage", settings, arguments)
 

@@ -71,7 +71,7 @@ def retire(connection: Connection, worker_id: str, *, crashed: bool) -> list[str
     held = jobs.c.worker_id == worker_id
     job_ids = []
     if crashed:
-        # A job that was only waiting for its turn alone cannot have been the cause.
+        # A job that was only waiting to run alone cannot have been the cause.
         in_company = jobs.c.crashes < transitions.CRASHES_BEFORE_RUNNING_ALONE
         suspects = jobs.c.id == lone_job_id if lone_job_id else in_company
         job_ids += transitions.release(connection, held & suspects, blame=True)

@@ -42,7 +42,7 @@ _RESCUED_ROWS = (
     .order_by(jobs.c.number)
     .limit(bindparam("rows"))
 )
-_TAKE_TURN = (
+_MARK_SERVED = (
     update(batches)
     .where(batches.c.id == bindparam("batch_id"))
     .values(first_sent_at=func.coalesce(batches.c.first_sent_at, NOW))
@@ -76,7 +76,7 @@ def has_rows_for(connection: Connection, variant: Variant, queue: str) -> bool:
 
 
 def send_slice(connection: Connection, variant: Variant, queue: str, rows: int) -> Sequence[str]:
-    """Rescued rows first; otherwise the next rows of the batch that has waited longest for its turn."""
+    """Rescued rows first; otherwise the next rows of the batch that has waited longest."""
     job_ids = connection.scalars(_RESCUED_ROWS, {**_wanted(variant, queue), "rows": rows}).all()
     if not job_ids:
         waiting = connection.execute(_WAITING_BATCHES, _wanted(variant, queue)).all()
@@ -84,7 +84,7 @@ def send_slice(connection: Connection, variant: Variant, queue: str, rows: int) 
             return []
         batch = {"batch_id": waiting[0].id}
         pinned = {name: getattr(variant, name) for name in PINNED} if waiting[0].has_one_variant else {}
-        connection.execute(_TAKE_TURN, {**batch, **pinned, "turn": waiting[-1].turn + 1})
+        connection.execute(_MARK_SERVED, {**batch, **pinned, "turn": waiting[-1].turn + 1})
         job_ids = connection.scalars(_NEXT_ROWS, {**batch, "to_queue": queue, "rows": rows}).all()
     transitions.send(connection, job_ids, queue)
     return job_ids

@@ -12,7 +12,7 @@ from sqlalchemy import ColumnElement, Connection, bindparam, case, func, insert,
 
 from promptmill.core.ids import new_id, new_seed
 from promptmill.core.records import EndState, Job, JobError, NewJob, job_error
-from promptmill.core.requests import JobRequest
+from promptmill.core.requests import Request
 from promptmill.ledger.columns import NOW
 from promptmill.ledger.pages import BRIEF_OUTCOME
 from promptmill.ledger.reading import selecting
@@ -87,7 +87,7 @@ _PAUSE_S = case((_WORKING_SINCE > _LAST_SEEN_AT, _WORKING_SINCE - _LAST_SEEN_AT)
 _COUNT_ENDED = _COUNT.values(last_finished_at=NOW, paused_s=batches.c.paused_s + _PAUSE_S)
 
 
-def add_job(connection: Connection, request: JobRequest, model: str, fields: dict[str, Any] | None = None) -> str:
+def add_job(connection: Connection, request: Request, model: str, fields: dict[str, Any] | None = None) -> str:
     """Accept a job outside any batch. After the commit, pass its id to `Dispatcher.announce`."""
     job = _new_job(request, model)
     connection.execute(_INSERT_SENT, {**job, "message_id": job["id"], "fields": fields})
@@ -212,7 +212,7 @@ def retry_rows(connection: Connection, batch_id: str, after_seq: int, through_se
     return len(rows)
 
 
-def _new_job(request: JobRequest | None, model: str, job_id: str | None = None) -> dict[str, Any]:
+def _new_job(request: Request | None, model: str, job_id: str | None = None) -> dict[str, Any]:
     seed = new_seed() if request is None or request.seed is None else request.seed
     stored = {} if request is None else request.model_dump(exclude_unset=True)
     return {"id": job_id or new_id("job_"), "model": model, "seed": seed, "request": stored}
@@ -235,12 +235,11 @@ def _count(connection: Connection, batch_id: str, more: Counter[str]) -> int:
 
 def _without_logprobs(outcome: dict[str, Any] | None) -> dict[str, Any] | None:
     """None if it has none."""
-    if not outcome or not (outcome.get("prompt_logprobs") or any(choice["logprobs"] for choice in outcome["choices"])):
+    if not outcome or not (choices := outcome.get("choices")):
         return None
-    return outcome | {
-        "prompt_logprobs": None,
-        "choices": [choice | {"logprobs": None} for choice in outcome["choices"]],
-    }
+    if not (outcome.get("prompt_logprobs") or any(choice["logprobs"] for choice in choices)):
+        return None
+    return outcome | {"prompt_logprobs": None, "choices": [choice | {"logprobs": None} for choice in choices]}
 
 
 def _end_pending(connection: Connection, batch_id: str, state: EndState, error: JobError | None, limit: int) -> int:

@@ -4,6 +4,7 @@ import hashlib
 import json
 from typing import Any, NamedTuple
 
+from promptmill.core.outcomes import Completion
 from promptmill.core.requests import CONSTRAINTS
 
 ANY_LIMIT = 2**31 - 1
@@ -34,11 +35,11 @@ def cell_key(variant: str, request: dict[str, Any]) -> str:
     return hashlib.blake2b(json.dumps([_KEY_FORMAT, variant, deciding]).encode(), digest_size=20).hexdigest()
 
 
-def answer_fields(outcome: dict[str, Any]) -> dict[str, Any]:
-    choice = {name: value for name, value in outcome["choices"][0].items() if value is not None}
+def answer_fields(outcome: Completion) -> dict[str, Any]:
+    choice = {name: value for name, value in vars(outcome.choices[0]).items() if value is not None}
     del choice["token_ids"]
     return choice | {
-        name: outcome["usage"][name] for name in ("prompt_tokens", "completion_tokens", "truncated_tokens")
+        name: getattr(outcome.usage, name) for name in ("prompt_tokens", "completion_tokens", "truncated_tokens")
     }
 
 

@@ -73,7 +73,7 @@ class JobFollower:
                     attempt, done = self._look(job_id, ending)
                     if done:
                         if transcript and done.job and done.job.state != "failed":
-                            yield from transcript.end(done.job.outcome)
+                            yield from transcript.end(done.job.choices)
                         yield done
                         return
                     if transcript and attempt and (LOOK_AGAIN in messages or not said):

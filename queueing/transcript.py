@@ -4,11 +4,11 @@ import re
 import zlib
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from promptmill.core.live_text import Token, call_deltas, calls_as_text
-from promptmill.core.outcomes import TokenLogprob
+from promptmill.core.outcomes import Choice, TokenLogprob
 from promptmill.queueing.token_log import TextPiece
 
 _EVENT_ID = re.compile(r"([0-9]{1,9}(?:,[0-9]{1,9})*)-([0-9a-f]{8})")
@@ -83,12 +83,12 @@ class Transcript:
         elif all(len(self._text(c)) >= said for c, said in self._said.items()):
             yield from self._confirm()
 
-    def end(self, outcome: dict[str, Any] | None) -> Iterator[Token | Reset]:
+    def end(self, choices: Sequence[Choice]) -> Iterator[Token | Reset]:
         """The stored outcome has the last word."""
         self._start_over()
-        for index, choice in enumerate(outcome["choices"] if outcome else ()):
-            calls = calls_as_text(choice.get("tool_calls") or ())
-            self._texts[index].add(choice["text"], choice["logprobs"], choice["reasoning"] or "", calls)
+        for index, choice in enumerate(choices):
+            calls = calls_as_text(choice.tool_calls or ())
+            self._texts[index].add(choice.text, choice.logprobs, choice.reasoning or "", calls)
         yield from self._confirm()
 
     def _text(self, choice: int) -> str:

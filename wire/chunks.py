@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any, Protocol
 
 from promptmill.core.live_text import Token
+from promptmill.core.outcomes import Choice
 from promptmill.core.records import Job
 from promptmill.core.requests import JobRequest
 from promptmill.wire import replies
@@ -30,7 +31,7 @@ class ChatChunker:
         yield _choice(token.choice, delta=delta, logprobs=replies.chat_logprobs(token.logprobs))
 
     def end(self, job: Job) -> Iterator[ChunkChoice]:
-        for index, stored in enumerate(job.result["choices"]):
+        for index, stored in enumerate(job.choices):
             yield from self._open(index)
             yield _choice(index, delta={}, **_ending(stored))
 
@@ -65,7 +66,7 @@ class TextChunker:
         if self._all_at_the_end:
             yield from map(dict, replies.text_choices(job, self._place, self._echo))
             return
-        for index, stored in enumerate(job.result["choices"]):
+        for index, stored in enumerate(job.choices):
             yield _choice(self._first_index + index, text=self._unsent_prompts.pop(index, ""), **_ending(stored))
 
 
@@ -73,5 +74,5 @@ def _choice(index: int, **fields: Any) -> ChunkChoice:
     return {"index": index, "logprobs": None, "finish_reason": None, **fields}
 
 
-def _ending(stored: dict[str, Any]) -> dict[str, Any]:
-    return {"finish_reason": stored["finish_reason"], **({"closed_early": True} if stored["closed_early"] else {})}
+def _ending(stored: Choice) -> dict[str, Any]:
+    return {"finish_reason": stored.finish_reason, **({"closed_early": True} if stored.closed_early else {})}

@@ -8,6 +8,7 @@ from typing_extensions import TypedDict
 
 from promptmill.core.decisions import YES_NO, Decision
 from promptmill.core.fields import MAX_LABELS, FilledText, Label, Text, all_different
+from promptmill.core.outcomes import DecisionOutcome
 from promptmill.core.records import Job
 from promptmill.core.requests import MAX_QUESTIONS, PROMPT_SETTINGS, JobRequest
 from promptmill.core.validation import validate
@@ -163,16 +164,17 @@ class DecisionReply(TypedDict):
 
 
 def decision(job: Job, reply_fields: dict[str, Any]) -> DecisionReply:
-    usage = job.result["usage"]
+    outcome = job.result_as(DecisionOutcome)
+    usage = outcome.usage
     return {
         "model": job.model,
-        "answers": list(map(_answer, reply_fields["questions"], job.result["choices"])),
+        "answers": list(map(_answer, reply_fields["questions"], outcome.label_logprobs)),
         "usage": {
-            "input_tokens": usage["prompt_tokens"],
-            "input_tokens_details": {"cached_tokens": usage["cached_tokens"], "cache_write_tokens": 0},
-            "output_tokens": usage["completion_tokens"],
-            "output_tokens_details": {"reasoning_tokens": usage["completion_tokens"]},
-            "total_tokens": usage["prompt_tokens"] + usage["completion_tokens"],
+            "input_tokens": usage.prompt_tokens,
+            "input_tokens_details": {"cached_tokens": usage.cached_tokens, "cache_write_tokens": 0},
+            "output_tokens": usage.completion_tokens,
+            "output_tokens_details": {"reasoning_tokens": usage.completion_tokens},
+            "total_tokens": usage.prompt_tokens + usage.completion_tokens,
         },
     }
 
@@ -182,9 +184,9 @@ def _outline(question: Predicate | Choice | Score) -> dict[str, Any]:
     return {"type": question.type, "name": question.name, "values": values}
 
 
-def _answer(outline: dict[str, Any], stored: dict[str, Any]) -> PredicateAnswer | ChoiceAnswer | ScoreAnswer:
+def _answer(outline: dict[str, Any], label_logprobs: list[float]) -> PredicateAnswer | ChoiceAnswer | ScoreAnswer:
     name, values = outline["name"], outline["values"]
-    decided = Decision.of([str(level) for level in range(len(values))], stored["label_logprobs"])
+    decided = Decision.of([str(level) for level in range(len(values))], label_logprobs)
     shares = decided.probabilities
     if outline["type"] == "predicate":
         return PredicateAnswer(type="predicate", name=name, probability=shares[0], label_mass=decided.mass)

@@ -1,13 +1,15 @@
 """Ended jobs as OpenAI's completion objects."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple, NotRequired
+from typing import Any, Literal, NamedTuple, NotRequired, cast
 
 from typing_extensions import TypedDict
 
-from promptmill.core.outcomes import TokenLogprob, ToolCall
+from promptmill.core.outcomes import Choice, Completion, TokenLogprob, ToolCall
 from promptmill.core.records import Job, JobError
 
+_TextEnding = Literal["stop", "length"]
+_ChatEnding = Literal[_TextEnding, "tool_calls"]
 PromptScores = list[dict[str, dict[str, Any]] | None]
 
 
@@ -44,7 +46,7 @@ class ChatChoice(TypedDict):
     index: int
     message: AssistantMessage
     logprobs: dict[str, Any] | None
-    finish_reason: Literal["stop", "length", "tool_calls"]
+    finish_reason: _ChatEnding
     closed_early: NotRequired[bool]
 
 
@@ -60,7 +62,7 @@ class TextChoice(TypedDict):
     index: int
     text: str
     logprobs: dict[str, Any] | None
-    finish_reason: Literal["stop", "length"]
+    finish_reason: _TextEnding
     closed_early: NotRequired[bool]
     prompt_logprobs: NotRequired[PromptScores]
 
@@ -87,8 +89,10 @@ def fingerprint(job: Job) -> str:
 
 
 def usage(jobs: Sequence[Job], *, without_answer: bool = False) -> Usage:
+    usages = [job.usage for job in jobs]
+
     def total(name: str) -> int:
-        return sum(job.result["usage"][name] for job in jobs)
+        return sum(getattr(own, name) for own in usages)
 
     prompt_tokens, completion_tokens = total("prompt_tokens"), 0 if without_answer else total("completion_tokens")
     details = {"cached_tokens": total("cached_tokens")}
@@ -104,26 +108,26 @@ def usage(jobs: Sequence[Job], *, without_answer: bool = False) -> Usage:
 
 
 def chat_completion(job: Job) -> ChatCompletion:
-    begun = head("chatcmpl-", job)
+    begun, outcome = head("chatcmpl-", job), job.result_as(Completion)
     reply: ChatCompletion = {
         "id": begun["id"],
         "created": begun["created"],
         "model": begun["model"],
         "object": "chat.completion",
         "system_fingerprint": fingerprint(job),
-        "choices": [_chat_choice(job, index) for index in range(len(job.result["choices"]))],
+        "choices": [_chat_choice(stored, index) for index, stored in enumerate(outcome.choices)],
         "usage": usage([job]),
     }
-    if scores := _prompt_scores(job):
+    if scores := _prompt_scores(outcome):
         reply["prompt_logprobs"] = scores
     return reply
 
 
-def _prompt_scores(job: Job) -> PromptScores | None:
+def _prompt_scores(outcome: Completion) -> PromptScores | None:
     """In vLLM's shape, which lists a token under its id. The first has no context, and so no score."""
-    if not (token_ids := job.result.get("prompt_token_ids")):
+    if not (outcome.prompt_token_ids and outcome.prompt_logprobs):
         return None
-    scored = zip(token_ids[1:], job.result["prompt_logprobs"][1:], strict=True)
+    scored = zip(outcome.prompt_token_ids[1:], outcome.prompt_logprobs[1:], strict=True)
     return [None, *({str(i): {"logprob": entry["logprob"], "decoded_token": entry["token"]}} for i, entry in scored)]
 
 
@@ -131,19 +135,18 @@ def chat_logprobs(logprobs: list[TokenLogprob] | None) -> dict[str, Any] | None:
     return None if logprobs is None else {"content": logprobs, "refusal": None}
 
 
-def _chat_choice(job: Job, index: int) -> ChatChoice:
-    stored = job.result["choices"][index]
+def _chat_choice(stored: Choice, index: int) -> ChatChoice:
     choice: ChatChoice = {
         "index": index,
-        "message": {"role": "assistant", "content": stored["text"], "refusal": None},
-        "logprobs": chat_logprobs(stored["logprobs"]),
-        "finish_reason": stored["finish_reason"],
+        "message": {"role": "assistant", "content": stored.text, "refusal": None},
+        "logprobs": chat_logprobs(stored.logprobs),
+        "finish_reason": cast(_ChatEnding, stored.finish_reason),
     }
-    if reasoning := stored["reasoning"]:
+    if reasoning := stored.reasoning:
         choice["message"]["reasoning_content"] = reasoning
-    if calls := stored.get("tool_calls"):
-        choice["message"]["content"], choice["message"]["tool_calls"] = stored["text"] or None, calls
-    if stored["closed_early"]:
+    if calls := stored.tool_calls:
+        choice["message"]["content"], choice["message"]["tool_calls"] = stored.text or None, calls
+    if stored.closed_early:
         choice["closed_early"] = True
     return choice
 
@@ -160,20 +163,20 @@ def text_completion(jobs: Sequence[Job], echo: Echo) -> TextCompletion:
 
 def text_choices(job: Job, place: int, echo: Echo) -> list[TextChoice]:
     """The choices for the prompt at `place` in the request's list."""
-    outcome, prompt = job.result, job.request["prompt"]
-    prompt_text = (prompt if isinstance(prompt, str) else outcome["prompt_text"]) if echo.with_prompt else ""
-    echoed_logprobs = (echo.with_prompt and outcome["prompt_logprobs"]) or []
-    choices, scores = [], _prompt_scores(job)
-    for index, stored in enumerate(outcome["choices"], place * len(outcome["choices"])):
-        text, logprobs = ("", []) if echo.without_answer else (stored["text"], stored["logprobs"] or [])
+    outcome, prompt = job.result_as(Completion), job.request["prompt"]
+    prompt_text = (prompt if isinstance(prompt, str) else outcome.prompt_text or "") if echo.with_prompt else ""
+    echoed_logprobs = (echo.with_prompt and outcome.prompt_logprobs) or []
+    choices, scores = [], _prompt_scores(outcome)
+    for index, stored in enumerate(outcome.choices, place * len(outcome.choices)):
+        text, logprobs = ("", []) if echo.without_answer else (stored.text, stored.logprobs or [])
         wants_logprobs = job.request.get("logprobs") is not None
         choice: TextChoice = {
             "index": index,
             "text": prompt_text + text,
             "logprobs": text_logprobs(echoed_logprobs + logprobs, 0) if wants_logprobs else None,
-            "finish_reason": "length" if echo.without_answer else stored["finish_reason"],
+            "finish_reason": "length" if echo.without_answer else cast(_TextEnding, stored.finish_reason),
         }
-        if stored["closed_early"]:
+        if stored.closed_early:
             choice["closed_early"] = True
         if scores:
             choice["prompt_logprobs"] = scores

@@ -4,9 +4,9 @@ import threading
 import time
 from datetime import UTC, datetime
 
-from promptmill.core.outcomes import Outcome
+from promptmill.core.outcomes import Choice, Completion, Outcome, stored_outcome
 from promptmill.core.records import EndState, Job, JobError, job_error
-from promptmill.core.requests import BATCH_DATE, JobRequest
+from promptmill.core.requests import BATCH_DATE, Request, read_request
 from promptmill.ledger.columns import Encoded
 from promptmill.ledger.transitions import CRASHES_BEFORE_RUNNING_ALONE, Ending
 from promptmill.queueing.token_log import Addition
@@ -38,8 +38,8 @@ class Claim:
         self._created_s = time.monotonic() - max(0.0, (job.started_at or 0) - job.created_at)
         self._before_engine_s = 0.0
 
-    def task(self) -> Task:
-        request = JobRequest.model_validate(self._job.request)
+    def task(self) -> Task[Request]:
+        request = read_request(self._job.request)
         created_at = datetime.fromtimestamp(self._job.created_at, UTC)
         today = created_at if self.interactive else datetime.fromisoformat(BATCH_DATE)
         return Task(self.key, request, self._job.seed, today, self.interactive)
@@ -53,14 +53,8 @@ class Claim:
     def ending(self, state: EndState, outcome: Outcome | None) -> Ending:
         if outcome is None:
             return Ending(self.job_id, self.attempt, state)
-        # Like dataclasses.asdict, without its deep copy of every token id.
-        stored = {
-            **vars(outcome),
-            "choices": [vars(choice) for choice in outcome.choices],
-            "usage": vars(outcome.usage),
-        }
-        del stored["timings"]
-        if any(choice.logprobs for choice in outcome.choices):  # they can run to hundreds of megabytes
+        stored = stored_outcome(outcome)
+        if any(choice.logprobs for choice in _choices(outcome)):  # they can run to hundreds of megabytes
             stored = Encoded(stored)
             if len(stored.text) > MOST_OUTCOME_BYTES:
                 return self.failure(_TOO_LARGE)
@@ -70,7 +64,7 @@ class Claim:
         prefill_s, decode_s = outcome.timings.prefill_s, outcome.timings.decode_s
         queue_s = self._before_engine_s + outcome.timings.waiting_s
         tokens = outcome.usage.completion_tokens
-        decoded = tokens - len(outcome.choices)  # each choice's first token comes from the prefill
+        decoded = tokens - len(_choices(outcome))  # each choice's first token comes from the prefill
         tokens, span_s = (decoded, decode_s) if decoded > 0 else (tokens, prefill_s)
         timings = {
             "queue_s": queue_s,
@@ -81,3 +75,7 @@ class Claim:
             "tokens_per_s": tokens / span_s if span_s > 0 else 0.0,
         }
         return {name: round(value, 6) for name, value in timings.items()}
+
+
+def _choices(outcome: Outcome) -> list[Choice]:
+    return outcome.choices if isinstance(outcome, Completion) else []

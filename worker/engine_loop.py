@@ -8,18 +8,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Any
 
 from promptmill.core.records import job_error
 from promptmill.ledger.transitions import Ending
 from promptmill.worker.claim import Claim
-from promptmill.worker.engine.interface import Delta, Event, Failed, Finished, Started
+from promptmill.worker.engine.interface import Delta, Engine, Event, Failed, Finished, Started
 from promptmill.worker.publisher import BULK_INTERVAL_S, Publisher
 from promptmill.worker.recorder import Recorder
-from promptmill.worker.turns import POLL_S, Turns
-
-if TYPE_CHECKING:
-    from promptmill.worker.engine.engine import Engine, Prepared
+from promptmill.worker.time_slices import POLL_S, TimeSlices
 
 REPORT_S = 0.5
 RATE_WINDOW_REPORTS = 6
@@ -29,13 +26,13 @@ MAKE_ROOM_AFTER_S = 2  # without work, while another model has some
 class EngineLoop:
     def __init__(
         self,
-        engine: "Engine",
+        engine: Engine,
         recorder: Recorder,
         publisher: Publisher,
         stall_timeout_s: float,
-        turns: Turns | None = None,
+        time_slices: TimeSlices | None = None,
     ) -> None:
-        """`turns` is for a worker that may share its CPUs with those of other models."""
+        """`time_slices` is for a worker that may share its CPUs with those of other models."""
         self.rows_per_s = 0.0
         self.free_slots = engine.info.max_batch
         self.was_stopped = False
@@ -46,13 +43,13 @@ class EngineLoop:
         self._stall_timeout_s = stall_timeout_s
         self._commands: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._claims: dict[str, Claim] = {}
-        self._turns = turns
+        self._time_slices = time_slices
         self._stepped_at = time.monotonic()
         self._rows_ended = 0
         self._history: deque[tuple[float, int, int]] = deque(maxlen=RATE_WINDOW_REPORTS)  # time, tokens, rows
         self._report()
 
-    def add(self, claim: Claim, prepared: "Prepared") -> None:
+    def add(self, claim: Claim, prepared: Any) -> None:
         self._commands.put(partial(self._add, claim, prepared))
 
     def end(self, claim: Claim, ending: Ending) -> None:
@@ -68,13 +65,13 @@ class EngineLoop:
 
     def run(self) -> None:
         try:
-            self._turn_until_stopped()
+            self._run_until_stopped()
         finally:
             faulthandler.cancel_dump_traceback_later()
-            if self._turns:
-                self._turns.leave()
+            if self._time_slices:
+                self._time_slices.leave()
 
-    def _turn_until_stopped(self) -> None:
+    def _run_until_stopped(self) -> None:
         while not self.was_stopped:
             if self._may_step():
                 self._step()
@@ -90,15 +87,15 @@ class EngineLoop:
                     self._engine.idle(makes_room=self._should_make_room())
 
     def _may_step(self) -> bool:
-        if self._turns and self._engine.has_work:
-            return self._turns.may_step(lambda: any(claim.interactive for claim in self._claims.values()))
-        if self._turns:
-            self._turns.leave()
+        if self._time_slices and self._engine.has_work:
+            return self._time_slices.may_step(lambda: any(claim.interactive for claim in self._claims.values()))
+        if self._time_slices:
+            self._time_slices.leave()
         return self._engine.has_work
 
     def _should_make_room(self) -> bool:
         is_at_rest = time.monotonic() - self._stepped_at > MAKE_ROOM_AFTER_S
-        return is_at_rest and self._turns is not None and self._turns.is_anothers()
+        return is_at_rest and self._time_slices is not None and self._time_slices.is_anothers()
 
     def _step(self) -> None:
         has_first_text = False
@@ -120,7 +117,7 @@ class EngineLoop:
         elif isinstance(event, Started):
             claim.admitted.set()
 
-    def _add(self, claim: Claim, prepared: "Prepared") -> None:
+    def _add(self, claim: Claim, prepared: Any) -> None:
         if not claim.ended.is_set():
             self._claims[claim.key] = claim
             self._publisher.open(claim)

@@ -7,9 +7,9 @@ from promptmill.core.process.troubles import Trouble
 from promptmill.core.records import Variant
 from promptmill.ledger import leases, tokenizers
 from promptmill.ledger.database import UNAVAILABLE, Database, describe
-from promptmill.models.text_format import TextFormat
 from promptmill.queueing.broker import bulk_queue
 from promptmill.queueing.dispatch import RECOVER_S, Dispatcher
+from promptmill.worker.engine.interface import Engine
 from promptmill.worker.engine_loop import EngineLoop
 
 # A longer slice costs less per row; a shorter one lets a new batch start sooner.
@@ -26,7 +26,7 @@ class Feeder:
         redis_location: str | None,
         variant: Variant,
         loop: EngineLoop,
-        text: TextFormat,
+        engine: Engine,
     ) -> None:
         self._database = database
         self._dispatcher = Dispatcher(database, redis_location, in_worker=True)
@@ -34,7 +34,7 @@ class Feeder:
         self.troubles = (self._no_database, self._dispatcher.no_redis)
         self._variant = variant
         self._loop = loop
-        self._text = text
+        self._engine = engine
         self._poll_s = RECOVER_S if redis_location else POLL_WITHOUT_REDIS_S
         self._due = threading.Event()
 
@@ -62,9 +62,9 @@ class Feeder:
         with self._database.read() as connection:
             if not tokenizers.is_asked_for(connection, queue := bulk_queue(self._variant)):
                 return
-        text = self._text.vocabulary.tokenizer.to_str()
-        with self._database.write() as connection:
-            tokenizers.hand_over(connection, queue, text, self._text.tokenizer_info)
+        if shared := self._engine.shared_tokenizer():
+            with self._database.write() as connection:
+                tokenizers.hand_over(connection, queue, *shared)
 
     def _slice_rows(self) -> int:
         rows = max(self._loop.rows_per_s * SLICE_S, self._loop.free_slots / 8)

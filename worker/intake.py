@@ -4,25 +4,22 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from contextlib import nullcontext
+from typing import Any
 
 from promptmill.core.outcomes import RequestError
 from promptmill.core.records import job_error
 from promptmill.ledger.database import UNAVAILABLE
 from promptmill.worker.claim import Claim
+from promptmill.worker.engine.interface import Engine
 from promptmill.worker.engine_loop import EngineLoop
 from promptmill.worker.recorder import RETRY_S, Recorder
-
-if TYPE_CHECKING:
-    from promptmill.worker.engine.engine import Engine, Prepared
 
 log = logging.getLogger(__name__)
 
 
 class Intake:
-    def __init__(
-        self, engine: "Engine", recorder: Recorder, loop: EngineLoop, on_bulk_claim: Callable[[], None]
-    ) -> None:
+    def __init__(self, engine: Engine, recorder: Recorder, loop: EngineLoop, on_bulk_claim: Callable[[], None]) -> None:
         self._engine = engine
         self._recorder = recorder
         self._loop = loop
@@ -30,7 +27,6 @@ class Intake:
         self._entrance = threading.Lock()  # a job that runs alone holds it throughout
         self._inside: list[Claim] = []
         self._preparing: dict[str, float] = {}
-        self._has_made_a_grammar = False
 
     def take(self, job_ids: list[str]) -> None:
         """Returns once every job has a slot. Until then the message counts against the prefetch: the backpressure."""
@@ -81,13 +77,7 @@ class Intake:
         finally:
             del self._preparing[claim.key]
 
-    def _prepare(self, claim: Claim) -> "Prepared":
-        """For the first grammar, llguidance indexes the whole vocabulary without letting go of the GIL."""
+    def _prepare(self, claim: Claim) -> Any:
         task = claim.task()
-        needs_grammar = task.request.callable_tools or task.request.constraint not in (None, "choices")
-        if self._has_made_a_grammar or not needs_grammar:
+        with self._recorder.excused(claim.key) if self._engine.holds_gil_to_prepare(task) else nullcontext():
             return self._engine.prepare(task)
-        with self._recorder.excused(claim.key):
-            prepared = self._engine.prepare(task)
-        self._has_made_a_grammar = True
-        return prepared

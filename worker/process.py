@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 from promptmill.core.ids import new_id
 from promptmill.core.process.logs import say_ready
@@ -23,6 +23,7 @@ from promptmill.ledger import batches
 from promptmill.ledger.database import UNAVAILABLE, Database
 from promptmill.worker.consumer import consume
 from promptmill.worker.cpus import Share, format_cpus
+from promptmill.worker.engine.interface import Engine
 from promptmill.worker.engine_loop import EngineLoop
 from promptmill.worker.feeder import Feeder
 from promptmill.worker.intake import Intake
@@ -30,10 +31,7 @@ from promptmill.worker.publisher import Publisher
 from promptmill.worker.recorder import Recorder
 from promptmill.worker.stages.address import Address
 from promptmill.worker.stages.errors import PipelineBroken
-from promptmill.worker.turns import Turns
-
-if TYPE_CHECKING:
-    from promptmill.worker.engine.engine import Engine
+from promptmill.worker.time_slices import TimeSlices
 
 SHUTDOWN_S = 5  # then the process ends, and its lease gives the jobs back
 HELD_UP_AFTER_S = 8
@@ -41,7 +39,7 @@ HELD_UP_AFTER_S = 8
 log = logging.getLogger(__name__)
 
 
-def open_engine(settings: Settings, layers: str | None, head: Address) -> "Engine":
+def open_engine(settings: Settings, layers: str | None, head: Address) -> Engine:
     """`layers` and `head` apply to the head of a pipeline."""
     from promptmill.worker.engine.loading import load_engine  # only now that the process is pinned
 
@@ -53,7 +51,7 @@ def open_engine(settings: Settings, layers: str | None, head: Address) -> "Engin
     return load_engine(settings)
 
 
-def work(settings: Settings, share: Share, engine: "Engine", turns_fd: int | None = None) -> NoReturn:
+def work(settings: Settings, share: Share, engine: Engine, slices_fd: int | None = None) -> NoReturn:
     """Serve jobs until SIGTERM or SIGINT, or until a part breaks."""
     info, worker_id = engine.info, new_id("worker_")
     variant = Variant(info.model, info.commit, info.precision, info.tokenizer)
@@ -65,9 +63,9 @@ def work(settings: Settings, share: Share, engine: "Engine", turns_fd: int | Non
 
     publisher = Publisher(settings.redis_location)
     recorder = Recorder(database, {**asdict(info), **identity, "notices": notices}, publisher)
-    turns = None if turns_fd is None else Turns(turns_fd)
-    loop = EngineLoop(engine, recorder, publisher, settings.stall_timeout_s, turns)
-    feeder = Feeder(database, settings.redis_location, variant, loop, engine.text)
+    time_slices = None if slices_fd is None else TimeSlices(slices_fd)
+    loop = EngineLoop(engine, recorder, publisher, settings.stall_timeout_s, time_slices)
+    feeder = Feeder(database, settings.redis_location, variant, loop, engine)
     intake = Intake(engine, recorder, loop, feeder.hurry)
     held_up = Trouble("worker_held_up", "The worker is slow or stuck, and restarts after PROMPTMILL_STALL_TIMEOUT_S")
     recorder.troubles += [*feeder.troubles, held_up]

@@ -20,7 +20,7 @@ from promptmill.batches.labelled import LabelledExport, RowLabel
 from promptmill.batches.listing import InputWalk, RankedWalk, Test, Walk, containing
 from promptmill.batches.selection import VERDICTS
 from promptmill.batches.summary import Summary, summary_of
-from promptmill.core.outcomes import RequestError
+from promptmill.core.outcomes import DecisionOutcome, RequestError, stored_outcome
 from promptmill.core.records import (
     ENDED_STATUSES,
     Batch,
@@ -156,7 +156,9 @@ def _as_exported(row: BatchJob, decision: RowLabel | None) -> BatchJob:
     """The stored text is the label before calibration."""
     if decision is None:
         return row
-    return replace(row, outcome=row.result | {"choices": [row.result["choices"][0] | {"text": decision["label"]}]})
+    outcome = row.result_as(DecisionOutcome)
+    outcome.choices[0].text = decision["label"]
+    return replace(row, outcome=stored_outcome(outcome))
 
 
 def _row_view(cursor: int, row: BatchJob, kind: BatchKind, export: LabelledExport | None) -> RowObject:

@@ -14,7 +14,7 @@ from promptmill.api.routes.completions import run_to_end
 from promptmill.api.routing import Query, route
 from promptmill.api.service import service
 from promptmill.core.fields import FilledText, JsonObject, Text, TokenId
-from promptmill.core.outcomes import RequestError
+from promptmill.core.outcomes import Completion, RequestError
 from promptmill.core.records import Json, Variant
 from promptmill.core.tools import Tools
 from promptmill.core.validation import shown
@@ -122,7 +122,7 @@ def _of_chat(body: TokenizeRequest) -> list[int]:
     chat = body.model_dump(include=_CHAT_FIELDS, exclude_unset=True)
     chat |= {"chat_template_kwargs": variables | (body.chat_template_kwargs or {}), "max_tokens": 1}
     requests = ChatRequest.parse(chat).to_jobs({"return_prompt_ids": True})
-    return list(run_to_end(requests)[0].result["prompt_token_ids"])
+    return run_to_end(requests)[0].result_as(Completion).prompt_token_ids or []
 
 
 def _borrow(name: str | None) -> tuple[_Borrowed, int]:

@@ -140,10 +140,10 @@ class _DecisionExport(_Export):
         for row in self.rows(logprobs=False):
             if not self.rejection(row):
                 requests = JobRequest.model_validate(row.request).for_each_question()
-                for request, choice in zip(requests, row.result["choices"], strict=True):
+                for request, choice in zip(requests, row.choices, strict=True):
                     asked = request.model_dump(exclude_unset=True).get("messages")
                     turns = asked or [{"role": "user", "content": request.prompt}]
-                    yield {"messages": [*turns, {"role": "assistant", "content": choice["text"]}]}
+                    yield {"messages": [*turns, {"role": "assistant", "content": choice.text}]}
 
     def _lines(self, row: BatchJob, flat: bool) -> Iterator[Json]:
         answers = decision(row, row.fields or {})["answers"] if row.state == "completed" else None

@@ -13,12 +13,12 @@ from promptmill.cli.bench.workloads import WARM_UP, WORKLOADS, Body
 from promptmill.core.engine_settings import EngineSettings
 from promptmill.core.outcomes import Usage
 from promptmill.core.requests import JobRequest
-from promptmill.worker.engine.engine import Engine
+from promptmill.worker.engine.engine import LanguageEngine
 from promptmill.worker.engine.interface import Finished, Task
 from promptmill.worker.engine.loading import load_engine
 
 
-def generate(engine: Engine, bodies: list[Body]) -> list[Usage]:
+def generate(engine: LanguageEngine, bodies: list[Body]) -> list[Usage]:
     for row, body in enumerate(bodies):
         engine.add(engine.prepare(Task(str(row), JobRequest(**body), body.get("seed", 0), datetime.now(UTC))))
     usages = {}

@@ -15,7 +15,7 @@ from benchmarks.speed.bare_engine import generate
 from promptmill.cli.bench.drive import fresh_service, run_workload
 from promptmill.cli.bench.workloads import WORKLOADS
 from promptmill.core.settings import Settings
-from promptmill.worker.engine.engine import KEEP_WARM_EVERY_S, Engine
+from promptmill.worker.engine.engine import KEEP_WARM_EVERY_S, LanguageEngine
 from promptmill.worker.engine.loading import load_runner, open_model
 
 SETTINGS = Settings(model="HuggingFaceTB/SmolLM2-135M-Instruct")
@@ -33,7 +33,7 @@ def peak_mb() -> float:
 def first_token_ms(settings: Settings) -> float:
     model, text = open_model(settings)
     runner = load_runner(model, text, settings)
-    engine = Engine(runner, text, model.source.commit, settings)
+    engine = LanguageEngine(runner, text, model.source.commit, settings)
     times_s = []
     for number in range(ROUNDS + 1):
         started = time.perf_counter()

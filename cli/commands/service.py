@@ -58,7 +58,7 @@ def serve(settings: Settings, models: tuple[str, ...]) -> None:
 
     settings = settings.replace(model=models[-1]) if models else settings
     if others := [model for model in dict.fromkeys(models) if model != settings.model]:
-        note(f"The default model is {settings.model}. It takes turns on the CPUs with {', '.join(others)}.")
+        note(f"The default model is {settings.model}. It shares the CPUs with {', '.join(others)}.")
     set_up_logging(settings, "serve")
     for line in () if settings.database_url else upgrade_runs(settings.data_dir):
         note(line)
@@ -100,7 +100,7 @@ def api(settings: Settings, listen_fd: int | None, supervised: bool) -> None:
 @settings_options(*ENGINE, *(name for name in SERVICE if name != "workers"))
 @layers_option(help="With --stages: this worker's own layers, as 0-9. Default: a balanced part.")
 @head_option(help="With --stages: this machine's address on a private network, where each `promptmill stage` joins.")
-@click.option("--turns-fd", type=int, hidden=True)
+@click.option("--slices-fd", type=int, hidden=True)
 @supervised_option
 def worker(
     settings: Settings,
@@ -108,7 +108,7 @@ def worker(
     check: bool,
     layers: str | None,
     head: Address,
-    turns_fd: int | None,
+    slices_fd: int | None,
     supervised: bool,
 ) -> None:
     """Run one worker alone."""
@@ -126,7 +126,7 @@ def worker(
     with without_collecting():
         from promptmill.worker.process import open_engine, work
 
-    work(settings, share, open_engine(settings.replace(threads=share.threads), layers, head), turns_fd)
+    work(settings, share, open_engine(settings.replace(threads=share.threads), layers, head), slices_fd)
 
 
 @click.command()

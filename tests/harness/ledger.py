@@ -1,12 +1,11 @@
 """Builds ledger states directly, for tests that need no worker."""
 
 from collections import Counter
-from dataclasses import asdict
 
 from sqlalchemy import insert, select, update
 
 from promptmill.core.ids import new_id
-from promptmill.core.outcomes import Choice, Outcome, Usage
+from promptmill.core.outcomes import Choice, TextOutcome, Usage, stored_outcome
 from promptmill.core.process.load import MOST_SLOWDOWN
 from promptmill.core.records import ENDED_STATES, NewJob, Variant
 from promptmill.core.requests import JobRequest
@@ -47,8 +46,8 @@ def claim(database, job_ids, worker_id="w1", **lease):
 
 
 def completion(job, text="done"):
-    outcome = Outcome([Choice(text, [1, 2], "stop")], Usage(prompt_tokens=3, completion_tokens=2))
-    return Ending(job.id, job.attempt, "completed", asdict(outcome))
+    outcome = TextOutcome([Choice(text, [1, 2], "stop")], Usage(prompt_tokens=3, completion_tokens=2))
+    return Ending(job.id, job.attempt, "completed", stored_outcome(outcome))
 
 
 def write(database, change, *arguments, **options):

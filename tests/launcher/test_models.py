@@ -11,7 +11,7 @@ from promptmill.core.errors import SetupError
 from promptmill.core.settings import Settings
 from promptmill.launcher import private_redis
 from promptmill.launcher.local_service import LocalService
-from promptmill.worker.turns import Turns
+from promptmill.worker.time_slices import TimeSlices
 from tests.harness.client import Client
 from tests.harness.commands import read_lines
 from tests.harness.processes import PROMPTMILL, Process, environment
@@ -51,7 +51,7 @@ def test_two_models_share_the_cpus_and_the_idle_one_leaves_memory(service, tiny_
         assert client.batch(endless)["status"] == "in_progress"
 
         client.post(f"/v1/batches/{endless}/cancel")
-        with in_a_turn_beside(workers[first]):
+        with in_a_slice_beside(workers[first]):
             waiting = client.submit(model=first, **SHORT)
             assert client.get(f"/v1/jobs/{waiting}", wait=1)["choices"] == []
         assert text_of(client.result(waiting)) == alone
@@ -60,11 +60,11 @@ def test_two_models_share_the_cpus_and_the_idle_one_leaves_memory(service, tiny_
 
 
 @contextmanager
-def in_a_turn_beside(worker):
+def in_a_slice_beside(worker):
     command = psutil.Process(worker["pid"]).cmdline()
-    with Path(f"/proc/{worker['pid']}/fd/{command[command.index('--turns-fd') + 1]}").open("r+b") as file:
-        turns = Turns(file.fileno())
-        wait_until(lambda: turns.may_step(lambda: True), "a turn")
+    with Path(f"/proc/{worker['pid']}/fd/{command[command.index('--slices-fd') + 1]}").open("r+b") as file:
+        slices = TimeSlices(file.fileno())
+        wait_until(lambda: slices.may_step(lambda: True), "a time slice")
         yield
 
 

@@ -1,6 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from promptmill.core.outcomes import Choice
 from promptmill.queueing.token_log import TextPiece
 from promptmill.queueing.transcript import Reset, Transcript
 
@@ -36,8 +37,8 @@ def follow(attempts, data):
         if reconnects:
             transcript = Transcript(reader.last_event_id)
         reader.read(transcript.add(TextPiece(attempt, start, attempts[attempt - 1][start : start + count])))
-    choices = [{"text": text, "logprobs": None, "reasoning": reasoning} for text, reasoning in texts_of(attempts[-1])]
-    reader.read(transcript.end({"choices": choices}))
+    choices = [Choice(text, [], "stop", reasoning=reasoning) for text, reasoning in texts_of(attempts[-1])]
+    reader.read(transcript.end(choices))
     return reader
 
 
@@ -66,7 +67,7 @@ def test_calls_are_said_once_however_often_the_reader_reconnects(reconnects, liv
             transcript = Transcript(tokens[-1].event_id)
         tokens += transcript.add(TextPiece(1, 0, additions[:count]))
     stored = [{"id": id_, "function": {"name": name, "arguments": arguments}} for id_, name, arguments in calls]
-    tokens += transcript.end({"choices": [{"text": "Hm", "logprobs": None, "reasoning": None, "tool_calls": stored}]})
+    tokens += transcript.end([Choice("Hm", [], "stop", tool_calls=stored)])
     deltas = [delta for token in tokens for delta in token.tool_calls]
     assert "".join(token.text for token in tokens) == "Hm"
     assert calls == [

@@ -1,5 +1,5 @@
 import random
-from dataclasses import asdict, fields
+from dataclasses import fields
 from itertools import pairwise
 
 import pytest
@@ -7,7 +7,7 @@ from openai.types.responses import ResponseStreamEvent
 from pydantic import TypeAdapter
 
 from promptmill.core.live_text import Token
-from promptmill.core.outcomes import Choice, Outcome
+from promptmill.core.outcomes import Choice, TextOutcome, stored_outcome
 from promptmill.core.records import Job
 from promptmill.wire.responses.events import ResponseEvents
 
@@ -22,11 +22,15 @@ def made_up_job(rng):
     calls = [{"id": f"call_{n}", "type": "function", "function": function} for n, function in enumerate(functions)]
     choice = Choice(text(), [1], rng.choice(["stop", "length"]), reasoning=text(), tool_calls=calls)
     known = {"id": "job_1", "model": "m", "state": "completed", "created_at": 1, "finished_at": 2, "request": {}}
-    return Job(**dict.fromkeys(field.name for field in fields(Job)) | known | {"outcome": asdict(Outcome([choice]))})
+    return Job(
+        **dict.fromkeys(field.name for field in fields(Job))
+        | known
+        | {"outcome": stored_outcome(TextOutcome([choice]))}
+    )
 
 
 def events_of(job, cut):
-    choice, maker = job.result["choices"][0], ResponseEvents(job, {"background": True})
+    choice, maker = vars(job.choices[0]), ResponseEvents(job, {"background": True})
     tokens = [Token(0, "", None, "", piece) for piece in cut(choice["reasoning"])]
     tokens += [Token(0, piece, None, "", "") for piece in cut(choice["text"])]
     for index, call in enumerate(choice["tool_calls"]):

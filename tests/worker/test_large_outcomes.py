@@ -1,13 +1,13 @@
 from dataclasses import asdict
 
-from promptmill.core.outcomes import Choice, Outcome
+from promptmill.core.outcomes import Choice, TextOutcome
 from promptmill.ledger import transitions
 from promptmill.ledger.columns import Encoded
 from promptmill.worker.claim import Claim
 from tests.harness.ledger import add_job, claim, read_job, write
 
 LOGPROB = {"token": "\x00é", "bytes": [0, 195, 169], "logprob": -0.5, "top_logprobs": []}
-OUTCOME = Outcome([Choice("\x00é", [5], "length", [LOGPROB])] * 2, prompt_logprobs=[LOGPROB])
+OUTCOME = TextOutcome([Choice("\x00é", [5], "length", [LOGPROB])] * 2, prompt_logprobs=[LOGPROB])
 
 
 def test_logprobs_are_encoded_before_the_transaction_and_have_a_limit(database, monkeypatch):

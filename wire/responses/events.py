@@ -52,7 +52,7 @@ class ResponseEvents:
         if job.outcome and not job.error:
             if self._item is None:
                 yield from self._open("message")
-            yield from self._close(last_item_status(job), job.result["choices"][0]["logprobs"])
+            yield from self._close(last_item_status(job), job.choices[0].logprobs)
         ended = response(job, self._fields)
         # OpenAI has no event for a cancelled response.
         yield self.event(f"response.{ended['status'].replace('cancelled', 'incomplete')}", response=ended)

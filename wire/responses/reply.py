@@ -93,7 +93,7 @@ def status_of(job: Job) -> Status:
             return "queued"
         case "running":
             return "in_progress"
-        case "completed" if job.result["choices"][0]["finish_reason"] == "length":
+        case "completed" if job.choices[0].finish_reason == "length":
             return "incomplete"
         case ended:
             return ended
@@ -104,17 +104,17 @@ def own_error(error: JobError) -> JobError:
 
 
 def _output(job: Job) -> list[Json]:
-    choice = job.result["choices"][0]
+    choice = job.choices[0]
     written: list[tuple[Kind, str, list[str]]] = [
-        ("reasoning", choice["reasoning"], []),
-        ("message", choice["text"], []),
+        ("reasoning", choice.reasoning or "", []),
+        ("message", choice.text, []),
     ]
-    for call in choice.get("tool_calls") or ():
+    for call in choice.tool_calls or ():
         written.append(("function_call", call["function"]["arguments"], [call["id"], call["function"]["name"]]))
     written = [(kind, text, call) for kind, text, call in written if text or call] or [("message", "", [])]
     statuses = ["completed"] * (len(written) - 1) + [last_item_status(job)]
     return [
-        Item(job.id, place, kind, *call).view(text, statuses[place], choice["logprobs"])
+        Item(job.id, place, kind, *call).view(text, statuses[place], choice.logprobs)
         for place, (kind, text, call) in enumerate(written)
     ]
 

@@ -153,10 +153,10 @@ class ResponseRequest(SharedFields):
 
 def conversation(job: Job, fields: Json) -> list[Json]:
     """A job holds all turns before its own, so a chain is never walked, and outlives its earlier responses."""
-    choice = job.result["choices"][0]
-    calls = {"tool_calls": choice["tool_calls"]} if choice.get("tool_calls") else {}
+    choice = job.choices[0]
+    calls = {"tool_calls": choice.tool_calls} if choice.tool_calls else {}
     asked = job.request["messages"][bool(fields.get("instructions")) :]
-    text = UNSTORABLE.sub("\ufffd", choice["text"])  # a model can write a NUL, which no request may hold
+    text = UNSTORABLE.sub("\ufffd", choice.text)  # a model can write a NUL, which no request may hold
     return [*asked, {"role": "assistant", "content": text, **calls}]
 
 

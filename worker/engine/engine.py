@@ -2,16 +2,28 @@
 
 import time
 from collections import deque
+from typing import cast
 
 from promptmill.core.engine_settings import EngineSettings
 from promptmill.core.outcomes import Outcome, RequestError
+from promptmill.core.requests import JobRequest, Request
 from promptmill.models.arithmetic import ARITHMETIC_REVISION
 from promptmill.models.residency import let_go, touch
 from promptmill.models.text_format import TextFormat
 from promptmill.worker.engine.answers.decisions.answer import WeighedAnswer
 from promptmill.worker.engine.branches import Branch, Branches
 from promptmill.worker.engine.drafts import drafting_for
-from promptmill.worker.engine.interface import EngineInfo, EngineLoad, Event, Failed, Finished, Started, Task
+from promptmill.worker.engine.interface import (
+    EngineInfo,
+    EngineLoad,
+    Event,
+    Failed,
+    Finished,
+    SharedTokenizer,
+    Started,
+    Task,
+    wrong_model_type,
+)
 from promptmill.worker.engine.job import ActiveJob, Chunk, Sequence
 from promptmill.worker.engine.logprobs import describe
 from promptmill.worker.engine.preparation import Preparer
@@ -20,12 +32,11 @@ from promptmill.worker.engine.runner import Runner
 from promptmill.worker.engine.sampling import NO_TOKEN, Picks, SamplingPlan
 from promptmill.worker.engine.scheduler import Scheduler
 
-Prepared = ActiveJob
 KEEP_WARM_EVERY_S = 5
 
 
-class Engine:
-    """`prepare` may be called from any thread; everything else from one."""
+class LanguageEngine:
+    """The `Engine` of a language model on this machine."""
 
     def __init__(self, runner: Runner, text: TextFormat, commit: str, settings: EngineSettings) -> None:
         ops, drafting = runner.ops, drafting_for(_usable_speculation(runner, settings.speculate))
@@ -53,23 +64,33 @@ class Engine:
         self._generated_tokens = self._prefilled_tokens = self._steps = 0
         self._keep_warm = settings.keep_warm
         self._warmed_at = self._bulk_news_at = 0.0
-        self.bulk_news_every_s = 0.0  # a `Delta` for every token is wasted on rows whose text is sent on less often
+        self.bulk_news_every_s = 0.0
+        self._has_made_a_grammar = False
 
     @property
     def has_work(self) -> bool:
         return bool(self._jobs or self._in_flight)
 
-    def prepare(self, task: Task) -> Prepared:
-        """Raises RequestError if the request cannot be served."""
-        return self._preparer.prepare(task)
+    def holds_gil_to_prepare(self, task: Task[Request]) -> bool:
+        """For the first grammar, llguidance indexes the whole vocabulary."""
+        request = task.request
+        if self._has_made_a_grammar or not isinstance(request, JobRequest):
+            return False
+        return bool(request.callable_tools) or request.constraint not in (None, "choices")
 
-    def add(self, job: Prepared) -> None:
+    def prepare(self, task: Task[Request]) -> ActiveJob:
+        if not isinstance(task.request, JobRequest):
+            raise wrong_model_type(self.info.model, task.request)
+        job = self._preparer.prepare(cast(Task, task))
+        self._has_made_a_grammar |= self.holds_gil_to_prepare(task)
+        return job
+
+    def add(self, job: ActiveJob) -> None:
         job.added_at = time.monotonic()
         self._jobs[job.id] = job
         self._branches.add(job)
 
     def cancel(self, job_id: str) -> Outcome | None:
-        """Returns what the job has published so far, or None if it has already ended."""
         job = self._jobs.get(job_id)
         return None if job is None else self._end(job)
 
@@ -101,6 +122,9 @@ class Engine:
         if self._keep_warm and time.monotonic() - self._warmed_at > KEEP_WARM_EVERY_S:
             touch(self._runner.ops.resident)
             self._warmed_at = time.monotonic()
+
+    def shared_tokenizer(self) -> SharedTokenizer:
+        return SharedTokenizer(self.vocabulary.tokenizer.to_str(), self.text.tokenizer_info)
 
     def close(self) -> None:
         for job in list(self._jobs.values()):

@@ -1,17 +1,22 @@
-"""What goes into an engine and what comes out."""
+"""What a worker needs of an engine: what goes in, and what comes out."""
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, Generic, NamedTuple, Protocol
+
+from typing_extensions import TypeVar
 
 from promptmill.core.outcomes import Outcome, RequestError, TokenLogprob
-from promptmill.core.requests import JobRequest
+from promptmill.core.requests import JobRequest, Request
+
+Asked = TypeVar("Asked", bound=Request, default=JobRequest, covariant=True)
+Prepared = TypeVar("Prepared", default=Any)
 
 
 @dataclass(frozen=True)
-class Task:
+class Task(Generic[Asked]):
     job_id: str
-    request: JobRequest
+    request: Asked
     seed: int
     today: datetime  # for a chat template, unless the request has a date. A rerun must get the same.
     interactive: bool = False
@@ -75,3 +80,48 @@ class EngineLoad:
     prefilled_tokens: int
     preemptions: int
     steps: int
+
+
+class SharedTokenizer(NamedTuple):
+    """For the API, which never opens a model."""
+
+    text: str  # as the `tokenizers` library saves it
+    info: dict[str, Any]  # special tokens and chat template, under their names in tokenizer_config.json
+
+
+class Engine(Protocol[Prepared]):
+    """`holds_gil_to_prepare`, `prepare` and `shared_tokenizer` may be called from any thread; all else from one."""
+
+    info: EngineInfo
+    bulk_news_every_s: float  # a `Delta` for every token is wasted on rows whose text is sent on less often
+
+    @property
+    def has_work(self) -> bool: ...
+
+    def holds_gil_to_prepare(self, task: Task[Request]) -> bool:
+        """Whether `prepare` may hold up every other thread for longer than a lease."""
+
+    def prepare(self, task: Task[Request]) -> Prepared:
+        """Raises RequestError if the request cannot be served."""
+
+    def add(self, job: Prepared) -> None: ...
+
+    def cancel(self, job_id: str) -> Outcome | None:
+        """Returns what the job has published so far, if anything. It has no further events."""
+
+    def step(self) -> list[Event]:
+        """Does a fraction of a second's work. A job has one `Started`, and ends with one `Finished` or `Failed`."""
+
+    def load(self) -> EngineLoad: ...
+
+    def idle(self, makes_room: bool = False) -> None:
+        """Called now and then while it has no work. `makes_room` asks it to leave the memory to another model."""
+
+    def shared_tokenizer(self) -> SharedTokenizer | None: ...
+
+    def close(self) -> None: ...
+
+
+def wrong_model_type(model: str, request: Request) -> RequestError:
+    wanted = {"vectors": "make embeddings", "scores": "score or classify texts"}.get(request.kind, "write text")
+    return RequestError(f"{model} cannot {wanted}.", param="model", code="wrong_model_type")

@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass
 
-from promptmill.core.outcomes import Choice, EngineTimings, Outcome, TokenLogprob, Usage
+from promptmill.core.outcomes import Choice, DecisionOutcome, EngineTimings, Outcome, TextOutcome, TokenLogprob, Usage
 from promptmill.worker.engine.answers.reasoning import Reasoning
 from promptmill.worker.engine.answers.text import Answer
 from promptmill.worker.engine.drafts import Drafter
@@ -35,7 +35,8 @@ class ActiveJob:
         self.usage.completion_tokens = sum(len(choice.token_ids) for choice in choices)
         self.usage.reasoning_tokens = sum(own.reasoning.thought_tokens for own in self.sequences if own.reasoning)
         prompt_ids = self.prompt.token_ids if self.task.request.return_prompt_ids else None
-        return Outcome(choices, self.usage, timings, self._prompt_text, self.prompt_logprobs, prompt_ids)
+        kind = DecisionOutcome if self.task.request.questions else TextOutcome
+        return kind(choices, self.usage, timings, self._prompt_text, self.prompt_logprobs, prompt_ids)
 
 
 class Sequence:

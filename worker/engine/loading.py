@@ -15,16 +15,16 @@ from promptmill.models.readers.tokenizer_files import TOKENIZER_FILE
 from promptmill.models.residency import lock_in_memory
 from promptmill.models.source import ADAPTER_CONFIG, resolve_model, resolve_tokenizer
 from promptmill.models.text_format import TextFormat
-from promptmill.worker.engine.engine import Engine
+from promptmill.worker.engine.engine import LanguageEngine
 from promptmill.worker.engine.layer_stack import LayerStack
 from promptmill.worker.engine.prompt import PromptEncoder
 from promptmill.worker.engine.runner import LocalRunner, TransformerRunner
 from promptmill.worker.engine.stateful_runner import StatefulRunner
 
 
-def load_engine(settings: EngineSettings) -> Engine:
+def load_engine(settings: EngineSettings) -> LanguageEngine:
     model, text = open_model(settings)
-    return Engine(load_runner(model, text, settings), text, model.source.identity, settings)
+    return LanguageEngine(load_runner(model, text, settings), text, model.source.identity, settings)
 
 
 def load_runner(model: Model, text: TextFormat, settings: EngineSettings) -> LocalRunner:

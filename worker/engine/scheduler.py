@@ -67,7 +67,7 @@ class _Allowance:
 class Scheduler:
     def __init__(self, memory: Memory, max_batch: int, depth: int, most_drafting: int) -> None:
         """The `max_batch` slots are shared by the `depth` steps that may be in flight at once."""
-        self.preemptions = self._turns = 0
+        self.preemptions = self._steps = 0
         self._depth = depth
         self._most_drafting = most_drafting
         self._memory = memory
@@ -98,12 +98,12 @@ class Scheduler:
             lane.waiting.remove(sequence)
 
     def schedule(self) -> list[Chunk]:
-        self._turns += 1
+        self._steps += 1
         self._memory.begin_step()
         chunks: list[Chunk] = []
         slots_taken, bulk_tokens = 0, PREFILL_TOKENS
         if self._interactive:
-            bulk_slots = min(len(self._bulk), self._max_batch // _BULK_SHARE or self._turns % 2)
+            bulk_slots = min(len(self._bulk), self._max_batch // _BULK_SHARE or self._steps % 2)
             bulk_tokens = PREFILL_TOKENS // _BULK_SHARE if self._bulk else 0
             allowance = _Allowance(self._max_batch - bulk_slots, PREFILL_TOKENS - bulk_tokens)
             slots_taken = self._fill(chunks, self._interactive, allowance)

@@ -4,7 +4,7 @@ import time
 from functools import partial
 
 from promptmill.core.settings import Settings
-from promptmill.worker.engine.engine import Engine
+from promptmill.worker.engine.engine import LanguageEngine
 from promptmill.worker.engine.job import Chunk
 from promptmill.worker.engine.layer_stack import flatten
 from promptmill.worker.engine.loading import open_model
@@ -20,7 +20,7 @@ from promptmill.worker.stages.messages import StepMessage, decode_picks, encode_
 from promptmill.worker.stages.ring import Ring
 
 
-def load_head(settings: Settings, layers: str | None, address: Address) -> Engine:
+def load_head(settings: Settings, layers: str | None, address: Address) -> LanguageEngine:
     """Returns once the pipeline has formed. The engine's methods raise PipelineBroken when it falls apart."""
     model, text = open_model(settings)
     most_tokens = most_step_tokens(settings.max_batch, settings.speculate)
@@ -29,7 +29,9 @@ def load_head(settings: Settings, layers: str | None, address: Address) -> Engin
     own.stack.compile(most_tokens)
     members, ring = meeting.gather(own.member, settings.stages, partial(require_fit, model=own.model))
     _report_for_all(own, members)
-    return Engine(HeadRunner(own, members, ring, settings.stall_timeout_s), text, model.source.identity, settings)
+    return LanguageEngine(
+        HeadRunner(own, members, ring, settings.stall_timeout_s), text, model.source.identity, settings
+    )
 
 
 def _report_for_all(own: Loaded, members: list[Member]) -> None:

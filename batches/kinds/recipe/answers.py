@@ -6,7 +6,7 @@ from typing import Any
 from promptmill.batches.export import error_of
 from promptmill.batches.kinds.base import refused_row
 from promptmill.core.limits import check_limits
-from promptmill.core.outcomes import RequestError
+from promptmill.core.outcomes import Completion, RequestError
 from promptmill.core.records import Batch, BatchJob, NewJob
 from promptmill.core.requests import JobRequest
 from promptmill.core.validation import validate
@@ -96,7 +96,7 @@ class Answers:
         """A failure is not cached, as its cause may pass."""
         if error := error_of(row):
             return Answer(dict(error), is_reused=False, is_error=True)
-        fields = answer_fields(row.result)
+        fields = answer_fields(row.result_as(Completion))
         if row.worker_id not in self._context_tokens:
             self._note_workers()
         # Workers that round otherwise, or whose KV memory caps the context elsewhere, share the queue but not the key.

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from promptmill.core.outcomes import Outcome
+from promptmill.core.outcomes import TextOutcome
 from tests.tiny_models import write_tiny_thinker
 from tests.worker.engine.driving import engine_for, generate, task
 from tests.worker.engine.test_decisions import written_model
@@ -21,7 +21,7 @@ def requests(count, **fields):
 
 def rewound(engine, asked):
     outcomes = generate(engine, asked)
-    assert all(isinstance(outcome, Outcome) for outcome in outcomes), outcomes
+    assert all(isinstance(outcome, TextOutcome) for outcome in outcomes), outcomes
     choices = [choice for outcome in outcomes for choice in outcome.choices]
     assert engine.load().generated_tokens > sum(len(choice.token_ids) for choice in choices)
     assert all(len(set(colours)) == 3 for choice in choices for colours in json.loads(choice.text))

@@ -41,11 +41,11 @@ def index_slowly():
 
 
 def make_trouble():
-    from promptmill.worker.engine.engine import Engine
+    from promptmill.worker.engine.engine import LanguageEngine
     from promptmill.worker.engine.interface import Started
 
     troubles = {trouble.__name__: trouble for trouble in (crash, hang_once, panic_once, take_long)}
-    prepare, step, due = Engine.prepare, Engine.step, {}
+    prepare, step, due = LanguageEngine.prepare, LanguageEngine.step, {}
 
     def troubled_prepare(engine, task):
         due[task.job_id] = troubles.get(task.request.prompt)
@@ -60,7 +60,7 @@ def make_trouble():
                 trouble()
         return events
 
-    Engine.prepare, Engine.step = troubled_prepare, troubled_step
+    LanguageEngine.prepare, LanguageEngine.step = troubled_prepare, troubled_step
 
 
 if "worker" in sys.orig_argv:

@@ -16,7 +16,7 @@ _MOST_RETRIES = 32
 class StructuredAnswer(Answer):
     """Tokens are held back until a valid closing is known to fit after them. At the limit, held ones give way to it.
 
-    If they break a rule of the schema that the grammar does not hold, they are taken back to the wrong turn, which is
+    If they break a rule of the schema that the grammar does not hold, they are taken back to the misstep, which is
     then ruled out.
     """
 
@@ -35,8 +35,10 @@ class StructuredAnswer(Answer):
 
     def allowed_tokens(self) -> bytes:
         mask, tokens = self._matcher.compute_bitmask(), self._grammar.tokens
-        turns = [turn for turn in self._ruled_out if len(turn) > len(self._text) and turn.startswith(self._text)]
-        unwanted = [tokens.starting_with(turn[len(self._text) :]) for turn in sorted(turns)]
+        missteps = [
+            misstep for misstep in self._ruled_out if len(misstep) > len(self._text) and misstep.startswith(self._text)
+        ]
+        unwanted = [tokens.starting_with(misstep[len(self._text) :]) for misstep in sorted(missteps)]
         if self._grammar.schema and (digits := digits_left(self._text)) is not None:
             # A number that cannot end yet, such as 0.000 above 0, must at least stop writing zeros.
             unwanted += [tokens.with_more_digits_than(digits), *([] if digits else [tokens.starting_with(b"0")])]
@@ -98,17 +100,17 @@ class StructuredAnswer(Answer):
         del self._held[-count:], self._text[len(self._text) - len(self._grammar.tokens.decode(dropped)) :]
 
     def _retry(self, fault: Fault) -> None:
-        self._last_fault, turn = fault, None
+        self._last_fault, misstep = fault, None
         if len(self._ruled_out) < _MOST_RETRIES:
             released_bytes = len(self._grammar.tokens.decode(self._token_ids))
-            turn = self._grammar.turns.wrong_turn(bytes(self._text), fault, released_bytes, self._ruled_out)
+            misstep = self._grammar.missteps.misstep(bytes(self._text), fault, released_bytes, self._ruled_out)
         held = len(self._held)
-        while self._held and len(self._text) >= (len(turn) if turn else fault.start + 1):
+        while self._held and len(self._text) >= (len(misstep) if misstep else fault.start + 1):
             self._drop(1)
-        if turn is None:
+        if misstep is None:
             self._close_early()
         else:
-            self._ruled_out.add(turn)
+            self._ruled_out.add(misstep)
             self.taken_back = held - len(self._held)
 
     def _close_early(self) -> None:

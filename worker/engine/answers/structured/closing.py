@@ -89,7 +89,9 @@ class Closer:
         return merged if self._decode(merged) == text[opening_bytes:] else taken
 
     def _choose(self, trials: _Trials, text: bytearray, uses: Uses, ruled_out: Collection[bytes]) -> list[int]:
-        ahead = tuple(turn[len(text) :] for turn in ruled_out if len(turn) > len(text) and turn.startswith(text))
+        ahead = tuple(
+            misstep[len(text) :] for misstep in ruled_out if len(misstep) > len(text) and misstep.startswith(text)
+        )
 
         def allowed(tokens: list[int]) -> bool:
             return trials.takes(tokens) and not (ahead and self._decode(tokens).startswith(ahead))

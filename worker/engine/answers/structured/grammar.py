@@ -17,8 +17,8 @@ from promptmill.core.schemas.patterns import example
 from promptmill.core.validation import cause_in
 from promptmill.models.text_format import TextFormat
 from promptmill.worker.engine.answers.structured.closing import Closer, SearchTooLong
+from promptmill.worker.engine.answers.structured.missteps import MisstepFinder
 from promptmill.worker.engine.answers.structured.tokens import Tokens
-from promptmill.worker.engine.answers.structured.turns import TurnFinder
 from promptmill.worker.engine.answers.text import require_room
 
 _KEPT_GRAMMARS = 32
@@ -64,9 +64,9 @@ class Grammar:
             self.short_answer, self.is_too_long = None, True
 
     @cached_property
-    def turns(self) -> TurnFinder:
+    def missteps(self) -> MisstepFinder:
         assert self.schema is not None
-        return TurnFinder(self.schema.grammar)
+        return MisstepFinder(self.schema.grammar)
 
     def ending(self, matcher: LLMatcher, token_ids: list[int]) -> Ending:
         try:
@@ -87,9 +87,9 @@ class Grammar:
                 return Ending(closing)
             if is_over or fault.end < len(written):  # a number at the very end may still grow
                 return Ending(None, fault)
-            if (turn := self.turns.wrong_turn(text, fault, len(written), ruled_out)) is None:
+            if (misstep := self.missteps.misstep(text, fault, len(written), ruled_out)) is None:
                 break
-            ruled_out.add(turn)
+            ruled_out.add(misstep)
             other_faults += not fault.is_repeat
         return Ending(None)
 

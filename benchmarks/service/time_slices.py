@@ -46,7 +46,7 @@ def main(rows, threads):
         client = Client(service.url, service.api_key)
         tokens_per_s(client, [SMOL_MODEL, other], 2)
         alone, together = tokens_per_s(client, [SMOL_MODEL], rows), tokens_per_s(client, [SMOL_MODEL, other], rows)
-        print(f"One model: {alone:,.0f} tokens/s. Two in turns: {together:,.0f}, or {together / alone:.0%}")
+        print(f"One model: {alone:,.0f} tokens/s. Two in time slices: {together:,.0f}, or {together / alone:.0%}")
 
         large = client.submit_batch(bulk_rows(2000))
         wait_until(lambda: client.batch(large)["request_counts"]["completed"])

@@ -1,6 +1,6 @@
-"""The workers of several models are pinned to the same CPUs, and use them in turn: their threads spin if they overlap.
+"""The workers of several models are pinned to the same CPUs, one at a time: their threads spin if they overlap.
 
-A turn is a lock on a byte of a file that they all have open, so the kernel ends the turn of a worker that dies.
+A time slice is a lock on a byte of a file that they all have open, so the kernel ends the slice of a worker that dies.
 """
 
 import fcntl
@@ -8,15 +8,15 @@ import time
 from collections.abc import Callable
 
 POLL_S = 0.01
-# A long turn lets the other models' rows gather into full batches, and keeps weights that do not all fit in memory
+# A long slice lets the other models' rows gather into full batches, and keeps weights that do not all fit in memory
 # from being read again and again.
-LONG_TURN_S = 4.0
-SHORT_TURN_S = 0.1  # while an interactive job waits
+LONG_SLICE_S = 4.0
+SHORT_SLICE_S = 0.1  # while an interactive job waits
 
 _CPUS, _NEXT, _URGENT = range(3)
 
 
-class Turns:
+class TimeSlices:
     def __init__(self, fd: int) -> None:
         self._fd = fd
         self._began_at: float | None = None
@@ -29,7 +29,7 @@ class Turns:
             self.leave()
         if is_urgent():
             self._lock(_URGENT, fcntl.LOCK_SH)
-        # Only the next in line may take the CPUs, so a worker whose turn has just ended cannot take them back.
+        # Only the next in line may take the CPUs, so a worker whose slice has just ended cannot take them back.
         if not (self._lock(_NEXT) and self._lock(_CPUS)):
             return False
         fcntl.lockf(self._fd, fcntl.LOCK_UN, 0, _NEXT)  # and all that follows it
@@ -37,7 +37,7 @@ class Turns:
         return True
 
     def leave(self) -> None:
-        """Ends this worker's turn, or its wait for one."""
+        """Ends this worker's slice, or its wait for one."""
         fcntl.lockf(self._fd, fcntl.LOCK_UN)
         self._began_at = None
 
@@ -45,7 +45,7 @@ class Turns:
         return self._began_at is None and self._is_held(_CPUS)
 
     def _is_over(self, held_s: float) -> bool:
-        return held_s > SHORT_TURN_S and self._is_held(_NEXT) and (held_s > LONG_TURN_S or self._is_held(_URGENT))
+        return held_s > SHORT_SLICE_S and self._is_held(_NEXT) and (held_s > LONG_SLICE_S or self._is_held(_URGENT))
 
     def _is_held(self, byte: int) -> bool:
         if was_free := self._lock(byte):

@@ -17,13 +17,13 @@ def _bytes_tokenizer() -> LLTokenizer:
     return LLTokenizer("byte")
 
 
-class TurnFinder:
+class MisstepFinder:
     """Follows the grammar byte by byte, so that what it finds does not depend on how the text was cut into tokens."""
 
     def __init__(self, grammar: str) -> None:
         self._start = LLMatcher(_bytes_tokenizer(), grammar, log_level=0)
 
-    def wrong_turn(self, text: bytes, fault: Fault, fixed_bytes: int, ruled_out: Collection[bytes]) -> bytes | None:
+    def misstep(self, text: bytes, fault: Fault, fixed_bytes: int, ruled_out: Collection[bytes]) -> bytes | None:
         """A beginning of the text to rule out, such that the grammar still has a way on.
 
         The first `fixed_bytes` cannot change. None if nothing can be done after them.
@@ -41,7 +41,9 @@ class TurnFinder:
         listed, open_ended = list[bytes](), list[bytes]()
         for index in range(start, fault.end):
             allowed = int.from_bytes(matcher.compute_bitmask(), "little") & (1 << 256) - 1
-            tried = {turn[-1] for turn in ruled_out if len(turn) == index + 1 and text.startswith(turn[:-1])}
+            tried = {
+                misstep[-1] for misstep in ruled_out if len(misstep) == index + 1 and text.startswith(misstep[:-1])
+            }
             others = allowed.bit_count() - len(tried | {text[index]})
             if others > 0 and text[index] not in tried:
                 (open_ended if allowed.bit_count() >= _OPEN_ENDED_BYTES else listed).append(text[: index + 1])

@@ -6,8 +6,8 @@ import tempfile
 
 import pytest
 
-from promptmill.worker import turns
-from promptmill.worker.turns import Turns
+from promptmill.worker import time_slices
+from promptmill.worker.time_slices import TimeSlices
 
 
 class Side:
@@ -22,7 +22,7 @@ class Side:
 
     @staticmethod
     def _obey(fd, pipe):
-        own = Turns(fd)
+        own = TimeSlices(fd)
         orders = {"bulk": lambda: own.may_step(lambda: False), "urgent": lambda: own.may_step(lambda: True)}
         while order := pipe.recv():
             pipe.send((orders.get(order) or getattr(own, order))())
@@ -32,9 +32,9 @@ class Side:
 def sides(monkeypatch):
     started = []
 
-    def start(long_turn_s):
-        monkeypatch.setattr(turns, "SHORT_TURN_S", 0)
-        monkeypatch.setattr(turns, "LONG_TURN_S", long_turn_s)
+    def start(long_slice_s):
+        monkeypatch.setattr(time_slices, "SHORT_SLICE_S", 0)
+        monkeypatch.setattr(time_slices, "LONG_SLICE_S", long_slice_s)
         started.extend(Side(file.fileno()) for _ in range(2))
         return started
 
@@ -45,8 +45,8 @@ def sides(monkeypatch):
         side.process.join()
 
 
-def test_a_turn_lasts_until_its_work_or_its_process_ends(sides):
-    first, second = sides(long_turn_s=math.inf)
+def test_a_slice_lasts_until_its_work_or_its_process_ends(sides):
+    first, second = sides(long_slice_s=math.inf)
     assert [first("bulk"), second("bulk"), first("bulk")] == [True, False, True]
     assert (first("is_anothers"), second("is_anothers")) == (False, True)
     first("leave")
@@ -56,8 +56,8 @@ def test_a_turn_lasts_until_its_work_or_its_process_ends(sides):
     assert first("bulk")
 
 
-def test_a_turn_that_is_over_passes_on_only_if_another_waits(sides):
-    first, second = sides(long_turn_s=0)
+def test_a_slice_that_is_over_passes_on_only_if_another_waits(sides):
+    first, second = sides(long_slice_s=0)
     assert [first("bulk"), first("bulk"), second("bulk")] == [True, True, False]
     assert [first("bulk"), first("bulk"), second("bulk")] == [False, False, True]
     assert not first("bulk")
@@ -65,7 +65,7 @@ def test_a_turn_that_is_over_passes_on_only_if_another_waits(sides):
     assert second("bulk")
 
 
-def test_an_interactive_job_cuts_a_long_turn_short(sides):
-    first, second = sides(long_turn_s=math.inf)
+def test_an_interactive_job_cuts_a_long_slice_short(sides):
+    first, second = sides(long_slice_s=math.inf)
     assert [first("bulk"), second("urgent"), first("bulk"), second("urgent")] == [True, False, False, True]
     assert [first("bulk"), second("urgent")] == [False, True]

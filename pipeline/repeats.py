@@ -6,7 +6,17 @@ import re
 import unicodedata
 from typing import Any
 
-_WORD_OR_SYMBOL = re.compile(r"""\w+(?:[.,:]\d+)*|[^\w\s.,;:!?'"“”‘’…。、]""")
+_WORD_OR_SYMBOL = re.compile(r"\w+(?:[.,:]\d+)*|\S")
+# Other forms of the same characters. NFKC would also make 23 of 2³, and an x of every mathematical x.
+_OTHER_FORMS = re.compile("[\uff01-\uffee\ufb00-\ufb06…]+")
+_TYPOGRAPHY = str.maketrans("“”„‘’。、", '"""\'\'.,', "\u00ad\u200b\ufeff¿¡")
+_IN_QUOTES = re.compile(r"""(["'])([^"]*)\1[.!?]?""")
+_SENTENCE_PUNCTUATION = re.compile(
+    r"""(?!(?<=[\d)])!|(?<=\b[a-z])!)"""  # 5! and n! are factorials
+    r"""(?:(?<=[^\s.,;:!?])[.,;:!?]++(?=["')]*+(?:\s|$))|(?<=\w\s)[.!?]++$|(?<=[\u3040-\u9fff])[.,;:!?]++)"""
+)
+_OPENS_BLOCK = re.compile(r":[ \t\r]*\n[ \t]+\S")
+_INDENT = re.compile(r"\n([ \t]*+)(?=\S)")
 
 
 class Repeats:
@@ -21,20 +31,38 @@ class Repeats:
 
     def reason(self, value: Any) -> str | None:
         """None if the text or JSON value is new. It is then remembered."""
-        whole = value if isinstance(value, str) else json.dumps(value, sort_keys=True, ensure_ascii=False)
-        digest = hashlib.blake2b(normalised(whole).encode(errors="replace"), digest_size=16).digest()
+        plain = _normalised_value(value)
+        whole = f"={plain}" if isinstance(plain, str) else json.dumps(plain, sort_keys=True, ensure_ascii=False)
+        digest = hashlib.blake2b(whole.encode(errors="replace"), digest_size=16).digest()
         if digest in self._seen:
             return "duplicate"
         # Only the values: keys are the same in every answer, and would make all of them look alike.
-        if self._similar and not self._similar.add_if_new(normalised(_values(value))):
+        if self._similar and not self._similar.add_if_new(_values(plain)):
             return "near_duplicate"
         self._seen.add(digest)
         return None
 
 
 def normalised(text: str) -> str:
-    """Without differences in letter case, spacing, sentence punctuation and Unicode form."""
-    return " ".join(_WORD_OR_SYMBOL.findall(unicodedata.normalize("NFKC", text).casefold()))
+    """Without differences in letter case, spacing, Unicode form, and the punctuation that ends a clause."""
+    if not text.isascii():
+        text = _OTHER_FORMS.sub(lambda form: unicodedata.normalize("NFKC", form[0]), text).translate(_TYPOGRAPHY)
+        text = unicodedata.normalize("NFC", text)
+    text = text.lower().strip()
+    if quoted := _IN_QUOTES.fullmatch(text):
+        text = quoted[2]
+    if _OPENS_BLOCK.search(text):  # in Python and YAML, an indent has a meaning
+        text = _INDENT.sub(lambda indent: f" \n{len(indent[1].expandtabs(4))} ", text)
+    return " ".join(_WORD_OR_SYMBOL.findall(_SENTENCE_PUNCTUATION.sub(" ", text)))
+
+
+def _normalised_value(value: Any) -> Any:
+    """A number is as a table would spell it."""
+    if isinstance(value, dict):
+        return {key: _normalised_value(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [*map(_normalised_value, value)]
+    return normalised("" if value is None else str(value))
 
 
 def _values(value: Any) -> str:

@@ -20,6 +20,7 @@ _PLAIN_WORDS = {
     r"unexpected char '[“”‘’]'": "a quote is curly; type it as ' or \"",
     r"unexpected '\}', expected '(.)'": r"a closing \1 is missing",
     r"(?:unexpected|got) 'end of (?:print statement|statement block)'": "the expression is empty or breaks off",
+    r"got 'string'": "a quote is missing, or an operator before a text in quotes",
     r"got '(AND|OR|NOT|IN|IS)'": r"write `\1` in lower case",
     r"expected token .*, got '(.*)'": r"`\1` is out of place (a space in a column's name is written as _)",
     r"Encountered unknown tag '(\w+)'": r"the tag `\1` is unknown, or out of place",

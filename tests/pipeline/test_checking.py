@@ -44,7 +44,7 @@ def check(folder):
         (ASK + "      schema: {type: object}\n      stop: x\n", ["line 2", "`stop`"]),
         (ASK + "      schema: missing.json\n", ["line 5", "Cannot read"]),
         (ASK + "      into: b\n", ["line 5", "given twice"]),
-        (ASK + "    keep: a\n", ["line 2", "its own dash"]),
+        (ASK + "    keep: a\n", ["line 5", "its own dash"]),
         (ASK + "\t- keep: a\n", ["line 5", "spaces"]),
         (ASK + '      regex: "\\d+"\n', ["line 5", "single quotes"]),
         (ASK + "output:\n  colums: [a]\n", ["line 6", "Did you mean `columns`"]),

@@ -1,6 +1,7 @@
 """The HTTP client of a service, whether that runs elsewhere or is this process's private one."""
 
 import json
+import re
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing
@@ -23,6 +24,7 @@ Object = dict[str, Any]
 OUTAGE_PATIENCE_S = 120
 _SILENT_RETRIES_S = 3
 _RETRY_PAUSE_S = 0.5
+_SPLIT_PASSWORD = re.compile(r"(\w+://)?+[^/?#:]*:[^/?#]*[/?#].*@")
 _TEMPORARY = (429, 502, 503, 504)
 
 
@@ -33,19 +35,25 @@ class Client:
         self, url: str, api_key: str | None, reporter: Reporter | None = None, private: "LocalService | None" = None
     ) -> None:
         self.reporter = reporter or Reporter()
-        self.url = (url if "://" in url else f"http://{url}").rstrip("/").removesuffix("/v1")
         api_key = (api_key or "").partition(",")[0].strip()  # a service's own variable may list several
         self._private = private
         self.is_private = self._was_reached = private is not None
         try:
-            base_url = httpx.URL(self.url)
-            if not (url and base_url.host) or (base_url.port or 0) >= 2**16:  # such a port would wrap round
+            given = httpx.URL((url if "://" in url else f"http://{url}").rstrip("/").removesuffix("/v1"))
+            base_url = given.copy_with(userinfo=b"")  # messages and responses show it
+            # Such a port would wrap round, and such a password be taken for a port and a path.
+            if not (url and base_url.host) or (base_url.port or 0) >= 2**16 or _SPLIT_PASSWORD.match(url):
                 raise httpx.InvalidURL(url)
             headers = httpx.Headers({"Authorization": f"Bearer {api_key}"} if api_key else {})
         except (httpx.InvalidURL, UnicodeError):
-            raise BadInput("PROMPTMILL_SERVER must be a URL like http://127.0.0.1:8000, and the key ASCII.") from None
+            raise BadInput(
+                "PROMPTMILL_SERVER must be a URL like http://127.0.0.1:8000, with any password percent-encoded, "
+                "and the key ASCII."
+            ) from None
+        self.url = str(base_url)
         self._http = httpx.Client(
             base_url=base_url,
+            auth=(given.username, given.password) if given.userinfo else None,
             headers=headers,
             timeout=httpx.Timeout(None, connect=10),  # a large export is silent while it is being written
             trust_env=base_url.host not in ("127.0.0.1", "localhost", "::1"),  # no proxy for loopback

@@ -1,5 +1,6 @@
 """Connections to SQLite or Postgres, with the same rule on both: one writer at a time."""
 
+import re
 import sqlite3
 import threading
 import time
@@ -160,6 +161,8 @@ def _parse(location: str | Path) -> URL:
     except (ArgumentError, ValueError):
         url = URL.create("unknown")
     if url.get_backend_name() in ("postgres", "postgresql"):
+        if re.search(r"://[^:/]*:[^@]*@[^=]*@", location):  # errors would show the password's rest as the host
+            raise SetupError("PROMPTMILL_DATABASE_URL has an @ in its password. Write it as %40.")
         return url.set(drivername="postgresql+psycopg")
     if url.get_backend_name() == "sqlite" and not url.host and url.database and url.database != ":memory:":
         with suppress(RuntimeError):  # an unknown ~name

@@ -1,6 +1,7 @@
 """How the API and the workers reach Redis: the Celery app, its queues, and a plain client."""
 
 import hashlib
+import re
 from typing import NamedTuple
 from urllib.parse import SplitResult, parse_qsl, urlencode, urlsplit
 
@@ -85,6 +86,9 @@ def _parse(location: str) -> _Location:
         url = urlsplit(location)
     except ValueError:
         raise SetupError(_URL_FORMS) from None
+    beyond_host = url.path + re.sub(r"ssl_\w+=[^&]*", "", url.query) + url.fragment
+    if ":" in url.netloc and "@" in beyond_host:  # errors would show parts of the password
+        raise SetupError("PROMPTMILL_REDIS_URL has a /, ? or # in its password. Write them as %2F, %3F and %23.")
     options = dict(parse_qsl(url.query))
     database = options.pop("db", "" if url.scheme == "unix" else url.path.strip("/")) or "0"
     if url.scheme not in ("redis", "rediss", "unix") or not database.isdecimal():

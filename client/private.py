@@ -16,8 +16,6 @@ from promptmill.core.errors import SetupError
 from promptmill.core.settings import Settings
 from promptmill.models.errors import ModelError
 
-_SETTINGS_THAT_CHANGE_ANSWERS = {"precision", "tokenizer", "model_class"}
-
 
 @contextmanager
 def private_service(
@@ -42,14 +40,14 @@ def private_service(
 
 
 def identify_run(settings: Settings, checked: Input) -> str:
-    from promptmill.models.source import resolve_model
+    from promptmill.models.identity import text_and_code_identity, weights_identity
 
     if not checked.needs_model:
         return digest(checked.identity(settings.model))[:RUN_ID_CHARS]
     try:
-        commit = resolve_model(settings.model, settings.revision, settings.cache_dir, settings.adapter).identity
+        commit = weights_identity(settings)
+        engine = {"precision": settings.precision, **text_and_code_identity(settings)}
     except ModelError as error:
         advice = " The input names it; PROMPTMILL_MODEL overrides that." if settings.model == checked.model else ""
         raise NoService(f"{error}{advice}") from None
-    engine = settings.model_dump(include=_SETTINGS_THAT_CHANGE_ANSWERS)
     return digest(checked.identity(settings.model), commit, engine)[:RUN_ID_CHARS]

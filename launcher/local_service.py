@@ -25,6 +25,7 @@ from promptmill.ledger import leases, space
 from promptmill.ledger.database import UNAVAILABLE, Database, sqlite_location
 from promptmill.migrations.folders import upgrade_in_folder
 from promptmill.migrations.upgrade import upgrade
+from promptmill.models.errors import ModelError
 from promptmill.worker import cpus
 from promptmill.worker.stages.address import free_loopback_address
 
@@ -49,6 +50,7 @@ class LocalService:
         self._shared_fds: list[int] = []
         self._places: list[tuple[list[cpus.Share], int]] = []  # each model has a worker in each, in time slices
         self._workers: dict[str, list[Child]] = {}  # by model, with their stages
+        self._identities: dict[str, object] = {}  # by model: of its files, when its workers started
 
     def __enter__(self) -> Self:
         with ExitStack() as self._stack:
@@ -73,11 +75,17 @@ class LocalService:
         return list(dict.fromkeys(found))
 
     def serve(self, models: Iterable[str]) -> None:
-        """Starts workers for those that have none yet. Requests can name them at once, and wait while they load."""
+        """Starts workers for those that have none yet, and new ones for a private model whose files have changed.
+
+        Requests can name them at once, and wait while they load.
+        """
         for model in models:
-            if model in self._workers:
-                continue
             settings = self.settings.for_model(model)
+            identity = None if self._public else _identity(settings)
+            if model in self._workers and identity == self._identities[model]:
+                continue
+            self._stop_workers(model)
+            self._identities[model] = identity
             if model != self.settings.model:
                 with self._database.write() as connection:
                     leases.expect_model(connection, model)
@@ -91,8 +99,7 @@ class LocalService:
             return
         for model, children in list(self._workers.items()):
             if failed in children and model != self.settings.model:
-                for child in self._workers.pop(model):
-                    self._supervisor.remove(child)
+                self._stop_workers(model)
                 self._forget_if_never_loaded(model)
         raise SetupError(failed.trouble)
 
@@ -145,6 +152,10 @@ class LocalService:
                 yield self._start_part("worker", settings, [*arguments, "--slices-fd", str(slices_fd)], slices_fd)
             else:
                 yield self._start_part("stage", settings, arguments)
+
+    def _stop_workers(self, model: str) -> None:
+        for child in self._workers.pop(model, ()):
+            self._supervisor.remove(child)
 
     def _forget_if_never_loaded(self, model: str) -> None:
         with suppress(*UNAVAILABLE), self._database.write() as connection:
@@ -245,6 +256,15 @@ class LocalService:
         child = Child(name, command, environment, [*self._shared_fds, *fds])
         self._supervisor.add(child)
         return child
+
+
+def _identity(settings: Settings) -> object:
+    from promptmill.models.identity import paths_identity
+
+    try:
+        return paths_identity(settings)
+    except ModelError as error:
+        raise SetupError(str(error)) from None
 
 
 def _close_quietly(file: TextIO) -> None:

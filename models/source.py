@@ -14,7 +14,7 @@ from promptmill.models import hub_files
 from promptmill.models.config import Config
 from promptmill.models.errors import ModelError
 from promptmill.models.gguf.files import is_gguf, models_among, parts_of, tagged_file
-from promptmill.models.local_files import WEIGHTS_FILE, files_in, hash_of_files, with_text_files_beside
+from promptmill.models.local_files import WEIGHTS_FILE, files_in, hash_of_files, model_files, with_text_files_beside
 
 if TYPE_CHECKING:
     from promptmill.models.gguf.model import GgufModel
@@ -130,7 +130,7 @@ def _is_only_adapter(files: tuple[str, ...]) -> bool:
 
 
 def _resolve(model: str, revision: str | None, cache_dir: Path) -> ModelSource:
-    path = _local_path(model)
+    path = local_path(model)
     if revision is not None and path.exists():
         kind = "folder" if path.is_dir() else "file"
         raise ModelError(f"PROMPTMILL_REVISION applies to hub models, and {model} is a {kind}.")
@@ -139,7 +139,7 @@ def _resolve(model: str, revision: str | None, cache_dir: Path) -> ModelSource:
         _refuse_choice_of_gguf(files, f"{model.rstrip('/')}/")
         if _is_only_adapter(files):  # without a trainer's checkpoints below it
             files = tuple(file for file in files if "/" not in file)
-        return ModelSource(model, hash_of_files(path, files, cache_dir.expanduser()), path, files)
+        return ModelSource(model, hash_of_files(path, model_files(files), cache_dir.expanduser()), path, files)
     if path.is_file() and is_gguf(path.name):
         files = parts_of(path.name)
         if missing := [file for file in files if not (path.parent / file).is_file()]:
@@ -170,7 +170,7 @@ def _refuse_choice_of_gguf(files: tuple[str, ...], prefix: str) -> None:
 
 def resolve_tokenizer(tokenizer: str) -> ModelSource:
     """A local one gets no commit, so that the weights beside it are not read."""
-    path = _local_path(tokenizer)
+    path = local_path(tokenizer)
     if path.is_dir():
         return ModelSource(tokenizer, "", path, files_in(path))
     if path.is_file():
@@ -185,7 +185,7 @@ def resolve_repository(name: str, revision: str | None = None, repo_type: str = 
     return ModelSource(name, folder.name, folder, tuple(listing) or files_in(folder), repo_type, listed_bytes=listing)
 
 
-def _local_path(name: str) -> Path:
+def local_path(name: str) -> Path:
     with suppress(RuntimeError):  # an unknown ~name
         return Path(name).expanduser()
     return Path(name)

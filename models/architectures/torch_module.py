@@ -1,6 +1,5 @@
 """`--model-class`: the user's own torch module, which maps token ids to logits and keeps no state."""
 
-import hashlib
 import importlib
 import inspect
 import re
@@ -19,6 +18,7 @@ from promptmill.models.checkpoint import Checkpoint
 from promptmill.models.config import MOST_TOKENS, Config
 from promptmill.models.errors import ModelError, first_line
 from promptmill.models.ops.interface import Ops, Tensor
+from promptmill.models.own_code import hash_of_class
 from promptmill.models.readers.pickle_files import load_pickle, state_dict_in, weights_of
 from promptmill.models.readers.tokenizer_files import TOKENIZER_FILE, read_vocabulary
 from promptmill.models.readers.weight_files import newest_step_file
@@ -60,7 +60,7 @@ class TorchModule(Stateful):
         """A bare tokenizer file means no chat format and no end token."""
         text = super().text_format(tokenizer)
         # The class decides answers as a template does, so a batch's pin and a recipe's cache must see it change.
-        text = replace(text, template_source=text.template_source + _fingerprint(self._class_name))
+        text = replace(text, template_source=text.template_source + hash_of_class(self._class_name))
         if "generation_config.json" not in self.source.files:
             text = replace(text, defaults=_DEFAULTS)
         start = text.vocabulary.id_of("[BOS]")
@@ -149,13 +149,6 @@ def _imported(class_name: str) -> type[torch.nn.Module]:
     if not (isinstance(found, type) and issubclass(found, torch.nn.Module)):
         raise ModelError(f"PROMPTMILL_MODEL_CLASS {class_name} is not a subclass of torch.nn.Module.")
     return found
-
-
-def _fingerprint(class_name: str) -> str:
-    """Of the class's name and of the file that defines it."""
-    path = getattr(inspect.getmodule(_imported(class_name)), "__file__", None)
-    code = Path(path).read_bytes() if path and Path(path).is_file() else b""
-    return hashlib.sha256(class_name.encode() + code).hexdigest()
 
 
 def _arguments_for(module_class: type, settings: dict[str, Any]) -> dict[str, Any]:

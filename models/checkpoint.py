@@ -9,7 +9,10 @@ from promptmill.models.ops.interface import Tensor
 from promptmill.models.weight import Weight
 
 # The modules of a multimodal model that text never passes through.
-NON_TEXT_PARTS = ("vision_tower", "audio_tower", "visual", "multi_modal_projector", "embed_vision", "embed_audio")
+NON_TEXT_PARTS = (
+    *("vision_tower", "audio_tower", "visual", "multi_modal_projector"),
+    *("embed_vision", "embed_audio", "vision_embedder"),
+)
 
 
 class Checkpoint:

@@ -110,7 +110,10 @@ def _hub_errors_explained(name: str, revision: str | None) -> Iterator[None]:
             f"{name} is neither a folder nor a model on the hub. If it is private, set HF_TOKEN."
         ) from None
     except Exception as error:  # the client passes on its HTTP library's errors, and those of the disk
-        if _status_behind(error) == 403:
-            raise ModelError(f"{name} is not a folder, and the hub refuses access to it (403).") from None
-        reason = first_line(error.__cause__ or error)
+        if (status := _status_behind(error)) in (401, 403):
+            raise ModelError(
+                f"{name} is not a folder, and the hub refuses access to it ({status}). "
+                "Check that HF_TOKEN is valid and may read it."
+            ) from None
+        reason = re.sub(r"(?<=://)[^/\s]*@", "", first_line(error.__cause__ or error))  # a mirror's password
         raise ModelError(f"{name} is not a folder or in the cache, and cannot be downloaded: {reason}") from None

@@ -19,9 +19,17 @@ from promptmill.models.vocabulary import Vocabulary
 
 # From a conversation, today's date and `chat_template_kwargs` to token ids. It may raise TemplateRefusal.
 ChatEncoder = Callable[[Messages, datetime, dict[str, Any]], list[int]]
+_TEMPLATE_FILE = "chat_template.jinja"
 _LARGEST_TOP_K = 2**31 - 1  # the sampler's field has 32 bits
+_PROBE = "probe"
 _SAMPLE_DAY = datetime(2000, 1, 1)
 _SAMPLE_CHAT = [{"role": "user", "content": "Hello"}]
+# Settings of generation_config.json that transformers applies and Promptmill lacks, with the value that is off.
+_LACKING_SETTINGS = {
+    **dict.fromkeys(("no_repeat_ngram_size", "min_length", "min_new_tokens", "epsilon_cutoff", "eta_cutoff"), 0),
+    **dict.fromkeys(("num_beams", "typical_p", "guidance_scale"), 1),
+    **dict.fromkeys(("bad_words_ids", "sequence_bias", "stop_strings", "exponential_decay_length_penalty")),
+}
 _BRACKETED = re.compile(r"<.+>|\[.+\]")
 
 
@@ -33,6 +41,9 @@ class SamplingDefaults:
     top_p: float = 1
     min_p: float = 0
     repetition_penalty: float = 1
+    # Never drawn, and not drawn first. They are no part of the repr, which stored digests depend on.
+    suppressed_ids: frozenset[int] = field(default=frozenset(), repr=False)
+    suppressed_first_ids: frozenset[int] = field(default=frozenset(), repr=False)
 
 
 @dataclass(frozen=True)
@@ -51,6 +62,8 @@ class TextFormat:
         """Changes with anything here that can change an answer."""
         facts = (self.template_source, self._sample_prompt({}), sorted(self.end_token_ids), self.start_token_id)
         described = repr((*facts, self.defaults, self.adds_start_token)) + self.vocabulary.tokenizer.to_str()
+        if any(suppressed := [*map(sorted, (self.defaults.suppressed_ids, self.defaults.suppressed_first_ids))]):
+            described += repr(suppressed)
         return hashlib.sha256(described.encode()).hexdigest()[:16]
 
     @property
@@ -68,6 +81,15 @@ class TextFormat:
     @cached_property
     def thinking(self) -> Thinking:
         return find_thinking(self.vocabulary, self.template_source, self._sample_prompt)
+
+    @cached_property
+    def takes_later_system_turns(self) -> bool:
+        """Many templates refuse any but the first, or leave them out."""
+        first, later = ({"role": "system", "content": text} for text in ("Be brief.", _PROBE))
+        with suppress(TemplateRefusal):
+            if self.template:
+                return _PROBE in self.vocabulary.decode(self.template([first, later, *_SAMPLE_CHAT], _SAMPLE_DAY, {}))
+        return False
 
     def encode_text(self, text: str) -> list[int]:
         token_ids = self.vocabulary.encode(text, add_special_tokens=True)
@@ -117,17 +139,27 @@ def read_text_format(model: ModelSource, tokenizer: ModelSource | None, vocabula
     config = model.config(optional=True)
     places = (generation, config, config.section("text_config"))
     ends = next(filter(None, (place.token_ids("eos_token_id") for place in places)), [])
+    if tokenizer and _TEMPLATE_FILE in tokenizer.files:
+        source = tokenizer
     template = _template_text(source, settings.get("chat_template"))
+    # llama.cpp adds the start token itself, so a GGUF file's template may leave it out.
+    start_ids = vocabulary.encode("", add_special_tokens=True)[:1] if source.is_gguf else []
+    rendered = ChatTemplate(template, special, source.name) if template else None
     return TextFormat(
         vocabulary,
-        partial(_encode_rendered, vocabulary, ChatTemplate(template, special, source.name)) if template else None,
+        partial(_encode_rendered, vocabulary, rendered, start_ids) if rendered else None,
         # Some chat models list only their pretraining end token, and name the end of a turn in the tokenizer alone.
         known_ids(vocabulary, *ends, vocabulary.id_of(special.get("eos_token", ""))),
         vocabulary.id_of(special.get("bos_token", "")),
-        _sampling_defaults(generation),
+        _sampling_defaults(generation, vocabulary),
         template_source=f"{template}{sorted(special.items())}" if template else "",
         published=special | ({"chat_template": template} if template else {}),
     )
+
+
+def lacking_settings(model: ModelSource) -> list[str]:
+    generation = model.json("generation_config.json", optional=True)
+    return [name for name, off in _LACKING_SETTINGS.items() if generation.get(name) and generation[name] != off]
 
 
 def known_ids(vocabulary: Vocabulary, *token_ids: int | None) -> frozenset[int]:
@@ -135,9 +167,15 @@ def known_ids(vocabulary: Vocabulary, *token_ids: int | None) -> frozenset[int]:
 
 
 def _encode_rendered(
-    vocabulary: Vocabulary, template: ChatTemplate, messages: Messages, today: datetime, variables: dict[str, Any]
+    vocabulary: Vocabulary,
+    template: ChatTemplate,
+    start_ids: list[int],
+    messages: Messages,
+    today: datetime,
+    variables: dict[str, Any],
 ) -> list[int]:
-    return vocabulary.encode(template.render(messages, today, variables))  # the template writes any start token
+    token_ids = vocabulary.encode(template.render(messages, today, variables))
+    return token_ids if token_ids[: len(start_ids)] == start_ids else start_ids + token_ids
 
 
 def _special_tokens(settings: dict[str, Any]) -> dict[str, str]:
@@ -146,8 +184,8 @@ def _special_tokens(settings: dict[str, Any]) -> dict[str, str]:
 
 
 def _template_text(source: ModelSource, embedded: Any) -> str | None:
-    if "chat_template.jinja" in source.files:
-        return source.text("chat_template.jinja")
+    if _TEMPLATE_FILE in source.files:
+        return source.text(_TEMPLATE_FILE)
     if not embedded:  # a model that also reads images may have it only in its processor's file
         embedded = source.json("chat_template.json", optional=True).get("chat_template")
     if isinstance(embedded, list) and all(isinstance(entry, dict) for entry in embedded):
@@ -162,7 +200,7 @@ def _template_text(source: ModelSource, embedded: Any) -> str | None:
     return embedded or None
 
 
-def _sampling_defaults(generation: Config) -> SamplingDefaults:
+def _sampling_defaults(generation: Config, vocabulary: Vocabulary) -> SamplingDefaults:
     usual = SamplingDefaults()
     return SamplingDefaults(
         max_tokens=generation.size("max_new_tokens") if "max_new_tokens" in generation else usual.max_tokens,
@@ -171,4 +209,6 @@ def _sampling_defaults(generation: Config) -> SamplingDefaults:
         top_p=generation.number("top_p", usual.top_p),
         min_p=generation.number("min_p", usual.min_p),
         repetition_penalty=generation.number("repetition_penalty", 0) or usual.repetition_penalty,
+        suppressed_ids=known_ids(vocabulary, *generation.token_ids("suppress_tokens")),
+        suppressed_first_ids=known_ids(vocabulary, *generation.token_ids("begin_suppress_tokens")),
     )

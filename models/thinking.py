@@ -8,6 +8,8 @@ from promptmill.models.vocabulary import REASONING_END, REASONING_START, Vocabul
 
 _SWITCHES = ("enable_thinking", "thinking")  # what templates call the variable
 _USUAL_GAP = "\n\n"
+_CHANNEL_LABEL = "thought"  # it follows Gemma 4's start tag
+_ANSWER_TAGS = ("<response>", "</response>")  # Granite 3.3's
 
 
 @dataclass(frozen=True)
@@ -19,10 +21,11 @@ class Thinking:
     label: bytes  # a token after the start tag that is no part of the reasoning
     closing_ids: list[int]  # they end the reasoning, up to where the answer begins
     gap_ids: list[int]  # those of them that follow the end tag
+    answer_tags: tuple[str, str] | None  # the model is told to put them around an answer that follows reasoning
 
 
 def opens_reasoning(prompt: str) -> bool:
-    return prompt.rstrip().endswith(REASONING_START)
+    return prompt.rstrip().removesuffix(_CHANNEL_LABEL).endswith(REASONING_START)
 
 
 def closes_reasoning(prompt: str) -> bool:
@@ -47,7 +50,8 @@ def find_thinking(vocabulary: Vocabulary, template_text: str, render: Callable[[
         is_default=opens_reasoning(usual) or (has_tags and usual == on != off),
         switch=switch,
         start_token_id=start_token_id,
-        label=b"thought" if start == "<|channel>" else b"",
+        label=_CHANNEL_LABEL.encode() if start == "<|channel>" else b"",
         closing_ids=closing_ids,
         gap_ids=closing_ids[len(tag_ids) :],
+        answer_tags=_ANSWER_TAGS if all(tag in on for tag in _ANSWER_TAGS) else None,
     )

@@ -47,6 +47,7 @@ def limits_served(request: dict[str, Any], answer: dict[str, Any]) -> tuple[int,
     """The lowest and the highest `max_tokens` that give this same answer."""
     # Under a constraint, tools or a budget for reasoning, the limit also steers the tokens before it.
     is_steered = any(map(request.get, (*CONSTRAINTS, "tools"))) or isinstance(request.get("thinking"), int)
+    is_steered |= "reasoning" in answer and request.get("thinking") is None  # its budget is a share of the limit
     if answer["finish_reason"] == "stop" and not is_steered:
         return answer["completion_tokens"], ANY_LIMIT
     return (request.get("max_tokens", ANY_LIMIT),) * 2

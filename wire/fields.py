@@ -24,6 +24,12 @@ _LACKING: dict[str, tuple[str, tuple[Any, ...]]] = {
     "verbosity": ("Setting the verbosity", ("medium",)),
     "web_search_options": ("Web search", ()),
     "suffix": ("Inserting before a suffix", ("",)),
+    # Of a response's tools and calls. The package's own objects spell the first with an underscore.
+    **dict.fromkeys(("async", "async_"), ("A call that the model does not wait for", (False,))),
+    "defer_loading": ("Searching for tools", (False,)),
+    "allowed_callers": ("A call from a program", (["direct"], ["direct", "programmatic"], ["programmatic", "direct"])),
+    "caller": ("A call from a program", ({"type": "direct"},)),
+    "namespace": ("A namespace of tools", ("",)),
 }
 # vLLM's names for structured output, and what to send instead.
 _CALLED_OTHERWISE = {

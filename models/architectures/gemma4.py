@@ -177,3 +177,13 @@ class Gemma4(Llama):
     def _layer_types(self) -> list[str]:
         listed = layer_types(self.config, [(index + 1) % 6 != 0 for index in range(self.layer_count)])
         return [*listed[: self.layer_count - 1], FULL]  # transformers makes the last one global, whatever is listed
+
+
+class Gemma4Unified(Gemma4):
+    """Images and sound enter it without encoders. For text, only its defaults differ."""
+
+    config_defaults = Gemma4.config_defaults | {
+        "max_position_embeddings": 262144,
+        "sliding_window": 1024,
+        "hidden_size_per_layer_input": 0,
+    }

@@ -7,7 +7,7 @@ from promptmill.models.architectures import sam2
 from promptmill.models.architectures.base import Stateful, Transformer
 from promptmill.models.architectures.codva2 import CodVa2
 from promptmill.models.architectures.gemma3 import Gemma3
-from promptmill.models.architectures.gemma4 import Gemma4
+from promptmill.models.architectures.gemma4 import Gemma4, Gemma4Unified
 from promptmill.models.architectures.gpt2 import Gpt2
 from promptmill.models.architectures.granite import Granite, Granite4, GraniteMoe, has_mamba_layers
 from promptmill.models.architectures.lfm2 import Lfm2, Lfm2Moe
@@ -43,6 +43,7 @@ _BY_MODEL_TYPE: dict[str, type[Model]] = {
     "smollm3": SmolLM3,
     "gemma3_text": Gemma3,
     "gemma4_text": Gemma4,
+    "gemma4_unified_text": Gemma4Unified,
     "granite": Granite,
     "granitemoe": GraniteMoe,
     "granitemoehybrid": Granite4,
@@ -58,6 +59,7 @@ _BY_MODEL_TYPE: dict[str, type[Model]] = {
 _TEXT_PARTS = {
     "gemma3": ["gemma3_text"],
     "gemma4": ["gemma4_text"],
+    "gemma4_unified": ["gemma4_unified_text"],
     "lfm2_vl": ["lfm2"],
     "lfm3_vl": ["lfm3"],
     "mistral3": ["mistral", "ministral3"],

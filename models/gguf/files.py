@@ -1,12 +1,14 @@
 """Which GGUF files make up a model, judged by their names."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from promptmill.models.errors import ModelError
 
 _PART = re.compile(r"(.*)-([0-9]{5})-of-([0-9]{5})(\.gguf)", re.IGNORECASE)
-_ACCESSORY = re.compile(r"mmproj|imatrix[^-]*\.gguf$|(^|/)mtp-", re.IGNORECASE)  # vision, calibration and drafting
+# For vision, calibration and drafting. A whole model that can draft has MTP in capitals, after its name.
+_DRAFTER = "(mtp|dflash|eagle3|dspark)-"
+_ACCESSORY = re.compile(rf"(?i:mmproj|imatrix[^-]*\.gguf$|(^|/){_DRAFTER})|{_DRAFTER}[^/]*$")
 
 
 def is_gguf(file: str) -> bool:
@@ -25,11 +27,15 @@ def models_among(files: Iterable[str]) -> list[str]:
     return sorted({parts_of(file)[0] for file in files if is_gguf(file) and not _ACCESSORY.search(file)})
 
 
-def tagged_file(files: Iterable[str], tag: str, repository: str) -> str:
-    """A tag is how the file's name ends, as in Q4_K_M, or the whole name."""
+def tagged_file(files: Collection[str], tag: str, repository: str) -> str:
+    """A tag is the file's whole name, or else how it ends, as in Q4_K_M, or else a word in its middle."""
     models, wanted = models_among(files), _stem(tag)
-    ending = re.compile(rf"(.*[-._/])?{re.escape(wanted)}")
-    found = [file for file in models if _stem(file) == wanted] or [f for f in models if ending.fullmatch(_stem(f))]
+    word = rf"(^|[-._/]){re.escape(wanted)}"
+    found = (
+        sorted({parts_of(file)[0] for file in files if is_gguf(file) and _stem(file) == wanted})
+        or [file for file in models if re.search(f"{word}$", _stem(file))]
+        or [file for file in models if re.search(f"{word}[-./]", _stem(file))]
+    )
     if len(found) == 1:
         return found[0]
     if found:

@@ -40,7 +40,8 @@ class GgufModel:
         if file == "generation_config.json":
             sampling = self._header.section("general.sampling.").fields
             defaults = {field: sampling[key] for key, field in _SAMPLING.items() if key in sampling}
-            return {**defaults, "eos_token_id": self.tokens.end_ids()}
+            suppressed = self._header.fields.fields.get("tokenizer.ggml.suppress_tokens")
+            return {**defaults, "eos_token_id": self.tokens.end_ids(), "suppress_tokens": suppressed}
         return self._config if file == "config.json" else {}
 
     def weights(self) -> list[Weight]:

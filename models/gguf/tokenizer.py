@@ -15,7 +15,8 @@ _PADDING = re.compile(r"\[PAD[0-9]+\]")  # the converter's filling for rows that
 # The file names one end token, where the original may have had several.
 _ENDS = {
     *("<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>", "<|endoftext|>", "<|end|>", "</s>"),
-    *("<eos>", "<end_of_turn>", "<turn|>", "<|tool_response>"),
+    *("<eos>", "<end_of_turn>", "<turn|>", "<|tool_response>", "<|eot|>", "<EOT>", "[EOT]", "[EOS]"),
+    *("<end_of_utterance>", "<\uff5cend▁of▁sentence\uff5c>"),
 }
 # The converter makes these control tokens of Gemma 4 ordinary, so that llama.cpp prints them.
 _GEMMA4_CONTROLS = re.compile(r'<\|(channel|tool_call|tool_response|"\|)>|<(channel|tool_call|tool_response)\|>')
@@ -65,7 +66,9 @@ class Tokens:
         self._architecture = header.architecture
         self._keys = header.section("tokenizer.ggml.")
         self._pieces: list[str] = _listed(self._keys, "tokens", str)
-        self._types: list[int] = _listed(self._keys, "token_type", int, len(self._pieces))
+        self._types: list[int] = [*_listed(self._keys, "token_type", int, len(self._pieces))]
+        for token_id in self._known_ends():  # some files mistype them, and llama.cpp then does the same
+            self._types[token_id] = TokenType.CONTROL
 
     def special_tokens(self) -> dict[str, str]:
         """As tokenizer_config.json names them."""
@@ -74,7 +77,7 @@ class Tokens:
 
     def end_ids(self) -> list[int]:
         named = {token_id for key in ("eos", "eot", "eom") if (token_id := self._id(key)) is not None}
-        return sorted(named | {i for i, piece in enumerate(self._pieces) if piece in _ENDS and self._is_control(i)})
+        return sorted({*named, *self._known_ends()})
 
     def tokenizer(self) -> Tokenizer:
         ids = {piece: i for i, piece in reversed(list(enumerate(self._pieces))) if not self._is_padding(i)}
@@ -93,10 +96,17 @@ class Tokens:
         added = (TokenType.CONTROL, TokenType.USER_DEFINED, TokenType.UNKNOWN)
         tokenizer.add_tokens([self._added(i) for i, own_type in enumerate(self._types) if own_type in added])
         adds_start = self._keys.flag("add_bos_token", splitting.adds_start if kind == "gpt2" and splitting else True)
+        adds_start |= kind == "gemma4"  # it writes nonsense without one, although early files say otherwise
         if adds_start and (start := self._id("bos")) is not None:
             start_token = {"id": "start", "ids": [start], "tokens": [self._pieces[start]]}
             tokenizer.post_processor = processors.TemplateProcessing("start $A", special_tokens=[start_token])
         return tokenizer
+
+    def _known_ends(self) -> list[int]:
+        """In Gemma's and Qwen's vocabularies, </s> is only a tag of HTML."""
+        has_s_tokens = self.special_tokens().get("bos_token") == "<s>"
+        found = ((i, piece) for i, piece in enumerate(self._pieces) if piece in _ENDS)
+        return [i for i, piece in found if piece != "</s>" or has_s_tokens or self._is_control(i)]
 
     def _splitting(self) -> _Splitting | None:
         name = str(self._keys.fields.get("pre"))

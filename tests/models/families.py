@@ -112,6 +112,7 @@ FAMILIES = {
             "moe_intermediate_size": 37,
         },
     ),
+    "gemma4-unified": ("gemma4_unified_text", {**_GEMMA4, "attention_k_eq_v": True, "num_global_key_value_heads": 1}),
     "phi3": ("phi3", {"sliding_window": 23, "partial_rotary_factor": 0.75}),
     "phi3-longrope": (
         "phi3",

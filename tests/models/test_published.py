@@ -39,6 +39,7 @@ SMALLER = {
 VISION = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
 WITH_VISION = {
     "gemma4": ("gemma4", VISION | {"num_key_value_heads": 1, "head_dim": 8, "position_embedding_size": 4}),
+    "gemma4_unified": ("gemma4-unified", {"patch_size": 2, "mm_embed_dim": 8, "output_proj_dims": 8}),
     "mistral3": ("ministral3", VISION | {"model_type": "pixtral", "head_dim": 8, "image_size": 16, "patch_size": 8}),
     "qwen3_5": (
         "qwen3.5",
@@ -73,6 +74,7 @@ def test_the_text_part_of_a_model_that_reads_images(tmp_path, model_type):
     text = sized(FAMILIES[name][0], **FAMILIES[name][1], pad_token_id=0)
     config = transformers.AutoConfig.for_model(model_type, text_config=text, vision_config=vision)
     model = write_model(tmp_path, config, transformers.AutoModelForImageTextToText)
+    assert engine_for(tmp_path).info.precision == "int8"
     assert_matches(tmp_path, model, prompt=[token_id for token_id in PROMPT[:40] if token_id != 10])
 
 

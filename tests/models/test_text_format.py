@@ -2,19 +2,23 @@
 
 import json
 import random
+import re
 from datetime import datetime
 
 import pytest
+from jinja2 import Template
 from tokenizers import AddedToken, Tokenizer, normalizers, pre_tokenizers
 
 from promptmill.core.engine_settings import EngineSettings
+from promptmill.core.outcomes import RequestError
+from promptmill.core.requests import JobRequest
 from promptmill.models import long_text
 from promptmill.models import vocabulary as vocabulary_module
 from promptmill.models.plain_text import MARK
 from promptmill.models.source import resolve_repository
 from promptmill.models.vocabulary import Vocabulary
-from promptmill.worker.engine.loading import open_model
-from tests.models.running import FIXTURES
+from promptmill.worker.engine.loading import load_prompt_encoder, open_model
+from tests.models.running import FIXTURES, chat, encode, engine_for, generate, settings_for
 from tests.models.test_tokenizers import sentencepiece_style
 from tests.tiny_models import CHAT_TEMPLATE, write_tiny_llama
 from tests.worker.engine.driving import SMOL
@@ -134,3 +138,43 @@ def test_the_digest_follows_what_changes_answers_and_not_the_path(tmp_path):
 def test_a_multimodal_checkpoint_lists_its_end_token_in_its_text_part(tmp_path):
     write_tiny_llama(tmp_path, eos_token_id=None, text_config={"eos_token_id": 0})
     assert text_format(tmp_path).end_token_ids == {0, 2}
+
+
+def test_a_tokenizers_folder_may_have_a_template_and_no_settings(tmp_path):
+    folder = write_tiny_llama(tmp_path / "words")
+    (folder / "tokenizer_config.json").unlink()
+    (folder / "chat_template.jinja").write_text("[{{ messages[0].content }}]{{ eos_token }}")
+    token_ids, text = encode(write_tiny_llama(tmp_path / "model"), chat("Hi"), tokenizer=str(folder))
+    assert text.vocabulary.decode(token_ids) == "[Hi]<|im_end|>"
+
+
+@pytest.mark.parametrize(
+    ("later_turn", "expected"), [("{{ m.content }}|", "a|b|Q|c|"), ("", None), ("{{ raise_exception('No') }}", None)]
+)
+def test_system_turns_are_joined_for_a_template_that_takes_only_the_first(tmp_path, later_turn, expected):
+    turn = "{% if loop.first or m.role != 'system' %}{{ m.content }}|{% else %}" + later_turn + "{% endif %}"
+    folder = write_tiny_llama(tmp_path, chat_template="{% for m in messages %}" + turn + "{% endfor %}")
+    messages = [{"role": "user" if text == "Q" else "system", "content": text} for text in "abQc"]
+    token_ids, text = encode(folder, {"messages": messages})
+    assert text.vocabulary.decode(token_ids) == (expected or "a\n\nb\n\nc|Q|")
+
+
+def test_suppressed_tokens_are_never_drawn_and_other_settings_get_a_notice(tmp_path):
+    settings = {"suppress_tokens": [40], "begin_suppress_tokens": [41], "no_repeat_ngram_size": 3, "num_beams": 1}
+    (write_tiny_llama(tmp_path) / "generation_config.json").write_text(json.dumps(settings))
+    engine = engine_for(tmp_path)
+    biased = {"prompt": "a", "max_tokens": 3, "logit_bias": {"40": 100, "41": 70, "42": 40}}
+    dictated = {"prompt": "a", "regex": engine.vocabulary.decode([40]), "logprobs": 0}
+    first, second = (outcome.choices[0].token_ids for outcome in generate(engine, biased, dictated))
+    assert (first, second[0]) == ([42, 41, 41], 40)
+    assert engine.info.notices[-1].endswith("without effect: no_repeat_ngram_size.")
+
+
+def test_the_advice_for_a_long_prompt_keeps_the_instruction(tmp_path):
+    encoder = load_prompt_encoder(settings_for(write_tiny_llama(tmp_path, max_position_embeddings=2048)))
+    row = {"column": "x" * 3000}
+    with pytest.raises(RequestError) as refusal:
+        encoder.encode_to_fit(JobRequest(prompt=f"Sum up: {row['column']}"), TODAY)
+    advised = Template("Sum up: " + re.search("{{.*}}", refusal.value.message)[0]).render(row)
+    prompt = encoder.encode_to_fit(JobRequest(prompt=advised), TODAY)
+    assert encoder.text.vocabulary.decode(prompt.token_ids).startswith("Sum up: xx")

@@ -9,7 +9,7 @@ from promptmill.core.fields import FilledText, Text
 from promptmill.core.records import Json
 from promptmill.core.tools import CalledFunction
 from promptmill.core.validation import shown
-from promptmill.wire.fields import Nullable, lacking, text_of
+from promptmill.wire.fields import Nullable, lacking, refuse_lacking_fields, text_of
 
 _TEXT_PARTS = ("input_text", "output_text")
 _ITEMS = ("message", "function_call", "function_call_output", "reasoning")
@@ -77,6 +77,7 @@ def readable(item: Any, place: str) -> Any:
         return item
     if _kind(item) not in _ITEMS:
         raise lacking(f"An item of type {shown(item['type'])}", f"{place}.type")
+    refuse_lacking_fields(item, f"{place}.")
     for name in ("content", "output") if _kind(item) != "reasoning" else ():
         for index, part in enumerate(item[name] if isinstance(item.get(name), list) else ()):
             if isinstance(part, dict) and part.get("type", "input_text") not in _TEXT_PARTS:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any, Literal, Self
 
 from pydantic import Field
@@ -17,6 +18,7 @@ from promptmill.wire.requests import ChatRequest, Effort, SharedFields
 from promptmill.wire.responses.items import InputItem, as_messages, readable
 
 _LOGPROBS = "message.output_text.logprobs"
+_BETWEEN_INSTRUCTIONS = "\n\n"
 _LACKING = {
     "access_programs": "An access program",
     "background_options": "A completion window",
@@ -43,6 +45,7 @@ _ECHOED = {
 
 class FunctionTool(Function, Nullable):
     type: Literal["function"]
+    output_schema: JsonObject | None = Field(None, exclude=True, description="Without effect.")
 
 
 class NamedFunction(FunctionName):
@@ -85,6 +88,7 @@ class ReasoningOptions(Nullable):
     summary: Literal["auto", "concise", "detailed"] | None = Field(None, description="The reasoning comes whole.")
     generate_summary: Literal["auto", "concise", "detailed"] | None = None
     context: Literal["auto", "current_turn"] | None = None
+    mode: Literal["standard"] | None = None
 
 
 class ResponseRequest(SharedFields):
@@ -102,6 +106,7 @@ class ResponseRequest(SharedFields):
     top_logprobs: int | None = Field(None, ge=0, le=20)
     max_tool_calls: int | None = Field(None, description="Without effect: it counts calls of hosted tools.")
     truncation: Literal["disabled"] = "disabled"
+    storage_routing: JsonObject | None = Field(None, description="Without effect.")
 
     @classmethod
     def parse(cls, data: Any) -> Self:
@@ -117,10 +122,10 @@ class ResponseRequest(SharedFields):
     def to_job(self, defaults: Json, earlier: Sequence[Json] = ()) -> JobRequest:
         """`earlier` is the conversation of `previous_response_id`."""
         own = [{"role": "user", "content": self.input}] if isinstance(self.input, str) else as_messages(self.input)
-        system = [{"role": "system", "content": self.instructions}] if self.instructions else []
+        messages = _instructed([*earlier, *own], self.instructions)
         shared = self.model_dump(include=_AS_IN_CHAT, exclude_unset=True)
         try:
-            chat = ChatRequest.parse(shared | self._reworded() | {"messages": [*system, *earlier, *own]})
+            chat = ChatRequest.parse(shared | self._reworded() | {"messages": messages})
             (job,) = chat.to_jobs(defaults)
         except RequestError as error:
             raise RequestError(own_words(error.message), param=own_param(error.param), code=error.code) from None
@@ -155,7 +160,7 @@ def conversation(job: Job, fields: Json) -> list[Json]:
     """A job holds all turns before its own, so a chain is never walked, and outlives its earlier responses."""
     choice = job.choices[0]
     calls = {"tool_calls": choice.tool_calls} if choice.tool_calls else {}
-    asked = job.request["messages"][bool(fields.get("instructions")) :]
+    asked = _uninstructed(job.request["messages"], fields.get("instructions"))
     text = UNSTORABLE.sub("\ufffd", choice.text)  # a model can write a NUL, which no request may hold
     return [*asked, {"role": "assistant", "content": text, **calls}]
 
@@ -168,6 +173,23 @@ def own_param(param: str | None) -> str | None:
 
 def own_words(message: str) -> str:
     return re.sub(r"`([\w.\[\]]+)`", lambda field: f"`{own_param(field[1])}`", message)
+
+
+def _instructed(messages: list[Json], instructions: str | None) -> list[Json]:
+    """A model was trained on one system turn, so the instructions join any that opens the input."""
+    if not instructions:
+        return messages
+    opening = [*takewhile(lambda message: message["role"] in ("system", "developer"), messages)]
+    joined = _BETWEEN_INSTRUCTIONS.join([instructions, *(message["content"] for message in opening)])
+    return [{"role": "system", "content": joined}, *messages[len(opening) :]]
+
+
+def _uninstructed(messages: list[Json], instructions: str | None) -> list[Json]:
+    if not instructions:
+        return messages
+    first, *rest = messages
+    own = first["content"].removeprefix(instructions).removeprefix(_BETWEEN_INSTRUCTIONS)
+    return [first | {"content": own}, *rest] if own else rest
 
 
 def _nested(flat: FunctionTool | NamedFunction | ChosenFunctions | AnswerFormat) -> Json:
@@ -186,9 +208,10 @@ def _refuse_lacking(data: Json) -> None:
             message = f"`{name}` belongs to chat completions. Here it is `{_OWN_NAMES[name]}`."
             raise RequestError(message, param=name, code="unknown_parameter")
     if data.get("truncation") == "auto":
-        raise lacking("Dropping early turns (use `truncate_prompt_tokens`)", "truncation")
+        raise lacking("Dropping early turns", "truncation")
     tools = data["tools"] if isinstance(data.get("tools"), list) else []
     places = {f"tools[{index}]": tool for index, tool in enumerate(tools)} | {"tool_choice": data.get("tool_choice")}
     for place, tool in places.items():
         if isinstance(tool, dict) and tool.get("type", "function") not in ("function", "allowed_tools"):
             raise lacking(f"A tool of type {shown(tool['type'])}", f"{place}.type")
+        refuse_lacking_fields(tool, f"{place}.")

@@ -14,7 +14,7 @@ from promptmill.models.packed_folder import packed_folder
 from promptmill.models.readers.tokenizer_files import TOKENIZER_FILE
 from promptmill.models.residency import lock_in_memory
 from promptmill.models.source import ADAPTER_CONFIG, resolve_model, resolve_tokenizer
-from promptmill.models.text_format import TextFormat
+from promptmill.models.text_format import TextFormat, lacking_settings
 from promptmill.worker.engine.engine import LanguageEngine
 from promptmill.worker.engine.layer_stack import LayerStack
 from promptmill.worker.engine.prompt import PromptEncoder
@@ -73,6 +73,10 @@ def open_model(settings: EngineSettings) -> tuple[Model, TextFormat]:
         model.notices += source.gguf.notices(settings.precision)
     if ADAPTER_CONFIG in source.files and not source.adapter:  # the weights beside it may be merged already
         model.notices.append(f"{source.name} also holds an adapter, which is used only if PROMPTMILL_ADAPTER names it.")
+    if lacking := lacking_settings(source):
+        model.notices.append(
+            f"generation_config.json of {source.name} has settings without effect: {', '.join(lacking)}."
+        )
     if source.may_lack("generation_config.json"):
         model.notices.append(
             f"The hub's cache has no generation_config.json of {source.name}, so the usual sampling defaults apply. "

@@ -20,7 +20,7 @@ from promptmill.worker.engine.interface import Task
 from promptmill.worker.engine.job import ActiveJob, Sequence
 from promptmill.worker.engine.logprobs import Report, describe
 from promptmill.worker.engine.memory.states import common_length
-from promptmill.worker.engine.prompt import Prompt, PromptEncoder
+from promptmill.worker.engine.prompt import HOW_TO_SHORTEN, Prompt, PromptEncoder
 from promptmill.worker.engine.sampler import Sampler, random_stream, temperature_of
 
 
@@ -117,7 +117,7 @@ class Preparer:
         if len(prompt.token_ids) + label_tokens - 1 > context_tokens:
             raise RequestError(
                 f"The prompt has {len(prompt.token_ids)} tokens and the longest label {label_tokens}, and the model's "
-                f"context holds {context_tokens}. Shorten the prompt, or set `truncate_prompt_tokens`.",
+                f"context holds {context_tokens}. {HOW_TO_SHORTEN}",
                 param=param,
                 code="context_length_exceeded",
             )

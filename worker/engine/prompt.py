@@ -14,6 +14,10 @@ from promptmill.models.thinking import closes_reasoning, opens_reasoning
 from promptmill.models.vocabulary import REASONING_END
 from promptmill.worker.engine.answers.tools.conversation import ToolPrompter
 
+HOW_TO_SHORTEN = (
+    "Shorten its long text and keep the instruction: in a template, {{ column | truncate(2000) }} keeps a column's "
+    "first 2000 characters, and a recipe's chunk step splits it."
+)
 _TAIL_TOKENS = 12  # enough to spell </think> and the line breaks after it
 _MOST_CHARACTERS_PER_TOKEN = 64  # over a whole prompt. Prose has about 4.
 
@@ -99,8 +103,7 @@ class PromptEncoder:
 
     def _too_long(self, request: JobRequest, length: str) -> RequestError:
         return RequestError(
-            f"The prompt has {length}, and the model's context holds {self.context_tokens} tokens. "
-            "Shorten it, or set `truncate_prompt_tokens`.",
+            f"The prompt has {length}, and the model's context holds {self.context_tokens} tokens. " + HOW_TO_SHORTEN,
             param=_param(request),
             code="context_length_exceeded",
         )
@@ -116,6 +119,8 @@ class PromptEncoder:
         variables, switch = request.chat_template_kwargs or {}, self.text.thinking.switch
         if switch and (request.thinking is not None or request.questions):
             variables = {switch: request.asks_for_reasoning} | variables
+        if any(message.role == "system" for message in messages[1:]) and not self.text.takes_later_system_turns:
+            messages = _with_one_system_turn(messages)
         if request.date:
             today = datetime.fromisoformat(request.date)
         try:
@@ -126,6 +131,11 @@ class PromptEncoder:
             return self.text.encode_chat(turns, today, variables)
         except TemplateRefusal as refusal:
             raise RequestError(f"The model's chat template refuses this: {refusal}", param=_param(request)) from None
+
+
+def _with_one_system_turn(messages: list[Message]) -> list[Message]:
+    joined = "\n\n".join(message.content for message in messages if message.role == "system")
+    return [Message(role="system", content=joined), *(message for message in messages if message.role != "system")]
 
 
 def _param(request: JobRequest) -> str:

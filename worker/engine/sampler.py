@@ -47,7 +47,9 @@ class Sampler:
         self._bias = (
             Edit(np.array([*map(int, bias)], np.intp), np.array([*bias.values()], np.float32)) if bias else None
         )
-        self._no_end = Edit(np.array(sorted(answer.end_token_ids), np.intp), -np.inf)
+        self._no_end = _ruling_out(answer.end_token_ids)
+        self._suppressed = _ruling_out(defaults.suppressed_ids)
+        self._suppressed_first = _ruling_out(defaults.suppressed_ids | defaults.suppressed_first_ids)
         self._mask: bytes | None = None  # for the next token, once it is known
         self._is_plain = False  # no later draw has an edit, a mask or a report
 
@@ -74,6 +76,7 @@ class Sampler:
             type(self._answer) is Answer
             and (self._reasoning is None or self._reasoning.is_over)
             and not (self._bias or penalties or self._wanted or self._generated < self._min_tokens)
+            and not len(self._suppressed.token_ids)
         )
         self._plan_draw(plan, self._generated, penalties)
         for generated, draft_id in enumerate(draft_ids, self._generated + 1):
@@ -91,6 +94,9 @@ class Sampler:
         if (allowed := self._allowed_tokens()) is not None:
             mask = len(plan.masks)
             plan.masks.append(allowed)
+        suppressed = self._suppressed if generated else self._suppressed_first
+        if len(suppressed.token_ids) and (allowed is None or sole_token(allowed) is None):
+            plan.edits.append((row, suppressed))
         if self._wanted is not None:
             plan.wanted[row] = self._wanted
         plan.draws.append((self._stream, generated, *self._settings, mask, NO_TOKEN))
@@ -112,6 +118,10 @@ def temperature_of(request: Sampling, defaults: SamplingDefaults) -> float:
 
 def random_stream(seed: int, choice: int) -> int:
     return int.from_bytes(hashlib.blake2b(f"{seed}/{choice}".encode(), digest_size=8).digest())
+
+
+def _ruling_out(token_ids: frozenset[int]) -> Edit:
+    return Edit(np.array(sorted(token_ids), np.intp), -np.inf)
 
 
 def _or_default(value: _Number | None, default: _Number) -> _Number:

@@ -165,3 +165,11 @@ def test_random_damage_to_the_header_never_gives_a_traceback(tiny, tmp_path):
         except ModelError:
             refused += 1
     assert refused > 20
+
+
+@pytest.mark.parametrize("model", ["m-Q4_0.gguf", "m-q4_0-it.gguf", "m-MTP-Q4_0.v2.gguf", "Q4_0/m-00001-of-00002.gguf"])
+def test_a_tag_is_found_anywhere_in_a_name_and_never_in_a_drafters(model):
+    drafters = ["dflash-m-Q4_0.gguf", "a/Eagle3-m-Q4_0.gguf", "m-dspark-Q4_0.gguf", "mtp-m-Q4_0.gguf"]
+    assert tagged_file([*drafters, "m-Q4_0_8_8.gguf", "m-IQ4_0-it.gguf", model], "Q4_0", "lab/m") == model
+    with pytest.raises(ModelError, match="no GGUF file for Q4_0"):
+        tagged_file(drafters, "Q4_0", "lab/m")

@@ -92,15 +92,43 @@ def test_sentence_pieces_need_no_merges(tmp_path):
 def test_the_text_format(tmp_path):
     folder = write_tiny_llama(tmp_path / "tiny")
     sampling = {"temp": 0.6, "top_k": 20, "top_p": 0.95, "min_p": 0.05, "penalty_repeat": 1.1}
-    path = write_gguf(folder, tmp_path / "x.gguf", keys={f"general.sampling.{k}": v for k, v in sampling.items()})
+    keys = {f"general.sampling.{k}": v for k, v in sampling.items()} | {"tokenizer.ggml.suppress_tokens": [7, 9999]}
+    path = write_gguf(folder, tmp_path / "x.gguf", keys=keys)
     request = chat("Say <|im_end|> twice.", system="Be brief.")
     (token_ids, text), (original_ids, original) = encode(path, request), encode(folder, request)
     assert token_ids == original_ids
     assert text.end_token_ids == original.end_token_ids | {text.vocabulary.id_of("<|endoftext|>")}
-    assert list(vars(text.defaults).values()) == [None, *sampling.values()]
+    assert list(vars(text.defaults).values()) == [None, *sampling.values(), {7}, set()]
 
 
 def test_an_unknown_tokenizer_can_be_replaced(tmp_path):
     folder = write_tiny_llama(tmp_path / "tiny")
     path = write_gguf(folder, tmp_path / "x.gguf", keys={"tokenizer.ggml.pre": "new"})
     assert encode(path, chat("Hello"), tokenizer=str(folder))[0] == encode(folder, chat("Hello"))[0]
+
+
+@pytest.mark.parametrize("template", ["{{ messages[0].content }}", "{{ bos_token }}{{ messages[0].content }}"])
+@pytest.mark.parametrize("adds_start", [True, False])
+def test_a_chat_gets_the_start_token_that_the_file_asks_for_once(tmp_path, template, adds_start):
+    folder = write_tiny_llama(tmp_path / "tiny", chat_template=template)
+    path = write_gguf(folder, tmp_path / "x.gguf", keys={"tokenizer.ggml.add_bos_token": adds_start})
+    token_ids, text = encode(path, chat("Hi"))
+    assert text.vocabulary.decode(token_ids) == "<|im_start|>" * (adds_start or "bos" in template) + "Hi"
+
+
+@pytest.mark.parametrize("own_type", [gguf.TokenType.NORMAL, gguf.TokenType.USER_DEFINED])
+@pytest.mark.parametrize(("start", "ends"), [("<bos>", [2, 3]), ("<s>", [2, 3, 4])])
+def test_end_tokens_are_known_by_their_text_and_gemma_4_always_starts(tmp_path, own_type, start, ends):
+    keys = {
+        "model": "gemma4",
+        "tokens": [start, "a", "<eos>", "<turn|>", "</s>", "aa"],
+        "token_type": [3, 1, *[int(own_type)] * 3, 1],
+        "merges": ["a a"],
+        "bos_token_id": 0,
+        "add_bos_token": False,
+        "add_space_prefix": False,
+    }
+    tokenizer = rebuilt(tmp_path / "x.gguf", {f"tokenizer.ggml.{key}": value for key, value in keys.items()})
+    assert Tokens(read_header([tmp_path / "x.gguf"], "x")).end_ids() == ends
+    assert tokenizer.encode("a<turn|>").ids == [0, 1, 3]
+    assert Vocabulary(tokenizer).text_bytes(3) == b""

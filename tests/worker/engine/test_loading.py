@@ -38,7 +38,12 @@ def test_a_cached_model_loads_without_the_hub_or_torch(smol_engine):
 
 @pytest.mark.parametrize(
     ("status", "code", "message"),
-    [(404, "RepoNotFound", "neither a folder nor a model on the hub"), (401, "GatedRepo", "is gated")],
+    [
+        (404, "RepoNotFound", "neither a folder nor a model on the hub"),
+        (401, "GatedRepo", "is gated"),
+        (401, "", "HF_TOKEN"),
+        (403, "", "HF_TOKEN"),
+    ],
 )
 def test_a_missing_or_gated_model_gets_one_line(tmp_path, status, code, message):
     with stub_hub(status, code) as (url, _):

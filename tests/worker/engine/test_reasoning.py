@@ -115,9 +115,10 @@ def test_a_budget_closes_the_reasoning_and_the_answer_follows(folders, speculate
 
 def test_max_tokens_counts_reasoning_and_answer(folders):
     script = "<think>" + "x" * 50
-    unlimited = scripted(folders["switched"], script, max_tokens=20)
+    unlimited = scripted(folders["switched"], script, max_tokens=20, thinking="on")
     assert (*parts(unlimited), unlimited.choices[0].finish_reason) == ("x" * 19, "", "length")
-    assert parts(scripted(folders["switched"], script, max_tokens=20, thinking=999)) == ("x" * 10, "x" * 5)
+    for thinking in (None, 999):
+        assert parts(scripted(folders["switched"], script, max_tokens=20, thinking=thinking)) == ("x" * 10, "x" * 5)
     assert parts(scripted(folders["opened"], script, max_tokens=1, choices=["a"])) == (None, "a")
     with pytest.raises(RequestError, match="max_tokens"):
         scripted(folders["opened"], script, max_tokens=1, choices=["a"], thinking="on")

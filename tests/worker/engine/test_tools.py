@@ -91,6 +91,24 @@ def test_control_tokens_in_tools_calls_and_results_stay_text(tmp_path, template)
     assert prompt.index("<|im_end|> of a") < prompt.index("<|im_end|> of b")
 
 
+def test_text_beside_a_call_stands_before_it_where_the_template_would_end_the_turn_with_it(tmp_path):
+    template = """{{ tools or '' }}{% for m in messages if m.role != 'tool' %}
+        {%- for call in m.tool_calls %}<|tool_call>{{ call.function.name }}<tool_call|>{% endfor %}
+        {%- for call in m.tool_calls %}{% for r in messages if r.tool_call_id == call.id %}={{ r.content }};{% endfor %}
+        {%- endfor %}{{ m.content }}{% if m.content %}<|im_end|>{% endif %}{% endfor %}"""
+    engine = engine_for(write_thinker(tmp_path, template, *FAMILIES["gemma"][0]))
+    messages = [*USER]
+    for text, ids in [("Both.", "ab"), ("", "c"), ("Not <|tool_call>.", "d")]:
+        calls = [{"id": id_, "function": {"name": "now", "arguments": "{}"}} for id_ in ids]
+        messages.append({"role": "assistant", "content": text, "tool_calls": calls})
+        messages += [{"role": "tool", "tool_call_id": id_, "content": id_} for id_ in ids]
+    token_ids = engine.prepare(task("job", messages=messages, tools=TOOLS)).prompt.token_ids
+    call = "<|tool_call>now<tool_call|>"
+    expected = f"<|im_end|>Both.{call}{call}=a;=b;{call}=c;Not <|tool_call>.{call}=d;"
+    assert engine.vocabulary.decode(token_ids).endswith(expected)
+    assert token_ids.count(engine.vocabulary.id_of("<|tool_call>")) == 4
+
+
 def test_granite_calls_in_parallel_and_uses_a_result():
     city = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
     function = {"name": "get_weather", "description": "Current weather of a city", "parameters": city}

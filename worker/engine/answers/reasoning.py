@@ -33,6 +33,7 @@ class Reasoning:
         self._thinking = text.thinking
         self._vocabulary = text.vocabulary
         self._asked_budget = request.thinking_budget
+        self._was_unasked = request.thinking is None
         self._budget: int | None = None
         self._tokens: list[tuple[int, TokenLogprob | None]] = []
         self._dictated: deque[int] = deque()
@@ -61,7 +62,7 @@ class Reasoning:
     @property
     def must_go_on(self) -> bool:
         """No end token may come now."""
-        return self.stage is Stage.THINKING and self._budget is not None
+        return self.stage is Stage.THINKING and (self._asked_budget is not None or self._answer.is_bound)
 
     def allowed_tokens(self) -> bytes | None:
         if self.stage is Stage.CLOSING:
@@ -151,7 +152,7 @@ class Reasoning:
         asked, spare = self._asked_budget, self.spare_tokens
         if asked is not None and asked <= spare:
             self._budget = asked
-        elif asked is not None or self._answer.is_bound:
+        elif asked is not None or self._answer.is_bound or (self._was_unasked and spare > 0):
             self._budget = max(0, min(spare, self._answer.max_tokens // 2))
         if self._budget == 0:
             self._close_with(self._thinking.closing_ids)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from promptmill.core.outcomes import Choice, FinishReason, RequestError, TokenLogprob
 from promptmill.core.requests import JobRequest
 from promptmill.models.text_format import TextFormat
-from promptmill.worker.engine.answers.detokenizer import Detokenizer
+from promptmill.worker.engine.answers.detokenizer import Detokenizer, Unwrapping
 
 
 class Answer:
@@ -30,6 +30,7 @@ class Answer:
             text.vocabulary.opening_bytes if opens_text else text.vocabulary.text_bytes
         )
         self._detokenizer = Detokenizer(request.stop_strings)
+        self._stop_strings, self._tags = request.stop_strings, text.thinking.answer_tags
         self._pieces: list[str] = []
         self._pieces_taken = self._logprobs_taken = 0
 
@@ -41,6 +42,8 @@ class Answer:
         """The model has spent `tokens` on something else, the last of which held the `opening` of the answer."""
         self.max_tokens -= tokens
         self.min_tokens -= tokens
+        if self._tags and not self.is_bound:
+            self._detokenizer = Unwrapping(self._stop_strings, self._tags)
         self._pieces.append(self._detokenizer.add(opening, self.min_tokens < 0))
         if opening:
             self._bytes_of = self._vocabulary.text_bytes

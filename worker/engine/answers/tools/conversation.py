@@ -4,7 +4,7 @@ import hashlib
 import json
 from contextlib import suppress
 from datetime import datetime
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any
 
 from promptmill.core.messages import Message
@@ -23,6 +23,7 @@ To call one, write its name and arguments like this, and its result will be sent
 </tool_call>
 If you need no function, or already have its result, answer in plain words."""
 _PROBE = "probe_7341"
+_OTHER_PROBE = "sample_5290"
 _ID_CHARS = 9  # Mistral's templates take no other length
 
 
@@ -44,6 +45,10 @@ class ToolPrompter:
         self.format = own if own and is_native else TAGGED_JSON
         self._takes_calls = is_native and self._shows([user, *_sample_exchange(_PROBE, "")])
         self._takes_results = is_native and self._shows([user, *_sample_exchange("f", _PROBE)])
+        # Gemma 4's template writes a turn's text after its results, where it reads as the answer and ends the turn.
+        self._start_id = text.vocabulary.id_of(self.format.start)
+        exchange = self._rendered([user, *_sample_exchange("f", _PROBE, _OTHER_PROBE)])
+        self._misplaces_text = self._takes_calls and _OTHER_PROBE in exchange.partition(_PROBE)[2]
 
     def encode(
         self, messages: list[Message], tools: list[Tool], today: datetime, variables: dict[str, Any]
@@ -57,7 +62,20 @@ class ToolPrompter:
             turns = self._with_tools(turns, tools)
         if self._text.template is None:
             return self._text.encode_text(f"{turns[0]['content']}\n")
-        return self._text.template(turns, today, variables)
+        if not self._misplaces_text:
+            return self._text.template(turns, today, variables)
+        silent = [turn | {"content": ""} if "tool_calls" in turn else turn for turn in turns]
+        return self._with_texts_before_calls(self._text.template(silent, today, variables), turns)
+
+    def _with_texts_before_calls(self, token_ids: list[int], turns: Messages) -> list[int]:
+        """Where the model wrote them."""
+        texts = [turn["content"] * (n == 0) for turn in turns for n in range(len(turn.get("tool_calls", ())))]
+        starts = [place for place, token_id in enumerate(token_ids) if token_id == self._start_id]
+        pieces, end = [], len(token_ids)
+        for start, text in zip(reversed(starts), reversed(texts), strict=False):
+            pieces += [token_ids[start:end], self._text.vocabulary.encode(text.strip())]
+            end = start
+        return [*token_ids[:end], *chain.from_iterable(reversed(pieces))]
 
     def _with_tools(self, turns: Messages, tools: list[Tool]) -> Messages:
         if turns[0]["role"] != "system" and self._takes_system:
@@ -124,10 +142,13 @@ class ToolPrompter:
         return marked(self._controls, text)
 
     def _shows(self, turns: Messages, **variables: Any) -> bool:
+        return _PROBE in self._rendered(turns, **variables)
+
+    def _rendered(self, turns: Messages, **variables: Any) -> str:
         with suppress(TemplateRefusal):
             if self._text.template:
-                return _PROBE in self._text.vocabulary.decode(self._text.template(turns, datetime.min, variables))
-        return False
+                return self._text.vocabulary.decode(self._text.template(turns, datetime.min, variables))
+        return ""
 
 
 def _is_tool_tag(token: str) -> bool:
@@ -138,9 +159,9 @@ def _short_id(call_id: str) -> str:
     return hashlib.sha256(call_id.encode()).hexdigest()[:_ID_CHARS]
 
 
-def _sample_exchange(name: str, result: str) -> Messages:
+def _sample_exchange(name: str, result: str, text: str = "") -> Messages:
     call = {"id": _short_id(""), "type": "function", "function": {"name": name, "arguments": {}}}
     return [
-        {"role": "assistant", "content": "", "tool_calls": [call]},
+        {"role": "assistant", "content": text, "tool_calls": [call]},
         {"role": "tool", "content": result, "tool_call_id": call["id"], "name": "f"},
     ]

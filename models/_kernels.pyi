@@ -93,6 +93,18 @@ class Program:
         level_bytes: int,
         out: _Array,
     ) -> None: ...
+    def text_attention(
+        self,
+        queries: _Array,
+        keys: _Array,
+        values: _Array,
+        bias: _Array | None,
+        head_width: int,
+        before: int,
+        after: int,
+        scale: float,
+        out: _Array,
+    ) -> None: ...
     def dense_attention(
         self, queries: _Array, keys: _Array, values: _Array, visible: _Array, head_width: int, out: _Array
     ) -> None: ...

@@ -19,7 +19,7 @@ _SHARD = re.compile(r".*-[0-9]+-of-([0-9]+)\.(safetensors|bin)")
 
 
 def find_snapshot(
-    name: str, revision: str | None, repo_type: str, first_files: Sequence[str]
+    name: str, revision: str | None, repo_type: str, first_files: Sequence[str], needs_list: bool = False
 ) -> tuple[Path, dict[str, int]]:
     """The folder, which is named after the commit, and the size of each of the repository's files if that is known.
 
@@ -44,7 +44,7 @@ def find_snapshot(
                     raise
                 folder = served_snapshot()
         # A cache that was filled file by file has no list of the repository's files.
-        if not _cached_listing(name, folder.name, repo_type) and not _is_whole_model(folder):
+        if not _cached_listing(name, folder.name, repo_type) and (needs_list or not _is_whole_model(folder)):
             snapshot(revision=folder.name)  # it stores the list, unless the hub is out of reach
             if not _cached_listing(name, folder.name, repo_type):
                 with suppress(hub_errors.EntryNotFoundError, hub_errors.HfHubHTTPError):

@@ -185,6 +185,12 @@ def resolve_repository(name: str, revision: str | None = None, repo_type: str = 
     return ModelSource(name, folder.name, folder, tuple(listing) or files_in(folder), repo_type, listed_bytes=listing)
 
 
+def fully_listed(source: ModelSource) -> ModelSource:
+    """With the files that the hub has and the cache lacks, if the hub can be reached."""
+    _, listing = hub_files.find_snapshot(source.name, source.commit, "model", ("config.json",), needs_list=True)
+    return replace(source, files=tuple(listing) or source.files, listed_bytes=listing)
+
+
 def local_path(name: str) -> Path:
     with suppress(RuntimeError):  # an unknown ~name
         return Path(name).expanduser()

@@ -12,7 +12,7 @@ from promptmill.models.architectures.base import Embedding, Transformer, configu
 from promptmill.models.architectures.rotary import configured_frequencies
 from promptmill.models.config import MOST_LAYERS, MOST_WIDTH
 from promptmill.models.ops.angles import Rotation
-from promptmill.models.ops.interface import Layer, Linear, Ops, Tensor
+from promptmill.models.ops.interface import Attention, Layer, Linear, Ops, Tensor
 from promptmill.models.source import ModelSource
 from promptmill.models.weight import Weight
 
@@ -82,6 +82,10 @@ class Llama(Transformer):
         shrink = self._linear(ops, {at + "down_proj": self.width}, self.inner_width, self.mlp_bias)
         return lambda x, residual=None: shrink(expand(x), residual)
 
+    def attend(self, ops: Ops, index: int) -> Attention:
+        window = self.windows[index]
+        return ops.attention(self.kv_heads, self.head_width, window, self.attention_scale, self.has_plain_keys)
+
     def positioning(self, ops: Ops, index: int) -> Positioning:
         rotate = ops.rotary(self.frequencies[index])
         return lambda both: np.split(rotate(both), [self.query_width], axis=1)
@@ -131,9 +135,7 @@ def gated_attention(model: Llama, ops: Ops, index: int, gate: Layer | None) -> L
     outputs = {at + "q_proj": model.query_width, at + "k_proj": model.kv_width, at + "v_proj": model.kv_width}
     project = model._linear(ops, outputs, model.width, model.qkv_bias)
     position = model.positioning(ops, index)
-    attend = ops.attention(
-        model.kv_heads, model.head_width, model.windows[index], model.attention_scale, model.has_plain_keys
-    )
+    attend = model.attend(ops, index)
     merge = model._linear(ops, {at + "o_proj": model.width}, model.query_width, model.output_bias)
 
     def forward(x: Tensor, residual: Tensor | None = None) -> Tensor:

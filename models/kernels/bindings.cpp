@@ -156,6 +156,14 @@ void add_attention(Program& program, Matrix queries, Matrix keys, Matrix values,
   program.attention(op, has_window_pages);
 }
 
+void add_text_attention(Program& program, Matrix queries, Matrix keys, Matrix values, Matrix bias, int head_width, int before,
+                        int after, float scale, Matrix out) {
+  require(values.shape(1) == keys.shape(1) && queries.shape(1) % keys.shape(1) == 0 && keys.shape(1) % head_width == 0,
+          "the heads do not match");
+  require(!bias.is_valid() || (bias.shape(0) * head_width == queries.shape(1) && bias.shape(1) % 2), "the bias does not fit the heads");
+  program.text_attention({rows_of(queries), rows_of(keys), rows_of(values), rows_of(out), rows_of(bias), head_width, before, after, scale});
+}
+
 void add_dense_attention(Program& program, Matrix queries, Matrix keys, Matrix values, Dense<int32_t> visible, int head_width,
                          Matrix out) {
   program.dense_attention({rows_of(queries), rows_of(keys), rows_of(values), rows_of(out), visible.data(), head_width});
@@ -211,6 +219,8 @@ NB_MODULE(_kernels, module) {
       .def("rotary", add_rotary, array("x"), array("angles"), "head_width"_a, array("out"))
       .def("attention", add_attention, array("queries"), array("keys"), array("values"), array("cache"), "window"_a,
            "has_window_pages"_a, "scale"_a, "level_bytes"_a, array("out"))
+      .def("text_attention", add_text_attention, array("queries"), array("keys"), array("values"), array("bias").none(),
+           "head_width"_a, "before"_a, "after"_a, "scale"_a, array("out"))
       .def("dense_attention", add_dense_attention, array("queries"), array("keys"), array("values"), array("visible"),
            "head_width"_a, array("out"))
       .def("activate", [](Program& program, Matrix x, Activation activation, Matrix out) { program.activate(rows_of(x), rows_of(out), activation); },

@@ -18,6 +18,7 @@ constexpr int kPageTokens = 16;    // positions in one KV page
 constexpr int kLogitBlock = 64;    // logits that the sampler summarises with one number
 constexpr int kRotatedHead = 64;   // channels of a head whose keys take one byte each
 constexpr int kStripColumns = 64;  // columns of a delta rule's state that are stored, and advanced, together
+constexpr int kTextPadding = 32;   // to which attention within a text pads its tokens and a head's channels
 
 using Half = uint16_t;  // IEEE binary16
 
@@ -124,6 +125,19 @@ static inline int head_page_bytes(const Attention& op) {
   return kPageTokens * (round_up(op.head_width, kPageTokens) * 2 * op.level_bytes + 2 * int(sizeof(float)));
 }
 
+// Attention among the tokens of each text, which is one of the placement's runs. Nothing is cached.
+struct TextAttention {
+  Rows queries, keys, values, out;
+  Rows bias;  // optional, a row for each head: the middle entry + query's position - key's position is added to a score
+  int head_width;
+  int before, after;  // how many positions a token sees on each side
+  float scale;
+};
+
+static inline size_t text_scratch_floats(const TextAttention& op, int tokens) {
+  return size_t(round_up(tokens, kTextPadding) + kTextPadding) * 2 * (round_up(op.head_width, kTextPadding) + kTextPadding);
+}
+
 // A causal convolution of each column by itself. A state is the last taps - 1 rows of x, oldest first.
 struct Convolution {
   Rows x, out, states;
@@ -153,6 +167,7 @@ struct Kernels {
   // `scratch` holds tile_queries rows of `scratch_stride` floats: two padded heads, a score for each position, and a spare line.
   void (*attend)(const Attention&, const Placement&, int kv_head, int first_token, int end_token, bool follows_previous,
                  float* scratch, int scratch_stride);
+  void (*attend_text)(const TextAttention&, const Run& text, int head, float* scratch);
   // `scratch` holds two floats for each expert.
   void (*route)(const Routing&, int row, float* scratch, int32_t* experts, float* shares);
   void (*convolve)(const Convolution&, const Run&, int first_column, int end_column);

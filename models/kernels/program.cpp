@@ -5,6 +5,7 @@
 #include <atomic>
 #include <chrono>
 #include <cmath>
+#include <stdexcept>
 #include <utility>
 
 #include "rotation.h"
@@ -132,6 +133,19 @@ void Program::dense_attention(const DenseAttention& op) {
     thread_local std::vector<float> weights;
     attend_densely(op, row, weights);
   });
+}
+
+void Program::text_attention(const TextAttention& op) {
+  add_call([this, op, heads = op.queries.width / op.head_width](const Placement& placement) {
+    int longest = 0;
+    for (int text = 0; text < placement.run_count; ++text) longest = std::max(longest, placement.runs[text].end_token - placement.runs[text].first_token);
+    if (op.bias.data && longest - 1 > op.bias.width / 2) throw std::invalid_argument("the text is longer than its bias");
+    for (Cpu::Scratch& scratch : cpu_.scratch) scratch.reserve(text_scratch_floats(op, longest) * sizeof(float));
+    cpu_.pool.run(placement.run_count * heads, [&](int task, int thread) {
+      cpu_.kernels.attend_text(op, placement.runs[task / heads], task % heads, reinterpret_cast<float*>(cpu_.scratch[thread].lines.data()));
+    });
+  });
+  calls_for_every_row_ = calls_.size();
 }
 
 // Both recurrent kernels give a task some columns of all the runs, since a run may need the state of an earlier one.

@@ -55,6 +55,7 @@ class Program {
   void norm(const Norm& op);
   void rotary(const Rotary& op);
   void attention(const Attention& op, bool has_window_pages = false);
+  void text_attention(const TextAttention& op);
   void dense_attention(const DenseAttention& op);
   void convolution(const Convolution& op);
   void delta_rule(const DeltaRule& op);

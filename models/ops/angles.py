@@ -51,10 +51,14 @@ class Angles:
 
     def rows(self, positions: NDArray[np.int32], is_long: NDArray[np.int32]) -> NDArray[np.int32]:
         """Each token's row in every table."""
-        while self._filled_positions <= positions.max(initial=0):
+        if self._rotations:
+            self.fill_up_to(positions.max(initial=0))
+        return 2 * positions + (is_long != 0) if self.short_tokens else positions
+
+    def fill_up_to(self, position: int) -> None:
+        while self._filled_positions <= position:
             self._fill(self._filled_positions)
             self._filled_positions += _POSITIONS_AT_ONCE
-        return 2 * positions + (is_long != 0) if self.short_tokens else positions
 
     def _fill(self, first: int) -> None:
         positions = np.arange(first, first + _POSITIONS_AT_ONCE)

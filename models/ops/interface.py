@@ -17,6 +17,7 @@ from promptmill.models.ops.cache import Cache
 from promptmill.models.weight import Weight
 
 PAGE_TOKENS = 16
+MOST_TEXT_TOKENS = 2**17  # in `text_attention`, whose 32-bit sums could overflow with more
 
 Tensor = NDArray[np.float32]
 Indices = NDArray[np.int32]
@@ -49,8 +50,17 @@ class Placement(NamedTuple):
     pages: Indices
     window_pages: Indices = np.empty(0, np.int32)  # like `pages`, for `Cache.window_pages`
     is_long: Indices = np.empty(0, np.int32)  # for each token, whether its text is longer than `Angles.short_tokens`
-    runs: Indices = np.empty((0, 4), np.int32)  # through recurrent layers; see Run in models/kernels/kernels.h
+    runs: Indices = np.empty((0, 4), np.int32)  # see Run in models/kernels/kernels.h
     copies: Indices = np.empty((0, 3), np.int32)  # to make before the step: one of `Cache.arenas`, source, target
+
+    @classmethod
+    def of_texts(cls, lengths: Sequence[int]) -> "Placement":
+        """Whole texts end to end, for layers that cache nothing. Each is a run."""
+        runs = np.zeros((len(lengths), 4), np.int32)
+        runs[:, 1] = np.cumsum(lengths)
+        runs[1:, 0] = runs[:-1, 1]
+        firsts = np.repeat(runs[:, 0], lengths)
+        return cls(np.arange(len(firsts), dtype=np.int32) - firsts, firsts, np.empty(0, np.int32), runs=runs)
 
     def reordered(self, order: NDArray[np.intp]) -> "Placement":
         is_long = self.is_long[order] if len(self.is_long) else self.is_long
@@ -107,9 +117,11 @@ class Ops(ABC):
     def linear(self, *matrices: Weight, bias: Tensor | None = None, activation: Activation = "identity") -> Linear:
         """activation(x W' + bias) + residual, where W is the [out, in] matrices stacked."""
 
-    def precise_linear(self, *matrices: Weight, activation: Activation = "identity") -> Linear:
+    def precise_linear(
+        self, *matrices: Weight, bias: Tensor | None = None, activation: Activation = "identity"
+    ) -> Linear:
         """In 16 bits or more, whatever the precision. It is for small matrices that decide much, such as a router."""
-        return self.linear(*matrices, activation=activation)
+        return self.linear(*matrices, bias=bias, activation=activation)
 
     @abstractmethod
     def gated_linear(self, gate: Weight, up: Weight, activation: Activation, bias: Tensor | None = None) -> Layer:
@@ -131,6 +143,15 @@ class Ops(ABC):
 
         Keys with a bias or a norm's gain can be far larger than what tells them apart. `plain_keys` have neither, so
         they and their values may be cached in 8 bits.
+        """
+
+    @abstractmethod
+    def text_attention(
+        self, head_width: int, before: int = MOST_TEXT_TOKENS, after: int = MOST_TEXT_TOKENS, bias: Tensor | None = None
+    ) -> Attention:
+        """Attention within each text of `Placement.of_texts`. A token sees so many positions `before` and `after` it.
+
+        `bias` has a row for each head. Its entry at the middle + query's position - key's position adds to a score.
         """
 
     @abstractmethod
@@ -165,6 +186,10 @@ class Ops(ABC):
     @abstractmethod
     def compile(self, layer: Layer, width: int, max_rows: int) -> Compiled:
         """Rotary, attention and recurrent layers run only inside a compiled one, which then needs a placement."""
+
+    def compile_for_each_thread(self, layer: Layer, width: int, max_rows: int) -> list[Compiled]:
+        """Copies that each compute on their caller's thread alone, so all can run at once. A back end may have none."""
+        return []
 
     @abstractmethod
     def sample(self, logits: Tensor, draws: NDArray[np.void], masks: NDArray[np.uint32]) -> None:

@@ -12,6 +12,7 @@ from promptmill.models import _kernels
 from promptmill.models._kernels import Program
 from promptmill.models.ops.angles import Rotation
 from promptmill.models.ops.interface import (
+    MOST_TEXT_TOKENS,
     PAGE_TOKENS,
     Activation,
     Attention,
@@ -36,7 +37,7 @@ Packed = tuple[NDArray[np.uint8], _kernels.Format]
 _STRIP_COLUMNS = 64  # kStripColumns in models/kernels/kernels.h
 _KV_SCALE_BYTES = 8  # a key and a value each have a float32 scale
 _ROTATED_HEAD = 64  # kRotatedHead: an 8-bit cache has passed the quality gate at no other width
-_PLACED_KERNELS = (Program.rotary, Program.attention, Program.convolution, Program.delta_rule)
+_PLACED_KERNELS = (Program.rotary, Program.attention, Program.text_attention, Program.convolution, Program.delta_rule)
 
 
 class NativeOps(Ops):
@@ -66,7 +67,13 @@ class NativeOps(Ops):
         self.resident += self._panels
 
     def compile(self, layer: Layer, width: int, max_rows: int) -> Compiled:
-        self._recording = recording = Recording(self._cpu, self.angles, max_rows)
+        return self._record(self._cpu, layer, width, max_rows)
+
+    def compile_for_each_thread(self, layer: Layer, width: int, max_rows: int) -> list[Compiled]:
+        return [self._record(_kernels.Cpu(self.kernel, 1), layer, width, max_rows) for _ in range(self.threads)]
+
+    def _record(self, cpu: _kernels.Cpu, layer: Layer, width: int, max_rows: int) -> Recording:
+        self._recording = recording = Recording(cpu, self.angles, max_rows)
         try:
             recording.record(layer, width)
         finally:
@@ -77,8 +84,10 @@ class NativeOps(Ops):
         by_format = groupby(matrices, lambda part: format_of(part, self.precision))
         return self._linear([Matrix(tuple(parts), name) for name, parts in by_format], bias, activation)
 
-    def precise_linear(self, *matrices: Weight, activation: Activation = "identity") -> Linear:
-        return self._linear([Matrix(matrices, "bf16")], None, activation)
+    def precise_linear(
+        self, *matrices: Weight, bias: Tensor | None = None, activation: Activation = "identity"
+    ) -> Linear:
+        return self._linear([Matrix(matrices, "bf16")], bias, activation)
 
     def gated_linear(self, gate: Weight, up: Weight, activation: Activation, bias: Tensor | None = None) -> Layer:
         return self._linear([self._gated(gate, up)], bias, activation)
@@ -104,6 +113,12 @@ class NativeOps(Ops):
             return self._call(Program.attention, queries.shape[1], tensors, *tensors, by_head, *settings)
 
         return attend
+
+    def text_attention(
+        self, head_width: int, before: int = MOST_TEXT_TOKENS, after: int = MOST_TEXT_TOKENS, bias: Tensor | None = None
+    ) -> Attention:
+        settings = (bias, head_width, min(before, MOST_TEXT_TOKENS), min(after, MOST_TEXT_TOKENS), head_width**-0.5)
+        return lambda *inputs: self._call(Program.text_attention, inputs[0].shape[1], [*inputs], *inputs, *settings)
 
     def dense_attention(
         self, queries: Tensor, keys: Tensor, values: Tensor, visible: Indices, head_width: int

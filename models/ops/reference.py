@@ -12,6 +12,7 @@ from promptmill.models.bfloat16 import as_floats
 from promptmill.models.ops import reference_sampler
 from promptmill.models.ops.angles import Rotation
 from promptmill.models.ops.interface import (
+    MOST_TEXT_TOKENS,
     PAGE_TOKENS,
     Activation,
     Attention,
@@ -137,6 +138,24 @@ class TorchOps(Ops):
                 result = functional.scaled_dot_product_attention(
                     asking, seen_keys, seen_values, visible, scale=scale, enable_gqa=True
                 )
+                results.append(result[0].transpose(0, 1))
+            return _joined(torch.cat(results))
+
+        return attend
+
+    def text_attention(
+        self, head_width: int, before: int = MOST_TEXT_TOKENS, after: int = MOST_TEXT_TOKENS, bias: Tensor | None = None
+    ) -> Attention:
+        def attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+            results = []
+            for first, end in self._placement.runs[:, :2]:
+                heads = (_by_head(x[first:end], head_width).transpose(0, 1)[None] for x in (queries, keys, values))
+                distances = torch.arange(end - first)[:, None] - torch.arange(end - first)
+                mask = (distances <= before) & (distances >= -after)
+                if bias is not None:
+                    mask = torch.from_numpy(bias)[:, bias.shape[1] // 2 + distances].masked_fill(~mask, -torch.inf)
+                asking, seen_keys, seen_values = heads
+                result = functional.scaled_dot_product_attention(asking, seen_keys, seen_values, mask, enable_gqa=True)
                 results.append(result[0].transpose(0, 1))
             return _joined(torch.cat(results))
 

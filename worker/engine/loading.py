@@ -7,6 +7,7 @@ from promptmill.core.engine_settings import EngineSettings
 from promptmill.models.adapter import require_mergeable
 from promptmill.models.architectures.base import Stateful
 from promptmill.models.architectures.registry import Model, find_architecture
+from promptmill.models.encoders.recognition import refuse_encoder
 from promptmill.models.errors import ModelError
 from promptmill.models.ops.choice import choose_ops
 from promptmill.models.ops.interface import Ops
@@ -66,6 +67,8 @@ def open_model(settings: EngineSettings) -> tuple[Model, TextFormat]:
         require_mergeable(source.adapter.config(ADAPTER_CONFIG))
         if tokenizer is None and TOKENIZER_FILE in source.adapter.files:  # it was trained with that one's template
             tokenizer = replace(source.adapter, named_file=None)
+    if settings.model_class is None:
+        refuse_encoder(source)
     model = find_architecture(source, settings.model_class, settings.trust_remote_code)
     text = model.text_format(tokenizer)
     _require_row_for_each_token(model, text)

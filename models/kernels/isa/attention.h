@@ -35,10 +35,6 @@ INLINE void add_span_values(const Attention& op, const Span& span, const HeadCac
   (op.level_bytes == 1 ? add_values<int8_t> : add_values<int16_t>)(span, cache, prefetch, 0);
 }
 
-// Each position of a page rounds up from another fraction. So the many tiny weights of a long text keep their sum.
-alignas(kCacheLineBytes) constexpr float kRoundingSixteenths[kPageTokens] = {0.5, 8.5, 4.5, 12.5, 2.5, 10.5, 6.5, 14.5,
-                                                                             1.5, 9.5, 5.5, 13.5, 3.5, 11.5, 7.5, 15.5};
-
 // Turns scores into the factors of the values' levels, zero outside the reach. Returns the scale of their sums.
 OUTLINE float softmax(float* scores, float query_scale, const Reach reach, const HeadCache cache) {
   const int first = reach.first_page() * kPageTokens, end = reach.end_page() * kPageTokens;
@@ -60,7 +56,7 @@ OUTLINE float softmax(float* scores, float query_scale, const Reach reach, const
   const Floats level = maximum(lane_maximum(scaled_peak) * (1 / kTopWeightLevel), lane_sum(scaled_total) * (1 / kMostWeightLevels));
   const Floats inverse = splat(1 / level[0]);
   for (unsigned i = first; i < unsigned(end); i += kLanes) {
-    const Floats rounding = load<Floats>(kRoundingSixteenths + i % kPageTokens) / 16;
+    const Floats rounding = load<Floats>(kRoundings + i % kPageTokens);
     const Ints levels = __builtin_convertvector(multiply_add(load<Floats>(scores + i), inverse, rounding), Ints);
     store_factors(reinterpret_cast<Factor*>(scores) + i, levels);
   }

@@ -9,8 +9,6 @@ namespace {
 
 // Queries and 16-bit keys are scaled to this length, so no level overflows 16 bits and no dot product overflows 32.
 constexpr float kLengthInLevels = 32760;
-// A query's weights add up to no more than kMostWeightLevels. That leaves their sums with values a bit to spare.
-constexpr float kTopWeightLevel = 32766, kMostWeightLevels = 1 << 18;
 
 template <class Level>
 constexpr float kTopLevel = sizeof(Level) == 1 ? 127 : 4095;

@@ -2,6 +2,7 @@
 //
 //   as_pairs(short_pairs(from))         two cached levels, of 8 or 16 bits, for each lane
 //   store_factors(to, levels)           keeps what they are to be multiplied with
+//   store_factor_pairs(to, a, b)        likewise, taking the lanes of a and b in turn
 //   dot_pairs(sums, pairs, factors)     adds to each lane its pair's dot product with two such factors
 #pragma once
 
@@ -13,6 +14,15 @@ namespace {
 typedef int16_t Shorts __attribute__((vector_size(2 * kLanes)));
 typedef int8_t BytePairs __attribute__((vector_size(2 * kLanes)));
 typedef int16_t ShortPairs __attribute__((vector_size(4 * kLanes)));
+
+// A query's weights add up to no more than kMostWeightLevels. That leaves their sums with values a bit to spare.
+constexpr float kTopWeightLevel = 32766, kMostWeightLevels = 1 << 18;
+// Each position of a page rounds its weight up from another fraction. So the many tiny weights of a long text keep their sum.
+alignas(kCacheLineBytes) constexpr float kRoundings[kPageTokens] = {
+    1 / 32.f, 17 / 32.f, 9 / 32.f,  25 / 32.f, 5 / 32.f, 21 / 32.f, 13 / 32.f, 29 / 32.f,
+    3 / 32.f, 19 / 32.f, 11 / 32.f, 27 / 32.f, 7 / 32.f, 23 / 32.f, 15 / 32.f, 31 / 32.f};
+
+INLINE Ints paired(Ints first, Ints second) { return (Ints)(((Words)first & 0xffff) | (Words)second << 16); }
 
 INLINE Shorts low_shorts(Ints x) {
 #ifdef FAMILY_avx2
@@ -51,6 +61,7 @@ typedef Ints Pairs, PairSums;
 
 INLINE Pairs as_pairs(Ints shorts) { return shorts; }
 INLINE void store_factors(Factor* to, Ints levels) { store(to, low_shorts(levels)); }
+INLINE void store_factor_pairs(Factor* to, Ints first, Ints second) { store(to, paired(first, second)); }
 
 INLINE PairSums dot_pairs(PairSums sums, Pairs pairs, const Factor* two) {
   const Ints factors = splat(load<int32_t>(two));
@@ -76,6 +87,10 @@ struct Pairs {
 
 INLINE Pairs as_pairs(Ints shorts) { return {as_floats((Ints)((Words)shorts << 16) >> 16), as_floats(shorts >> 16)}; }
 INLINE void store_factors(Factor* to, Ints levels) { store(to, as_floats(levels)); }
+INLINE void store_factor_pairs(Factor* to, Ints first, Ints second) {
+  const Floats even = as_floats(first), odd = as_floats(second);
+  store(to, Floats{even[0], odd[0], even[1], odd[1]}), store(to + kLanes, Floats{even[2], odd[2], even[3], odd[3]});
+}
 
 INLINE PairSums dot_pairs(PairSums sums, const Pairs& pairs, const Factor* two) {
   return multiply_add(pairs.second, splat(two[1]), multiply_add(pairs.first, splat(two[0]), sums));

@@ -270,6 +270,7 @@ class Worker:
     tokenizer: str
     kernel: str
     arithmetic_revision: int
+    libraries: dict[str, str]  # the versions of those that can decide an answer
     context_tokens: int
     max_batch: int
     can_think: bool

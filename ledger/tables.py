@@ -174,6 +174,7 @@ workers = Table(
     *_each(SafeText, "model", "commit", "precision", "kernel", nullable=False),
     Column("tokenizer", SafeText, nullable=False, server_default="unknown"),
     Column("arithmetic_revision", Integer, nullable=False, server_default="1"),
+    Column("libraries", Json, nullable=False, server_default="{}"),
     _flag("can_think"),
     _flag("thinks_by_default"),
     Column("encoder", Json),

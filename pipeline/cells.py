@@ -29,10 +29,18 @@ class Answer(NamedTuple):
     is_error: bool = False
 
 
-def cell_key(variant: str, request: dict[str, Any]) -> str:
+def cell_key(variant: dict[str, Any], request: dict[str, Any]) -> str:
     """`max_tokens` is left out: see `limits_served`. Nested keys stay in order, as a schema's order shapes answers."""
     deciding = sorted((name, value) for name, value in request.items() if name != "max_tokens")
-    return hashlib.blake2b(json.dumps([_KEY_FORMAT, variant, deciding]).encode(), digest_size=20).hexdigest()
+    worker = sorted((variant | {"libraries": _used_libraries(variant.get("libraries") or {}, request)}).items())
+    return hashlib.blake2b(json.dumps([_KEY_FORMAT, worker, deciding]).encode(), digest_size=20).hexdigest()
+
+
+def _used_libraries(versions: dict[str, str], request: dict[str, Any]) -> list[tuple[str, str]]:
+    """An upgrade of any other leaves the answer in the cache."""
+    idle = [] if any(map(request.get, ("response_format", "regex", "tools"))) else ["llguidance", "jsonschema-rs"]
+    idle += [] if request.get("messages") or request.get("as_user_turn") else ["jinja2"]
+    return sorted(item for item in versions.items() if item[0] not in idle)
 
 
 def answer_fields(outcome: Completion) -> dict[str, Any]:

@@ -27,6 +27,7 @@ from promptmill.worker.engine.interface import Engine
 from promptmill.worker.engine_loop import EngineLoop
 from promptmill.worker.feeder import Feeder
 from promptmill.worker.intake import Intake
+from promptmill.worker.libraries import deciding_libraries
 from promptmill.worker.publisher import Publisher
 from promptmill.worker.recorder import Recorder
 from promptmill.worker.stages.address import Address
@@ -62,7 +63,8 @@ def work(settings: Settings, share: Share, engine: Engine, slices_fd: int | None
     identity = {"id": worker_id, "hostname": socket.gethostname(), "pid": os.getpid(), "cpus": share.cpus}
 
     publisher = Publisher(settings.redis_location)
-    recorder = Recorder(database, {**asdict(info), **identity, "notices": notices}, publisher)
+    libraries = deciding_libraries(info.precision)
+    recorder = Recorder(database, {**asdict(info), **identity, "notices": notices, "libraries": libraries}, publisher)
     time_slices = None if slices_fd is None else TimeSlices(slices_fd)
     loop = EngineLoop(engine, recorder, publisher, settings.stall_timeout_s, time_slices)
     feeder = Feeder(database, settings.redis_location, variant, loop, engine)

@@ -26,6 +26,7 @@ def upgrade() -> None:
     op.add_column("batches", sa.Column("promptmill_version", sa.Text()))
     op.add_column("jobs", sa.Column("vectors", sa.LargeBinary()))
     op.add_column("workers", sa.Column("encoder", sa.Text()))
+    op.add_column("workers", sa.Column("libraries", sa.Text(), nullable=False, server_default="{}"))
     op.add_column("models", sa.Column("encoder", sa.Text()))
     _note_versions()
     _complete_input_summaries()

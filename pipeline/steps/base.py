@@ -36,7 +36,7 @@ class Surroundings:
     model: str
     defaults: dict[str, Any]
     is_dry_run: bool
-    variants: dict[str, str]  # for each model, one name for all about its workers that decides an answer
+    variants: dict[str, dict[str, Any]]  # for each model, all about its workers that decides an answer
     count_tokens: Callable[[str], int]  # as the recipe's own model does
     remembered: Callable[[str, Callable[[], Any]], Any]  # a slow function's value, kept with the cells under a key
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from importlib.metadata import version
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,6 +14,8 @@ from promptmill.client.private import identify_run
 from promptmill.client.submission import digest
 from promptmill.core.settings import Settings
 from promptmill.models.source import resolve_repository
+from promptmill.pipeline.cells import cell_key
+from promptmill.worker.libraries import deciding_libraries
 from tests.harness.service import SMALL
 from tests.models.gguf.writing import write_gguf
 from tests.tiny_models import write_tiny_llama, write_tiny_tokenizer
@@ -87,3 +90,26 @@ def test_an_open_mill_takes_up_a_retrained_adapter(tiny_model, folder):
         shutil.rmtree("lora")
         with pytest.raises(promptmill.NoService, match="lora"):
             probability()
+
+
+@pytest.mark.parametrize(
+    ("request_", "deciding"),
+    [
+        ({"prompt": "Hi"}, {"tokenizers", "torch"}),
+        ({"prompt": "Hi", "as_user_turn": True, "choices": ["a"]}, {"tokenizers", "torch", "jinja2"}),
+        ({"prompt": "Hi", "regex": "a+"}, {"tokenizers", "torch", "llguidance", "jsonschema-rs"}),
+        ({"messages": [{}], "tools": [{}]}, {"tokenizers", "torch", "jinja2", "llguidance", "jsonschema-rs"}),
+    ],
+)
+def test_a_cells_key_has_the_libraries_that_decide_it(request_, deciding):
+    versions = deciding_libraries("fp32")
+    versions.pop("transformers", None)  # another test may have imported it
+    before = cell_key({"libraries": versions}, request_)
+    assert {
+        name for name in versions if cell_key({"libraries": versions | {name: "0"}}, request_) != before
+    } == deciding
+
+
+def test_a_worker_reports_its_libraries(service):
+    names = ("tokenizers", "jinja2", "llguidance", "jsonschema-rs")
+    assert service.get("/v1/workers")["data"][0]["libraries"] == {name: version(name) for name in names}

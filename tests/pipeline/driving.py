@@ -35,7 +35,7 @@ def drive(tmp_path, given, rows=None, *, timing=0, model=answer_to):
     if path:
         path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     assert not check_input(recipe, path, "rows.jsonl").errors
-    variants = {name: name for name in recipe.models("m")}
+    variants = {name: {"model": name} for name in recipe.models("m")}
     around = Surroundings(
         recipe.seed, "m", recipe.sampling_defaults, recipe.dry_run, variants, count_words, lambda _, find: find()
     )

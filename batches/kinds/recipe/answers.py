@@ -17,6 +17,8 @@ from promptmill.pipeline.cells import Answer, Cell, answer_fields, limits_served
 from promptmill.pipeline.rows import identity
 from promptmill.queueing.backend import Backend
 
+# Workers that differ in these share a queue, but not a cell's key.
+_PINNED = ("kernel", "arithmetic_revision", "context_tokens", "libraries")
 _ROWS_PER_RANK = 10**12
 _RANKS = 1000  # two for each stage
 
@@ -25,15 +27,15 @@ class Answers:
     def __init__(self, backend: Backend, batch: Batch) -> None:
         self._backend, self._batch_id = backend, batch.id
         self._seen_seq = batch.finish_seq if batch.status == "in_progress" else 0  # a run looks earlier jobs up
-        self._pins: dict[str, tuple[str, int, int]] = {}  # each model's kernel, arithmetic and context
-        self._context_tokens: dict[str | None, int | None] = {}  # by worker; None for one that left unseen
+        self._pins: dict[str, list[Any]] = {}  # each model's `_PINNED`
+        self._workers: dict[str | None, list[Any] | None] = {}  # the same by worker; None for one that left unseen
         self._unsaved: list[StoredCell] = []
 
     def of_ended_jobs(self, batch: Batch) -> Iterator[tuple[str, Answer]]:
         """Those that have ended since the last call."""
         pins = (batch.recipe_state or {})["models"]
-        self._pins = {pin["model"]: (pin["kernel"], pin["arithmetic_revision"], pin["context_tokens"]) for pin in pins}
-        if not self._context_tokens:  # now, as a worker may have left by the time that its first answer is read
+        self._pins = {pin["model"]: [*map(pin.get, _PINNED)] for pin in pins}
+        if not self._workers:  # now, as a worker may have left by the time that its first answer is read
             self._note_workers()
         while self._seen_seq < batch.finish_seq:
             with self._backend.database.read() as connection:
@@ -87,7 +89,8 @@ class Answers:
 
     def _note_workers(self) -> None:
         with self._backend.database.read() as connection:
-            self._context_tokens |= {worker.id: worker.context_tokens for worker in leases.live_workers(connection)}
+            live = leases.live_workers(connection)
+        self._workers |= {worker.id: [getattr(worker, name) for name in _PINNED] for worker in live}
 
     def _job_id(self, cell: Cell) -> str:
         return f"job_{identity(self._batch_id, cell.key)[:26]}"
@@ -97,10 +100,8 @@ class Answers:
         if error := error_of(row):
             return Answer(dict(error), is_reused=False, is_error=True)
         fields = answer_fields(row.result_as(Completion))
-        if row.worker_id not in self._context_tokens:
+        if row.worker_id not in self._workers:
             self._note_workers()
-        # Workers that round otherwise, or whose KV memory caps the context elsewhere, share the queue but not the key.
-        ran_on = (row.kernel, row.arithmetic_revision, self._context_tokens.setdefault(row.worker_id))
-        if ran_on == self._pins[row.model]:
+        if self._workers.setdefault(row.worker_id) == self._pins[row.model]:
             self._unsaved.append(StoredCell(row.custom_id, *limits_served(row.request, fields), fields))
         return Answer(fields, is_reused=False)

@@ -21,7 +21,7 @@ from promptmill.ledger.database import Connection
 from promptmill.ledger.recipe_rows import EndedRow
 from promptmill.pipeline.cells import Cell
 from promptmill.pipeline.flow import Flow, goes_round
-from promptmill.pipeline.rows import NOT_TRIED, Row, identity
+from promptmill.pipeline.rows import NOT_TRIED, Row
 from promptmill.pipeline.source import source_rows
 from promptmill.pipeline.spec import Recipe, parse_recipe
 from promptmill.pipeline.steps.base import Surroundings
@@ -84,7 +84,8 @@ class RecipeSelection(Selection):
 
 
 def unpinned(model: str) -> Json:
-    return dict.fromkeys((*Variant._fields, "kernel", "arithmetic_revision", "context_tokens")) | {"model": model}
+    traits = (*Variant._fields, "kernel", "arithmetic_revision", "context_tokens", "libraries")
+    return dict.fromkeys(traits) | {"model": model}
 
 
 class _Run:
@@ -99,7 +100,7 @@ class _Run:
             recipe.model or "",
             recipe.sampling_defaults,
             recipe.dry_run,
-            {pin["model"]: identity(pin) for pin in self._state["models"]},
+            {pin["model"]: pin for pin in self._state["models"]},
             _token_counter(backend, batch) if any(step.chunk for step in recipe.steps) else len,
             self._answers.remembered,
         )

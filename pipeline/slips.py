@@ -61,7 +61,7 @@ def slip_behind(lines: list[str], error: yaml.MarkedYAMLError, left_open: yaml.M
     if "'\\t'" in said or "\t" in _margin(lines[at - 1]):
         return Slip(at, "it has a tab; use spaces")
     if left_open and left_open.line < at:
-        at, opening = left_open.line + 1, (left_open.buffer or "")[left_open.pointer]
+        at, opening = left_open.line + 1, (left_open.buffer or "")[left_open.index]
         if opening in "[{":
             return Slip(at, _unpaired(lines[at - 1]) or f"a {opening} is never closed")
         mended = repair(lines, at, try_out, max_faults=0) if lines[at - 1].count(opening) % 2 == 0 else None

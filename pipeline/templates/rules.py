@@ -131,13 +131,13 @@ class Rules(NodeTransformer):
 
     def _arithmetic(self, node: nodes.BinExpr) -> Callable[[Any, Any], Any]:
         sign, comma, calculate = node.operator, self._decimal_comma, _ARITHMETIC[node.operator]
-        left, right = name_of(node.left), name_of(node.right)
+        left, right, read = name_of(node.left), name_of(node.right), self._sandbox.read
         is_of_text = sign in "+*%" and (_is_text(node.left) or _is_text(node.right))
 
         def result(first: Any, second: Any) -> Any:
             if first is None or second is None:
                 return None
-            one, other = as_number(first, comma), as_number(second, comma)
+            one, other = as_number(read(first), comma), as_number(read(second), comma)
             if is_of_text or one is None or other is None:
                 is_join = sign == "+" and (is_of_text or one is other)
                 if sign == "*" and (is_of_text or list in (type(first), type(second))):
@@ -156,7 +156,7 @@ class Rules(NodeTransformer):
 
     def _of_number(self, function: Callable[..., Any], name: str) -> Callable[..., Any]:
         def result(cell: Any, *args: Any, **kwargs: Any) -> Any:
-            number = number_in(name, cell, decimal_comma=self._decimal_comma)
+            number = number_in(name, self._sandbox.read(cell), decimal_comma=self._decimal_comma)
             return None if number is None else function(number, *args, **kwargs)
 
         return result
@@ -174,7 +174,10 @@ class Rules(NodeTransformer):
         def converted(cell: Any, default: Any = _NO_DEFAULT, base: int = 10) -> Any:
             if base != 10:
                 return own(cell, None if default is _NO_DEFAULT else default, base)
-            if default is not _NO_DEFAULT and as_number(cell, self._decimal_comma) is None:
+            if (
+                default is not _NO_DEFAULT
+                and as_number(self._sandbox.pay(cell, is_made=False), self._decimal_comma) is None
+            ):
                 return default
             return strict(cell)
 

@@ -12,10 +12,9 @@ from typing import Any
 from jinja2 import StrictUndefined, TemplateSyntaxError, nodes, pass_context
 from jinja2.exceptions import SecurityError
 from jinja2.runtime import Context, LoopContext
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.sandbox import ImmutableSandboxedEnvironment, safe_range
 from jinja2.visitor import NodeTransformer
 
-from promptmill.core.validation import shown
 from promptmill.files.records import OverLimit
 
 RESULT = "the_result_of_this_expression"
@@ -60,7 +59,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
     def __init__(self) -> None:
         super().__init__(undefined=_Missing, optimized=False, trim_blocks=True, lstrip_blocks=True)
-        self.globals = {"range": self.globals["range"]}
+        self.globals = {"range": safe_range}
         self.filters = {name: self._metered(self.filters[name], name) for name in _FILTERS} | {
             "join": self._join,
             "replace": self._replace,
@@ -110,7 +109,8 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
     def function_of(self, node: nodes.Filter | nodes.Test) -> Callable[..., Any]:
         call = self.call_filter if isinstance(node, nodes.Filter) else self.call_test
-        function: Callable[..., Any] = (self.filters if isinstance(node, nodes.Filter) else self.tests)[node.name]
+        functions: Mapping[str, Any] = self.filters if isinstance(node, nodes.Filter) else self.tests
+        function: Callable[..., Any] = functions[node.name]
         if not hasattr(function, "jinja_pass_arg"):
             return function
         return lambda value, *args, **kwargs: call(node.name, value, args, kwargs, self._context)
@@ -124,15 +124,17 @@ class Sandbox(ImmutableSandboxedEnvironment):
         except (TypeError, LookupError):
             if isinstance(obj, str) and isinstance(argument, str) and argument in METHODS:
                 return self.undefined(f"`{argument}` is a function; put () after it to call it")
-            return self.undefined(f"there is no {'item' if type(argument) is int else 'field'} {shown(argument)}")
+            return self.undefined(
+                f"there is no field `{argument[:60]}`" if type(argument) is str else "there is no such item"
+            )
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         return self.getitem(obj, attribute)
 
     def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if function is not self.globals["range"] or not all(isinstance(bound, int) for bound in args):
+        if function is not safe_range or not all(isinstance(bound, int) for bound in args):
             raise SecurityError("range() takes whole numbers; write `| int` after a cell")
-        return function(*self.read(args))
+        return safe_range(*self.read(args))
 
     def call_method(self, owner: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if isinstance(owner, str) and name == "replace":

@@ -6,6 +6,7 @@ from typing import Any
 from jinja2 import TemplateError, TemplateSyntaxError, UndefinedError, meta, nodes
 from jinja2.visitor import NodeTransformer
 
+from promptmill.core.validation import printable
 from promptmill.files.records import InputError, OverLimit
 from promptmill.pipeline.templates.columns import ABSENT, Columns, RowError, find_cell, is_blank, no_such_column
 from promptmill.pipeline.templates.mistakes import check_names, explain_syntax
@@ -86,7 +87,7 @@ class Template:
                 raise
             cause = str(error)[:200] if isinstance(error, TemplateError) else "a value is not of the kind that it needs"
             read = f" (it reads {', '.join(self.columns)})" if self.columns else ""
-            raise RowError(f"the template failed: {cause}{read}", code="template_failed") from None
+            raise RowError(printable(f"the template failed: {cause}{read}"), code="template_failed") from None
 
 
 class _CellsFirst(NodeTransformer):

@@ -117,7 +117,11 @@ def checked_comparison(given: dict[str, Any], input_name: str, reporter: Reporte
     def check(path: Path, filename: str, spec: InputSpec, _: Path) -> tuple[ComparisonInput, InputReport]:
         recipe = comparison.recipe.model_copy(update={"input": spec})
         report = check_input(recipe, path, filename, comparison)
-        return ComparisonInput(path, DatasetSpec(), report.summary, recipe=recipe, comparison=comparison), report
+        reading = spec.model_dump(exclude_unset=True)
+        sent = comparison.model_copy(
+            update={side: getattr(comparison, side).model_copy(update=reading) for side in "ab"}
+        )
+        return ComparisonInput(path, DatasetSpec(), report.summary, recipe=recipe, comparison=sent), report
 
     try:
         comparison = validate(Comparison, given)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from promptmill.files.shapes import Shape, Vector
-from promptmill.files.writer import cell_text, json_text
+from promptmill.files.values import json_text
 
 # On a field whose structs were not padded: a null among their members was there before.
 UNPADDED = {b"promptmill": b"unpadded"}
@@ -38,7 +38,7 @@ def _type_of(shape: Shape) -> Any:
 def column_of(values: list[Any], kind: Any) -> Any:
     """`kind` is the type of the `field_of` these values, or of more than these."""
     if kind == pa.string():
-        return pa.array([None if value is None else cell_text(value) for value in values], kind)
+        return pa.array([each if each is None or isinstance(each, str) else json_text(each) for each in values], kind)
     if kind == pa.json_():
         return pa.array(_json_texts(values), pa.string()).cast(kind)
     if kind == pa.list_(pa.json_()):

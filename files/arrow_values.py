@@ -10,11 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from promptmill.files.arrow_columns import UNPADDED, taken
-from promptmill.files.jsonl import parse_json
+from promptmill.files.jsonl import json_or_text
 from promptmill.files.values import as_json, short_decimals
 
 LISTS = pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray | pa.ListViewArray | pa.LargeListViewArray
-_BRACKETS = {"left": "[)", "right": "(]", "both": "[]", "neither": "()"}
+_BRACKETS = {"left": ("[", ")"), "right": ("(", "]"), "both": ("[", "]"), "neither": ("(", ")")}
 
 
 class _Struct(dict[str, Any]):
@@ -91,7 +91,7 @@ def _map(entries: Any, keeps_nulls: bool) -> Any:
 
 def _extension_values(stored: list[Any], name: str, details: bytes) -> list[Any]:
     if name == "arrow.json":
-        return [text and _parsed(text) for text in stored]
+        return list(map(json_or_text, stored))
     if name == "pandas.interval":
         start, end = _BRACKETS[json.loads(details)["closed"]]
         return [f"{start}{each['left']}, {each['right']}{end}" if each else None for each in stored]
@@ -103,14 +103,6 @@ def _extension_values(stored: list[Any], name: str, details: bytes) -> list[Any]
         frequency = json.loads(details)["freq"]
         return [None if number is None else str(pd.Period(ordinal=number, freq=frequency)) for number in stored]
     return stored
-
-
-def _parsed(text: str) -> Any:
-    """A writer need not have checked that it is JSON."""
-    try:
-        return parse_json(text)
-    except ValueError:
-        return text
 
 
 def _awkward(scalar: Any) -> Any:

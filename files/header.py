@@ -21,6 +21,10 @@ from promptmill.files.text import NOT_TEXT, as_text, has_undecoded_bytes
 SAMPLE_ROWS = 50
 _SAMPLE_CHARS = 2**24
 _TOTAL = re.compile(r"(grand |sub)?totals?:?", re.IGNORECASE)
+_UNIT = re.compile(
+    r"[(\[][^\d()\[\]]{1,15}[)\]]|[$€£¥%‰°#]|°[CF]|USD|EUR|GBP|[kmcµ]?[gml][²³]?|k?Wh?|m?s|min|h|days|years|pcs|lbs?|ft"
+)
+_NUMBER = re.compile(r"[-+]?\d[\d.,\s]*")
 
 
 class Cells(NamedTuple):
@@ -108,7 +112,10 @@ def table_records(rows: Iterator[Cells | BadLine], reading: Reading) -> Iterator
     if reading.no_header and len(header.values) == 1 and "column_1" not in reading.wanted:
         header.values[0] = reading.text_column
     names = _column_names(header, reading)
-    for row in chain(sample[start + 1 :], rows):
+    body = sample[start + 1 :]
+    if not reading.no_header and body and _are_units(body[0], body[1:]):
+        reading.notice(f"Line {body.pop(0).line} holds the columns' units, and was skipped.")
+    for row in chain(body, rows):
         if isinstance(row, BadLine):
             yield row
         elif row.values == header.values and header.extent > 1:  # as when files are joined
@@ -117,6 +124,18 @@ def table_records(rows: Iterator[Cells | BadLine], reading: Reading) -> Iterator
             if _TOTAL.fullmatch(row.values[0]) and row.extent > 1:
                 reading.notice(f"Line {row.line} looks like a total, but was read as a row.", topic="total")
             yield _record(row, names, reading)
+
+
+def _are_units(row: Cells | BadLine, below: Sequence[Cells | BadLine]) -> bool:
+    """Whether it holds nothing but units, each above a column of numbers, and dashes for the columns without one."""
+    if isinstance(row, BadLine):
+        return False
+    filled = {index: text for index, value in enumerate(row.values) if (text := value.strip(" -–"))}
+    if not (filled and all(map(_UNIT.fullmatch, filled.values()))):
+        return False
+    rows = [each.values for each in below if isinstance(each, Cells)]
+    columns = ([text for values in rows if (text := "".join(values[at : at + 1]).strip())] for at in filled)
+    return all(column and all(map(_NUMBER.fullmatch, column)) for column in columns)
 
 
 def _column_names(header: Cells, reading: Reading) -> list[str]:

@@ -83,6 +83,14 @@ def parse_json(text: str) -> Any:
     return value
 
 
+def json_or_text(text: str | None) -> Any:
+    """A cell of a column that is typed as JSON, which its writer need not have checked."""
+    try:
+        return text and parse_json(text)
+    except ValueError:
+        return text
+
+
 def _is_too_deep(value: Any, levels: int = MAX_DEPTH) -> bool:
     children = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
     return levels < 0 or any(_is_too_deep(child, levels - 1) for child in children)

@@ -1,5 +1,6 @@
 """Values of Python, NumPy and pandas as JSON holds them, each with the text that its own library shows."""
 
+import json
 import math
 import os
 from collections.abc import Mapping
@@ -52,6 +53,9 @@ def as_json(value: Any) -> Any:
     if hasattr(value, "__array__") and (hasattr(value, "tolist") or hasattr(value, "to_list")):
         return _from_numpy(value)
     return to_jsonable_python(value, inf_nan_mode="null", fallback=_refuse)
+
+
+json_text = json.JSONEncoder(ensure_ascii=False, default=as_json).encode
 
 
 def _decimal_text(value: Decimal) -> str | None:

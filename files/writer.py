@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 import pickle
 import re
 import tempfile
@@ -12,14 +11,13 @@ from typing import IO, Any, Literal
 
 from promptmill.files.own_csv import guarded
 from promptmill.files.records import INPUT_ROW, require_extra
-from promptmill.files.values import as_json, is_vector
+from promptmill.files.values import is_vector, json_text
 
 FileFormat = Literal["jsonl", "json", "csv", "tsv", "xlsx", "parquet"]
 Row = dict[str, Any]
 
 _CHUNK_BYTES = 2**21
 _LINE_BOUNDARY = re.compile("[\x85\u2028\u2029]")  # str.splitlines() would break a row at these
-json_text = json.JSONEncoder(ensure_ascii=False, default=as_json).encode
 
 
 def cell_text(value: Any) -> str:

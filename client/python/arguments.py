@@ -13,8 +13,7 @@ from promptmill.client.python.schemas import schema_of
 from promptmill.client.python.tables import Table
 from promptmill.core.settings import Settings
 from promptmill.core.validation import suggestion
-from promptmill.files.values import as_json
-from promptmill.files.writer import json_text
+from promptmill.files.values import as_json, json_text
 
 _CHOSEN_FOR_A_PRIVATE_SERVICE = {"host", "port", "api_key", "allow_no_key", "allowed_hosts"}
 

@@ -7,6 +7,7 @@ from itertools import islice, repeat
 from typing import Any
 
 from promptmill.client.errors import BadInput
+from promptmill.files.jsonl import json_or_text
 from promptmill.files.shapes import Shape, Vector
 from promptmill.files.values import is_narrow_float, short_decimals
 from promptmill.files.writer import cell_text
@@ -73,12 +74,28 @@ class _Pandas(Table):
     def rebuilt(self, positions: list[int], added: Columns, columns: list[str]) -> Any:
         import pandas as pd
 
-        frame = self._rows.iloc[positions].copy()
+        frame = self._taken(positions)
         for name, values in added.items():
             # As an array, or pandas would align it with the index. Plain integers cannot be missing.
             frame[name] = pd.Series(values, dtype="Int64" if _are_integers_with_gaps(values) else None).array
         is_in_order = columns == list(dict.fromkeys([*self.columns, *added]))
         return frame if is_in_order else frame[[self._labels.get(name, name) for name in columns]]
+
+    def _taken(self, positions: list[int]) -> Any:
+        """Columns that Arrow holds are set aside, since pandas cannot take rows of all its types."""
+        import pandas as pd
+
+        in_arrow = [index for index, dtype in enumerate(self._rows.dtypes) if isinstance(dtype, pd.ArrowDtype)]
+        frame = self._rows.copy(deep=False)
+        for index in in_arrow:
+            frame.isetitem(index, False)
+        frame = frame.iloc[positions].copy()
+        for index in in_arrow:
+            from promptmill.files.arrow_columns import taken
+
+            column = self._rows.iloc[:, index].array.__arrow_array__()
+            frame.isetitem(index, pd.arrays.ArrowExtensionArray(taken(column, positions)))
+        return frame
 
 
 class _Polars(Table):
@@ -175,6 +192,8 @@ def _polars_values(values: list[Any], dtype: Any) -> list[Any]:
 
     if str(dtype) in ("Float16", "Float32"):
         return list(short_decimals(np.array(values, str(dtype).lower())))
+    if hasattr(dtype, "ext_name") and dtype.ext_name() == "arrow.json":
+        return list(map(json_or_text, values))
     present = [value for value in values if value is not None]
     if hasattr(dtype, "inner"):
         items = iter(_polars_values([item for value in present for item in value], dtype.inner))

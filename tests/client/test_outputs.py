@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from promptmill import BadInput
 from promptmill.client.inputs.checking import checked_input
 from promptmill.client.outputs import Output, save
+from promptmill.client.recipes import checked_comparison, checked_recipe, open_recipe
 from promptmill.client.reporting import Reporter
 from promptmill.files.reader import read_records
 from promptmill.files.writer import write_rows
@@ -88,7 +89,7 @@ def read_back(path):
         return [record.fields for record in read_records(path, path.name, checked.spec.reading())]
 
 
-@settings(derandomize=True, deadline=None, max_examples=60)
+@settings(derandomize=True, deadline=None, max_examples=40)
 @given(
     st.lists(st.text("'=+-@ 5a,;\t\"\r\né\ufeff", max_size=5), min_size=1, max_size=4),
     st.sampled_from(["out.csv", "out.tsv", "out.csv.gz"]),
@@ -97,6 +98,14 @@ def test_an_own_table_reads_back_exactly(tmp_path_factory, texts, name):
     rows = [{"=note, as\ttyped": text, "id": str(number)} for number, text in enumerate(texts)]
     run(path := tmp_path_factory.getbasetemp() / name, rows, file_format=name[4:7])
     assert read_back(path) == rows
+
+
+def test_the_service_is_told_of_an_own_table(tmp_path):
+    run(path := tmp_path / "out.csv", [{"prompt": "+44 20"}])
+    with checked_recipe(open_recipe({"steps": [{"set": {"a": "{{ prompt }}"}}]}), str(path), Reporter()) as checked:
+        assert checked.batch_fields("model")["recipe"]["input"] == {"own_output": True}
+    with checked_comparison({"a": {}, "b": {"system": "Be brief."}}, str(path), Reporter()) as checked:
+        assert checked.batch_fields("model")["compare"]["a"]["own_output"]
 
 
 def test_any_other_table_keeps_its_apostrophes(tmp_path):

@@ -144,6 +144,19 @@ def test_a_frame_keeps_its_index_and_its_types():
     assert (result["new"].tolist(), result["int"].tolist()) == ([[1], [2], None], [1, pd.NA, 3])
 
 
+def test_a_frame_keeps_a_column_of_arrow_views():
+    table = pa.table({"n": [1, 2], "text": pa.array(["a", "b"], pa.string_view())})
+    frame = table.to_pandas(types_mapper=pd.ArrowDtype)
+    result = as_table(frame).rebuilt([1, 1, 0], {}, ["n", "text"])
+    assert (list(result["text"]), list(result.index)) == (["b", "b", "a"], [1, 1, 0])
+    assert list(result.dtypes) == list(frame.dtypes) == [pd.ArrowDtype(kind) for kind in table.schema.types]
+
+
+def test_polars_sends_the_values_of_a_json_column(tmp_path):
+    column, value = ARROW_TYPES["json"]
+    assert sent(pl.from_arrow(pa.table({"x": column})), tmp_path) == [{"x": value}, {"x": None}]
+
+
 def test_a_dataset_keeps_its_features_its_order_and_its_format():
     features = datasets.Features(label=datasets.ClassLabel(names=["bad", "good"]), text=datasets.Value("string"))
     dataset = datasets.Dataset.from_dict({"label": [0, 1, 1], "text": list("abc")}, features)

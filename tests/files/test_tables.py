@@ -137,3 +137,11 @@ def test_a_title_is_skipped_when_no_column_is_asked_for(read):
 def test_the_rule_of_a_markdown_table_is_no_row(read, edge):
     content = "".join(f"{edge}{line}{edge}\n" for line in (" id | topic ", "---:| --- ", " 1  | cats  "))
     assert read("a.md", content, "topic")[0] == [{"id": "1", "topic": "cats"}]
+
+
+@pytest.mark.parametrize(
+    ("line", "is_a_row"), [(",-,$", False), ("-,(kg),[EUR]", False), ("tea,-,$", True), ("m,,", True), (",n/a,", True)]
+)
+def test_only_a_row_of_units_is_skipped_below_the_header(read, line, is_a_row):
+    rows, notices = read("a.csv", f"item,weight,price\n{line}\nrice,2,3.50\noats,,1\n", "item")
+    assert (len(rows), "Line 2 holds the columns' units" in notices) == (2 + is_a_row, not is_a_row)

@@ -21,6 +21,7 @@ from promptmill.core.records import Variant
 from promptmill.core.settings import Settings
 from promptmill.ledger import batches
 from promptmill.ledger.database import UNAVAILABLE, Database
+from promptmill.models.errors import ModelError
 from promptmill.worker.consumer import consume
 from promptmill.worker.cpus import Share, format_cpus
 from promptmill.worker.engine.interface import Engine
@@ -96,6 +97,9 @@ def work(settings: Settings, share: Share, engine: Engine, slices_fd: int | None
     except PipelineBroken as error:
         log.warning("The pipeline broke: %s", error)
         crashed = lost_a_stage = not loop.was_stopped
+    except ModelError as error:
+        log.error("%s", error)
+        crashed = True
     except BaseException:  # a panic in a Rust library is no Exception
         log.exception("The engine broke")
         crashed = True

@@ -33,7 +33,7 @@ def peak_mb() -> float:
 def first_token_ms(settings: Settings) -> float:
     model, text = open_model(settings)
     runner = load_runner(model, text, settings)
-    engine = LanguageEngine(runner, text, model.source.commit, settings)
+    engine = LanguageEngine(runner, text, model.source, settings)
     times_s = []
     for number in range(ROUNDS + 1):
         started = time.perf_counter()

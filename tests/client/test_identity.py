@@ -3,6 +3,7 @@
 import json
 import shutil
 from importlib.metadata import version
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,13 +14,14 @@ import promptmill
 from promptmill.client.private import identify_run
 from promptmill.client.submission import digest
 from promptmill.core.settings import Settings
+from promptmill.models.errors import ModelError
 from promptmill.models.source import resolve_repository
 from promptmill.pipeline.cells import cell_key
 from promptmill.worker.libraries import deciding_libraries
 from tests.harness.service import SMALL
 from tests.models.gguf.writing import write_gguf
 from tests.tiny_models import write_tiny_llama, write_tiny_tokenizer
-from tests.worker.engine.driving import SMOL
+from tests.worker.engine.driving import SMOL, answer, engine_for
 
 INPUT = SimpleNamespace(needs_model=True, model=None, identity=lambda model: "rows")
 
@@ -113,3 +115,15 @@ def test_a_cells_key_has_the_libraries_that_decide_it(request_, deciding):
 def test_a_worker_reports_its_libraries(service):
     names = ("tokenizers", "jinja2", "llguidance", "jsonschema-rs")
     assert service.get("/v1/workers")["data"][0]["libraries"] == {name: version(name) for name in names}
+
+
+def test_an_engine_stops_when_its_weights_are_overwritten_and_not_when_they_are_replaced(folder):
+    old, new = (write_tiny_llama(folder / name, seed) / "model.safetensors" for seed, name in enumerate("ab"))
+    engine, request = engine_for(old.parent), {"prompt": "Hi", "max_tokens": 4}
+    before = answer(engine, **request)
+    Path(shutil.copy(new, "next")).replace(old)
+    assert answer(engine, **request) == before
+    engine = engine_for(old.parent)
+    shutil.copy(write_tiny_llama(folder / "c", 2) / old.name, old)
+    with pytest.raises(ModelError, match="overwritten"):
+        answer(engine, **request)

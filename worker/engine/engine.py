@@ -8,7 +8,9 @@ from promptmill.core.engine_settings import EngineSettings
 from promptmill.core.outcomes import Outcome, RequestError
 from promptmill.core.requests import JobRequest, Request
 from promptmill.models.arithmetic import ARITHMETIC_REVISION
+from promptmill.models.mapped_files import MappedFiles
 from promptmill.models.residency import let_go, touch
+from promptmill.models.source import ModelSource
 from promptmill.models.text_format import TextFormat
 from promptmill.worker.engine.answers.decisions.answer import WeighedAnswer
 from promptmill.worker.engine.branches import Branch, Branches
@@ -38,11 +40,11 @@ KEEP_WARM_EVERY_S = 5
 class LanguageEngine:
     """The `Engine` of a language model on this machine."""
 
-    def __init__(self, runner: Runner, text: TextFormat, commit: str, settings: EngineSettings) -> None:
+    def __init__(self, runner: Runner, text: TextFormat, source: ModelSource, settings: EngineSettings) -> None:
         ops, drafting = runner.ops, drafting_for(_usable_speculation(runner, settings.speculate))
         self.info = EngineInfo(
             model=settings.model,
-            commit=commit,
+            commit=source.identity,
             tokenizer=text.digest,
             precision=ops.precision,
             kernel=ops.kernel,
@@ -55,6 +57,7 @@ class LanguageEngine:
             notices=tuple(ops.notices),
         )
         self._runner = runner
+        self._files = MappedFiles(source)
         self.text, self.vocabulary = text, text.vocabulary
         self._preparer = Preparer(PromptEncoder(text, runner.context_tokens), drafting.most_tokens)
         self._scheduler = Scheduler(runner.memory, settings.max_batch, runner.depth, drafting.most_sequences)
@@ -100,6 +103,7 @@ class LanguageEngine:
             self._start(chunks, events)
         if self._in_flight:
             self._finish(self._in_flight.popleft(), events)
+        self._files.require_unchanged()
         return events
 
     def load(self) -> EngineLoad:
@@ -116,6 +120,7 @@ class LanguageEngine:
 
     def idle(self, makes_room: bool = False) -> None:
         self._runner.check()
+        self._files.require_unchanged()
         self._runner.memory.rest()
         if makes_room and not self._keep_warm:
             let_go(self._runner.ops.resident)

@@ -25,7 +25,7 @@ from promptmill.worker.engine.stateful_runner import StatefulRunner
 
 def load_engine(settings: EngineSettings) -> LanguageEngine:
     model, text = open_model(settings)
-    return LanguageEngine(load_runner(model, text, settings), text, model.source.identity, settings)
+    return LanguageEngine(load_runner(model, text, settings), text, model.source, settings)
 
 
 def load_runner(model: Model, text: TextFormat, settings: EngineSettings) -> LocalRunner:

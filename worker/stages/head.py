@@ -29,9 +29,7 @@ def load_head(settings: Settings, layers: str | None, address: Address) -> Langu
     own.stack.compile(most_tokens)
     members, ring = meeting.gather(own.member, settings.stages, partial(require_fit, model=own.model))
     _report_for_all(own, members)
-    return LanguageEngine(
-        HeadRunner(own, members, ring, settings.stall_timeout_s), text, model.source.identity, settings
-    )
+    return LanguageEngine(HeadRunner(own, members, ring, settings.stall_timeout_s), text, model.source, settings)
 
 
 def _report_for_all(own: Loaded, members: list[Member]) -> None:

@@ -43,7 +43,7 @@ def parquet_records(stream: IO[bytes], reading: Reading) -> Iterator[Record | Ba
         raise
     except MemoryError:
         raise OverLimit(f"after row {number:,}, a part of the file is too large to unpack in memory") from None
-    except (pa.ArrowException, OSError, ValueError, OverflowError, RecursionError) as error:
+    except (pa.ArrowException, OSError, ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
         raise InputError(f"the file is not readable as Parquet: {error}") from None
 
 

@@ -18,6 +18,7 @@ from promptmill.api.routes import (
     completions,
     console,
     datasets,
+    encoders,
     files,
     jobs,
     metrics,
@@ -70,7 +71,7 @@ def create_app(settings: Settings) -> Flask:
     app.url_map.converters["rest"] = _RestOfPath
     app.url_map.merge_slashes = False
     app.extensions["promptmill"] = Service(settings)
-    generating = (jobs, completions, responses, tokens)
+    generating = (jobs, completions, responses, encoders, tokens)
     for module in (*generating, files, batches, rows, datasets, recipes, status, metrics, console):
         app.register_blueprint(module.routes)
     app.before_request(check_access)
@@ -88,7 +89,7 @@ def _add_safety_headers(response: Response) -> Response:
 
 
 def _add_rate_limits(response: Response) -> Response:
-    if request.blueprint in (completions.routes.name, responses.routes.name):
+    if request.blueprint in (completions.routes.name, responses.routes.name, encoders.routes.name):
         response.headers.update(_RATE_LIMITS)
     return response
 
@@ -125,8 +126,6 @@ def _as_api_error(error: Exception) -> ApiError:
             return ApiError(404, "The file has just been deleted.", code="file_not_found")
         case ClientGone() | ConnectionError():
             return ApiError(400, "The client closed the connection.", code="client_closed")
-        case NotFound() if request.path.endswith("/embeddings"):
-            return ApiError(404, "Embeddings are not offered: this service only generates text.", code="unknown_route")
         case NotFound() | MethodNotAllowed():
             message = f"There is no route {request.method} {shown(request.path)}; {_route_advice(error)}."
             return ApiError(error.code or 404, message, code="unknown_route")

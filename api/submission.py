@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 import time
+from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
@@ -15,7 +16,7 @@ from promptmill.api.errors import ApiError
 from promptmill.api.service import Service, service
 from promptmill.core.limits import check_limits, over_limit
 from promptmill.core.records import Job, Json
-from promptmill.core.requests import JobRequest
+from promptmill.core.requests import Request
 from promptmill.ledger import idempotency, jobs, transitions
 from promptmill.ledger.idempotency import Key
 from promptmill.queueing.follower import Done
@@ -36,11 +37,11 @@ def _digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def submit(requests: list[JobRequest], reply_fields: Json | None = None) -> list[str]:
+def submit(requests: Sequence[Request], reply_fields: Json | None = None) -> list[str]:
     """Commits all of the jobs or none, then publishes them. They differ only in their prompts."""
     api = service()
     check_limits(requests[0], api.settings)
-    model = api.known_model(requests[0].model)
+    model = api.model_for(requests[0].model, requests[0].kind)
     key = idempotency_key(json_body())
     with api.database.write() as connection:
         job_ids = idempotency.recall(connection, key)

@@ -9,7 +9,7 @@ from promptmill.batches import lifecycle, selection
 from promptmill.batches.kinds.registry import kind_of
 from promptmill.batches.pace import Pace, pace_of
 from promptmill.batches.stall import stall_of
-from promptmill.core.outcomes import Completion, FinishReason, ToolCall
+from promptmill.core.outcomes import Completion, FinishReason, ScoresOutcome, ToolCall, VectorsOutcome, stored_outcome
 from promptmill.core.process.troubles import Stall
 from promptmill.core.records import (
     ENDED_STATUSES,
@@ -20,8 +20,10 @@ from promptmill.core.records import (
     JobError,
     LineError,
 )
+from promptmill.core.requests import Kind
 from promptmill.ledger.database import Connection
 from promptmill.pipeline.funnel import RecipeProgress
+from promptmill.wire.embeddings import as_base64
 
 View = TypeVar("View")
 
@@ -45,12 +47,27 @@ class JobChoice(TypedDict):
     tool_calls: NotRequired[list[ToolCall] | None]
 
 
+class JobEncoding(TypedDict):
+    """An encoder's outcome. Each text is known by its index in the request."""
+
+    tokens: list[int]
+    too_long: list[int]
+    errors: list[dict[str, Any]]
+    dimensions: NotRequired[int]
+    vectors: NotRequired[list[str]]  # Base64 of little-endian float32
+    labels: NotRequired[list[str]]
+    scores: NotRequired[list[list[float]]]
+    are_logits: NotRequired[bool]
+
+
 class JobObject(TypedDict):
     id: str
     object: Literal["job"]
     status: JobStatus
+    kind: Kind
     model: str
     choices: list[JobChoice]
+    encoding: JobEncoding | None
     seed: int
     usage: dict[str, int] | None
     timings: dict[str, float] | None
@@ -138,11 +155,20 @@ def job_view(job: Job) -> JobObject:
         object="job",
         status="queued" if job.state in ("pending", "sent") else job.state,
         choices=list(map(vars, completion.choices)),
+        encoding=_encoding_view(outcome) if isinstance(outcome, VectorsOutcome | ScoresOutcome) else None,
         usage=usage and usage | {"total_tokens": usage["prompt_tokens"] + usage["completion_tokens"]},
         worker=job.worker_id,
         prompt_logprobs=completion.prompt_logprobs,
         prompt_token_ids=completion.prompt_token_ids,
     )
+
+
+def _encoding_view(outcome: VectorsOutcome | ScoresOutcome) -> dict[str, Any]:
+    view = stored_outcome(outcome)
+    del view["usage"]
+    if isinstance(outcome, VectorsOutcome):
+        view["vectors"] = [as_base64(outcome.vector(index)) for index in range(len(outcome.tokens))]
+    return view
 
 
 def file_view(file: File) -> FileObject:

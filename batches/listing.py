@@ -97,6 +97,7 @@ def containing(text: str, more_of: Callable[[BatchJob], Any]) -> Test:
 
 def _said(row: BatchJob) -> Iterator[Any]:
     yield row.request.get("prompt") if isinstance(row.request.get("prompt"), str) else None
+    yield [row.request.get("texts"), row.request.get("pairs")]
     yield row.error and row.error["message"]
     for turn in (*(row.request.get("messages") or ()), *map(vars, row.choices)):
         yield [turn.get(name) for name in ("content", "text", "reasoning")]

@@ -17,6 +17,8 @@ def provide_model(settings: Settings, reporter: Reporter) -> None:
     if has_been_packed(settings.cache_dir, source.identity, settings.precision):
         return
     from promptmill.launcher.needs import check_needs, describe_needs  # these import NumPy
+    from promptmill.models.encoders.recognition import is_encoder
+    from promptmill.worker.engine.encoding.loading import load_encoder_engine
     from promptmill.worker.engine.loading import open_model, pack_weights
 
     needs = check_needs(source, settings)
@@ -31,6 +33,9 @@ def provide_model(settings: Settings, reporter: Reporter) -> None:
         show(0, 0, f"{phase} the model: {done / total:.0%} of {size_text(total)}")
 
     with reporter.progress() as show, watched_by(count):
+        if not settings.model_class and is_encoder(source):
+            load_encoder_engine(source, settings.replace(threads=1, lock_memory=False))
+            return
         if needs.packed_bytes:
             open_model(settings)  # a setting that is not implemented shows before the weights are fetched
         for file in needs.files:

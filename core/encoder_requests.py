@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from promptmill.core.fields import FilledText, Strict
 
+DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 MAX_TEXTS = 2048  # as OpenAI allows
 
 TooLong = Literal["refuse", "truncate", "windows"]  # windows: the result is made from pieces that cover the text
@@ -18,6 +19,7 @@ class EncoderRequest(Strict):
     model: FilledText | None = None
     texts: list[str] = Field(min_length=1, max_length=MAX_TEXTS)
     too_long: TooLong = "refuse"
+    all_or_nothing: bool = False  # the first bad text fails the job, with `texts[INDEX]` as its `param`
 
     @property
     def seed(self) -> None:
@@ -27,6 +29,7 @@ class EncoderRequest(Strict):
 class VectorsRequest(EncoderRequest):
     kind: Literal["vectors"]
     input_type: InputType | None = None  # chooses among the model's own prompts
+    dimensions: int | None = None  # what the client expects
 
 
 class ScoresRequest(EncoderRequest):

@@ -106,7 +106,7 @@ class TextError(NamedTuple):
     message: str
 
 
-@dataclass(kw_only=True)
+@dataclass
 class Encoding:
     """Of an encoder. A text is known by its index in the request."""
 
@@ -133,6 +133,7 @@ class ScoresOutcome(Encoding):
     kind: ClassVar[Literal["scores"]] = "scores"
     labels: list[str]
     scores: list[list[float]]  # a probability for each label, or a cross-encoder's one score; none if the text failed
+    are_logits: bool = False  # a cross-encoder may leave the sigmoid out
 
 
 Outcome = TextOutcome | DecisionOutcome | VectorsOutcome | ScoresOutcome

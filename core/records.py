@@ -68,6 +68,7 @@ class Job:
     batch_id: str | None
     request: Json
     outcome: Json | None  # as stored; `result` reads it
+    vectors: bytes | None  # the rest of an outcome of that kind
     timings: dict[str, float] | None
     error: JobError | None
 
@@ -79,7 +80,7 @@ class Job:
     def result(self) -> Outcome:
         """Of a job that is known to have an outcome. It is read anew each time."""
         assert self.outcome is not None
-        return read_outcome(self.kind, self.outcome)
+        return read_outcome(self.kind, self.outcome, self.vectors)
 
     def result_as(self, expected: type[Expected]) -> Expected:
         result = self.result
@@ -275,6 +276,7 @@ class Worker:
     max_batch: int
     can_think: bool
     thinks_by_default: bool
+    encoder: EncoderInfo | None  # None for a language model
     notices: list[str]
     trouble: Stall | None
     load: dict[str, float]
@@ -284,5 +286,6 @@ class Worker:
 @dataclass(slots=True)
 class ServedModel:
     name: str
-    context_tokens: int
+    context_tokens: int  # 0 until a worker has loaded it, and then `encoder` says nothing
+    encoder: EncoderInfo | None
     created_at: float

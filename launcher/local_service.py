@@ -90,7 +90,11 @@ class LocalService:
                 with self._database.write() as connection:
                     leases.expect_model(connection, model)
                 self._stack.callback(self._forget_if_never_loaded, model)
-            self._workers[model] = [child for place in self._places for child in self._start_worker(settings, *place)]
+            places = self._places
+            if settings.stages > 1 and is_an_encoder(settings):  # it is small, and runs whole on each pipeline's CPUs
+                settings = settings.replace(stages=1)
+                places = [([cpus.joined(shares)], slices_fd) for shares, slices_fd in places]
+            self._workers[model] = [child for place in places for child in self._start_worker(settings, *place)]
 
     def check(self) -> None:
         """Raises if a part cannot start, as when a model is missing. Without any but the default, the rest goes on."""
@@ -256,6 +260,18 @@ class LocalService:
         child = Child(name, command, environment, [*self._shared_fds, *fds])
         self._supervisor.add(child)
         return child
+
+
+def is_an_encoder(settings: Settings) -> bool:
+    """False for a model that cannot be opened. Whoever loads it says why."""
+    from promptmill.models.encoders.recognition import is_encoder
+    from promptmill.models.source import resolve_model
+
+    with suppress(ModelError):
+        return not settings.model_class and is_encoder(
+            resolve_model(settings.model, settings.revision, settings.cache_dir)
+        )
+    return False
 
 
 def _identity(settings: Settings) -> object:

@@ -14,6 +14,7 @@ from promptmill.core.sizes import size_text
 from promptmill.models.adapter import is_merged_embedding
 from promptmill.models.architectures.registry import takes_slow_path
 from promptmill.models.config import Config
+from promptmill.models.encoders.recognition import is_encoder
 from promptmill.models.errors import ModelError
 from promptmill.models.gguf.files import named_bits
 from promptmill.models.ops.choice import native_kernels
@@ -36,6 +37,7 @@ class Needs:
     packed_bytes: int  # 0 on torch, which keeps no packed file
     memory_bytes: int  # for the weights, in all the workers
     has_room_to_pack: bool  # otherwise each worker packs a copy of its own, in memory
+    has_kv_cache: bool
 
 
 class _Sizes(NamedTuple):
@@ -47,10 +49,10 @@ def check_needs(source: ModelSource, settings: Settings) -> Needs:
     """Raises SetupError if the model cannot fit."""
     files = [file for file in likely_weight_files(source) if file in source.files]
     config = Config({}, source.name) if source.is_gguf else source.config(optional=True)  # that would fetch the file
-    is_native = (
-        native_kernels() and not settings.model_class and not takes_slow_path(config, settings.trust_remote_code)
-    )
-    precision = settings.precision if is_native else "fp32"
+    only_reads = not settings.model_class and is_encoder(source)
+    is_built_in = only_reads or not (settings.model_class or takes_slow_path(config, settings.trust_remote_code))
+    precision = settings.precision if native_kernels() and is_built_in else "fp32"
+    precision = "int8" if only_reads and precision == "int4" else precision
     fetch_bytes = _fetch_bytes(source, files)
     fetch_bytes += _fetch_bytes(source.adapter, [adapter_file(source.adapter)]) if source.adapter else 0
     sizes = _sizes_in_headers(source, files, precision) or _guessed_sizes(source, files, config, precision)
@@ -71,7 +73,7 @@ def check_needs(source: ModelSource, settings: Settings) -> Needs:
             f"{source.name} needs about {size_text(memory_bytes)} of memory for its weights in {precision}, and this "
             f"machine has {size_text(total_bytes)}. Choose a smaller model, or see PROMPTMILL_PRECISION."
         )
-    return Needs(files, precision, fetch_bytes, packed_bytes, memory_bytes, has_room)
+    return Needs(files, precision, fetch_bytes, packed_bytes, memory_bytes, has_room, not only_reads)
 
 
 def describe_needs(needs: Needs, settings: Settings) -> str:
@@ -79,10 +81,9 @@ def describe_needs(needs: Needs, settings: Settings) -> str:
     if needs.packed_bytes and needs.has_room_to_pack:
         disk.append(f"about {size_text(needs.packed_bytes)} for packed weights")
     on_disk = f"Disk: {', and '.join(disk)}. " if disk else ""
-    return (
-        f"Preparing {settings.model} in {needs.precision}. {on_disk}Memory: about {size_text(needs.memory_bytes)}, "
-        f"and up to {size_text(settings.kv_memory)} of KV cache for each worker."
-    )
+    cache = f", and up to {size_text(settings.kv_memory)} of KV cache for each worker" if needs.has_kv_cache else ""
+    memory = f"Memory: about {size_text(needs.memory_bytes)}{cache}."
+    return f"Preparing {settings.model} in {needs.precision}. {on_disk}{memory}"
 
 
 def _fetch_bytes(source: ModelSource, files: list[str]) -> int:

@@ -72,7 +72,7 @@ def to_json(value: Any) -> str:
 
 
 class StoredBytes(FunctionElement[int]):
-    """Of a `Json` column."""
+    """Of a `Json` or binary column."""
 
     type = Integer()
     inherit_cache = True

@@ -59,9 +59,9 @@ def hold_lease(connection: Connection, worker: dict[str, Any], lease_s: float = 
     if connection.execute(_RENEW, {"worker_id": worker["id"], "lease_s": lease_s, **changes}).rowcount:
         return
     connection.execute(insert(workers).values(**worker, **changes, started_at=NOW, lease_expires_at=NOW + lease_s))
-    context = {"context_tokens": worker["context_tokens"]}
-    if not connection.execute(update(models).where(models.c.name == worker["model"]).values(context)).rowcount:
-        connection.execute(insert(models).values(name=worker["model"], created_at=NOW, **context))
+    described = {name: worker[name] for name in ("context_tokens", "encoder")}
+    if not connection.execute(update(models).where(models.c.name == worker["model"]).values(described)).rowcount:
+        connection.execute(insert(models).values(name=worker["model"], created_at=NOW, **described))
 
 
 def retire(connection: Connection, worker_id: str, *, crashed: bool) -> list[str]:

@@ -23,7 +23,7 @@ def read_page(
     connection: Connection, record: Callable[..., Record], query: Select[Any], **parameters: Any
 ) -> tuple[list[Record], bool]:
     """The first of the query's jobs that fit in PAGE_BYTES, but at least one, and whether any were left out."""
-    size = _bytes_of(query.selected_columns.outcome) + _bytes_of(jobs.c.request) + _bytes_of(jobs.c.fields)
+    size = sum(map(_bytes_of, jobs.c["request", "fields", "vectors"]), _bytes_of(query.selected_columns.outcome))
     with connection.execute(query.with_only_columns(size), parameters) as sizes:
         # SQLite reads a value to measure it, so this stops at the first job that does not fit.
         totals = enumerate(accumulate(sizes.scalars()))

@@ -34,6 +34,7 @@ class Ending:
     outcome: dict[str, Any] | None = None
     timings: dict[str, float] | None = None
     error: JobError | None = None
+    vectors: bytes | None = None
 
 
 _AMONG = jobs.c.id.in_(bindparam("job_ids", expanding=True))
@@ -60,6 +61,7 @@ _OF_ONE_RUN = (
     "worker_id",
     "outcome",
     "brief_outcome",
+    "vectors",
     "timings",
     "error",
     "error_code",
@@ -278,6 +280,7 @@ def _end(connection: Connection, endings: Sequence[tuple[str | None, Ending]]) -
                 "state": ending.state,
                 "outcome": ending.outcome,
                 "brief_outcome": _without_logprobs(ending.outcome),
+                "vectors": ending.vectors,
                 "timings": ending.timings,
                 "error": ending.error,
             }

@@ -1,5 +1,6 @@
 """The ledger and the queue, as one API process holds them."""
 
+from promptmill.core.model_types import LANGUAGE_USES, NEEDED, Use, suits, wrong_model_type
 from promptmill.core.outcomes import RequestError
 from promptmill.core.requests import Sampling
 from promptmill.core.settings import Settings
@@ -36,6 +37,29 @@ class Backend:
             message = f"The model {shown(name)} is not served here. Use {printable(' or '.join(known))}."
             raise RequestError(message, param="model", code="model_not_found")
         return name
+
+    def model_for(self, name: str | None, use: Use) -> str:
+        """`known_model`, if it suits the use. Without a name: the default model, or else the only one that suits."""
+        model = self.known_model(name)
+        with self.database.read() as connection:
+            served = leases.served_models(connection)
+        # What a model is shows only once it has loaded. Until then it may suit, and its worker has the last word.
+        loaded = {own.name: own.encoder for own in served if own.context_tokens}
+        may_suit = model not in loaded or suits(loaded[model], use)
+        if may_suit and (name or model in loaded or use in LANGUAGE_USES):
+            return model
+        if name:
+            raise wrong_model_type(model, loaded[model], use)
+        others = [
+            own.name for own in served if own.name != model and (own.name not in loaded or suits(own.encoder, use))
+        ]
+        if len(others) > 1:
+            message = f"`model` is required, as several could serve this: {printable(', '.join(others))}."
+            raise RequestError(message, param="model", code="missing_required_parameter")
+        if not (others or may_suit):
+            message = f"This needs {NEEDED[use]}, and the service was started with none."
+            raise RequestError(message, param="model", code="model_not_found")
+        return others[0] if others else model
 
     def check_thinking(self, model: str, sampling: Sampling, param: str) -> None:
         """Every row of a batch would fail alike. Only a running worker knows, so without one nothing is refused."""

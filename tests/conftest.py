@@ -58,6 +58,26 @@ def other_tiny_model(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def tiny_encoder(tmp_path_factory):
+    """The folder of a BERT with random weights, which makes vectors of up to 32 tokens."""
+    from tests.models.encoders.tiny import write_tiny_encoder
+
+    return write_tiny_encoder(tmp_path_factory.mktemp("tiny-encoder"))
+
+
+@pytest.fixture(scope="session")
+def encoder_service(tmp_path_factory, tiny_model, tiny_encoder):
+    """Like `service`, and it also serves `embedder` and `reranker`."""
+    from tests.models.encoders.tiny import write_tiny_encoder
+
+    encoders = [str(tiny_encoder), str(write_tiny_encoder(tmp_path_factory.mktemp("tiny-reranker"), task="score"))]
+    with closing(Service(tmp_path_factory.mktemp("encoders"), model=tiny_model, encoders=encoders)) as started:
+        started.embedder, started.reranker = encoders
+        yield started
+        assert "Traceback" not in started.log
+
+
+@pytest.fixture(scope="session")
 def service(tmp_path_factory, tiny_model):
     """`promptmill serve` with the tiny model, SQLite, one worker and no key."""
     with closing(Service(tmp_path_factory.mktemp("service"), model=tiny_model)) as started:

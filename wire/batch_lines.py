@@ -1,23 +1,27 @@
 """The lines of OpenAI's batch files, in and out."""
 
 import sqlite3
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, get_args
 
+from promptmill.core.encoder_requests import VectorsRequest
 from promptmill.core.outcomes import RequestError
-from promptmill.core.records import BATCH_CANCELLED, BATCH_EXPIRED, BatchJob
+from promptmill.core.records import BATCH_CANCELLED, BATCH_EXPIRED, BatchJob, JobError
 from promptmill.core.requests import JobRequest
 from promptmill.core.validation import shown, suggestion
 from promptmill.wire import replies
 from promptmill.wire.decisions import DecisionRequest, decision
+from promptmill.wire.embeddings import EmbeddingRequest, embedding_error, embeddings
 from promptmill.wire.fields import lacking
 from promptmill.wire.replies import Echo
 from promptmill.wire.requests import ChatRequest, CompletionRequest
 from promptmill.wire.responses.reply import own_error, response
 from promptmill.wire.responses.request import ResponseRequest
 
-Endpoint = Literal["/v1/chat/completions", "/v1/completions", "/v1/decisions", "/v1/responses"]
+Endpoint = Literal["/v1/chat/completions", "/v1/completions", "/v1/decisions", "/v1/embeddings", "/v1/responses"]
 CHAT: Endpoint = "/v1/chat/completions"
 DECISIONS: Endpoint = "/v1/decisions"
+EMBEDDINGS: Endpoint = "/v1/embeddings"
 RESPONSES: Endpoint = "/v1/responses"
 
 _ENDPOINTS = get_args(Endpoint)
@@ -26,6 +30,7 @@ _BODIES: dict[str, type[ChatRequest | CompletionRequest | ResponseRequest]] = {
     "/v1/completions": CompletionRequest,
     RESPONSES: ResponseRequest,
 }
+_REWORDINGS: dict[str, Callable[[JobError], JobError]] = {RESPONSES: own_error, EMBEDDINGS: embedding_error}
 _FIELDS = {
     "custom_id": (str, "a string"),
     "method": (str, "a string"),
@@ -84,8 +89,10 @@ class LineCheck:
         self.endpoint, self.model = line.url, self.model or name
 
 
-def to_request(line: Line, defaults: dict[str, Any]) -> JobRequest:
+def to_request(line: Line, defaults: dict[str, Any]) -> JobRequest | VectorsRequest:
     """Checks the body, whose faults fail that row alone."""
+    if line.url == EMBEDDINGS:
+        return EmbeddingRequest.parse(line.body).to_job()
     if line.url == DECISIONS:
         return DecisionRequest.parse(line.body).to_job(defaults)
     body = _BODIES[line.url].parse(line.body)
@@ -103,6 +110,8 @@ def to_request(line: Line, defaults: dict[str, Any]) -> JobRequest:
 
 def reply_fields(line: Line) -> dict[str, Any] | None:
     """What `output_line` needs beyond the job's request. It is kept as the row's `fields`."""
+    if line.url == EMBEDDINGS:
+        return EmbeddingRequest.parse(line.body).reply_fields()
     if line.url == DECISIONS:
         return DecisionRequest.parse(line.body).reply_fields()
     if line.url == RESPONSES:
@@ -118,10 +127,10 @@ def output_line(endpoint: str, row: BatchJob) -> dict[str, Any]:
         return line | {"response": None, "error": {"code": error["code"], "message": error["message"]}}
     body: Any
     if row.error:
-        status, body = (
-            replies.failure_status(row.error),
-            {"error": own_error(row.error) if endpoint == RESPONSES else row.error},
-        )
+        reworded = _REWORDINGS[endpoint](row.error) if endpoint in _REWORDINGS else row.error
+        status, body = replies.failure_status(row.error), {"error": reworded}
+    elif endpoint == EMBEDDINGS:
+        status, body = 200, embeddings(row, row.fields)
     elif endpoint == DECISIONS:
         status, body = 200, decision(row, row.fields or {})
     elif endpoint == RESPONSES:

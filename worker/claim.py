@@ -4,7 +4,7 @@ import threading
 import time
 from datetime import UTC, datetime
 
-from promptmill.core.outcomes import Choice, Completion, Outcome, stored_outcome
+from promptmill.core.outcomes import Choice, Completion, Outcome, VectorsOutcome, stored_outcome
 from promptmill.core.records import EndState, Job, JobError, job_error
 from promptmill.core.requests import BATCH_DATE, Request, read_request
 from promptmill.ledger.columns import Encoded
@@ -58,7 +58,8 @@ class Claim:
             stored = Encoded(stored)
             if len(stored.text) > MOST_OUTCOME_BYTES:
                 return self.failure(_TOO_LARGE)
-        return Ending(self.job_id, self.attempt, state, stored, self._timings(outcome))
+        vectors = outcome.vectors if isinstance(outcome, VectorsOutcome) else None
+        return Ending(self.job_id, self.attempt, state, stored, self._timings(outcome), vectors=vectors)
 
     def _timings(self, outcome: Outcome) -> dict[str, float]:
         prefill_s, decode_s = outcome.timings.prefill_s, outcome.timings.decode_s
@@ -66,6 +67,8 @@ class Claim:
         tokens = outcome.usage.completion_tokens
         decoded = tokens - len(_choices(outcome))  # each choice's first token comes from the prefill
         tokens, span_s = (decoded, decode_s) if decoded > 0 else (tokens, prefill_s)
+        if not isinstance(outcome, Completion):
+            tokens = outcome.usage.prompt_tokens
         timings = {
             "queue_s": queue_s,
             "prefill_s": prefill_s,

@@ -22,6 +22,10 @@ class Share(NamedTuple):
     threads: int
 
 
+def joined(shares: list[Share]) -> Share:
+    return Share(sorted({cpu for share in shares for cpu in share.cpus}), sum(share.threads for share in shares))
+
+
 def parse_cpus(text: str) -> list[int]:
     cpus: set[int] = set()
     for part in text.split(","):

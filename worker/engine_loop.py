@@ -146,11 +146,12 @@ class EngineLoop:
         # A C thread, so it fires even when the stuck code holds the GIL. It prints where, and exits the process.
         faulthandler.dump_traceback_later(self._stall_timeout_s + 3 * REPORT_S, exit=True)
         load, now = self._engine.load(), time.monotonic()
+        tokens_now = load.prefilled_tokens if self._engine.info.encoder else load.generated_tokens
         then, tokens, rows = self._history[0] if self._history else (now, 0, 0)
         if not self._history or now - self._history[-1][0] >= REPORT_S:
-            self._history.append((now, load.generated_tokens, self._rows_ended))
+            self._history.append((now, tokens_now, self._rows_ended))
         span_s = max(now - then, REPORT_S)
         self.rows_per_s = (self._rows_ended - rows) / span_s
         self.free_slots = self._engine.info.max_batch - load.running
-        tokens_per_s = (load.generated_tokens - tokens) / span_s
+        tokens_per_s = (tokens_now - tokens) / span_s
         self._recorder.load = {**asdict(load), "tokens_per_s": round(tokens_per_s, 1)}

@@ -14,6 +14,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import NoReturn
 
+from promptmill.core.errors import SetupError
 from promptmill.core.ids import new_id
 from promptmill.core.process.logs import say_ready
 from promptmill.core.process.troubles import Trouble
@@ -21,7 +22,9 @@ from promptmill.core.records import Variant
 from promptmill.core.settings import Settings
 from promptmill.ledger import batches
 from promptmill.ledger.database import UNAVAILABLE, Database
+from promptmill.models.encoders.recognition import is_encoder
 from promptmill.models.errors import ModelError
+from promptmill.models.source import resolve_model
 from promptmill.worker.consumer import consume
 from promptmill.worker.cpus import Share, format_cpus
 from promptmill.worker.engine.interface import Engine
@@ -43,13 +46,21 @@ log = logging.getLogger(__name__)
 
 def open_engine(settings: Settings, layers: str | None, head: Address) -> Engine:
     """`layers` and `head` apply to the head of a pipeline."""
-    from promptmill.worker.engine.loading import load_engine  # only now that the process is pinned
-
     log.info("Loading %s", settings.model)
+    # The engines are imported only now that the process is pinned.
+    source = resolve_model(settings.model, settings.revision, settings.cache_dir, settings.adapter)
+    if not settings.model_class and is_encoder(source):
+        if settings.stages > 1:
+            raise SetupError(f"PROMPTMILL_STAGES applies to language models, and {source.name} is an encoder.")
+        from promptmill.worker.engine.encoding.loading import load_encoder_engine
+
+        return load_encoder_engine(source, settings)
     if settings.stages > 1:
         from promptmill.worker.stages.head import load_head  # it imports torch
 
         return load_head(settings, layers, head)
+    from promptmill.worker.engine.loading import load_engine
+
     return load_engine(settings)
 
 

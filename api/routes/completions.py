@@ -16,7 +16,7 @@ from promptmill.core.live_text import Token
 from promptmill.core.records import (
     Job,
 )
-from promptmill.core.requests import JobRequest
+from promptmill.core.requests import Request
 from promptmill.ledger import jobs
 from promptmill.ledger.database import UNAVAILABLE
 from promptmill.queueing.follower import Done, Idle
@@ -70,7 +70,7 @@ def create_decision(body: DecisionRequest) -> Response:
             raise
 
 
-def run_to_end(requests: list[JobRequest]) -> list[Job]:
+def run_to_end(requests: Sequence[Request]) -> list[Job]:
     with ExitStack() as held:
         return _Call(requests, held).wait()
 
@@ -78,7 +78,7 @@ def run_to_end(requests: list[JobRequest]) -> list[Job]:
 class _Call:
     """Submits the jobs. Those that have not ended when `held` is closed are cancelled."""
 
-    def __init__(self, requests: list[JobRequest], held: ExitStack) -> None:
+    def __init__(self, requests: Sequence[Request], held: ExitStack) -> None:
         self._api, self._held, self._check_client = service(), held, client_check()
         held.enter_context(self._api.slots.hold())
         self._job_ids = submission.submit(requests)

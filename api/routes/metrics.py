@@ -27,6 +27,7 @@ _WORKER_GAUGES = {
 _WORKER_COUNTERS = {
     "generated_tokens": "Tokens that the worker has generated.",
     "prefilled_tokens": "Prompt tokens that the worker has computed.",
+    "encoded_texts": "Texts that the worker's encoder has read.",
     "preemptions": "Rows set aside for want of KV memory.",
     "steps": "Engine steps.",
 }

@@ -13,6 +13,7 @@ from promptmill.api.routing import route
 from promptmill.api.service import service
 from promptmill.core.records import (
     ENDED_STATES,
+    EncoderInfo,
     ServedModel,
     Worker,
 )
@@ -30,6 +31,7 @@ class ModelObject(TypedDict):
     created: int
     owned_by: str
     context_tokens: int | None
+    encoder: EncoderInfo | None  # None for a language model, and until it has loaded
     workers: int
 
 
@@ -136,5 +138,6 @@ def _model_view(name: str, model: ServedModel | None, workers: int) -> ModelObje
         "created": int(model.created_at) if model else 0,
         "owned_by": "promptmill",
         "context_tokens": (model and model.context_tokens) or None,
+        "encoder": model.encoder if model else None,
         "workers": workers,
     }

@@ -5,12 +5,13 @@ from contextlib import closing
 from functools import cached_property
 from itertools import islice
 
-from promptmill.batches.export import Export
+from promptmill.batches.export import Export, error_of
 from promptmill.batches.kinds.base import BatchKind, line_error, refused_row
 from promptmill.batches.request import BatchRequest
 from promptmill.batches.stencil import ResultLines
 from promptmill.core.limits import check_depth, check_limits, over_limit
-from promptmill.core.outcomes import RequestError
+from promptmill.core.model_types import Use
+from promptmill.core.outcomes import RequestError, VectorsOutcome
 from promptmill.core.records import Batch, BatchJob, Json, LineError, NewJob
 from promptmill.core.requests import JobRequest
 from promptmill.core.seeds import seeded
@@ -22,8 +23,18 @@ from promptmill.ledger import files
 from promptmill.ledger.database import Database
 from promptmill.pipeline.planning import MAX_LISTED_LINES, InputSummary
 from promptmill.queueing.backend import Backend
-from promptmill.wire.batch_lines import DECISIONS, LineCheck, output_line, read_line, reply_fields, to_request
+from promptmill.wire.batch_lines import (
+    DECISIONS,
+    EMBEDDINGS,
+    LineCheck,
+    output_line,
+    read_line,
+    reply_fields,
+    to_request,
+)
 from promptmill.wire.decisions import decision
+from promptmill.wire.embeddings import as_floats, embedding_error
+from promptmill.wire.encoding import json_of_floats
 
 
 class OpenAIKind(BatchKind):
@@ -34,6 +45,8 @@ class OpenAIKind(BatchKind):
         if request.endpoint is None:
             raise RequestError("`endpoint` is required.", param="endpoint", code="missing_required_parameter")
         if defaults := request.defaults:
+            if request.endpoint == EMBEDDINGS and defaults.model_dump(exclude_unset=True, exclude_none=True):
+                raise RequestError("`defaults` holds sampling fields, which embeddings have none of.", param="defaults")
             check_limits(defaults, backend.settings)
             if request.model:
                 backend.check_thinking(request.model, defaults, "defaults.thinking")
@@ -42,7 +55,7 @@ class OpenAIKind(BatchKind):
                 raise RequestError(message, param="defaults.seed")
         return {
             "endpoint": request.endpoint,
-            "model": request.model and backend.known_model(request.model),
+            "model": request.model and backend.model_for(request.model, _use_of(request.endpoint)),
             "seed": request.seed,
             "defaults": defaults and defaults.model_dump(exclude_unset=True, exclude_none=True),
         }
@@ -60,8 +73,13 @@ class OpenAIKind(BatchKind):
                 errors.append(line_error("invalid_request", f"Cannot read the file: {error}."))
         if not rows and not errors:
             errors.append(line_error("empty_file", "The file has no requests."))
-        model = self.batch.model or check.model or backend.settings.model
-        return {"errors": errors} if errors else {"file_rows": rows, "model": model}
+        if errors:
+            return {"errors": errors}
+        try:
+            model = backend.model_for(self.batch.model or check.model, _use_of(self.batch.endpoint))
+        except RequestError as error:
+            return {"errors": [line_error(error.code, error.message, param=error.param)]}
+        return {"file_rows": rows, "model": model}
 
     def new_rows(self, backend: Backend) -> Generator[NewJob]:
         batch = self.batch
@@ -77,10 +95,12 @@ class OpenAIKind(BatchKind):
                 continue
             if request.model is not None:
                 request.model = batch.model
-            yield NewJob(index, seeded(request, batch.seed, index), line.custom_id, reply_fields(line))
+            if isinstance(request, JobRequest):
+                request = seeded(request, batch.seed, index)
+            yield NewJob(index, request, line.custom_id, reply_fields(line))
 
     def export(self, database: Database) -> "_Export":
-        return (_DecisionExport if self.batch.endpoint == DECISIONS else _Export)(database, self.batch)
+        return _EXPORTS.get(self.batch.endpoint, _Export)(database, self.batch)
 
     def result_lines(self, database: Database) -> tuple[ResultLines, ResultLines]:
         export, batch = self.export(database), self.batch
@@ -92,7 +112,10 @@ class OpenAIKind(BatchKind):
             )
 
         # After a cancel, most rows come after the last completed one.
-        return islice(lines(True), batch.completed), lines(False) if batch.completed < batch.total else ()
+        output: ResultLines = islice(lines(True), batch.completed)
+        if batch.endpoint == EMBEDDINGS:
+            output = (f"{json_of_floats(line).decode()}\n" for line in output)
+        return output, lines(False) if batch.completed < batch.total else ()
 
     def _records(self, backend: Backend) -> Iterator[Record | BadLine]:
         with files.spooled(backend.database, self.batch.input_file_id) as path, path.open("rb") as stream:
@@ -149,6 +172,41 @@ class _DecisionExport(_Export):
         answers = decision(row, row.fields or {})["answers"] if row.state == "completed" else None
         for number, line in enumerate(super()._lines(row, flat)):
             yield {**line, "question": number, **answers[number]} if answers else line
+
+
+class _EmbeddingExport(_Export):
+    """A line for each text."""
+
+    @cached_property
+    def _added(self) -> list[str]:
+        return ["index", "embedding", "prompt_tokens", "truncated", "error"]
+
+    def conversations(self) -> Iterator[Json]:
+        raise RequestError("A batch of embeddings holds no conversations.", param="rows", code="invalid_value")
+
+    def _lines(self, row: BatchJob, flat: bool) -> Iterator[Json]:
+        blank = self.own_fields(row) | dict.fromkeys(self._added)
+        if error := error_of(row):
+            error = embedding_error(error)
+            yield blank | {"error": f"{error['code']}: {error['message']}" if flat else error}
+            return
+        outcome = row.result_as(VectorsOutcome)
+        truncated = set(outcome.too_long)
+        for index, tokens in enumerate(outcome.tokens):
+            vector = as_floats(outcome.vector(index))
+            yield blank | {
+                "index": index,
+                "embedding": vector,
+                "prompt_tokens": tokens,
+                "truncated": index in truncated,
+            }
+
+
+_EXPORTS: dict[str, type[_Export]] = {DECISIONS: _DecisionExport, EMBEDDINGS: _EmbeddingExport}
+
+
+def _use_of(endpoint: str) -> Use:
+    return "vectors" if endpoint == EMBEDDINGS else "text"
 
 
 def _faults(record: Record | BadLine, check: LineCheck, backend: Backend) -> list[LineError]:

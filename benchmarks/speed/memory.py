@@ -15,7 +15,8 @@ from benchmarks.speed.bare_engine import generate
 from promptmill.cli.bench.drive import fresh_service, run_workload
 from promptmill.cli.bench.workloads import WORKLOADS
 from promptmill.core.settings import Settings
-from promptmill.worker.engine.engine import KEEP_WARM_EVERY_S, LanguageEngine
+from promptmill.worker.engine.engine import LanguageEngine
+from promptmill.worker.engine.idling import KEEP_WARM_EVERY_S
 from promptmill.worker.engine.loading import load_runner, open_model
 
 SETTINGS = Settings(model="HuggingFaceTB/SmolLM2-135M-Instruct")

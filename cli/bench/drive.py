@@ -10,16 +10,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from promptmill.cli.bench.workloads import WARM_UP, Body, Workload
+from promptmill.cli.bench.workloads import WARM_UP, Body, Workload, embed_texts
 from promptmill.cli.messages import TERMINAL
 from promptmill.client.connection import Client, Object, batch_path
 from promptmill.client.errors import NoService
-from promptmill.client.following import wait_for_workers
+from promptmill.client.following import wait_for_workers, workers_for
 from promptmill.client.private import private_service
 from promptmill.core.records import ENDED_STATUSES
 from promptmill.core.settings import Settings
 
 _CHAT = "/v1/chat/completions"
+_TEXTS_PER_REQUEST = 256
+_CLIENTS_PER_WORKER = 3  # so that the next request is tokenized while one runs
 
 
 @dataclass(frozen=True)
@@ -38,12 +40,16 @@ class Reading:
 def fresh_service(settings: Settings) -> Iterator[Client]:
     """A service of its own for each reading, so that none finds an earlier one's prompts in the prefix cache."""
     with private_service(settings, None, TERMINAL) as client:
-        wait_for_workers(client, settings.model)
-        client.post(_CHAT, {"model": settings.model, **WARM_UP})
+        if wait_for_workers(client, settings.model)[0]["encoder"]:
+            as_embeddings(client, settings.model, embed_texts(_TEXTS_PER_REQUEST, seed=1))
+        else:
+            client.post(_CHAT, {"model": settings.model, **WARM_UP})
         yield client
 
 
 def run_workload(client: Client, model: str, workload: Workload) -> Reading:
+    if workload.embeds:
+        return as_embeddings(client, model, [body["input"] for body in workload.bodies()])
     bodies = [{"model": model, **body} for body in workload.bodies()]
     return as_completions(client, bodies, clients=1) if workload.one_at_a_time else as_batch(client, bodies)
 
@@ -54,6 +60,23 @@ def as_completions(client: Client, bodies: list[Body], clients: int) -> Reading:
     with ThreadPoolExecutor(clients) as pool:
         replies = list(pool.map(lambda body: client.post(_CHAT, body), bodies))
     return _reading(replies, time.perf_counter() - started)
+
+
+def as_embeddings(client: Client, model: str, texts: list[str]) -> Reading:
+    """A vector counts as a generated token. They come in Base64, as the `openai` package asks for them."""
+    groups = [texts[first : first + _TEXTS_PER_REQUEST] for first in range(0, len(texts), _TEXTS_PER_REQUEST)]
+    clients = _CLIENTS_PER_WORKER * len(workers_for(client, model))
+
+    def embed(group: list[str]) -> tuple[int, int]:
+        reply = client.post(
+            "/v1/embeddings", {"model": model, "input": group, "encoding_format": "base64", "truncate": True}
+        )
+        return len(reply["data"]), reply["usage"]["prompt_tokens"]
+
+    started = time.perf_counter()
+    with ThreadPoolExecutor(clients) as pool:
+        vectors, tokens = map(sum, zip(*pool.map(embed, groups), strict=True))
+    return Reading(len(texts), vectors, tokens, time.perf_counter() - started)
 
 
 def as_batch(client: Client, bodies: list[Body]) -> Reading:

@@ -6,10 +6,14 @@ from math import prod
 from pathlib import Path
 
 from promptmill.cli.bench.drive import Reading
+from promptmill.core.engine_settings import EngineSettings
 from promptmill.models import _kernels
 from promptmill.models.architectures.base import Transformer
+from promptmill.models.encoders.encoder import load_encoder
 from promptmill.models.ops.interface import Activation, Expert, Layer, Linear, Mixture, Routing, Tensor
 from promptmill.models.ops.native import NativeOps
+from promptmill.models.packed_folder import packed_folder
+from promptmill.models.source import resolve_model
 from promptmill.models.weight import Weight
 
 _PEAK_TRIES = 10  # anything else that runs can only lower one
@@ -25,6 +29,20 @@ class Products:
     def of(self, reading: Reading) -> int:
         fed_tokens = reading.computed_prompt_tokens + reading.generated_tokens - reading.rows
         return fed_tokens * self.every_token + reading.generated_tokens * self.for_logits
+
+
+@dataclass(frozen=True)
+class EncoderProducts:
+    every_token: int
+
+    def of(self, reading: Reading) -> int:
+        return reading.computed_prompt_tokens * self.every_token
+
+
+def count_encoder_products(settings: EngineSettings) -> EncoderProducts:
+    source = resolve_model(settings.model, settings.revision, settings.cache_dir)
+    encoder = load_encoder(source, settings.precision, settings.kernel, 1, packed_folder(settings.cache_dir))
+    return EncoderProducts(encoder.multiply_adds_per_token)
 
 
 def count_products(model: Transformer) -> Products:
@@ -50,9 +68,11 @@ class _CountingOps(NativeOps):
         self._count(matrices)
         return super().linear(*matrices, bias=bias, activation=activation)
 
-    def precise_linear(self, *matrices: Weight, activation: Activation = "identity") -> Linear:
+    def precise_linear(
+        self, *matrices: Weight, bias: Tensor | None = None, activation: Activation = "identity"
+    ) -> Linear:
         self._count(matrices)
-        return super().precise_linear(*matrices, activation=activation)
+        return super().precise_linear(*matrices, bias=bias, activation=activation)
 
     def gated_linear(self, gate: Weight, up: Weight, activation: Activation, bias: Tensor | None = None) -> Layer:
         self._count([gate, up])

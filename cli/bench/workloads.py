@@ -1,4 +1,4 @@
-"""The benchmark workloads, as chat completion requests.
+"""The benchmark workloads, as chat completion requests, or for `embed` as texts.
 
 `ignore_eos` fixes the number of generated tokens, so every engine does the same work.
 """
@@ -65,12 +65,26 @@ def _rewrite(rng: random.Random, _row: int) -> Body:
     return _chat("You are a copy editor.", request, max_tokens=160, temperature=0)
 
 
+def _passage(rng: random.Random, _row: int) -> Body:
+    """Of 50 tokens on average."""
+    sentences = rng.sample(SYSTEM.removesuffix(".").split(". "), rng.randint(1, 3))
+    return {"input": f"{rng.getrandbits(12)}. {_request(rng)} {'. '.join(sentences)}."}
+
+
+def embed_texts(count: int, seed: int = 0) -> list[str]:
+    return [body["input"] for body in WORKLOADS["embed"].with_rows(count).bodies(seed)]
+
+
 @dataclass(frozen=True)
 class Workload:
     rows: int
     body: Callable[[random.Random, int], Body]
     one_at_a_time: bool = False
-    unit: str = "tokens"  # "rows" where each row gets one token
+    unit: str = "tokens"  # "rows" where each row gets one token, and "texts" where it gets a vector
+
+    @property
+    def embeds(self) -> bool:
+        return self.unit == "texts"
 
     def bodies(self, seed: int = 0) -> list[Body]:
         rng = random.Random(seed)
@@ -87,5 +101,6 @@ WORKLOADS = {
     "single": Workload(3, _own_brief(requests=6, max_tokens=256), one_at_a_time=True),
     "label": Workload(256, _label, unit="rows"),
     "long": Workload(8, _own_brief(requests=124, max_tokens=64)),
+    "embed": Workload(8192, _passage, unit="texts"),
     "rewrite": Workload(3, _rewrite, one_at_a_time=True),
 }

@@ -54,9 +54,13 @@ def serve(settings: Settings, models: tuple[str, ...]) -> None:
     """Run the whole service on this machine."""
     with without_collecting():
         from promptmill.batches.run_folders import upgrade_runs
-        from promptmill.launcher.local_service import LocalService
+        from promptmill.launcher.local_service import LocalService, is_an_encoder
 
-    settings = settings.replace(model=models[-1]) if models else settings
+    if models:  # the default is the last language model, since the other settings describe that
+        writing = (
+            model for model in reversed(models) if not is_an_encoder(settings.replace(model=model, revision=None))
+        )
+        settings = settings.replace(model=next(writing, models[-1]) if len(models) > 1 else models[0])
     if others := [model for model in dict.fromkeys(models) if model != settings.model]:
         note(f"The default model is {settings.model}. It shares the CPUs with {', '.join(others)}.")
     set_up_logging(settings, "serve")

@@ -9,15 +9,16 @@ from typing import Any
 
 from promptmill.client.errors import BadInput
 from promptmill.client.inputs.rows import Input, InputRow
+from promptmill.core.encoder_requests import DEFAULT_ENCODER
 from promptmill.core.outcomes import RequestError
-from promptmill.core.requests import Sampling
+from promptmill.core.requests import JobRequest, Sampling
 from promptmill.core.seeds import seeded
 from promptmill.files.reader import read_records
 from promptmill.files.records import BadLine, InputError, Reading, Record
 from promptmill.pipeline.dataset import DatasetSpec
 from promptmill.pipeline.patterns import check_constraint
 from promptmill.pipeline.planning import InputReport, InputSummary, file_sha256
-from promptmill.wire.batch_lines import CHAT, LineCheck, read_line, to_request
+from promptmill.wire.batch_lines import CHAT, EMBEDDINGS, LineCheck, read_line, to_request
 
 _APPLICABLE = {*Sampling.model_fields, "input_format", "encoding", "skip_invalid", "limit"}
 
@@ -41,6 +42,8 @@ class OpenAIInput(Input):
             filled = ((number, text) for number, text in enumerate(lines, 1) if text.strip())
             for position, (number, text) in enumerate(filled):
                 request = to_request(read_line(fields := json.loads(text), self.endpoint), defaults)
+                if not isinstance(request, JobRequest):
+                    raise BadInput("A file of requests for embeddings has no dry run. Try it with `dataset.limit`.")
                 seed = seeded(request, self.spec.seed or 0, position).seed
                 yield InputRow(number, request.model_copy(update={"n": 1, "seed": seed}), request.n, fields)
 
@@ -75,15 +78,21 @@ def _copy_valid_lines(records: Iterator[Record | BadLine], checked: OpenAIInput,
             if summary.rows + (0 if spec.skip_invalid else summary.invalid_rows) == spec.limit:
                 break
     checked.endpoint, checked.model = check.endpoint, check.model
+    if check.endpoint == EMBEDDINGS:
+        checked.model = check.model or DEFAULT_ENCODER
 
 
 def _admitted(record: Record, check: LineCheck, defaults: dict[str, Any], summary: InputSummary) -> Record | BadLine:
     try:
         line = read_line(record.fields, check.endpoint)
         request = to_request(line, defaults)
-        check_constraint(request)
+        if isinstance(request, JobRequest):
+            check_constraint(request)
         check.admit(line, record.line)
     except (RequestError, ValueError) as error:
         return BadLine(record.line, str(error))
-    summary.count(request, request.n)
+    if isinstance(request, JobRequest):
+        summary.count(request, request.n)
+    else:
+        summary.rows, summary.requests = summary.rows + 1, summary.requests + 1
     return record

@@ -3,12 +3,12 @@
 import json
 from typing import Literal
 
+from promptmill.core.encoder_requests import DEFAULT_ENCODER
 from promptmill.models.config import Config
 from promptmill.models.errors import ModelError
 from promptmill.models.source import ModelSource
 
 Task = Literal["embed", "classify", "score"]
-DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 MODULES_FILE = "modules.json"  # sentence-transformers' list of what a text goes through
 _ONLY_ENCODERS = ("bert", "distilbert", "roberta", "xlm-roberta", "camembert", "mpnet", "modernbert")
 _CLASSIFIER, _MASKED = "ForSequenceClassification", "ForMaskedLM"

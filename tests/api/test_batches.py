@@ -330,7 +330,7 @@ def test_deleting_a_batch_removes_its_rows_and_results_but_not_its_input(on_both
     ("fields", "status", "param"),
     [
         ({}, 404, "input_file_id"),
-        ({"endpoint": "/v1/embeddings"}, 400, "endpoint"),
+        ({"endpoint": "/v1/moderations"}, 400, "endpoint"),
         ({"endpoint": None}, 400, "endpoint"),
         ({"completion_window": "soon"}, 400, "completion_window"),
         ({"defaults": {"seed": 1}}, 400, "defaults.seed"),

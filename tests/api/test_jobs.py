@@ -148,7 +148,7 @@ def test_other_mistakes_have_the_same_error_shape(limited):
     assert error_of(limited.http.get("/v1/jobs/%00/stream"), 404)["code"] == "job_not_found"
     assert error_of(limited.http.get("/v1/jobs?limt=1"), 400)["param"] == "limt"
     assert error_of(limited.http.get("/v1/jobs?after=nothing"), 400)["param"] == "after"
-    assert error_of(limited.http.post("/v1/embeddings"), 404)["code"] == "unknown_route"
+    assert error_of(limited.http.post("/v1/images"), 404)["code"] == "unknown_route"
     assert error_of(limited.http.put("/v1/jobs"), 405)["code"] == "unknown_route"
     assert "takes POST" in error_of(limited.http.get("/v1/completions"), 405)["message"]
     assert "base_url" in error_of(limited.http.post("/chat/completions"), 404)["message"]

@@ -47,7 +47,7 @@ def test_the_info_has_what_lm_eval_reads(on_sqlite, reference):
         ("/tokenize", {"prompt": "a", "model": "gpt-4o"}, 404, "not served"),
         ("/tokenize", {"prompt": "a", "model": HELD}, 503, "worker"),
         ("/detokenize", {"tokens": [1, 99999]}, 400, "99999"),
-        ("/v1/embeddings", {"input": "a"}, 404, "Embeddings are not offered"),
+        ("/v1/embeddings", {"input": "a"}, 404, "needs an embedding model"),
         ("/v1/completions", {"prompt": "a", "guided_choice": ["a"]}, 400, "`choices`"),
         ("/v1/completions", {"prompt": "a", "prompt_logprobs": 2}, 400, "`echo`"),
         ("/v1/chat/completions", {"messages": CHAT, "guided_json": {}}, 400, "`response_format`"),

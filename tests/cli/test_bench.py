@@ -39,3 +39,11 @@ def test_bench_reports_the_share_of_the_peak(tiny_model):
     assert result["peak_multiply_adds_per_s"] > 1e8
     assert 0 < label["share_of_peak"] < 1
     assert label["tokens_per_s"] == pytest.approx(label["share_of_peak"] * label["limit_tokens_per_s"])
+
+
+def test_an_encoder_is_measured_on_texts(tiny_encoder):
+    ended = promptmill("bench", "--rows", 300, "--json", settings={"model": tiny_encoder, "threads": 1})
+    assert ended.returncode == 0, ended.stderr
+    ((name, embed),) = json.loads(ended.stdout)["workloads"].items()
+    assert (name, embed["model"]) == ("embed", str(tiny_encoder))
+    assert 0 < embed["share_of_peak"] < 1

@@ -11,7 +11,7 @@ import sys
 import pytest
 from pydantic import BaseModel
 
-MODEL = os.environ["MODEL"]
+MODEL, ENCODER = os.environ["MODEL"], os.environ["ENCODER"]
 GREEDY = {"model": MODEL, "temperature": 0}
 CAPITAL = "What is the capital of France? Answer in one word."
 PERSON = "Extract the person: Maria is 31 years old."
@@ -209,3 +209,34 @@ class TestAgentsSDK:
             return result
 
         assert_tool_was_used(run_async(run()).final_output)
+
+
+class TestEmbeddings:
+    question = "Why was I charged twice?"
+    passages = ("The ferry leaves at noon.", "My card was billed two times.", "Oaks grow by the river.")
+
+    def assert_finds_the_bill(self, query, vectors):
+        assert [len(vector) for vector in vectors] == [384] * 3
+        cosines = [sum(a * b for a, b in zip(query, vector, strict=True)) for vector in vectors]
+        assert cosines[1] > 0.4 > 0.2 > max(cosines[0], cosines[2])
+
+    def test_openai(self):
+        import openai
+
+        with openai.OpenAI() as client:
+            reply = client.embeddings.create(model=ENCODER, input=[self.question, *self.passages])
+        query, *vectors = (item.embedding for item in reply.data)
+        self.assert_finds_the_bill(query, vectors)
+
+    def test_langchain(self):
+        from langchain_openai import OpenAIEmbeddings
+
+        model = OpenAIEmbeddings(model=ENCODER, check_embedding_ctx_length=False)
+        self.assert_finds_the_bill(model.embed_query(self.question), model.embed_documents(list(self.passages)))
+
+    def test_llama_index(self):
+        from llama_index.embeddings.openai_like import OpenAILikeEmbedding
+
+        model = OpenAILikeEmbedding(model_name=ENCODER, api_base=os.environ["OPENAI_BASE_URL"])
+        query = model.get_query_embedding(self.question)
+        self.assert_finds_the_bill(query, model.get_text_embedding_batch(list(self.passages)))

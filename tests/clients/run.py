@@ -10,6 +10,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
+from promptmill.core.encoder_requests import DEFAULT_ENCODER
 from tests.harness.service import Service
 
 MODEL = "ibm-granite/granite-4.0-350m"
@@ -26,8 +27,16 @@ NOTHING_LEAVES = {
 
 
 def main(python, *arguments):
-    with tempfile.TemporaryDirectory() as folder, closing(Service(Path(folder), model=MODEL)) as service:
-        ours = {"OPENAI_BASE_URL": f"{service.url}/v1", "OPENAI_API_KEY": "none", "MODEL": MODEL}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        closing(Service(Path(folder), model=MODEL, encoders=[DEFAULT_ENCODER])) as service,
+    ):
+        ours = {
+            "OPENAI_BASE_URL": f"{service.url}/v1",
+            "OPENAI_API_KEY": "none",
+            "MODEL": MODEL,
+            "ENCODER": DEFAULT_ENCODER,
+        }
         # Nothing else is passed on, such as a developer's keys or proxy.
         environment = {"PATH": os.environ["PATH"], "HOME": folder, **NOTHING_LEAVES, **ours}
         command = [python, "-m", "pytest", "--noconftest", str(Path(__file__).with_name("libraries.py")), *arguments]

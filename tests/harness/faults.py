@@ -31,7 +31,8 @@ WORKERS = 2
 
 
 class Rig:
-    def __init__(self, folder, model, kind):
+    def __init__(self, folder, model, kind, trial=TrialWithRecipe):
+        self._new_trial = trial
         self.rescues_s = {"killed": [], "frozen": []}
         with ExitStack() as stack:
             self.disk = stack.enter_context(closing(Disk()))
@@ -55,7 +56,7 @@ class Rig:
             self.close = stack.pop_all().close
 
     def begin(self):
-        self.trial = TrialWithRecipe(self.service, self.service.database)
+        self.trial = self._new_trial(self.service, self.service.database)
         return self.trial
 
     def wait_until_whole(self):

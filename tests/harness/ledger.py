@@ -34,7 +34,7 @@ def add_job(database):
 def worker_row(worker_id, variant=VARIANT):
     facts = {"hostname": "here", "pid": 1, "cpus": [0], "kernel": "plain", "threads": 1, "notices": []}
     facts["arithmetic_revision"] = 2
-    return {"id": worker_id, **variant._asdict(), **facts, "context_tokens": 64, "max_batch": 4}
+    return {"id": worker_id, **variant._asdict(), **facts, "context_tokens": 64, "max_batch": 4, "encoder": None}
 
 
 def claim(database, job_ids, worker_id="w1", **lease):

@@ -18,17 +18,22 @@ def api_url(process):
 
 
 class Service(Client):
-    """Takes any field of `Settings`. It is ready on return, unless `wait_for_workers` is false."""
+    """Takes any field of `Settings`. It is ready on return, unless `wait_for_workers` is false.
 
-    def __init__(self, folder, *, wait_for_workers=True, **settings):
+    `encoders` are served beside the model.
+    """
+
+    def __init__(self, folder, *, wait_for_workers=True, encoders=(), **settings):
         settings = {"data_dir": folder / "data", "port": 0, "workers": 1, **SMALL, **settings}
         self.model = settings["model"] = str(settings["model"])
         self.settings = Settings(**settings)
-        self.process = Process([*PROMPTMILL, "serve"], folder / "serve.log", env=environment(**settings))
+        models = [f"--model={model}" for model in (self.model, *encoders)] if encoders else []
+        self.process = Process([*PROMPTMILL, "serve", *models], folder / "serve.log", env=environment(**settings))
         try:
             super().__init__(api_url(self.process), next(iter(self.settings.api_keys), None))
             if wait_for_workers:
-                self.process.wait_for(lambda: len(self.workers()) == self.settings.workers, "the workers")
+                workers = self.settings.workers * (1 + len(encoders))
+                self.process.wait_for(lambda: len(self.workers()) == workers, "the workers")
         except BaseException:
             self.process.kill()
             raise

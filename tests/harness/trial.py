@@ -131,6 +131,22 @@ class TrialWithRecipe(Trial):
         return [*results, ("funnel", str([(step["rows_in"], step["rows_out"], step["rejected"]) for step in steps]))]
 
 
+class EmbeddingTrial(Trial):
+    """For a service whose model is an encoder: a batch of embeddings, with one line that fails."""
+
+    def __init__(self, client, database):
+        self._client, self._database = client, database
+        bodies = [{"input": [f"row {row}, text {text} of many" for text in range(48)]} for row in range(ROWS)]
+        bodies[7]["input"][3] = ""
+        self.batch_id = client.submit_batch((body | {"encoding_format": "base64"} for body in bodies), "/v1/embeddings")
+
+    def results(self):
+        batch = self._client.batch_result(self.batch_id)
+        assert batch["request_counts"] == {"total": ROWS, "completed": ROWS - 1, "failed": 1}
+        lines = [line for name in ("output", "error") for line in self._client.file_lines(batch[f"{name}_file_id"])]
+        return [(line["custom_id"], json.dumps(line["response"]["body"])) for line in lines]
+
+
 def damage(results, undisturbed):
     """Counts of lost, doubled and changed results. Empty if there are none."""
     expected, times = dict(undisturbed), Counter(name for name, _ in results)

@@ -10,7 +10,7 @@ import pytest
 
 from tests.harness import faults
 from tests.harness.ledger import read_rows
-from tests.harness.trial import ROWS, damage
+from tests.harness.trial import ROWS, EmbeddingTrial, damage
 from tests.harness.waiting import wait_until
 
 MOST_STRIKES = 12  # a fault can land between two pieces of work
@@ -73,3 +73,17 @@ def test_a_recipe_that_loses_its_keeper_after_writing_rows_goes_on_from_there(ri
 
     with ThreadPoolExecutor() as pool:
         assert list(pool.map(suffer_late, rigs.values())) == [{}, {}]
+
+
+def test_a_batch_of_embeddings_loses_and_changes_no_vector(tmp_path, tiny_encoder):
+    with closing(faults.Rig(tmp_path, tiny_encoder, "postgres", EmbeddingTrial)) as rig:
+        assert len({body for _, body in rig.undisturbed}) == ROWS
+        for _ in range(MOST_STRIKES):
+            trial = rig.begin()
+            wait_until(lambda trial=trial: trial.running_rows() or trial.has_ended(), "rows to run", every_s=0.005)
+            for fault in (faults.kill_all_workers, faults.kill_redis):
+                faults.strike(rig, fault, random.Random(0))
+            assert damage(trial.results(), rig.undisturbed) == {}
+            if any(row.attempt > 1 for row in read_rows(rig.service.database, trial.batch_id)):
+                return
+    pytest.fail("the faults disturbed no work")

@@ -5,16 +5,17 @@ from collections import deque
 from typing import cast
 
 from promptmill.core.engine_settings import EngineSettings
+from promptmill.core.model_types import wrong_model_type
 from promptmill.core.outcomes import Outcome, RequestError
 from promptmill.core.requests import JobRequest, Request
 from promptmill.models.arithmetic import ARITHMETIC_REVISION
 from promptmill.models.mapped_files import MappedFiles
-from promptmill.models.residency import let_go, touch
 from promptmill.models.source import ModelSource
 from promptmill.models.text_format import TextFormat
 from promptmill.worker.engine.answers.decisions.answer import WeighedAnswer
 from promptmill.worker.engine.branches import Branch, Branches
 from promptmill.worker.engine.drafts import drafting_for
+from promptmill.worker.engine.idling import Idling
 from promptmill.worker.engine.interface import (
     EngineInfo,
     EngineLoad,
@@ -24,7 +25,6 @@ from promptmill.worker.engine.interface import (
     SharedTokenizer,
     Started,
     Task,
-    wrong_model_type,
 )
 from promptmill.worker.engine.job import ActiveJob, Chunk, Sequence
 from promptmill.worker.engine.logprobs import describe
@@ -33,8 +33,6 @@ from promptmill.worker.engine.prompt import PromptEncoder
 from promptmill.worker.engine.runner import Runner
 from promptmill.worker.engine.sampling import NO_TOKEN, Picks, SamplingPlan
 from promptmill.worker.engine.scheduler import Scheduler
-
-KEEP_WARM_EVERY_S = 5
 
 
 class LanguageEngine:
@@ -65,8 +63,8 @@ class LanguageEngine:
         self._in_flight: deque[list[Chunk]] = deque()
         self._jobs: dict[str, ActiveJob] = {}
         self._generated_tokens = self._prefilled_tokens = self._steps = 0
-        self._keep_warm = settings.keep_warm
-        self._warmed_at = self._bulk_news_at = 0.0
+        self._idling = Idling(ops, settings.keep_warm)
+        self._bulk_news_at = 0.0
         self.bulk_news_every_s = 0.0
         self._has_made_a_grammar = False
 
@@ -83,7 +81,7 @@ class LanguageEngine:
 
     def prepare(self, task: Task[Request]) -> ActiveJob:
         if not isinstance(task.request, JobRequest):
-            raise wrong_model_type(self.info.model, task.request)
+            raise wrong_model_type(self.info.model, None, task.request.kind)
         job = self._preparer.prepare(cast(Task, task))
         self._has_made_a_grammar |= self.holds_gil_to_prepare(task)
         return job
@@ -122,11 +120,7 @@ class LanguageEngine:
         self._runner.check()
         self._files.require_unchanged()
         self._runner.memory.rest()
-        if makes_room and not self._keep_warm:
-            let_go(self._runner.ops.resident)
-        if self._keep_warm and time.monotonic() - self._warmed_at > KEEP_WARM_EVERY_S:
-            touch(self._runner.ops.resident)
-            self._warmed_at = time.monotonic()
+        self._idling.rest(makes_room)
 
     def shared_tokenizer(self) -> SharedTokenizer:
         return SharedTokenizer(self.vocabulary.tokenizer.to_str(), self.text.tokenizer_info)

@@ -7,6 +7,7 @@ from typing import Any, Generic, NamedTuple, Protocol
 from typing_extensions import TypeVar
 
 from promptmill.core.outcomes import Outcome, RequestError, TokenLogprob
+from promptmill.core.records import EncoderInfo
 from promptmill.core.requests import JobRequest, Request
 
 Asked = TypeVar("Asked", bound=Request, default=JobRequest, covariant=True)
@@ -68,18 +69,20 @@ class EngineInfo:
     thinks_by_default: bool
     notices: tuple[str, ...]  # for the user: a slow path, a capped context
     tokenizer: str  # a digest of the tokenizer and the chat template
+    encoder: EncoderInfo | None = None
 
 
 @dataclass(frozen=True)
 class EngineLoad:
     running: int
     waiting: int
-    kv_pages_used: int
-    kv_pages_total: int
-    generated_tokens: int  # this and the counts below are totals since start-up
-    prefilled_tokens: int
-    preemptions: int
-    steps: int
+    kv_pages_used: int = 0
+    kv_pages_total: int = 0
+    generated_tokens: int = 0  # this and the counts below are totals since start-up
+    prefilled_tokens: int = 0
+    encoded_texts: int = 0
+    preemptions: int = 0
+    steps: int = 0
 
 
 class SharedTokenizer(NamedTuple):
@@ -120,8 +123,3 @@ class Engine(Protocol[Prepared]):
     def shared_tokenizer(self) -> SharedTokenizer | None: ...
 
     def close(self) -> None: ...
-
-
-def wrong_model_type(model: str, request: Request) -> RequestError:
-    wanted = {"vectors": "make embeddings", "scores": "score or classify texts"}.get(request.kind, "write text")
-    return RequestError(f"{model} cannot {wanted}.", param="model", code="wrong_model_type")

@@ -10,7 +10,7 @@ from promptmill.core.engine_settings import EngineSettings
 from promptmill.models.architectures.registry import find_architecture
 from promptmill.models.residency import touch
 from promptmill.models.source import resolve_model
-from promptmill.worker.engine.engine import KEEP_WARM_EVERY_S
+from promptmill.worker.engine.idling import KEEP_WARM_EVERY_S
 from promptmill.worker.engine.sampling import Picks, pick
 from promptmill.worker.stages.address import Address
 from promptmill.worker.stages.errors import PipelineBroken

@@ -56,10 +56,16 @@ export function listField(name, label, noun) {
   return element;
 }
 
+/** With none, the encoders are offered, so that a form's request is told why it cannot run. */
+export function languageModels() {
+  const writing = monitor.models.filter((model) => !model.encoder);
+  return writing.length ? writing : monitor.models;
+}
+
 export function modelField() {
   const element = field("choice", "model", "Model");
   const option = ({ id, workers }) => [id, workers ? id : `${id} (no worker)`];
-  watchMonitor(() => offer(element.querySelector("select"), monitor.models.map(option)));
+  watchMonitor(() => offer(element.querySelector("select"), languageModels().map(option)));
   return element;
 }
 

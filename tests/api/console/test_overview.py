@@ -89,3 +89,20 @@ def test_older_batches_are_a_page_away(api, visit):
     expect(batches.get_by_role("link").first).to_have_attribute("href", f"#/batches/{batch_ids[0]}")
     button(batches, "Newer").click()
     expect(batches.get_by_role("link").first).to_have_text("8.csv")
+
+
+def test_an_encoders_workers_jobs_and_rows_are_shown(encoder_service, page):
+    texts = [MARKUP[:20], *["a cat"] * 24]
+    job_id = encoder_service.http.post("/v1/embeddings", json={"input": texts, "truncate": True}).headers[
+        "x-request-id"
+    ]
+    batch_id = encoder_service.submit_batch([{"input": "a dog"}, {"input": ""}], "/v1/embeddings")
+    page.goto(f"{encoder_service.url}/#/")
+    expect(page.locator(".workers .tag", has_text="encoder")).to_have_count(2)
+    page.get_by_role("link", name=job_id).click()
+    expect(page.locator("main")).to_contain_text("And 5 more texts")
+    expect(page.locator("main")).to_contain_text("25 vectors of 48 dimensions")
+    page.goto(f"{encoder_service.url}/#/batches/{batch_id}")
+    expect(card(page, "Rows")).to_contain_text("1 vector of 48 dimensions")
+    expect(card(page, "Rows")).to_contain_text("The text is empty")
+    expect(page.locator("main")).not_to_contain_text(re.compile("NaN|undefined"))

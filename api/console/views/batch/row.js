@@ -6,7 +6,7 @@ import { datasetOf, isLabelled } from "../../parts/batch-facts.js";
 import { badge } from "../../parts/blocks.js";
 import { meter } from "../../parts/charts.js";
 import { openDialog } from "../../parts/dialogs.js";
-import { callText, jobDetails, promptOf, whyEmpty } from "../../parts/job-details.js";
+import { callText, encodingText, jobDetails, promptOf, whyEmpty, workTokens } from "../../parts/job-details.js";
 import { withCode } from "../../parts/notices.js";
 import { inDraftTerms } from "../new-batch/new-batch.js";
 
@@ -39,13 +39,14 @@ function rowLine(row, template) {
     h("td", h("button.link", { "data-row": row.id, "aria-label": `Open row ${number}` }, number)),
     h("td.muted", h("div.clamped", { dir: "auto" }, shortPrompt(promptOf(row.request), template))),
     h("td", answerLines(row)),
-    h("td", row.decision ? percent(row.decision.confidence) : [count(row.usage?.completion_tokens), time]),
+    h("td", row.decision ? percent(row.decision.confidence) : [count(workTokens(row)), time]),
     h("td", rowBadge(row)),
   );
 }
 
-function answerLines({ choices: [choice], decision, error }) {
+function answerLines({ choices: [choice], decision, encoding, error }) {
   const note = (text) => h("div.clamped.muted", withCode(excerpt(text)));
+  if (encoding) return note(encodingText(encoding));
   if (!choice) return note(error ? inDraftTerms(error.message) : "No text");
   const text = decision ? outputOf(decision) : choice.text;
   return [

@@ -2,9 +2,18 @@
 
 import { ApiError, post } from "../../lib/api.js";
 import { h, onPress, patch, whileBusy } from "../../lib/dom.js";
-import { monitor, watchMonitor } from "../../lib/monitor.js";
+import { watchMonitor } from "../../lib/monitor.js";
 import { card } from "../../parts/blocks.js";
-import { field, inFormTerms, markInvalid, modelField, offer, readFields, writeFields } from "../../parts/fields.js";
+import {
+  field,
+  inFormTerms,
+  languageModels,
+  markInvalid,
+  modelField,
+  offer,
+  readFields,
+  writeFields,
+} from "../../parts/fields.js";
 import { errorSlot } from "../../parts/notices.js";
 import { answerSettings, offerGold } from "../new-batch/answers.js";
 import { filePicker } from "../new-batch/file-picker.js";
@@ -165,7 +174,9 @@ function sideA() {
 
 function sideB() {
   const model = field("choice", "model", "Model");
-  watchMonitor(() => offer(model.querySelector("select"), [["", AS_A], ...monitor.models.map(({ id }) => [id, id])]));
+  watchMonitor(() => {
+    offer(model.querySelector("select"), [["", AS_A], ...languageModels().map(({ id }) => [id, id])]);
+  });
   return h(
     "div.stack.padded",
     model,

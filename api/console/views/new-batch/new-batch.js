@@ -155,6 +155,7 @@ function newDraft() {
     const name = isTrial ? `Trial of ${typedName || file.filename}`.slice(0, MAX_NAME_CHARS) : typedName;
     const common = { input_file_id: file.id, ...(name && { metadata: { name } }) };
     if (openAiEndpoint === null) return { ...common, dataset: isTrial ? shortened(dataset) : dataset };
+    if (openAiEndpoint === "/v1/embeddings") return { ...common, endpoint: openAiEndpoint }; // the form is for text
     const { model, seed, ...defaults } = dataset;
     return { ...common, endpoint: openAiEndpoint, model, seed, defaults };
   }

@@ -3,7 +3,7 @@ import { h, patch } from "../../lib/dom.js";
 import { counted, duration, excerpt } from "../../lib/format.js";
 import { poll } from "../../lib/poll.js";
 import { badge, card } from "../../parts/blocks.js";
-import { promptOf } from "../../parts/job-details.js";
+import { promptOf, workTokens } from "../../parts/job-details.js";
 import { emptyState, errorSlot, loading } from "../../parts/notices.js";
 
 const RECENT_JOBS = 8;
@@ -42,7 +42,7 @@ function noJobs() {
 
 function jobItem(job) {
   const cost =
-    job.usage && job.timings && `${counted(job.usage.completion_tokens, "token")} · ${duration(job.timings.total_s)}`;
+    job.usage && job.timings && `${counted(workTokens(job), "token")} · ${duration(job.timings.total_s)}`;
   return h(
     "li.job-item.linked",
     h("a.mono", { href: `#/jobs/${job.id}` }, job.id),

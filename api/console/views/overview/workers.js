@@ -17,6 +17,7 @@ function workerItem(worker, isCurrent) {
   const tags = [
     worker.cpus.length > 0 && `${worker.cpus.length > 1 ? "CPUs" : "CPU"} ${ranges(worker.cpus)}`,
     counted(worker.threads, "thread"),
+    worker.encoder && "encoder",
     worker.precision,
     worker.kernel,
   ];
@@ -29,7 +30,7 @@ function workerItem(worker, isCurrent) {
       "div.tags",
       tags.map((tag) => tag && h("span.tag", tag)),
     ),
-    isCurrent && gauges(worker),
+    isCurrent && !worker.encoder && gauges(worker),
     worker.notices.map((text) => notice("warn", text)),
   );
 }

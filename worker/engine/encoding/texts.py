@@ -1,0 +1,80 @@
+"""Turns a request's texts into the sequences that an encoder reads. This is done on other threads than the engine's."""
+
+import re
+
+from promptmill.core.encoder_requests import ScoresRequest, VectorsRequest
+from promptmill.core.outcomes import RequestError, TextError
+from promptmill.models.encoders.encoder import Encoder
+from promptmill.models.encoders.tokens import Tokens
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_AMPLE_CHARS_PER_TOKEN = 64
+
+Text = str | tuple[str, str]
+
+
+class Texts:
+    """Text `i` is read as `sequences[edges[i] : edges[i + 1]]`: one, or several windows, or none if it failed."""
+
+    def __init__(self, request: VectorsRequest | ScoresRequest, encoder: Encoder) -> None:
+        self.sequences: list[Tokens] = []
+        self.edges = [0]
+        self.tokens: list[int] = []
+        self.too_long: list[int] = []
+        self.truncated_tokens = 0
+        self.errors: dict[int, TextError] = {}
+        self._request, self._encoder = request, encoder
+        self._prompt = request.input_type if isinstance(request, VectorsRequest) else None
+
+        pairs = request.pairs if isinstance(request, ScoresRequest) else None
+        texts: list[Text] = [*zip(request.texts, pairs, strict=True)] if pairs else [*request.texts]
+        for index, text in enumerate(texts):
+            if error := self._fault(text):
+                self.fail(index, error)
+        sound = [text for index, text in enumerate(texts) if index not in self.errors]
+        tokenized = iter(encoder.tokenize(sound, self._prompt))
+        for index in range(len(texts)):
+            own = [] if index in self.errors else self._fitted(index, next(tokenized))
+            self.sequences += own
+            self.edges.append(len(self.sequences))
+            self.tokens.append(sum(map(len, own)))
+
+    def fail(self, index: int, error: TextError) -> None:
+        if self._request.all_or_nothing:
+            raise RequestError(error.message, param=f"texts[{index}]", code=error.code)
+        self.errors[index] = error
+
+    def _fault(self, text: Text) -> TextError | None:
+        """Of those that show without tokenizing all of it."""
+        parts = {"text": text} if isinstance(text, str) else {"first text": text[0], "second text": text[1]}
+        ample_chars = _AMPLE_CHARS_PER_TOKEN * self._encoder.max_tokens
+        for name, part in parts.items():
+            if not part or part.isspace():
+                return TextError("empty_text", f"The {name} is empty.")
+            if not part.isascii() and (found := _SURROGATE.search(part)):
+                message = f"The {name} has a lone surrogate at position {found.start()}, which is not valid text."
+                return TextError("invalid_text", message)
+            if len(part) > ample_chars and self._request.too_long == "refuse":
+                (opening,) = self._encoder.tokenize([part[:ample_chars]], self._prompt)
+                if len(opening) > 2 * self._encoder.max_tokens:  # the cut may have changed its last tokens
+                    return self._too_long(f"The {name} has about {len(opening) * len(part) // ample_chars:,}")
+        return None
+
+    def _fitted(self, index: int, tokens: Tokens) -> list[Tokens]:
+        if len(tokens) <= self._encoder.max_tokens:
+            return [tokens]
+        if self._request.too_long == "refuse":
+            is_pair = isinstance(self._request, ScoresRequest) and self._request.pairs
+            self.fail(index, self._too_long(f"The {'pair' if is_pair else 'text'} has {len(tokens):,}"))
+            return []
+        self.too_long.append(index)
+        if self._request.too_long == "windows":
+            return self._encoder.windows(tokens)
+        kept = self._encoder.truncated(tokens)
+        self.truncated_tokens += len(tokens) - len(kept)
+        return [kept]
+
+    def _too_long(self, count: str) -> TextError:
+        return TextError(
+            "context_length_exceeded", f"{count} tokens, and the model reads {self._encoder.max_tokens:,}."
+        )

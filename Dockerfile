@@ -6,7 +6,7 @@ ENV PATH=/opt/promptmill/bin:$PATH PIP_NO_CACHE_DIR=1
 RUN pip install torch==2.13.0 --index-url https://download.pytorch.org/whl/cpu
 COPY . /source
 # Without the variable, a compiler error would silently give an image with the slow back end.
-RUN PROMPTMILL_REQUIRE_NATIVE=1 pip install "/source[postgres,parquet,xlsx]"
+RUN PROMPTMILL_REQUIRE_NATIVE=1 pip install "/source[postgres,parquet,xlsx,documents]"
 
 FROM python:3.11-slim-bookworm
 # A new volume takes its owner from the folder that it is mounted on.

@@ -19,6 +19,7 @@ from promptmill.core.process.locks import is_locked
 from promptmill.core.records import ENDED_STATUSES, Batch
 from promptmill.core.settings import Settings
 from promptmill.core.validation import shown
+from promptmill.files.documents.reader import cache_folder
 from promptmill.ledger import batches, cells, files, jobs, retention, space
 from promptmill.ledger.database import Database, describe
 from promptmill.ledger.read_only import UNREADABLE, ReadOnlyDatabase
@@ -155,8 +156,30 @@ class Weights(Kept):
         return self.size_bytes
 
 
+class Documents(Kept):
+    """The texts of those converted before a given time."""
+
+    id = "documents"
+
+    def __init__(self, cache_dir: Path, before: float) -> None:
+        folder = cache_folder(cache_dir)
+        states = states_of(folder, tuple(path.name for path in folder.glob(f"{'[0-9a-f]' * 64}.json")))
+        old = {folder / name: state for name, state in states.items() if state.st_mtime < before}
+        self._paths, self.count = list(old), len(old)
+        self.size_bytes = sum(state.st_size for state in old.values())
+        self.used_at = max((state.st_mtime for state in old.values()), default=0)
+
+    def reason_to_stay(self) -> str | None:
+        return None
+
+    def remove(self) -> int:
+        for path in self._paths:
+            path.unlink(missing_ok=True)
+        return self.size_bytes
+
+
 def find_kept(settings: Settings, reporter: Reporter, age_s: float = 0) -> list[Kept]:
-    """What has not been used for `age_s`: runs, then cells, then weights, each with the latest first."""
+    """What has not been used for `age_s`: runs, then cells, documents and weights, each with the latest first."""
     before = time.time() - age_s if age_s else float("inf")
     runs = [Run(folder) for folder in run_folders(settings.data_dir) if folder.files()]
     found: list[Kept] = [*sorted(runs, key=lambda run: -run.used_at)]
@@ -164,6 +187,7 @@ def find_kept(settings: Settings, reporter: Reporter, age_s: float = 0) -> list[
         found += [cached] if (cached := Cells(settings.data_dir, min(before, time.time()))).count else []
     except UNREADABLE as error:
         reporter.note(f"The cell cache is left out. {describe(error)}")
+    found += [texts] if (texts := Documents(settings.cache_dir, before)).count else []
     found += sorted(_weights(settings.cache_dir, runs), key=lambda weights: -weights.used_at)
     return [kept for kept in found if kept.used_at < before]
 

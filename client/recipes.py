@@ -108,7 +108,8 @@ def checked_recipe(document: Document, input_name: str | None, reporter: Reporte
     if input_name is None:
         yield check(None, "", parsed.input or InputSpec(), None)[0]
     else:
-        with read_input(input_name, parsed.input or InputSpec(), check, reporter) as checked:
+        is_chunked = any(step.chunk and step.chunk.column == "text" for step in parsed.steps)
+        with read_input(input_name, parsed.input or InputSpec(), check, reporter, is_chunked=is_chunked) as checked:
             yield checked
 
 

@@ -28,7 +28,9 @@ class EngineSettings(BaseSettings):
     )
     lock_memory: bool = Field(False, description="Pin the weights in RAM.")
     keep_warm: bool = Field(False, description="Touch the weights while idle, so that they are not paged out.")
-    cache_dir: Path = Field(Path("~/.cache/promptmill"), description="Where packed weights are kept.")
+    cache_dir: Path = Field(
+        Path("~/.cache/promptmill"), description="Where packed weights and converted documents are kept."
+    )
     tokenizer: str | None = Field(None, description="A tokenizer file, folder or hub id, in place of the model's own.")
     model_class: str | None = Field(None, description="module:Class of a torch module that maps token ids to logits.")
     trust_remote_code: bool = Field(False, description="Let transformers run code from the model's repository.")

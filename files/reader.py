@@ -36,8 +36,9 @@ _OTHER_FILES = {
     "an old or password-protected Excel file; save it as a plain .xlsx or as CSV": rb"\xd0\xcf\x11\xe0",
     "compressed, but not with gzip; unpack it first": rb"\x28\xb5\x2f\xfd|\xfd7zXZ|BZh[1-9]1AY&|7z\xbc\xaf",
     "a rich text (RTF) file; save it as plain text": rb"\{\\rtf",
+    "a PDF document; name it .pdf, or over HTTP get its text from /v1/documents": rb"%PDF-",
     "a binary file; the formats are JSONL, JSON, CSV, TSV, xlsx, Parquet, text and gzip": (
-        rb"%PDF-|\x89PNG|\xff\xd8\xff|ARROW1"
+        rb"\x89PNG|\xff\xd8\xff|ARROW1"
     ),
 }
 

@@ -1,11 +1,13 @@
-"""/v1/files, as OpenAI's."""
+"""/v1/files, as OpenAI's, and /v1/documents."""
 
 import hashlib
+import threading
 from typing import Any, Literal, cast
 from urllib.parse import quote
 
 from flask import Blueprint, Response, request
 from pydantic import Field
+from typing_extensions import TypedDict
 from werkzeug.datastructures import FileStorage
 from werkzeug.exceptions import RequestEntityTooLarge
 
@@ -18,12 +20,16 @@ from promptmill.api.views import FileObject, file_view
 from promptmill.core.limits import over_limit
 from promptmill.core.records import File
 from promptmill.core.validation import validate
+from promptmill.files.documents.document import KINDS_IN_WORDS, kind_of, require_converter
+from promptmill.files.documents.reader import DocumentReader
+from promptmill.files.records import InputError
 from promptmill.ledger import files, idempotency
 from promptmill.ledger.database import Connection
 from promptmill.ledger.idempotency import Key
 
 MAX_FILENAME_CHARS = 1024
 _FORM_BYTES = 2**18  # room for the form around the file
+_CONVERTERS = threading.Semaphore(2)  # each may take its whole limit of memory
 
 routes = Blueprint("files", __name__)
 
@@ -33,6 +39,16 @@ class Upload(Query):
     purpose: Literal["batch", "assistants", "fine-tune", "vision", "user_data", "evals"]
     anchor: Literal["created_at"] = Field("created_at", alias="expires_after[anchor]")
     seconds: int | None = Field(None, ge=1, le=files.MAX_EXPIRY_S, alias="expires_after[seconds]")
+
+
+class DocumentUpload(Query):
+    file: bytes
+
+
+class DocumentObject(TypedDict):
+    object: Literal["document"]
+    text: str
+    notices: list[str]
 
 
 class FilesQuery(Paging):
@@ -97,6 +113,24 @@ def delete_file(file_id: str) -> Deleted:
         idempotency.forget(connection, file_id)
     service().keeper.tidy_soon()
     return {"id": file_id, "object": "file", "deleted": True}
+
+
+@route(routes, "POST", "/v1/documents", form=DocumentUpload, reply=DocumentObject)
+def read_document() -> DocumentObject:
+    """Read a PDF, DOCX, HTML or text file, gzipped or not, as Markdown or text."""
+    upload = _received_file()
+    validate(DocumentUpload, {**request.form, "file": b""})
+    name = (upload.filename or "upload")[-MAX_FILENAME_CHARS:]
+    if (kind := kind_of(name)) is None:
+        message = f"A document is a {KINDS_IN_WORDS} file, and its name says which."
+        raise ApiError(400, message, param="file", code="unsupported_file")
+    try:
+        require_converter(name, kind)
+        with _CONVERTERS, DocumentReader(service().settings.cache_dir) as reader:
+            document = reader.read(upload.stream, kind)
+    except InputError as error:
+        raise ApiError(400, error.message, param="file", code=error.code) from None
+    return {"object": "document", "text": document.text, "notices": document.notices}
 
 
 def _file(connection: Connection, file_id: str) -> File:

@@ -13,7 +13,7 @@ from promptmill.cli.reports.objects import print_lines
 from promptmill.cli.reports.table import moment, shortened, table
 from promptmill.client.connection import Object
 from promptmill.client.errors import BadInput
-from promptmill.client.kept import Cells, Kept, Run, Weights, find_kept, named
+from promptmill.client.kept import Cells, Documents, Kept, Run, Weights, find_kept, named
 from promptmill.client.reporting import counted
 from promptmill.core.settings import Settings
 from promptmill.core.sizes import size_text
@@ -32,7 +32,7 @@ def runs(settings: Settings, as_json: bool) -> None:
     """List past runs, and the caches that they have filled."""
     found = find_kept(settings, TERMINAL)
     if as_json:
-        kinds = {"runs": Run, "cells": Cells, "weights": Weights}
+        kinds = {"runs": Run, "cells": Cells, "documents": Documents, "weights": Weights}
         print_json({name: [_as_json(kept) for kept in found if type(kept) is kind] for name, kind in kinds.items()})
         return
     if not any(isinstance(kept, Run) for kept in found):
@@ -45,11 +45,11 @@ def runs(settings: Settings, as_json: bool) -> None:
 @click.command()
 @click.argument("ids", metavar="[ID]...", nargs=-1)
 @click.option("--older-than", metavar="AGE", help="Remove what has not been used for this long, as 30d or 12h.")
-@click.option("--all", "everything", is_flag=True, help="Remove every run, cached cell and packed weight.")
+@click.option("--all", "everything", is_flag=True, help="Remove every run, cached cell, document and packed weight.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 @folder_options
 def clean(settings: Settings, ids: tuple[str, ...], older_than: str | None, everything: bool, yes: bool) -> None:
-    """Remove past runs, cached cells and packed weights.
+    """Remove past runs, cached cells, converted documents and packed weights.
 
     `promptmill runs` lists each ID. Inputs, outputs and whatever is in use are left alone.
     """
@@ -108,7 +108,7 @@ def _lines(found: list[Kept]) -> list[str]:
     caches = [
         (kept.id, moment(kept.used_at), size_text(kept.size_bytes), _contents(kept))
         for kept in found
-        if isinstance(kept, Cells | Weights)
+        if isinstance(kept, Cells | Documents | Weights)
     ]
     gap = [""] if past and caches else []
     return [*table(_RUN_COLUMNS, past), *gap, *table(("ID", "DATE", "SIZE", "CACHE"), caches)]
@@ -122,7 +122,9 @@ def _run_cells(run: Run) -> tuple[str, ...]:
     return run.id, moment(run.used_at), run.state, rows, size_text(run.size_bytes), *about, last
 
 
-def _contents(kept: Cells | Weights) -> str:
+def _contents(kept: Cells | Documents | Weights) -> str:
+    if isinstance(kept, Documents):
+        return counted(kept.count, "converted document")
     if isinstance(kept, Cells):
         return f"{counted(kept.count, 'cached cell')} of recipes"
     return f"packed weights of {kept.model}" if kept.model else "packed weights"
@@ -134,7 +136,7 @@ def _as_json(kept: Kept) -> Object:
     match kept:
         case Run():
             fields |= {"state": kept.state, **kept.facts}
-        case Cells():
+        case Cells() | Documents():
             fields["count"] = kept.count
         case Weights():
             fields["model"] = kept.model

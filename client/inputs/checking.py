@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from promptmill.client.errors import BadInput
-from promptmill.client.inputs.folder import FILENAME, pack_folder
+from promptmill.client.inputs.folder import FILENAME, holds_documents, pack_documents
 from promptmill.client.inputs.openai import check_openai_input
 from promptmill.client.inputs.own_output import is_own_table
 from promptmill.client.inputs.rows import Input
@@ -36,16 +36,21 @@ def checked_input(name: str, spec: DatasetSpec, reporter: Reporter) -> AbstractC
 
 @contextmanager
 def read_input(
-    name: str, spec: Spec, check: Callable[[Path, str, Spec, Path], tuple[Checked, InputReport]], reporter: Reporter
+    name: str,
+    spec: Spec,
+    check: Callable[[Path, str, Spec, Path], tuple[Checked, InputReport]],
+    reporter: Reporter,
+    *,
+    is_chunked: bool = False,
 ) -> Iterator[Checked]:
     """The name is that of a file or a folder, or - for standard input. `check` is always given a regular file."""
     if name == "-" and sys.stdin.isatty():
         reporter.note("Reading prompts from the keyboard; Ctrl-D ends them.")
     with tempfile.TemporaryDirectory(prefix="promptmill-input-") as folder:
         try:
-            if name != "-" and Path(name).is_dir():
+            if name != "-" and holds_documents(Path(name), spec.input_format, is_chunked=is_chunked):
                 path = Path(folder, FILENAME)
-                pack_folder(Path(name), path, spec.encoding, spec.skip_invalid, reporter)
+                pack_documents(Path(name), path, spec.encoding, spec.skip_invalid, reporter)
                 spec = spec.model_copy(update={"encoding": None}) if spec.encoding else spec  # the copy is UTF-8
             else:
                 path = _as_regular_file(name, Path(folder))

@@ -1,4 +1,4 @@
-"""A folder of documents as a file of rows."""
+"""A folder of documents, or a single one, as a file of rows."""
 
 import os
 from collections import Counter
@@ -7,43 +7,78 @@ from pathlib import Path
 
 from promptmill.client.errors import BadInput
 from promptmill.client.reporting import Reporter, counted
+from promptmill.core.engine_settings import EngineSettings
 from promptmill.core.validation import printable
-from promptmill.files.records import MAX_ROW_CHARS, InputError, Reading
-from promptmill.files.text import NOT_TEXT, has_undecoded_bytes, text_lines
+from promptmill.files.documents.document import KINDS_IN_WORDS, Kind, kind_of, require_converter, suffix_of
+from promptmill.files.documents.reader import DocumentReader
+from promptmill.files.records import InputError
 from promptmill.files.writer import json_line
 
 FILENAME = "folder.jsonl"  # not the folder's own name, so that a run can resume after the folder has moved
-_SUFFIXES = (".md", ".txt", ".rst")
+_OWN_OUTPUTS = (".card.md", ".report.html")  # written beside an output, they would change the next run's input
 
 
-def pack_folder(folder: Path, target: Path, encoding: str | None, skip_invalid: bool, reporter: Reporter) -> None:
+def holds_documents(path: Path, input_format: str | None, *, is_chunked: bool = False) -> bool:
+    """A plain text file alone has a row on each line, unless a recipe cuts its `text` into chunks."""
+    if path.is_dir():
+        return True
+    kind = None if input_format or not path.is_file() else kind_of(path.name)
+    return kind is not None and (is_chunked or suffix_of(path.name) not in (".txt", ""))
+
+
+def pack_documents(source: Path, target: Path, encoding: str | None, skip_invalid: bool, reporter: Reporter) -> None:
     """Writes a row with `path` and `text` for each document, in path order."""
-    left_out, faults = Counter[str](), []
-    with target.open("wb") as rows:
-        for path in sorted(_entries(folder), key=Path.as_posix):
-            name, reading = printable(path.relative_to(folder).as_posix()), Reading(encoding=encoding)
+    documents, left_out = _documents(source)
+    notices, faults = [], []
+    cache_dir = Path(os.environ.get("PROMPTMILL_CACHE_DIR") or EngineSettings.model_fields["cache_dir"].default)
+    with target.open("wb") as rows, DocumentReader(cache_dir, encoding) as reader, reporter.progress() as show:
+        for done, (name, path, kind) in enumerate(documents):
+            show(done, len(documents), "reading documents")
             try:
-                kind = _other_kind(path)
-                if not kind and (text := _text(path, reading)).strip():
-                    rows.write(json_line({"path": name, "text": text}))
-                else:
-                    left_out[kind or "empty"] += 1
-            except InputError as error:
-                faults.append(f"{name}: {error}")
-            for notice in reading.notices:
-                reporter.note(f"{name}: {notice}")
+                with path.open("rb") as stream:
+                    document = reader.read(stream, kind)
+            except (InputError, OSError) as error:
+                faults.append(f"{name}: {os.strerror(error.errno or 0) if isinstance(error, OSError) else error}")
+                continue
+            notices += [f"{name}: {notice}" for notice in document.notices]
+            if document.text.strip():
+                rows.write(json_line({"path": name, "text": document.text}))
+            else:
+                left_out["empty"] += 1
+                notices += [f"{name}: It has no text."] if kind != "text" else []
         has_rows = rows.tell() > 0
-    if left_out:
+    for notice in notices:
+        reporter.note(notice)
+    if left_out and source.is_dir():
         kinds = ", ".join(f"{number:,} {kind}" for kind, number in left_out.most_common(8))
         reporter.note(
-            f"Only .md, .txt and .rst files are read. Left out: {counted(left_out.total(), 'file')} ({kinds})."
+            f"A document is a {KINDS_IN_WORDS} file. Left out: {counted(left_out.total(), 'file')} ({kinds})."
         )
+    if faults and not source.is_dir():
+        raise BadInput(f"{faults[0]}.")
     for fault in faults:
         reporter.say(fault)
     if faults and not skip_invalid:
-        raise BadInput(f"{folder} has {counted(len(faults), 'bad file')}. Fix that, or set `dataset.skip_invalid`.")
+        raise BadInput(f"{source} has {counted(len(faults), 'bad file')}. Fix that, or set `dataset.skip_invalid`.")
     if not has_rows:
-        raise BadInput(f"{folder} has no .md, .txt or .rst file with text in it.")
+        raise BadInput(f"{source} has no {f'{KINDS_IN_WORDS} file with text in it' if source.is_dir() else 'text'}.")
+
+
+def _documents(source: Path) -> tuple[list[tuple[str, Path, Kind]], Counter[str]]:
+    """Each with its name and kind, and a count of the other files."""
+    documents, left_out = [], Counter[str]()
+    is_folder = source.is_dir()
+    for path in sorted(_entries(source), key=Path.as_posix) if is_folder else [source]:
+        if (reason := is_folder and _reason_to_pass(path)) or not (kind := kind_of(path.name)):
+            left_out[reason or printable(suffix_of(path.name)) or "without an extension"] += 1
+            continue
+        name = printable(path.relative_to(source if is_folder else source.parent).as_posix())
+        try:
+            require_converter(name, kind)
+        except InputError as error:  # no bad file, since skipping it would lose a good document
+            raise BadInput(error.message) from None
+        documents.append((name, path, kind))
+    return documents, left_out
 
 
 def _entries(folder: Path) -> Iterator[Path]:
@@ -57,26 +92,9 @@ def _entries(folder: Path) -> Iterator[Path]:
                 yield path
 
 
-def _other_kind(path: Path) -> str | None:
-    if path.name.startswith("."):
+def _reason_to_pass(path: Path) -> str | None:
+    if path.name.startswith((".", "~$")):  # the second is Word's mark on an open file
         return "hidden"
     if not path.is_file():
         return "linked or special"
-    if path.name.endswith(".card.md"):  # written beside an output, it would change the next run's input
-        return "dataset card"
-    return None if path.suffix.lower() in _SUFFIXES else printable(path.suffix.lower()) or "without an extension"
-
-
-def _text(path: Path, reading: Reading) -> str:
-    text = bytearray()
-    try:
-        with path.open("rb") as stream:
-            for number, line in enumerate(text_lines(stream, reading), 1):
-                if has_undecoded_bytes(line) or "\x00" in line:
-                    raise InputError(f"line {number} {NOT_TEXT}")
-                text += line.encode()
-                if len(text) > MAX_ROW_CHARS // 2:  # which leaves room for JSON's escapes
-                    raise InputError(f"it is longer than the limit of {MAX_ROW_CHARS >> 21} MiB; split it")
-    except OSError as error:
-        raise InputError(os.strerror(error.errno or 0)) from None
-    return text.decode().replace("\r\n", "\n")
+    return "dataset card or report" if path.name.endswith(_OWN_OUTPUTS) else None

@@ -1,5 +1,6 @@
 """`promptmill runs` and `promptmill clean`."""
 
+import io
 import json
 import os
 import time
@@ -10,6 +11,7 @@ from sqlalchemy import update
 
 from promptmill.core.engine_settings import EngineSettings
 from promptmill.core.process.locks import lock_file, mark_in_use
+from promptmill.files.documents.reader import DocumentReader
 from promptmill.ledger import cells, tables
 from promptmill.ledger.database import Database
 from promptmill.migrations.upgrade import upgrade
@@ -64,6 +66,15 @@ def test_the_first_releases_runs_are_listed_beside_damaged_ones(command, listed,
     lines = {line.split()[0]: line for line in command("runs").stdout.splitlines()}
     assert all(part in lines[dataset.name] for part in ("topics.csv", "tiny", "Tell of {{ topic }}.", " kB"))
     assert "a\\x1b b.csv" in lines[target.name]
+
+
+def test_converted_documents_are_listed_and_removed(command, listed, folder):
+    with DocumentReader(folder / "cache") as reader:
+        reader.read(io.BytesIO(b"<p>Text"), "html")
+    (own := folder / "cache/documents/notes.json").write_text("{}")
+    assert listed("documents")["documents"]["count"] == 1
+    command("clean", "documents", "--yes")
+    assert list(own.parent.iterdir()) == [own]
 
 
 def test_clean_says_what_it_frees_and_asks(command, listed, data):

@@ -1,10 +1,11 @@
+import gzip
 import json
 import re
 
 import pytest
 from playwright.sync_api import expect
 
-from promptmill.client.inputs.folder import pack_folder
+from promptmill.client.inputs.folder import pack_documents
 from promptmill.client.reporting import Reporter
 from promptmill.pipeline.dataset import DatasetSpec
 from promptmill.pipeline.preview import CHECKED_ROWS
@@ -22,6 +23,7 @@ from tests.api.console.helpers import (
     start_dataset,
     start_draft,
 )
+from tests.harness import documents as made
 from tests.harness.commands import read_lines
 from tests.harness.waiting import wait_until
 
@@ -202,6 +204,32 @@ def test_a_file_that_is_refused_past_the_preview_leads_back_to_the_draft(api, vi
     assert (batch["metadata"], batch["request_counts"]["completed"]) == ({"name": "Late"}, CHECKED_ROWS)
 
 
+def test_documents_are_converted_in_a_folder_or_alone_and_bad_ones_are_named(api, visit, tmp_path, monkeypatch):
+    files = {
+        "a.pdf": made.pdf(made.text("Printed.", 300)),
+        "b.pdf": made.pdf(made.PICTURE),
+        "c.docx": made.docx("Title", "Typed."),
+        "d.txt.gz": gzip.compress(b"Packed."),
+        "e.txt": "Größe".encode("cp1252"),
+    }
+    (folder := tmp_path / "mixed").mkdir()
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
+    monkeypatch.setenv("PROMPTMILL_CACHE_DIR", str(tmp_path))
+    pack_documents(folder, tmp_path / "rows.jsonl", None, True, Reporter())
+    page = visit("new")
+    page.locator("input[webkitdirectory]").set_input_files(folder)
+    expect(page.get_by_text("b.pdf: it is scanned")).to_be_visible(timeout=60_000)
+    button(page, "Go on without these files").click()
+    button(page, "text").click()
+    expect(card(page, "Preview").locator(".text").first).to_have_text("Printed.")
+    assert api.file_lines(api.get("/v1/files")["data"][0]["id"]) == read_lines(tmp_path / "rows.jsonl")
+
+    choose(page, "page.html", "<nav>Home</nav><h1>Alone</h1>")
+    expect(card(page, "Preview").locator(".text")).to_have_text(["# Alone"], timeout=60_000)
+    expect(page.get_by_text("b.pdf: it is scanned")).to_be_hidden()
+
+
 def test_a_folder_gives_the_rows_that_the_command_line_reads(api, visit, tmp_path):
     documents = {
         "b.md": "two\r\nlines",
@@ -213,7 +241,7 @@ def test_a_folder_gives_the_rows_that_the_command_line_reads(api, visit, tmp_pat
     for name, text in documents.items():
         (path := tmp_path / "notes" / name).parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(text.encode())
-    pack_folder(tmp_path / "notes", tmp_path / "rows.jsonl", None, False, Reporter())
+    pack_documents(tmp_path / "notes", tmp_path / "rows.jsonl", None, False, Reporter())
     page = visit("new")
     page.locator("input[webkitdirectory]").set_input_files(tmp_path / "notes")
     button(page, "text").click()

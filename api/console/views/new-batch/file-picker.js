@@ -5,7 +5,7 @@ import { h, patch } from "../../lib/dom.js";
 import { size } from "../../lib/format.js";
 import { upload } from "../../lib/transfer.js";
 import { errorSlot } from "../../parts/notices.js";
-import { folderPicker } from "./folder.js";
+import { folderPicker, isDocumentAlone } from "./folder.js";
 
 /** `onChange` gets null when an upload begins, and the file object when it is done. */
 export function filePicker(onChange, { takesOpenAi = false } = {}) {
@@ -17,19 +17,23 @@ export function filePicker(onChange, { takesOpenAi = false } = {}) {
   });
   const caption = h("span.stack", { role: "status" });
   const zone = h("label.drop-zone", input, caption);
-  const folder = folderPicker(choose);
+  const folder = folderPicker(store, () => use(null));
   let uploading = new AbortController();
   let unusedFileId = null;
 
   const say = (title, detail) => patch(caption, h("strong", { dir: "auto" }, title), h("span.muted", detail));
-  const kinds = `CSV, TSV, Excel, JSONL, JSON, Parquet${takesOpenAi ? ", text, or an OpenAI batch file" : " or text"}`;
+  const kinds = `CSV, TSV, Excel, JSONL, JSON, Parquet, PDF, DOCX, HTML${takesOpenAi ? ", text, or an OpenAI batch file" : " or text"}`;
   const invite = () => say("Drop a file here, or choose one", kinds);
 
-  async function choose(files) {
+  function choose(files) {
     input.value = ""; // so that the same file can be chosen again once it is fixed
     if (files.length > 1) return errors.show(new Error("A batch is made from one file. Drop one at a time."));
     if (!files.length) return;
     const [file] = files;
+    return isDocumentAlone(file) ? folder.read([file], file.name) : store(file);
+  }
+
+  async function store(file) {
     use(null);
     try {
       const stored = await upload(file, uploading.signal, (share) =>

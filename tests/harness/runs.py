@@ -3,19 +3,12 @@
 import sqlite3
 from contextlib import closing
 
-from tests.harness.paths import ROOT
-
-DUMPS = {path.parent.name: path for path in sorted(ROOT.glob("tests/release/stored/runs/0.1.0/*/*.sql"))}
+from tests.release.stored.samples import restore_run
 
 
 def stored_run(data_dir, kind):
     """It was killed half-way. `kind` is dataset, target or openai."""
-    folder = data_dir / "runs" / DUMPS[kind].stem
-    folder.mkdir(parents=True)
-    with closing(sqlite3.connect(folder / "promptmill.db")) as connection:
-        connection.execute("PRAGMA journal_mode = WAL")
-        connection.executescript(DUMPS[kind].read_text())
-    return folder
+    return restore_run("0.1.0", kind, data_dir)
 
 
 def damaged_run(data_dir, run_id="dead" * 4, content=b"no database" * 1000):

@@ -1,17 +1,12 @@
-import sqlite3
-from contextlib import closing
-
 from tests.harness.waiting import wait_until
-from tests.release.stored.make import FOLDER
+from tests.release.stored.samples import restore_service
 
 
 def test_deleting_gives_the_disk_back_in_a_database_of_the_first_release(start_service, tmp_path):
     def size_bytes():
         return sum(path.stat().st_size for path in tmp_path.glob("promptmill.db*"))
 
-    with closing(sqlite3.connect(tmp_path / "promptmill.db")) as connection:
-        connection.execute("PRAGMA journal_mode = WAL")
-        connection.executescript((FOLDER / "0001.sql").read_text())
+    restore_service("0.1.0", f"sqlite:///{tmp_path}/promptmill.db")
     service = start_service(data_dir=tmp_path)
     before_bytes = size_bytes()
     padded = {"prompt": "Hi", "max_tokens": 1, "stop": [f"{number:01000}" for number in range(50)]}

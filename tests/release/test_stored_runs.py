@@ -1,59 +1,75 @@
+"""The command that made a run in an earlier release, given again."""
+
 import json
-import sqlite3
-from contextlib import closing
 
 import pytest
 
 from promptmill.models.arithmetic import ARITHMETIC_REVISION
-from tests.harness.processes import promptmill
-from tests.release.stored.make import FOLDER, MODEL
-from tests.release.stored.make_runs import COMMANDS, ROWS, SETTINGS, finished_rows, write_inputs
+from tests.release.stored.cases import MODEL, ROWS, RUNS, SETTINGS, write_inputs
+from tests.release.stored.comparing import check_card, check_rows_are_kept, known_part, lines_of, reply_to
+from tests.release.stored.samples import RELEASES, restore_run, sample_of
 
 ARITHMETIC_OF_RELEASE = {"0.1.0": 1, "0.2.0": 2}
 
 
-def answer(row):
-    return row["output"] if "output" in row else row["response"]["body"]["choices"][0]["message"]["content"]
+def runs_with(field):
+    return [(release, name) for release in RELEASES for name, run in sample_of(release)["runs"].items() if field in run]
 
 
-@pytest.mark.parametrize("dump", sorted(FOLDER.glob("runs/*/*/*.sql")), ids=lambda path: "-".join(path.parts[-3:-1]))
-def test_a_run_that_a_release_left_half_done_resumes(tiny_model, tmp_path, monkeypatch, dump):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / MODEL).symlink_to(tiny_model)
-    write_inputs(tmp_path)
-    run_folder = tmp_path / "data" / "runs" / dump.stem
-    run_folder.mkdir(parents=True)
-    with closing(sqlite3.connect(run_folder / "promptmill.db")) as connection:
-        connection.execute("PRAGMA journal_mode = WAL")
-        connection.executescript(dump.read_text())
-    kept = finished_rows(tmp_path / "data")
-    assert 0 < len(kept) < ROWS
+@pytest.fixture
+def repeat(offline, folder, tiny_model):
+    """Returns what the command said."""
+    (folder / MODEL).symlink_to(tiny_model)
+    write_inputs(folder)
 
-    result = promptmill(*COMMANDS[dump.parent.name], settings=SETTINGS)
+    def repeated(release, name):
+        run = restore_run(release, name, folder / "data")
+        variables = {f"PROMPTMILL_{setting.upper()}": str(value) for setting, value in SETTINGS.items()}
+        said = offline(*RUNS[name].arguments, env=variables).stderr
+        assert list(run.parent.iterdir()) == [run]
+        return said
 
-    assert result.returncode == 0, result.stderr
-    assert list(run_folder.parent.iterdir()) == [run_folder]
-    assert kept < finished_rows(tmp_path / "data")
-    with closing(sqlite3.connect(run_folder / "promptmill.db")) as connection:
-        assert connection.execute("SELECT count(*) FROM batches").fetchone() == (1,)
-    answers = [answer(json.loads(line)) for line in (tmp_path / "out.jsonl").read_text().splitlines()]
-    assert len(answers) == ROWS
-    assert {json.loads(outcome)["choices"][0]["text"] for *_, outcome in kept} <= set(answers)
-    revision = ARITHMETIC_OF_RELEASE[dump.parts[-3]]
-    is_mixed = revision != ARITHMETIC_REVISION
-    assert (f"arithmetic revisions {revision}, {ARITHMETIC_REVISION})" in result.stderr) == is_mixed
-    assert ("round differently" in result.stderr) == is_mixed
-    if revision == 1 and dump.parent.name == "dataset":
-        manifest = json.loads((tmp_path / "out.jsonl.manifest.json").read_text())
-        assert manifest["arithmetic_revisions"] == [1, ARITHMETIC_REVISION]
-        assert "round differently" in " ".join(manifest["notices"])
-        _check_as_if_the_release_had_finished_it(run_folder, tmp_path / "out.jsonl")
+    return repeated
 
 
-def _check_as_if_the_release_had_finished_it(run_folder, output):
-    with closing(sqlite3.connect(run_folder / "promptmill.db")) as connection, connection:
-        connection.execute("UPDATE batches SET arithmetic_revisions = '[1]'")
-    before = output.read_bytes()
-    again = promptmill(*COMMANDS["dataset"], settings=SETTINGS)
-    assert (again.returncode, output.read_bytes()) == (0, before)
-    assert f"arithmetic revision 1, now {ARITHMETIC_REVISION})" in again.stderr
+@pytest.mark.parametrize(("release", "name"), runs_with("files"))
+def test_a_finished_run_writes_its_output_again_without_generating(request, repeat, folder, release, name):
+    if name == "finished-recipe":
+        reason = "A recipe's run is deleted when it is repeated, and the cache's keys have changed."
+        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+    said, files = repeat(release, name), sample_of(release)["runs"][name]["files"]
+
+    assert {path.name for path in folder.glob("out.*")} >= set(files)
+    for filename, then in files.items():
+        now = (folder / filename).read_bytes().decode()
+        if filename.endswith(".card.md"):
+            check_card(now, then)
+        elif not filename.endswith(".manifest.json"):
+            assert now == then, filename
+        elif (manifest := json.loads(now))["batch_id"] == json.loads(then)["batch_id"]:
+            assert known_part(manifest, json.loads(then)) == json.loads(then)
+        else:
+            assert sum(step["generated"] for step in manifest["steps"]) == 0
+    revision = ARITHMETIC_OF_RELEASE[release]
+    if name == "finished-dataset":
+        assert (f"revision {revision}, now {ARITHMETIC_REVISION})" in said) == (revision != ARITHMETIC_REVISION)
+
+
+@pytest.mark.parametrize(("release", "name"), runs_with("replies"))
+def test_a_killed_run_keeps_its_rows_and_ends_with_each_once(repeat, folder, release, name):
+    said, stored = repeat(release, name), sample_of(release)["runs"][name]
+
+    before, written = lines_of(reply_to("export?format=jsonl", stored)), lines_of((folder / "out.jsonl").read_text())
+    assert 0 < len(before) < len(written)
+    check_rows_are_kept(before, written)
+    if name == "recipe":
+        written += lines_of((folder / "out.jsonl.rejected.jsonl").read_text())
+    key = {"openai": "custom_id", "target": "output"}.get(name, "topic")
+    assert len({row[key] for row in written}) == len(written) == ROWS
+    revision = ARITHMETIC_OF_RELEASE[release]
+    if name != "recipe":
+        assert (f"revisions {revision}, {ARITHMETIC_REVISION})" in said) == (revision != ARITHMETIC_REVISION)
+    if name == "dataset":
+        manifest = json.loads((folder / "out.jsonl.manifest.json").read_text())
+        assert manifest["promptmill_version"] == release
+        assert manifest["arithmetic_revisions"] == sorted({revision, ARITHMETIC_REVISION})

@@ -16,7 +16,7 @@ from promptmill.files.records import InputError, OverLimit
 from promptmill.files.text import unpacked
 
 MAX_FILE_BYTES = 2**28
-_REVISION = 1  # raise it with any change in this folder that alters a converted text
+_REVISION = 2  # raise it with any change in this folder that alters a converted text
 
 
 def cache_folder(cache_dir: Path) -> Path:

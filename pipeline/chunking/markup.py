@@ -24,7 +24,6 @@ _KINDS: dict[str, Kind] = {
     "code_block": "code",
     "html_block": "code",
 }
-_LINE_END = re.compile(r"\r\n?|\n")
 _FRONT_MATTER = re.compile(
     r"\ufeff?(?:---[ \t]*\r?\n(?=(?:(?:#.*)?\r?\n)*+[\w\"'-]+(?: [\w-]+)? ?:\s)(?s:.*?)^(?:---|\.\.\.)"
     r"|\+\+\+[ \t]*\r?\n(?s:.*?)^\+\+\+)[ \t]*\r?$",
@@ -54,8 +53,9 @@ class _Start(NamedTuple):
     title: str | None = None
 
 
-def parts_of(text: str, path: str | None) -> list[Part]:
+def parts_of(source: str, path: str | None) -> list[Part]:
     """All the text apart from front matter, in order."""
+    text = re.sub(r"\r(?!\n)", "\n", source)
     suffixes = PurePath((path or "").lower()).suffixes
     inner = [suffix for suffix in suffixes if suffix != ".gz"]
     if not suffixes or (inner and inner[-1] in _MARKDOWN_SUFFIXES):
@@ -71,7 +71,7 @@ def parts_of(text: str, path: str | None) -> list[Part]:
             table_start = span[0] + header.start()
             if caption := trimmed(text, span[0], table_start):
                 parts.append(Part("prose", *caption))
-            parts.append(Part("table", table_start, span[1], header[0]))
+            parts.append(Part("table", table_start, span[1], source[table_start : span[0] + header.end()]))
         else:
             parts.append(Part(this.kind, *span, level=this.level, title=this.title))
     return parts
@@ -82,7 +82,7 @@ def _markdown_starts(text: str, at: int) -> Iterator[_Start]:
     window_chars = _WINDOW_CHARS
     while True:
         window = text[at : at + window_chars].replace("\f", " ")
-        lines = [at, *(at + found.end() for found in _LINE_END.finditer(window))]
+        lines = [at, *(at + found.end() for found in re.finditer("\n", window))]
         starts, resume = [], at
         tokens = _BLOCKS.parse(window)
         for index, token in enumerate(tokens):

@@ -8,7 +8,7 @@ from promptmill.pipeline.chunking.markup import parts_of
 from promptmill.pipeline.chunking.packing import Packer, Span
 from promptmill.pipeline.chunking.parts import Part
 
-_REVISION = "sections 1"  # raise it with any change in this folder that moves a cut
+_REVISION = "sections 2"  # raise it with any change in this folder that moves a cut
 
 
 class Piece(NamedTuple):

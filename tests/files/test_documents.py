@@ -5,9 +5,11 @@ import io
 import socket
 
 import pytest
+from liteparse.types import AnnotationRect, LayoutBlock, ParsedPage, TextItem
 
 from promptmill.files.documents import reader as reader_module
 from promptmill.files.documents.converter import convert
+from promptmill.files.documents.pdf.lines import lines_of
 from promptmill.files.documents.reader import DocumentReader
 from promptmill.files.records import InputError
 from tests.harness.documents import PICTURE, docx, pdf, table, text
@@ -72,6 +74,14 @@ def test_columns_are_read_one_after_the_other():
     left, right = ([f"the {side} column goes on with its line number {n} here" for n in range(30)] for side in "AB")
     found = of_pdf(text("\n".join(left), 100, 60) + text("\n".join(right), 100, 330))
     assert found == " ".join(left + right)
+
+
+def test_columns_that_the_library_read_across_are_parted_again():
+    left, right = ([f"the {side} column goes on with line {n}" for n in range(4)] for side in "AB")
+    items = [TextItem(side[n], x, 600 + 12 * n, 200, 10) for n in range(4) for side, x in ((left, 60), (right, 275))]
+    across = LayoutBlock("paragraph", " ".join(item.text for item in items), bbox=AnnotationRect(60, 600, 415, 46))
+    page = ParsedPage(1, 612, 792, "", text_items=items, blocks=[across])
+    assert [line.text for line in lines_of(page)] == left + right
 
 
 def test_a_long_pdf_is_read_to_its_last_page():

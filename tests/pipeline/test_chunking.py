@@ -64,6 +64,17 @@ def test_a_heading_starts_a_piece_and_names_those_under_it(path, form):
     assert pieces[3].text == f"{two}\n\n{SENTENCES[4]}"
 
 
+@pytest.mark.parametrize("path", ["a.md", "a.txt"])
+@pytest.mark.parametrize("line_end", ["\r", "\r\n"])
+def test_other_line_ends_give_the_same_pieces(path, line_end):
+    rows = "| Pier | 4 |\n" * 9
+    text = f"---\na: b\n---\n\nOne\n===\n\n{prose(0, 3)}\n\nTwo\n===\n\n| A | B |\n|-|-|\n{rows}"
+    expected = [
+        piece._replace(text=piece.text.replace("\n", line_end)) for piece in pieces_of(text, path, 25, 0, count)
+    ]
+    assert pieces_of(text.replace("\n", line_end), path, 25, 0, count) == expected
+
+
 def test_what_only_looks_like_a_heading_is_none():
     for path, line in [("a.txt", "# not one"), ("a.md", "```sh\n# not one\n```"), ("a.rst", "::\n\n  Not\n  ===")]:
         assert {piece.heading for piece in pieces_of(f"{line}\n\n{prose(0, 4)}", path, 25, 0, count)} == {None}

@@ -1,5 +1,7 @@
 """A PDF file as Markdown."""
 
+import re
+
 from liteparse import LiteParse
 from liteparse.types import ParsedPage, ParseError
 
@@ -10,6 +12,7 @@ from promptmill.files.documents.pdf.paragraphs import Layout, body_size
 
 _MOST_STAMP_LETTERS = 60  # a scanner's app can write a line of its own on each picture
 _MOST_LISTED_PAGES = 10
+_ARABIC_WORD = re.compile(r"[\u0620-\u06d3\ufb50-\ufdff\ufe70-\ufefc]{3}")
 
 
 def pdf_document(content: bytes) -> Document:
@@ -45,7 +48,11 @@ def pdf_document(content: bytes) -> Document:
     if scanned and not any(pages[index] for index in set(range(len(pages))) - {number - 1 for number in scanned}):
         raise unreadable("it is scanned: its pages are pictures without text; run OCR on it first")
     pages = without_margins(pages, heights, body_size([line for lines in pages for line in lines]))
-    return Document(Layout([line for lines in pages for line in lines]).markdown(), _notices(scanned, len(pages)))
+    text = Layout([line for lines in pages for line in lines]).markdown()
+    notices = [_scanned_notice(scanned, len(pages))] if scanned else []
+    if _ARABIC_WORD.search(text):
+        notices.append("Arabic script can come out of a PDF in the wrong order; a DOCX or HTML copy is safer.")
+    return Document(text, notices)
 
 
 def _is_scanned(page: ParsedPage) -> bool:
@@ -57,8 +64,6 @@ def _is_scanned(page: ParsedPage) -> bool:
     return not letters and (found.image_block_count > 0 or bool(found.uncovered_vector_area))
 
 
-def _notices(scanned: list[int], pages: int) -> list[str]:
-    if not scanned:
-        return []
+def _scanned_notice(scanned: list[int], pages: int) -> str:
     listed = ", ".join(map(str, scanned[:_MOST_LISTED_PAGES])) + (", …" if scanned[_MOST_LISTED_PAGES:] else "")
-    return [f"Pictures are not read, and {len(scanned):,} of its {pages:,} pages hold little else: {listed}."]
+    return f"Pictures are not read, and {len(scanned):,} of its {pages:,} pages hold little else: {listed}."

@@ -8,7 +8,8 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import cached_property
+from itertools import groupby, pairwise
 
 from liteparse.types import AnnotationRect, LayoutBlock, ParsedPage, TextItem
 
@@ -46,7 +47,13 @@ def lines_of(page: ParsedPage) -> list[Line]:
     for item in page.text_items:
         if item.text.strip():
             next((block.items for block in smallest_first if block.holds(item)), strays).append(item)
-    lines = [line for block in blocks for line in block.lines(page.page_num)]
+    lines: list[Line] = []
+    for is_mixed, run in groupby(blocks, key=lambda block: block.mixed_columns is not None):
+        if is_mixed:
+            for parts in zip(*(block.mixed_columns or () for block in run), strict=True):
+                lines += [_line(row, page.page_num) for items in parts for row in _rows(items)]
+        else:
+            lines += [line for block in run for line in block.lines(page.page_num)]
     # Now and then the library puts a line in no block at all.
     letters = "".join(block.letters for block in blocks)
     for row in _rows([item for item in strays if not item.rotation]):
@@ -72,6 +79,18 @@ class _Block:
         is_inside = 0 <= x <= self.box.width and 0 <= y <= self.box.height
         return is_inside and (self._is_table or _plain(item.text) in self.letters)
 
+    @cached_property
+    def mixed_columns(self) -> tuple[list[TextItem], list[TextItem]] | None:
+        """Two columns of prose that were read across, as happens where they take up little of a page."""
+        middle, size = self.box.x + self.box.width / 2, _size(self.items)
+        left = [item for item in self.items if item.x + item.width < middle + size]
+        right = [item for item in self.items if item.x + item.width >= middle + size]
+        if not (_is_prose(left, size) and _is_prose(right, size)):
+            return None
+        gutter = min(item.x for item in right) - max(item.x + item.width for item in left)
+        is_complete = sorted(_plain("".join(item.text for item in self.items))) == sorted(self.letters)
+        return (left, right) if gutter > 0.6 * size and is_complete else None
+
     def lines(self, page: int) -> list[Line]:
         box, text = self.box, self._text
         if self._is_table and self.items and not _has_gutter(rows := list(_rows(self.items))):
@@ -89,6 +108,16 @@ class _Block:
             text = _EMPHASIS.sub(r"\2", _BROKEN_BY_EMPHASIS.sub("", text)).strip()
         edges = box.x, box.x + box.width, box.y, box.y + box.height
         return [Line(text, page, *edges, _size(self.items), is_table=self._is_table)] if text else []
+
+
+def _is_prose(items: list[TextItem], size: float) -> bool:
+    """Most of its lines are full, and few of them start as a table's cell would."""
+    if len(rows := list(_rows(items))) < 3:
+        return False
+    width = max(item.x + item.width for item in items) - min(item.x for item in items)
+    full = sum(sum(item.width for item in row) > 0.7 * width for row in rows)
+    capitals = sum(row[0].text.lstrip()[0].isupper() or row[0].text.lstrip()[0].isdigit() for row in rows)
+    return width > 12 * size and full >= 0.6 * len(rows) and capitals <= 0.6 * len(rows)
 
 
 def _has_gutter(rows: list[list[TextItem]]) -> bool:

@@ -54,6 +54,8 @@ def open_engine(settings: Settings, layers: str | None, head: Address) -> Engine
             raise SetupError(f"PROMPTMILL_STAGES applies to language models, and {source.name} is an encoder.")
         from promptmill.worker.engine.encoding.loading import load_encoder_engine
 
+        # Tokenizing is a fair part of an encoder's work. On one thread it would hold up the kernels' others for longer.
+        os.environ |= {"TOKENIZERS_PARALLELISM": "true", "RAYON_NUM_THREADS": str(settings.threads or 1)}
         return load_encoder_engine(source, settings)
     if settings.stages > 1:
         from promptmill.worker.stages.head import load_head  # it imports torch

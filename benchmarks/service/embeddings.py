@@ -86,7 +86,9 @@ def main(model, count, threads):
             send(client, bodies(texts, size, encoding))
             shares[name] = alone_s / (time.perf_counter() - began)
             in_all_s, engine_s = (now - then for now, then in zip(cpu_s(worker), before, strict=True))
-            outside = f"{1e6 * (in_all_s - engine_s) / count:,.0f} µs a text, {in_all_s / engine_s - 1:.1%} of the engine's"
+            outside = (
+                f"{1e6 * (in_all_s - engine_s) / count:,.0f} µs a text, {in_all_s / engine_s - 1:.1%} of the engine's"
+            )
             print(f"{name}: {shares[name]:.0%} of that speed. CPU outside the engine: {outside}")
     conclude({f"{TARGET_SHARE:.0%} with {name}": shares[name] >= TARGET_SHARE for name in WAYS if "256" in name})
 

@@ -20,6 +20,7 @@ class Activation(enum.Enum):
     relu = 4
     sigmoid = 5
     tanh = 6
+    rough_gelu = 7
 
 class Format(enum.Enum):
     int8 = 0

@@ -41,8 +41,8 @@ def max_tokens_of(source: ModelSource, family: Family) -> int:
 def prompts_of(source: ModelSource) -> tuple[dict[str, str], str]:
     """By name, and the one for a text that names none."""
     settings = source.config(SETTINGS_FILE, optional=True)
-    prompts = {name: str(prompt) for name, prompt in settings.section("prompts").fields.items() if prompt}
-    if document := next((prompts[name] for name in _DOCUMENT_PROMPTS if name in prompts), None):
+    prompts = {name: str(prompt) for name, prompt in settings.section("prompts").fields.items()}
+    if document := next((prompts[name] for name in _DOCUMENT_PROMPTS if prompts.get(name)), None):
         prompts["document"] = document
     return prompts, prompts.get(str(settings.fields.get("default_prompt_name")), "")
 

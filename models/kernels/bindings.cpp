@@ -190,7 +190,8 @@ NB_MODULE(_kernels, module) {
       .value("gelu_tanh", Activation::gelu_tanh)
       .value("relu", Activation::relu)
       .value("sigmoid", Activation::sigmoid)
-      .value("tanh", Activation::tanh);
+      .value("tanh", Activation::tanh)
+      .value("rough_gelu", Activation::rough_gelu);
   nb::enum_<Format>(module, "Format")
       .value("int8", Format::int8)
       .value("q8", Format::q8)

@@ -36,7 +36,7 @@ struct Rows {
   __attribute__((always_inline)) float* operator[](int row) const { return data + row * stride; }
 };
 
-enum class Activation { identity, silu, gelu, gelu_tanh, relu, sigmoid, tanh };
+enum class Activation { identity, silu, gelu, gelu_tanh, relu, sigmoid, tanh, rough_gelu };
 
 enum class Format { int8, q8, int4, bf16, count };
 

@@ -21,7 +21,7 @@ MOST_TEXT_TOKENS = 2**17  # in `text_attention`, whose 32-bit sums could overflo
 
 Tensor = NDArray[np.float32]
 Indices = NDArray[np.int32]
-Activation = Literal["identity", "silu", "gelu", "gelu_tanh", "relu", "sigmoid", "tanh"]
+Activation = Literal["identity", "silu", "gelu", "gelu_tanh", "relu", "sigmoid", "tanh", "rough_gelu"]
 Layer = Callable[[Tensor], Tensor]
 Attention = Callable[[Tensor, Tensor, Tensor], Tensor]
 DeltaRule = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor], Tensor]  # of queries, keys, values, strengths, steps

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Protocol
 
+from promptmill.models.architectures.base import configured_activation
 from promptmill.models.checkpoint import Checkpoint
 from promptmill.models.config import Config
 from promptmill.models.ops.interface import Activation, Indices, Layer, Linear, Ops, Tensor
@@ -35,6 +36,12 @@ class Family(Protocol):
 
     def classifier(self, ops: Ops, labels: int) -> tuple[str, Layer]:
         """The mode of pooling, and the way from its result to logits."""
+
+
+def inner_activation(config: Config, name: str) -> Activation:
+    """An encoder is narrow, so exact GELU would take a tenth of its time."""
+    activation = configured_activation(config.over({name: "gelu"}), name)
+    return "rough_gelu" if activation == "gelu" else activation
 
 
 def precise_dense(

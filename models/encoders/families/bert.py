@@ -6,10 +6,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from promptmill.models.architectures.base import configured_activation, lookup
+from promptmill.models.architectures.base import lookup
 from promptmill.models.checkpoint import Checkpoint
 from promptmill.models.config import MOST_LAYERS, MOST_WIDTH
-from promptmill.models.encoders.families.base import Embedding, precise_dense
+from promptmill.models.encoders.families.base import Embedding, inner_activation, precise_dense
 from promptmill.models.ops.interface import MOST_TEXT_TOKENS, Activation, Attention, Indices, Layer, Linear, Ops, Tensor
 from promptmill.models.readers.weight_files import read_weights
 from promptmill.models.source import ModelSource
@@ -34,7 +34,7 @@ class Bert:
         self.positions = config.size("max_position_embeddings", 512, self.first_position + 1, MOST_TEXT_TOKENS)
         self.context_tokens = self.positions - self.first_position
         self.epsilon = config.number("layer_norm_eps", 1e-12)
-        self.activation = configured_activation(config.over({self._own("hidden_act"): "gelu"}), self._own("hidden_act"))
+        self.activation = inner_activation(config, self._own("hidden_act"))
         config.one_of("position_embedding_type", "absolute")
         config.one_of("is_decoder", False)
         config.one_of("quantization_config", None)

@@ -9,7 +9,7 @@ from promptmill.models.architectures.rotary import scaled_frequencies
 from promptmill.models.architectures.windows import FULL, SLIDING, layer_types
 from promptmill.models.checkpoint import Checkpoint
 from promptmill.models.config import MOST_LAYERS, MOST_WIDTH
-from promptmill.models.encoders.families.base import Embedding, precise_dense
+from promptmill.models.encoders.families.base import Embedding, inner_activation, precise_dense
 from promptmill.models.ops.interface import MOST_TEXT_TOKENS, Layer, Linear, Ops, Tensor
 from promptmill.models.readers.weight_files import read_weights
 from promptmill.models.source import ModelSource
@@ -20,7 +20,7 @@ _OLDER_THETAS = {FULL: ("global_rope_theta", 160_000.0), SLIDING: ("local_rope_t
 class ModernBert:
     def __init__(self, source: ModelSource) -> None:
         self.source = source
-        self.config = config = source.config().over({"hidden_activation": "gelu", "classifier_activation": "gelu"})
+        self.config = config = source.config().over({"classifier_activation": "gelu"})
         self.vocab_size = config.size("vocab_size")
         self.context_tokens = config.size("max_position_embeddings", 8192, most=MOST_TEXT_TOKENS)
         self.width = config.size("hidden_size", most=MOST_WIDTH)
@@ -70,7 +70,7 @@ class ModernBert:
             self.weights.take(at + "mlp.Wi.weight", 2 * inner, width),
             self._bias(at + "mlp.Wi", 2 * inner, "mlp_bias"),
         )
-        activation = configured_activation(config, "hidden_activation")
+        activation = inner_activation(config, "hidden_activation")
         expand = ops.gated_linear(both.rows(0, inner), both.rows(inner, inner), activation, bias)
         shrink = self._linear(ops, at + "mlp.Wo", width, inner, "mlp_bias")
 

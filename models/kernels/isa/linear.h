@@ -20,8 +20,27 @@ void stage_tile(const Linear& op, int rows, int tile, char* staged, float* scrat
   }
 }
 
+// finish_tile's usual case in an encoder, in one pass: a bias, no gate, and no ragged edge.
+template <Activation Kind>
+INLINE void finish_whole_tile(const Linear& op, int first_row, int rows, int first, Floats (*sums)[2]) {
+  const Floats bias[] = {load<Floats>(op.bias + first), load<Floats>(op.bias + first + kHalfPanel)};
+  const Rows out = op.out, residual = op.residual;
+  for (int row = 0; row < rows; ++row) {
+    UNROLLED for (int half = 0; half < 2; ++half) {
+      Floats outputs = activated(sums[row][half] + bias[half], Kind);
+      if (residual.data) outputs += load<Floats>(residual[first_row + row] + first + half * kHalfPanel);
+      store(out[first_row + row] + first + half * kHalfPanel, outputs);
+    }
+  }
+}
+
 // Applies the bias, activation, gate and residual to a tile's sums.
 void finish_tile(const Linear& op, int first_row, int rows, int panel, int column, Floats (*sums)[2]) {
+  if (op.bias && !op.gated && (panel + 1) * kPanelOutputs <= op.out.width) {
+    const int first = panel * kPanelOutputs + column;
+    if (op.activation == Activation::identity) return finish_whole_tile<Activation::identity>(op, first_row, rows, first, sums);
+    if (op.activation == Activation::rough_gelu) return finish_whole_tile<Activation::rough_gelu>(op, first_row, rows, first, sums);
+  }
   for (int half = 0; op.bias && half < 2; ++half) {
     const Floats bias = load<Floats>(op.bias + panel * kPanelOutputs + half * kHalfPanel + column);
     for (int row = 0; row < rows; ++row) sums[row][half] += bias;

@@ -8,30 +8,51 @@
 
 #include "../rotation.h"
 #include "levels.h"
+#include "pairs.h"
 #include "weight_prefetch.h"
 
 namespace promptmill {
 namespace {
 
-// Leaves the combination of each strand's lanes in all of them.
+// Square roots and divisions are slow, so one vector holds the strands of a few groups.
+constexpr int kGroupsAtOnce = 4;
+constexpr int kFirstStrandLanes[kGroupsAtOnce] = {0, 4, 1, 5};  // a group's second strand is two lanes on
+
+// Combines the lanes of each group's strands.
 template <class Vector, class Combine>
-INLINE Vector fold_strands(Vector x, Combine combine) {
-  if constexpr (kLanes > 8) x = combine(x, swap_lanes<8>(x));
-  x = combine(x, swap_lanes<4>(x));
-  return combine(x, swap_lanes<1>(x));
+INLINE Vector fold_strands(Vector (&groups)[kGroupsAtOnce], Combine combine) {
+  if constexpr (kLanes > 8) {
+    UNROLLED for (Vector& x : groups) x = combine(x, swap_lanes<8>(x));
+  }
+  const Ints upper = (lane_numbers() & 4) != 0, odd = (lane_numbers() & 1) != 0;
+  const Vector first = combine(upper ? groups[1] : groups[0], swap_lanes<4>(upper ? groups[0] : groups[1]));
+  const Vector second = combine(upper ? groups[3] : groups[2], swap_lanes<4>(upper ? groups[2] : groups[3]));
+  return combine(odd ? second : first, swap_lanes<1>(odd ? first : second));
 }
 
-// The least scale of each lane's strand. Two neighbours meet weights of up to 255 in a sum that does not wrap round
+// The least scale of each strand. Two neighbours meet weights of up to 255 in a sum that does not wrap round
 // but saturates, so they may add up to 128, of which rounding can add 1. Each alone must fit a byte.
-INLINE Floats least_scales(const Floats* group) {
-  Floats squares = splat(1e-30f), pairs = {};
-  UNROLLED for (int v = 0; v < kGroupVectors; ++v) {
-    squares = multiply_add(group[v], group[v], squares);
-    pairs = maximum(maximum(magnitude(group[v] + swap_lanes<1>(group[v])), magnitude(group[v])), pairs);
+INLINE Floats least_scales(const Floats* rotated, int last_group) {
+  Floats squares[kGroupsAtOnce], pairs[kGroupsAtOnce];
+  UNROLLED for (int g = 0; g < kGroupsAtOnce; ++g) {
+    const Floats* group = rotated + smaller(g, last_group) * kGroupVectors;
+    squares[g] = splat(1e-30f), pairs[g] = Floats{};
+    UNROLLED for (int v = 0; v < kGroupVectors; ++v) {
+      squares[g] = multiply_add(group[v], group[v], squares[g]);
+      pairs[g] = maximum(maximum(magnitude(group[v] + swap_lanes<1>(group[v])), magnitude(group[v])), pairs[g]);
+    }
   }
   const Floats length = square_root(fold_strands(squares, [](Floats a, Floats b) { return a + b; }));
-  pairs = fold_strands(pairs, [](Floats a, Floats b) { return maximum(a, b); });
-  return maximum(pairs * (1 / 127.0f), length * (1 / kMostInputLength));
+  return maximum(fold_strands(pairs, [](Floats a, Floats b) { return maximum(a, b); }) * (1 / 127.0f), length * (1 / kMostInputLength));
+}
+
+INLINE void store_group(void* to, const Ints (&levels)[kGroupVectors]) {
+#ifdef FAMILY_avx2
+  auto shorts = [&](int v) { return _mm256_packs_epi32((__m256i)levels[v], (__m256i)levels[v + 1]); };
+  store(to, _mm256_permutevar8x32_epi32(_mm256_packs_epi16(shorts(0), shorts(2)), _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
+#else
+  UNROLLED for (int v = 0; v < kGroupVectors; ++v) store(static_cast<Bytes*>(to) + v, low_bytes(levels[v]));
+#endif
 }
 
 struct alignas(kCacheLineBytes) Stretch {
@@ -49,24 +70,36 @@ struct alignas(kCacheLineBytes) Stretch {
 
   static INLINE size_t bytes(int groups) { return round_up(sizeof(Stretch) + groups * sizeof(Group), kCacheLineBytes); }
 
+  // Where the groups run out, the last is staged again in their place.
   INLINE void stage(const Floats* rotated, int groups, int row) {
-    Floats least[kMostStretchGroups], peak = {};
-    for (int group = 0; group < groups; ++group) peak = larger_magnitude(least[group] = least_scales(rotated + group * kGroupVectors), peak);
+    Floats least[kMostStretchGroups / kGroupsAtOnce], inverses[kMostStretchGroups / kGroupsAtOnce], peak = {};
+    Ints multiples[kMostStretchGroups / kGroupsAtOnce];
+    const int count = ceil_div(groups, kGroupsAtOnce);
+    for (int i = 0; i < count; ++i) {
+      least[i] = least_scales(rotated + i * kGroupsAtOnce * kGroupVectors, groups - 1 - i * kGroupsAtOnce);
+      peak = larger_magnitude(least[i], peak);
+    }
     scales[row] = lane_peak(peak)[0] / kMostMultiple;
     const Floats inverse_scale = splat(1 / scales[row]);
-    for (int group = 0; group < groups; ++group, rotated += kGroupVectors) {
-      Inputs& inputs = reinterpret_cast<Group*>(this + 1)[group][row];
-      const Ints multiples = __builtin_convertvector(maximum(least[group] * inverse_scale, splat(1.0f)) + kAlmostOne, Ints);
-      const Floats inverse = inverse_scale / as_floats(multiples);
-      Ints totals = {};
-      UNROLLED for (int v = 0; v < kGroupVectors; ++v) {
-        const Ints levels = nearest(rotated[v], inverse);
-        store(inputs.levels[v * kLanes / 4], low_bytes(levels));
-        totals += levels;
+    for (int i = 0; i < count; ++i) {
+      multiples[i] = __builtin_convertvector(maximum(least[i] * inverse_scale, splat(1.0f)) + kAlmostOne, Ints);
+      inverses[i] = inverse_scale / as_floats(multiples[i]);
+    }
+    for (int i = 0; i < count; ++i) {
+      Inputs* inputs[kGroupsAtOnce];
+      Ints totals[kGroupsAtOnce] = {};
+      UNROLLED for (int g = 0; g < kGroupsAtOnce; ++g) {
+        const int group = smaller(i * kGroupsAtOnce + g, groups - 1), lane = kFirstStrandLanes[g];
+        const Floats inverse = (lane_numbers() & 2) != 0 ? splat(inverses[i][lane + 2]) : splat(inverses[i][lane]);
+        Ints levels[kGroupVectors];
+        UNROLLED for (int v = 0; v < kGroupVectors; ++v) totals[g] += levels[v] = nearest(rotated[group * kGroupVectors + v], inverse);
+        inputs[g] = &reinterpret_cast<Group*>(this + 1)[group][row];
+        store_group(inputs[g]->levels, levels);
       }
-      const Words starts = (Words)fold_strands(totals, [](Ints a, Ints b) { return a + b; }) * -128u;
-      UNROLLED for (int strand = 0; strand < 2; ++strand) {
-        inputs.starts[strand] = int16_t(starts[2 * strand]), inputs.multiples[strand] = int16_t(multiples[2 * strand]);
+      const Ints starts = (Ints)((Words)fold_strands(totals, [](Ints a, Ints b) { return a + b; }) * -128u);
+      const Ints both_starts = paired(starts, swap_lanes<2>(starts)), both_multiples = paired(multiples[i], swap_lanes<2>(multiples[i]));
+      UNROLLED for (int g = 0; g < kGroupsAtOnce; ++g) {
+        store(inputs[g]->starts, both_starts[kFirstStrandLanes[g]]), store(inputs[g]->multiples, both_multiples[kFirstStrandLanes[g]]);
       }
     }
   }

@@ -33,7 +33,9 @@ class TextHead {
  public:
   INLINE TextHead(const TextAttention& op, const Run& text, int head, float* scratch)
       : op_(op), tokens_(text.end_token - text.first_token), width_(op.head_width), channels_(round_up(width_, kTextPadding)),
-        queries_(part(op.queries, text, head)), out_(part(op.out, text, head)), bias_(op.bias.data ? op.bias[head] : nullptr) {
+        queries_(part(op.queries, text, head)), out_(part(op.out, text, head)), bias_(op.bias.data ? op.bias[head] : nullptr),
+        token_to_fetch_(text.first_token), end_to_fetch_((head + 1) * width_ < op.keys.width ? text.end_token : 0),
+        next_column_((head + 1) * width_) {
     const size_t padded_tokens = round_up(tokens_, kTextPadding);
     auto take = [&scratch](size_t floats) { return (scratch += floats) - floats; };
     query_pairs_ = reinterpret_cast<Ints*>(take(channels_ / 2 * kTextTileQueries));
@@ -82,6 +84,17 @@ class TextHead {
     return lane_peak(peak)[0];
   }
 
+  // A head's part of each row lies far from the next, so the CPU does not fetch the following head's by itself.
+  INLINE void fetch_a_token() {
+    if (token_to_fetch_ >= end_to_fetch_) return;
+    for (int column = next_column_; column < next_column_ + width_; column += kCacheLineBytes / sizeof(float)) {
+      __builtin_prefetch(op_.queries[token_to_fetch_] + column, 0, 2);
+      __builtin_prefetch(op_.keys[token_to_fetch_] + column, 0, 2);
+      __builtin_prefetch(op_.values[token_to_fetch_] + column, 0, 2);
+    }
+    ++token_to_fetch_;
+  }
+
   // Keys are [key][channel], and values [pair of keys][channel][2].
   INLINE void store_keys_and_values(const Rows keys, Floats key_inverse, const Rows values, Floats value_inverse) {
     const int channels = channels_;
@@ -118,6 +131,7 @@ class TextHead {
     Floats own_peaks[V];
     UNROLLED for (Floats& peak : own_peaks) peak = splat(-kInfinity);
     for (int key = first_key; key < end_key; key += kTextTileRows) {
+      fetch_a_token();
       PairSums sums[kTextTileRows][V];
       multiply_pairs(query_pairs_, 2, keys_ + size_t(key) * channels_, 2, channels_, ceil_div(width_, 2), sums);
       Floats(*scores)[2] = scores_ + key;
@@ -190,6 +204,7 @@ class TextHead {
   const int tokens_, width_, channels_;
   const Rows queries_, out_;
   const float* const bias_;
+  int token_to_fetch_, end_to_fetch_, next_column_;
   float query_scale_, score_scale_, value_scale_;
   Ints *query_pairs_, *value_pairs_;
   Floats (*scores_)[2];

@@ -82,6 +82,29 @@ class Block {
     return largest;
   }
 
+  // Of an encoder's kernels, over three texts. They are a program of their own, since a text cannot come in chunks.
+  double encoder_error() {
+    const Run texts[] = {{0, 1}, {1, 8}, {8, kTokens}};
+    Program program(cpu_);
+    std::vector<TextAttention> attentions;
+    for (int width : {7, 32, 40}) {
+      const bool is_limited = width == 32;
+      attentions.push_back({random_rows(4 * width), random_rows(2 * width), random_rows(2 * width), random_rows(4 * width),
+                            is_limited ? Rows{} : random_rows(73), width, is_limited ? 9 : kTokens, is_limited ? 2 : kTokens, 0.9f});
+      program.text_attention(attentions.back());
+    }
+    const Linear linear{tokens_, random_rows(70), random_rows(70), random_panels(kWidth, 70, false), random_rows(96).data,
+                        Activation::rough_gelu, false};
+    program.linear(linear);
+    program.run({nullptr, nullptr, nullptr, kTokens, nullptr, nullptr, texts, 3}, kTokens);
+    expectations_.clear();
+    expect(linear.out, [=](int token, int column) { return reference::linear(linear, token, column); });
+    for (const TextAttention& op : attentions) {
+      expect(op.out, [&](int token, int column) { return reference::text_attention(op, texts[(token >= 1) + (token >= 8)], token, column); });
+    }
+    return reference_error();
+  }
+
  private:
   using Formula = std::function<double(int token, int column)>;
 
@@ -197,7 +220,8 @@ int main(int argc, char** argv) {
     }
     const bool same_samples = samples(kernels, expected) == samples(plain, expected);
     const bool rounds_unlike_reference = format == Format::q8 || format == Format::int4;
-    const double reference_error = Block(kernels, format, 1).reference_error(), plain_error = relative_error(got, expected);
+    const double reference_error = std::max(Block(kernels, format, 1).reference_error(), Block(kernels, format, 2).encoder_error());
+    const double plain_error = relative_error(got, expected);
     printf("%s, format %d: %g from the reference, %g from plain, same bits %d, same samples %d\n", kernels.name,
            static_cast<int>(format), reference_error, plain_error, same_bits, same_samples);
     passed &= reference_error < (rounds_unlike_reference ? 0.01 : 0.002) && plain_error < 0.002 && same_bits && same_samples;

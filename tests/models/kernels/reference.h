@@ -41,6 +41,19 @@ inline double attention(const Attention& op, int token, int column) {
   return sum / total;
 }
 
+inline double text_attention(const TextAttention& op, const Run& text, int token, int column) {
+  const int head = column / op.head_width, kv_start = head / (op.queries.width / op.keys.width) * op.head_width;
+  double sum = 0, total = 0;
+  for (int seen = std::max(text.first_token, token - op.before); seen < std::min(text.end_token, token + op.after + 1); ++seen) {
+    double score = 0;
+    for (int i = 0; i < op.head_width; ++i) score += op.queries[token][head * op.head_width + i] * op.keys[seen][kv_start + i];
+    const double share = std::exp(score * op.scale + (op.bias.data ? op.bias[head][op.bias.width / 2 + token - seen] : 0));
+    sum += share * op.values[seen][kv_start + column % op.head_width];
+    total += share;
+  }
+  return sum / total;
+}
+
 // In the layout that models/ops/packing.py writes.
 inline double weight(const char* panel, Format format, int slot, int input) {
   const int group = input / 32, i = input % 32;
@@ -98,7 +111,7 @@ inline double linear(const Linear& op, int token, int column) {
     return op.bias ? sum + op.bias[panel * 32 + slot] : sum;
   };
   double y = product(slot);
-  if (op.activation == Activation::gelu) y *= (1 + std::erf(y / std::sqrt(2))) / 2;
+  if (op.activation == Activation::gelu || op.activation == Activation::rough_gelu) y *= (1 + std::erf(y / std::sqrt(2))) / 2;
   if (op.activation == Activation::silu) y /= 1 + std::exp(-y);
   if (op.gated) y *= product(slot + 16);
   return op.residual.data ? y + op.residual[token][column] : y;

@@ -4,10 +4,12 @@ Each thread takes a block through all the layers by itself. So its rows stay in 
 waits for another, even if that one has lost its core to the API for a while.
 """
 
+import heapq
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import reduce
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +19,13 @@ from promptmill.models.encoders.tokens import Tokens
 from promptmill.models.ops.interface import Compiled, Layer, Ops, Placement, Tensor
 
 BLOCK_TOKENS = 256  # a longer text is a block by itself
+_LAST_BLOCK_TOKENS = 64  # with fewer, a product would wait for its weights
+_LEAST_BUSY_SHARE = 0.8  # about what threads achieve on one block together
+
+
+class Block(NamedTuple):
+    tokens: int
+    texts: slice
 
 
 class BlockRunner:
@@ -36,19 +45,17 @@ class BlockRunner:
         lengths = list(map(len, sequences))
         self._ops.angles.fill_up_to(max(lengths, default=0))  # the threads must not do so at once
 
-        def run(compiled: Compiled, block: slice) -> None:
-            self._run_block(compiled, sequences[block], lengths[block], out[block])
+        def run(compiled: Compiled, texts: slice) -> None:
+            self._run_block(compiled, sequences[texts], lengths[texts], out[texts])
 
         def work(compiled: Compiled) -> None:
-            for _, block in waiting:
-                run(compiled, block)
+            for block in waiting:
+                run(compiled, block.texts)
 
-        # The largest go first, so that the threads end together. One that is more than a thread's share needs them all.
-        blocks, tokens_left = sorted(_blocks(lengths), key=lambda block: block[0]), sum(lengths)
-        while blocks and (not self._on_one_thread or blocks[-1][0] * self._ops.threads > 1.5 * tokens_left):
-            tokens, block = blocks.pop()
-            run(self._on_all_threads, block)
-            tokens_left -= tokens
+        # The largest go first. Where there are too few to share out, all threads work on one together.
+        blocks = sorted(_blocks(lengths, self._ops.threads), key=lambda block: block.tokens)
+        while blocks and (not self._on_one_thread or _busy_share(blocks, self._ops.threads) < _LEAST_BUSY_SHARE):
+            run(self._on_all_threads, blocks.pop().texts)
         if blocks:
             waiting = reversed(blocks)
             helping = [self._helpers.submit(work, compiled) for compiled in self._on_one_thread[1:]]
@@ -72,12 +79,20 @@ class BlockRunner:
             self._pooling.pool(rows[first:end], tokens.prompt_end, pooled)
 
 
-def _blocks(lengths: list[int]) -> list[tuple[int, slice]]:
-    """Each with its number of tokens."""
-    blocks, first, tokens = [], 0, 0
+def _blocks(lengths: list[int], threads: int) -> list[Block]:
+    """They get smaller towards the end, so that the threads end together."""
+    blocks, first, tokens, tokens_left = [], 0, 0, sum(lengths)
     for index, length in enumerate(lengths):
-        if tokens and tokens + length > BLOCK_TOKENS:
-            blocks.append((tokens, slice(first, index)))
-            first, tokens = index, 0
+        if tokens and tokens + length > min(BLOCK_TOKENS, max(_LAST_BLOCK_TOKENS, tokens_left // (2 * threads))):
+            blocks.append(Block(tokens, slice(first, index)))
+            first, tokens, tokens_left = index, 0, tokens_left - tokens
         tokens += length
-    return [*blocks, (tokens, slice(first, len(lengths)))] if tokens else blocks
+    return [*blocks, Block(tokens, slice(first, len(lengths)))] if tokens else blocks
+
+
+def _busy_share(blocks: list[Block], threads: int) -> float:
+    """Of the threads' time, if each takes the last block that is left whenever it is free."""
+    ends = [0] * threads
+    for block in reversed(blocks):
+        heapq.heapreplace(ends, ends[0] + block.tokens)
+    return sum(ends) / (threads * max(ends))

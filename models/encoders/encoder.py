@@ -110,4 +110,6 @@ def _family_of(source: ModelSource) -> Family:
     model_type = str(source.config().fields.get("model_type"))
     if model_type not in _BY_MODEL_TYPE:
         raise ModelError(f"{source.name} is a {model_type!r} encoder. Built in: {', '.join(sorted(_BY_MODEL_TYPE))}.")
+    if "auto_map" in source.config():  # such code may attend or pool otherwise, with the same tensors
+        raise ModelError(f"{source.name} names code of its own in `auto_map`, which is not run for an encoder.")
     return _BY_MODEL_TYPE[model_type](source)

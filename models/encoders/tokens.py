@@ -28,6 +28,7 @@ class Tokens:
     prompt: list[int]
     first: list[int]
     second: list[int]  # empty unless it is a pair
+    prompt_end: int = 0  # as sentence-transformers counts, for a pooling that leaves the prompt out
 
     def __len__(self) -> int:
         return self.second_from + len(self.second) + len(self.frame.after)
@@ -39,10 +40,6 @@ class Tokens:
     @property
     def second_from(self) -> int:
         return len(self.frame.before) + len(self.prompt) + len(self.first) + len(self.frame.between)
-
-    @property
-    def prompt_end(self) -> int:
-        return len(self.frame.before) + len(self.prompt) if self.prompt else 0
 
     @property
     def text_tokens(self) -> int:
@@ -94,12 +91,14 @@ class Reader:
         """The prompt is read together with its text, since its last space may belong to the text's first token."""
         parts = [(prompt + text,) if isinstance(text, str) else (prompt + text[0], text[1]) for text in texts]
         encoded = iter(self._encode([part for own in parts for part in own]))
-        prompt_tokens = len(self._encode([prompt])[0]) if prompt else 0
+        [alone] = self._encode([prompt])
         sequences = []
         for own in parts:
             first = next(encoded)
             frame, second = (self._pair, next(encoded)) if len(own) == 2 else (self._single, [])
-            sequences.append(Tokens(frame, first[:prompt_tokens], first[prompt_tokens:], second))
+            kept = next((i for i, (a, b) in enumerate(zip(alone, first, strict=False)) if a != b), len(alone))
+            prompt_end = len(frame.before) + len(alone) if alone else 0
+            sequences.append(Tokens(frame, first[:kept], first[kept:], second, prompt_end))
         return sequences
 
     def _encode(self, texts: list[str]) -> list[list[int]]:

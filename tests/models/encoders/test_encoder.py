@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.numpy import load_file, save_file
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 from promptmill.core.engine_settings import EngineSettings
 from promptmill.models.encoders import tokens as tokens_module
@@ -149,6 +150,13 @@ def test_windows_fit_and_lose_no_token(prompt, first, second, max_tokens):
     assert {token_id for window in windows for token_id in window.ids} == set(tokens.ids)
 
 
+def test_a_prompts_last_space_does_not_repeat_the_first_word_in_every_window():
+    tokenizer = Tokenizer(models.WordLevel({"▁": 0, "▁query:": 1, "▁a": 2, "▁cat": 3}, "▁"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace()
+    [tokens] = tokens_module.Reader(tokenizer, "test").tokenize(["cat a a a"], "query: ")
+    assert [window.ids for window in tokens.windows(3)] == [[1, 3, 2], [1, 2, 2]]
+
+
 def test_a_long_text_gets_the_mean_of_its_windows(load, folder):
     encoder = load(folder)
     short, long, *halves = encoder.tokenize(["a dog", "cat " * 20 + "sat " * 20, "cat " * 20, "sat " * 20])
@@ -206,6 +214,7 @@ def test_a_weight_that_is_no_number_shows_in_the_result(load, folder):
         ("sentence_bert_config.json", {"transformer_task": "fill-mask"}, "`transformer_task`"),
         ("config.json", {"model_type": "nomic_bert"}, "'nomic_bert' encoder. Built in: bert"),
         ("config.json", {"position_embedding_type": "relative_key"}, "`position_embedding_type`"),
+        ("config.json", {"auto_map": {"AutoModel": "own.Model"}}, "code of its own"),
         ("config.json", {"num_hidden_layers": 1}, "does not use: encoder.layer.1"),
         ("config.json", {"vocab_size": 9}, "the model only 9"),
     ],

@@ -71,3 +71,16 @@ def test_the_wanted_rows_are_those_of_a_whole_run(tmp_path):
     whole = attended(tmp_path, kernel, *inputs, range(50))
     for wanted in ([], [49], [7, 8, 30]):
         assert np.array_equal(attended(tmp_path, kernel, *inputs, wanted), whole[wanted])
+
+
+@pytest.mark.parametrize("kernel", native_kernels())
+@pytest.mark.parametrize("case", [flat, sink])
+def test_attention_within_a_long_text_neither_overflows_nor_loses_small_weights(tmp_path, kernel, case):
+    queries, keys, values = case(np.random.default_rng(0), tokens := 2000)
+    ops = NativeOps("bf16", kernel, 2, tmp_path, "commit")
+    ops.linear(Weight("unused", (1, 1), lambda: np.ones((1, 1), np.float32)))
+    attend = ops.text_attention(WIDTH)
+    ops.prepare()
+    run = ops.compile(lambda x: attend(*np.split(x, 3, axis=1)), 3 * WIDTH, tokens)
+    got = run(np.hstack([queries, keys, values]).astype(np.float32), Placement.of_texts([tokens]))
+    np.testing.assert_allclose(got[-1], exact(queries, keys, values, tokens - 1), atol=0.003)

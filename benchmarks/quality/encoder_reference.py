@@ -1,4 +1,4 @@
-"""Saves what sentence-transformers gives for a JSON list of texts or pairs. It runs in the venv of install_peers.sh.
+"""Saves what sentence-transformers gives for texts or pairs. It runs in the venv of install_encoder_peers.sh.
 
 encoder_reference.py MODEL {embed,classify,score} OUT.npy < texts.json
 """

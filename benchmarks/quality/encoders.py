@@ -1,7 +1,7 @@
 """Holds each family of encoders, on real weights, to the quality gate against sentence-transformers.
 
 TEXT_FILE has a text on each line, and a cross-encoder gets neighbouring lines as pairs. Long ones are truncated.
-It needs the folder of install_peers.sh, where it also keeps the reference's results. It fails if a gate is missed.
+It needs the folder of install_encoder_peers.sh, where it also keeps the reference's results. A missed gate fails it.
 
     python -m benchmarks.quality.encoders TEXT_FILE --peers FOLDER
 """
@@ -43,7 +43,7 @@ def reference(peers: Path, model: str, task: Task, texts: list[Text]) -> np.ndar
     kept = peers / f"{Path(model).name}.{hashlib.sha256(listed).hexdigest()[:8]}.npy"
     if not kept.exists():
         script = Path(__file__).with_name("encoder_reference.py")
-        subprocess.run([peers / "venv/bin/python", script, model, task, kept], input=listed, check=True)
+        subprocess.run([peers / "encoder-venv/bin/python", script, model, task, kept], input=listed, check=True)
     return np.load(kept)
 
 

@@ -4,7 +4,8 @@ Each engine starts once and idles between its turns. Each round has new prompts,
 instruction in its prefix cache. Timings drift, so only the ratios of one run mean anything.
 
 An engine may have settings of its own: "int8 max_batch=128", "llama.cpp flash-attn=off", "baseline speculate=8" or
-"openvino KV_CACHE_PRECISION=f16". Promptmill's others come from PROMPTMILL_* variables.
+"openvino KV_CACHE_PRECISION=f16". Promptmill's others come from PROMPTMILL_* variables. embeddings.py does the same for
+encoders.
 
     python -m benchmarks.speed.side_by_side --engines int8 openvino llama.cpp --workloads dataset=32 single
 """
@@ -77,7 +78,7 @@ class Field:
 
 
 def is_peer(engine: str) -> bool:
-    return engine.startswith(tuple(PEER_OPTIONS))
+    return engine.startswith((*PEER_OPTIONS, "onnxruntime"))
 
 
 def edition(workload: Workload, number: int) -> Workload:
@@ -134,6 +135,8 @@ def main() -> None:
     engine_names = {engine.split()[0] for engine in arguments.engines}
     if unknown := (engine_names - set(names)) | (chosen.keys() - WORKLOADS.keys()):
         parser.error(f"no such engine or workload: {', '.join(sorted(unknown))}")
+    if any(WORKLOADS[name].embeds for name in chosen):
+        parser.error("encoders have other peers: see python -m benchmarks.speed.embeddings")
     if "baseline" in engine_names and not arguments.baseline:
         parser.error("the engine `baseline` needs --baseline")
 

@@ -153,7 +153,7 @@ class LocalService:
             arguments = ["--cpus", cpus.format_cpus(share.cpus), "--threads", str(share.threads)]
             arguments += [*head, "--layers", f"{number}/{len(shares)}"] if head else []
             if number == 1:
-                yield self._start_part("worker", settings, [*arguments, "--slices-fd", str(slices_fd)], slices_fd)
+                yield self._start_part("worker", settings, [*arguments, "--turns-fd", str(slices_fd)], slices_fd)
             else:
                 yield self._start_part("stage", settings, arguments)
 

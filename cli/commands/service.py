@@ -104,7 +104,7 @@ def api(settings: Settings, listen_fd: int | None, supervised: bool) -> None:
 @settings_options(*ENGINE, *(name for name in SERVICE if name != "workers"))
 @layers_option(help="With --stages: this worker's own layers, as 0-9. Default: a balanced part.")
 @head_option(help="With --stages: this machine's address on a private network, where each `promptmill stage` joins.")
-@click.option("--slices-fd", type=int, hidden=True)
+@click.option("--turns-fd", "slices_fd", type=int, hidden=True)
 @supervised_option
 def worker(
     settings: Settings,

@@ -62,7 +62,7 @@ def test_two_models_share_the_cpus_and_the_idle_one_leaves_memory(service, tiny_
 @contextmanager
 def in_a_slice_beside(worker):
     command = psutil.Process(worker["pid"]).cmdline()
-    with Path(f"/proc/{worker['pid']}/fd/{command[command.index('--slices-fd') + 1]}").open("r+b") as file:
+    with Path(f"/proc/{worker['pid']}/fd/{command[command.index('--turns-fd') + 1]}").open("r+b") as file:
         slices = TimeSlices(file.fileno())
         wait_until(lambda: slices.may_step(lambda: True), "a time slice")
         yield

@@ -1,6 +1,7 @@
 """Why a batch makes no progress."""
 
 from promptmill.batches.keeper import MOST_TASKS
+from promptmill.core.process.load import slowdown
 from promptmill.core.process.troubles import Stall
 from promptmill.core.records import ENDED_STATUSES, PINNED, Batch, BatchStanding, Json, Worker
 from promptmill.ledger import batches, leases, rows
@@ -38,6 +39,10 @@ def _for_workers(connection: Connection, batch: Batch, quiet_s: float) -> Stall 
         return None
     if any(worker.load.get("running") or worker.load.get("waiting") for worker in able):
         return {"code": "workers_busy", "message": "The workers are busy with other jobs; this batch waits its turn."}
+    # Until a row and its workers are all there, the quiet is that of loading a model or of making rows.
+    offered_at = max(rows.waiting_since(connection, batch.id) or batch.now, *(worker.started_at for worker in able))
+    if min(quiet_s, batch.now - offered_at) < UNEXPLAINED_QUIET_S * slowdown():
+        return None
     return {"code": "rows_not_taken", "message": "The workers are idle, yet take none of its rows. See their logs."}
 
 

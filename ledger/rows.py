@@ -148,6 +148,14 @@ def count_running(connection: Connection, batch_id: str) -> int:
     return connection.execute(running).scalar_one()
 
 
+def waiting_since(connection: Connection, batch_id: str) -> float | None:
+    """When the earliest of the rows that no worker has taken was added."""
+    sent = select(func.min(jobs.c.created_at)).where(in_state("sent"), unindexed(jobs.c.batch_id) == batch_id)
+    pending = select(jobs.c.created_at).where(in_state("pending"), jobs.c.batch_id == batch_id)
+    times = (connection.scalar(sent), connection.scalar(pending.order_by(jobs.c.row_index).limit(1)))
+    return min(filter(None, times), default=None)
+
+
 def latest_completed(connection: Connection, batch_id: str, since: float, limit: int) -> tuple[int, float, float]:
     """How many there are, with the first end and the first start among them."""
     query = _LATEST_SINCE.where(_LATEST.c.finished_at > since)

@@ -16,7 +16,7 @@ from promptmill.batches.keeper import MOST_TASKS
 from promptmill.batches.kinds.dataset import DatasetKind
 from promptmill.batches.selection import CheckedSelection
 from promptmill.core.settings import Settings
-from promptmill.ledger import batches, leases, pages, transitions
+from promptmill.ledger import batches, leases, pages, tables, transitions
 from promptmill.pipeline.checks import Judge
 from tests.harness.client import BATCH_ENDS
 from tests.harness.ledger import (
@@ -103,6 +103,24 @@ def test_a_batch_says_which_worker_it_waits_for(api):
     assert stall_with()["code"] == "rows_not_taken"
     claim(api.database, row_ids(api.database, batch_id))
     assert api.get(batch_id).json["stall"] is None
+
+
+@pytest.mark.parametrize("recent", [None, "worker", "rows", "crowd"])
+def test_idle_workers_are_blamed_only_once_they_have_had_time_to_take_a_row(api, monkeypatch, recent):
+    def turn_back(table, *times):
+        with api.database.write() as connection:
+            connection.execute(table.update().values({name: table.c[name] - 30 for name in times}))
+
+    monkeypatch.setattr(stall, "UNEXPLAINED_QUIET_S", 20)
+    monkeypatch.setattr(stall, "slowdown", lambda: 5 if recent == "crowd" else 1)
+    batch_id = api.start(2)
+    write(api.database, leases.hold_lease, worker_row("w1", VARIANT), load={})
+    turn_back(tables.batches, "created_at", "in_progress_at")
+    if recent != "worker":
+        turn_back(tables.workers, "started_at")
+    if recent != "rows":
+        turn_back(tables.jobs, "created_at")
+    assert (api.get(batch_id).json["stall"] or {}).get("code") == (None if recent else "rows_not_taken")
 
 
 @pytest.mark.parametrize("error", [Panic(), OSError("a damaged file")], ids=type)

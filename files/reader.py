@@ -116,13 +116,14 @@ def _detect_format(path: Path, filename: str, reading: Reading) -> InputFormat:
             raise InputError(f"this is {kind}", code="unsupported_file")
     if magic.startswith((b"PK\x03\x04", b"PAR1\x15")):
         return "xlsx" if magic.startswith(b"PK") else "parquet"
+    if magic and named in ("xlsx", "parquet"):  # before any try to read it as text, which would blame its encoding
+        cause = f"the file is named like {named}, but is damaged or of another format; give that with"
+        raise unclear(cause, "input_format")
     with path.open("rb") as stream:
         pieces = (piece.strip().removeprefix("\ufeff") for piece in text_pieces(stream, reading, 4096))
         start = "\n".join(islice(filter(None, pieces), 2))
     if not start:
         return "text"
-    if named in ("xlsx", "parquet"):
-        raise unclear(f"the file is named like {named}, but is not; give its format with", "input_format")
     if named in ("csv", "tsv"):
         return named
     if named in ("json", "jsonl") or re.match(r'\{\s*"|\[\s*\{' if named else r'\{\s*"|\[\s*[{"]', start):

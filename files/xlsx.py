@@ -106,7 +106,7 @@ def _choose_sheet(workbook: Any, reading: Reading) -> Any:
         names = " and ".join(repr(sheet.title) for sheet in best)
         raise unclear(f"the sheets {names} have the same columns; choose one with", "sheet")
     if len(visible) > 1:
-        reading.notice(f"Of the sheets {titles}, {best[0].title!r} was read; `dataset.sheet` chooses another.")
+        reading.notice(f"The sheet {best[0].title!r} was read. `dataset.sheet` chooses among {titles}.")
     return best[0]
 
 

@@ -5,6 +5,7 @@ import { h } from "./lib/dom.js";
 import { emptyState } from "./parts/notices.js";
 import { startShell } from "./parts/shell.js";
 import { batchView } from "./views/batch/batch.js";
+import { rowView } from "./views/batch/row-page.js";
 import { compareView } from "./views/compare/compare.js";
 import { jobView } from "./views/job.js";
 import { newBatchView } from "./views/new-batch/new-batch.js";
@@ -12,14 +13,15 @@ import { overviewView } from "./views/overview/overview.js";
 import { playgroundView } from "./views/playground/playground.js";
 import { recipeView } from "./views/recipe/recipe.js";
 
-// A view takes a signal, which is aborted when the user leaves it, and the id in the address.
+// A view takes a signal, which is aborted when the user leaves it, and the ids in the address.
 const ROUTES = [
   [/^#?\/?$/, "Overview", overviewView],
-  [/^#\/new$/, "New batch", builtOnce(newBatchView)],
+  [/^#\/new$/, "New batch", newBatchView],
   [/^#\/recipe$/, "Recipe", recipeView],
   [/^#\/compare$/, "Compare", compareView],
   [/^#\/playground$/, "Playground", builtOnce(playgroundView)],
   [/^#\/batches\/([\w-]+)$/, "Batch", batchView],
+  [/^#\/batches\/([\w-]+)\/rows\/([1-9]\d{0,14})$/, "Row", rowView],
   [/^#\/jobs\/([\w-]+)$/, "Job", jobView],
   [/^/, "Not found", notFoundView],
 ];
@@ -27,7 +29,7 @@ const ROUTES = [
 const outlet = document.getElementById("view");
 let visit = new AbortController();
 
-/** So that a draft or a conversation survives a look at another view. */
+/** So that a conversation survives a look at another view. */
 function builtOnce(view) {
   let element;
   return () => (element ??= view());
@@ -42,7 +44,7 @@ function showView() {
   visit = new AbortController();
   const [pattern, title, view] = ROUTES.find(([pattern]) => pattern.test(location.hash));
   document.title = `${title} · Promptmill`;
-  outlet.replaceChildren(view(visit.signal, pattern.exec(location.hash)[1]));
+  outlet.replaceChildren(view(visit.signal, ...pattern.exec(location.hash).slice(1)));
   for (const link of document.querySelectorAll(".top nav a")) {
     link.ariaCurrent = link.hash === (location.hash || "#/") ? "page" : null;
   }

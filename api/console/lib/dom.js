@@ -29,7 +29,7 @@ export function patch(parent, ...children) {
 export function onPress(parent, name, handle) {
   parent.addEventListener("click", (event) => {
     const button = event.target.closest(`button[data-${name}]`);
-    if (button && button.ariaDisabled !== "true") handle(button.dataset[name]);
+    if (button && button.ariaDisabled !== "true") handle(button.dataset[name], event);
   });
 }
 

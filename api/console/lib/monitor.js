@@ -5,6 +5,7 @@ import { poll } from "./poll.js";
 
 const HISTORY_MS = 10 * 60_000;
 const TIMEOUT_MS = 10_000;
+const STALL_SHOWN_MS = 5000; // views look more often than this
 
 export const monitor = {
   workers: null, // until the first answer
@@ -15,6 +16,23 @@ export const monitor = {
 };
 
 const changes = new EventTarget();
+let stallSeenAtMs = -Infinity;
+
+/** A view calls it each time that it finds work which cannot go on. */
+export function noteStall() {
+  stallSeenAtMs = performance.now();
+}
+
+export function isStalled() {
+  return performance.now() - stallSeenAtMs < STALL_SHOWN_MS;
+}
+
+/** Why a job on this model would wait, if another model has a worker. Without any, the banner says so. */
+export function waitFor(model) {
+  if (!monitor.workers?.length || monitor.workers.some((worker) => worker.model === model)) return null;
+  noteStall();
+  return `No worker serves ${model}. This waits until one is started.`;
+}
 
 /** Calls `show` now and after each refresh, until `signal` is aborted. */
 export function watchMonitor(show, signal) {

@@ -1,8 +1,12 @@
 // What the overview and a batch's own view both say about it.
 
 import { get } from "../lib/api.js";
+import { noteStall } from "../lib/monitor.js";
 import { badge } from "./blocks.js";
 import { meter } from "./charts.js";
+
+const WAITING_ITS_TURN = ["workers_busy", "service_busy"];
+const FOLDER_FILENAME = "folder.jsonl"; // as the command line uploads any folder
 
 const knownSettings = new Map();
 
@@ -16,6 +20,7 @@ export function hasEnded(batch) {
 
 /** Adds `settings`, which are fetched again only when the batch has moved on. */
 export async function withSettings(batch) {
+  if (batch.stall && !batch.run && !WAITING_ITS_TURN.includes(batch.stall.code)) noteStall();
   const stage = [batch.status, batch.completed_at, batch.cancelled_at].join();
   let known = knownSettings.get(batch.id);
   if (known?.stage !== stage) {
@@ -39,7 +44,26 @@ export function isLabelled(batch) {
 }
 
 export function nameOf(batch) {
-  return batch.metadata?.name?.trim() || batch.settings.input.filename || batch.id;
+  return batch.metadata?.name?.trim() || inputNameOf(batch.settings) || batch.id;
+}
+
+export function inputNameOf({ input: { filename } }) {
+  return filename === FOLDER_FILENAME ? "A folder of documents" : filename;
+}
+
+export function isTrial({ metadata, settings }) {
+  return Boolean(metadata?.shortened || settings.request.recipe?.dry_run);
+}
+
+/** Of a step, the rows whose answer failed but which went on. */
+export function keptFailures(step) {
+  return Object.values(step.failed).reduce((sum, rows) => sum + rows, 0);
+}
+
+/** Of a comparison, those of "A" and "B" that have answered no row. */
+export function failedSides({ recipe }) {
+  const hasFailed = (step) => step?.rows_out > 0 && keptFailures(step) === step.rows_out;
+  return ["A", "B"].filter((_, index) => recipe?.is_comparison && hasFailed(recipe.steps[index]));
 }
 
 /** How a completed batch fell short, if it did: "nothing" is usable, its "target" was missed, or "some" rows failed. */
@@ -47,14 +71,16 @@ export function shortfallOf(batch) {
   if (batch.status !== "completed") return null;
   const { dataset, recipe, request_counts: counts } = batch;
   const [usable, target] = [recipe?.rows ?? dataset?.accepted ?? counts.completed, (recipe ?? dataset)?.target];
-  if (usable === 0) return "nothing";
+  if (usable === 0 || failedSides(batch).length) return "nothing";
   if (target) return usable < target ? "target" : null;
   return (recipe ?? counts).failed ? "some" : null;
 }
 
 export function statusBadge(batch) {
   if (batch.stall?.code === "run_interrupted") return badge("cancelled", "Interrupted");
-  const shortfall = shortfallOf(batch);
+  if (batch.stall) return badge("stalled", WAITING_ITS_TURN.includes(batch.stall.code) ? "Waiting" : "Stalled");
+  const [shortfall, sides] = [shortfallOf(batch), failedSides(batch)];
+  if (shortfall && sides.length) return badge("failed", sides.length > 1 ? "All failed" : `Side ${sides[0]} failed`);
   if (shortfall === "nothing")
     return badge("failed", hasChecks(batch) || batch.recipe ? "None accepted" : "All failed");
   if (shortfall) return badge("rejected", shortfall === "target" ? "Fell short" : "Some failed");

@@ -6,7 +6,7 @@ import { words } from "../lib/format.js";
 const TONES = {
   good: ["completed", "accepted"],
   busy: ["validating", "in_progress", "finalizing", "running"],
-  warn: ["expired", "cancelling", "rejected"],
+  warn: ["expired", "cancelling", "rejected", "stalled"],
   bad: ["failed"],
 };
 

@@ -8,7 +8,7 @@ import { monitor, watchMonitor } from "../lib/monitor.js";
 
 const KINDS = {
   text: { tag: "input", read: ({ value }) => value },
-  prose: { tag: "textarea", read: ({ value }) => value },
+  prose: { tag: "textarea", read: ({ value }) => (value.trim() ? value : undefined) },
   lines: { tag: "textarea", read: ({ value }) => value.split("\n").filter(Boolean), text: (all) => all.join("\n") },
   list: { tag: "textarea", read: readList, text: listText },
   json: { tag: "textarea", read: readJson, text: (value) => JSON.stringify(value, null, 2) },
@@ -35,7 +35,7 @@ export function field(kind, name, label, { hint, options = [], ...attributes } =
 
 /** A list with commas, or one item a line. What it was read as is shown below it. */
 export function listField(name, label, noun) {
-  const hint = 'Separated by commas, or one a line. A JSON array such as ["a, b", "c"] works too.';
+  const hint = 'Separated by commas or line breaks. If one holds a comma, write a JSON array: ["a, b", "c"].';
   const element = field("list", name, label, { rows: 2, hint });
   const [control, parsed] = [element.querySelector("textarea"), h("div.tags.slot", { role: "status" })];
   control.addEventListener("input", () => {
@@ -96,15 +96,20 @@ export function writeFields(parent, values) {
   for (const control of parent.querySelectorAll("[data-kind]")) {
     const value = values[control.name] ?? "";
     const { text = asText } = KINDS[control.dataset.kind];
-    if (control.type === "checkbox") control.checked = value === true;
-    else if (control.options && value) {
-      const options = [...control.options].map((option) => [option.value, option.text]);
-      offer(control, options, value);
-    } else if (control.options) control.selectedIndex = 0;
-    else control.value = value === "" ? "" : text(value);
+    setTyped(control, control.type === "checkbox" ? value === true : value === "" ? "" : text(value));
     if (value !== "" && value !== false) control.closest("details")?.setAttribute("open", "");
-    for (const type of ["input", "change"]) control.dispatchEvent(new Event(type));
   }
+}
+
+/** Its events do not bubble: the control's own listeners hear them, and the form does not take them for an edit. */
+export function setTyped(control, value) {
+  if (control.type === "checkbox") control.checked = Boolean(value);
+  else if (control.options && value) {
+    const options = [...control.options].map((option) => [option.value, option.text]);
+    offer(control, options, value);
+  } else if (control.options) control.selectedIndex = 0;
+  else control.value = value;
+  for (const type of ["input", "change"]) control.dispatchEvent(new Event(type));
 }
 
 /** Marks and returns the control that `error` is about, if any, and unmarks the others. */
@@ -123,7 +128,9 @@ export function markInvalid(parent, error) {
 export function inFormTerms(parent, message, { isAboutFile = false } = {}) {
   const labelled = (quoted, path) => {
     const control = (!isAboutFile || path.startsWith("dataset.")) && controlAt(parent, path);
-    return control ? `“${labelOf(control)}”` : quoted;
+    if (!control) return quoted;
+    const { inside } = splitAtJson(parent, path);
+    return `${inside && `\`${inside}\` in `}“${labelOf(control)}”`;
   };
   return message
     .replace(/^Invalid (?:request|`dataset`|`defaults`): (.)/, (_, first) => first.toUpperCase())
@@ -134,8 +141,17 @@ export function inFormTerms(parent, message, { isAboutFile = false } = {}) {
 /** The control for the deepest name in a path such as `dataset.stop[0]`, if any. One that is shown comes first. */
 export function controlAt(parent, path) {
   const controls = [...parent.querySelectorAll("[data-kind]")];
-  const named = path.split(/[.[]/).flatMap((name) => controls.filter((control) => control.name === name));
+  const named = splitAtJson(parent, path).names.flatMap((name) => controls.filter((control) => control.name === name));
   return named.findLast((control) => !control.closest("[hidden]")) ?? named.at(-1);
+}
+
+/** The rest of a path is `inside` a field that is typed as JSON, and so names no other field. */
+function splitAtJson(parent, path) {
+  const steps = path.split(/(?=[.[])/);
+  const names = steps.map((step) => step.replace(/^\./, ""));
+  const typedAsJson = [...parent.querySelectorAll("[data-kind=json]")].map((control) => control.name);
+  const end = names.findIndex((name) => typedAsJson.includes(name)) + 1 || names.length;
+  return { names: names.slice(0, end), inside: steps.slice(end).join("").replace(/^\./, "") };
 }
 
 export function labelOf(control) {
@@ -144,8 +160,7 @@ export function labelOf(control) {
 
 function readList(control) {
   if (JSON_LIST.test(control.value)) return readJson(control);
-  const text = control.value.trim();
-  const items = text.split(text.includes("\n") ? "\n" : ",");
+  const items = control.value.split(/[,\n]/);
   return items.map((item) => item.trim()).filter(Boolean);
 }
 

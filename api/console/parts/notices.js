@@ -15,12 +15,14 @@ export function withCode(message) {
   return message.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", part) : part));
 }
 
-/** A place for the latest error of an action. `show(null)` clears it. */
+let clearLastFailure = () => {};
+
+/** A place for an error. `show(null)` clears it. Of all actions on the page, only the latest to fail shows its error. */
 export function errorSlot() {
   const element = h("div.slot", { role: "alert" });
   let shown = new AbortController();
 
-  function show(error) {
+  function draw(error) {
     shown.abort();
     shown = new AbortController();
     patch(element, error && notice("bad", error.message));
@@ -28,8 +30,16 @@ export function errorSlot() {
     onceBack(() => patch(element, notice("info", "The service was away, and is back. Try again.")), shown.signal);
   }
 
+  function show(error) {
+    if (error) {
+      clearLastFailure();
+      clearLastFailure = () => draw(null);
+    }
+    draw(error);
+  }
+
   // The banner already tells of an outage, and a poll tries again by itself.
-  const showOfPoll = (error) => show(OUTAGES.includes(error?.code) ? null : error);
+  const showOfPoll = (error) => draw(OUTAGES.includes(error?.code) ? null : error);
   return { element, show, showOfPoll };
 }
 

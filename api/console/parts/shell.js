@@ -3,7 +3,7 @@
 import { h, patch } from "../lib/dom.js";
 import { counted, rate } from "../lib/format.js";
 import { currentKey, forgetKey } from "../lib/key.js";
-import { monitor, watchMonitor } from "../lib/monitor.js";
+import { isStalled, monitor, watchMonitor } from "../lib/monitor.js";
 import { notice } from "./notices.js";
 
 export function startShell() {
@@ -21,6 +21,7 @@ function pulse() {
   if (error) return h("span.pulse.bad", "Offline");
   if (!workers) return h("span.pulse", "Connecting");
   if (!workers.length) return h("span.pulse.warn", "No workers");
+  if (isStalled()) return h("span.pulse.warn", "Work is stalled");
   const { tokensPerS } = speeds.at(-1);
   const speed = h("span.speed", ` · ${tokensPerS ? `${rate(tokensPerS)} tok/s` : "idle"}`);
   return h("span.pulse.good", counted(workers.length, "worker"), speed);

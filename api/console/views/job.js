@@ -3,10 +3,11 @@
 import { get, post } from "../lib/api.js";
 import { h, oncePerFrame, onPress, patch } from "../lib/dom.js";
 import { followJob } from "../lib/events.js";
+import { waitFor, watchMonitor } from "../lib/monitor.js";
 import { poll } from "../lib/poll.js";
 import { badge } from "../parts/blocks.js";
 import { jobDetails } from "../parts/job-details.js";
-import { errorSlot, loading, notFound } from "../parts/notices.js";
+import { errorSlot, loading, notFound, notice } from "../parts/notices.js";
 
 export function jobView(signal, id) {
   const errors = errorSlot();
@@ -20,19 +21,23 @@ export function jobView(signal, id) {
     const batchLink =
       job.batch_id && h("p.muted", "A row of ", h("a.mono", { href: `#/batches/${job.batch_id}` }, job.batch_id));
     const cancel = !job.finished_at && h("button.danger", { "data-action": "cancel" }, "Cancel job");
+    const wait = job.status === "queued" && waitFor(job.model);
     patch(
       body,
       h("header.page-head", h("div", heading, batchLink), cancel),
+      h("div.slot", wait && notice("warn", wait)),
       h("div.card.padded", jobDetails(job, streamed)),
     );
   }
 
   async function refresh() {
-    if (job?.finished_at) return;
+    // A retry of its batch runs a failed or cancelled row again.
+    if (job?.finished_at && (job.status === "completed" || !job.batch_id)) return;
     job = await get(`v1/jobs/${id}`, { signal });
     errors.show(null);
     show();
     if (job.finished_at) return;
+    streamed = [];
     job = await followJob(id, signal, (choices) => {
       [job.status, streamed] = ["running", choices];
       showSoon();
@@ -42,6 +47,7 @@ export function jobView(signal, id) {
 
   const report = (error) => (error?.status === 404 ? patch(body, notFound(error)) : errors.showOfPoll(error));
   poll(refresh, { everyMs: 2000, signal, report });
+  watchMonitor(() => job?.status === "queued" && show(), signal);
   onPress(body, "action", () => post(`v1/jobs/${id}/cancel`).catch(errors.show));
   return h("div.stack", errors.element, body);
 }

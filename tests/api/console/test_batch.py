@@ -6,8 +6,19 @@ from playwright.sync_api import expect
 
 from promptmill.files.writer import FileFormat
 from promptmill.ledger import leases
-from tests.api.console.helpers import CONTEXT_TOKENS, MARKUP, button, card, field, figure, hurry, start_dataset
-from tests.harness.waiting import DEADLINE_S, wait_until
+from tests.api.console.helpers import (
+    CONTEXT_TOKENS,
+    ENDLESS,
+    MARKUP,
+    button,
+    card,
+    choice,
+    field,
+    figure,
+    hurry,
+    start_dataset,
+)
+from tests.harness.waiting import wait_until
 
 ROWS = 47
 FUNCTION = {"name": "pick", "parameters": {"type": "object", "properties": {"n": {"enum": [1]}}, "required": ["n"]}}
@@ -27,12 +38,23 @@ def numbers(page):
     return page.locator("tbody button")
 
 
-def test_a_batch_that_cannot_go_on_says_why(api, visit):
+def test_work_for_a_model_without_a_worker_says_so_wherever_it_is_shown(api, visit):
     with api.database.write() as connection:
         leases.expect_model(connection, MARKUP)
     try:
         page = visit(f"batches/{start_dataset(api, 'a prompt', 'rows.txt', model=MARKUP)}")
-        expect(page.get_by_text(f"No worker serves {MARKUP}")).to_be_visible(timeout=1000 * DEADLINE_S)
+        cause = page.get_by_text(f"No worker serves {MARKUP}")
+        expect(cause).to_be_visible()
+        expect(page.locator(".title .badge.warn")).to_have_text("Stalled")
+        expect(page.locator(".pulse.warn")).to_have_text("Work is stalled")
+        expect(card(visit(), "Batches").get_by_role("listitem").first).to_contain_text(re.compile("No worker.*Stalled"))
+
+        choice(visit("playground"), "Model").select_option(MARKUP)
+        field(page, "Prompt").fill("Anyone?")
+        page.keyboard.press("Enter")
+        expect(cause).to_be_visible()
+        button(page, "Stop").click()
+        expect(cause).to_be_hidden()
     finally:
         with api.database.write() as connection:
             leases.forget_expected_model(connection, MARKUP)
@@ -178,9 +200,33 @@ def test_rows_arrive_live_and_the_batch_can_be_cancelled_and_retried(api, visit)
     expect(status).to_have_text("Cancelled")
     expect(figure(page, "Failed or cancelled")).to_have_text(f"{1500 - kept:,}")
 
-    button(page, "Retry").click()
+    expect(field(page, "Order")).to_have_value("input")
+
+    button(page, "Retry").dblclick()
     expect(status).to_have_text("In progress")
+    expect(page.get_by_role("alert").or_(page.get_by_role("dialog"))).to_have_count(0)
     wait_until(lambda: api.batch(batch_id)["request_counts"]["completed"] > kept, "more rows")
+
+
+def test_an_open_row_follows_a_retry(api, visit):
+    busy = start_dataset(api, "prompt\nhello\n", samples=64, **ENDLESS)
+    wait_until(lambda: api.workers()[0]["load"].get("waiting"), "a full worker")
+    batch_id = start_dataset(api, "prompt\nhello\n", "People v1.final", max_tokens=1)
+    wait_until(lambda: api.batch(batch_id)["request_counts"]["total"], "its row")
+    for stopped in (batch_id, busy):
+        api.post(f"/v1/batches/{stopped}/cancel")
+        api.batch_result(stopped)
+    page = visit(f"batches/{batch_id}")
+    numbers(page).click()
+    expect(page.get_by_role("dialog").locator(".badge")).to_have_text("Cancelled")
+    api.post(f"/v1/batches/{batch_id}/retry")
+    expect(page.get_by_role("dialog").locator(".badge")).to_have_text("Completed")
+
+    page.keyboard.press("Escape")
+    button(page, "Download").click()
+    with page.expect_download() as started:
+        button(page, "CSV").click()
+    assert started.value.suggested_filename == "People v1.final.out.csv"
 
 
 def test_a_missed_target_shows_its_rejections_by_cause(api, visit):
@@ -205,7 +251,7 @@ def test_a_batch_without_a_usable_row_looks_failed_and_names_the_cause(api, visi
 
     button(page, "Download").click()
     page.get_by_role("combobox", name="Contents").select_option("rejected")
-    field(page, "A column for each field of a JSON answer").check()
+    expect(field(page, "A column for each field of a JSON answer")).to_be_checked()
     with page.expect_download() as started:
         button(page, "JSONL").click()
     lines = list(map(json.loads, started.value.path().read_bytes().splitlines()))

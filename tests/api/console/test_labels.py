@@ -3,7 +3,18 @@ from collections import Counter
 
 from playwright.sync_api import expect
 
-from tests.api.console.helpers import MARKUP, button, card, choice, choose, field, figure, fill_in, start_draft
+from tests.api.console.helpers import (
+    MARKUP,
+    button,
+    card,
+    choice,
+    choose,
+    field,
+    figure,
+    fill_in,
+    start_dataset,
+    start_draft,
+)
 
 LABELS = ["1", "2", MARKUP]
 
@@ -47,3 +58,27 @@ def test_a_file_is_labelled_and_the_page_agrees_with_the_export(api, visit):
     page.locator(".rows button").first.click()
     expect(page.get_by_role("dialog").locator(".answers .text")).to_have_text(given)
     expect(page.get_by_role("dialog").locator(".shares dt").first).to_have_text(given)
+    page.get_by_role("link", name="Open on its own page").click()
+    expect(page.locator("#view .shares dt").first).to_have_text(given)
+    expect(page.locator("#view")).to_contain_text(f"Known: {known}")
+
+
+def test_a_calibration_control_sends_only_its_own_change_and_shows_what_is_stored(api, visit):
+    def stored():
+        dataset = api.get(f"{path}/settings")["request"]["dataset"]
+        return dataset.get("gold"), dataset.get("calibrate")
+
+    batch_id = start_dataset(api, "prompt,team\na,x\nb,y\n", labels=["x", "y"])
+    path = f"/v1/batches/{api.batch_result(batch_id)['id']}"
+    page = visit(f"batches/{batch_id}")
+    expect(card(page, "Labels")).to_contain_text("Rows by label")
+    with page.route(f"**{path}", lambda route: route.abort()):  # so that it does not see the other tab's change
+        api.post(f"{path}/calibration", gold="team")
+        field(page, "Calibrate").check()
+    expect(figure(page, "Uncalibrated")).to_be_visible()
+    expect(choice(page, "Known answers")).to_have_value("team")
+    assert stored() == ("team", True)
+
+    api.batch_result(batch_id)
+    api.post(f"{path}/calibration", gold="team")
+    expect(field(page, "Calibrate")).not_to_be_checked()

@@ -74,6 +74,8 @@ def test_mistakes_are_named_and_start_nothing(api, visit):
     choose(page, "replaced.csv", "")
     expect(preview.locator(".bad")).to_be_visible()
     choose(page, "topics.csv", "topic,level\nbees,1\n")
+    fill_in(page, {"Template": "  "})
+    expect(preview).to_contain_text("Write a template")
     fill_in(page, {"Template": "About {{ topik }}"})
     expect(preview).to_contain_text("Did you mean topic?")
     button(page, "Start batch").click()
@@ -84,8 +86,12 @@ def test_mistakes_are_named_and_start_nothing(api, visit):
     expect(preview).to_contain_text("Invalid “Top p”")
     fill_in(page, {"Top p": "", "Max attempts": 5})
     expect(preview.locator(".bad")).to_have_text("“Max attempts” needs a “Target rows”.")
+    page.get_by_text("Tools", exact=True).click()
+    fill_in(page, {"Max attempts": "", "Tools, as JSON": '[{"name": "f", "seed": 1}]'})
+    expect(preview.locator(".bad")).to_contain_text("[0].function.seed in “Tools, as JSON”")
+    expect(field(page, "Tools, as JSON")).to_have_attribute("aria-invalid", "true")
     answer_format(page).select_option("schema")
-    fill_in(page, {"Max attempts": "", "JSON schema": "{"})
+    fill_in(page, {"Tools, as JSON": "", "JSON schema": "{"})
     button(page, "Start batch").click()
     expect(page.get_by_role("alert")).to_contain_text("“JSON schema” is not valid JSON")
     expect(field(page, "JSON schema")).to_be_focused()
@@ -147,7 +153,7 @@ def test_a_trial_has_a_name_reasoning_and_the_choices_that_are_shown(api, visit)
     choice(page, "Reasoning").select_option("budget")
     fill_in(page, {"Choices": "positive", "Most tokens of reasoning": 3, "Name": "Moods"})
     expect(card(page, "3. Answers")).to_contain_text("Only one?")
-    for typed in ("positive, negative ,", " positive\n\nnegative \n"):
+    for typed in ("positive, negative ,", " positive\n\nnegative \n", "positive,\nnegative,\n"):
         fill_in(page, {"Choices": typed})
         assert card(page, "3. Answers").locator(".tag").all_text_contents() == ["positive", "negative"]
     expect(card(page, "3. Answers")).not_to_contain_text("Only one?")
@@ -155,6 +161,11 @@ def test_a_trial_has_a_name_reasoning_and_the_choices_that_are_shown(api, visit)
     expect(page.get_by_role("heading", level=1)).to_have_text("Trial of Moods")
     asked = [row["request"] for row in api.get(f"/v1/batches/{batch['id']}/rows")["data"]]
     assert [(each["choices"], each["thinking"]) for each in asked] == [(["positive", "negative"], 3)] * 5
+    expect(card(page, "Settings")).to_contain_text("rows.txt, 5 rows from its start")
+
+    button(page, "Run again").click()
+    expect(field(page, "Name")).to_have_value("Moods")
+    expect(field(page, "First rows only")).to_have_value("")
 
 
 def test_bad_lines_stop_a_start_or_are_listed_with_the_notices(api, visit):

@@ -75,7 +75,7 @@ def test_a_recent_job_opens_streams_and_can_be_cancelled(api, visit):
 def test_an_id_that_is_not_there_says_so(visit):
     page = visit()
     for missing in ("job_missing", "batch_missing"):
-        field(page, "Open a job or batch by id").fill(f" {missing} ")
+        field(page, "Open a job, batch or run by id").fill(f" {missing} ")
         page.keyboard.press("Enter")
         expect(page.locator("#view")).to_contain_text(f'with the id "{missing}"')
         page.get_by_role("link", name="Go to the overview").click()

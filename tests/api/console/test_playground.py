@@ -142,6 +142,25 @@ def test_a_refused_message_comes_back_to_be_changed(visit):
     expect(page.get_by_role("log")).not_to_contain_text("Hello")
 
 
+def test_a_refused_request_leaves_the_last_answer_and_a_reload_the_typing(api, visit):
+    page = visit("playground")
+    button(page, "Completion").click()
+    fill_in(page, {"Max tokens": 8, "Temperature": 2})
+    job = exchange(api, page, "Once upon")
+    fill_in(page, {"Top p": 3})
+    say(page, "Once upon")
+    expect(page.get_by_role("alert")).to_contain_text("“Top p”")
+    shown_job(api, page, job["id"])
+    fill_in(page, {"Top p": ""})
+    text = run_copied_command(page)["choices"][0]["text"]
+    assert text == page.locator(".written").text_content() == job["choices"][0]["text"]
+
+    page.reload()
+    button(page, "Completion").click()
+    expect(field(page, "Prompt")).to_have_value("Once upon")
+    expect(field(page, "Temperature")).to_have_value("2")
+
+
 def test_the_copied_command_repeats_the_request(api, visit):
     page = visit("playground")
     fill_in(page, {"Max tokens": 8, "Seed": 1})
@@ -290,6 +309,7 @@ def test_a_call_is_shown_and_can_be_answered(api, visit):
     fill_in(page, {"Result of weather": "Sunny", "Top p": 3})
     sent_by(page, button(page, "Send result").click)
     expect(field(page, "Top p")).to_have_attribute("aria-invalid", "true")
+    expect(field(page, "Prompt")).to_be_focused()
     fill_in(page, {"Top p": 1, "Max tokens": 8})
     request = shown_job(api, page, sent_by(page, lambda: field(page, "Result of weather").press("Enter")))["request"]
     assert request["tool_choice"] == "auto"

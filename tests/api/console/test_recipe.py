@@ -6,7 +6,7 @@ import secrets
 from playwright.sync_api import expect
 
 from promptmill.pipeline.document import ready_recipes
-from tests.api.console.helpers import MARKUP, button, card, field, figure, fill_in
+from tests.api.console.helpers import CONTEXT_TOKENS, MARKUP, button, card, choice, field, figure, fill_in
 from tests.harness.client import checked
 
 RECIPE = """\
@@ -68,6 +68,7 @@ def test_a_recipe_is_mended_tried_followed_and_run_again(visit, api):
     expect(figure(page, "Rows written")).to_have_text("2")
     expect(card(page, "Steps")).to_contain_text("16 in · 16 from the cache")
     button(page, "Download").click()
+    expect(choice(page, "Contents")).to_contain_text("Conversations")
     with page.expect_download() as saved:
         button(page, "JSONL").click()
     assert len(saved.value.path().read_text().splitlines()) == 2
@@ -112,6 +113,9 @@ def test_another_clients_recipe_opens_in_the_editor_on_a_phone(visit, api):
     button(page, "keep: 3 rejected").click()
     expect(card(page, "Rows").locator("li")).to_have_count(3)
     assert page.evaluate("document.documentElement.scrollWidth") == 360
+    button(page, "Download").click()
+    expect(choice(page, "Contents").locator("option")).to_have_count(2)
+    page.keyboard.press("Escape")
     button(page, "Run again").click()
     expect(page.locator("#recipe-status")).to_have_text("2 steps, ready to run.")
     assert page.evaluate("document.documentElement.scrollWidth") == 360
@@ -126,6 +130,20 @@ def test_a_comparison_says_how_its_file_was_read(visit):
     field(card(page, "Settings of B"), "Template").fill("Which? {{ topic }}")
     button(page, "Compare").click()
     expect(page.locator(".inline-batch")).to_contain_text("The file is not UTF-8")
+
+
+def test_a_side_that_fails_on_every_row_looks_like_a_failure(visit):
+    page = visit("compare")
+    upload(page, [{"topic": "bees", "long": "語" * (CONTEXT_TOKENS // 3), "known": "x"}])
+    field(card(page, "Settings of A"), "Template").fill("{{ topic }}")
+    field(card(page, "Settings of B"), "Template").fill("{{ long }}")
+    fill_in(page, {"Max tokens": 1})
+    choice(page, "Known answers").select_option("known")
+    button(page, "Compare").click()
+    result = page.locator(".inline-batch")
+    expect(result.locator(".title .badge.bad")).to_have_text("Side B failed")
+    expect(result.locator(".notice.bad")).to_contain_text("Side B failed on every row")
+    expect(result).not_to_contain_text("level")
 
 
 def test_two_prompts_are_compared_and_one_goes_on_to_a_batch(visit, api):

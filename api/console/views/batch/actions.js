@@ -2,25 +2,30 @@
 
 import { post, send } from "../../lib/api.js";
 import { h } from "../../lib/dom.js";
-import { hasEnded, nameOf } from "../../parts/batch-facts.js";
+import { hasEnded, isTrial, nameOf } from "../../parts/batch-facts.js";
 import { confirmDialog, openDialog } from "../../parts/dialogs.js";
 import { field, readFields } from "../../parts/fields.js";
 import { errorSlot } from "../../parts/notices.js";
 import { compareDraftFrom } from "../compare/compare.js";
-import { draftFrom, MAX_NAME_CHARS } from "../new-batch/new-batch.js";
+import { MAX_NAME_CHARS, TRIAL_PREFIX } from "../draft.js";
+import { draftFrom } from "../new-batch/new-batch.js";
 import { recipeDraftFrom } from "../recipe/recipe.js";
 import { openDownloads } from "./downloads.js";
 
 export const ACTIONS = {
   download: openDownloads,
   retry: (path) => post(`${path}/retry`),
-  again: (_, batch) => toDraft(batch, nextName(nameOf(batch))),
-  edit: (_, batch) => toDraft(batch, batch.metadata?.name),
-  skip: (_, batch) => draftFrom(batch.settings, batch.metadata?.name, { skip_invalid: true }),
+  again: (_, batch) => toDraft(batch, isTrial(batch) ? draftNameOf(batch) : nextName(nameOf(batch))),
+  edit: (_, batch) => toDraft(batch, draftNameOf(batch)),
+  skip: (_, batch) => draftFrom(batch.settings, draftNameOf(batch), { skip_invalid: true }),
   cancel,
   rename,
   remove,
 };
+
+function draftNameOf(batch) {
+  return isTrial(batch) ? nameOf(batch).replace(TRIAL_PREFIX, "") : batch.metadata?.name;
+}
 
 function toDraft(batch, name) {
   if (!batch.recipe) return draftFrom(batch.settings, name);

@@ -22,9 +22,12 @@ export function batchView(signal, id) {
   const currentBatch = () => batch;
   let batch, shownSettings;
   let hasCards = false;
+  let statusAtError = null;
 
   async function refresh() {
+    if (batch && isLabelled(batch)) forgetSettings(id); // its calibration can be changed from elsewhere
     batch = await withSettings(await get(path, { signal }));
+    if (batch.status !== statusAtError) actionErrors.show(null);
     patch(head, batchHead(batch));
     body.hidden = false;
     if (batch.settings !== shownSettings) {
@@ -42,13 +45,8 @@ export function batchView(signal, id) {
     const rows = rowsCard(path, currentBatch, signal);
     const { problems, spread } = summaryCards(path, currentBatch, signal, rows.filterBy);
     const hasLabels = isLabelled(batch) || Boolean(datasetOf(batch).choices);
-    const labels = hasLabels && labelsCard(path, currentBatch, signal, rows.filterBy, refreshAll);
+    const labels = hasLabels && labelsCard(path, currentBatch, signal, rows.filterBy, () => refreshNow());
     return [problems, settings, labels, rows.element, spread];
-  }
-
-  function refreshAll() {
-    forgetSettings(id);
-    refreshNow();
   }
 
   function report(error) {
@@ -57,11 +55,13 @@ export function batchView(signal, id) {
     body.hidden = true;
   }
 
-  async function act(action) {
+  async function act(action, { detail: clickCount }) {
+    if (clickCount > 1) return; // the first half of a double click has done it
     actionErrors.show(null);
     try {
       await ACTIONS[action](path, batch);
     } catch (error) {
+      statusAtError = batch.status;
       actionErrors.show(error);
     }
     refreshNow();

@@ -4,27 +4,30 @@ import { isAbort } from "../../lib/api.js";
 import { h, whileBusy } from "../../lib/dom.js";
 import { size } from "../../lib/format.js";
 import { download } from "../../lib/transfer.js";
-import { hasChecks, hasEnded, nameOf } from "../../parts/batch-facts.js";
+import { datasetOf, hasChecks, hasEnded, nameOf } from "../../parts/batch-facts.js";
 import { openDialog } from "../../parts/dialogs.js";
 import { field, readFields } from "../../parts/fields.js";
 import { errorSlot, notice } from "../../parts/notices.js";
 
 const FORMATS = { jsonl: "JSONL", json: "JSON", csv: "CSV", tsv: "TSV", xlsx: "Excel", parquet: "Parquet" };
+const INPUT_EXTENSION = /(\.(jsonl?|ndjson|csv|tsv|tab|txt|xlsx|parquet))?(\.gz)?$/i;
 const APOSTROPHE_NOTE =
   "In CSV and TSV, text that begins with =, +, - or @ gets an apostrophe in front, so that a spreadsheet does not " +
   "run it. JSONL, JSON and Parquet keep every cell exact.";
 
 export function openDownloads(path, batch) {
-  const stem = nameOf(batch).replace(/(\.[a-z]\w{1,6})?(\.gz)?$/i, "") || batch.id;
+  const stem = nameOf(batch).replace(INPUT_EXTENSION, "") || batch.id;
   const errors = errorSlot();
   const status = h("p.muted.slot", { role: "status" });
   const closed = new AbortController();
   const options = [
     ["dataset", hasChecks(batch) || batch.recipe ? "Accepted rows" : "All rows"],
-    ["chat", "Conversations, for fine-tuning"],
+    ...(hasConversations(batch) ? [["chat", "Conversations, for fine-tuning"]] : []),
     ["rejected", "Rejected and failed rows, with reasons"],
   ];
-  const schemaColumns = field("flag", "schema_columns", "A column for each field of a JSON answer");
+  const schemaColumns = field("flag", "schema_columns", "A column for each field of a JSON answer", {
+    checked: Boolean(datasetOf(batch).response_format?.json_schema),
+  });
   const dropCutOff = field("flag", "drop_cut_off", "Count cut-off answers as rejected");
   const contents = field("choice", "rows", "Contents", { options, onchange: ({ target }) => offerFor(target.value) });
   const choices = h("div.stack", contents, schemaColumns, dropCutOff);
@@ -75,4 +78,12 @@ export function openDownloads(path, batch) {
     errors.element,
   );
   dialog.addEventListener("close", () => closed.abort());
+}
+
+/** A recipe has them only in a column of that name. */
+function hasConversations({ recipe, settings: { request, input } }) {
+  if (!request.recipe) return !recipe;
+  const { output, steps } = request.recipe;
+  const made = steps.flatMap((step) => [...Object.keys(step.set ?? {}), Object.values(step)[0]?.into]);
+  return Boolean(output?.messages) || (output?.columns ?? [...input.columns, ...made]).includes("messages");
 }

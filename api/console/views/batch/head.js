@@ -6,6 +6,7 @@ import {
   hasChecks,
   hasEnded,
   isLabelled,
+  keptFailures,
   nameOf,
   progressBar,
   progressOf,
@@ -67,9 +68,14 @@ function rowFigures(batch) {
   const { dataset, recipe, request_counts: counts } = batch;
   if (recipe) {
     const source = recipe.target ? `of ${count(total)}` : `from ${count(good)} of ${counted(total, "input row")}`;
+    const keptEmpty = recipe.steps.reduce((sum, step) => sum + keptFailures(step), 0);
+    const remarks = [
+      `${count(recipe.failed - keptEmpty)} for an error`,
+      keptEmpty > 0 && `${counted(keptEmpty, "failed answer")} left empty in kept rows`,
+    ];
     return [
       figure("Rows written", count(recipe.rows), source),
-      figure("Rejected", count(recipe.rejected), counted(recipe.failed, "error")),
+      figure("Rejected", count(recipe.rejected), remarks.filter(Boolean).join("; ")),
     ];
   }
   return [

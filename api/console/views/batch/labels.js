@@ -25,9 +25,12 @@ export function labelsCard(path, currentBatch, signal, filterRows, onChange) {
   const controls = isWeighed && !currentBatch().run && calibrationFields(); // only its command changes a run
   let shown = { version: null, timeMs: -Infinity };
   let changing = Promise.resolve();
+  let changesUnderWay = 0;
+  let batchBeforeChange = null;
 
   async function refresh() {
     const batch = currentBatch();
+    showStored();
     const isDue = hasEnded(batch) || performance.now() - shown.timeMs > REDRAW_MS;
     if (!isDue || versionOf(batch) === shown.version) return;
     const report = await get(`${path}/labels`, { signal });
@@ -35,24 +38,37 @@ export function labelsCard(path, currentBatch, signal, filterRows, onChange) {
     patch(body, reportParts(report, isWeighed, Boolean(datasetOf(batch).scale)));
   }
 
-  async function recalibrate() {
+  /** The route replaces both settings, so the one that was not changed here is read first. */
+  async function recalibrate(name, value) {
     changeErrors.show(null);
     try {
-      const wanted = readFields(controls);
       if (currentBatch().status !== "in_progress") await get(path, { query: { wait: 60 } }); // for an earlier change
-      await post(`${path}/calibration`, wanted);
+      const { gold, calibrate } = (await get(`${path}/settings`)).request.dataset;
+      await post(`${path}/calibration`, { gold, calibrate, [name]: value });
     } catch (error) {
       changeErrors.show(error);
-      writeFields(controls, datasetOf(currentBatch()));
     }
+    changesUnderWay -= 1;
+    batchBeforeChange = currentBatch();
     onChange();
   }
 
-  const tools = controls && h("div", { onchange: () => (changing = changing.then(recalibrate)) }, controls);
-  if (controls) {
-    offerGold(controls, currentBatch().settings.input.columns);
-    writeFields(controls, datasetOf(currentBatch()));
+  function change({ target: { name } }) {
+    const value = readFields(controls)[name];
+    changesUnderWay += 1;
+    changing = changing.then(() => recalibrate(name, value));
   }
+
+  function showStored() {
+    if (!controls || changesUnderWay || currentBatch() === batchBeforeChange) return;
+    const { gold, calibrate } = datasetOf(currentBatch());
+    const typed = readFields(controls);
+    if (typed.gold !== gold || typed.calibrate !== calibrate) writeFields(controls, { gold, calibrate });
+  }
+
+  const tools = controls && h("div", { onchange: change }, controls);
+  if (controls) offerGold(controls, currentBatch().settings.input.columns);
+  showStored();
   poll(refresh, { everyMs: 250, signal, report: errors.showOfPoll });
   onPress(body, "filter", filterRows);
   const note = controls && h("span.muted", "Changing these runs no row again");

@@ -1,8 +1,10 @@
 // One row of a batch: as a line of the table, and in full.
 
-import { h } from "../../lib/dom.js";
+import { get } from "../../lib/api.js";
+import { h, patch } from "../../lib/dom.js";
 import { count, duration, excerpt, UNKNOWN, words } from "../../lib/format.js";
-import { datasetOf, isLabelled } from "../../parts/batch-facts.js";
+import { poll } from "../../lib/poll.js";
+import { datasetOf, isLabelled, versionOf } from "../../parts/batch-facts.js";
 import { badge } from "../../parts/blocks.js";
 import { meter } from "../../parts/charts.js";
 import { openDialog } from "../../parts/dialogs.js";
@@ -11,6 +13,7 @@ import { withCode } from "../../parts/notices.js";
 import { inDraftTerms } from "../new-batch/new-batch.js";
 
 const LONG_OPENING_CHARS = 40;
+export const ROW_REFRESH_MS = 1000;
 
 export function percent(share) {
   if (share === null) return UNKNOWN;
@@ -67,13 +70,37 @@ function rowBadge({ status, verdict }) {
   return verdict === "accepted" ? badge(verdict) : badge("rejected", words(verdict));
 }
 
-export function openRow(row, isCalibrated) {
+/** Null if it has not ended, as while a retry runs it again. */
+export async function endedRow(path, index, signal) {
+  const { data } = await get(`${path}/rows`, { query: { sort: "input", after: index, limit: 1 }, signal });
+  return data[0]?.index === index ? data[0] : null;
+}
+
+export function rowDetails(row, batch) {
   // The job's own page has the answer as it was stored, before calibration.
-  const job = !isCalibrated && h("a.mono", { href: `#/jobs/${row.id}` }, row.id);
-  const about = h("div.title", rowBadge(row), h("span.mono.muted", row.custom_id), job);
+  const job = !datasetOf(batch).calibrate && h("a.mono", { href: `#/jobs/${row.id}` }, row.id);
   const details = jobDetails({ ...row, error: row.error && { message: inDraftTerms(row.error.message) } });
   if (row.decision) details.querySelector(".answers").after(probabilities(row.decision));
-  openDialog(`Row ${count(row.index + 1)}`, about, details).classList.add("wide");
+  return [h("div.title", rowBadge(row), h("span.mono.muted", row.custom_id), job), details];
+}
+
+export function openRow(path, row, currentBatch) {
+  const [body, closed] = [h("div.stack", rowDetails(row, currentBatch())), new AbortController()];
+  const link = h("a", { href: `#/batches/${row.batch_id}/rows/${row.index + 1}` }, "Open on its own page");
+  const dialog = openDialog(`Row ${count(row.index + 1)}`, body, link);
+  dialog.classList.add("wide");
+  dialog.addEventListener("close", () => closed.abort());
+  let shownVersion;
+
+  async function refresh() {
+    const batch = currentBatch();
+    if (versionOf(batch) === shownVersion) return;
+    const now = await endedRow(path, row.index, closed.signal);
+    shownVersion = versionOf(batch);
+    patch(body, now ? rowDetails(now, batch) : h("p.muted", "The row is being run again."));
+  }
+
+  poll(refresh, { everyMs: ROW_REFRESH_MS, signal: closed.signal, report() {} }); // the view behind tells of errors
 }
 
 function probabilities(decision) {

@@ -4,7 +4,7 @@ import { get } from "../../lib/api.js";
 import { h, onPress, patch } from "../../lib/dom.js";
 import { words } from "../../lib/format.js";
 import { poll } from "../../lib/poll.js";
-import { datasetOf, hasChecks, hasEnded, isLabelled, shortfallOf, versionOf } from "../../parts/batch-facts.js";
+import { hasChecks, hasEnded, isLabelled, shortfallOf, versionOf } from "../../parts/batch-facts.js";
 import { card, switches } from "../../parts/blocks.js";
 import { emptyState, errorSlot, loading } from "../../parts/notices.js";
 import { openRow, rowTable } from "./row.js";
@@ -42,9 +42,18 @@ export function rowsCard(path, currentBatch, signal) {
   let wanted = { filter: showsAccepted ? ACCEPTED : ALL, search: "", sort: sort.value, place: FIRST };
   let shown = { rows: [] };
   let isPaused = false;
+  let isSortChosen = false;
   let typingTimer;
 
+  /** Until the user chooses an order, it is the one that suits the batch as it is now. */
+  function followBatch() {
+    const usual = usualSort(currentBatch());
+    if (isSortChosen || isPaused || wanted.place !== FIRST || wanted.sort === usual) return;
+    wanted = { ...wanted, sort: (sort.value = usual) };
+  }
+
   async function refresh() {
+    followBatch();
     const [asked, batch] = [wanted, currentBatch()];
     const isNew = asked !== shown.asked;
     const isHeld = () => !isNew && (isPaused || (asked.place !== FIRST && !hasEnded(batch)));
@@ -102,9 +111,12 @@ export function rowsCard(path, currentBatch, signal) {
   onPress(pager, "turn", (turn) => shown.asked.sort === wanted.sort && want({ place: placeAfter(turn, shown.rows) }));
   onPress(table, "row", (id) => {
     const row = shown.rows.find((each) => each.id === id);
-    openRow(row, datasetOf(currentBatch()).calibrate);
+    openRow(path, row, currentBatch);
   });
-  sort.addEventListener("change", () => want({ sort: sort.value }));
+  sort.addEventListener("change", () => {
+    isSortChosen = true;
+    want({ sort: sort.value });
+  });
   search.addEventListener("input", () => {
     clearTimeout(typingTimer);
     typingTimer = setTimeout(() => want({ search: search.value.trim() }), TYPING_PAUSE_MS);
@@ -122,10 +134,14 @@ export function rowsCard(path, currentBatch, signal) {
   return { element, filterBy };
 }
 
+function usualSort(batch) {
+  if (!hasEnded(batch)) return "ended";
+  return isLabelled(batch) ? "confidence" : "input";
+}
+
 function sortChoice(batch) {
   const offered = Object.keys(SORTS).filter((name) => name !== "confidence" || isLabelled(batch));
-  const chosen = hasEnded(batch) ? offered.at(-1) : "ended";
-  const option = (name) => h("option", { value: name, selected: name === chosen }, SORTS[name].label);
+  const option = (name) => h("option", { value: name, selected: name === usualSort(batch) }, SORTS[name].label);
   return h("select", { "aria-label": "Order" }, offered.map(option));
 }
 

@@ -3,6 +3,7 @@
 import { h } from "../../lib/dom.js";
 import { count, counted, words } from "../../lib/format.js";
 import { asText } from "../../lib/json.js";
+import { inputNameOf } from "../../parts/batch-facts.js";
 import { card, facts, userText } from "../../parts/blocks.js";
 import { notice, withCode } from "../../parts/notices.js";
 import { inDraftTerms, labelInDraft } from "../new-batch/new-batch.js";
@@ -21,7 +22,9 @@ export function settingsCard({ request, input }) {
   const given = Object.keys(values).filter((name) => ![undefined, null].includes(values[name]));
   const plain = given.filter((name) => !PROMPTS.includes(name) && !STRUCTURES.includes(name));
   const among = (names) => names.filter((name) => given.includes(name));
-  const file = [input.filename ?? "Deleted", input.rows > 0 && counted(input.rows, "row")].filter(Boolean).join(", ");
+  const isCut = input.rows + input.invalid_rows >= values.limit;
+  const rows = input.rows > 0 && `${counted(input.rows, "row")}${isCut ? " from its start" : ""}`;
+  const file = [inputNameOf({ input }) ?? "Deleted", rows].filter(Boolean).join(", ");
   return card(
     "Settings",
     null,

@@ -14,10 +14,8 @@ import {
   readFields,
   writeFields,
 } from "../../parts/fields.js";
-import { errorSlot } from "../../parts/notices.js";
-import { answerSettings, offerGold } from "../new-batch/answers.js";
-import { filePicker } from "../new-batch/file-picker.js";
-import { MAX_NAME_CHARS, newKey, storedFile } from "../new-batch/new-batch.js";
+import { keptDraft, MAX_NAME_CHARS } from "../draft.js";
+import { answerSettings, goldField, offerGold } from "../new-batch/answers.js";
 import { columnChips, insertColumn, readingFields } from "../new-batch/settings.js";
 import { inlineBatch } from "../recipe/inline-batch.js";
 import { comparisonCards } from "./result.js";
@@ -25,60 +23,49 @@ import { comparisonCards } from "./result.js";
 const AS_A = "same as A";
 const PREVIEW_ROWS = 20;
 
-let draft;
-const theDraft = () => (draft ??= newDraft());
+let built;
+const theDraft = () => (built ??= newDraft());
 
 export function compareView() {
-  return theDraft().view;
+  return theDraft().visit();
 }
 
 /** Replaces the draft with a batch's comparison, and shows it. */
 export async function compareDraftFrom(batch) {
-  theDraft().fillFrom(await storedFile(batch.input_file_id), batch.settings.request.compare);
-  location.hash = "#/compare";
+  if (await theDraft().fillFrom(batch.input_file_id, batch.settings.request.compare)) location.hash = "#/compare";
 }
 
 function newDraft() {
-  const errors = errorSlot();
-  const picker = filePicker(useFile);
   const result = inlineBatch("Comparison", comparisonCards, (message) =>
     inFormTerms(view, message, { isAboutFile: true }),
   );
+  const draft = keptDraft("compare", { onFile: showColumns, result });
   const columns = h("div.tags.slot", { role: "group", "aria-label": "Columns" });
   const [reading, answers] = [readingFields(), answerSettings(() => {})];
   const scoring = h(
     "div.field-pair",
     field("number", "rows", "Rows", { placeholder: "20", min: 1, hint: "Drawn from the whole file." }),
-    field("choice", "gold", "Known answers", { options: [["", "none"]], hint: "A column to score both sides with." }),
+    goldField("A column to score both sides with."),
   );
   const [a, b] = [sideA(), sideB()];
-  let [file, lastTemplate] = [null, a.querySelector("[name=template]")];
-  let idempotencyKey = newKey();
+  let lastTemplate = a.querySelector("[name=template]");
 
   leaveOut(reading, ["ignore_row_settings", "force_row_settings"]);
   leaveOut(answers.element, ["model", "gold", "calibrate", "logprobs", "prompt_logprobs"]);
   reading.querySelector(".field-grid").prepend(field("number", "limit", "First rows only", { placeholder: "all" }));
   answers.element.querySelector("[name=seed]").placeholder = "0";
 
-  function useFile(stored) {
-    file = stored;
-    noteChange();
-    showColumns().catch(errors.show);
-  }
-
   async function showColumns() {
-    const asked = file;
-    const request = { dataset: readFields(reading), rows: PREVIEW_ROWS };
-    const names = asked ? (await post(`v1/files/${asked.id}/preview`, request)).columns : [];
-    if (asked !== file) return;
-    patch(columns, columnChips(names));
-    offerGold(scoring, names);
-  }
-
-  function noteChange() {
-    errors.show(null);
-    markInvalid(view, null);
-    idempotencyKey = newKey();
+    const file = draft.file();
+    try {
+      const request = { dataset: readFields(reading), rows: PREVIEW_ROWS };
+      const names = file ? (await post(`v1/files/${file.id}/preview`, request)).columns : [];
+      if (file !== draft.file()) return;
+      patch(columns, columnChips(names));
+      offerGold(scoring, names);
+    } catch (error) {
+      draft.fail(error, inFormTerms(view, error.message));
+    }
   }
 
   function read() {
@@ -89,7 +76,7 @@ function newDraft() {
     return { a: { ...shared, ...readFields(a) }, b: { ...others, ...own }, ...readFields(scoring) };
   }
 
-  function fillFrom(stored, compare) {
+  function write(compare) {
     const isOwn = ([name, value]) => ["model", "template", "system"].includes(name) && value !== null;
     const [own, others] = [true, false].map((wanted) =>
       Object.entries(compare.b).filter((entry) => isOwn(entry) === wanted),
@@ -98,38 +85,30 @@ function newDraft() {
     answers.write(compare.a);
     writeFields(b, { ...Object.fromEntries(own), others: others.length ? Object.fromEntries(others) : undefined });
     writeFields(scoring, compare);
-    picker.use(stored);
-    result.clear();
-    if (!stored) errors.show({ message: "That batch's file is no longer stored. Choose it again." });
+    showColumns();
   }
 
   async function start() {
-    errors.show(null);
+    draft.errors.show(null);
     try {
-      if (!file) throw new ApiError({ message: "Choose a file first, and let its upload finish." });
+      const file = draft.requiredFile();
       const name = `Comparison on ${file.filename}`.slice(0, MAX_NAME_CHARS);
-      const request = { input_file_id: file.id, metadata: { name }, compare: read() };
-      result.follow(await post("v1/batches", request, { headers: { "Idempotency-Key": idempotencyKey } }));
-      idempotencyKey = newKey();
-      picker.keepFile();
+      await draft.start({ input_file_id: file.id, metadata: { name }, compare: read() }, { isResult: true });
     } catch (error) {
       const side = { a, b }[/^compare\.([ab])\./.exec(error.param)?.[1]];
       const control = (side && markInvalid(side, error)) || markInvalid(view, error);
       const whose = side?.contains(control) ? `Side ${side === a ? "A" : "B"}: ` : "";
-      errors.show({
-        code: error.code,
-        message: whose + inFormTerms(view, error.message).replace(/`compare\.[ab]`: /, "settings: "),
-      });
+      draft.fail(error, whose + inFormTerms(view, error.message).replace(/`compare\.[ab]`: /, "settings: "));
       control?.focus();
     }
   }
 
   const form = h(
     "div.stack",
-    { oninput: noteChange },
+    { oninput: () => markInvalid(view, null) },
     h(
       "div.pair.top-aligned",
-      card("1. Rows", null, h("div.stack.padded", picker.element, reading, scoring)),
+      card("1. Rows", null, h("div.stack.padded", draft.picker.element, reading, scoring)),
       card("2. For both sides", null, answers.element),
     ),
     columns,
@@ -147,15 +126,15 @@ function newDraft() {
       ),
     ),
     form,
-    errors.element,
+    draft.errors.element,
     compare,
     result.element,
   );
-  reading.addEventListener("change", () => showColumns().catch(errors.show));
+  reading.addEventListener("change", showColumns);
   form.addEventListener("focusin", ({ target }) => target.name === "template" && (lastTemplate = target));
   onPress(columns, "column", (name) => insertColumn(lastTemplate, name));
-  picker.acceptDrops(view);
-  return { view, fillFrom };
+  draft.attach(view);
+  return { visit: draft.visit, fillFrom: (fileId, given) => draft.replace(fileId, null, () => write(given)) };
 }
 
 /** Of a new batch's fields, those that mean nothing here or stand elsewhere. */

@@ -5,7 +5,7 @@ import { h, onPress, patch } from "../../lib/dom.js";
 import { count, counted, words } from "../../lib/format.js";
 import { asText } from "../../lib/json.js";
 import { poll } from "../../lib/poll.js";
-import { hasEnded } from "../../parts/batch-facts.js";
+import { failedSides, hasEnded } from "../../parts/batch-facts.js";
 import { badge, card, switches, userText } from "../../parts/blocks.js";
 import { meter } from "../../parts/charts.js";
 import { emptyState, errorSlot, loading, notice } from "../../parts/notices.js";
@@ -74,17 +74,24 @@ function summaryOf(report, batch) {
   const [rows, wanted] = [report.rows.length, batch.recipe.input_rows];
   const drawn = report.input_rows > wanted ? `, drawn from ${count(report.input_rows)}` : "";
   const same = `The answers are the same in ${count(report.same_rows)} of ${counted(rows, "row")}${drawn}.`;
-  const sides = report.sides.map((side, index) => sideCard(side, report.scores?.[index], report.known_rows));
+  const failed = failedSides(batch);
+  const sides = report.sides.map((side, index) =>
+    sideCard(side, !failed.includes(side.name) && report.scores?.[index], report.known_rows),
+  );
+  const whose = failed.length > 1 ? "Both sides" : `Side ${failed[0]}`;
+  const outcome = failed.length
+    ? notice("bad", `${whose} failed on every row, so nothing was compared.`)
+    : notice("info", `${same} ${report.verdict}`);
   return [
     report.status === "completed"
-      ? notice("info", `${same} ${report.verdict}`)
+      ? outcome
       : notice("warn", `Both sides have answered ${count(rows)} of ${counted(wanted, "row")}.`),
     h("div.pair.sides", sides),
     report.notices.map((text) => notice("warn", inDraftTerms(text, { isAboutFile: true }))),
   ];
 }
 
-function sideCard({ name, model, settings }, score, knownRows) {
+function sideCard({ name, model, settings, failed_rows: failedRows }, score, knownRows) {
   const setting = ([field, value]) => userText(value === null ? "none" : asText(value), words(field));
   return card(
     `Side ${name}`,
@@ -92,6 +99,7 @@ function sideCard({ name, model, settings }, score, knownRows) {
     h(
       "div.stack.padded",
       h("span.muted", model),
+      failedRows > 0 && h("strong.bad", `${counted(failedRows, "row")} failed`),
       score && scoreOf(score, knownRows),
       Object.entries(settings).map(setting),
     ),

@@ -87,9 +87,13 @@ export function answerSettings(onTask) {
 export function calibrationFields() {
   return h(
     "div.field-pair",
-    field("choice", "gold", "Known answers", { options: [["", "none"]], hint: "A column to measure accuracy with." }),
+    goldField("A column to measure accuracy with."),
     field("flag", "calibrate", "Calibrate", { hint: "Removes the model's bias between labels." }),
   );
+}
+
+export function goldField(hint) {
+  return field("choice", "gold", "Known answers", { options: [["", "none"]], hint, "data-of": "file" });
 }
 
 export function offerGold(parent, columns) {

@@ -1,41 +1,33 @@
-// From a file to a running batch, with a preview of the prompts on the way. There is one draft, which outlasts a visit.
+// From a file to a running batch, with a preview of the prompts on the way.
 
-import { ApiError, get, isAbort, post } from "../../lib/api.js";
+import { ApiError, isAbort, post } from "../../lib/api.js";
 import { h, whileBusy } from "../../lib/dom.js";
+import { parseJson } from "../../lib/json.js";
 import { card } from "../../parts/blocks.js";
-import { controlAt, field, inFormTerms, labelOf, markInvalid, readFields, writeFields } from "../../parts/fields.js";
-import { errorSlot } from "../../parts/notices.js";
-import { filePicker } from "./file-picker.js";
+import { controlAt, inFormTerms, labelOf, markInvalid, readFields, writeFields } from "../../parts/fields.js";
+import { keptDraft, nameField, trialName } from "../draft.js";
 import { previewPane } from "./preview.js";
 import { batchSettings } from "./settings.js";
 
 const PREVIEW_ROWS = 3;
 const TRIAL_ROWS = 5;
 const TYPING_PAUSE_MS = 250;
-export const MAX_NAME_CHARS = 512;
+const SHORTENED = ["limit", "samples", "target", "max_attempts"];
 
-let draft;
-const theDraft = () => (draft ??= newDraft());
+let built;
+const theDraft = () => (built ??= newDraft());
 
 export function newBatchView() {
-  return theDraft().view;
+  return theDraft().visit();
 }
 
 /** Replaces the draft with a batch's `settings`, and shows it. `changes` are to its dataset. */
 export async function draftFrom({ request }, name, changes) {
-  const file = await storedFile(request.input_file_id);
-  const { dataset, model, seed, defaults } = request;
-  theDraft().fillFrom(file, { ...(dataset ?? { model, seed, ...defaults }), ...changes }, name);
-  location.hash = "#/new";
-}
-
-/** Null if it is gone, or if there never was one. */
-export async function storedFile(id) {
-  if (!id) return null;
-  return get(`v1/files/${id}`).catch((error) => {
-    if (error.status !== 404) throw error;
-    return null;
-  });
+  const { dataset, model, seed, defaults, metadata } = request;
+  const beforeTrial = metadata?.shortened && parseJson(metadata.shortened);
+  const settings = { ...(dataset ?? { model, seed, ...defaults }), ...beforeTrial, ...changes };
+  const given = Object.fromEntries(Object.entries(settings).filter(([, value]) => value !== null));
+  if (await theDraft().fillFrom(request.input_file_id, given, name)) location.hash = "#/new";
 }
 
 /** So that a batch speaks of its settings as the form did. */
@@ -49,11 +41,9 @@ export function labelInDraft(name) {
 }
 
 function newDraft() {
-  const errors = errorSlot();
-  const picker = filePicker(useFile, { takesOpenAi: true });
+  const draft = keptDraft("batch", { onFile: useFile, takesOpenAi: true });
   const settings = batchSettings();
   const preview = previewPane((message) => inFormTerms(view, message, { isAboutFile: true }), skipBadLines);
-  const naming = field("text", "metadata", "Name", { placeholder: "the file's", maxlength: MAX_NAME_CHARS });
   const starter = (selector, label, isTrial) => {
     const button = h(selector, { type: "button", onclick: () => whileBusy(button, () => startBatch(isTrial)) }, label);
     return button;
@@ -62,31 +52,18 @@ function newDraft() {
   const starters = h("div.starters", trial, starter("button.primary.large", "Start batch", false));
   const form = h(
     "div.stack",
-    card("1. File", null, h("div.stack.padded", picker.element, settings.reading)),
+    card("1. File", null, h("div.stack.padded", draft.picker.element, settings.reading)),
     settings.cards,
   );
-  let file = null;
-  let readingIsFor = null; // the name of a file
   let isNewFile = false;
   let openAiEndpoint = null; // set for an OpenAI batch file, whose lines are requests already
-  let origin = { given: {}, asRead: {} }; // what the form was filled from
   let previewing = new AbortController();
   let typingTimer;
-  let idempotencyKey = newKey();
 
-  function useFile(stored) {
-    if (stored) {
-      // Leave to skip lines was given for one upload. The rest also holds for a mended copy.
-      const { skip_invalid: _, ...others } = readFields(settings.reading);
-      if (readingIsFor !== null) writeFields(settings.reading, stored.filename === readingIsFor ? others : {});
-      const isOtherFile = readingIsFor !== null && stored.filename !== readingIsFor;
-      if (isOtherFile && readFields(naming).metadata === origin.name) writeFields(naming, {});
-      readingIsFor = stored.filename;
-    }
-    [file, isNewFile] = [stored, true];
+  function useFile() {
+    isNewFile = true;
     settings.showColumns([]);
     showKind(null);
-    noteChange();
     refreshPreview();
   }
 
@@ -95,36 +72,30 @@ function newDraft() {
     settings.showForOpenAi((trial.hidden = endpoint !== null));
   }
 
-  function fillFrom(stored, given, name) {
-    picker.use(stored);
-    settings.write(given);
-    writeFields(naming, { metadata: name });
-    origin = { name, given, asRead: settings.read() };
-    if (stored) return;
-    readingIsFor = null;
-    errors.show({ message: "That batch's file is no longer stored. Choose it again." });
+  function fillFrom(fileId, given, name) {
+    return draft.replace(fileId, name, () => {
+      settings.write(given);
+      draft.notes().origin = { given, asRead: settings.read() };
+      refreshPreview();
+    });
   }
 
   /** A setting that was left alone goes on exactly as it was given, even if no field can spell it. */
   function readSettings() {
-    const [{ given, asRead }, now] = [origin, settings.read()];
+    const [{ given, asRead }, now] = [draft.notes().origin ?? { given: {} }, settings.read()];
     const isUnchanged = ([name]) => JSON.stringify(now[name]) === JSON.stringify(asRead[name]);
     return { ...now, ...Object.fromEntries(Object.entries(given).filter(isUnchanged)) };
   }
 
   function skipBadLines() {
     writeFields(settings.reading, { ...readFields(settings.reading), skip_invalid: true });
-    noteChange();
+    draft.noteChange();
     refreshPreview();
   }
 
-  function noteChange() {
-    errors.show(null);
-    idempotencyKey = newKey();
-    clearTimeout(typingTimer);
-  }
-
   async function refreshPreview() {
+    const file = draft.file();
+    clearTimeout(typingTimer);
     previewing.abort();
     const { signal } = (previewing = new AbortController());
     if (!file) return preview.showNothing();
@@ -144,16 +115,16 @@ function newDraft() {
       preview.show(found, dataset.skip_invalid);
     } catch (error) {
       if (isAbort(error)) return;
+      if (error.code === "file_not_found") return draft.fail(error);
       markInvalid(view, error);
       preview.showError(inFormTerms(view, error.message));
     }
   }
 
   function batchRequest(isTrial) {
-    if (!file) throw new ApiError({ message: "Choose a file first, and let its upload finish." });
-    const [dataset, typedName] = [readSettings(), readFields(naming).metadata?.trim()];
-    const name = isTrial ? `Trial of ${typedName || file.filename}`.slice(0, MAX_NAME_CHARS) : typedName;
-    const common = { input_file_id: file.id, ...(name && { metadata: { name } }) };
+    const [file, dataset, name] = [draft.requiredFile(), readSettings(), draft.typedName()];
+    const metadata = isTrial ? trialMetadata(name || file.filename, dataset) : name && { name };
+    const common = { input_file_id: file.id, ...(metadata && { metadata }) };
     if (openAiEndpoint === null) return { ...common, dataset: isTrial ? shortened(dataset) : dataset };
     if (openAiEndpoint === "/v1/embeddings") return { ...common, endpoint: openAiEndpoint }; // the form is for text
     const { model, seed, ...defaults } = dataset;
@@ -161,30 +132,25 @@ function newDraft() {
   }
 
   async function startBatch(isTrial) {
-    errors.show(null);
+    draft.errors.show(null);
     try {
-      clearTimeout(typingTimer);
       await refreshPreview();
       const request = batchRequest(isTrial);
       if (preview.isBlocked())
         throw new ApiError({ message: "The batch was not started. The preview says what to fix." });
-      const headers = { "Idempotency-Key": `${idempotencyKey}-${isTrial}` };
-      const batch = await post("v1/batches", request, { headers });
-      idempotencyKey = newKey();
-      picker.keepFile();
+      const batch = await draft.start(request);
       location.hash = `#/batches/${batch.id}`;
     } catch (error) {
-      errors.show({ code: error.code, message: inFormTerms(view, error.message) });
+      draft.fail(error, inFormTerms(view, error.message));
       if (error.param) markInvalid(view, error)?.focus();
     }
   }
 
   form.addEventListener("input", (event) => {
     if (event.target.type === "file") return;
-    noteChange();
+    clearTimeout(typingTimer);
     typingTimer = setTimeout(refreshPreview, TYPING_PAUSE_MS);
   });
-  naming.addEventListener("input", () => (idempotencyKey = newKey()));
   const view = h(
     "div.stack",
     h(
@@ -195,10 +161,16 @@ function newDraft() {
         h("p.muted", "The service does the work, so it goes on when you close this page."),
       ),
     ),
-    h("div.new-batch", form, h("div.stack.beside", preview.element, naming, errors.element, starters)),
+    h("div.new-batch", form, h("div.stack.beside", preview.element, nameField(), draft.errors.element, starters)),
   );
-  picker.acceptDrops(view);
-  return { view, fillFrom };
+  draft.attach(view);
+  return { view, visit: draft.visit, fillFrom };
+}
+
+/** It notes what the trial has changed, so that running it again runs the whole. */
+function trialMetadata(name, dataset) {
+  const whole = Object.fromEntries(SHORTENED.map((field) => [field, dataset[field] ?? null]));
+  return { name: trialName(name), shortened: JSON.stringify(whole) };
 }
 
 function shortened({ max_attempts: _, ...dataset }) {
@@ -210,9 +182,4 @@ function shortened({ max_attempts: _, ...dataset }) {
 function endpointOf(preview) {
   const { url, body } = preview.rows.find((row) => row.fields).fields;
   return url ?? (body?.messages ? "/v1/chat/completions" : "/v1/completions");
-}
-
-/** Pressing Start again after a lost reply then finds the same batch. `randomUUID` would need HTTPS. */
-export function newKey() {
-  return crypto.getRandomValues(new Uint32Array(4)).join("-");
 }

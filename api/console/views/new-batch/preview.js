@@ -44,7 +44,7 @@ export function previewPane(reword, skipBadLines) {
         h(
           "div.stack.preview-row",
           h("h3", row.line ? `Line ${count(row.line)}` : `Row ${index + 1}`),
-          row.error && !error && notice(skips ? "warn" : "bad", sentence(reword(row.error))),
+          row.error && (!error || !row.fields) && notice(skips ? "warn" : "bad", sentence(reword(row.error))),
           row.request ? promptPassages(row.request) : row.fields && cells(row.fields, format),
         ),
       ),

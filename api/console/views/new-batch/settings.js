@@ -61,6 +61,7 @@ export function readingFields() {
   const auto = { placeholder: "detect" };
   return h(
     "details",
+    { "data-of": "file" },
     h("summary", "How to read it"),
     fieldGrid(
       field("choice", "input_format", "File format", {
@@ -72,7 +73,8 @@ export function readingFields() {
       field("text", "sheet", "Sheet", auto),
       field("text", "prompt_column", "Prompt column", auto),
       field("flag", "no_header", "No header"),
-      field("flag", "skip_invalid", "Skip bad lines"),
+      field("flag", "skip_invalid", "Skip bad lines", { "data-of": "upload" }),
+      field("flag", "own_output", "Promptmill wrote it", { hint: "An unchanged CSV or TSV output reads back exactly." }),
       field("flag", "ignore_row_settings", "Ignore row settings", { hint: "Columns such as temperature are data." }),
       field("flag", "force_row_settings", "Force row settings", { hint: "They are settings, whatever they hold." }),
     ),

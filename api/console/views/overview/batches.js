@@ -12,7 +12,7 @@ import {
   withSettings,
 } from "../../parts/batch-facts.js";
 import { card } from "../../parts/blocks.js";
-import { emptyState, errorSlot, loading } from "../../parts/notices.js";
+import { emptyState, errorSlot, loading, withCode } from "../../parts/notices.js";
 
 const PAGE_BATCHES = 8;
 
@@ -66,6 +66,7 @@ function batchItem(batch) {
       "div",
       h("a.name", { href: `#/batches/${batch.id}`, dir: "auto" }, nameOf(batch)),
       h("p.muted.one-line", about.filter(Boolean).join(" · ")),
+      batch.stall && !batch.run && h("small.warn", withCode(batch.stall.message)),
     ),
     h("div.gauge", h("div.spread", h("span", done), h("span.muted", pace.join(" · "))), progressBar(batch)),
     statusBadge(batch),

@@ -7,9 +7,10 @@ import { promptOf, workTokens } from "../../parts/job-details.js";
 import { emptyState, errorSlot, loading } from "../../parts/notices.js";
 
 const RECENT_JOBS = 8;
+const RUN_ID = /^[0-9a-f]{4,16}$/i; // or its beginning
 
 export function jobsCard(signal) {
-  const errors = errorSlot();
+  const [errors, lookUpErrors] = [errorSlot(), errorSlot()];
   const list = h("div", loading());
 
   async function refresh() {
@@ -18,18 +19,28 @@ export function jobsCard(signal) {
   }
 
   poll(refresh, { everyMs: 2000, signal, report: errors.showOfPoll });
-  return card("Recent jobs", lookUpForm(), errors.element, list);
+  return card("Recent jobs", lookUpForm(lookUpErrors), lookUpErrors.element, errors.element, list);
 }
 
-function lookUpForm() {
-  const label = "Open a job or batch by id";
+function lookUpForm(errors) {
+  const label = "Open a job, batch or run by id";
   const input = h("input", { "aria-label": label, placeholder: label, required: true, pattern: "\\s*[\\w\\-]+\\s*" });
   const open = (event) => {
     event.preventDefault();
-    const id = input.value.trim();
-    location.hash = `#/${id.startsWith("batch_") ? "batches" : "jobs"}/${id}`;
+    errors.show(null);
+    addressOf(input.value.trim()).then((address) => (location.hash = address), errors.show);
   };
-  return h("form.look-up", { onsubmit: open }, input, h("button.small", "Open"));
+  return h("form.look-up", { onsubmit: open, oninput: () => errors.show(null) }, input, h("button.small", "Open"));
+}
+
+async function addressOf(id) {
+  if (!RUN_ID.test(id)) return `#/${id.startsWith("batch_") ? "batches" : "jobs"}/${id}`;
+  for (let page = { has_more: true }; page.has_more; ) {
+    page = await get("v1/batches", { query: { limit: 100, after: page.last_id } });
+    const batch = page.data.find(({ run }) => run?.startsWith(id.toLowerCase()));
+    if (batch) return `#/batches/${batch.id}`;
+  }
+  throw new Error(`There is no run with the id ${id} in this service's data folder.`);
 }
 
 function noJobs() {

@@ -1,19 +1,22 @@
 // One mode's turns, and the box in which the next is written.
 
 import { ApiError } from "../../lib/api.js";
-import { fill, h } from "../../lib/dom.js";
+import { fill, h, patch } from "../../lib/dom.js";
+import { waitFor, watchMonitor } from "../../lib/monitor.js";
 import { inFormTerms, markInvalid } from "../../parts/fields.js";
-import { errorSlot } from "../../parts/notices.js";
+import { keepForm } from "../../parts/kept-form.js";
+import { errorSlot, notice } from "../../parts/notices.js";
 import { answerBlock } from "./answer.js";
 import { copyAsCurl } from "./copy.js";
 import { generate } from "./generate.js";
 import { transcriptPane } from "./transcript.js";
 import { usageLine } from "./usage.js";
 
-export function conversationPane({ isChat, path, placeholder, invitation }, settings, draft) {
+export function conversationPane({ label, isChat, path, placeholder, invitation }, settings, draft) {
   const errors = errorSlot();
   const transcript = transcriptPane(invitation);
   const usage = h("div.usage", { role: "status" });
+  const waiting = h("div.slot", { role: "status" });
   const box = { rows: 2, dir: "auto", placeholder, "aria-label": "Prompt", onkeydown: sendOnEnter };
   const input = h("textarea", box, draft);
   const sendOrStop = h("button.primary", { onclick: press }, "Send");
@@ -34,6 +37,12 @@ export function conversationPane({ isChat, path, placeholder, invitation }, sett
   function setRunning(controller) {
     running = controller;
     sendOrStop.textContent = running ? "Stop" : "Send";
+    showWait();
+  }
+
+  function showWait() {
+    const wait = running && waitFor(last.request.model);
+    patch(waiting, wait && notice("warn", wait));
   }
 
   /** What Send would send, and the messages in it that are new. Null if nothing is typed. */
@@ -72,9 +81,10 @@ export function conversationPane({ isChat, path, placeholder, invitation }, sett
     const answer = answerBlock(isChat ? "" : text, transcript.following);
     const turn = h("div.stack", isChat && text && h("div.text.asked", { dir: "auto" }, text), answer.element);
     const controller = new AbortController();
+    const before = { last, usage: [...usage.childNodes], turns: isChat ? [] : transcript.clear() };
     last = { request, seed };
     if (isChat) input.value = "";
-    else transcript.clear();
+    if (openCalls?.element.contains(document.activeElement)) input.focus(); // its button is about to be hidden
     transcript.add(turn);
     fill(usage);
     openCalls?.setOpen(false);
@@ -93,6 +103,9 @@ export function conversationPane({ isChat, path, placeholder, invitation }, sett
       fill(usage, job?.usage && usageLine(job));
     } else {
       turn.remove();
+      before.turns.forEach(transcript.add);
+      fill(usage, before.usage);
+      last = before.last;
       openCalls?.setOpen(true);
       if (isChat && text) input.setRangeText(input.value ? `${text}\n` : text, 0, 0, input.value ? "preserve" : "end");
     }
@@ -121,7 +134,9 @@ export function conversationPane({ isChat, path, placeholder, invitation }, sett
     send();
   }
 
-  const composer = h("div.stack.composer", errors.element, h("div.compose", input, sendOrStop), usage);
+  const composer = h("div.stack.composer", errors.element, waiting, h("div.compose", input, sendOrStop), usage);
+  keepForm(label, composer);
+  watchMonitor(showWait);
   return {
     element: h("div.pane", transcript.element, composer),
     reset,

@@ -2,6 +2,7 @@
 
 import { h, onPress, patch } from "../../lib/dom.js";
 import { switches } from "../../parts/blocks.js";
+import { keepForm } from "../../parts/kept-form.js";
 import { conversationPane } from "./conversation.js";
 import { playgroundSettings } from "./settings.js";
 
@@ -51,6 +52,7 @@ export function playgroundView() {
   document.addEventListener("keydown", ({ key, isComposing }) => {
     if (key === "Escape" && !isComposing && view.isConnected && !document.querySelector("dialog")) pane.stop();
   });
+  keepForm("playground", settings.element);
   choose("chat");
   return view;
 }

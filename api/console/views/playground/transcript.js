@@ -37,6 +37,11 @@ export function transcriptPane(invitation) {
       turns.append(turn);
       toEnd();
     },
-    clear: () => fill(turns),
+    /** Returns the turns that it had. */
+    clear() {
+      const had = [...turns.children];
+      fill(turns);
+      return had;
+    },
   };
 }

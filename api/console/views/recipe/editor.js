@@ -38,6 +38,7 @@ export function recipeEditor(onInput) {
   draw();
   return {
     element: h("div.editor", gutter, area),
+    area,
     read: () => area.value,
     write(text) {
       [area.value, faultyLine] = [text, null];

@@ -4,21 +4,22 @@ import { get } from "../../lib/api.js";
 import { fill, h, patch } from "../../lib/dom.js";
 import { counted, duration } from "../../lib/format.js";
 import { poll } from "../../lib/poll.js";
-import { hasEnded, wasRefused, withSettings } from "../../parts/batch-facts.js";
-import { badge } from "../../parts/blocks.js";
+import { hasEnded, statusBadge, wasRefused, withSettings } from "../../parts/batch-facts.js";
 import { errorSlot, notice } from "../../parts/notices.js";
 import { fileNotices } from "../batch/settings.js";
 
 /** `cards` takes a batch's path, a function that gives the batch, and a signal. `reword` adapts a message. */
 export function inlineBatch(title, cards, reword = (message) => message) {
   const element = h("div.stack.slot.inline-batch");
+  const age = h("div.slot.age", { role: "status" });
   let following = new AbortController();
 
-  function follow(batch) {
+  function follow(batchId) {
     clear();
     const { signal } = (following = new AbortController());
-    const [path, ended, errors] = [`v1/batches/${batch.id}`, new AbortController(), errorSlot()];
+    const [path, ended, errors] = [`v1/batches/${batchId}`, new AbortController(), errorSlot()];
     const [head, body] = [h("div.stack"), h("div.slot")];
+    let batch;
 
     async function refresh() {
       batch = await withSettings(await get(path, { signal }));
@@ -27,7 +28,7 @@ export function inlineBatch(title, cards, reword = (message) => message) {
         head,
         h(
           "div.spread",
-          h("div.title", h("h2", title), badge(batch.status)),
+          h("div.title", h("h2", title), statusBadge(batch)),
           h("a", { href: `#/batches/${batch.id}` }, "Open as a batch"),
         ),
         batch.stall && notice("warn", batch.stall.message),
@@ -49,8 +50,7 @@ export function inlineBatch(title, cards, reword = (message) => message) {
 
     const report = (error) => (error?.status === 404 ? clear() : errors.showOfPoll(error));
     poll(refresh, { everyMs: 400, signal: AbortSignal.any([signal, ended.signal]), report });
-    fill(element, head, errors.element, body);
-    element.scrollIntoView({ block: "start" });
+    fill(element, age, head, errors.element, body);
   }
 
   function clear() {
@@ -58,7 +58,12 @@ export function inlineBatch(title, cards, reword = (message) => message) {
     fill(element);
   }
 
-  return { element, follow, clear };
+  function markAsOld(isOld) {
+    element.classList.toggle("old", isOld);
+    patch(age, isOld && notice("warn", `This ${title.toLowerCase()} is old: the draft has changed since.`));
+  }
+
+  return { element, follow, clear, markAsOld };
 }
 
 function forecastNotice({ forecast: { rows, cells, seconds } }) {

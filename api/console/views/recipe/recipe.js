@@ -1,70 +1,52 @@
-// From a ready recipe to a running one, checked as it is typed. There is one draft, which outlasts a visit.
+// From a ready recipe to a running one, checked as it is typed.
 
 import { ApiError, get, isAbort, post, send } from "../../lib/api.js";
 import { fill, h, onPress, patch, whileBusy } from "../../lib/dom.js";
 import { counted } from "../../lib/format.js";
 import { card } from "../../parts/blocks.js";
-import { confirmDialog } from "../../parts/dialogs.js";
-import { field, readFields, writeFields } from "../../parts/fields.js";
 import { emptyState, errorSlot, notice, withCode } from "../../parts/notices.js";
-import { filePicker } from "../new-batch/file-picker.js";
-import { MAX_NAME_CHARS, newKey, storedFile } from "../new-batch/new-batch.js";
+import { keptDraft, nameField, trialName } from "../draft.js";
 import { recipeEditor } from "./editor.js";
 import { funnelCards } from "./funnel.js";
 import { inlineBatch } from "./inline-batch.js";
 
 const TYPING_PAUSE_MS = 400;
+const KEPT_TEXTS = 10;
 const MODEL_LINE = /^( *model: )(\S+)$/gm;
 
-let draft;
-const theDraft = () => (draft ??= newDraft());
+let built;
+const theDraft = () => (built ??= newDraft());
 
 export function recipeView() {
-  return theDraft().view;
+  return theDraft().visit();
 }
 
 /** Replaces the draft with a batch's recipe and file, and shows it. */
 export async function recipeDraftFrom(batch, name) {
-  const [{ text }, file] = await Promise.all([get(`v1/batches/${batch.id}/recipe`), storedFile(batch.input_file_id)]);
-  if (await theDraft().fillFrom(batch.id, text, file, name)) location.hash = "#/recipe";
+  const { text } = await get(`v1/batches/${batch.id}/recipe`);
+  if (await theDraft().fillFrom(batch, text, name)) location.hash = "#/recipe";
 }
 
 function newDraft() {
-  const [errors, readyErrors] = [errorSlot(), errorSlot()];
+  const readyErrors = errorSlot();
   const editor = recipeEditor(() => {
-    noteChange();
+    clearTimeout(typingTimer);
     typingTimer = setTimeout(check, TYPING_PAUSE_MS);
   });
-  const picker = filePicker(useFile);
   const trial = inlineBatch("Trial", funnelCards);
+  const draft = keptDraft("recipe", { onFile: check, result: trial });
   const [ready, swapped] = [h("div.ready-recipes"), h("div.slot")];
   const status = h("div.stack", { id: "recipe-status", role: "status" });
   const aboutInput = h("div.stack.slot");
-  const naming = field("text", "name", "Name", { placeholder: "the file's", maxlength: MAX_NAME_CHARS });
-  const startedTexts = new Map(); // by batch, as typed; the service keeps no comments
-  let [file, trialId, savedText] = [null, null, ""];
   let checking = new AbortController();
   let typingTimer;
-  let idempotencyKey = newKey();
-
-  function noteChange() {
-    errors.show(null);
-    idempotencyKey = newKey();
-    clearTimeout(typingTimer);
-  }
-
-  function useFile(stored) {
-    file = stored;
-    noteChange();
-    check();
-  }
 
   /** Resolves to the recipe if it is ready to run. */
   async function check() {
     clearTimeout(typingTimer);
     checking.abort();
     const { signal } = (checking = new AbortController());
-    const text = editor.read();
+    const [text, file] = [editor.read(), draft.file()];
     try {
       const found = text.trim() ? await post("v1/recipes/check", { text, input_file_id: file?.id }, { signal }) : {};
       const lacksInput = found.needs_input && !file;
@@ -73,21 +55,15 @@ function newDraft() {
       patch(aboutInput, inputFacts(found), file && found.needs_input === false && unneededInput());
       return lacksInput ? null : found.recipe;
     } catch (error) {
-      if (!isAbort(error)) patch(status, notice("bad", error.message));
+      if (error.code === "file_not_found") draft.fail(error);
+      else if (!isAbort(error)) patch(status, notice("bad", error.message));
     }
   }
 
-  /** Resolves to whether it did. */
-  async function replaceText(text) {
-    const isUnsaved = editor.read().trim() && ![savedText, text].includes(editor.read());
-    const explanation = "The recipe in the editor has changes that no batch has kept.";
-    if (isUnsaved && !(await confirmDialog("Replace your recipe?", explanation, "Replace it"))) return false;
-    editor.write((savedText = text));
+  function write(text) {
+    editor.write(text);
     fill(swapped);
-    dropTrial();
-    noteChange();
     check();
-    return true;
   }
 
   /** A request cannot make the service load a model, so its default takes the place of those that it lacks. */
@@ -99,8 +75,10 @@ function newDraft() {
       lacking.add(model);
       return key + JSON.stringify(served[0]);
     });
-    if (!(await replaceText(runnable))) return;
-    writeFields(naming, { name });
+    if (!(await draft.mayReplace([editor.area]))) return;
+    write(runnable);
+    draft.markAsKept(editor.area);
+    draft.suggestName(name);
     const message = `It was written for ${[...lacking].join(" and ")}, which this service lacks, so it now names ${served[0]}.`;
     fill(
       swapped,
@@ -108,48 +86,36 @@ function newDraft() {
     );
   }
 
-  /** Its answers stay in the cache, where the next trial and the whole run find them. */
-  function dropTrial() {
-    trial.clear();
-    if (trialId) send("DELETE", `v1/batches/${trialId}`).catch(console.warn);
-    trialId = null;
-  }
-
   async function start(isTrial) {
-    errors.show(null);
+    draft.errors.show(null);
     try {
-      const [text, recipe] = [editor.read(), await check()];
+      const [text, recipe, notes] = [editor.read(), await check(), draft.notes()];
       if (!recipe) throw new ApiError({ message: "Nothing was started." });
-      const given = readFields(naming).name?.trim() || file?.filename || "Recipe";
-      const name = isTrial ? `Trial of ${given}`.slice(0, MAX_NAME_CHARS) : given;
+      const name = draft.typedName() || draft.file()?.filename || "Recipe";
       const request = {
-        input_file_id: file?.id,
-        metadata: { name },
+        input_file_id: draft.file()?.id,
+        metadata: { name: isTrial ? trialName(name) : name },
         recipe: { ...recipe, dry_run: isTrial || undefined },
       };
-      const batch = await post("v1/batches", request, {
-        headers: { "Idempotency-Key": `${idempotencyKey}-${isTrial}` },
-      });
-      idempotencyKey = newKey();
-      dropTrial();
-      startedTexts.set(batch.id, text);
-      if (isTrial) {
-        trialId = batch.id;
-        return trial.follow(batch);
-      }
-      savedText = text;
-      picker.keepFile();
+      const earlierTrial = notes.result;
+      const batch = await draft.start(request, { isResult: isTrial, isTemporary: isTrial });
+      // Its answers stay in the cache, where the next trial and the whole run find them.
+      if (earlierTrial) send("DELETE", `v1/batches/${earlierTrial.batchId}`).catch(console.warn);
+      // The service keeps no comments.
+      notes.startedTexts = [[batch.id, text], ...(notes.startedTexts ?? [])].slice(0, KEPT_TEXTS);
+      if (isTrial) return;
+      notes.result = null;
+      trial.clear();
       location.hash = `#/batches/${batch.id}`;
     } catch (error) {
-      errors.show(error);
+      draft.fail(error);
     }
   }
 
-  async function fillFrom(batchId, text, stored, name) {
-    if (!(await replaceText(startedTexts.get(batchId) ?? text.replace(/^dry_run: true\n/m, "")))) return false;
-    if (stored?.id !== file?.id) picker.use(stored);
-    writeFields(naming, { name });
-    return true;
+  async function fillFrom(batch, stored, name) {
+    const text = new Map(draft.notes().startedTexts).get(batch.id) ?? stored.replace(/^dry_run: true\n/m, "");
+    const isTheDraft = text === editor.read() && batch.id === draft.notes().result?.batchId;
+    return isTheDraft || draft.replace(batch.input_file_id, name, () => write(text));
   }
 
   function showReady({ data }) {
@@ -180,21 +146,20 @@ function newDraft() {
     h(
       "div.new-batch",
       card("1. Start from", null, h("div.stack.padded", readyErrors.element, ready, swapped)),
-      card("2. Input", null, h("div.stack.padded", picker.element, aboutInput, naming)),
+      card("2. Input", null, h("div.stack.padded", draft.picker.element, aboutInput, nameField())),
     ),
     h(
       "div.new-batch",
-      card("3. Steps", null, editor.element, h("footer.stack.recipe-bar", status, errors.element, starters)),
+      card("3. Steps", null, editor.element, h("footer.stack.recipe-bar", status, draft.errors.element, starters)),
       h("div.stack.recipe-trial", trial.element, h("div.card", noTrial())),
     ),
   );
-  naming.addEventListener("input", () => (idempotencyKey = newKey()));
-  onPress(aboutInput, "no-input", () => picker.use(null));
+  onPress(aboutInput, "no-input", () => draft.picker.use(null));
   onPress(status, "fault", editor.goToFault);
-  picker.acceptDrops(view);
+  draft.attach(view);
   get("v1/recipes").then(showReady, readyErrors.show);
   check();
-  return { view, fillFrom };
+  return { visit: draft.visit, fillFrom };
 }
 
 function statusOf({ recipe, error }, lacksInput) {

@@ -30,7 +30,7 @@ export function stepRowsCard(path, currentBatch, signal) {
     shown = { ...page, asked, version, status: batch.status };
     const { step, rejected } = asked.query;
     caption.textContent = step ? `${rejected ? "Rejected" : "Kept"} by ${step}` : "As written";
-    const lines = page.data.map((row) => rowLine(row, asked.query));
+    const lines = page.data.map((row) => rowLine(row, asked.query, batch.recipe.steps));
     const isPartial = step && batch.recipe.steps.some((other) => other.rejected.not_tried);
     if (isPartial && lines.length && !page.has_more)
       lines.push(h("li.muted", "A trial lists only the rows that it tried."));
@@ -62,9 +62,17 @@ function noRows(batch) {
     : emptyState("No such rows yet", "A row appears here once it is written or rejected.");
 }
 
-function rowLine({ input_row: inputRow, cells, rejection }, { step, rejected }) {
+/** Whether a step after `step`, up to `later`, makes several rows of one. */
+function branchesBetween(steps, step, later) {
+  const names = steps.map(({ name }) => name);
+  const between = steps.slice(names.indexOf(step) + 1, names.indexOf(later) + 1 || undefined);
+  return between.some((one) => Object.values(one.rejected).reduce((sum, rows) => sum + rows, one.rows_out) > one.rows_in);
+}
+
+function rowLine({ input_row: inputRow, cells, rejection }, { step, rejected }, steps) {
+  const whose = rejection && branchesBetween(steps, step, rejection.step) ? "Its first row was" : "Later";
   const later = rejection
-    ? badge("later", `Later rejected by ${rejection.step}`)
+    ? badge("later", `${whose} rejected by ${rejection.step}`)
     : step && badge("accepted", "Written");
   return h(
     "li.stack.step-row",

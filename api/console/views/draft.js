@@ -1,0 +1,182 @@
+// The one rule for a view's draft and its result.
+//
+// - A draft lasts as long as the tab. Text that no batch has kept is replaced only after asking.
+// - A field that is about the file is emptied when another file takes its place.
+// - A result belongs to the draft that made it, and is marked as old while the draft differs from that.
+// - An error goes at the next edit.
+
+import { ApiError, get, post } from "../lib/api.js";
+import { confirmDialog } from "../parts/dialogs.js";
+import { field, setTyped } from "../parts/fields.js";
+import { controlsOf, keepForm, typedIn, typedValues } from "../parts/kept-form.js";
+import { errorSlot } from "../parts/notices.js";
+import { filePicker } from "./new-batch/file-picker.js";
+
+export const MAX_NAME_CHARS = 512;
+export const TRIAL_PREFIX = "Trial of ";
+const NAME_FIELD = "batch_name";
+
+export function nameField() {
+  return field("text", NAME_FIELD, "Name", { placeholder: "the file's", maxlength: MAX_NAME_CHARS });
+}
+
+/**
+ * `onFile` gets the file object, or null. `result` is an inline batch. Call `attach` once the view is built.
+ * In the view, `data-of="file"` marks what holds for files of one name, and `data-of="upload"` for one upload.
+ */
+export function keptDraft(name, { onFile, result, ...pickerOptions }) {
+  const errors = errorSlot();
+  const picker = filePicker(useFile, pickerOptions);
+  let view;
+  let file = null;
+  let unanswered = {}; // the last request that was sent, until its batch is known
+  let notes; // file, lastFile, keptValues and result, beside the view's own
+
+  const naming = () => view.querySelector(`[name=${NAME_FIELD}]`);
+  const isText = (control) => !control.options && control.type !== "checkbox";
+  const isUnkept = (control) =>
+    controlsOf(view).some(([key, one]) => one === control && one.value.trim() && one.value !== notes.keptValues?.[key]);
+
+  /** Everything that has a part in the result. */
+  function contents() {
+    const shaping = controlsOf(view).filter(([, control]) => control !== naming());
+    return JSON.stringify([notes.file?.id, shaping.map(([, control]) => typedIn(control))]);
+  }
+
+  function noteChange() {
+    errors.show(null);
+    result?.markAsOld(Boolean(notes.result) && notes.result.contents !== contents());
+  }
+
+  function useFile(stored) {
+    const last = notes.lastFile;
+    if (stored && last && stored.id !== last.id) {
+      const isOther = stored.filename !== last.filename;
+      const marked = isOther ? "[data-of]" : "[data-of=upload]";
+      for (const [, control] of controlsOf(view)) if (control.closest(marked)) setTyped(control, "");
+      if (isOther && naming() && !isUnkept(naming())) setTyped(naming(), "");
+    }
+    notes.file = file = stored;
+    notes.lastFile = stored ?? last;
+    noteChange();
+    onFile(stored);
+  }
+
+  function attach(built) {
+    view = built;
+    notes = keepForm(name, view);
+    view.addEventListener("input", ({ target }) => target.type !== "file" && noteChange());
+    picker.acceptDrops(view);
+    if (notes.result) result.follow(notes.result.batchId);
+    noteChange();
+  }
+
+  /** For each time that the view is shown. The file may have been deleted meanwhile. */
+  function visit() {
+    const wanted = notes.file;
+    const check = (stored) => {
+      if (notes.file !== wanted) return;
+      if (!stored) loseFile(wanted.filename);
+      else if (!file) picker.use(stored);
+    };
+    if (wanted) storedFile(wanted.id).then(check, errors.show);
+    return view;
+  }
+
+  function loseFile(filename) {
+    picker.use(null);
+    notes.lastFile = null; // it is likely to be chosen again
+    errors.show({ message: `${filename} is no longer stored. Choose it again.` });
+  }
+
+  /** Resolves to whether `controls` may be written over. */
+  async function mayReplace(controls = controlsOf(view).map(([, control]) => control)) {
+    const explanation = "It has changes that no batch has kept.";
+    const isAtStake = controls.some((control) => isText(control) && isUnkept(control));
+    return !isAtStake || confirmDialog("Replace your draft?", explanation, "Replace it");
+  }
+
+  /** From now on, what these hold can be had again from somewhere else. */
+  function markAsKept(...controls) {
+    const kept = controlsOf(view).filter(([, control]) => !controls.length || controls.includes(control));
+    notes.keptValues = { ...notes.keptValues, ...Object.fromEntries(kept.map(([key, one]) => [key, typedIn(one)])) };
+    noteChange();
+  }
+
+  /** Takes another batch's file and name, and has `write` fill in the rest. Resolves to whether it did. */
+  async function replace(fileId, batchName, write) {
+    const stored = await storedFile(fileId);
+    if (!(await mayReplace())) return false;
+    if (stored?.id !== file?.id || !file) picker.use(stored);
+    if (naming()) setTyped(naming(), batchName ?? "");
+    write();
+    markAsKept();
+    if (fileId && !stored) loseFile("That batch's file");
+    return true;
+  }
+
+  /** Creates a batch. With `isResult`, it is followed in the view. One that `isTemporary` keeps nothing. */
+  async function start(request, { isResult = false, isTemporary = false } = {}) {
+    const [body, values, madeFrom] = [JSON.stringify(request), typedValues(view), contents()];
+    // Pressing again after a lost reply finds the same batch. `randomUUID` would need HTTPS.
+    if (body !== unanswered.body) unanswered = { body, key: crypto.getRandomValues(new Uint32Array(4)).join("-") };
+    const batch = await post("v1/batches", request, { headers: { "Idempotency-Key": unanswered.key } });
+    unanswered = {};
+    if (!isTemporary) {
+      notes.keptValues = values;
+      picker.keepFile();
+    }
+    if (isResult) {
+      notes.result = { batchId: batch.id, contents: madeFrom };
+      result.follow(batch.id);
+      result.element.scrollIntoView({ block: "start" });
+      noteChange();
+    }
+    return batch;
+  }
+
+  /** `message` is the error's, in the view's words. */
+  function fail(error, message = error.message) {
+    if (error.code === "file_not_found" && file) loseFile(file.filename);
+    else errors.show({ code: error.code, message });
+  }
+
+  return {
+    picker,
+    errors,
+    attach,
+    visit,
+    mayReplace,
+    markAsKept,
+    replace,
+    start,
+    fail,
+    noteChange,
+    notes: () => notes,
+    file: () => file,
+    requiredFile() {
+      if (!file) throw new ApiError({ message: "Choose a file first, and let its upload finish." });
+      return file;
+    },
+    typedName: () => naming().value.trim(),
+    /** Unless the user has typed one. */
+    suggestName(suggested) {
+      if (isUnkept(naming())) return;
+      setTyped(naming(), suggested);
+      markAsKept(naming());
+    },
+  };
+}
+
+export function trialName(name) {
+  return (TRIAL_PREFIX + name).slice(0, MAX_NAME_CHARS);
+}
+
+/** Null if it is gone, or if there never was one. */
+async function storedFile(id) {
+  if (!id) return null;
+  return get(`v1/files/${id}`).catch((error) => {
+    if (error.status !== 404) throw error;
+    return null;
+  });
+}

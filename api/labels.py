@@ -8,11 +8,8 @@ from typing import Any, TypeVar, cast
 
 from promptmill.api.errors import ApiError
 from promptmill.api.service import service
-from promptmill.batches.export import Export
-from promptmill.batches.kinds.registry import kind_of
-from promptmill.batches.labelled import LabelledExport, Survey
+from promptmill.batches.labelled import LabelledJobs, Survey
 from promptmill.core.records import ENDED_STATUSES, Batch
-from promptmill.pipeline.labels.report import LabelReport
 
 ALWAYS_FRESH_ROWS = 1000
 STALE_AT_GROWTH = 1.1  # so that following a batch of n rows reads about 11 n, and not n squared
@@ -24,27 +21,22 @@ Part = TypeVar("Part")
 class Labels:
     def __init__(self, batch: Batch) -> None:
         settings = batch.dataset or {}
-        version: object = (batch.finish_seq, batch.ended_rows, batch.tally and batch.tally.judged)
+        version: object = (batch.finish_seq, batch.ended_rows)
         if batch.status not in ENDED_STATUSES and batch.ended_rows > ALWAYS_FRESH_ROWS:
             version = int(math.log(batch.finish_seq, STALE_AT_GROWTH))
-        self._batch, self._key = batch, (batch.id, settings.get("gold"), settings.get("calibrate"), version)
+        self._batch, self._key = (
+            batch,
+            (batch.id, settings.get("gold"), settings.get("calibrate"), batch.file_rows, version),
+        )
         self.are_weighed = bool(settings.get("labels") or settings.get("scale"))
 
-    def export(self) -> LabelledExport:
+    def jobs(self) -> LabelledJobs:
         if not self.are_weighed:
             raise not_labelled()
-        return cast(LabelledExport, self._export())
-
-    def report(self) -> LabelReport:
-        if self._batch.dataset is None or (report := self._kept("report", self._export().label_report)) is None:
-            raise not_labelled()
-        return report
+        return self._kept("jobs", lambda: LabelledJobs(service().database, self._batch))
 
     def survey(self) -> Survey:
-        return self._kept("survey", self.export().survey)
-
-    def _export(self) -> Export:
-        return self._kept("export", lambda: kind_of(self._batch).export(service().database))
+        return self._kept("survey", self.jobs().survey)
 
     def _kept(self, name: str, make: Callable[[], Part]) -> Part:
         lock, parts = _shelf(*self._key)

@@ -6,7 +6,7 @@ from typing import Self
 from flask import current_app, g
 
 from promptmill.api.connections import Slots
-from promptmill.batches.keeper import Keeper
+from promptmill.batches.coordinator import Coordinator
 from promptmill.batches.past_runs import PastRun, PastRuns
 from promptmill.batches.run_folders import RunFolder
 from promptmill.core.settings import Settings
@@ -17,7 +17,7 @@ class Service(Backend):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self.slots = Slots(settings.max_streams)
-        self.keeper = Keeper(self)
+        self.coordinator = Coordinator(self)
         # With a database elsewhere there may be other API processes, on machines that have other runs.
         self.past_runs = PastRuns(None if settings.database_url else settings.data_dir)
         self.run: RunFolder | None = None
@@ -29,7 +29,7 @@ class Service(Backend):
         return visiting
 
     def close(self) -> None:
-        self.keeper.close()
+        self.coordinator.close()
         super().close()
 
 

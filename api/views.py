@@ -5,7 +5,8 @@ from typing import Any, Literal, NotRequired, TypeVar, cast
 from typing_extensions import TypedDict
 
 from promptmill.api.service import service
-from promptmill.batches import lifecycle, selection
+from promptmill.batches import lifecycle
+from promptmill.batches.kinds.base import DatasetProgress
 from promptmill.batches.kinds.registry import kind_of
 from promptmill.batches.pace import Pace, pace_of
 from promptmill.batches.stall import stall_of
@@ -132,7 +133,7 @@ class BatchObject(TypedDict):
     usage: dict[str, Any]
     metadata: dict[str, str] | None
     progress: Pace
-    dataset: selection.Progress | None
+    dataset: DatasetProgress | None
     recipe: RecipeProgress | None
     created_at: int
     expires_at: int | None
@@ -195,7 +196,7 @@ def batch_view(connection: Connection, batch: Batch) -> BatchObject:
         },
         stall=_INTERRUPTED if is_interrupted else stall_of(service().database, connection, batch),
         progress=pace_of(connection, batch),
-        dataset=kind.progress(),
+        dataset=kind.dataset_progress(),
         recipe=kind.recipe_progress(),
         **_whole_seconds(BatchObject, batch) | ({} if batch.status == "expired" else {"expired_at": None}),
     )

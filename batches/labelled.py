@@ -1,22 +1,23 @@
-"""The export of a dataset that is labelled or scored."""
+"""The jobs of a labelled dataset, read as its rows will be. So they are calibrated while it still runs."""
 
 from array import array
 from collections import Counter
 from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from typing_extensions import TypedDict
 
-from promptmill.batches.export import Export
 from promptmill.core.outcomes import DecisionOutcome
-from promptmill.core.records import Batch, BatchJob, Json
+from promptmill.core.records import Batch, BatchJob
+from promptmill.ledger import rows
 from promptmill.ledger.database import Database
 from promptmill.pipeline.labels.accuracy import Confusion
-from promptmill.pipeline.labels.labeller import Labeller, Weighed
+from promptmill.pipeline.labels.labeller import Labeller, Verdict, shortened
 from promptmill.pipeline.labels.report import LabelReport
-from promptmill.pipeline.labels.spec import LabelSpec
-from promptmill.pipeline.planning import InputSummary
+from promptmill.pipeline.spec import parse_recipe
+from promptmill.pipeline.steps.decide import Decide
 
 
 class RowLabel(TypedDict):
@@ -25,6 +26,7 @@ class RowLabel(TypedDict):
     confidence: float
     label_mass: float
     probabilities: dict[str, float]
+    guess: str  # the model's own label
     uncalibrated: str
     known: str | None
 
@@ -32,53 +34,61 @@ class RowLabel(TypedDict):
 class Survey(NamedTuple):
     ranking: "array[int]"  # the indexes of the ended rows: the least sure first, and last those that have no label
     table: list[Confusion]  # of known rows, right ones too
+    report: LabelReport
 
 
-class LabelledExport(Export):
-    def __init__(self, database: Database, batch: Batch, summary: InputSummary, spec: LabelSpec) -> None:
-        super().__init__(database, batch, summary, batch.dataset or {})
-        self.labels = spec.label_list
-        self._labeller = Labeller(spec, self._weighed)
+class LabelledJobs:
+    def __init__(self, database: Database, batch: Batch) -> None:
+        step = parse_recipe(batch.recipe).leading_step
+        assert isinstance(step, Decide)
+        self._database, self._batch, self._step, self.labels = database, batch, step, step.label_list
+        self._shows_known = step.column("guess") in (batch.recipe_state or {}).get("columns", ())
 
-    def answer_fields(self, choice: Json) -> Json:
-        return self._labeller.columns(choice.get("label_logprobs"))
-
-    def answer_text(self, choice: Json) -> str:
-        return self._labeller.decide(choice["label_logprobs"]).label
-
-    def label_report(self) -> LabelReport:
-        return self._labeller.report()
-
-    def label_of(self, row: BatchJob) -> RowLabel | None:
-        if row.state != "completed":
+    def label_of(self, job: BatchJob) -> RowLabel | None:
+        if job.state != "completed":
             return None
-        choice = vars(row.choices[0])
-        columns = self.answer_fields(choice)
+        verdict = self._verdict(job)
         return {
-            "label": self.answer_text(choice),
-            "output": columns["output"],
-            "confidence": columns["confidence"],
-            "label_mass": columns["label_mass"],
-            "probabilities": {label: columns[f"p_{label}"] for label in self.labels},
-            "uncalibrated": choice["text"],
-            "known": self._labeller.known_label(self.own_fields(row)),
+            "label": verdict.label,
+            "output": shortened(verdict.output),
+            "confidence": shortened(verdict.confidence),
+            "label_mass": shortened(verdict.decision.mass),
+            "probabilities": dict(zip(self.labels, map(shortened, verdict.decision.probabilities), strict=True)),
+            "guess": verdict.decision.label,
+            "uncalibrated": job.choices[0].text,
+            "known": self._labeller.known_label(job.fields or {}),
         }
 
     def survey(self) -> Survey:
         indexes, confidences, pairs = array("q"), array("d"), Counter[tuple[str, str]]()
-        for row in self.rows(logprobs=False):
-            is_labelled = row.state == "completed"
-            decision = self._labeller.decide(row.result_as(DecisionOutcome).label_logprobs[0]) if is_labelled else None
-            indexes.append(row.row_index)
-            confidences.append(decision.confidence if decision else np.inf)
-            if decision and (known := self._labeller.known_label(self.own_fields(row))):
-                pairs[known, decision.label] += 1
+        labeller, tally = self._labeller, self._step.report(None)
+        for job in self._jobs():
+            indexes.append(job.row_index)
+            confidences.append(self._verdict(job).confidence if job.state == "completed" else np.inf)
+            if job.state == "completed":
+                weights, cells = _weights(job), job.fields or {}
+                note = labeller.note(
+                    labeller.verdict(weights, cells), weights, cells, f"line {job.custom_id.split('-')[1]}"
+                )
+                tally.add(note)
+                pairs[note.known or "", note.label] += bool(note.known)
         ranking = array("q", np.asarray(indexes)[np.argsort(confidences, kind="stable")].tobytes())
-        return Survey(ranking, [{"known": known, "given": given, "rows": n} for (known, given), n in pairs.items()])
+        table: list[Confusion] = [{"known": known, "given": given, "rows": n} for (known, given), n in (+pairs).items()]
+        return Survey(ranking, table, tally.summary())
 
-    def _weighed(self) -> Iterator[Weighed]:
-        completed = (row for row in self.rows(logprobs=False) if row.state == "completed")
-        return (
-            Weighed(self.place(row), self.own_fields(row), row.result_as(DecisionOutcome).label_logprobs[0])
-            for row in completed
-        )
+    @cached_property
+    def _labeller(self) -> Labeller:
+        labeller = self._step.labeller()
+        if self._step.calibrate:
+            labeller.calibrate((_weights(job), job.fields or {}) for job in self._jobs() if job.state == "completed")
+        return labeller
+
+    def _verdict(self, job: BatchJob) -> Verdict:
+        return self._labeller.verdict(_weights(job), (job.fields or {}) if self._shows_known else {})
+
+    def _jobs(self) -> Iterator[BatchJob]:
+        return rows.in_input_order(self._database, self._batch.id, 0, self._batch.total, logprobs=False)
+
+
+def _weights(job: BatchJob) -> list[float]:
+    return job.result_as(DecisionOutcome).label_logprobs[0]

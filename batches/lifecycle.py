@@ -1,10 +1,11 @@
 """A batch's status, and the changes to it that a user asks for. Call those inside `Database.write()`.
 
-Whatever takes long is only marked here, and done by a keeper.
+Whatever takes long is only marked here, and done by a coordinator.
 """
 
 from typing import Any
 
+from promptmill.batches.kinds.recipe.kind import RecipeKind
 from promptmill.batches.kinds.registry import kind_of
 from promptmill.batches.request import BatchRequest, deadline
 from promptmill.core.ids import new_id
@@ -58,7 +59,7 @@ def create(connection: Connection, request: BatchRequest, **columns: Any) -> str
 
 def stop(connection: Connection, batch: Batch, status: str, **changes: Any) -> None:
     """No more rows are sent."""
-    if kind_of(batch).adds_rows_as_needed and batch.file_rows is not None:
+    if not kind_of(batch).owes_every_row and batch.file_rows is not None:
         changes["file_rows"] = batch.total
     enter(connection, batch.id, status, retry_after_seq=None, retry_through_seq=None, **changes)
 
@@ -105,30 +106,35 @@ def can_retry(batch: Batch) -> bool:
         return batch.in_progress_at is not None  # or else its file was refused
     if batch.status != "completed":
         return batch.status in ENTERED_FROM["validating"]
-    return bool(batch.failed or batch.cancelled) and not kind_of(batch).has_enough_rows
+    kind = kind_of(batch)
+    return bool(kind.request_counts()[2]) and not kind.has_enough_rows
 
 
 def needs_input_to_retry(batch: Batch) -> bool:
-    return batch.file_rows is None or batch.rows_to_insert > 0 or kind_of(batch).adds_rows_as_needed
+    return not kind_of(batch).has_every_job
 
 
 def retry(connection: Connection, batch: Batch) -> None:
     """Reopens an ended batch, with a new deadline. Its result files are written anew when it ends."""
     files.hide(connection, batch.output_file_id, batch.error_file_id)
-    reopened = dict.fromkeys((*_END_TIMES, "output_file_id", "error_file_id", "errors", "trouble", "keeper_id"))
+    reopened = dict.fromkeys((*_END_TIMES, "output_file_id", "error_file_id", "errors", "trouble", "coordinator_id"))
     enter(connection, batch.id, "validating", **reopened, expires_at=deadline(batch.now, batch.completion_window))
     if batch.file_rows is not None:
-        # The verdicts on the rows stay until each is judged again.
-        enter(connection, batch.id, "in_progress", tally=batch.tally and Tally(batch.tally.retries + 1))
+        enter(connection, batch.id, "in_progress", tally=_started_again(batch))
         retry_some_rows(connection, batch.id, 0, batch.finish_seq)
 
 
+def _started_again(batch: Batch) -> Tally | None:
+    """A recipe then starts from its first row, and finds the answers that it has."""
+    return batch.tally and Tally(batch.tally.retries + 1)
+
+
 def change_dataset(connection: Connection, batch: Batch, dataset: Json) -> None:
-    """For fields that only say how rows are read. An ended batch ends again, so its result files are written anew."""
-    batches.change(connection, batch.id, dataset=dataset)
+    """For fields that change no job. An ended batch ends again, with its rows and its result files written anew."""
+    batches.change(connection, batch.id, **RecipeKind(batch).with_dataset(dataset), tally=_started_again(batch))
     if batch.status in ENTERED_FROM["validating"] and batch.file_rows is not None:
         files.hide(connection, batch.output_file_id, batch.error_file_id)
-        enter(connection, batch.id, "validating", output_file_id=None, error_file_id=None, keeper_id=None)
+        enter(connection, batch.id, "validating", output_file_id=None, error_file_id=None, coordinator_id=None)
         enter(connection, batch.id, "in_progress", in_progress_at=batch.in_progress_at)
         enter(connection, batch.id, "cancelling" if batch.status == "cancelled" else "finalizing")
 

@@ -1,21 +1,23 @@
 """How a dataset was made: enough to judge it, and to make it again."""
 
 from collections import Counter
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any, NotRequired
 
 from typing_extensions import TypedDict
 
-from promptmill.batches.export import Export, error_of
-from promptmill.core.records import Batch, BatchJob
+from promptmill.core.records import Batch, BatchJob, Json
 from promptmill.core.requests import BATCH_DATE
 from promptmill.ledger import files
+from promptmill.ledger.database import Database
 from promptmill.pipeline.forecast import RecipeForecast
 from promptmill.pipeline.funnel import StepAccount
 from promptmill.pipeline.labels.report import LabelReport
+from promptmill.pipeline.survey import InputSummary
 
 _PAUSE_S = 1.0  # a shorter gap between rows is part of the work
-_COUNTS = ("rows", "completed", "failed", "cut_off", "closed_early", "unanswered", "truncated")
+_COUNTS = ("rows", "completed", "failed", "cut_off", "closed_early", "chopped", "empty", "unanswered", "truncated")
 _TOKEN_COUNTS = ("prompt_tokens", "completion_tokens", "reasoning_tokens")
 
 
@@ -37,32 +39,29 @@ class Manifest(TypedDict):
     rejected: dict[str, int]
     errors: list[dict[str, Any]]
     labels: LabelReport | None
+    labels_by_step: dict[str, LabelReport]
     timings: dict[str, Any]
     notices: list[str]
-    steps: NotRequired[list[StepAccount]]  # the rest are a recipe's
-    models: NotRequired[list[dict[str, Any]]]
-    forecast: NotRequired[RecipeForecast]  # of a completed dry run
+    steps: list[StepAccount]  # an OpenAI file has neither these nor `models`
+    models: list[dict[str, Any]]
+    shortfall_causes: NotRequired[list[str]]  # with a target
+    balance: NotRequired[list[dict[str, Any]]]  # each value with its share and its rows
+    forecast: NotRequired[RecipeForecast | None]  # of a completed dry run
 
 
-def manifest_of(export: Export) -> Manifest:
-    batch = export.batch
-    counts, rejected, errors = Counter(dict.fromkeys(_COUNTS + _TOKEN_COUNTS, 0)), Counter[str](), Counter[str]()
-    examples: dict[str, dict[str, str]] = {}
-    working = _WorkingTime()
-    kernels: set[str] = set()
-    for row in export.rows(logprobs=False):
-        counts.update(_counts(row))
-        working.add(row)
-        kernels.add(row.kernel or "")
-        if batch.tally and (reason := export.rejection(row)):
-            rejected[reason] += 1
-        if error := error_of(row):
-            errors[error["code"]] += 1
-            examples.setdefault(error["code"], {"first": export.place(row), "example": error["message"]})
-    if batch.tally:
-        counts["accepted"] = counts["rows"] - rejected.total()
-        if target := export.settings.get("target"):
-            counts.update(target=target, shortfall=target - counts["accepted"])
+def manifest_of(database: Database, batch: Batch, jobs: Iterable[BatchJob], settings: Json) -> Manifest:
+    """With what its ended jobs say of tokens and time. The counts of rows are left for the batch's kind."""
+    counts = Counter(dict.fromkeys(_COUNTS + _TOKEN_COUNTS, 0))
+    working, kernels, generated_tokens = _WorkingTime(), set[str](), 0
+    for job in jobs:
+        working.add(job)
+        kernels.add(job.kernel or "")
+        if job.state == "completed":
+            usage = job.usage
+            counts.update({name: getattr(usage, name) for name in _TOKEN_COUNTS}, truncated=usage.truncated_tokens > 0)
+            counts["unanswered"] += any(c.reasoning is not None and not (c.text or c.tool_calls) for c in job.choices)
+            generated_tokens += usage.completion_tokens if job.attempt else 0  # or else the cache gave it
+    summary = InputSummary.of(batch)
     return {
         "promptmill_version": batch.promptmill_version,
         "batch_id": batch.id,
@@ -74,44 +73,28 @@ def manifest_of(export: Export) -> Manifest:
         "kernel": ", ".join(sorted(kernels - {""})) or None,
         "arithmetic_revisions": batch.arithmetic_revisions,
         "seed": batch.seed,
-        "date": export.settings.get("date") or BATCH_DATE,
-        "settings": export.settings,
-        "input": _input(export),
+        "date": settings.get("date") or BATCH_DATE,
+        "settings": settings,
+        "input": _input(database, batch, summary),
         "counts": dict(counts),
-        "rejected": dict(rejected.most_common()),
-        "errors": [{"code": code, "rows": rows, **examples[code]} for code, rows in errors.most_common()],
-        "labels": export.label_report(),
-        "timings": _timings(batch, working.seconds(), counts["completion_tokens"]),
-        "notices": [*export.summary.notices, *batch.notices],
+        "rejected": {},
+        "errors": [],
+        "labels": None,
+        "labels_by_step": {},
+        "timings": _timings(batch, working.seconds(), generated_tokens),
+        "notices": [*summary.notices, *batch.notices],
+        "steps": [],
+        "models": [],
     }
 
 
-def _counts(row: BatchJob) -> dict[str, int]:
-    if row.state != "completed":
-        return {"rows": 1, "failed": 1}
-    usage, choices = row.usage, row.choices
-    is_rejected_as_cut_off = row.verdict == "cut_off"  # as an answer that was closed early also is
-    return {
-        "rows": 1,
-        "completed": 1,
-        "cut_off": is_rejected_as_cut_off
-        or any(choice.finish_reason == "length" and not choice.closed_early for choice in choices),
-        "closed_early": not is_rejected_as_cut_off and any(choice.closed_early for choice in choices),
-        "truncated": usage.truncated_tokens > 0,
-        "unanswered": any(
-            choice.reasoning is not None and not (choice.text or choice.tool_calls) for choice in choices
-        ),
-        **{name: getattr(usage, name) for name in _TOKEN_COUNTS},
-    }
-
-
-def _input(export: Export) -> dict[str, Any]:
-    if export.summary.sha256:
+def _input(database: Database, batch: Batch, summary: InputSummary) -> dict[str, Any]:
+    if summary.sha256:
         names = ("filename", "sha256", "format", "columns", "rows", "invalid_rows", "invalid_lines")
-        return {name: getattr(export.summary, name) for name in names}
-    with export.database.read() as connection:
-        file = files.find(connection, export.batch.input_file_id, even_hidden=True)
-    return {**({"filename": file.filename, "sha256": file.sha256} if file else {}), "rows": export.batch.total}
+        return {name: getattr(summary, name) for name in names}
+    with database.read() as connection:
+        file = files.find(connection, batch.input_file_id, even_hidden=True)
+    return {**({"filename": file.filename, "sha256": file.sha256} if file else {}), "rows": batch.total}
 
 
 class _WorkingTime:

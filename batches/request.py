@@ -12,6 +12,7 @@ from promptmill.ledger.files import MAX_EXPIRY_S
 from promptmill.pipeline.comparison import Comparison
 from promptmill.pipeline.dataset import DatasetSpec
 from promptmill.pipeline.spec import Recipe, parse_recipe
+from promptmill.pipeline.translation import recipe_of
 from promptmill.wire.batch_lines import Endpoint
 from promptmill.wire.fields import Metadata, Nullable
 
@@ -44,11 +45,15 @@ class BatchRequest(Nullable):
         return self
 
     @model_validator(mode="after")
-    def _compares_by_a_recipe(self) -> Self:
-        if self.compare and self.recipe:
-            raise RequestError("Give `compare` or `recipe`, not both.", param="compare")
+    def _stands_for_a_recipe(self) -> Self:
+        given = [name for name in ("compare", "dataset", "recipe") if getattr(self, name)]
+        if len(given) > 1:
+            raise RequestError(f"Give `{given[0]}` or `{given[1]}`, not both.", param=given[0])
         if self.compare:
             self.recipe = self.compare.recipe
+        if self.dataset:
+            self.dataset = self.dataset.with_seed()
+            self.recipe = recipe_of(self.dataset)
         return self
 
 

@@ -5,7 +5,7 @@ from typing_extensions import TypedDict
 from promptmill.core.records import Batch, Json
 from promptmill.ledger import files
 from promptmill.ledger.database import Connection
-from promptmill.pipeline.planning import InputSummary
+from promptmill.pipeline.survey import InputSummary
 
 
 class Input(TypedDict):
@@ -46,7 +46,7 @@ def _request(batch: Batch) -> Json:
     request["input_file_id"] = batch.input_file_id or None
     request["output_expires_after"] = batch.output_expires_s and {"seconds": batch.output_expires_s}
     if batch.dataset is not None:
-        request["dataset"] = batch.dataset | {"model": batch.model}
+        request |= {"recipe": None, "dataset": batch.dataset | {"model": batch.model}}
     elif compare := (batch.recipe_state or {}).get("compare"):
         request |= {"recipe": None, "compare": compare}
     elif batch.recipe is None:

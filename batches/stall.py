@@ -1,6 +1,6 @@
 """Why a batch makes no progress."""
 
-from promptmill.batches.keeper import MOST_TASKS
+from promptmill.batches.coordinator import MOST_TASKS
 from promptmill.core.process.load import slowdown
 from promptmill.core.process.troubles import Stall
 from promptmill.core.records import ENDED_STATUSES, PINNED, Batch, BatchStanding, Json, Worker
@@ -23,7 +23,7 @@ def stall_of(database: Database, connection: Connection, batch: Batch) -> Stall 
         return {"code": "database_unavailable", "message": f"The database takes no writes: {database.trouble}."}
     if batch.status == "in_progress" and (stall := _for_workers(connection, batch, quiet_s)):
         return stall
-    return _for_the_keeper(connection, batch) if _has_file_work(batch) else None
+    return _for_the_coordinator(connection, batch) if _has_file_work(batch) else None
 
 
 def _for_workers(connection: Connection, batch: Batch, quiet_s: float) -> Stall | None:
@@ -67,9 +67,11 @@ def _has_file_work(batch: BatchStanding) -> bool:
     return batch.status in ("validating", "finalizing") or batch.rows_to_insert > 0
 
 
-def _for_the_keeper(connection: Connection, batch: Batch) -> Stall | None:
+def _for_the_coordinator(connection: Connection, batch: Batch) -> Stall | None:
     earlier = (
-        other for other in batches.active(connection) if other.keeper_id == batch.keeper_id and other.id < batch.id
+        other
+        for other in batches.active(connection)
+        if other.coordinator_id == batch.coordinator_id and other.id < batch.id
     )
     if sum(map(_has_file_work, earlier)) < MOST_TASKS:
         return None

@@ -59,8 +59,8 @@ def summary_of(connection: Connection, batch: Batch) -> Summary:
 def _causes(connection: Connection, batch: Batch) -> list[Cause]:
     """They add up to `request_counts.failed`. A row that was cancelled as it ran has its text so far, and no error."""
     kind = kind_of(batch)
-    total, _, unfinished = kind.request_counts()
-    errors = list(rows.errors_by_code(connection, batch.id, total if batch.dataset and kind.has_enough_rows else None))
+    _, _, unfinished = kind.request_counts()
+    errors = list(rows.errors_by_code(connection, batch.id))
     if (others := unfinished - sum(count for _, count in errors)) > 0:
         errors.append((ROW_CANCELLED, others))
     errors.sort(key=lambda found: -found[1])

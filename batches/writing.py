@@ -1,4 +1,4 @@
-"""How a keeper writes: in short transactions, and only while the batch is its own."""
+"""How a coordinator writes: in short transactions, and only while the batch is its own."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
@@ -11,12 +11,12 @@ from promptmill.ledger.database import ROWS_PER_WRITE, Connection
 CHARS_PER_WRITE = 2**20
 
 Item = TypeVar("Item")
-# A transaction in which the batch is still this keeper's, and in the status that was read. It may raise Overtaken.
+# A transaction in which the batch is still this coordinator's, and in the status that was read. It may raise Overtaken.
 Write = Callable[[Batch], AbstractContextManager[tuple[Connection, BatchStanding]]]
 
 
 class Overtaken(Exception):
-    """A user, the deadline or another keeper changed the batch meanwhile."""
+    """A user, the deadline or another coordinator changed the batch meanwhile."""
 
 
 def grouped(rows: Iterable[Item], chars_of: Callable[[Item], int]) -> Iterator[list[Item]]:

@@ -2,12 +2,11 @@
 
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import click
 from click.core import ParameterSource
 
-from promptmill.batches.run_folders import MustStay, RunFolder
 from promptmill.cli.flags.client import connected
 from promptmill.cli.flags.settings import ENGINE, SERVICE
 from promptmill.cli.messages import INTERRUPTED, TERMINAL, say
@@ -16,7 +15,7 @@ from promptmill.client.connection import Client
 from promptmill.client.errors import BadInput
 from promptmill.client.inputs.rows import Input
 from promptmill.client.private import identify_run, private_service
-from promptmill.client.recipes import RecipeInput, sharing_cells
+from promptmill.client.recipes import sharing_cells
 from promptmill.client.submission import choose_model, default_model
 from promptmill.core.data_folder import RUNS_FOLDER
 from promptmill.core.settings import Settings
@@ -33,14 +32,11 @@ def service_for(
             yield client, settings.replace(model=model or default_model(client)), None
         return
     settings = settings.replace(model=model or settings.model)
-    models = checked.models(settings.model) if isinstance(checked, RecipeInput) else []
+    models = checked.models(settings.model)
     if models:
         settings = sharing_cells(settings.replace(model=settings.model if settings.model in models else models[0]))
     run_id = identify_run(settings, checked)
     folder = f"{RUNS_FOLDER}/{run_id}" if is_kept else None
-    if folder and isinstance(checked, RecipeInput):  # it resumes from the cache, and needs no earlier try
-        with suppress(MustStay, OSError):
-            RunFolder(settings.data_dir.expanduser() / folder).remove()
     with private_service(settings, folder, TERMINAL, needs_model=checked.needs_model) as client:
         client.serve(models)
         yield client, settings, run_id

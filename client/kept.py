@@ -75,7 +75,7 @@ class Run(Kept):
             request = jobs.first_request(connection, batch.id)
         kind = kind_of(batch)
         counts = dict(zip(("total", "completed"), kind.request_counts(), strict=False), failed=0)
-        progress = {"request_counts": counts, "dataset": kind.progress(), "recipe": kind.recipe_progress()}
+        progress = {"request_counts": counts, "dataset": kind.dataset_progress(), "recipe": kind.recipe_progress()}
         done, total = rows_done(progress)
         self.facts |= {"input": file and file.filename, "model": batch.model, "prompt": _prompt(batch, request or {})}
         self.facts |= {"rows_done": done, "rows": total, "batch_id": batch.id}

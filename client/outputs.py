@@ -14,7 +14,7 @@ from promptmill.client.connection import Client, Object, batch_path
 from promptmill.client.reporting import Reporter
 from promptmill.client.staging import Staging, cannot_write, temporary_name
 from promptmill.files.records import InputError, require_extra
-from promptmill.pipeline.planning import file_sha256
+from promptmill.pipeline.survey import file_sha256
 
 MANIFEST = "manifest.json"
 _TYPED_BYTES = 10 * 2**20
@@ -29,6 +29,13 @@ class Output:
     chat: bool
     schema_columns: bool
     drop_cut_off: bool = False
+    keep_cut_off: bool = False
+
+    @property
+    def flaws_query(self) -> Object:
+        """Says which rows with a flawed answer it leaves out."""
+        chosen = {"of_chat": self.chat, "drop_cut_off": self.drop_cut_off, "keep_cut_off": self.keep_cut_off}
+        return {name: True for name, is_chosen in chosen.items() if is_chosen}
 
     @property
     def is_file(self) -> bool:
@@ -89,7 +96,6 @@ def save(client: Client, manifest: Object, output: Output) -> dict[str, str]:
         for download in downloads.values() if output.is_file else [downloads["output"]]:
             with _opened(download.path, staging) as sink:
                 client.download(f"{batch_path(manifest['batch_id'])}/{download.route}", sink, **download.query)
-        _warn_of_cut_off_answers(manifest, output, client.reporter)
         if not output.is_file:
             return {}
         paths = {role: download.path for role, download in downloads.items() if download.path}
@@ -108,26 +114,14 @@ def save(client: Client, manifest: Object, output: Output) -> dict[str, str]:
 
 def _downloads(manifest: Object, output: Output) -> dict[str, _Download]:
     """A run's files, by role."""
-    dropping = {"drop_cut_off": True} if output.drop_cut_off else {}
-    rows = "chat" if output.chat else "dataset"
-    query = {"format": output.file_format, "rows": rows, "schema_columns": output.schema_columns, **dropping}
+    rows, flaws = "chat" if output.chat else "dataset", output.flaws_query
+    query = {"format": output.file_format, "rows": rows, "schema_columns": output.schema_columns, **flaws}
     downloads = {"output": _Download(output.path, output.file_format, "export", query)}
-    if manifest["rejected"] or (output.chat and manifest["counts"]["failed"]) or (dropping and _cut_off(manifest)):
-        downloads["rejected"] = _Download(output.beside(_REJECTED), "jsonl", "export", {"rows": "rejected", **dropping})
-    if "steps" in manifest:
-        downloads["card"] = _Download(output.beside(_CARD), "markdown", "card", {})
+    if manifest["rejected"] or (output.chat and manifest["counts"]["failed"]):
+        downloads["rejected"] = _Download(output.beside(_REJECTED), "jsonl", "export", {"rows": "rejected", **flaws})
+    if manifest["steps"]:
+        downloads["card"] = _Download(output.beside(_CARD), "markdown", "card", flaws)
     return downloads
-
-
-def _cut_off(manifest: Object) -> int:
-    return int(manifest["counts"]["cut_off"] + manifest["counts"]["closed_early"])
-
-
-def _warn_of_cut_off_answers(manifest: Object, output: Output, reporter: Reporter) -> None:
-    if output.chat and (count := _cut_off(manifest)) and not ("target" in manifest["counts"] or "steps" in manifest):
-        kept = "teach a model to stop short; `export.drop_cut_off` leaves them out"
-        fate = "are left out" if output.drop_cut_off else kept
-        reporter.say(f"Warning: conversations whose answer reached the token limit ({count:,}) {fate}.")
 
 
 def _spare_the_input(manifest: Object, output: Output) -> None:

@@ -14,48 +14,49 @@ from promptmill.client.inputs.rows import Input
 from promptmill.client.outputs import Output
 from promptmill.client.reporting import Reporter
 from promptmill.core.outcomes import RequestError
+from promptmill.core.requests import Sampling
 from promptmill.core.settings import Settings
 from promptmill.core.validation import validate
 from promptmill.files.records import InputError
 from promptmill.pipeline.comparison import Comparison
 from promptmill.pipeline.dataset import DatasetSpec, InputSpec
 from promptmill.pipeline.document import Document, read_recipe
-from promptmill.pipeline.planning import InputReport
-from promptmill.pipeline.source import check_input
 from promptmill.pipeline.spec import Recipe, parse_recipe
+from promptmill.pipeline.steps.asking import Asking
+from promptmill.pipeline.survey import InputReport, check_input
 
 
 @dataclass
 class RecipeInput(Input):
     recipe: Recipe = field(kw_only=True)
 
+    def as_recipe(self) -> Recipe:
+        return self.recipe
+
     def models(self, default: str) -> list[str]:
         return self.recipe.model_copy(update={"model": default}).models(default)
 
     @property
-    def needs_model(self) -> bool:
-        return bool(self.recipe.models(""))
-
-    @property
-    def _step_specs(self) -> list[DatasetSpec]:
-        defaults = self.recipe.sampling_defaults
-        return [step.generate.as_dataset(defaults) for step in self.recipe.steps if step.generate]
+    def _samplings(self) -> list[Sampling]:
+        steps = (
+            named.step for named in self.recipe.named_steps if isinstance(named.step, Asking) and not named.step.raw
+        )
+        return [Sampling.model_construct(**step.settings(self.recipe.sampling_defaults)) for step in steps]
 
     @property
     def asks_for_reasoning(self) -> bool:
-        return any(spec.asks_for_reasoning for spec in self._step_specs)
+        return any(sampling.asks_for_reasoning for sampling in self._samplings)
 
     @property
     def leaves_thinking_open(self) -> bool:
-        return not all(spec.says_whether_to_think for spec in self._step_specs)
+        defaults, steps = self.recipe.sampling_defaults, (step.generate for step in self.recipe.steps)
+        return not all(step.raw or step.as_dataset(defaults).says_whether_to_think for step in steps if step)
 
-    def check_output(self, output: Output | None) -> None:
+    def check_output(self, output: Output) -> None:
         """What the export would refuse only once the work is done."""
-        if output and output.schema_columns:
+        if output.schema_columns and not self.recipe.leading_step:
             raise BadInput("A recipe has no schema columns; its `set` step makes columns of an answer's fields.")
-        if output and output.drop_cut_off:
-            raise BadInput("`export.drop_cut_off` does not apply to a recipe, whose steps check their own answers.")
-        if output and output.chat and "messages" not in self.recipe.columns_written(self.summary.columns):
+        if output.chat and not self.recipe.has_conversations:
             raise BadInput("The recipe has no `output.messages` to make conversations of.")
 
     def batch_fields(self, model: str) -> dict[str, Any]:
@@ -78,7 +79,7 @@ class ComparisonInput(RecipeInput):
 
 
 def sharing_cells(settings: Settings) -> Settings:
-    """For a private service, whose recipes then use the data folder's cache and not one of their own."""
+    """For a private service, which then uses the data folder's cache and not one of its own."""
     return settings if settings.database_url else settings.replace(cell_database=settings.data_dir / "promptmill.db")
 
 
@@ -117,7 +118,7 @@ def checked_recipe(document: Document, input_name: str | None, reporter: Reporte
 def checked_comparison(given: dict[str, Any], input_name: str, reporter: Reporter) -> Iterator[ComparisonInput]:
     def check(path: Path, filename: str, spec: InputSpec, _: Path) -> tuple[ComparisonInput, InputReport]:
         recipe = comparison.recipe.model_copy(update={"input": spec})
-        report = check_input(recipe, path, filename, comparison)
+        report = comparison.check_input(path, filename, spec)
         reading = spec.model_dump(exclude_unset=True)
         sent = comparison.model_copy(
             update={side: getattr(comparison, side).model_copy(update=reading) for side in "ab"}

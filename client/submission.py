@@ -62,10 +62,10 @@ def _is_dead_end(client: Client, batch: Object) -> bool:
     """It was refused, perhaps under limits that have since changed, or was begun on weights that are not served now."""
     if batch["status"] == "failed" and not batch["can_retry"]:
         return True
-    if not batch.get("recipe"):
-        return _is_stranded(client, batch)
-    # A new batch finds in the cache all that an old one of the same recipe has made.
-    return batch["status"] != "in_progress" or any(_is_stranded(client, pin) for pin in batch["recipe"]["models"])
+    pins = batch["recipe"]["models"] if batch.get("recipe") else [batch]
+    if len(pins) > 1:  # a run's id covers only the first
+        wait_until_started(client)
+    return any(_is_stranded(client, pin) for pin in pins)
 
 
 def _is_stranded(client: Client, pin: Object) -> bool:

@@ -20,7 +20,7 @@ ENDED_STATES = ("completed", "failed", "cancelled")
 ENDED_STATUSES = ("completed", "failed", "expired", "cancelled")
 UNFINISHED_STATUSES = ("validating", "in_progress", "finalizing", "cancelling")
 DELETING = "deleting"  # a status that is never shown: the batch is hidden while its rows are removed
-GIVEN_UP = "internal_error"  # the code in a batch's `errors` once its keeper's work has kept failing
+GIVEN_UP = "internal_error"  # the code in a batch's `errors` once its coordinator's work has kept failing
 ACCEPTED = "accepted"
 SURPLUS = "surplus"  # the verdict on a row that is not needed, since earlier rows met the target
 
@@ -106,6 +106,8 @@ class BatchJob(Job):
     custom_id: str
     fields: Json | None
     verdict: str | None
+    slot: str | None
+    cell_key: str | None
 
 
 class NewJob(NamedTuple):
@@ -117,13 +119,39 @@ class NewJob(NamedTuple):
     job_id: str | None = None  # by default a new one
     model: str | None = None  # by default the batch's
     bound_queue: str | None = None  # for a batch of several variants
+    slot: str | None = None  # by which a recipe finds its job again
+    cell_key: str | None = None  # under which its outcome goes into the cache
+    reused: "Reused | None" = None  # the job is stored as completed and never runs
+
+
+class Reused(NamedTuple):
+    outcome: Json
+    ran_on: Json  # the job's columns that say what computed it
+
+
+class EndedRow(NamedTuple):
+    """A row that has reached the end of a recipe, or was rejected. Its JSON is made before any transaction."""
+
+    is_rejected: bool
+    input_row: int | None  # from 0
+    input_line: int | None
+    rank: int | None  # rows that were shuffled are written in this order
+    line: str  # JSON
+    unwritten: str | None  # JSON of the cells that `output` left out
+    conversation: str | None  # JSON of what a step with `details` asked, and its answer
+    first_step: int  # it counts among the rows that left each step from this one
+    stop_step: int  # up to this one, which rejected it or is past the last
+    reason: str | None  # a row that is written has one if it holds an error in place of an answer
+    detail: str | None
+    flaw: str | None
+    is_flaw_allowed: bool
 
 
 @dataclass
 class Tally:
-    """How many of a batch's rows have been judged, by verdict."""
+    """How many of a recipe's rows have ended, by verdict."""
 
-    retries: int = 0  # a retry changes outcomes, so judging starts again
+    retries: int = 0  # a retry changes outcomes, so the recipe starts again
     verdicts: dict[str, int] = field(default_factory=dict)
 
     @property
@@ -142,14 +170,14 @@ class BatchStanding:
     id: str
     status: BatchStatus  # or DELETING
     now: float  # when this was read
-    keeper_id: str | None
-    keeper_expires_at: float | None
+    coordinator_id: str | None
+    coordinator_expires_at: float | None
     expires_at: float | None
     in_progress_at: float | None
     file_rows: int | None  # None until the input has been checked
     retry_after_seq: int | None
     retry_through_seq: int | None
-    tally: Tally | None  # None if its rows are not judged
+    tally: Tally | None  # of a recipe
     finish_seq: int
     total: int
     completed: int
@@ -162,7 +190,8 @@ class BatchStanding:
 
     @property
     def rows_to_insert(self) -> int:
-        return max(0, (self.file_rows or 0) - self.total)
+        """Of an OpenAI file. A recipe adds its jobs as it goes."""
+        return 0 if self.tally else max(0, (self.file_rows or 0) - self.total)
 
     @property
     def is_late(self) -> bool:
@@ -186,14 +215,15 @@ class Batch(BatchStanding):
     metadata: dict[str, str] | None
     defaults: Json | None
     dataset: Json | None
-    dataset_state: Json | None
+    input_summary: Json | None
     recipe: Json | None
     recipe_state: Json | None
     errors: list[LineError] | None
-    trouble: Stall | None  # of its keeper
+    trouble: Stall | None  # of its coordinator
     seed: int | None
     output_expires_s: int | None
     deleted: bool
+    keeps_cut_off: bool  # whether a chat export has flawed answers, if nobody says
     created_at: float
     finalizing_at: float | None
     completed_at: float | None

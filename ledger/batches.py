@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, bindparam, delete, func, insert, or_, select, update
 
 from promptmill.core.records import DELETING, UNFINISHED_STATUSES, Batch, BatchStanding, Variant
-from promptmill.ledger import recipe_rows
+from promptmill.ledger import recipe_blocks, recipe_rows
 from promptmill.ledger.columns import NOW
 from promptmill.ledger.reading import Span, read, read_first, selecting, within
 from promptmill.ledger.tables import batches, jobs
@@ -84,16 +84,20 @@ def set_status_if(connection: Connection, batch_id: str, status: str, earlier: C
     return bool(connection.execute(guarded.values({"status": status, **time, **changes})).rowcount)
 
 
-def lease_to_keeper(connection: Connection, keeper_id: str, lease_s: float) -> None:
-    """Renews its leases, and takes every batch that no other keeper holds."""
-    free = or_(batches.c.keeper_id == keeper_id, batches.c.keeper_id.is_(None), batches.c.keeper_expires_at < NOW)
-    lease = {"keeper_id": keeper_id, "keeper_expires_at": NOW + lease_s}
+def lease_to_coordinator(connection: Connection, coordinator_id: str, lease_s: float) -> None:
+    """Renews its leases, and takes every batch that no other coordinator holds."""
+    free = or_(
+        batches.c.coordinator_id == coordinator_id,
+        batches.c.coordinator_id.is_(None),
+        batches.c.coordinator_expires_at < NOW,
+    )
+    lease = {"coordinator_id": coordinator_id, "coordinator_expires_at": NOW + lease_s}
     connection.execute(update(batches).where(_IS_ACTIVE, free).values(lease))
 
 
 def remove_some(connection: Connection, batch_id: str, most_rows: int) -> None:
     """The batch itself goes after its last row."""
-    if recipe_rows.remove_some(connection, batch_id, most_rows):
+    if recipe_blocks.remove_some(connection, batch_id) or recipe_rows.remove_some(connection, batch_id, most_rows):
         return
     some = select(jobs.c.number).where(jobs.c.batch_id == batch_id).order_by(jobs.c.row_index).correlate(None)
     if not connection.execute(delete(jobs).where(jobs.c.number.in_(some.limit(most_rows)))).rowcount:

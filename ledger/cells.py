@@ -1,5 +1,6 @@
 """The cell cache: answers by a hash of what decides them. It outlives the batches that made them."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -22,10 +23,13 @@ _BYTES_BESIDE_A_CELL = 64  # its numbers, and its entries in two indexes
 _AMONG = select(*cells.c[StoredCell._fields]).where(cells.c.key.in_(bindparam("keys", expanding=True)))
 
 
-def find(connection: Connection, limits: dict[str, int]) -> dict[str, Any]:
-    """`limits` gives the `max_tokens` for each key."""
-    found = (row for keys in in_groups(list(limits)) for row in connection.execute(_AMONG, {"keys": keys}))
-    return {key: value for key, lowest, highest, value in found if lowest <= limits[key] <= highest}
+def find(connection: Connection, wanted: Sequence[tuple[str, int]]) -> dict[tuple[str, int], Any]:
+    """Each is wanted by its key and its `max_tokens`."""
+    by_key = defaultdict(list)
+    for keys in in_groups([key for key, _ in wanted]):
+        for key, *others in connection.execute(_AMONG, {"keys": keys}):
+            by_key[key].append(others)
+    return {(key, limit): value for key, limit in wanted for low, high, value in by_key[key] if low <= limit <= high}
 
 
 def add(connection: Connection, new: Sequence[StoredCell]) -> None:

@@ -92,7 +92,7 @@ def end_all(connection: Connection) -> None:
     for worker_id in connection.scalars(select(workers.c.id)).all():
         retire(connection, worker_id, crashed=False)
     transitions.recall(connection, true())
-    connection.execute(update(batches).where(batches.c.keeper_id.is_not(None)).values(keeper_expires_at=0))
+    connection.execute(update(batches).where(batches.c.coordinator_id.is_not(None)).values(coordinator_expires_at=0))
 
 
 def reap(database: Database) -> None:

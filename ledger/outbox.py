@@ -15,30 +15,29 @@ RESEND_JOBS = 200
 _PENDING = select(jobs.c.id).where(in_state("pending"))
 _IS_PINNED_HERE = and_(
     batches.c.model == bindparam("name"),
-    # Each by itself, because a batch from before schema 0002 has a commit but no tokenizer yet.
     *(or_(batches.c[name].is_(None), batches.c[name] == bindparam(f"pinned_{name}")) for name in PINNED),
 )
+_SERVABLE = batches.c.status == "in_progress"
 # A recipe has jobs for several variants, and binds each job to its queue.
-_SERVABLE = (batches.c.status == "in_progress", batches.c.recipe.is_not(None) | _IS_PINNED_HERE)
-_MAY_GO_HERE = jobs.c.bound_queue.is_(None) | (jobs.c.bound_queue == bindparam("to_queue"))
+_MAY_GO_HERE = (jobs.c.bound_queue == bindparam("to_queue")) | (jobs.c.bound_queue.is_(None) & _IS_PINNED_HERE)
 # An ordered subquery, because Postgres answers a bare EXISTS by scanning the table for the first match.
 _FIRST_PENDING = (
     _PENDING.where(jobs.c.batch_id == batches.c.id, _MAY_GO_HERE).order_by(jobs.c.row_index).limit(1).scalar_subquery()
 )
 _WAITING_BATCHES = (
-    select(batches.c.id, batches.c.turn, batches.c.recipe.is_(None).label("has_one_variant"))
-    .where(*_SERVABLE, _FIRST_PENDING.is_not(None))
-    .order_by(batches.c.turn, batches.c.number)
+    select(batches.c.id, batches.c.served_order, batches.c.recipe.is_(None).label("has_one_variant"))
+    .where(_SERVABLE, batches.c.recipe.is_not(None) | _IS_PINNED_HERE, _FIRST_PENDING.is_not(None))
+    .order_by(batches.c.served_order, batches.c.number)
 )
 _NEXT_ROWS = (
-    _PENDING.where(jobs.c.batch_id == bindparam("batch_id"), _MAY_GO_HERE)
+    _PENDING.where(jobs.c.batch_id == bindparam("batch_id"), batches.c.id == bindparam("batch_id"), _MAY_GO_HERE)
     .order_by(jobs.c.row_index)
     .limit(bindparam("rows"))
 )
 _RESCUED_ROWS = (
     select(jobs.c.id)
-    .where(text("rescued"), jobs.c.finished_at.is_(None), unindexed(jobs.c.state) == "pending", _MAY_GO_HERE)
-    .where(exists().where(batches.c.id == unindexed(jobs.c.batch_id), *_SERVABLE))
+    .where(text("rescued"), jobs.c.finished_at.is_(None), unindexed(jobs.c.state) == "pending")
+    .where(exists().where(batches.c.id == unindexed(jobs.c.batch_id), _SERVABLE, _MAY_GO_HERE))
     .order_by(jobs.c.number)
     .limit(bindparam("rows"))
 )
@@ -84,8 +83,8 @@ def send_slice(connection: Connection, variant: Variant, queue: str, rows: int) 
             return []
         batch = {"batch_id": waiting[0].id}
         pinned = {name: getattr(variant, name) for name in PINNED} if waiting[0].has_one_variant else {}
-        connection.execute(_MARK_SERVED, {**batch, **pinned, "turn": waiting[-1].turn + 1})
-        job_ids = connection.scalars(_NEXT_ROWS, {**batch, "to_queue": queue, "rows": rows}).all()
+        connection.execute(_MARK_SERVED, {**batch, **pinned, "served_order": waiting[-1].served_order + 1})
+        job_ids = connection.scalars(_NEXT_ROWS, {**batch, **_wanted(variant, queue), "rows": rows}).all()
     transitions.send(connection, job_ids, queue)
     return job_ids
 

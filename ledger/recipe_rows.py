@@ -1,82 +1,95 @@
-"""The rows that have reached the end of a recipe or were rejected, numbered in the order in which they are written."""
+"""The rows that have reached the end of a recipe or were rejected, numbered in the order in which they ended."""
 
-import json
+from array import array
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
-from sqlalchemy import Connection, bindparam, delete, insert, select
+from sqlalchemy import Connection, bindparam, delete, insert, null, select
 
-from promptmill.core.records import Json
+from promptmill.core.records import EndedRow
+from promptmill.ledger import pages
+from promptmill.ledger.columns import StoredBytes
 from promptmill.ledger.database import Database
 from promptmill.ledger.tables import recipe_rows
 
 _PAGE_ROWS = 500
-_IN_RANGE = (
-    recipe_rows.c.batch_id == bindparam("batch"),
-    recipe_rows.c.position >= bindparam("start"),
-    recipe_rows.c.position < bindparam("stop"),
-)
-_PAGE = (
-    select(recipe_rows.c.input_row, recipe_rows.c.line)
-    .where(*_IN_RANGE, recipe_rows.c.is_rejected == bindparam("rejected"))
-    .order_by(recipe_rows.c.position)
-)
-
-
-class EndedRow(NamedTuple):
-    is_rejected: bool
-    input_row: int | None
-    line: str  # JSON, made before the transaction
-    first_step: int  # it counts among the rows that left each step from this one
-    stop_step: int  # up to this one, which rejected it or is past the last
-    unwritten: str | None  # JSON
-
-
-class StoredRow(NamedTuple):
-    position: int
-    is_rejected: bool
-    input_row: int | None
-    line: Json
-    unwritten: Json
+_ROW = recipe_rows.c
+_OF_BATCH = _ROW.batch_id == bindparam("batch")
+_IN_RANGE = (_OF_BATCH, _ROW.position >= bindparam("start"), _ROW.position < bindparam("stop"))
+_SIZES = select(_ROW.position, StoredBytes(_ROW.line)).where(*_IN_RANGE)
+_AMONG = (_OF_BATCH, _ROW.position.in_(bindparam("positions", expanding=True)))
 
 
 def put(connection: Connection, batch_id: str, start: int, rows: Sequence[EndedRow]) -> None:
     """After a retry, these take the place of the rows from before it."""
-    connection.execute(
-        delete(recipe_rows).where(*_IN_RANGE), {"batch": batch_id, "start": start, "stop": start + len(rows)}
-    )
-    new = [{"batch_id": batch_id, "position": position, **row._asdict()} for position, row in enumerate(rows, start)]
-    connection.execute(insert(recipe_rows), new)
+    if rows:
+        span = {"batch": batch_id, "start": start, "stop": start + len(rows)}
+        connection.execute(delete(recipe_rows).where(*_IN_RANGE), span)
+        new = [
+            {"batch_id": batch_id, "position": position, **row._asdict()} for position, row in enumerate(rows, start)
+        ]
+        connection.execute(insert(recipe_rows), new)
 
 
-def in_order(database: Database, batch_id: str, stop: int, *, rejected: bool) -> Iterator[tuple[int | None, Json]]:
-    """Each with its input row. Holds no connection between pages."""
-    for start in range(0, stop, _PAGE_ROWS):
-        page = {"batch": batch_id, "start": start, "stop": min(stop, start + _PAGE_ROWS), "rejected": rejected}
+def in_order(
+    database: Database, batch_id: str, stop: int, *, were_shuffled: bool = False, chat: bool = False
+) -> Iterator[EndedRow]:
+    """In input order, without their unwritten cells. Only with `chat` have they their conversations."""
+    unread = ("unwritten", *["conversation"] * (not chat))
+    query = select(_ROW.position, *(null() if name in unread else _ROW[name] for name in EndedRow._fields))
+    query = query.where(*_AMONG)
+    for positions in _pages(
+        _shuffled_back(database, batch_id, stop) if were_shuffled else _sizes(database, batch_id, stop)
+    ):
         with database.read() as connection:
-            lines = connection.execute(_PAGE, page).all()
-        yield from ((input_row, json.loads(line)) for input_row, line in lines)
+            found = connection.execute(query, {"batch": batch_id, "positions": positions}).all()
+        by_position = {position: EndedRow(*columns) for position, *columns in found}
+        yield from (by_position[position] for position in positions if position in by_position)
+
+
+def _sizes(database: Database, batch_id: str, stop: int) -> Iterator[tuple[int, int]]:
+    for start in range(0, stop, 10 * _PAGE_ROWS):
+        span = {"batch": batch_id, "start": start, "stop": min(stop, start + 10 * _PAGE_ROWS)}
+        with database.read() as connection:
+            found = connection.execute(_SIZES.order_by(_ROW.position), span).tuples().all()
+        yield from found
+
+
+def _shuffled_back(database: Database, batch_id: str, stop: int) -> Iterator[tuple[int, int]]:
+    positions, sizes = array("q"), array("q")
+    with database.read() as connection:
+        ranked = _SIZES.order_by(_ROW.rank.nulls_first(), _ROW.position).execution_options(yield_per=_PAGE_ROWS)
+        for position, size in connection.execute(ranked, {"batch": batch_id, "start": 0, "stop": stop}):
+            positions.append(position)
+            sizes.append(size)
+    return zip(positions, sizes, strict=True)
+
+
+def _pages(sizes: Iterator[tuple[int, int]]) -> Iterator[list[int]]:
+    page, page_bytes = list[int](), 0
+    for position, size_bytes in sizes:
+        if page and (len(page) == _PAGE_ROWS or page_bytes + size_bytes > pages.PAGE_BYTES):
+            yield page
+            page, page_bytes = [], 0
+        page.append(position)
+        page_bytes += size_bytes
+    yield from [page] if page else []
 
 
 def page(
     connection: Connection, batch_id: str, positions: range, step: int | None, *, rejected: bool, limit: int
-) -> list[StoredRow]:
+) -> list[tuple[int, EndedRow]]:
     """The rows that a step kept or rejected. Without a step, those that were written or that any step rejected."""
-    row = recipe_rows.c
     if step is None:
-        wanted = [row.is_rejected == rejected]
+        wanted = [_ROW.is_rejected == rejected]
     else:
-        wanted = [row.stop_step == step] if rejected else [row.first_step <= step, row.stop_step > step]
-    query = select(*row[StoredRow._fields]).where(*_IN_RANGE, *wanted).order_by(row.position).limit(limit)
-    found = connection.execute(query, {"batch": batch_id, "start": positions.start, "stop": positions.stop})
-    return [
-        StoredRow(position, is_rejected, input_row, json.loads(line), json.loads(unwritten or "{}"))
-        for position, is_rejected, input_row, line, unwritten in found
-    ]
+        wanted = [_ROW.stop_step == step] if rejected else [_ROW.first_step <= step, _ROW.stop_step > step]
+    query = select(_ROW.position, *_ROW[EndedRow._fields]).where(*_IN_RANGE, *wanted).order_by(_ROW.position)
+    span = {"batch": batch_id, "start": positions.start, "stop": positions.stop}
+    return [(position, EndedRow(*columns)) for position, *columns in connection.execute(query.limit(limit), span)]
 
 
 def remove_some(connection: Connection, batch_id: str, most_rows: int) -> bool:
     """Whether there were any."""
-    of_batch = recipe_rows.c.batch_id == batch_id
-    some = select(recipe_rows.c.position).where(of_batch).limit(most_rows).correlate(None)
-    return bool(connection.execute(delete(recipe_rows).where(of_batch, recipe_rows.c.position.in_(some))).rowcount)
+    of_batch = _ROW.batch_id == batch_id
+    some = select(_ROW.position).where(of_batch).limit(most_rows).correlate(None)
+    return bool(connection.execute(delete(recipe_rows).where(of_batch, _ROW.position.in_(some))).rowcount)

@@ -3,38 +3,26 @@
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from sqlalchemy import Connection, Select, Text, bindparam, case, func, select, type_coerce, update
+from sqlalchemy import Connection, Select, bindparam, case, func, select, update
 
 from promptmill.core.records import SURPLUS, BatchJob, JobError
-from promptmill.ledger.columns import StoredBytes
 from promptmill.ledger.database import Database
 from promptmill.ledger.pages import read_page, without_logprobs
-from promptmill.ledger.reading import in_groups, read, read_first, selecting
+from promptmill.ledger.reading import in_groups, read, selecting
 from promptmill.ledger.tables import in_state, jobs, unindexed
 
 PAGE_ROWS = 500
 WINDOW_ROWS = 10_000  # the most that one query passes over where no index serves it
 Column = Literal["state", "error_code", "verdict"]  # each has an index of its own
 Filter = tuple[Column, str]
-OwnColumns = tuple[str, str, str, int]  # id, fields and custom id as JSON, and seed
-_SMALL_ROW_BYTES = 4096
 
 _OF_BATCH = jobs.c.batch_id == bindparam("batch_id")
 _ENDED = selecting(BatchJob, jobs).where(_OF_BATCH, jobs.c.finish_seq.is_not(None))
-_AMONG = selecting(BatchJob, jobs).where(jobs.c.id.in_(bindparam("job_ids", expanding=True)))
+_IN_SLOTS = (jobs.c.slot.is_not(None), jobs.c.slot.in_(bindparam("slots", expanding=True)))
+_AMONG = selecting(BatchJob, jobs).where(_OF_BATCH, *_IN_SLOTS)
 _IN_RANGE = (_OF_BATCH, jobs.c.row_index >= bindparam("start"), jobs.c.row_index < bindparam("stop"))
 _IN_ORDER = selecting(BatchJob, jobs).where(*_IN_RANGE).order_by(jobs.c.row_index)
 _BRIEFLY_IN_ORDER = without_logprobs(_IN_ORDER)
-_END_TIMES = _IN_ORDER.with_only_columns(jobs.c.finished_at)
-_FIELDS_TEXT, _CUSTOM_ID_TEXT = (type_coerce(column, Text) for column in jobs.c["fields", "custom_id"])
-_UNANSWERED = _IN_ORDER.where(jobs.c.outcome.is_(None), jobs.c.verdict.is_(None), jobs.c.error.is_not(None))
-_ALIKE = _UNANSWERED.with_only_columns(
-    jobs.c.id, func.coalesce(_FIELDS_TEXT, "{}"), func.coalesce(_CUSTOM_ID_TEXT, "null"), jobs.c.seed
-).where(
-    unindexed(jobs.c.state) == bindparam("state"),
-    jobs.c.error == bindparam("error"),
-    func.coalesce(StoredBytes(jobs.c.fields), 0) + func.coalesce(StoredBytes(jobs.c.custom_id), 0) <= _SMALL_ROW_BYTES,
-)
 _LATEST = (
     select(jobs.c.finished_at, jobs.c.started_at)
     .where(_OF_BATCH, in_state("completed"), jobs.c.finish_seq.is_not(None))
@@ -46,7 +34,7 @@ _LATEST_SINCE = select(func.count(), func.min(_LATEST.c.finished_at), func.min(_
 
 
 def in_input_order(
-    database: Database, batch_id: str, start: int, stop: int, *, logprobs: bool = True
+    database: Database, batch_id: str, start: int, stop: int, *, logprobs: bool = True, unfinished: bool = False
 ) -> Iterator[BatchJob]:
     """Holds no connection between pages. Without `logprobs`, outcomes may lack theirs."""
     query = _IN_ORDER if logprobs else _BRIEFLY_IN_ORDER
@@ -55,30 +43,13 @@ def in_input_order(
         with database.read() as connection:
             page, is_cut = read_page(connection, BatchJob, query, batch_id=batch_id, start=start, stop=page_stop)
         start = page[-1].row_index + 1 if page and is_cut else page_stop
-        yield from (row for row in page if row.finished_at is not None)
+        yield from (row for row in page if unfinished or row.finished_at is not None)
 
 
-def ended_alike(
-    connection: Connection, batch_id: str, start: int, stop: int
-) -> tuple[BatchJob, list[OwnColumns]] | None:
-    """The first row and what each has of its own, if all are small and ended unjudged with the same error alone."""
-    span = {"batch_id": batch_id, "start": start, "stop": stop}
-    first = read_first(connection, BatchJob, _UNANSWERED, **span | {"stop": start + 1})
-    if first is None:
-        return None
-    each: list[Any] = list(connection.execute(_ALIKE, span | {"state": first.state, "error": first.error}).all())
-    return (first, each) if len(each) == stop - start else None
-
-
-def with_ids(connection: Connection, job_ids: list[str]) -> list[BatchJob]:
+def in_slots(connection: Connection, batch_id: str, slots: list[str]) -> list[BatchJob]:
     """Also those that have not ended."""
-    return [row for group in in_groups(job_ids) for row in read(connection, BatchJob, _AMONG, job_ids=group)]
-
-
-def first_unfinished(connection: Connection, batch_id: str, start: int) -> int:
-    """Where the unbroken run of ended rows from `start` stops, at most a page further on."""
-    ends = connection.scalars(_END_TIMES, {"batch_id": batch_id, "start": start, "stop": start + PAGE_ROWS}).all()
-    return start + [*ends, None].index(None)
+    groups = in_groups(slots)
+    return [row for group in groups for row in read(connection, BatchJob, _AMONG, batch_id=batch_id, slots=group)]
 
 
 def in_finish_order(
@@ -163,10 +134,10 @@ def latest_completed(connection: Connection, batch_id: str, since: float, limit:
     return count, first_end, first_start
 
 
-def errors_by_code(connection: Connection, batch_id: str, stop: int | None) -> Iterator[tuple[JobError, int]]:
-    """The first error of each code and how many rows before `stop` have that code."""
-    before = [] if stop is None else [jobs.c.row_index + 0 < stop]  # the sum selects no index
-    failed = (jobs.c.batch_id == batch_id, jobs.c.error_code.is_not(None), *before)
+def errors_by_code(connection: Connection, batch_id: str) -> Iterator[tuple[JobError, int]]:
+    """The first error of each code and how many rows have that code, of those that are not surplus."""
+    counts_at_all = unindexed(jobs.c.verdict).is_distinct_from(SURPLUS)
+    failed = (jobs.c.batch_id == batch_id, jobs.c.error_code.is_not(None), counts_at_all)
     counts = connection.execute(select(jobs.c.error_code, func.count()).where(*failed).group_by(jobs.c.error_code))
     for code, count in counts.all():
         first = select(jobs.c.error).where(*failed, jobs.c.error_code == code).order_by(jobs.c.finish_seq).limit(1)
@@ -174,12 +145,22 @@ def errors_by_code(connection: Connection, batch_id: str, stop: int | None) -> I
             yield error, count
 
 
-def store_verdicts(connection: Connection, verdicts: dict[str, str]) -> None:
+def store_verdicts(connection: Connection, batch_id: str, verdicts: dict[str, str]) -> None:
+    """`verdicts` is by slot."""
+    judging = update(jobs).where(jobs.c.batch_id == batch_id, *_IN_SLOTS)
     for verdict in set(verdicts.values()):
-        job_ids = [job_id for job_id, its in verdicts.items() if its == verdict]
-        connection.execute(update(jobs).where(jobs.c.id.in_(job_ids)).values(verdict=verdict))
+        for slots in in_groups([slot for slot, its in verdicts.items() if its == verdict]):
+            connection.execute(judging.values(verdict=verdict), {"slots": slots})
 
 
-def mark_surplus(connection: Connection, batch_id: str, start: int) -> None:
-    later = update(jobs).where(jobs.c.batch_id == batch_id, jobs.c.row_index >= start)
-    connection.execute(later.values(verdict=SURPLUS))
+def mark_surplus(connection: Connection, batch_id: str) -> None:
+    """Those that have no verdict by now."""
+    connection.execute(
+        update(jobs).where(jobs.c.batch_id == batch_id, jobs.c.verdict.is_(None)).values(verdict=SURPLUS)
+    )
+
+
+def clear_verdicts(connection: Connection, batch_id: str) -> None:
+    connection.execute(
+        update(jobs).where(jobs.c.batch_id == batch_id, jobs.c.verdict.is_not(None)).values(verdict=None)
+    )

@@ -23,7 +23,7 @@ from sqlalchemy import (
 from promptmill.core.records import ENDED_STATES
 from promptmill.ledger.columns import Json, JsonTally, SafeText
 
-SCHEMA_REVISION = "0003"
+SCHEMA_REVISION = "0004"
 
 metadata = MetaData()
 
@@ -63,6 +63,8 @@ jobs = Table(
     *_each(SafeText, "queue", "message_id", "worker_id", "commit", "precision", "kernel"),
     Column("arithmetic_revision", Integer),
     Column("bound_queue", SafeText),  # a recipe's cell may go only to this one
+    Column("slot", SafeText),  # by which a recipe finds its job again
+    Column("cell_key", SafeText),
     Column("created_at", Double, nullable=False),
     *_each(Double, "sent_at", "started_at", "finished_at"),
     Column("batch_id", SafeText, ForeignKey("batches.id")),
@@ -82,6 +84,7 @@ jobs = Table(
     CheckConstraint("state <> 'completed' OR outcome IS NOT NULL", name="completed_has_outcome"),
     CheckConstraint("state <> 'failed' OR error IS NOT NULL", name="failed_has_error"),
     _partial_index("jobs_by_row", "batch_id", "row_index", where="batch_id IS NOT NULL", unique=True),
+    _partial_index("jobs_by_slot", "batch_id", "slot", where="slot IS NOT NULL", unique=True),
     _partial_index("jobs_by_finish", "batch_id", "finish_seq", where="finish_seq IS NOT NULL", unique=True),
     _partial_index("jobs_pending", "batch_id", "row_index", where="state = 'pending'"),
     _partial_index("jobs_rescued", "number", where="rescued AND finished_at IS NULL"),
@@ -105,15 +108,15 @@ batches = Table(
     Column("commit", SafeText),  # with the next two, pinned when the first row is dispatched
     *_each(SafeText, "precision", "tokenizer"),
     *_each(Json, "kernels", "arithmetic_revisions"),  # that have completed its rows
-    Column("trouble", Json),  # why its keeper cannot go on
+    Column("trouble", Json),  # why its coordinator cannot go on
     *_each(SafeText, "endpoint", "input_file_id", nullable=False),
     *_each(SafeText, "output_file_id", "error_file_id"),
     Column("completion_window", SafeText, nullable=False),
     Column("metadata", Json),
     Column("defaults", Json),  # sampling fields for the rows that name none
-    *_each(Json, "dataset", "errors", "dataset_state"),
+    *_each(Json, "dataset", "errors", "input_summary"),
     Column("recipe", Json),
-    Column("recipe_state", Json),  # the variants that it is pinned to, and its accounts
+    Column("recipe_state", Json),  # the variants that it is pinned to, its accounts and its checkpoint
     Column("tally", JsonTally),
     Column("seed", BigInteger),
     Column("output_expires_s", Integer),
@@ -121,13 +124,14 @@ batches = Table(
     Column("retry_after_seq", BigInteger),  # with retry_through_seq, the rows that a retry has yet to look at
     Column("retry_through_seq", BigInteger),
     _flag("deleted"),
-    Column("keeper_id", SafeText),
-    Column("keeper_expires_at", Double),
+    _flag("keeps_cut_off"),
+    Column("coordinator_id", SafeText),
+    Column("coordinator_expires_at", Double),
     Column("created_at", Double, nullable=False),
     *_each(Double, "expires_at", "in_progress_at", "finalizing_at", "completed_at", "failed_at", "expired_at"),
     *_each(Double, "cancelling_at", "cancelled_at", "first_sent_at", "last_finished_at"),
     Column("paused_s", Double, nullable=False, server_default="0"),  # between the last two, with no row running
-    _count("turn"),  # the batch with the lowest turn is served next
+    _count("served_order"),  # the batch with the lowest is served next
     *map(_count, ("finish_seq", "total", "completed", "failed", "cancelled", "prompt_tokens", "cached_tokens")),
     *map(_count, ("completion_tokens", "reasoning_tokens")),
     Index("batches_by_status", "status"),
@@ -215,7 +219,21 @@ recipe_rows = Table(
     Column("input_row", BigInteger),
     Column("line", Text, nullable=False),
     *_each(Integer, "first_step", "stop_step", nullable=False),
-    Column("unwritten", Text),
+    *_each(Text, "unwritten", "conversation"),
+    *_each(BigInteger, "input_line", "rank"),
+    *_each(SafeText, "reason", "detail", "flaw"),
+    _flag("is_flaw_allowed"),
+)
+
+# What a running recipe keeps: its tables of rows, and what its steps remember.
+recipe_blocks = Table(
+    "recipe_blocks",
+    metadata,
+    _number(),
+    Column("batch_id", SafeText, ForeignKey("batches.id"), nullable=False),
+    Column("name", SafeText, nullable=False),
+    Column("data", Text, nullable=False),
+    Index("recipe_blocks_by_name", "batch_id", "name", "number"),
 )
 
 tokenizers = Table(

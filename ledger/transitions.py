@@ -67,6 +67,8 @@ _OF_ONE_RUN = (
     "error_code",
     "verdict",
 )
+_NOT_RUN = dict.fromkeys(("commit", "precision", "kernel", "arithmetic_revision"))
+_NO_TIME = dict.fromkeys(("queue_s", "prefill_s", "first_token_s", "decode_s", "total_s", "tokens_per_s"), 0.0)
 _BATCH_COUNTS = ("total", "finish_seq", "completed", "failed", "cancelled", *TOKEN_COUNTS)
 _COUNT = (
     update(batches)
@@ -105,12 +107,14 @@ def add_rows(connection: Connection, batch_id: str, model: str, rows: Sequence[N
         _new_job(row.request, row.model or model, row.job_id)
         | shared
         | {"row_index": row.row_index, "custom_id": row.custom_id, "fields": row.fields, "bound_queue": row.bound_queue}
+        | {"slot": row.slot, "cell_key": row.cell_key}
+        | (row.reused.ran_on if row.reused else _NOT_RUN)
         for row in rows
     ]
     connection.execute(_INSERT, new)
     _count(connection, batch_id, Counter(total=len(rows)))
-    refused = [Ending(job["id"], 0, "failed", error=row.error) for job, row in zip(new, rows, strict=True) if row.error]
-    _end(connection, [(batch_id, ending) for ending in refused])
+    endings = (_ending_at_once(job["id"], row) for job, row in zip(new, rows, strict=True))
+    _end(connection, [(batch_id, ending) for ending in endings if ending])
 
 
 def send(connection: Connection, job_ids: Sequence[str], queue: str | None) -> None:
@@ -188,10 +192,10 @@ def end_rows(
     """End up to `limit` of a batch's waiting rows, and with `running` those too. Repeat until it returns 0."""
     started = [in_state("sent"), in_state("running")] if running else [in_state("sent")]
     rows = [row for which in started for row in connection.execute(_STANDING.where(which, _few_of(batch_id)))]
-    _end(connection, [(batch_id, Ending(row.id, row.attempt, state, error=error)) for row in rows[:limit]])
-    return (
-        limit if len(rows) >= limit else len(rows) + _end_pending(connection, batch_id, state, error, limit - len(rows))
-    )
+    pending = _STANDING.where(in_state("pending"), jobs.c.batch_id == batch_id).order_by(jobs.c.row_index)
+    rows = [*rows, *connection.execute(pending.limit(limit))][:limit]
+    _end(connection, [(batch_id, Ending(row.id, row.attempt, state, error=error)) for row in rows])
+    return len(rows)
 
 
 def retry_rows(connection: Connection, batch_id: str, after_seq: int, through_seq: int) -> int:
@@ -212,6 +216,12 @@ def retry_rows(connection: Connection, batch_id: str, after_seq: int, through_se
     connection.execute(update(jobs).where(*chosen).values(cleared | fresh))
     _count(connection, batch_id, undone)
     return len(rows)
+
+
+def _ending_at_once(job_id: str, row: NewJob) -> Ending | None:
+    if row.reused:
+        return Ending(job_id, 0, "completed", row.reused.outcome, _NO_TIME)
+    return Ending(job_id, 0, "failed", error=row.error) if row.error else None
 
 
 def _new_job(request: Request | None, model: str, job_id: str | None = None) -> dict[str, Any]:
@@ -244,36 +254,22 @@ def _without_logprobs(outcome: dict[str, Any] | None) -> dict[str, Any] | None:
     return outcome | {"prompt_logprobs": None, "choices": [choice | {"logprobs": None} for choice in choices]}
 
 
-def _end_pending(connection: Connection, batch_id: str, state: EndState, error: JobError | None, limit: int) -> int:
-    """`_end` in one statement, for rows that have no outcome. Their `finish_seq` has gaps where their indexes do."""
-    pending = (in_state("pending"), jobs.c.batch_id == batch_id)
-    index = select(jobs.c.row_index).where(*pending).order_by(jobs.c.row_index).limit(limit).subquery().c.row_index
-    rows, first, last = connection.execute(select(func.count(), func.min(index), func.max(index))).one()
-    if rows:
-        last_seq = _count(connection, batch_id, Counter({state: rows, "finish_seq": last - first + 1}))
-        # An error ends the transaction anyway. Told so, SQLite writes no journal for undoing this statement alone.
-        ended = update(jobs).prefix_with("OR ROLLBACK", dialect="sqlite")
-        ended = ended.where(*pending, jobs.c.row_index.between(first, last))
-        ended = ended.values(finished_at=NOW, finish_seq=jobs.c.row_index + (last_seq - last))
-        connection.execute(ended, {"state": state, "error": error, "error_code": error["code"] if error else None})
-        add_totals(connection, {state: rows})
-    return rows
-
-
 def _end(connection: Connection, endings: Sequence[tuple[str | None, Ending]]) -> None:
-    """With `_end_pending`, the only way into an end state, so that a batch's counts always equal its rows."""
+    """The only way into an end state, so that a batch's counts always equal its rows."""
     by_batch: defaultdict[str | None, list[Ending]] = defaultdict(list)
     for batch_id, ending in endings:
         by_batch[batch_id].append(ending)
     totals, changes = Totals(), []
     for batch_id, group in by_batch.items():
-        counts: Counter[str] = Counter()
+        counts, reused = Counter[str](), Counter[str]()
         for ending in group:
             counts.update(_counts(ending.state, ending.outcome))
-            if ending.timings and ending.state == "completed":
+            if ending.timings is _NO_TIME:  # the cache gave it
+                reused.update(_counts(ending.state, ending.outcome))
+            elif ending.timings and ending.state == "completed":
                 totals.observe(ending.timings)
         for name, amount in counts.items():
-            totals[name] += amount
+            totals[name] += amount - reused[name]
         last_seq = _count(connection, batch_id, counts + Counter(finish_seq=len(group))) if batch_id else 0
         for seq, ending in enumerate(group, last_seq - len(group) + 1):
             stored: dict[str, Any] = {

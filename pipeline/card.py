@@ -11,29 +11,39 @@ from promptmill.pipeline.document import recipe_text
 _SIZES = ("1K", "10K", "100K", "1M", "10M", "100M", "1B")
 
 
-def dataset_card(manifest: Mapping[str, Any]) -> str:
+def dataset_card(manifest: Mapping[str, Any], given_recipe: dict[str, Any]) -> str:
     counts, source = manifest["counts"], manifest["input"]
-    header = {"tags": ["synthetic", "promptmill"], "size_categories": [_size_category(counts["accepted"])]}
+    rows = counts.get("accepted", counts["rows"])
+    header = {"tags": ["synthetic", "promptmill"], "size_categories": [_size_category(rows)]}
     origin = f" from {_text(source['filename'])} (SHA-256 `{source['sha256']}`)" if source.get("sha256") else ""
-    recipe = recipe_text(manifest["settings"])
+    recipe = recipe_text(given_recipe)
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", recipe))])
     models = [[model[name] for name in ("model", "commit", "precision", "kernel")] for model in manifest["models"]]
     steps = [
         [step["name"], f"{step['rows_in']:,}", f"{step['rows_out']:,}", _reasons(step["rejected"])]
         for step in manifest["steps"]
     ]
+    labels = [[name, *_accuracy(report["gold"])] for name, report in manifest["labels_by_step"].items()]
     parts = [
         f"---\n{yaml.safe_dump(header, sort_keys=False)}---",
         "# A synthetic dataset",
-        f"Promptmill {manifest['promptmill_version']} made it{origin}. Rows: {counts['accepted']:,}.",
+        f"Promptmill {manifest['promptmill_version']} made it{origin}. Rows: {rows:,}.",
         *(["**The run did not complete, so this is not the whole dataset.**"] * (manifest["status"] != "completed")),
         *(["## Models", _table(["Model", "Commit", "Precision", "Kernel"], models)] if models else []),
         "## Steps",
         _table(["Step", "Rows in", "Rows out", "Left out"], steps),
+        *(["## Labels", _table(["Step", "Known rows", "Accuracy, with its 95% margin"], labels)] if labels else []),
         "## Recipe",
         f"{fence}yaml\n{recipe}{fence}",
     ]
     return "\n\n".join(parts) + "\n"
+
+
+def _accuracy(gold: Mapping[str, Any] | None) -> tuple[str, str]:
+    """Of the model alone."""
+    if not (gold and (own := gold["calibrated"] or gold["plain"])):
+        return "0", "Not measured"
+    return f"{gold['known_rows']:,}", f"{own['accuracy']:.1%} ± {own['margin']:.1%}"
 
 
 def _size_category(rows: int) -> str:

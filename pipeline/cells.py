@@ -4,19 +4,18 @@ import hashlib
 import json
 from typing import Any, NamedTuple
 
-from promptmill.core.outcomes import Completion
+from promptmill.core.outcomes import Completion, Outcome
+from promptmill.core.records import JobError
 from promptmill.core.requests import CONSTRAINTS
 
 ANY_LIMIT = 2**31 - 1
-_KEY_FORMAT = 1  # raise it when the same key would no longer give the same stored answer
+_KEY_FORMAT = 2  # raise it when the same key would no longer give the same stored answer
 
 
 class Cell(NamedTuple):
-    key: str
     model: str
-    stage: int
-    is_retry: bool
-    request: dict[str, Any]  # the fields of a JobRequest
+    request: dict[str, Any]  # the fields of a Request
+    is_retry: bool = False
 
     @property
     def max_tokens(self) -> int:
@@ -24,15 +23,25 @@ class Cell(NamedTuple):
 
 
 class Answer(NamedTuple):
-    fields: dict[str, Any]  # a job's one choice, with its token counts; or a failed job's error
-    is_reused: bool
-    is_error: bool = False
+    outcome: Outcome | None  # a cancelled job may have a part of one, beside its error
+    error: JobError | None = None
+    state: str = "completed"  # of its job
+    is_reused: bool = False
+    seed: int | None = None  # of its job, if it has one
+
+
+def draws(request: dict[str, Any]) -> bool:
+    """Whether another seed could give another answer."""
+    if request.get("questions") and not _thinks(request):
+        return False
+    return request.get("temperature") != 0 and request.get("top_k") != 1
 
 
 def cell_key(variant: dict[str, Any], request: dict[str, Any]) -> str:
     """`max_tokens` is left out: see `limits_served`. Nested keys stay in order, as a schema's order shapes answers."""
-    deciding = sorted((name, value) for name, value in request.items() if name != "max_tokens")
-    worker = sorted((variant | {"libraries": _used_libraries(variant.get("libraries") or {}, request)}).items())
+    idle = ("max_tokens",) if draws(request) or request.get("tools") else ("max_tokens", "seed")  # it names the calls
+    deciding = sorted(item for item in request.items() if item[0] not in idle)
+    worker = sorted((variant | {"libraries": _used_libraries(variant["libraries"], request)}).items())
     return hashlib.blake2b(json.dumps([_KEY_FORMAT, worker, deciding]).encode(), digest_size=20).hexdigest()
 
 
@@ -43,19 +52,18 @@ def _used_libraries(versions: dict[str, str], request: dict[str, Any]) -> list[t
     return sorted(item for item in versions.items() if item[0] not in idle)
 
 
-def answer_fields(outcome: Completion) -> dict[str, Any]:
-    choice = {name: value for name, value in vars(outcome.choices[0]).items() if value is not None}
-    del choice["token_ids"]
-    return choice | {
-        name: getattr(outcome.usage, name) for name in ("prompt_tokens", "completion_tokens", "truncated_tokens")
-    }
-
-
-def limits_served(request: dict[str, Any], answer: dict[str, Any]) -> tuple[int, int]:
+def limits_served(request: dict[str, Any], outcome: Completion) -> tuple[int, int]:
     """The lowest and the highest `max_tokens` that give this same answer."""
+    if request.get("questions") and not _thinks(request):
+        return 0, ANY_LIMIT
     # Under a constraint, tools or a budget for reasoning, the limit also steers the tokens before it.
-    is_steered = any(map(request.get, (*CONSTRAINTS, "tools"))) or isinstance(request.get("thinking"), int)
-    is_steered |= "reasoning" in answer and request.get("thinking") is None  # its budget is a share of the limit
-    if answer["finish_reason"] == "stop" and not is_steered:
-        return answer["completion_tokens"], ANY_LIMIT
+    is_steered = any(map(request.get, (*CONSTRAINTS, "tools", "questions"))) or isinstance(request.get("thinking"), int)
+    is_steered |= outcome.choices[0].reasoning is not None and request.get("thinking") is None  # by a share of it
+    if outcome.choices[0].finish_reason == "stop" and not is_steered:
+        return outcome.usage.completion_tokens, ANY_LIMIT
     return (request.get("max_tokens", ANY_LIMIT),) * 2
+
+
+def _thinks(request: dict[str, Any]) -> bool:
+    switch = (request.get("chat_template_kwargs") or {}).get("enable_thinking")
+    return request.get("thinking", "on" if switch else "off") not in ("off", 0)

@@ -1,8 +1,8 @@
 """Two sets of a dataset's settings over the same few rows: the `compare` object of a batch, and the recipe for it."""
 
-import json
 from collections.abc import Iterator
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 from pydantic import Field, model_validator
@@ -10,17 +10,18 @@ from pydantic import Field, model_validator
 from promptmill.core.fields import FilledText, Strict
 from promptmill.core.outcomes import RequestError
 from promptmill.core.requests import PROMPT_SETTINGS, Sampling
-from promptmill.files.records import Record, column_key
+from promptmill.files.records import column_key
 from promptmill.pipeline.dataset import DatasetSpec, InputSpec
-from promptmill.pipeline.prompts import PromptMaker
 from promptmill.pipeline.spec import Recipe, parse_recipe
-from promptmill.pipeline.templates.columns import no_such_column
+from promptmill.pipeline.survey import InputReport, survey_file
+from promptmill.pipeline.translation import dataset_notices, given_fields, misfit_of, prompt_fields, recipe_of
 
 DEFAULT_ROWS = 20
 MAX_ROWS = 1000
 COLUMNS = {"a": "compared_a", "b": "compared_b"}
-SHARED_FIELDS = {"seed", *InputSpec.model_fields}
+SHARED_FIELDS = {"seed", "ignore_row_settings", "force_row_settings", *InputSpec.model_fields}
 _SAMPLING_FIELDS = Sampling.model_fields.keys() - {"seed", "n", "logprobs", "prompt_logprobs"}
+SHARED_FIELDS |= {"replace_final_message", "continue_final_message"}
 OWN_FIELDS = {"model", "template", "prompt_column", "system", "labels", "scale", *_SAMPLING_FIELDS}
 
 
@@ -82,55 +83,44 @@ class Comparison(Strict):
                 "seed": self.a.seed or 0,
                 "input": {name: value for name, value in a.items() if name in InputSpec.model_fields},
                 "draw": self.rows or min(self.a.limit or DEFAULT_ROWS, MAX_ROWS),
+                "draw_first": self.gold,
                 "defaults": {name: a[name] for name in PROMPT_SETTINGS if name in a and a[name] == b.get(name)},
                 "steps": [_step(self.a, into=COLUMNS["a"]), _step(self.b, into=COLUMNS["b"], beside=COLUMNS["a"])],
             }
         )
 
-    def check_columns(self, columns: list[str]) -> None:
-        """Raises RequestError, in the words of a dataset's fields where the recipe would name its own."""
-        keys = set(map(column_key, columns))
-        for side, spec in self.sides.items():
-            if not (spec.template or spec.prompt_column or "prompt" in keys):
-                advice = "Pass `dataset.template` or `dataset.prompt_column`."
-                raise _fault(side, "template", f"Side {side.upper()}: {no_such_column('prompt', columns)} {advice}")
-            if missing := PromptMaker(spec).missing_column(columns):
-                name = (missing.param or "").removeprefix("dataset.")
+    def check_input(self, path: Path, filename: str, reading: InputSpec) -> InputReport:
+        """Each side as `run` would check it. Raises RequestError."""
+        recipe = self.recipe.model_copy(update={"input": reading})
+        report = survey_file(recipe, path, filename)
+        columns = report.summary.columns
+        for side, spec in self.sides.items() if columns else ():
+            if misfit := misfit_of(spec, columns):
+                name = (misfit.param or "").removeprefix("dataset.")
                 whose = f" of side {side.upper()}" if name in self.differences else ""
-                raise _fault(side, name, f"Invalid `dataset.{name}`{whose}: {missing.message}")
-        for name in self.recipe.columns_made():
-            if name in keys:
+                raise _fault(side, name, f"Invalid `dataset.{name}`{whose}: {misfit.message}")
+            alone = recipe_of(getattr(self, side)).model_copy(update={"input": reading})
+            own = survey_file(alone, path, filename)
+            report.summary.notices += [notice for notice in own.summary.notices if notice not in report.summary.notices]
+            if whole_file := [error for error in own.errors if error.line is None]:
+                report.refuse(whole_file[0])
+        for name in recipe.columns_made():
+            if name in map(column_key, columns):
                 raise RequestError(f"The input has a column `{name}`, which the comparison needs for its answers.")
-
-    def check_prompts(self, record: Record) -> None:
-        """Raises RequestError where `run` would read a conversation, which a recipe would send as JSON text."""
-        for side, spec in (("a", self.a), ("b", self.b)):
-            key = None if spec.template else column_key(spec.prompt_column or "prompt")
-            for name, cell in record.fields.items():
-                if column_key(name) == key and (key == "messages" or isinstance(cell, list | dict)):
-                    cause = f"`{name}` on line {record.line} is not plain text, which a comparison needs."
-                    raise _fault(side, "prompt_column", f"{cause} Make text of it with `dataset.template`.")
+        report.forgive(reading)
+        return report
 
     def notices(self) -> Iterator[str]:
-        for spec in self.sides.values():
-            maker = PromptMaker(spec)
-            yield from maker.notices()
-            yield from maker.label_notices()
-
-
-def given_fields(spec: DatasetSpec) -> dict[str, Any]:
-    given = spec.model_dump(mode="json", exclude_unset=True, exclude_none=True)
-    return {name: value for name, value in given.items() if value != DatasetSpec.model_fields[name].default}
+        return (notice for spec in self.sides.values() for notice in dataset_notices(spec))
 
 
 def _step(spec: DatasetSpec, **naming: str) -> dict[str, Any]:
     """A row that fails on one side still shows the other's answer."""
     given = given_fields(spec)
-    prompt = spec.template or f"{{{{ row[{json.dumps(spec.prompt_column or 'prompt', ensure_ascii=False)}] }}}}"
-    step = {**naming, "prompt": prompt, "keep_failed": True}
-    step |= {name: given[name] for name in ("system", "model") if name in given}
+    step = {**naming, **prompt_fields(spec), "keep_failed": True} | ({"model": spec.model} if spec.model else {})
     if spec.label_list:
         return {"decide": step | {"labels": spec.label_list}}
+    step |= {} if spec.template else {"details": ["tool_calls"]}  # a conversation may bring its own tools
     return {"generate": step | {name: value for name, value in given.items() if name in _SAMPLING_FIELDS}}
 
 

@@ -28,6 +28,15 @@ def as_messages(column: str, value: Any) -> list[dict[str, Any]]:
     return [_with_tool_calls(column, _message(turn)) for turn in turns]
 
 
+def conversation_of(request: Mapping[str, Any], prompt_text: str | None, answer: str, calls: Any) -> dict[str, Any]:
+    """A request and its answer, for chat fine-tuning. `prompt_text` is that of a prompt which came as token ids."""
+    asked = request.get("messages") or [{"role": "user", "content": prompt_text or request["prompt"]}]
+    if request.get("continue_final_message"):
+        asked, answer = asked[:-1], asked[-1]["content"] + answer
+    last = {"role": "assistant", "content": answer} | ({"tool_calls": calls} if calls else {})
+    return {"messages": [*asked, last]} | ({"tools": request["tools"]} if request.get("tools") else {})
+
+
 def as_tools(cell: Any, column: str = "tools") -> list[dict[str, Any]]:
     """A row's own tools as a request has them, yet to be validated. A blank cell has none."""
     tools = None if is_blank(cell) else _decoded(column, cell, "an array of tools")

@@ -96,7 +96,8 @@ class DatasetSpec(LabelSpec, InputSpec, Sampling):
     )
     continue_final_message: bool = Field(False, description="Go on writing a conversation's last assistant turn.")
 
-    target: Count | None = Field(None, description="Keep sampling until this many rows pass and are distinct.")
+    target: Count | None = Field(None, description="Write this many whole, distinct answers, to a fair sample of rows.")
+    balance: FilledText | None = Field(None, description="Give each value of this column an equal share of the target.")
     max_attempts: Count | None = Field(
         None, description="Give up after this many answers. Default: 10 times the target."
     )
@@ -121,6 +122,7 @@ class DatasetSpec(LabelSpec, InputSpec, Sampling):
             ),
             "use `samples` for several answers to a row, not `n`": self.n != 1,
             "`max_attempts` needs a `target`": self.max_attempts and not self.target,
+            "`balance` needs a `target`": self.balance and not self.target,
             "`max_attempts` is below `target`": self.target and self.attempts_allowed < self.target,
             "`min_chars` is above `max_chars`": self.max_chars and (self.min_chars or 0) > self.max_chars,
         }

@@ -1,179 +1,252 @@
-"""Moves rows through a recipe's steps. It does no I/O of its own: it asks for cells, and is given their answers.
+"""Moves rows through a recipe's operations. It does no I/O of its own: it asks for cells, and is given their answers.
 
-The rows under way stand in one line, in the order of the output. Each goes through the steps as fast as its own cells
-come, but waits for those ahead of it wherever order matters, and at the end. So what comes out depends on the answers
-alone, and never on when they came. Only the front of the line moves, which keeps memory flat.
+The rows under way stand in one line. Each goes on as fast as its own cells come, but waits for those ahead of it
+wherever order matters, and at the end. So what comes out depends on the answers alone, and never on when they came.
+Only the front of the line moves, which keeps memory flat.
 """
 
+import json
 import time
-from collections import deque
-from collections.abc import Iterator
-from itertools import chain
-from typing import NamedTuple
+from collections import defaultdict, deque
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple
 
-from promptmill.files.records import column_key
+from promptmill.core.records import ACCEPTED, EndedRow, Json
 from promptmill.pipeline.cells import Answer, Cell
-from promptmill.pipeline.dataset import attempts_allowed
+from promptmill.pipeline.ending import Ending
 from promptmill.pipeline.funnel import Funnel
-from promptmill.pipeline.planning import rows_for
-from promptmill.pipeline.rows import BAD_ROW, Rejection, Row
+from promptmill.pipeline.plan import Environment, Plan
+from promptmill.pipeline.rows import BAD_ROW, EMPTY, NOT_TRIED, Child, Row
+from promptmill.pipeline.shuffling import check_rows_made
+from promptmill.pipeline.sources import Position, Sources, table_name
 from promptmill.pipeline.spec import Recipe
-from promptmill.pipeline.steps.base import Hold, Stage, Surroundings
-from promptmill.pipeline.steps.generate import Generate
-from promptmill.pipeline.steps.sample import Sample
-from promptmill.pipeline.steps.shaping import Chunk
+from promptmill.pipeline.steps.base import Run, TableOperation, Wait
+from promptmill.pipeline.target import NOTHING_DRAWS, Target
 from promptmill.pipeline.templates.columns import RowError
 
 WINDOW_ROWS = 4096
+CHECKPOINT_ROWS = 1000  # the most in one, since other writers wait while it is stored
+_CHECKPOINT_CHARS = 2**20
 _CHARS_PER_PLACE = 8192  # a longer row takes several places in the window
 _MOVE_S = 0.2  # then what has been asked for is sent, so that the workers need not wait for a full window
+_AT_THE_END = 10**9
+
+
+@dataclass(slots=True)
+class _Task:
+    """A row in the line, or the source of further rows."""
+
+    row: Row
+    run: Run | None = None
+    is_source: bool = False
+    progress: int = 0  # twice its operation, and one more once it has begun
+    wait: Wait | None = None
+    reply: Any = None  # for the run
+    unanswered: int = 0
+    children: int = 0
+
+
+class Ask(NamedTuple):
+    cell: Cell
+    row: Row
+    task: _Task
+    position: int | None  # among the cells that were asked for together
+
+
+@dataclass
+class Checkpoint:
+    """To be stored in one transaction, before the flow moves again."""
+
+    rows: list[EndedRow] = field(default_factory=list)
+    sources: list[Row] = field(default_factory=list)  # what each of those was made of
+    blocks: list[tuple[str, str]] = field(default_factory=list)  # each with its name
+    verdicts: dict[str, int] = field(default_factory=dict)
+    state: Json = field(default_factory=dict)
 
 
 class Moved(NamedTuple):
-    cells: list[Cell]  # newly asked for
-    ended: list[Row]
+    asks: list[Ask]
+    checkpoint: Checkpoint
     has_more: bool  # rows could move without another answer
 
 
-def goes_round(recipe: Recipe) -> bool:
-    """Without a step that draws anything, another round would only repeat the rows."""
-    steps = [named.step for named in recipe.named_steps]
-    draws = any(isinstance(step, Generate) or (isinstance(step, Sample) and not step.grid) for step in steps)
-    return bool(recipe.target and draws and not recipe.dry_run)
-
-
 class Flow:
-    def __init__(self, recipe: Recipe, around: Surroundings, source: Iterator[Row], has_input: bool) -> None:
-        self._recipe, self._target = recipe, None if recipe.dry_run else recipe.target
-        named_stages = list(_stages(recipe, around))
-        self.step_of_stage = [name for name, _ in named_stages]
-        self._stages = [stage for _, stage in named_stages]
-        names = [named.name for named in recipe.named_steps]
-        self._step_numbers = [*map(names.index, self.step_of_stage), len(names)]  # by stage, and for the end
-        self.funnel = Funnel(self.step_of_stage, has_input)
-        self._line: deque[Row | Iterator[Row]] = deque([source])
-        self._waiting: dict[str, list[Row]] = {}
-        self._written = self._ended = self._rounds = 0
-        self.rows_handled = 0  # that have left the line, if only for a stage that keeps them
+    def __init__(self, recipe: Recipe, environment: Environment, verdicts: dict[str, int], state: Json) -> None:
+        """`verdicts` and `state` are those of the last checkpoint, or empty."""
+        self.plan = plan = Plan(recipe, environment)
+        self._target = Target(plan, json.loads(json.dumps(state.get("balance"))))
+        self._funnel, self._ending = Funnel(plan, state), Ending(plan, self._target, verdicts, state)
+        self._next, self._chars = Checkpoint(), 0
+        self._table_lines: defaultdict[str, list[str]] = defaultdict(list)
+        self._sources = Sources(plan, self._target, lambda *block: self._next.blocks.append(block))
+        self._line: deque[_Task] = deque()
+        self._asks: list[Ask] = []
+        self._rows_in_segment = 0
+        self.is_done = bool(state.get("is_done"))
+        self._begin(Position(**state.get("position", {})))
 
-    @property
-    def is_done(self) -> bool:
-        # Unless the user has set the limit, every input row has its chance.
-        is_limited = self._target and (self._recipe.max_attempts or self._rounds)
-        gave_up = bool(is_limited) and self._ended >= attempts_allowed(self._target, self._recipe.max_attempts)
-        return not self._line or self._written == self._target or gave_up
-
-    def first_rows_done(self) -> int:
-        """Of the input's rows, or of those that a leading `sample` makes."""
-        stage = 0 if self._recipe.needs_input else 1
-        under_way = sum(isinstance(row, Row) and row.first_stage <= stage and not row.ends_round for row in self._line)
-        return max(0, self.funnel.arrivals[stage] - under_way)
-
-    def steps_passed(self, row: Row) -> range:
-        """The numbers, from 0, of the steps among whose `rows_out` an ended row counts."""
-        return range(self._step_numbers[max(0, row.first_stage - 1)], self._step_numbers[row.stage])
-
-    def answer(self, key: str, answer: Answer) -> None:
-        for row in self._waiting.pop(key, ()):
-            row.answer, row.is_waiting = answer, False
-            self.funnel.answered(row, answer)
+    def answer(self, ask: Ask, answer: Answer) -> None:
+        task = ask.task
+        task.row.note(answer)
+        task.unanswered -= 1
+        if ask.position is None:
+            task.reply = answer
+        else:
+            task.reply[ask.position] = answer
 
     def move(self) -> Moved:
-        line, cells, ended, ahead = self._line, list[Cell](), list[Row](), list[Row]()
-        slowest = past_end = len(self._stages) + 1  # the earliest stage that a row ahead has yet to pass
+        """Raises InputError if the recipe cannot go on."""
+        line, ahead, slowest = self._line, list[_Task](), _AT_THE_END + 1
         room, deadline, has_more = self._window(), time.monotonic() + _MOVE_S, False
-        while line and room > 0 and not (has_more or self.is_done):
-            row = line.popleft()
-            if not isinstance(row, Row):
-                self._draw_from(row)
+        while room > 0 and not (has_more or self.is_done) and (line or self._add_source()):
+            task = line.popleft()
+            if not self._advance(task, slowest):
                 has_more = time.monotonic() > deadline
-                continue
-            if not (row.is_waiting or row.rejection or self._go_on(row, slowest, cells)):
-                continue
-            stage = len(self._stages) if row.rejection else row.stage
-            if stage == len(self._stages) and slowest == past_end:
-                self._end(row, ended)
-                room = self._window()
+            elif task.progress == _AT_THE_END and not ahead:
+                self._end(task.row)
+                room, has_more = self._window(), self._is_checkpoint_full()
             else:
-                ahead.append(row)
-                slowest, room = min(slowest, stage), room - (not row.ends_round) - row.chars // _CHARS_PER_PLACE
+                ahead.append(task)
+                slowest = min(slowest, task.progress)
+                room -= 1 + task.row.chars // _CHARS_PER_PLACE
+                if task.is_source:
+                    break
         line.extendleft(reversed(ahead))
-        return Moved(cells, ended, has_more)
+        has_run_dry = not (line or has_more or self.is_done)
+        asks, self._asks = self._asks, []
+        return Moved(asks, self._checkpoint(has_run_dry), (has_more or has_run_dry) and not self.is_done)
+
+    def _begin(self, position: Position) -> None:
+        self._position, self._rounds, self._rows_in_segment = position, self._sources.of(position), 0
+        self._stop = self.plan.segments[position.segment].stop
+        self._resume_after = tuple(position.place) if position.place else None
+
+    def _add_source(self) -> bool:
+        for round_, first_number, rows in self._rounds:
+            row = Row({}, round=round_, place=(round_,), operation=self.plan.segments[self._position.segment].start - 1)
+            self._line.append(_Task(row, rows, is_source=True, progress=-1, children=first_number))
+            return True
+        return False
 
     def _window(self) -> int:
-        """Near a target, only as many rows are begun as it is likely to take."""
-        if not self._target:
+        verdicts = self._ending.verdicts
+        if not (self._target.rows and self._stop == len(self.plan.operations)):
             return WINDOW_ROWS
-        return rows_for((self._target - self._written) * (self.rows_handled + 1) / (self._written + 1), WINDOW_ROWS)
+        return self._target.rows_to_begin(verdicts[ACCEPTED], verdicts.total(), WINDOW_ROWS)
 
-    def _draw_from(self, rows: Iterator[Row]) -> None:
-        if (row := next(rows, None)) is not None:
-            self._line.extendleft((rows, row))
-            self.funnel.arrivals[row.stage] += not (row.ends_round or row.rejection)
-
-    def _go_on(self, row: Row, slowest: int, cells: list[Cell]) -> bool:
-        """Takes the row as far as it can go. False if it has left the line, or other rows have taken its place."""
-        while row.stage < len(self._stages):
-            stage, has_turn = self._stages[row.stage], slowest > row.stage
+    def _advance(self, task: _Task, slowest: int) -> bool:
+        """Takes the row as far as it can go. False if it has left the line, or has put itself back."""
+        row = task.row
+        while not task.unanswered and (task.wait is None or _is_over(task, slowest)):
+            if task.run is None:
+                if row.rejection or row.operation == self._stop:
+                    task.progress = _AT_THE_END
+                    return True
+                operation = self.plan.operations[row.operation]
+                assert not isinstance(operation, TableOperation)
+                task.run, task.progress, task.children = operation(row), 2 * row.operation, 0
             try:
-                result = _past_round(row, stage, has_turn) if row.ends_round else stage.take(row, has_turn)
+                item, task.reply = task.run.send(task.reply), None
+            except StopIteration:
+                if task.children or task.is_source:
+                    return False
+                item = row.rejected(EMPTY)
             except RowError as error:
-                result = Rejection(BAD_ROW, str(error))
-            if result is Hold.WAITING:
-                return True
-            row.answer = None
-            if isinstance(result, Cell):
-                if result.key not in self._waiting:
-                    cells.append(result)
-                self._waiting.setdefault(result.key, []).append(row)
-                row.is_waiting = True
-                return True
-            if isinstance(result, Rejection):
-                row.rejection = result
-                return True
-            if result is Hold.TAKEN:
-                self.rows_handled += 1
+                if task.is_source or task.children:
+                    raise
+                item = row.rejected(BAD_ROW, str(error))
+            if item is row:
+                task.run, task.reply = None, None
+                row.operation += not row.rejection
+            elif isinstance(item, Wait):
+                task.wait = item
+            elif isinstance(item, Cell | list):
+                self._ask(task, item)
+            else:
+                self._line.appendleft(task)
+                if item is not None:
+                    self._adopt(task, item)
                 return False
-            if result is not None:
-                self._line.appendleft(result)
-                return False
-            row.stage, row.attempt = row.stage + 1, 0
-            self.funnel.arrivals[row.stage] += not row.ends_round
         return True
 
-    def _end(self, row: Row, ended: list[Row]) -> None:
-        if row.ends_round:
-            self._rounds += 1
+    def _ask(self, task: _Task, cells: Cell | list[Cell]) -> None:
+        task.progress |= 1
+        if isinstance(cells, Cell):
+            task.unanswered = 1
+            self._asks.append(Ask(cells, task.row, task, None))
+        else:
+            task.unanswered, task.reply = len(cells), [None] * len(cells)
+            self._asks += [Ask(cell, task.row, task, position) for position, cell in enumerate(cells)]
+
+    def _adopt(self, task: _Task, item: Row | Child) -> None:
+        parent, index = task.row, task.children
+        task.children += 1
+        if isinstance(item, Child):
+            item = self.plan.child(parent, index, item)
+        else:
+            item.place, item.notes, parent.notes = (*parent.place, index), parent.notes + item.notes, []
+        last = self._resume_after
+        if last and (item.place < last[: len(item.place)] or item.place[: len(last)] == last):
+            return  # it ended before the checkpoint
+        self._line.appendleft(_Task(item, progress=2 * item.operation))
+
+    def _end(self, row: Row) -> None:
+        target, verdicts, is_last = self._target, self._ending.verdicts, self._stop == len(self.plan.operations)
+        if target.rows and is_last and row.round and verdicts.total() >= target.attempts:
+            self.is_done = True  # unless the user has set the limit, every input row has had its chance
             return
-        self._written += not row.rejection
-        self._ended += 1
-        self.rows_handled += 1
-        self.funnel.ended(row)
-        ended.append(row)
+        self._rows_in_segment += 1
+        check_rows_made(self._rows_in_segment, self.plan.environment.max_rows)
+        self._position.place = list(row.place)
+        if not (row.rejection or is_last):
+            text = self._sources.codec.encode(row)
+            self._table_lines[table_name(self._position.segment + 1, row.round)].append(text)
+            self._chars += len(text) + _CHECKPOINT_CHARS // (4 * CHECKPOINT_ROWS)
+        elif not (row.rejection and row.rejection.reason == NOT_TRIED):
+            self._next.rows.append(ended := self._ending.end(row))
+            self._next.sources.append(row)
+            self._chars += len(ended.line) + len(ended.unwritten or "") + len(ended.conversation or "")
+        self._funnel.count(row)
+        if target.rows and is_last:
+            is_limited = bool(self.plan.recipe.max_attempts or row.round)
+            self.is_done = verdicts[ACCEPTED] == target.rows or (is_limited and verdicts.total() >= target.attempts)
+
+    def _is_checkpoint_full(self) -> bool:
+        return len(self._next.rows) >= CHECKPOINT_ROWS or self._chars >= _CHECKPOINT_CHARS
+
+    def _checkpoint(self, has_run_dry: bool) -> Checkpoint:
+        checkpoint, self._next, self._chars = self._next, Checkpoint(), 0
+        checkpoint.blocks += [(name, "\n".join(lines)) for name, lines in self._table_lines.items()]
+        self._table_lines.clear()
+        if has_run_dry or self._position.place:
+            ended = None if has_run_dry else tuple(self._position.place or ())
+            taken = ((name, journal.take(ended)) for name, journal in self.plan.journals.items())
+            checkpoint.blocks += [(name, json.dumps(values)) for name, values in taken if values]
+        verdicts = self._ending.verdicts
+        if has_run_dry:
+            position = self._sources.after(self._position, verdicts[ACCEPTED])
+            goes_round = position and position.segment <= self._position.segment
+            self.is_done = position is None or bool(goes_round and verdicts.total() >= self._target.attempts)
+            if position and not self.is_done:
+                self._begin(position)
+        checkpoint.verdicts = dict(verdicts)
+        checkpoint.state = self._funnel.accounts() | self._ending.accounts()
+        checkpoint.state |= {"position": asdict(self._position), "is_done": self.is_done}
+        checkpoint.state["shortfall_causes"] = self._shortfall_causes()
+        checkpoint.state["balance"] = json.loads(json.dumps(self._target.balance))
+        return checkpoint
+
+    def _shortfall_causes(self) -> list[str]:
+        target = self._target
+        if not (self.is_done and target.rows) or self._ending.verdicts[ACCEPTED] == target.rows:
+            return []
+        return [*target.shortfalls(), *[NOTHING_DRAWS] * (not target.goes_round)]
 
 
-def _past_round(mark: Row, stage: Stage, has_turn: bool) -> Hold | Iterator[Row] | None:
-    if stage.release is None:
-        return None
-    if not has_turn:
-        return Hold.WAITING
-    mark.stage += 1
-    return chain(stage.release(), [mark])
-
-
-def _stages(recipe: Recipe, around: Surroundings) -> Iterator[tuple[str, Stage]]:
-    for index, (name, _, step) in enumerate(recipe.named_steps, 1):
-        yield from ((name, stage) for stage in step.stages(around))
-        if isinstance(step, Chunk) and recipe.output:
-            read_later = {use.column for later in recipe.named_steps[index:] for use in later.step.reads()}
-            if None not in read_later and column_key(step.column) not in {column_key(c or "") for c in read_later}:
-                yield name, _dropping(step.column)
-
-
-def _dropping(column: str) -> Stage:
-    """Or every rejected piece of a document would be stored with the whole of it."""
-
-    def take(row: Row, _: bool) -> None:
-        row.cells = {name: value for name, value in row.cells.items() if column_key(name) != column_key(column)}
-
-    return Stage(take)
+def _is_over(task: _Task, slowest: int) -> bool:
+    """Whether its wait is, given the least progress of the rows ahead."""
+    begun = task.progress | 1
+    if slowest < (_AT_THE_END + 1 if task.wait is Wait.EARLIER_ENDED else begun + (task.wait is Wait.EARLIER_LEFT)):
+        return False
+    task.wait, task.progress = None, begun
+    return True

@@ -5,8 +5,7 @@ from typing import Any
 from typing_extensions import TypedDict
 
 from promptmill.pipeline.funnel import StepAccount
-from promptmill.pipeline.rows import NOT_TRIED
-from promptmill.pipeline.steps.asking import DRY_RUN_ROWS
+from promptmill.pipeline.rows import NOT_TRIED, TRIED
 
 # What a prompt token costs, as a share of a generated one in a full batch. It only matters as far as the trial's mix
 # of the two differs from the whole run's.
@@ -21,14 +20,16 @@ class RecipeForecast(TypedDict):
     steps: list[dict[str, Any]]
 
 
-def forecast_of(accounts: list[StepAccount], target: int | None, generating_s: float) -> RecipeForecast:
-    """A dry run's few rows do not fill the workers' batches, so the time errs long."""
+def forecast_of(accounts: list[StepAccount], target: int | None, generating_s: float) -> RecipeForecast | None:
+    """None if the trial left rows out and a step got none. Few rows do not fill a batch, so the time errs long."""
     steps: list[dict[str, Any]] = []
     scale, timed_work = 1.0, 0.0  # how many rows each one that is still going stands for
     for step in accounts:
         untried, cells = step["rejected"].get(NOT_TRIED, 0), step["generated"] + step["reused"]
         tried = step["rows_out"] + sum(step["rejected"].values()) - untried
-        cell_scale = scale * (1 + untried / DRY_RUN_ROWS)
+        if scale > 1 and not step["rows_out"]:
+            return None
+        cell_scale = scale * (1 + untried / (step["remarks"].get(TRIED, 0) or 1))
         work = step["completion_tokens"] + PROMPT_TOKEN_COST * step["prompt_tokens"]
         timed_work += work * step["generated"] / (cells or 1)
         rows_in, scale = step["rows_in"] * scale, scale * (1 + untried / (tried or 1))

@@ -1,13 +1,19 @@
-"""A recipe's accounts: how many rows entered and left each step, and why the others did not."""
+"""A recipe's accounts: how many rows entered and left each step, and why the others did not.
 
-from collections import Counter, defaultdict
+A row is counted when it ends, so the accounts never depend on timing, and go on from a checkpoint.
+"""
+
+from collections import Counter
+from copy import deepcopy
 from typing import Any
 
 from typing_extensions import TypedDict
 
+from promptmill.core.records import Json
 from promptmill.pipeline.cells import Answer
+from promptmill.pipeline.plan import Plan
 from promptmill.pipeline.rows import Rejection, Row
-from promptmill.pipeline.spec import OUTPUT
+from promptmill.pipeline.steps.base import Report
 
 
 class StepAccount(TypedDict):
@@ -20,7 +26,7 @@ class StepAccount(TypedDict):
     completion_tokens: int
     rejected: dict[str, int]
     failed: dict[str, int]  # rows that `keep_failed` let through
-    remarks: dict[str, int]  # of rows kept: cut_off, closed_early, truncated, low_mass, empty_cell, empty_answer
+    remarks: dict[str, int]  # of rows that went on, such as cut_off, truncated, low_mass and missing_value
 
 
 class RecipeProgress(TypedDict):
@@ -35,68 +41,66 @@ class RecipeProgress(TypedDict):
     is_comparison: bool
 
 
+_NUMBERS = ("rows_in", "rows_out", "generated", "reused", "prompt_tokens", "completion_tokens")
+_CAUSES = ("rejected", "failed", "remarks")
+
+
 class Funnel:
-    def __init__(self, step_of_stage: list[str], has_input: bool) -> None:
-        self._step_of_stage, self._has_input = step_of_stage, has_input
-        self.arrivals = [0] * (len(step_of_stage) + 1)  # by stage, as they happen
-        self._journeys: Counter[tuple[int, int]] = Counter()  # the first and last stages of the rows that have ended
-        self._counts: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
-        self._errors: dict[str, dict[str, Any]] = {}
+    def __init__(self, plan: Plan, state: Json) -> None:
+        """`state` holds what `accounts` gave at the checkpoint, or nothing."""
+        self._plan, self._journeys = plan, Counter[tuple[int, int]]()
+        earlier: list[Json] = [*deepcopy(state.get("steps", [])), *[{}] * len(plan.names)]
+        self._steps: list[Json] = [
+            {"name": name, **dict.fromkeys(_NUMBERS, 0), **own, **{kind: Counter(own.get(kind)) for kind in _CAUSES}}
+            for name, own in zip(plan.names, earlier, strict=False)
+        ]
+        self._errors = {error["code"]: dict(error) for error in state.get("errors", ())}
+        states = state.get("report_states", {})
+        reports = ((name, step.report(states.get(name))) for name, step in zip(plan.names, plan.steps, strict=False))
+        self._reports: dict[str, Report] = {name: report for name, report in reports if report}
 
-    def answered(self, row: Row, answer: Answer) -> None:
-        cells = self._counts[self._step_of_stage[row.stage], "cells"]
-        cells["reused" if answer.is_reused else "generated"] += 1
-        for name in ("prompt_tokens", "completion_tokens"):
-            cells[name] += answer.fields.get(name, 0)
-
-    def ended(self, row: Row) -> None:
-        self._journeys[row.first_stage, row.stage] += 1
-        for stage, remark in row.remarks:
-            if isinstance(remark, Rejection):
-                self._note("failed", stage, remark, row)
+    def count(self, row: Row) -> None:
+        """It has ended, or has reached a table."""
+        self._journeys[row.counted_from, row.operation] += 1
+        for operation, note in row.notes:
+            step = self._steps[self._plan.step_of[operation]]
+            if isinstance(note, Answer):
+                step["reused" if note.is_reused else "generated"] += 1
+                if note.outcome:
+                    step["prompt_tokens"] += note.outcome.usage.prompt_tokens
+                    step["completion_tokens"] += note.outcome.usage.completion_tokens
+            elif isinstance(note, str):
+                step["remarks"][note] += 1
+            elif isinstance(note, Rejection):
+                self._count_cause(step, "failed", note, row)
             else:
-                self._counts[self._step_of_stage[stage], "remarks"][remark] += 1
+                self._reports[step["name"]].add(note)
         if row.rejection:
-            self._note("rejected", row.stage, row.rejection, row)
+            self._count_cause(self._steps[self._plan.step_of[row.operation]], "rejected", row.rejection, row)
 
-    def _note(self, kind: str, stage: int, rejection: Rejection, row: Row) -> None:
-        step, (reason, detail) = self._step_of_stage[stage], rejection
-        self._counts[step, kind][reason] += 1
-        if detail or kind == "failed":
-            first = f"line {row.origin.line}, {step}" if row.origin else step
-            example = detail or f"No attempt passed the check `{reason}`."
-            self._errors.setdefault(reason, {"code": reason, "rows": 0, "first": first, "example": example})[
-                "rows"
-            ] += 1
+    def accounts(self) -> Json:
+        step_of = self._plan.step_of
+        for (first, last), rows in self._journeys.items():
+            for operation in range(first, last + 1):  # those at which the rows arrived
+                if operation == 0:
+                    self._steps[0]["rows_in"] += rows * self._plan.environment.has_input
+                elif (step := step_of[operation]) != step_of[operation - 1]:
+                    self._steps[step]["rows_in"] += rows
+                    self._steps[step - 1]["rows_out"] += rows
+        self._journeys.clear()
+        return {
+            "steps": [step | {kind: dict(step[kind].most_common()) for kind in _CAUSES} for step in self._steps[:-1]],
+            "errors": sorted(map(dict, self._errors.values()), key=lambda error: -error["rows"]),
+            "reports": {name: report.summary() for name, report in self._reports.items()},
+            "report_states": {name: report.state() for name, report in self._reports.items()},
+        }
 
-    def rejected(self) -> dict[str, int]:
-        by_step = (reasons for (_, kind), reasons in self._counts.items() if kind == "rejected")
-        return dict(sum(by_step, Counter[str]()).most_common())
-
-    def errors(self) -> list[dict[str, Any]]:
-        return sorted(map(dict, self._errors.values()), key=lambda error: -error["rows"])
-
-    def steps(self, *, is_final: bool) -> list[StepAccount]:
-        """The final accounts leave out the rows that were begun beyond a target, as those depend on timing."""
-        names, reached = self._step_of_stage, self.arrivals
-        if is_final:
-            journeys = self._journeys.items()
-            reached = [sum(n for (first, last), n in journeys if first <= at <= last) for at in range(len(reached))]
-        accounts: list[StepAccount] = []
-        for name in dict.fromkeys(name for name in names if name != OUTPUT):
-            first, cells = names.index(name), self._counts[name, "cells"]
-            accounts.append(
-                {
-                    "name": name,
-                    "rows_in": reached[first] if first or self._has_input else 0,
-                    "rows_out": reached[first + names.count(name)],
-                    "generated": cells["generated"],
-                    "reused": cells["reused"],
-                    "prompt_tokens": cells["prompt_tokens"],
-                    "completion_tokens": cells["completion_tokens"],
-                    "rejected": dict(self._counts[name, "rejected"].most_common()),
-                    "failed": dict(self._counts[name, "failed"].most_common()),
-                    "remarks": dict(self._counts[name, "remarks"].most_common()),
-                }
-            )
-        return accounts
+    def _count_cause(self, step: Json, kind: str, rejection: Rejection, row: Row) -> None:
+        step[kind][rejection.reason] += 1
+        if rejection.detail or kind == "failed":
+            if (code := rejection.code or rejection.reason) not in self._errors:
+                line = [f"line {row.origin.line}"] if row.origin else []
+                first = ", ".join(line + [step["name"]] * (not (line and self._plan.recipe.leading_step)))
+                example = rejection.detail or f"No attempt passed the check `{rejection.reason}`."
+                self._errors[code] = {"code": code, "rows": 0, "first": first, "example": example}
+            self._errors[code]["rows"] += 1

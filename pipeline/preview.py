@@ -7,10 +7,11 @@ from typing import Any
 
 from typing_extensions import TypedDict
 
-from promptmill.files.records import BadLine, InputError, Record
+from promptmill.files.records import BadLine
 from promptmill.pipeline.dataset import DatasetSpec
-from promptmill.pipeline.planning import NO_ROWS, InputReport, InputSummary, add_notices, read_prompts, survey
-from promptmill.pipeline.prompts import Prompt, PromptMaker
+from promptmill.pipeline.inputs import Entry, entries, reading_for
+from promptmill.pipeline.survey import InputReport, InputSummary, survey
+from promptmill.pipeline.translation import dataset_notices, misfit_of, recipe_of
 
 CHECKED_ROWS = 200
 
@@ -38,30 +39,25 @@ class Preview(Fault):
 
 
 def preview(path: Path, filename: str, spec: DatasetSpec, rows: int) -> Preview:
-    maker = PromptMaker(spec)
-    reading = maker.reading()
-    report = InputReport(InputSummary(filename, "", label_columns=spec.label_columns))
-    shown: list[PreviewRow] = []
+    recipe = recipe_of(spec)
+    reading, shown = reading_for(recipe), list[PreviewRow]()
 
-    def items() -> Iterator[tuple[Record | None, Prompt | BadLine]]:
-        for record, item in islice(read_prompts(path, filename, spec, maker, reading), CHECKED_ROWS):
+    def first_entries() -> Iterator[Entry]:
+        for entry in islice(entries(recipe, path, filename, reading), CHECKED_ROWS):
             if len(shown) < rows:
-                shown.append(_row(record, item))
-            yield record, item
+                shown.append(_row(entry))
+            yield entry
 
-    fault = None
-    try:
-        survey(items(), report)
-    except InputError as error:
-        fault = BadLine.of(error)
+    report = survey(first_entries(), reading, InputReport(InputSummary(filename, "")))
+    fault = next((error for error in report.errors if error.line is None), None)
     columns = report.summary.columns or list(dict.fromkeys(name for row in shown for name in row["fields"] or ()))
     if _is_openai(columns, spec):
         file_format: str | None = "openai"
         shown = [{**row, **_told(None)} if row["fields"] else row for row in shown]
         notices, invalid_lines = reading.notices, []
     else:
-        fault = fault or (maker.missing_column(columns) if columns else None if shown else NO_ROWS)
-        add_notices(report.summary, maker, reading)
+        fault = fault or (misfit_of(spec, columns) if columns else None)
+        report.summary.notices += dataset_notices(spec, report.summary)
         file_format, notices = reading.input_format, report.summary.notices
         invalid_lines = [] if fault else list(map(str, report.errors))
     return {
@@ -74,12 +70,11 @@ def preview(path: Path, filename: str, spec: DatasetSpec, rows: int) -> Preview:
     }
 
 
-def _row(record: Record | None, item: Prompt | BadLine) -> PreviewRow:
-    fields = record.fields if record else None
-    if isinstance(item, BadLine):
-        return {"line": item.line, "fields": fields, "request": None, **_told(item)}
-    request = item.request.model_dump(exclude_unset=True)
-    return {"line": item.record.line, "fields": fields, "request": request, **_told(None)}
+def _row(entry: Entry) -> PreviewRow:
+    record, fault, asked = entry
+    request = asked.request.model_dump(exclude_unset=True) if asked else None
+    line, fields = record or (fault.line if fault else None, None)
+    return {"line": line, "fields": fields, "request": request, **_told(fault)}
 
 
 def _told(fault: BadLine | None) -> Fault:

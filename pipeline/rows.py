@@ -1,63 +1,104 @@
-"""A row on its way through a recipe. Its id, and so its seeds, come from content and never from position."""
+"""A row on its way through a recipe."""
 
 import hashlib
 import json
-import sqlite3
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, Self
 
 from promptmill.core.seeds import SPREADSHEET_SEEDS
-from promptmill.pipeline.cells import Answer
+from promptmill.pipeline.templates.columns import ABSENT, find_cell, no_such_column
 
 Cells = dict[str, Any]
+Place = tuple[int, ...]  # the round, the row's number in it, then its number among its siblings at each split
+FlawKind = Literal["cut_off", "closed_early", "chopped", "empty"]
+
 BAD_ROW = "bad_row"  # the reason when a template or a step cannot use a row's cells
+EMPTY = "empty"  # the reason when a step makes no row of one
+MISSING_VALUE = "missing_value"  # the reason or the remark when a missing value leaves a condition open
 NOT_TRIED = "not_tried"  # the reason for the rows that a dry run leaves out
-_READABLE_CHARS = 2000
+TRIED = "tried"  # the remark on those that it lets through to a model
+READABLE_CHARS = 2000
+
+_encode = json.JSONEncoder(sort_keys=True).encode
 
 
 class Rejection(NamedTuple):
     reason: str
     detail: str | None = None  # only an error has one; a filter that drops a row is doing its job
+    code: str | None = None  # of the error, if that is not the reason itself
+
+
+class Flaw(NamedTuple):
+    kind: FlawKind
+    column: str  # the one that marks it
+    is_allowed: bool  # it may be written without its mark
 
 
 class Origin(NamedTuple):
     """The input row that a row comes from."""
 
-    position: int  # from 0; a bad row that is skipped has one too
+    position: int  # from 0; a bad line that is skipped has one too
+    number: int  # from 0, among the rows that enter the recipe
     line: int
+
+
+class Large(NamedTuple):
+    """Of a large cell that siblings share."""
+
+    digest: str
+    beginning: str
 
 
 @dataclass(slots=True)
 class Row:
-    id: str
     cells: Cells
     origin: Origin | None = None
-    stage: int = 0  # the next to take it, or the one that rejected it
+    round: int = 0  # how often a target has gone round the input
+    sample: int = 0  # which of its input row's answers this is, over all rounds
     rejection: Rejection | None = None
-    ends_round: bool = False  # no real row, but the mark that follows the last of the input
+    flaws: tuple[Flaw, ...] = ()
+    skipped: frozenset[str] = frozenset()  # keys of the columns that a `when` left empty
+    private: Cells = field(default_factory=dict)  # JSON for later operations; replace it, since siblings share it
+    notes: list[tuple[int, Any]] = field(default_factory=list)  # for the funnel, each with its operation
 
+    # The rest is the flow's.
+    place: Place = ()
+    rank: int | None = None  # its place in the input, once rows have been shuffled
+    operation: int = 0  # the next to take it, or the one that rejected it
     # A row is counted when it ends. Of the rows made from one, the first answers for the parent too.
-    first_stage: int = 0
-    remarks: tuple[tuple[int, str | Rejection], ...] = ()  # with their stages; a rejection here was waived
-    chars: int = 0  # of the input row
+    counted_from: int = 0
+    listed_from: int = 0  # the same, but a table does not start it anew
+    large: dict[str, Large] | None = None
+    chars: int = 0  # roughly what it holds that its siblings do not
 
-    unwritten: Cells | None = None  # what `output` left out, so that earlier steps can still be read
+    def cell(self, column: str) -> Any:
+        """Raises RowError."""
+        if (cell := find_cell(self.cells, column)) is ABSENT:
+            raise no_such_column(column, self.cells)
+        return cell
 
-    attempt: int = 0
-    is_waiting: bool = False  # for its cell
-    answer: Answer | None = None
+    def note(self, note: Any) -> None:
+        """A remark, a Rejection that was waived, a cell's Answer, or something for the step's report."""
+        self.notes.append((self.operation, note))
 
-    def remark(self, remark: str | Rejection) -> None:
-        self.remarks += ((self.stage, remark),)
+    def rejected(self, reason: str, detail: str | None = None, code: str | None = None) -> Self:
+        self.rejection = Rejection(reason, detail, code)
+        return self
 
-    def split(self, parts: Iterable[tuple[str, Cells]]) -> Iterator["Row"]:
-        """A row for each id and its further cells, made only when there is room for it."""
-        for index, (row_id, cells) in enumerate(parts):
-            row = Row(row_id, self.cells | cells, self.origin, self.stage + 1, first_stage=self.stage + 1)
-            if index == 0:
-                row.first_stage, row.remarks, row.chars = self.first_stage, self.remarks, self.chars
-            yield row
+    def content(self, columns: list[str] | None) -> str:
+        """A digest of those of the columns that it has. None is all of them."""
+        cells = self.cells | {name: large.digest for name, large in self.large.items()} if self.large else self.cells
+        if columns is None:
+            return identity(cells)
+        found = [cell for name in columns if (cell := find_cell(cells, name)) is not ABSENT]
+        return identity(found) if found else ""
+
+
+class Child(NamedTuple):
+    """A new row with its parent's cells, and these too."""
+
+    cells: Cells
+    sample: int | None = None
 
 
 def clipped(cells: Cells) -> Cells:
@@ -65,21 +106,14 @@ def clipped(cells: Cells) -> Cells:
 
     def clip(cell: Any) -> Any:
         text = json.dumps(cell, ensure_ascii=False) if isinstance(cell, list | dict) else cell
-        return f"{text[:_READABLE_CHARS]}…" if isinstance(text, str) and len(text) > _READABLE_CHARS else cell
+        return f"{text[:READABLE_CHARS]}…" if isinstance(text, str) and len(text) > READABLE_CHARS else cell
 
     return {name: clip(cell) for name, cell in cells.items()}
 
 
 def identity(*parts: Any) -> str:
-    return hashlib.blake2b(json.dumps(parts, sort_keys=True).encode(), digest_size=16).hexdigest()
+    return hashlib.blake2b(_encode(parts).encode(), digest_size=16).hexdigest()
 
 
 def seed_of(*parts: Any) -> int:
     return int(identity(*parts), 16) % SPREADSHEET_SEEDS
-
-
-def scratch_table(definition: str) -> sqlite3.Connection:
-    """In a temporary file, so that memory stays flat. A batch is tended by one thread after another."""
-    scratch = sqlite3.connect("", check_same_thread=False)
-    scratch.executescript(definition)
-    return scratch

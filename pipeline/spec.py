@@ -1,11 +1,9 @@
 """A recipe: the `recipe` object of a batch, which a YAML file spells too."""
 
-import math
 import re
 from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import takewhile
 from typing import Annotated, Any, NamedTuple, Self, get_args
 
 from pydantic import BaseModel, Field, model_validator
@@ -16,8 +14,9 @@ from promptmill.core.requests import Sampling
 from promptmill.core.validation import suggestion, validate
 from promptmill.files.records import column_key
 from promptmill.pipeline.dataset import Count, InputSpec, TemplateText
+from promptmill.pipeline.dry_run import DRY_RUN_ROWS
 from promptmill.pipeline.steps.asking import Asking
-from promptmill.pipeline.steps.base import Name, Step
+from promptmill.pipeline.steps.base import Name, Step, Use
 from promptmill.pipeline.steps.choosing import Distinct, Keep, Pick
 from promptmill.pipeline.steps.decide import Decide
 from promptmill.pipeline.steps.generate import Generate
@@ -25,7 +24,8 @@ from promptmill.pipeline.steps.output import Output
 from promptmill.pipeline.steps.sample import Sample
 from promptmill.pipeline.steps.shaping import Chunk, Explode, Set
 from promptmill.pipeline.templates.columns import no_such_column
-from promptmill.pipeline.templates.formulas import Condition
+from promptmill.pipeline.templates.formulas import Condition, Predicate
+from promptmill.pipeline.templates.placeholders import foreign_placeholder
 
 MAX_STEPS = 100
 MAX_TEMPLATES = 500
@@ -78,13 +78,19 @@ class Recipe(Strict):
     defaults: Sampling | None = Field(None, description="Sampling fields for the steps that do not set them.")
     input: InputSpec | None = Field(None, description="How to read the input file.")
     draw: int | None = Field(None, ge=1, le=MAX_DRAWN_ROWS, description="Take only this many input rows, at random.")
+    draw_first: Name | None = Field(None, description="With `draw`, rows in which this column is filled go first.")
     steps: list[OneStep] = Field(min_length=1, max_length=MAX_STEPS)
     output: Output | None = Field(None, description="What to write. Default: every column.")
-    target: Count | None = Field(None, description="Go round again until exactly this many rows reach the end.")
+    keep_cut_off: bool = Field(False, description="`must_finish: false` for the steps that do not say.")
+    reason_column: Name | None = Field(None, description="A rejected row gets its reason here, and no step or detail.")
+    target: Count | None = Field(None, description="Write exactly this many whole, distinct rows, as a fair sample.")
+    balance: Name | None = Field(None, description="Give each value of this column an equal share of the target.")
     max_attempts: Count | None = Field(
         None, description="Give up once this many rows are written or rejected. Default: 10 times the target."
     )
-    dry_run: bool = Field(False, description="Give only a few rows to each step that asks a model.")
+    dry_run: bool | Annotated[int, Field(ge=1, le=MAX_DRAWN_ROWS)] = Field(
+        False, description=f"Give only {DRY_RUN_ROWS} rows, or this many, to each step that asks a model."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -102,7 +108,8 @@ class Recipe(Strict):
     def _gives_its_output_the_tools(self) -> Self:
         for step in (one.generate for one in self.steps):
             if self.output and step and step.tools:
-                self.output.add_tools(step.into, [tool.model_dump(exclude_none=True) for tool in step.tools])
+                tools = [tool.model_dump(exclude_none=True) for tool in step.tools]
+                self.output.add_tools(step.into, step.column("tool_calls"), tools)
                 if self.output.has_tools and "tools" in self.output.columns:
                     raise ValueError("`output.columns` names `tools`, which the calls in `output.messages` need")
         return self
@@ -122,6 +129,29 @@ class Recipe(Strict):
     def needs_input(self) -> bool:
         return self.steps[0].sample is None
 
+    @cached_property
+    def leading_step(self) -> Asking | None:
+        """A first step with `details`, as a dataset's fields make. Its requests are checked with the input."""
+        step = self.named_steps[0].step
+        return step if isinstance(step, Asking) and step.details and not step.when else None
+
+    @property
+    def is_shuffled(self) -> bool:
+        return bool(self.target or self.dry_run)
+
+    @property
+    def keeps_input_columns(self) -> bool:
+        """Whether each row that is written has all the cells of one input row."""
+        return self.output is None and all(named.step.keeps_cells for named in self.named_steps)
+
+    @property
+    def has_conversations(self) -> bool:
+        return bool(self.leading_step or (self.output and self.output.messages))
+
+    @property
+    def dry_run_rows(self) -> int:
+        return DRY_RUN_ROWS if self.dry_run is True else self.dry_run
+
     @property
     def sampling_defaults(self) -> dict[str, Any]:
         return self.defaults.model_dump(exclude_unset=True, exclude_none=True) if self.defaults else {}
@@ -130,20 +160,39 @@ class Recipe(Strict):
         return self.model_dump(mode="json", exclude_unset=True, exclude_none=True)
 
     def rows_made(self) -> int:
-        """Of each input row, by the steps at the start that say how many they make."""
-        samples = takewhile(lambda step: isinstance(step, Sample), (named.step for named in self.named_steps))
-        return math.prod(step.rows_made() for step in samples if isinstance(step, Sample))
+        """The most that each input row is sure to become. A target makes them only up to the first model."""
+        rows = 1
+        for _, _, step in self.named_steps:
+            if (own := step.rows_made()) is None or (self.is_shuffled and step.asks("")):
+                break
+            rows *= own
+        return rows
 
     def models(self, default: str) -> list[str]:
-        """Those that it needs a worker for. `chunk` needs one for its tokenizer."""
-        steps = (named.step for named in self.named_steps if isinstance(named.step, Asking | Chunk))
-        return list(dict.fromkeys(getattr(step, "model", None) or self.model or default for step in steps))
+        """Those that it needs a worker for, if only for a tokenizer."""
+        steps, default = [named.step for named in self.named_steps], self.model or default
+        return list(
+            dict.fromkeys(model for step in steps for model in step.asks(default) + step.counts_tokens(default))
+        )
 
-    def columns_read(self) -> list[str] | None:
-        """Of the input, by its steps and its output. None if a template takes the row as a whole."""
-        made = {column_key(use.column or "") for named in self.named_steps for use in named.step.writes()}
-        read = dict.fromkeys(use.column for named in self.named_steps for use in named.step.reads())
+    def columns_read(self, *, optional: bool = False) -> list[str] | None:
+        """Of the input. None if a template takes the row as a whole. With `optional`, also those of no fixed field."""
+        made = set(map(column_key, self.columns_made()))
+        uses = (use for named in self.named_steps for use in named.step.reads() if optional or not _is_sought(use))
+        read = dict.fromkeys([*(use.column for use in uses), *filter(None, [self.balance, self.draw_first])])
         return None if None in read else [name for name in read if name and column_key(name) not in made]
+
+    def late_columns(self) -> list[str]:
+        """Those that are written only if some row has a value for them."""
+        steps = (named.step for named in self.named_steps if isinstance(named.step, Asking))
+        unasked = (step for step in steps if "reasoning" in step.details and "reasoning" not in step.further_columns())
+        return [step.column("reasoning") for step in unasked]
+
+    def notices(self) -> Iterator[str]:
+        """A `sample` before it says that one prompt for many rows is meant."""
+        for name, _, step in self.named_steps if self.needs_input else ():
+            if isinstance(step, Asking):
+                yield from (f"{name}: {notice}" for notice in step.notices())
 
     def columns_made(self) -> list[str]:
         return [str(use.column) for named in self.named_steps for use in named.step.writes()]
@@ -162,10 +211,16 @@ class Recipe(Strict):
                 if column_key(column) in made_later:
                     raise _fault(path, field, f"`{column}` is not there yet, as no earlier step makes it")
                 raise _fault(path, field, no_such_column(column, known.values()).message, "missing_column")
+            for field, source in step.templates():
+                if mistake := foreign_placeholder(source, known.values()):
+                    raise _fault(path, field, mistake)
             for field, column, _ in step.writes():
                 if (key := column_key(str(column))) in known:
                     raise _fault(path, field, f"it would overwrite the column `{known[key]}`; choose another name")
                 known[key] = str(column)
+        for field in ("balance", "draw_first") if input_columns is not None else ():
+            if (column := getattr(self, field)) and column_key(column) not in known:
+                raise _fault("recipe", field, no_such_column(column, known.values()).message, "missing_column")
 
 
 def parse_recipe(data: Any) -> Recipe:
@@ -180,6 +235,8 @@ def parse_recipe(data: Any) -> Recipe:
         raise
     if recipe.max_attempts and (not recipe.target or recipe.max_attempts < recipe.target):
         raise _fault("recipe", "max_attempts", "it needs a `target` that is no higher")
+    if recipe.draw_first and not recipe.draw:
+        raise _fault("recipe", "draw_first", "it needs `draw`")
     if recipe.defaults and recipe.defaults.seed is not None:
         raise _fault("recipe", "defaults.seed", "give `seed` beside `defaults`, so that each cell gets its own")
     if recipe.defaults and recipe.defaults.tools:
@@ -193,8 +250,42 @@ def parse_recipe(data: Any) -> Recipe:
             except (RequestError, ValueError) as error:
                 raise _fault(path, "", str(error).removeprefix("Invalid request: ")) from None
     recipe.check_columns(None)
+    _check_conditions(recipe)
+    _check_balance(recipe)
     validate(_Storable, {"recipe": data})
     return recipe
+
+
+def _check_conditions(recipe: Recipe) -> None:
+    """Any probability above 0 would count as true."""
+    probabilities: set[str] = set()
+    for _, path, step in recipe.named_steps:
+        field, source = ("", step.expression) if isinstance(step, Keep) else ("when", getattr(step, "when", None))
+        for column in Predicate(source).bare_columns if source else ():
+            if column_key(column) in probabilities:
+                raise _fault(path, field, f"`{column}` is a probability, so compare it, as in `{column} >= 0.5`")
+        if isinstance(step, Decide):
+            shares = (name for name in step.further_columns() if name == "confidence" or name.startswith("p_"))
+            probabilities |= set(map(column_key, [*map(step.column, shares), *[step.into] * step.is_yes_no]))
+
+
+def _check_balance(recipe: Recipe) -> None:
+    if recipe.balance and not recipe.target:
+        raise _fault("recipe", "balance", "it needs a `target`")
+    has_asked = False
+    for _, _, step in recipe.named_steps:
+        has_asked |= bool(step.asks(""))
+        if (
+            has_asked
+            and recipe.balance in (use.column for use in step.writes())
+            and not step.values_of(recipe.balance or "")
+        ):
+            cause = "its values must be known at the start: it comes before the first model, or has labels or choices"
+            raise _fault("recipe", "balance", cause)
+
+
+def _is_sought(use: Use) -> bool:
+    return use.is_optional and not use.field
 
 
 class _Holder(Strict):

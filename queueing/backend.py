@@ -71,5 +71,5 @@ class Backend:
                 raise RequestError(message, param=param, code="unsupported_parameter")
 
     def batches_changed(self) -> None:
-        """Wakes the keepers and the long polls of every API process."""
+        """Wakes the coordinators and the long polls of every API process."""
         self.subscriptions.notify(BATCHES_TOPIC)

@@ -153,7 +153,7 @@ def looks(wait_s: float) -> Generator[bool]:
 
 
 def _check_backlog(connection: Connection, model: str | None) -> None:
-    """Without `model` the file has yet to name one, so any model's room will do; the keeper then checks its own."""
+    """Without `model` the file has yet to name one, so any model's room will do; its own is checked later."""
     settings = service().settings
     models = {model} if model else {settings.model, *(served.name for served in leases.served_models(connection))}
     if (rows := min(batches.count_unfinished_rows(connection, name) for name in models)) >= settings.max_backlog_rows:

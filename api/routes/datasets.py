@@ -2,7 +2,8 @@
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from dataclasses import replace
 from typing import Any, Literal
 
 from flask import Blueprint, Response, send_file
@@ -10,17 +11,17 @@ from pydantic import Field
 
 from promptmill.api.errors import ApiError, not_found
 from promptmill.api.labels import Labels, not_labelled
-from promptmill.api.routes.batches import visible_batch
+from promptmill.api.routes.batches import looks, visible_batch
 from promptmill.api.routing import Query, route
 from promptmill.api.service import service
 from promptmill.api.views import BatchObject, batch_view
 from promptmill.batches import lifecycle
-from promptmill.batches.export import Export
+from promptmill.batches.export import Export, ExportOptions
 from promptmill.batches.kinds.base import BatchKind
 from promptmill.batches.kinds.registry import kind_of
 from promptmill.batches.manifest import Manifest
 from promptmill.core.fields import Strict
-from promptmill.core.records import Batch
+from promptmill.core.records import ENDED_STATUSES, Batch
 from promptmill.files.records import InputError, column_key
 from promptmill.files.writer import FileFormat, write_rows
 from promptmill.ledger import files
@@ -33,6 +34,7 @@ from promptmill.pipeline.templates.columns import no_such_column
 
 routes = Blueprint("datasets", __name__)
 
+_REWRITE_WAIT_S = 600
 _MEDIA_TYPES: dict[FileFormat, str] = {
     "jsonl": "application/x-ndjson",
     "json": "application/json",
@@ -48,18 +50,29 @@ class PreviewRequest(Strict):
     rows: int = Field(5, ge=1, le=50, description="How many rows to show.")
 
 
-class ExportQuery(Query):
+class FlawsQuery(Query):
+    drop_cut_off: bool = Field(False, description="Move every row with a flawed answer to the rejected ones.")
+    keep_cut_off: bool = Field(False, description="Keep such rows in conversations, where no column marks them.")
+    of_chat: bool = Field(False, description="Count as rejected the rows that `rows=chat` leaves out.")
+
+    def options(self) -> ExportOptions:
+        if self.drop_cut_off and self.keep_cut_off:
+            raise ApiError(400, "Give `drop_cut_off` or `keep_cut_off`, not both.", param="keep_cut_off")
+        return ExportOptions(self.of_chat, self.drop_cut_off, self.keep_cut_off)
+
+
+class ExportQuery(FlawsQuery):
     format: FileFormat = "jsonl"
     rows: Literal["dataset", "chat", "rejected"] = Field(
         "dataset", description="`chat` gives conversations for fine-tuning; `rejected` the unusable rows, with reasons."
     )
     schema_columns: bool = Field(False, description="Add a column for each field of a JSON answer.")
-    drop_cut_off: bool = Field(
-        False, description="Move answers that reached the token limit from `chat` to `rejected`."
-    )
-    input_rows: Name | None = Field(
-        None, description="For a recipe: a column to add, with each row's place in the input."
-    )
+    input_rows: Name | None = Field(None, description="A column to add, with each row's place in the input.")
+
+    def options(self) -> ExportOptions:
+        is_chat = self.rows == "chat" or (self.of_chat and self.rows == "rejected")
+        options = replace(super().options(), chat=is_chat, flat=self.format not in ("jsonl", "json"))
+        return replace(options, schema_columns=self.schema_columns, input_rows=self.input_rows)
 
 
 @route(routes, "POST", "/v1/files/<file_id>/preview", body=PreviewRequest, reply=Preview)
@@ -77,17 +90,12 @@ def preview_file(file_id: str, body: PreviewRequest) -> Preview:
 @route(routes, "GET", "/v1/batches/<batch_id>/export", query=ExportQuery, reply=tuple(_MEDIA_TYPES.values()))
 def export_batch(batch_id: str, query: ExportQuery) -> Response:
     """Download the rows that have ended, in input order."""
-    export = _kind(batch_id).export(service().database)
-    if query.input_rows:
-        export.number_input_rows(query.input_rows)
-    if query.drop_cut_off and (query.rows == "dataset" or export.batch.recipe):
-        message = "`drop_cut_off` applies when `rows` is chat or rejected, and not to a recipe."
-        raise ApiError(400, message, param="drop_cut_off", code="invalid_value")
-    export.drops_cut_off = query.drop_cut_off
+    kind = _kind(batch_id)
     # Written out before the reply begins, so that a failure is an error and never a short file.
     spool = tempfile.TemporaryFile()  # noqa: SIM115
     try:
         with ExitStack() as stack:
+            export = kind.export(service().database, query.options())
             source = export.typed_input(stack) if query.format == "parquet" and query.rows != "chat" else None
             columns = ["messages"] if query.rows == "chat" else export.columns
             write_rows(spool, query.format, _rows(export, query), columns, source)
@@ -102,18 +110,18 @@ def export_batch(batch_id: str, query: ExportQuery) -> Response:
     return response
 
 
-@route(routes, "GET", "/v1/batches/<batch_id>/manifest", reply=Manifest)
-def batch_manifest(batch_id: str) -> Manifest:
+@route(routes, "GET", "/v1/batches/<batch_id>/manifest", query=FlawsQuery, reply=Manifest)
+def batch_manifest(batch_id: str, query: FlawsQuery) -> Manifest:
     """Describe how a batch's rows were made, with counts and timings."""
-    return _kind(batch_id).manifest(service().database)
+    return _kind(batch_id).manifest(service().database, query.options())
 
 
-@route(routes, "GET", "/v1/batches/<batch_id>/card", reply=("text/markdown",))
-def batch_card(batch_id: str) -> Response:
-    """Get a recipe's Hugging Face dataset card."""
-    if "steps" not in (manifest := batch_manifest(batch_id)):
-        raise ApiError(404, "Only a batch that runs a recipe has a card.", code="card_not_found")
-    return Response(dataset_card(manifest), mimetype="text/markdown")
+@route(routes, "GET", "/v1/batches/<batch_id>/card", query=FlawsQuery, reply=("text/markdown",))
+def batch_card(batch_id: str, query: FlawsQuery) -> Response:
+    """Get a batch's Hugging Face dataset card."""
+    if (recipe := (kind := _kind(batch_id)).batch.recipe) is None:
+        raise ApiError(404, "A batch that was made from an OpenAI file has no card.", code="card_not_found")
+    return Response(dataset_card(kind.manifest(service().database, query.options()), recipe), mimetype="text/markdown")
 
 
 @route(routes, "POST", "/v1/batches/<batch_id>/calibration", body=CalibrationSpec, reply=BatchObject)
@@ -136,21 +144,25 @@ def set_calibration(batch_id: str, body: CalibrationSpec) -> BatchObject:
 def _check_can_recalibrate(batch: Batch, body: CalibrationSpec) -> None:
     if batch.status in ("finalizing", "cancelling"):
         raise ApiError(409, f"The batch is {batch.status}. Try again once it has ended.", code="batch_is_ending")
-    columns = (batch.dataset_state or {}).get("columns")
+    columns = (batch.input_summary or {}).get("columns")
     if body.gold and columns and column_key(body.gold) not in map(column_key, columns):
         raise ApiError(400, f"Invalid `gold`: {no_such_column(body.gold, columns)}", param="gold", code="invalid_value")
 
 
 def _rows(export: Export, query: ExportQuery) -> Iterator[dict[str, Any]]:
-    flat = query.format not in ("jsonl", "json")
     if query.rows == "chat":
         return export.conversations()
-    if query.rows == "rejected":
-        rejected = export.rejected_rows(flat=flat)
-        return export.with_schema_columns(rejected) if query.schema_columns else rejected
-    return export.dataset_rows(flat=flat, schema_columns=query.schema_columns)
+    return export.rejected_rows() if query.rows == "rejected" else export.dataset_rows()
 
 
 def _kind(batch_id: str) -> BatchKind:
-    with service().database.read() as connection:
-        return kind_of(visible_batch(connection, batch_id))
+    """A batch whose rows are being written anew, after another calibration, is waited for."""
+    with closing(looks(_REWRITE_WAIT_S)) as moments:
+        for is_last in moments:
+            with service().database.read() as connection:
+                batch = visible_batch(connection, batch_id)
+            if batch.status in ENDED_STATUSES or not (batch.completed_at or batch.cancelled_at):
+                break
+            if is_last:
+                raise ApiError(409, "Its rows are being written anew. Try again soon.", code="batch_is_ending")
+    return kind_of(batch)

@@ -111,7 +111,7 @@ def delete_file(file_id: str) -> Deleted:
         _file(connection, file_id)
         files.hide(connection, file_id)
         idempotency.forget(connection, file_id)
-    service().keeper.tidy_soon()
+    service().coordinator.tidy_soon()
     return {"id": file_id, "object": "file", "deleted": True}
 
 

@@ -13,7 +13,7 @@ from promptmill.api.past_runs import own_input
 from promptmill.api.routes.batches import visible_batch
 from promptmill.api.routing import Query, route
 from promptmill.api.service import service
-from promptmill.batches.kinds.recipe.kind import served_models
+from promptmill.batches.kinds.recipe.admission import served_models
 from promptmill.batches.kinds.recipe.reading import ComparisonReport, StepRows, comparison_report, step_rows
 from promptmill.core.fields import Strict, Text
 from promptmill.core.outcomes import RequestError
@@ -22,10 +22,9 @@ from promptmill.files.records import InputError
 from promptmill.ledger import files
 from promptmill.pipeline.dataset import InputSpec
 from promptmill.pipeline.document import ReadyRecipe, ready_recipes, recipe_from_text, recipe_text
-from promptmill.pipeline.planning import InputReport
 from promptmill.pipeline.preview import CHECKED_ROWS
-from promptmill.pipeline.source import check_input
 from promptmill.pipeline.spec import Recipe, parse_recipe
+from promptmill.pipeline.survey import InputReport, check_input
 
 routes = Blueprint("recipes", __name__)
 

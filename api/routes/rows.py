@@ -9,16 +9,15 @@ from flask import Blueprint
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from promptmill.api.labels import Labels
+from promptmill.api.labels import Labels, not_labelled
 from promptmill.api.routes.batches import looks, visible_batch
-from promptmill.api.routing import Waiting, route
+from promptmill.api.routing import Query, Waiting, route
 from promptmill.api.service import service
 from promptmill.api.views import JobObject, job_view
 from promptmill.batches.kinds.base import BatchKind
 from promptmill.batches.kinds.registry import kind_of
-from promptmill.batches.labelled import LabelledExport, RowLabel
+from promptmill.batches.labelled import LabelledJobs, RowLabel
 from promptmill.batches.listing import InputWalk, RankedWalk, Test, Walk, containing
-from promptmill.batches.selection import VERDICTS
 from promptmill.batches.summary import Summary, summary_of
 from promptmill.core.outcomes import DecisionOutcome, RequestError, stored_outcome
 from promptmill.core.records import (
@@ -29,8 +28,10 @@ from promptmill.core.records import (
 )
 from promptmill.core.validation import shown
 from promptmill.ledger import rows
+from promptmill.pipeline.checks import VERDICTS
 from promptmill.pipeline.labels.accuracy import Confusion
 from promptmill.pipeline.labels.report import LabelReport
+from promptmill.pipeline.labels.tally import confusion_table
 
 routes = Blueprint("rows", __name__)
 
@@ -44,7 +45,7 @@ class RowsQuery(Waiting):
     error_code: str | None = None
     verdict: str | None = Field(None, description="Of a dataset's checks: accepted, or a reason for rejection.")
     search: str | None = Field(None, max_length=500, description="Text that the row holds, in any letter case.")
-    label: str | None = Field(None, description="The label that the row was given.")
+    label: str | None = Field(None, description="The label that the row was given; beside `known`, the model's own.")
     known: str | None = Field(None, description="The label in the row's `gold` column.")
 
 
@@ -55,6 +56,10 @@ class RowObject(JobObject):
     fields: dict[str, Any] | None
     verdict: str | None
     decision: RowLabel | None
+
+
+class LabelsQuery(Query):
+    step: str | None = Field(None, description="Of a recipe. Default: the last that labels.")
 
 
 class LabelsReply(LabelReport):
@@ -78,28 +83,35 @@ def list_rows(batch_id: str, query: RowsQuery) -> RowsPage:
             with database.read() as connection:
                 batch = visible_batch(connection, batch_id)  # first: once it has ended, no row can follow the page
             labels = Labels(batch)
-            export = labels.export() if labels.are_weighed or query.label or query.known else None
-            tests = list(_tests(query, batch, export))
+            labelled = labels.jobs() if labels.are_weighed or query.label or query.known else None
+            tests = list(_tests(query, batch, labelled))
             page = _walk(query, batch, labels).page(database, query.after, query.limit, tests)
             if page.rows or page.has_more or is_last or batch.status in ENDED_STATUSES:
                 break
     kind = kind_of(batch)
     return {
         "object": "list",
-        "data": [_row_view(cursor, row, kind, export) for cursor, row in page.rows],
+        "data": [_row_view(cursor, row, kind, labelled) for cursor, row in page.rows],
         "next_after": page.reached or 0,
         "has_more": page.has_more,
         "batch_status": batch.status,
     }
 
 
-@route(routes, "GET", "/v1/batches/<batch_id>/labels", reply=LabelsReply)
-def report_labels(batch_id: str) -> LabelsReply:
+@route(routes, "GET", "/v1/batches/<batch_id>/labels", query=LabelsQuery, reply=LabelsReply)
+def report_labels(batch_id: str, query: LabelsQuery) -> LabelsReply:
     """Count a batch's rows by label, and compare them with the known answers."""
     with service().database.read() as connection:
-        labels = Labels(visible_batch(connection, batch_id))
-    report = labels.report()
-    return {**report, "table": labels.survey().table if report["gold"] else []}
+        labels = Labels(batch := visible_batch(connection, batch_id))
+    if labels.are_weighed:
+        survey = labels.survey()
+        return {**survey.report, "table": survey.table}
+    state = batch.recipe_state or {}
+    if not (reports := state.get("reports")):
+        raise not_labelled()
+    _check_is_among("step", query.step, list(reports))
+    report: LabelReport = reports[step := query.step or list(reports)[-1]]
+    return {**report, "table": confusion_table(state.get("report_states", {}).get(step))}
 
 
 @route(routes, "GET", "/v1/batches/<batch_id>/summary", reply=Summary)
@@ -129,21 +141,22 @@ def _walk(query: RowsQuery, batch: Batch, labels: Labels) -> Walk:
     return InputWalk(*way) if query.sort == "input" else Walk(*way)
 
 
-def _tests(query: RowsQuery, batch: Batch, export: LabelledExport | None) -> Iterator[Test]:
-    if export and (query.label or query.known):
-        _check_is_among("label", query.label, export.labels)
-        _check_is_among("known", query.known, export.labels)
-        yield lambda row: _has_labels(export.label_of(row), query)
+def _tests(query: RowsQuery, batch: Batch, labelled: LabelledJobs | None) -> Iterator[Test]:
+    if labelled and (query.label or query.known):
+        _check_is_among("label", query.label, labelled.labels)
+        _check_is_among("known", query.known, labelled.labels)
+        yield lambda row: _has_labels(labelled.label_of(row), query)
     if query.search:
-        has_fields = batch.dataset is not None or batch.recipe is not None
-        contains = containing(query.search, lambda row: row.fields if has_fields else row.custom_id)
-        yield lambda row: contains(_as_exported(row, export.label_of(row)) if export else row)
+        contains = containing(query.search, lambda row: row.fields if batch.recipe else row.custom_id)
+        yield lambda row: contains(_as_exported(row, labelled.label_of(row)) if labelled else row)
 
 
 def _has_labels(own: RowLabel | None, query: RowsQuery) -> bool:
     if own is None:
         return False
-    return (not query.label or own["label"] == query.label) and (not query.known or own["known"] == query.known)
+    return (not query.label or own["guess" if query.known else "label"] == query.label) and (
+        not query.known or own["known"] == query.known
+    )
 
 
 def _check_is_among(param: str, value: str | None, known: list[str]) -> None:
@@ -161,8 +174,8 @@ def _as_exported(row: BatchJob, decision: RowLabel | None) -> BatchJob:
     return replace(row, outcome=stored_outcome(outcome))
 
 
-def _row_view(cursor: int, row: BatchJob, kind: BatchKind, export: LabelledExport | None) -> RowObject:
-    decision = export.label_of(row) if export else None
+def _row_view(cursor: int, row: BatchJob, kind: BatchKind, labelled: LabelledJobs | None) -> RowObject:
+    decision = labelled.label_of(row) if labelled else None
     return {
         **job_view(_as_exported(row, decision)),
         "cursor": cursor,

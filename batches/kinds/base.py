@@ -1,16 +1,16 @@
-"""All that differs between batches: where their rows come from, which of them count, and how they are written out."""
+"""All that differs between the two kinds of batch: where their jobs come from, and how their rows are written out."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import ClassVar
 
-from promptmill.batches.export import Export
-from promptmill.batches.manifest import Manifest, manifest_of
+from typing_extensions import TypedDict
+
+from promptmill.batches.export import Export, ExportOptions
+from promptmill.batches.manifest import Manifest
 from promptmill.batches.request import BatchRequest
-from promptmill.batches.selection import Progress, Selection
-from promptmill.batches.stencil import ResultLines
+from promptmill.batches.runner import Runner
 from promptmill.batches.writing import Write
 from promptmill.core.outcomes import RequestError
 from promptmill.core.records import Batch, BatchJob, Json, LineError, NewJob, job_error
@@ -20,12 +20,21 @@ from promptmill.ledger.database import Database
 from promptmill.pipeline.funnel import RecipeProgress
 from promptmill.queueing.backend import Backend
 
+ResultLines = Iterable[Json | str]  # text is a whole line, as ASCII JSON
+
+
+class DatasetProgress(TypedDict):
+    target: int | None
+    max_attempts: int | None
+    attempts: int
+    accepted: int | None  # None if the dataset has no checks
+    rejected: dict[str, int]
+
 
 class BatchKind(ABC):
-    """Wraps one reading of a batch, and is cheap to make. By default every row of the input runs, and counts."""
+    """Wraps one reading of a batch, and is cheap to make."""
 
-    field: ClassVar[str]  # a request, and then its batch, is of this kind if this is set
-    adds_rows_as_needed = False  # so the rows that were not added when it stops are owed no outcome
+    owes_every_row = True  # when it stops, each row of its input that has no job yet still gets one, and an outcome
     has_enough_rows = False  # so a retry would add nothing
 
     def __init__(self, batch: Batch) -> None:
@@ -41,22 +50,23 @@ class BatchKind(ABC):
         """Reads the whole file in flat memory. Returns columns: `errors`, or `file_rows` and what else it settles."""
 
     @abstractmethod
-    def new_rows(self, backend: Backend) -> Generator[NewJob]:
-        """The rows from `total` up to `file_rows`. The same batch always gives the same ones."""
+    def runner(self, backend: Backend, write: Write) -> Runner: ...
 
     @abstractmethod
-    def export(self, database: Database) -> Export: ...
+    def export(self, database: Database, options: ExportOptions) -> Export: ...
 
     @abstractmethod
     def result_lines(self, database: Database) -> tuple[ResultLines, ResultLines]:
         """Of the output file and of the error file."""
 
-    def selection(self, backend: Backend, write: Write) -> Selection:
-        """A keeper holds on to it for as long as the batch is its own."""
-        return Selection()
+    @abstractmethod
+    def manifest(self, database: Database, options: ExportOptions) -> Manifest:
+        """It counts the rows that an export with those options has."""
 
-    def manifest(self, database: Database) -> Manifest:
-        return manifest_of(self.export(database))
+    @property
+    def has_every_job(self) -> bool:
+        """Then a retry needs no input file."""
+        return self.owes_every_row and self.batch.total == self.batch.file_rows
 
     def rows_left(self) -> float:
         return (self.batch.file_rows or 0) - self.batch.ended_rows
@@ -65,22 +75,26 @@ class BatchKind(ABC):
         """In all, completed and failed."""
         return self.batch.file_rows or 0, self.batch.completed, self.batch.failed + self.batch.cancelled
 
-    def progress(self) -> Progress | None:
+    def dataset_progress(self) -> DatasetProgress | None:
         return None
 
     def recipe_progress(self) -> RecipeProgress | None:
         return None
 
-    def input_fields(self, row: BatchJob) -> Json | None:
+    def input_fields(self, job: BatchJob) -> Json | None:
         return None
 
-    @contextmanager
-    def _input_on_disk(self, database: Database) -> Iterator[tuple[Path, str]]:
-        """A copy of the file, and its name. Deleting a file only hides it while a batch needs it."""
-        with database.read() as connection:
-            file = files.find(connection, self.batch.input_file_id, even_hidden=True)
-        with files.spooled(database, self.batch.input_file_id) as path:
-            yield path, file.filename if file else ""
+
+@contextmanager
+def input_on_disk(database: Database, batch: Batch) -> Iterator[tuple[Path | None, str]]:
+    """A copy of its file, if it has one, and the name. Deleting a file only hides it while a batch needs it."""
+    if not batch.input_file_id:
+        yield None, ""
+        return
+    with database.read() as connection:
+        file = files.find(connection, batch.input_file_id, even_hidden=True)
+    with files.spooled(database, batch.input_file_id) as path:
+        yield path, file.filename if file else ""
 
 
 def line_error(code: str, message: str, line: int | None = None, param: str | None = None) -> LineError:

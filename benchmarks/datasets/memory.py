@@ -22,7 +22,7 @@ import psutil
 
 from promptmill.files.writer import write_rows
 from promptmill.pipeline.dataset import DatasetSpec
-from promptmill.pipeline.planning import check_input
+from promptmill.pipeline.survey import check_input
 from tests.harness.processes import PROMPTMILL, environment
 from tests.tiny_models import write_tiny_llama
 

@@ -74,19 +74,28 @@ def results(
     output_format: str | None,
     schema_columns: bool,
     drop_cut_off: bool,
+    keep_cut_off: bool,
     wait: bool,
     as_json: bool,
 ) -> int:
     """Write a batch's ended rows in input order, or a job's answer. The default is standard output."""
     if not is_batch(object_id):
-        if output_format or schema_columns or drop_cut_off:
-            raise BadInput("--format, --drop-cut-off and --schema-columns apply to a batch, not to a job.")
+        if output_format or schema_columns or drop_cut_off or keep_cut_off:
+            raise BadInput(
+                "--format, --drop-cut-off, --keep-cut-off and --schema-columns apply to a batch, not to a job."
+            )
         destination = checked_output(output or "-", "json", False, False, inputs=[])  # whatever its extension
         job = client.get(job_path(object_id))
         return objects.show_answer(until_ended(client, job) if wait else job, as_json, destination)
     as_json = as_json and output not in (None, "-")  # the rows themselves are JSON lines
     destination = checked_output(
-        output or "-", output_format, schema_columns, as_json, inputs=[], drop_cut_off=drop_cut_off
+        output or "-",
+        output_format,
+        schema_columns,
+        as_json,
+        inputs=[],
+        drop_cut_off=drop_cut_off,
+        keep_cut_off=keep_cut_off,
     )
     batch = client.get(batch_path(object_id))
     refuse_if_failed(follow(client, batch) if wait else batch)

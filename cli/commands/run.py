@@ -11,11 +11,12 @@ from promptmill.cli.flags.output import checked_output, output_options
 from promptmill.cli.flags.recipe import input_from_flags, recipe_option
 from promptmill.cli.flags.settings import ENGINE, SERVICE, settings_options
 from promptmill.cli.messages import INTERRUPTED, TERMINAL, note, say
-from promptmill.cli.reports.dry_run import show_rehearsal
-from promptmill.cli.reports.funnel import show_dry_run
+from promptmill.cli.reports.dry_run import show_recipe_trial, show_rows_trial
+from promptmill.cli.reports.objects import print_text
 from promptmill.cli.reports.summary import deliver
 from promptmill.cli.running import interruptible, refuse_local_flags, service_for
 from promptmill.client.connection import Client, Object, batch_path
+from promptmill.client.dry_run import try_recipe, try_rows
 from promptmill.client.errors import BadInput, NoService
 from promptmill.client.following import follow
 from promptmill.client.inputs.lengths import warn_of_long_prompts
@@ -23,6 +24,7 @@ from promptmill.client.outputs import Output, save_partial
 from promptmill.client.recipes import RecipeInput
 from promptmill.client.submission import submit_input
 from promptmill.core.settings import Settings
+from promptmill.pipeline.document import recipe_text
 
 
 @click.command()
@@ -30,6 +32,7 @@ from promptmill.core.settings import Settings
 @recipe_option
 @output_options
 @click.option("--dry-run", is_flag=True, help="Check the file, show a few answers and forecast the duration.")
+@click.option("--print-recipe", is_flag=True, help="Print the recipe that these flags stand for, and run nothing.")
 @json_option
 @spec_options
 @server_option(help="Use this running service, instead of starting one.")
@@ -41,7 +44,9 @@ def run(
     output_format: str | None,
     schema_columns: bool,
     drop_cut_off: bool,
+    keep_cut_off: bool,
     dry_run: bool,
+    print_recipe: bool,
     as_json: bool,
     server: str | None,
     api_key: str | None,
@@ -54,27 +59,33 @@ def run(
     - is standard input.
     If the run is interrupted, the same command resumes it.
     """
-    if not output and not dry_run:
+    if not (output or dry_run or print_recipe):
         raise BadInput("Name the dataset to write, as in -o out.jsonl; -o - is standard output.")
     if server:
         refuse_local_flags()
-    checking = input_from_flags(input_name, flags, dry_run)
+    if keep_cut_off and flags["target"] and not flags["recipe"]:
+        raise BadInput("--keep-cut-off does not go with --target, which counts only whole answers.")
+    checking = input_from_flags(input_name, flags, dry_run=dry_run, keep_cut_off=keep_cut_off)
     sources = list(filter(None, [input_name, *map(flags.get, ("template", "template_file", "schema", "recipe"))]))
-    where = (output_format, schema_columns, as_json)
-    destination = checked_output(output, *where, inputs=sources, drop_cut_off=drop_cut_off) if output else None
+    where = (output_format, schema_columns, as_json, drop_cut_off, keep_cut_off)
+    destination = checked_output(output, *where, inputs=sources) if output and not print_recipe else None
     with interruptible(), checking as checked:
-        if isinstance(checked, RecipeInput):
+        if print_recipe:
+            is_named = "model" in settings.model_fields_set or not (checked.model or server)
+            given = checked.as_recipe().as_given()
+            print_text(
+                recipe_text({"model": settings.model} | given | {"model": settings.model} if is_named else given)
+            )
+            return
+        if destination and isinstance(checked, RecipeInput):
             checked.check_output(destination)
         if schema_columns and not checked.summary.has_constraints and checked.summary.format != "openai":
             note("Without --schema, --schema-columns adds columns only for answers that happen to be JSON objects.")
         with service_for(checked, settings, server, api_key, is_kept=not dry_run) as (client, settings, run_id):
             if dry_run and isinstance(checked, RecipeInput):
-                batch = follow(client, submit_input(client, checked, settings.model))
-                raise SystemExit(show_dry_run(client, batch["id"], as_json))
+                raise SystemExit(show_recipe_trial(try_recipe(client, checked, settings.model), as_json))
             if dry_run or destination is None:
-                from promptmill.client.dry_run.rehearsal import rehearse  # it imports NumPy
-
-                raise SystemExit(show_rehearsal(*rehearse(client, checked, settings), as_json))
+                raise SystemExit(show_rows_trial(*try_rows(client, checked, settings), as_json))
             batch = submit_input(client, checked, settings.model, run_id)
             try:
                 if batch["status"] != "completed" and not server:
@@ -83,7 +94,9 @@ def run(
             except KeyboardInterrupt:
                 _say_how_to_go_on(client, batch, destination)
                 raise SystemExit(INTERRUPTED) from None
-            raise SystemExit(deliver(client, batch["id"], destination, as_json))
+            raise SystemExit(
+                deliver(client, batch["id"], destination, as_json, is_repeat=batch["status"] == "completed")
+            )
 
 
 def _say_how_to_go_on(client: Client, batch: Object, destination: Output) -> None:

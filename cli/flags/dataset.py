@@ -58,6 +58,7 @@ _FIELD_FLAGS: dict[str, dict[str, Any]] = {
     "gold": {"metavar": "COLUMN"},
     "calibrate": _FLAG,
     **dict.fromkeys(("target", "max_attempts", "min_chars", "max_chars"), _INT),
+    "balance": {"metavar": "COLUMN"},
     **{name: {"multiple": True, "metavar": "PATTERN"} for name in ("must_match", "must_not_match")},
     "near_duplicates": _FLOAT,
     "input_format": {"metavar": "NAME", "help": "jsonl, json, csv, tsv, xlsx, parquet or text, if it cannot be told."},

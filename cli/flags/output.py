@@ -18,7 +18,8 @@ _BY_SUFFIX = {f".{name}": name for name in _FORMATS} | {".ndjson": "jsonl"}
 
 def output_options(command: Command) -> Command:
     for option in (
-        click.option("--drop-cut-off", is_flag=True, help="With --format chat, leave out answers that were cut off."),
+        click.option("--drop-cut-off", is_flag=True, help="Leave out every row whose answer is cut off or empty."),
+        click.option("--keep-cut-off", is_flag=True, help="Keep such rows even where no column marks them."),
         click.option("--schema-columns", is_flag=True, help="Add a column for each field of a JSON answer."),
         click.option(
             "--format",
@@ -37,9 +38,10 @@ def checked_output(
     output_format: str | None,
     schema_columns: bool,
     as_json: bool,
+    drop_cut_off: bool = False,
+    keep_cut_off: bool = False,
     *,
     inputs: list[str],
-    drop_cut_off: bool = False,
 ) -> Output:
     if name == "-" and as_json:
         raise BadInput("--json and -o - both need standard output; write the dataset to a file.")
@@ -50,10 +52,10 @@ def checked_output(
         raise BadInput(f"Cannot tell the format of {name}; end it in {', '.join(_BY_SUFFIX)} or pass --format.")
     if schema_columns and output_format == "chat":
         raise BadInput("--schema-columns does not apply to --format chat.")
-    if drop_cut_off and output_format != "chat":
-        raise BadInput("--drop-cut-off applies only to --format chat; other formats have a `finish_reason` column.")
+    if drop_cut_off and keep_cut_off:
+        raise BadInput("Give --drop-cut-off or --keep-cut-off, not both.")
     if path and (os.path.isdir(path) or name.endswith("/")):  # noqa: PTH112 - Path.is_dir raises for too long a name
         raise BadInput(f"Cannot write {name}: it is a folder.")
-    output = Output(path, file_format or "jsonl", output_format == "chat", schema_columns, drop_cut_off)
+    output = Output(path, file_format or "jsonl", output_format == "chat", schema_columns, drop_cut_off, keep_cut_off)
     check_output(output, inputs)
     return output

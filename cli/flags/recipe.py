@@ -16,7 +16,7 @@ from promptmill.client.recipes import checked_recipe, open_recipe
 from promptmill.core.requests import Sampling
 from promptmill.pipeline.dataset import InputSpec
 
-_RECIPE_FIELDS = ("seed", "target", "max_attempts")
+_RECIPE_FIELDS = ("seed", "target", "balance", "max_attempts")
 _SECTIONS = dict.fromkeys(Sampling.model_fields.keys() - {"seed"}, "defaults") | dict.fromkeys(
     InputSpec.model_fields, "input"
 )
@@ -24,10 +24,8 @@ _SECTIONS = dict.fromkeys(Sampling.model_fields.keys() - {"seed"}, "defaults") |
 recipe_option = click.option("--recipe", metavar="FILE", help="Take the rows through the steps of this YAML file.")
 
 
-def input_from_flags(
-    input_name: str | None, flags: dict[str, Any], dry_run: bool = False
-) -> AbstractContextManager[Input]:
-    """A flag replaces the recipe's own value; a sampling flag, its default."""
+def input_from_flags(input_name: str | None, flags: dict[str, Any], **switches: bool) -> AbstractContextManager[Input]:
+    """A flag replaces the recipe's own value; a sampling flag, its default. `switches` are only a recipe's."""
     given = {name: value for name, value in flags.items() if name != "recipe" and value is not None and value != ()}
     if flags["recipe"] is None:
         if input_name is None:
@@ -36,7 +34,9 @@ def input_from_flags(
     if unused := sorted(given.keys() - {*_RECIPE_FIELDS, *_SECTIONS}):
         raise BadInput(f"{flag(unused[0])} does not go with --recipe; it belongs in a step.")
     document = open_recipe(user_path(flags["recipe"]))
-    own = {name: given.pop(name) for name in _RECIPE_FIELDS if name in given} | ({"dry_run": True} if dry_run else {})
+    own = {name: given.pop(name) for name in _RECIPE_FIELDS if name in given} | {
+        n: True for n, on in switches.items() if on
+    }
     for name, value in own.items():
         document.override([name], value)
     for name, value in spec_from_flags(given).model_dump(mode="json", exclude_unset=True).items():

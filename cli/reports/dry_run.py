@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from promptmill.cli.messages import INCOMPLETE, TERMINAL, print_json
+from promptmill.cli.reports.funnel import funnel_lines, step_table
 from promptmill.cli.reports.labels import label_lines
 from promptmill.cli.reports.objects import print_lines
 from promptmill.cli.wording import worded
@@ -12,20 +13,21 @@ from promptmill.client.connection import Object
 from promptmill.client.inputs.lengths import Lengths
 from promptmill.client.reporting import counted, duration
 from promptmill.core.records import ACCEPTED
+from promptmill.files.writer import cell_text
 
 _SHOWN_CHARS = 1500
 
 
-def show_rehearsal(report: Object, lengths: Lengths | None, as_json: bool) -> int:
+def show_rows_trial(report: Object, lengths: Lengths | None, as_json: bool) -> int:
     """Returns the exit code."""
-    print_json(report) if as_json else print_lines(_described(report))
+    print_json(report) if as_json else print_lines(_rows_lines(report))
     if lengths:
         lengths.tell_refusals(TERMINAL)
     has_errors = report["refused_lines"] or any(example["error"] for example in report["examples"])
     return INCOMPLETE if has_errors else 0
 
 
-def _described(report: Object) -> Iterator[str]:
+def _rows_lines(report: Object) -> Iterator[str]:
     for example in report["examples"]:
         request = example["request"]
         yield f"Line {example['line']}"
@@ -59,11 +61,41 @@ def _described(report: Object) -> Iterator[str]:
         work = counted(expected["answers"], "answer") + tokens
         basis = f"from {counted(expected['sample_rows'], 'row')} timed for {duration(expected['sample_s'])}"
         roughly = "very roughly" if expected["is_rough"] else "about"
-        yield f"Forecast: {roughly} {duration(expected['seconds'])} for {work}, {basis}."
+        timed = f"{roughly} {duration(expected['seconds'])} for {work}, {basis}"
+        yield f"Forecast: {timed if expected['sample_rows'] else f'{work}; the cache has all that were tried'}."
         if verdicts and ACCEPTED not in verdicts:
             yield "No answer in the sample passed, so the dataset may be empty. Relax the checks or raise --max-tokens."
         elif verdicts:
             yield "Duplicates grow more common as a dataset grows, so a large one may take more attempts."
+
+
+def show_recipe_trial(report: Object, as_json: bool) -> int:
+    """Returns the exit code."""
+    print_json(report) if as_json else print_lines(_recipe_lines(report))
+    return INCOMPLETE if report["errors"] or not report["forecast"] else 0
+
+
+def _recipe_lines(report: Object) -> Iterator[str]:
+    for title, rows in (("Row", report["examples"]), ("Rejected row", report["rejected_examples"])):
+        for number, row in enumerate(rows, 1):
+            yield f"{title} {number}"
+            for name, value in row.items():
+                if (name, value) != ("detail", None):
+                    yield labelled(name, cell_text(value))
+            yield ""
+    yield from funnel_lines(report["steps"])
+    for error in report["errors"]:
+        yield f"{counted(error['rows'], 'row')} failed with {error['code']}, first at {error['first']}:"
+        yield f"  {error['example']}"
+    yield from map(worded, label_lines(report["labels"]) if report["labels"] else ())
+    if not report["forecast"]:
+        yield "No forecast: a step had no row of the trial left to pass on."
+    if expected := report["forecast"]:
+        yield "\nThe whole, if the other rows go the same way:"
+        yield from step_table(expected["steps"], {"rows_in": "In", "rows_out": "Out", "cells": "Cells"})
+        work = f"{counted(expected['cells'], 'cell')} and {counted(expected['generated_tokens'], 'token')}"
+        time = f", in up to {duration(expected['seconds'])}" if expected["seconds"] else ""
+        yield f"Forecast: about {counted(expected['rows'], 'row')} from {work}{time}. Cached cells take no time."
 
 
 def labelled(label: str, content: Any) -> str:

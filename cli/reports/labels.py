@@ -31,6 +31,7 @@ def label_lines(report: Object) -> Iterator[str]:
 
 
 def _accuracy_lines(gold: Object) -> Iterator[str]:
+    yield "A known answer wins. The model's own is kept as its guess, which is what is measured."
     yield f"Accuracy on {counted(gold['known_rows'], 'known row')}, with its 95% margin:"
     if gold["calibrated"]:
         yield f"  calibrated:   {_accuracy(gold['calibrated'])} (cross-validated)"

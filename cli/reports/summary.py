@@ -9,10 +9,14 @@ from promptmill.client.connection import Client, Object, batch_path
 from promptmill.client.outputs import Output, save
 from promptmill.client.reporting import counted, duration
 
+_FLAW_REASONS = ("cut_off", "too_short")
 
-def deliver(client: Client, batch_id: str, output: Output, as_json: bool) -> int:
-    """Returns the exit code."""
-    manifest = client.get(f"{batch_path(batch_id)}/manifest")
+
+def deliver(client: Client, batch_id: str, output: Output, as_json: bool, *, is_repeat: bool = False) -> int:
+    """Returns the exit code. `is_repeat` says that the batch had ended before this command began."""
+    manifest = client.get(f"{batch_path(batch_id)}/manifest", **output.flaws_query)
+    for step in manifest["steps"] if is_repeat else ():
+        step |= {"generated": 0, "reused": step["generated"] + step["reused"]}
     written = save(client, manifest, output)
     if as_json:
         print_json(manifest | {"files": written})
@@ -28,12 +32,15 @@ def _summarise(manifest: Object, written: dict[str, str]) -> int:
         else ""
     )
     of_all = f" of {counts['rows']:,}" if good != counts["rows"] else ""
-    for line in funnel_lines(manifest["steps"]) if manifest.get("steps") else ():
+    is_recipe, reused = "steps" in manifest["settings"], sum(step["reused"] for step in manifest["steps"])
+    for line in funnel_lines(manifest["steps"]) if is_recipe else ():
         say(line)
     work = f": {counted(counts['completion_tokens'], 'token')}{speed}"
     if manifest.get("labels") and not counts["completion_tokens"]:  # they are weighed, not generated
         work = f" in {duration(timings['generating_s'])}"
     say(f"{counted(good, 'row')}{of_all} {'accepted' if 'accepted' in counts else 'completed'}{work}.")
+    if reused and not is_recipe:
+        say(f"{counted(reused, 'answer')} came from the cache.")
     for line in _remarks(manifest):
         say(line)
     for role, path in written.items():
@@ -47,15 +54,24 @@ def _remarks(manifest: Object) -> Iterator[str]:
     if manifest["status"] != "completed":
         yield f"The batch is {manifest['status'].replace('_', ' ')}, so this is not the whole dataset."
         yield from (notice for notice in manifest["notices"] if notice.startswith("The recipe stopped"))
-    limit = "a step's `max_tokens`" if "steps" in manifest else "--max-tokens"
-    if labels := manifest.get("labels"):
-        yield from label_lines(labels)
+    limit = "a step's `max_tokens`" if "steps" in manifest["settings"] else "--max-tokens"
+    for step, labels in manifest["labels_by_step"].items():
+        if "steps" not in manifest["settings"]:
+            yield from label_lines(labels)
+        elif lines := [f"  {_in_a_recipe(line)}" for line in label_lines(labels)]:
+            yield from (f"{step}:", *lines)
     if manifest["rejected"]:
         yield "Left out: " + ", ".join(f"{rows:,} {reason}" for reason, rows in manifest["rejected"].items()) + "."
     if counts["cut_off"]:
         yield f"{counted(counts['cut_off'], 'row')} cut off at the token limit; {limit} raises it."
     if counts["closed_early"]:
         yield f"{counted(counts['closed_early'], 'row')} closed early to fit the token limit; {limit} raises it."
+    if counts["chopped"]:
+        yield f"{counted(counts['chopped'], 'row')} ran up to a `maxLength` of the schema, and may end mid-word."
+    if counts["empty"]:
+        yield f"{counted(counts['empty'], 'row')} got an empty answer."
+    if "target" not in counts and _may_keep(manifest):
+        yield "A flawed answer is left out where no column marks it; --keep-cut-off keeps it."
     if thought := counts.get("reasoning_tokens"):
         share = thought / counts["completion_tokens"]
         yield f"Reasoning took {counted(thought, 'token')}, {share:.0%} of all; --thinking limits it or turns it off."
@@ -70,7 +86,17 @@ def _remarks(manifest: Object) -> Iterator[str]:
         yield f"{counted(counts['failed'], 'row')} failed. The commonest error is {code} ({rows:,}), first at {first}:"
         yield f"  {example}"
     if counts.get("shortfall") and manifest["status"] == "completed":
-        yield (
-            f"Shortfall: {counts['shortfall']:,} short of the target of {counts['target']:,} after "
-            f"{counted(counts['rows'], 'attempt')}. Raise --max-attempts or --temperature, or relax the checks."
-        )
+        causes = manifest["shortfall_causes"] or ["Raise --max-attempts or --temperature, or relax the checks."]
+        short = f"{counts['shortfall']:,} short of the target of {counts['target']:,}"
+        yield f"Shortfall: {short} after {counted(counts['rows'], 'attempt')}. {' '.join(causes)}"
+
+
+def _may_keep(manifest: Object) -> bool:
+    """Some rows were left out for a flaw, and not by a step's own checks."""
+    by_steps = sum(step["rejected"].get(reason, 0) for step in manifest["steps"] for reason in _FLAW_REASONS)
+    return sum(manifest["rejected"].get(reason, 0) for reason in _FLAW_REASONS) > by_steps
+
+
+def _in_a_recipe(line: str) -> str:
+    """A step's field is no flag."""
+    return line.replace("`dataset.", "`")

@@ -17,8 +17,9 @@ from promptmill.client.inputs.rows import Input
 from promptmill.client.reporting import Reporter, counted, line_ranges
 from promptmill.core.validation import printable
 from promptmill.pipeline.dataset import DatasetSpec, InputSpec
-from promptmill.pipeline.planning import InputReport, check_input
 from promptmill.pipeline.preview import preview
+from promptmill.pipeline.survey import InputReport
+from promptmill.pipeline.translation import check_dataset
 
 DEFAULT_SEED = 0
 _ROWS_THAT_TELL_THE_KIND = 20
@@ -68,7 +69,7 @@ def read_input(
 def _check(path: Path, filename: str, spec: DatasetSpec, folder: Path) -> tuple[Input, InputReport]:
     if preview(path, filename, spec, _ROWS_THAT_TELL_THE_KIND)["format"] == "openai":
         return check_openai_input(path, filename, spec, folder)
-    report = check_input(path, filename, spec)
+    report = check_dataset(spec, path, filename)
     return Input(path, spec, report.summary), report
 
 

@@ -10,7 +10,7 @@ from promptmill.client.reporting import Reporter, counted, line_ranges
 from promptmill.core.outcomes import RequestError
 from promptmill.core.settings import Settings
 from promptmill.models.progress import watched_by
-from promptmill.pipeline.planning import prompt_bytes
+from promptmill.pipeline.survey import prompt_bytes
 
 if TYPE_CHECKING:
     from promptmill.worker.engine.prompt import PromptEncoder

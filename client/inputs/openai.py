@@ -12,12 +12,12 @@ from promptmill.client.inputs.rows import Input, InputRow
 from promptmill.core.encoder_requests import DEFAULT_ENCODER
 from promptmill.core.outcomes import RequestError
 from promptmill.core.requests import JobRequest, Sampling
-from promptmill.core.seeds import seeded
 from promptmill.files.reader import read_records
 from promptmill.files.records import BadLine, InputError, Reading, Record
 from promptmill.pipeline.dataset import DatasetSpec
 from promptmill.pipeline.patterns import check_constraint
-from promptmill.pipeline.planning import InputReport, InputSummary, file_sha256
+from promptmill.pipeline.spec import Recipe
+from promptmill.pipeline.survey import InputReport, InputSummary, file_sha256
 from promptmill.wire.batch_lines import CHAT, EMBEDDINGS, LineCheck, read_line, to_request
 
 _APPLICABLE = {*Sampling.model_fields, "input_format", "encoding", "skip_invalid", "limit"}
@@ -36,16 +36,24 @@ class OpenAIInput(Input):
     def batch_fields(self, model: str) -> dict[str, Any]:
         return {"endpoint": self.endpoint, "model": model, "seed": self.spec.seed, "defaults": self.spec.sampling()}
 
+    def as_recipe(self) -> Recipe:
+        raise BadInput("An OpenAI batch file is no recipe, since its lines are whole requests.")
+
+    def most_trial_rows(self, distinct: int, answers: int) -> int:
+        return distinct
+
+    def job_name(self, row: InputRow, line: int) -> str:
+        return str(row.fields["custom_id"])
+
     def rows(self) -> Iterator[InputRow]:
         defaults = self.spec.sampling()
         with self.path.open("rb") as lines:
             filled = ((number, text) for number, text in enumerate(lines, 1) if text.strip())
-            for position, (number, text) in enumerate(filled):
+            for number, text in filled:
                 request = to_request(read_line(fields := json.loads(text), self.endpoint), defaults)
                 if not isinstance(request, JobRequest):
                     raise BadInput("A file of requests for embeddings has no dry run. Try it with `dataset.limit`.")
-                seed = seeded(request, self.spec.seed or 0, position).seed
-                yield InputRow(number, request.model_copy(update={"n": 1, "seed": seed}), request.n, fields)
+                yield InputRow(number, request.model_copy(update={"n": 1}), request.n, fields)
 
 
 def check_openai_input(path: Path, filename: str, spec: DatasetSpec, folder: Path) -> tuple[Input, InputReport]:
@@ -91,8 +99,7 @@ def _admitted(record: Record, check: LineCheck, defaults: dict[str, Any], summar
         check.admit(line, record.line)
     except (RequestError, ValueError) as error:
         return BadLine(record.line, str(error))
+    summary.rows += 1
     if isinstance(request, JobRequest):
         summary.count(request, request.n)
-    else:
-        summary.rows, summary.requests = summary.rows + 1, summary.requests + 1
     return record

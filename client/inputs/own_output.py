@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 from promptmill.client.outputs import MANIFEST
-from promptmill.pipeline.planning import file_sha256
+from promptmill.pipeline.survey import file_sha256
 
 
 def is_own_table(path: Path) -> bool:

@@ -1,20 +1,22 @@
 """An input that has been checked, and the requests that it stands for."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from promptmill.core.requests import JobRequest
-from promptmill.core.seeds import SPREADSHEET_SEEDS, seeded
-from promptmill.pipeline.dataset import DatasetSpec
+from promptmill.pipeline.dataset import DatasetSpec, InputSpec
+from promptmill.pipeline.inputs import entries, reading_for
 from promptmill.pipeline.labels.spec import CalibrationSpec
-from promptmill.pipeline.planning import InputSummary, valid_prompts
+from promptmill.pipeline.spec import Recipe
+from promptmill.pipeline.survey import InputSummary, file_sha256
+from promptmill.pipeline.translation import recipe_of
 
 
 class InputRow(NamedTuple):
     line: int
-    request: JobRequest  # for its first answer, with that answer's seed
+    request: JobRequest  # without a seed, unless the row has its own
     answers: int
     fields: dict[str, Any]  # as the file has them
 
@@ -27,10 +29,17 @@ class Input:
     spec: DatasetSpec
     summary: InputSummary
     model: str | None = None  # one that the file itself names
+    is_sample: bool = field(default=False, kw_only=True)  # of a dry run
+
+    def as_recipe(self) -> Recipe:
+        return recipe_of(self.spec, self.summary)
+
+    def models(self, default: str) -> list[str]:
+        return [default]
 
     @property
     def needs_model(self) -> bool:
-        return True
+        return bool(self.models(""))
 
     @property
     def asks_for_reasoning(self) -> bool:
@@ -52,8 +61,24 @@ class Input:
         return self.spec.model_dump(mode="json", exclude_unset=True, exclude=set(CalibrationSpec.model_fields))
 
     def rows(self) -> Iterator[InputRow]:
-        position = 0
-        for prompt in valid_prompts(self.path, self.summary.filename, self.spec):
-            request = seeded(prompt.request, self.spec.seed or 0, position, below=SPREADSHEET_SEEDS)
-            yield InputRow(prompt.record.line, request, prompt.samples, prompt.record.fields)
-            position += prompt.samples
+        """None, unless each row is one request."""
+        if (recipe := self.as_recipe()).leading_step:
+            found = entries(recipe, self.path, self.summary.filename, reading_for(recipe))
+            yield from (
+                InputRow(row.line, own.request, own.answers, row.fields) for row, _, own in found if row and own
+            )
+
+    def most_trial_rows(self, distinct: int, answers: int) -> int:
+        """A trial may repeat rows, but takes not many more than the run itself will need."""
+        return 2 * self.spec.target if self.spec.target else answers
+
+    def trial(self, path: Path, rows: int) -> Self:
+        """One answer for each line of a JSONL file of its rows."""
+        fields = self.spec.model_dump(exclude_unset=True, exclude={*InputSpec.model_fields, "samples", "balance"})
+        fields |= {"target": rows, "max_attempts": rows} if self.spec.target else {}
+        summary = replace(self.summary, filename=path.name, sha256=file_sha256(path))
+        return replace(self, path=path, spec=DatasetSpec(**fields), summary=summary, is_sample=True)
+
+    def job_name(self, row: InputRow, line: int) -> str:
+        """The custom id of the first job for a line of a trial."""
+        return f"line-{line}-1"

@@ -6,6 +6,7 @@ import secrets
 import tempfile
 import warnings
 import weakref
+from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
@@ -26,7 +27,8 @@ from promptmill.core.outcomes import RequestError
 from promptmill.core.records import ENDED_STATUSES
 from promptmill.files.records import column_key
 from promptmill.pipeline.document import Document
-from promptmill.pipeline.source import source_rows
+from promptmill.pipeline.inputs import input_rows
+from promptmill.pipeline.rows import identity
 from promptmill.pipeline.spec import Recipe, parse_recipe
 
 Rows = TypeVar("Rows")
@@ -62,7 +64,9 @@ class Mill:
     def __init__(self, client: Client, model: str, notices: Notices, resources: ExitStack) -> None:
         self._client, self._model, self._notices = client, model, notices
         self._close = weakref.finalize(self, _close_unless_forked, resources, os.getpid())
-        self._earlier_steps: list[Object] = []
+        self._results: defaultdict[str, set[int]] = defaultdict(set)  # by call, a hash of each row's new cells
+        self.last_report: Object | None = None
+        """Of the last call that labelled rows: their counts, and with `gold` the accuracy."""
 
     def __enter__(self) -> Self:
         return self
@@ -119,17 +123,17 @@ class Mill:
         recipe = _parsed(document, None)
         if isinstance(rows, str | os.PathLike):
             with checked_recipe(document, str(user_path(rows)), self._client.reporter) as checked:
-                found = source_rows(recipe, checked.path, checked.summary.filename, goes_round=False)
-                rows = [row.cells for row in found if not row.ends_round]
-        table, made = as_table(rows), recipe.columns_made()
+                found = input_rows(recipe, checked.path, checked.summary.filename, bool(checked.summary.invalid_rows))
+                rows = [row.cells for row in found]
+        table, made, results = as_table(rows), recipe.columns_made(), self._results[identity(document.data)]
         # A notebook's cell that is run again hands in its own result.
-        is_repeat = document.data in self._earlier_steps and fields.get("samples", 1) == 1
+        is_repeat = fields.get("samples", 1) == 1 and {*made} <= {*table.columns} and _hashes(table, made) <= results
         own = [name for name in table.columns if not (is_repeat and name in made)]
         _parsed(document, own if len(table) else None)
-        # Only what the step reads is sent, as a row's seed comes from that. So other columns can come and go.
-        sent = _read_columns(recipe, own)
-        result = self._on_table(document, table, sent, list(dict.fromkeys([*table.columns, *made])))
-        self._earlier_steps.append(document.data)
+        result = self._on_table(
+            document, table, _read_columns(recipe, own), list(dict.fromkeys([*table.columns, *made]))
+        )
+        results |= _hashes(as_table(result[0]), made)
         return result
 
     def _on_table(
@@ -169,7 +173,9 @@ class Mill:
         with tempfile.TemporaryFile() as export:
             client.download(f"{path}/export", export, **query)
             export.seek(0)
-            return [json.loads(line) for line in export], client.get(f"{path}/manifest")
+            manifest = client.get(f"{path}/manifest")
+            self.last_report = manifest["labels"] or self.last_report
+            return [json.loads(line) for line in export], manifest
 
 
 def _close_unless_forked(resources: ExitStack, owner_pid: int) -> None:
@@ -187,8 +193,12 @@ def _parsed(document: Document, columns: list[str] | None) -> Recipe:
 
 
 def _read_columns(recipe: Recipe, columns: list[str]) -> list[str]:
-    names = recipe.columns_read()
+    names = recipe.columns_read(optional=True)
     return columns if names is None else [name for name in columns if column_key(name) in map(column_key, names)]
+
+
+def _hashes(table: Table, columns: list[str]) -> set[int]:
+    return {hash(repr(cells)) for cells in table.records(columns)} if len(table) else set()
 
 
 def _with_warning(result: Rows, manifest: Object | None) -> Rows:

@@ -24,6 +24,8 @@ _REMARKS = {
     "empty_cell": "had an empty cell in the prompt",
     "cut_off": "cut off at `max_tokens`",
     "closed_early": "closed early to fit `max_tokens`",
+    "chopped": "chopped at a `maxLength` of the schema",
+    "missing_value": "passed over, as `when` met a missing value",
     "truncated": "with a truncated prompt",
     "low_mass": "where the model would rather have given none of the labels",
 }
@@ -91,6 +93,9 @@ def log_accounts(manifest: Object) -> None:
         log.info(accounts, step)
         for remark, rows in step["remarks"].items():
             log.warning("%s: %s %s.", step["name"], counted(rows, "row"), _REMARKS.get(remark, remark))
+    for step, report in manifest["labels_by_step"].items():
+        for warning in report["warnings"]:
+            log.warning("%s: %s", step, _worded(warning))
 
 
 def shortcomings(manifest: Object) -> str:
@@ -103,4 +108,5 @@ def shortcomings(manifest: Object) -> str:
         parts.append(f"{failed} failed. The commonest cause is {code} ({rows:,}), first at {first}: {_worded(example)}")
     if counts.get("shortfall"):
         parts.append(f"The result is {counts['shortfall']:,} short of the target of {counts['target']:,} rows.")
+        parts += manifest["shortfall_causes"]
     return " ".join(parts)

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from typing import Any
 
 from typing_extensions import TypedDict
 
@@ -32,28 +33,32 @@ class Confusion(TypedDict):
 
 
 class Scorecard:
-    def __init__(self, labels: list[str], is_scale: bool) -> None:
-        self.known = Counter[str]()
-        self._labels = labels
-        self._is_scale = is_scale
-        self._given, self._right = Counter[str](), Counter[str]()
-        self._confusions = Counter[tuple[str, str]]()
-        self._overconfidence = [0.0] * _CONFIDENCE_BINS
-        self._distance = 0.0
+    def __init__(self, labels: list[str], is_scale: bool, state: dict[str, Any] | None = None) -> None:
+        self.known, self._given, self._right = Counter[str](), Counter[str](), Counter[str]()
+        self._labels, self._is_scale, self._pairs = labels, is_scale, Counter[tuple[str, str]]()
+        self._overconfidence = list(state["overconfidence"]) if state else [0.0] * _CONFIDENCE_BINS
+        self._distance: float = state["distance"] if state else 0.0
+        for known, given, rows in state["pairs"] if state else ():
+            self._count(known, given, rows)
+
+    def state(self) -> dict[str, Any]:
+        pairs = [[*pair, rows] for pair, rows in self._pairs.items()]
+        return {"pairs": pairs, "overconfidence": list(self._overconfidence), "distance": self._distance}
 
     def add(self, decision: Decision, known: str) -> None:
         given, confidence = decision.label, decision.confidence
-        self.known[known] += 1
-        self._given[given] += 1
-        if given == known:
-            self._right[known] += 1
-        else:
-            self._confusions[known, given] += 1
+        self._count(known, given, 1)
         self._overconfidence[min(int(confidence * _CONFIDENCE_BINS), _CONFIDENCE_BINS - 1)] += confidence - (
             given == known
         )
         if self._is_scale:
             self._distance += abs(decision.expected_score - float(known))
+
+    def _count(self, known: str, given: str, rows: int) -> None:
+        self._pairs[known, given] += rows
+        self.known[known] += rows
+        self._given[given] += rows
+        self._right[known] += rows * (given == known)
 
     def accuracy(self) -> Accuracy:
         rows = self.known.total()
@@ -76,7 +81,7 @@ class Scorecard:
         }
 
     def confusions(self) -> list[Confusion]:
-        worst = self._confusions.most_common(_LISTED_CONFUSIONS)
+        worst = [entry for entry in self._pairs.most_common() if len({*entry[0]}) > 1][:_LISTED_CONFUSIONS]
         return [{"known": known, "given": given, "rows": rows} for (known, given), rows in worst]
 
 

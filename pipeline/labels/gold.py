@@ -6,14 +6,16 @@ from collections import Counter
 from typing import Any
 
 from promptmill.pipeline.templates.columns import Columns, RowError, is_blank
+from promptmill.pipeline.templates.values import as_answer
 
 _WORD_GAP = re.compile(r"[\s_]+|(?<=[^\W\d])-(?=[^\W\d])")
+_BITS = {"1": True, "0": False}
 _WHOLE_NUMBER = re.compile(r"(-?[0-9]+)[.,]0{1,2}")
 
 
 class Gold:
-    def __init__(self, column: str, labels: list[str]) -> None:
-        self.column = column
+    def __init__(self, column: str, labels: list[str], *, is_yes_no: bool = False) -> None:
+        self.column, self._is_yes_no = column, is_yes_no
         self._numbers = {label: number for number, label in enumerate(labels)}
         keys = Counter(map(spelling_key, labels))
         self._numbers_by_key = {
@@ -33,6 +35,9 @@ class Gold:
 
     def number_of(self, cell: str | None) -> int | None:
         """Which label the cell names, if any."""
+        if self._is_yes_no:
+            is_yes = _BITS.get(spelling_key(cell or ""), as_answer(cell))
+            cell = None if is_yes is None else "yes" if is_yes else "no"
         return None if cell is None else self._numbers.get(cell.strip(), self._numbers_by_key.get(spelling_key(cell)))
 
 

@@ -40,44 +40,24 @@ class LabelReport(TypedDict):
     warnings: list[str]
 
 
-class LabelCounts:
-    def __init__(self, labels: list[str]) -> None:
-        self.counts = Counter(dict.fromkeys(labels, 0))
-        self._mass, self._rows_with_mass = 0.0, 0
-
-    def add(self, label: str, mass: float | None) -> None:
-        self.counts[label] += 1
-        if mass is not None:
-            self._mass += mass
-            self._rows_with_mass += 1
-
-    def report(
-        self, bias_advice: str, calibration: Literal["mean", "gold"] | None = None, gold: GoldReport | None = None
-    ) -> LabelReport:
-        mass = self._mass / self._rows_with_mass if self._rows_with_mass else None
-        warnings = [*self._warnings(mass, bias_advice, calibration), *(_gold_warnings(gold) if gold else ())]
-        counts = dict(self.counts)
-        return {
-            "counts": counts,
-            "mean_label_mass": mass,
-            "calibration": calibration,
-            "gold": gold,
-            "warnings": warnings,
-        }
-
-    def _warnings(self, mass: float | None, bias_advice: str, calibration: str | None) -> Iterator[str]:
-        rows = self.counts.total()
-        if rows >= _FEWEST_ROWS_TO_WARN and len(self.counts) > 1:
-            [(label, most)] = self.counts.most_common(1)
-            if most >= NEARLY_ALL * rows:
-                yield f"{shown(label)} took {most / rows:.0%} of the rows, which may be the model's bias. {bias_advice}"
-        if mass is not None and mass < LOW_MASS:
-            yield (
-                f"The label mass is low, {mass:.1%} on average: the model wanted to answer something else. "
-                "List the labels in the prompt, and end it by asking for one of them alone."
-            )
-        if calibration == "mean" and 0 < rows < max(_ROWS_FOR_A_MEAN, len(self.counts)):
-            yield f"`dataset.calibrate` took the model's bias from only {rows:,} of its answers: too few to rely on."
+def label_warnings(
+    guesses: dict[str, int], mass: float | None, bias_advice: str, calibration: str | None, gold: GoldReport | None
+) -> Iterator[str]:
+    """`guesses` counts the model's own labels."""
+    rows = sum(guesses.values())
+    if rows >= _FEWEST_ROWS_TO_WARN and len(guesses) > 1:
+        [(label, most)] = Counter(guesses).most_common(1)
+        if most >= NEARLY_ALL * rows:
+            yield f"{shown(label)} took {most / rows:.0%} of the rows, which may be the model's bias. {bias_advice}"
+    if mass is not None and mass < LOW_MASS:
+        yield (
+            f"The label mass is low, {mass:.1%} on average: the model wanted to answer something else. "
+            "List the labels in the prompt, and end it by asking for one of them alone."
+        )
+    if calibration == "mean" and 0 < rows < max(_ROWS_FOR_A_MEAN, len(guesses)):
+        yield f"`dataset.calibrate` took the model's bias from only {rows:,} of its answers: too few to rely on."
+    if gold:
+        yield from _gold_warnings(gold)
 
 
 def _gold_warnings(gold: GoldReport) -> Iterator[str]:

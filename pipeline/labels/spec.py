@@ -9,7 +9,7 @@ from promptmill.core.fields import FilledText, Labels, Strict
 class CalibrationSpec(Strict):
     """How stored weights are read. These change no job, so they can change after the rows have run."""
 
-    gold: FilledText | None = Field(None, description="The column of known labels, to measure accuracy with.")
+    gold: FilledText | None = Field(None, description="The column of known labels. They win, and measure the accuracy.")
     calibrate: bool = Field(False, description="Remove the model's bias between labels.")
 
 
@@ -21,7 +21,3 @@ class LabelSpec(CalibrationSpec):
     def label_list(self) -> list[str]:
         """Empty for a dataset of text."""
         return scale_labels(self.scale) if self.scale else self.labels or []
-
-    @property
-    def label_columns(self) -> list[str]:
-        return ["confidence", "label_mass", *(f"p_{label}" for label in labels)] if (labels := self.label_list) else []

@@ -1,44 +1,79 @@
-"""What all steps share. A step holds its fields as the user wrote them, and runs as one or more stages."""
+"""What all steps share. A step holds its fields as the user wrote them, and runs as one or more operations.
 
-from collections.abc import Callable, Iterator
+An operation is a generator. It yields, in any order:
+
+- a Cell, or a list of them, and is sent the Answer or Answers;
+- a Wait, and goes on when the rows ahead have got that far;
+- a Child, which goes on to the next operation ahead of whatever is yielded later;
+- None, when it has worked for long and has nothing yet.
+
+A row operation may end by yielding its own row instead of children, changed or `rejected`. A RowError rejects it too.
+A table operation yields any rows: those of its table, or new ones. After a kill it runs again from its table.
+"""
+
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from enum import Enum
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple, Protocol
 
 from pydantic import BeforeValidator, Field
 
 from promptmill.core.fields import FilledText, Strict
+from promptmill.files.records import column_key
 from promptmill.pipeline.cells import Cell
-from promptmill.pipeline.rows import Rejection, Row
-from promptmill.pipeline.templates.columns import Columns, no_such_column
+from promptmill.pipeline.memory import Journal
+from promptmill.pipeline.rows import Child, Row
+from promptmill.pipeline.tables import Table
 from promptmill.pipeline.templates.template import Template
 
 
-class Hold(Enum):
-    WAITING = "it is offered again later"
-    TAKEN = "the stage keeps it until the round ends"
+class Wait(Enum):
+    """Rows are answered in any order. Whatever depends on earlier rows comes after one of these."""
+
+    EARLIER_BEGUN = "each earlier row is past this same wait, or has left the operation"
+    EARLIER_LEFT = "each earlier row has left the operation"
+    EARLIER_ENDED = "each earlier row has been written, rejected or put in a table"
 
 
-# None passes the row on. A cell is answered before the row is offered again. Other rows take its place.
-Result = None | Rejection | Hold | Cell | Iterator[Row]
+Run = Generator[Row | Child | Cell | list[Cell] | Wait | None, Any, None]
+RowOperation = Callable[[Row], Run]
 
 
-class Stage(NamedTuple):
-    take: Callable[[Row, bool], Result]  # the flag: every earlier row is past this stage, so it is this one's turn
-    release: Callable[[], Iterator[Row]] | None = None  # gives back the rows that it has taken
+class TableOperation(NamedTuple):
+    run: Callable[[Table], Run]
+
+
+Operation = RowOperation | TableOperation
+
+
+class Report(Protocol):
+    """Sums up what a step notes on its rows, such as their labels. Its `state` is stored with the checkpoint."""
+
+    def add(self, note: Any) -> None: ...
+    def state(self) -> dict[str, Any]: ...
+    def summary(self) -> Any: ...
 
 
 @dataclass(frozen=True)
-class Surroundings:
-    """What stages need from the recipe and from the service."""
+class Context:
+    """What one step needs from the recipe and from the service."""
 
     seed: int
     model: str
     defaults: dict[str, Any]
-    is_dry_run: bool
-    variants: dict[str, dict[str, Any]]  # for each model, all about its workers that decides an answer
-    count_tokens: Callable[[str], int]  # as the recipe's own model does
+    keeps_cut_off: bool
+    has_decimal_commas: bool  # as a file with semicolons has
+    earlier_steps: list["Step"]
+    read_later: list[str] | None  # the columns that later steps read; None if one takes the whole row
+    is_wanted: Callable[[str], bool]  # whether a later step or the output reads the column
+    journal: Callable[[str], Journal]  # by a name that is the step's own
+    variant_of: Callable[[str], str]  # one name for all about a model's workers that decides an answer
+    count_tokens: Callable[[str, str], int]  # of a model and a text; see `Step.counts_tokens`
     remembered: Callable[[str, Callable[[], Any]], Any]  # a slow function's value, kept with the cells under a key
+    limit: Callable[[Callable[[Row], bool]], list[RowOperation]]  # for a dry run: lets only a few such rows through
+
+    def template(self, source: str) -> Template:
+        return Template(source, decimal_comma=self.has_decimal_commas)
 
 
 class Use(NamedTuple):
@@ -48,14 +83,48 @@ class Use(NamedTuple):
 
 
 class Step(Strict):
+    keeps_cells: ClassVar[bool] = True  # each row that it makes has the cells of a row that it took
+
     def reads(self) -> Iterator[Use]:
         return iter(())
 
     def writes(self) -> Iterator[Use]:
         return iter(())
 
-    def stages(self, around: Surroundings) -> list[Stage]:
+    def templates(self) -> Iterator[tuple[str, str]]:
+        """Those that become text for a model or a dataset, each with its field."""
+        return iter(())
+
+    def operations(self, context: Context) -> list[Operation]:
         raise NotImplementedError
+
+    def asks(self, default_model: str) -> list[str]:
+        """The models that it sends cells to."""
+        return []
+
+    def counts_tokens(self, default_model: str) -> list[str]:
+        """The models whose tokenizers it needs."""
+        return []
+
+    def draws(self, defaults: dict[str, Any]) -> bool:
+        """Whether another round could give other rows."""
+        return False
+
+    def generates(self) -> list[str]:
+        """The columns that hold what a model wrote. Rows that are alike in all such count once towards a target."""
+        return []
+
+    def rows_made(self) -> int | None:
+        """Of each row that it takes. None if that depends on the row."""
+        return None
+
+    def values_of(self, column: str) -> list[Any] | None:
+        """All that a column of its own can hold, if they are known."""
+        return None
+
+    def report(self, state: dict[str, Any] | None) -> Report | None:
+        """`state` is the report's own, from the checkpoint."""
+        return None
 
 
 def uses(field: str, template: Template) -> Iterator[Use]:
@@ -64,11 +133,15 @@ def uses(field: str, template: Template) -> Iterator[Use]:
         yield Use(field, None)
 
 
-def cell_of(row: Row, column: str) -> Any:
-    try:
-        return Columns(row.cells)[column]
-    except KeyError:
-        raise no_such_column(column, row.cells) from None
+def are_skipped(row: Row, columns: list[str]) -> bool:
+    return bool(row.skipped and columns) and row.skipped.issuperset(map(column_key, columns))
+
+
+def skip(row: Row, columns: list[str]) -> Row:
+    """It passes with these columns empty, and so passes every later step that reads no other."""
+    row.cells |= dict.fromkeys(columns)
+    row.skipped |= frozenset(map(column_key, columns))
+    return row
 
 
 def _as_list(value: Any) -> Any:

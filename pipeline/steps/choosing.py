@@ -1,38 +1,31 @@
 """`keep`, `distinct` and `pick`: steps that leave rows out."""
 
 import json
-import pickle
 from collections.abc import Iterator
-from typing import Annotated
+from contextlib import closing
+from typing import Annotated, Any
 
 from pydantic import Field
 
-from promptmill.pipeline.repeats import Repeats
-from promptmill.pipeline.rows import Rejection, Row, identity, scratch_table
+from promptmill.pipeline.memory import Seen, scratch_table
+from promptmill.pipeline.rows import MISSING_VALUE, Flaw, Row, identity
 from promptmill.pipeline.steps.base import (
-    Hold,
+    Context,
     Name,
     OneOrMore,
-    Result,
-    Stage,
+    Operation,
+    Run,
     Step,
-    Surroundings,
+    TableOperation,
     Use,
-    cell_of,
+    Wait,
+    are_skipped,
     uses,
 )
+from promptmill.pipeline.tables import Table
 from promptmill.pipeline.templates.formulas import Predicate, number_in
 
-_CANDIDATES = """
-CREATE TABLE candidates (place INTEGER PRIMARY KEY, family TEXT, score REAL, copied TEXT, row BLOB);
-CREATE INDEX ranking ON candidates (family, score DESC, place)
-"""
-_ROWS_WITH_BEST = """
-SELECT row, family, score, place = (
-    SELECT place FROM candidates WHERE family = this.family ORDER BY score DESC, place LIMIT 1
-) FROM candidates AS this ORDER BY place
-"""
-_WORST = "SELECT score, copied FROM candidates WHERE family = ? ORDER BY score, place DESC LIMIT 1"
+_GROUPS = "CREATE TABLE groups (key TEXT PRIMARY KEY, extremes TEXT) WITHOUT ROWID"
 
 
 class Keep(Step):
@@ -43,9 +36,14 @@ class Keep(Step):
     def reads(self) -> Iterator[Use]:
         return uses("", Predicate(self.expression).template)
 
-    def stages(self, around: Surroundings) -> list[Stage]:
-        condition = Predicate(self.expression)
-        return [Stage(lambda row, _: None if condition(row.cells) else Rejection("not_kept"))]
+    def operations(self, context: Context) -> list[Operation]:
+        condition = Predicate(self.expression, decimal_comma=context.has_decimal_commas)
+
+        def run(row: Row) -> Run:
+            is_kept = condition(row.cells)
+            yield row if is_kept else row.rejected(MISSING_VALUE if is_kept is None else "not_kept")
+
+        return [run]
 
 
 class Distinct(Step):
@@ -57,16 +55,15 @@ class Distinct(Step):
     def reads(self) -> Iterator[Use]:
         yield Use("column", self.column)
 
-    def stages(self, around: Surroundings) -> list[Stage]:
-        repeats = Repeats(self.near)
+    def operations(self, context: Context) -> list[Operation]:
+        seen = Seen(context.journal("values"), self.near)
 
-        def take(row: Row, has_turn: bool) -> Result:
-            if not has_turn:
-                return Hold.WAITING
-            reason = repeats.reason(cell_of(row, self.column))
-            return Rejection(reason) if reason else None
+        def run(row: Row) -> Run:
+            yield Wait.EARLIER_LEFT
+            reason = None if are_skipped(row, [self.column]) else seen.repetition(row, row.cell(self.column))
+            yield row.rejected(reason) if reason else row
 
-        return [Stage(take)]
+        return [run]
 
 
 class Pick(Step):
@@ -84,30 +81,47 @@ class Pick(Step):
     def writes(self) -> Iterator[Use]:
         return (Use(f"worst.{name}", into) for name, into in self.worst.items())
 
-    def stages(self, around: Surroundings) -> list[Stage]:
-        scratch = scratch_table(_CANDIDATES)
+    def operations(self, context: Context) -> list[Operation]:
+        def score_of(row: Row) -> float | None:
+            return number_in(self.by, row.cell(self.by), decimal_comma=context.has_decimal_commas)
 
-        def take(row: Row, has_turn: bool) -> Result:
-            if not has_turn:
-                return Hold.WAITING
-            family = identity([cell_of(row, name) for name in self.group])
-            copied = json.dumps({into: cell_of(row, name) for name, into in self.worst.items()})
-            candidate = (family, number_in(self.by, cell_of(row, self.by)), copied, pickle.dumps(row))
-            scratch.execute("INSERT INTO candidates VALUES (NULL, ?, ?, ?, ?)", candidate)
-            return Hold.TAKEN
+        def admit(row: Row) -> Run:
+            for name in (*self.group, *self.worst):
+                row.cell(name)
+            yield row.rejected(MISSING_VALUE) if score_of(row) is None else row
 
-        def release() -> Iterator[Row]:
-            for pickled, family, score, is_best in scratch.execute(_ROWS_WITH_BEST):
-                row: Row = pickle.loads(pickled)
-                if not is_best:
-                    row.rejection = Rejection("not_picked")
-                elif self.worst:
-                    lowest, copied = scratch.execute(_WORST, (family,)).fetchone()
-                    row.cells |= json.loads(copied)
-                    if lowest == score:  # such a pair would teach a preference that nobody has
-                        row.rejection = Rejection("no_worse_row")
-                row.stage += not row.rejection
-                yield row
-            scratch.execute("DELETE FROM candidates")
+        def pick(table: Table) -> Run:
+            with closing(scratch_table(_GROUPS)) as groups:
 
-        return [Stage(take, release)]
+                def extremes(key: str) -> Any:
+                    found = groups.execute("SELECT extremes FROM groups WHERE key = ?", (key,)).fetchone()
+                    return json.loads(found[0]) if found else []
+
+                # Scores are compared here and not in SQL, which would round a large integer.
+                for index, row in enumerate(table):
+                    own: list[Any] = [score_of(row), index, *self._copied(row)]
+                    best, lowest = extremes(key := self._group_of(row)) or (own, own)
+                    pair = [own if own[0] > best[0] else best, own if own[0] <= lowest[0] else lowest]
+                    groups.execute("REPLACE INTO groups VALUES (?, ?)", (key, json.dumps(pair)))
+                    yield None
+                for index, row in enumerate(table):
+                    (score, best_index, *_), (lowest_score, _, cells, flaws) = extremes(self._group_of(row))
+                    if index != best_index:
+                        row.rejected("not_picked")
+                    elif self.worst:
+                        row.cells |= cells
+                        row.flaws += tuple(Flaw(*flaw) for flaw in flaws)
+                        if lowest_score == score:  # such a pair would teach a preference that nobody has
+                            row.rejected("no_worse_row")
+                    yield row
+
+        return [admit, TableOperation(pick)]
+
+    def _group_of(self, row: Row) -> str:
+        return identity([row.cell(name) for name in self.group])
+
+    def _copied(self, row: Row) -> tuple[dict[str, object], list[Flaw]]:
+        """No column marks the flaw of a copy."""
+        marks = {f"{name}_flaw": f"{into}_flaw" for name, into in self.worst.items()}
+        flaws = [flaw._replace(column=marks[flaw.column]) for flaw in row.flaws if flaw.column in marks]
+        return {into: row.cell(name) for name, into in self.worst.items()}, flaws

@@ -1,55 +1,16 @@
-"""A recipe's `output`, and the turns that it and the steps' `messages` are made of."""
+"""A recipe's `output`."""
 
-from collections.abc import Iterator
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any, Self
 
 from pydantic import Field, PrivateAttr, model_validator
 
-from promptmill.core.fields import Strict
 from promptmill.files.records import column_key
-from promptmill.pipeline.dataset import TemplateText
-from promptmill.pipeline.rows import Rejection, Row, clipped
-from promptmill.pipeline.steps.base import (
-    Name,
-    OneOrMore,
-    Result,
-    Stage,
-    Step,
-    Surroundings,
-    Use,
-    uses,
-)
+from promptmill.pipeline.prompts import Turns
+from promptmill.pipeline.rows import Cells
+from promptmill.pipeline.steps.base import Name, OneOrMore, Step, Use, uses
 from promptmill.pipeline.templates.columns import Columns, is_blank
 from promptmill.pipeline.templates.template import Template
-
-
-class Turn(Strict):
-    """Written {user: TEMPLATE}, or {role: user, content: TEMPLATE}."""
-
-    system: TemplateText | None = None
-    user: TemplateText | None = None
-    assistant: TemplateText | None = None
-    role: Literal["system", "user", "assistant"] | None = None
-    content: TemplateText | None = None
-
-    @model_validator(mode="after")
-    def _is_one_turn(self) -> Self:
-        given = {name for name, value in self if value}
-        if given != {"role", "content"} and (len(given) != 1 or given & {"role", "content"}):
-            raise ValueError("a message has one of `system`, `user` and `assistant`, or `role` and `content`")
-        return self
-
-    def compiled(self) -> tuple[str, Template]:
-        role: str = self.role or next(name for name, value in self if value)
-        return role, Template(self.content or getattr(self, role))
-
-
-Turns = Annotated[list[Turn], Field(min_length=1, max_length=200)]
-
-
-def turn_uses(turns: list[Turn] | None) -> Iterator[Use]:
-    for index, turn in enumerate(turns or ()):
-        yield from uses(f"messages[{index}]", turn.compiled()[1])
 
 
 def _is_answer(role: str, template: Template, column: str) -> bool:
@@ -66,7 +27,7 @@ class Output(Step):
 
     messages: Turns | None = Field(None, description="Builds a column `messages`, for fine-tuning.")
     columns: Annotated[list[Name], OneOrMore] = Field([], description="The columns to write, in this order.")
-    _tools_by_column: dict[str, list[Any]] = PrivateAttr(default_factory=dict)
+    _calls_by_column: dict[str, tuple[str, list[Any]]] = PrivateAttr(default_factory=dict)
 
     @model_validator(mode="after")
     def _writes_something(self) -> Self:
@@ -76,43 +37,46 @@ class Output(Step):
             raise ValueError("names a column twice")
         return self
 
-    def add_tools(self, column: str, tools: list[Any]) -> None:
+    def add_tools(self, column: str, calls_column: str, tools: list[Any]) -> None:
         """An assistant's turn that holds this column gets the calls that came with it."""
-        if any(_is_answer(*turn.compiled(), column) for turn in self.messages or ()):
-            self._tools_by_column[column] = tools
+        if any(_is_answer(role, template, column) for role, template in self._turns()):
+            self._calls_by_column[column] = calls_column, tools
 
     @property
     def has_tools(self) -> bool:
-        return bool(self._tools_by_column)
+        return bool(self._calls_by_column)
 
     def names(self) -> list[str]:
         return ["messages"] * bool(self.messages) + ["tools"] * self.has_tools + self.columns
 
     def reads(self) -> Iterator[Use]:
-        yield from turn_uses(self.messages)
+        for index, (_, template) in enumerate(self._turns()):
+            yield from uses(f"messages[{index}]", template)
+        yield from (Use("messages", calls_column) for calls_column, _ in self._calls_by_column.values())
         yield from (Use(f"columns[{index}]", name) for index, name in enumerate(self.columns))
 
-    def stages(self, around: Surroundings) -> list[Stage]:
-        turns = [turn.compiled() for turn in self.messages or ()]
-        tools = {tool["function"]["name"]: tool for own in self._tools_by_column.values() for tool in own}
+    def templates(self) -> Iterator[tuple[str, str]]:
+        return ((f"messages[{index}]", turn.role_and_source()[1]) for index, turn in enumerate(self.messages or ()))
 
-        def message(role: str, template: Template, columns: Columns) -> dict[str, Any]:
-            answers = (name for name in self._tools_by_column if _is_answer(role, template, name))
-            calls = [call for name in answers for call in columns.get(f"{name}_tool_calls") or ()]
-            return {"role": role, "content": template.render_alone(columns)} | ({"tool_calls": calls} if calls else {})
+    def writer(self, has_decimal_commas: bool) -> Callable[[Cells], Cells | None]:
+        """From a row's cells to those that are written, or to None if a turn is empty. It raises RowError."""
+        turns, calls_by_column = self._turns(has_decimal_commas), self._calls_by_column
+        tools = {tool["function"]["name"]: tool for _, own in calls_by_column.values() for tool in own}
 
-        def take(row: Row, _: bool) -> Result:
-            columns = Columns(row.cells)
-            messages = [message(role, template, columns) for role, template in turns]
+        def message(role: str, template: Template, cells: Cells) -> dict[str, Any]:
+            columns = (calls for name, (calls, _) in calls_by_column.items() if _is_answer(role, template, name))
+            calls = [call for column in columns for call in cells.get(column) or ()]
+            return {"role": role, "content": template.render(cells)} | ({"tool_calls": calls} if calls else {})
+
+        def written(cells: Cells) -> Cells | None:
+            messages, row = [message(role, template, cells) for role, template in turns], Columns(cells)
             if any(map(_says_nothing, messages)):
-                return Rejection("empty_turn")
-            written = ({"tools": [*tools.values()]} if tools else {}) | {
-                name: columns.get(name) for name in self.columns
-            }
-            if not around.is_dry_run:  # which shows every column
-                row.unwritten = clipped({name: cell for name, cell in row.cells.items() if name not in self.columns})
-                row.cells = {}
-            row.cells |= ({"messages": messages} if messages else {}) | written
-            return None
+                return None
+            first = ({"messages": messages} if messages else {}) | ({"tools": [*tools.values()]} if tools else {})
+            return first | {name: cells[name] if name in cells else row.get(name) for name in self.columns}
 
-        return [Stage(take)]
+        return written
+
+    def _turns(self, has_decimal_commas: bool = False) -> list[tuple[str, Template]]:
+        sources = (turn.role_and_source() for turn in self.messages or ())
+        return [(role, Template(source, decimal_comma=has_decimal_commas)) for role, source in sources]

@@ -3,15 +3,16 @@
 import math
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from promptmill.core.validation import shown
 from promptmill.pipeline.dataset import Count
-from promptmill.pipeline.rows import Cells, Row, identity
-from promptmill.pipeline.steps.base import Name, Result, Stage, Step, Surroundings, Use
+from promptmill.pipeline.memory import Counts
+from promptmill.pipeline.rows import Child, Row, identity
+from promptmill.pipeline.steps.base import Context, Name, Operation, Run, Step, Use, Wait
 
 _FORMS = "must be a list of values, values with weights such as {cat: 3, dog: 1}, or a range such as {min: 1, max: 9}"
 _LARGEST_NUMBER = 10**15
@@ -110,22 +111,32 @@ class Sample(Step):
     def writes(self) -> Iterator[Use]:
         return (Use(f"columns.{name}", name) for name in self.columns)
 
-    def stages(self, around: Surroundings) -> list[Stage]:
+    def draws(self, defaults: dict[str, Any]) -> bool:
+        return not self.grid
+
+    def values_of(self, column: str) -> list[Any] | None:
+        own = _Column(self.columns[column]) if column in self.columns else None
+        if own is None or not isinstance(own.values, list):
+            return None
+        weights = [high - low for low, high in pairwise([0, *own.weights])] if own.weights else [1] * len(own.values)
+        return [value for value, weight in zip(own.values, weights, strict=True) if weight]
+
+    def operations(self, context: Context) -> list[Operation]:
         columns = {name: _Column(given) for name, given in self.columns.items()}
+        copies = Counts(context.journal("rows"))
 
-        def drawn(row_id: str) -> tuple[str, Cells]:
-            shares = (int(identity(around.seed, row_id, name)[:13], 16) / 16**13 for name in columns)
-            return row_id, {name: columns[name].at(share) for name, share in zip(columns, shares, strict=True)}
-
-        def combinations(row_id: str) -> Iterator[tuple[str, Cells]]:
+        def combine(_: Row) -> Run:
             for values in _product([column.each_once() for column in columns.values()]):
-                cells = dict(zip(columns, values, strict=True))
-                yield identity(row_id, cells), cells
+                yield Child(dict(zip(columns, values, strict=True)))
 
-        def take(row: Row, _: bool) -> Result:
-            if self.grid:
-                return row.split(combinations(row.id))
-            ids = (identity(row.id, index) for index in range(self.rows)) if self.rows else [row.id]
-            return row.split(map(drawn, ids))
+        def draw(row: Row) -> Run:
+            """By what later steps read of the row, so that neither its position nor another column matters."""
+            yield Wait.EARLIER_BEGUN
+            source = row.content(context.read_later)
+            source = identity(source, "copy", copy) if (copy := copies.earlier(row, source)) else source
+            source = identity(source, "round", row.round) if row.round else source
+            for own in (identity(source, index) for index in range(self.rows)) if self.rows else [source]:
+                shares = ((name, int(identity(context.seed, own, name)[:13], 16) / 16**13) for name in columns)
+                yield Child({name: columns[name].at(share) for name, share in shares})
 
-        return [Stage(take)]
+        return [combine if self.grid else draw]

@@ -77,11 +77,11 @@ class Sandbox(ImmutableSandboxedEnvironment):
             "odd": lambda number: int(number) % 2 == 1,
         }
         self.tests = {name: self._metered(test, name) for name, test in self.tests.items()}
-        self._chars_left, self._operations_left = 0, _MAX_SPARE_OPERATIONS
+        self._chars_left, self._operations_left = 0, 0
         self._unclaimed_cells: Iterable[Any] | None = None
 
-    def prepare(self, tree: nodes.Template) -> Callable[[dict[str, Any], Iterable[Any] | None], Any]:
-        """A function of the variables, and of the cells that earn the row its own budget, or None to use savings.
+    def prepare(self, tree: nodes.Template) -> Callable[[dict[str, Any], Iterable[Any]], Any]:
+        """A function of the variables, and of the cells that earn the row its budget.
 
         It gives the text, or what the template has assigned to `RESULT`.
         """
@@ -90,9 +90,8 @@ class Sandbox(ImmutableSandboxedEnvironment):
         context = self._context = template.new_context({}, shared=True)
         run, assigned = template.root_render_func, context.vars
 
-        def render(variables: dict[str, Any], cells: Iterable[Any] | None) -> Any:
-            saved = self._operations_left if cells is None else 0
-            self._operations_left = _OPERATIONS_PER_ROW + min(saved, _MAX_SPARE_OPERATIONS)
+        def render(variables: dict[str, Any], cells: Iterable[Any]) -> Any:
+            self._operations_left = _OPERATIONS_PER_ROW
             self._chars_left, self._unclaimed_cells = MAX_CHARS, cells
             context.parent = variables
             assigned.clear()
@@ -224,7 +223,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
             earned = _OPERATIONS_PER_CELL_CHAR * sum(len(str(cell)) for cell in self._unclaimed_cells)
             self._operations_left += min(earned, _MAX_SPARE_OPERATIONS)
             self._unclaimed_cells = None
-        if self._operations_left < 0:  # the template as a whole is at fault, not one row
+        if self._operations_left < 0:
             raise OverLimit(f"the template is too slow; the limit is {_OPERATIONS_PER_ROW:,} operations a row")
 
 

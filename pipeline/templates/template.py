@@ -17,6 +17,10 @@ MAX_TEMPLATE_CHARS = 100_000
 _MAX_NODES = 5_000
 
 
+class TooMuchWork(RowError):
+    pass
+
+
 class Template:
     def __init__(self, source: str, *, decimal_comma: bool = False) -> None:
         """Raises ValueError with the cause."""
@@ -47,13 +51,9 @@ class Template:
         Rules(self._sandbox, decimal_comma).visit(tree)
         return tree
 
-    def render_alone(self, row: Mapping[str, Any]) -> str:
-        """For rows that come in any order. Each has a budget by its own size, so none can fail because of another."""
-        text: str = self.evaluate(row)
-        return text
-
     def render(self, row: Mapping[str, Any]) -> str:
-        text: str = self.evaluate(row, is_alone=False)
+        """Each row has a budget by its own size, so none can fail because of another. Raises RowError."""
+        text: str = self.evaluate(row)
         return text
 
     def blank_columns(self, row: Mapping[str, Any]) -> list[str]:
@@ -61,7 +61,7 @@ class Template:
         needed = (name for name in self.columns if name not in self.optional)
         return [name for name in needed if (cell := find_cell(row, name)) is ABSENT or is_blank(cell)]
 
-    def evaluate(self, row: Mapping[str, Any], is_alone: bool = True) -> Any:
+    def evaluate(self, row: Mapping[str, Any]) -> Any:
         """The text, or the value of a formula."""
         variables = self._constants.copy()
         for name in self._variables:
@@ -72,11 +72,9 @@ class Template:
             columns = variables[WHOLE_ROW] = Columns(row)
             cells = columns.values() if self.reads_whole_row else map(columns.get, self.columns)
         try:
-            return self._render(variables, cells if is_alone else None)
+            return self._render(variables, cells)
         except OverLimit:
-            if not is_alone:
-                raise
-            raise RowError("the template takes too many operations on this row", code="template_failed") from None
+            raise TooMuchWork("the template takes too many operations on this row", code="template_failed") from None
         except InputError:
             raise
         except Exception as error:  # a template can make any filter or operator fail in any way

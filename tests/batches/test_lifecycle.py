@@ -37,7 +37,7 @@ def test_a_batch_makes_the_legal_moves_and_no_other(database):
 def test_closing_a_service_ends_its_threads(database, database_url, redis_server):
     before = set(threading.enumerate())
     service = Service(Settings(database_url=database_url, redis_url=redis_server.url))
-    assert {"keeper", "subscriptions"} <= {thread.name for thread in set(threading.enumerate()) - before}
+    assert {"coordinator", "subscriptions"} <= {thread.name for thread in set(threading.enumerate()) - before}
     service.close()
     assert set(threading.enumerate()) <= before
 
@@ -53,6 +53,6 @@ def test_a_cancel_that_lands_after_the_last_row_cancels_nothing(database, databa
     )
     write(database, lifecycle.cancel, write(database, batches.find, batch_id))
     with closing(Service(Settings(database_url=database_url))):
-        wait_until(lambda: write(database, batches.find, batch_id).status != "cancelling", "the keeper")
+        wait_until(lambda: write(database, batches.find, batch_id).status != "cancelling", "the coordinator")
     ended = write(database, batches.find, batch_id)
     assert (ended.status, lifecycle.can_retry(ended)) == (status, status == "cancelled")

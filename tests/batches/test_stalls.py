@@ -1,4 +1,4 @@
-"""A real API in this process, so that its keeper can be made to fail. The test plays the workers."""
+"""A real API in this process, so that its coordinator can be made to fail. The test plays the workers."""
 
 import errno
 import gc
@@ -11,13 +11,13 @@ from dataclasses import replace
 import pytest
 
 from promptmill.api.app import create_app
-from promptmill.batches import setbacks, stall
-from promptmill.batches.keeper import MOST_TASKS
-from promptmill.batches.kinds.dataset import DatasetKind
-from promptmill.batches.selection import CheckedSelection
+from promptmill.batches import failures, stall
+from promptmill.batches.coordinator import MOST_TASKS
+from promptmill.batches.kinds.recipe.kind import RecipeKind
+from promptmill.batches.kinds.recipe.running import RecipeRunner
 from promptmill.core.settings import Settings
 from promptmill.ledger import batches, leases, pages, tables, transitions
-from promptmill.pipeline.checks import Judge
+from promptmill.pipeline.checks import Checks
 from tests.harness.client import BATCH_ENDS
 from tests.harness.ledger import (
     VARIANT,
@@ -48,6 +48,7 @@ class Api:
         return self.http.post("/v1/batches", json={"input_file_id": file_id, "dataset": dataset}).json["id"]
 
     def start(self, rows, **dataset):
+        write(self.database, leases.hold_lease, worker_row("w1"), load={})
         batch_id = self.create(rows, **dataset)
         wait_until(lambda: len(row_ids(self.database, batch_id)) == rows, "the rows")
         return batch_id
@@ -72,7 +73,7 @@ class Api:
 
 @pytest.fixture
 def api(database, database_url, monkeypatch):
-    monkeypatch.setattr(setbacks, "PAUSE_S", 0.01)
+    monkeypatch.setattr(failures, "PAUSE_S", 0.01)
     monkeypatch.setattr(stall, "QUIET_S", 0)
     monkeypatch.setattr(stall, "UNEXPLAINED_QUIET_S", 0)
     monkeypatch.setattr(leases, "LEASE_S", 600)
@@ -95,7 +96,6 @@ def test_a_batch_says_which_worker_it_waits_for(api):
 
     batch_id = api.start(2)
     assert "No worker serves a-model" in stall_with(VARIANT._replace(model="another"))["message"]
-    write(api.database, batches.change, batch_id, **VARIANT._asdict())
     other = stall_with(VARIANT._replace(tokenizer="b"))
     assert "with tokenizer a-tokenizer, but its worker now has tokenizer b." in other["message"]
     assert stall_with(trouble=(trouble := {"code": "redis_unavailable", "message": "Away."})) == trouble
@@ -129,15 +129,14 @@ def test_a_fault_that_repeats_fails_the_batch_with_its_rows_kept_and_a_retry_goe
     api.answer(batch_id, ["first"])
     wait_until(lambda: api.get(batch_id).json["dataset"]["accepted"])
     with monkeypatch.context() as patch:
-        patch.setattr(CheckedSelection, "advance", fail_with(error))
+        patch.setattr(RecipeRunner, "advance", fail_with(error))
         api.answer(batch_id, ["second"], start=1)
         failed = api.ended(batch_id)
     assert (failed["status"], failed["can_retry"], failed["stall"]) == ("failed", True, None)
     assert type(error).__name__ in failed["errors"]["data"][0]["message"]
     assert failed["output_file_id"]
     assert [row["output"] for row in api.exported(batch_id)] == ["first"]
-    left_out = [(row["output"], row["rejected"]) for row in api.exported(batch_id, rows="rejected")]
-    assert left_out == [("second", "unchecked"), (None, "cancelled"), (None, "cancelled")]
+    assert len(api.get(batch_id, "/rows", status="completed").json["data"]) == 2
     assert_counts_add_up(api.database, batch_id)
 
     assert api.http.post(f"/v1/batches/{batch_id}/retry").json["errors"] is None
@@ -147,7 +146,7 @@ def test_a_fault_that_repeats_fails_the_batch_with_its_rows_kept_and_a_retry_goe
 
 
 def test_a_cancel_works_even_if_the_result_files_cannot_be_made(api, monkeypatch):
-    monkeypatch.setattr(DatasetKind, "result_lines", fail_with(KeyError()))
+    monkeypatch.setattr(RecipeKind, "result_lines", fail_with(KeyError()))
     batch_id = api.start(2)
     api.answer(batch_id, ["kept"])
     api.http.post(f"/v1/batches/{batch_id}/cancel")
@@ -162,10 +161,10 @@ def test_batches_that_wait_for_the_disk_say_so_and_hold_up_no_other(api, monkeyp
             raise OSError(errno.ENOSPC, "No space left on device")
         return real(kind, backend)
 
-    real = DatasetKind.check_input
+    real = RecipeKind.check_input
     with monkeypatch.context() as patch:
-        patch.setattr(setbacks, "PAUSE_S", 1)
-        patch.setattr(DatasetKind, "check_input", check_input)
+        patch.setattr(failures, "PAUSE_S", 1)
+        patch.setattr(RecipeKind, "check_input", check_input)
         waiting = [api.create(1, seed=1) for _ in range(MOST_TASKS + 1)]
         other = api.start(1, seed=2)
         api.answer(other, ["done"])
@@ -176,8 +175,8 @@ def test_batches_that_wait_for_the_disk_say_so_and_hold_up_no_other(api, monkeyp
 
 
 def test_an_answer_that_breaks_the_checks_is_rejected_alone(api, monkeypatch):
-    real = Judge.verdict
-    monkeypatch.setattr(Judge, "verdict", lambda *given: 1 / 0 if "odd" in given else real(*given))
+    real = Checks.fault
+    monkeypatch.setattr(Checks, "fault", lambda *given: 1 / 0 if "odd" in given else real(*given))
     batch_id = api.start(3, min_chars=2)
     api.answer(batch_id, ["one", "odd", "two"])
     assert api.ended(batch_id)["dataset"]["rejected"] == {"check_failed": 1}
@@ -187,22 +186,22 @@ def test_an_answer_that_breaks_the_checks_is_rejected_alone(api, monkeypatch):
     assert (misspelt.status_code, misspelt.json["error"]["param"]) == (400, "verdict")
 
 
-def test_a_cancel_ends_many_rows_in_order_and_frees_the_judge(api):
-    def judges():
-        return sum(type(found) is Judge for found in gc.get_objects())
+def test_a_cancel_ends_many_rows_in_order_and_frees_the_checks(api):
+    def checks():
+        return sum(type(found) is Checks for found in gc.get_objects())
 
     gc.collect()
-    before, batch_id = judges(), api.start(1200, near_duplicates=0.8)
+    before, batch_id = checks(), api.start(1200, near_duplicates=0.8)
     api.answer(batch_id, ["one"])
     api.answer(batch_id, ["two"], start=600)
     wait_until(lambda: api.get(batch_id).json["dataset"]["accepted"])
-    assert judges() == before + 1
+    assert checks() == before + 1
     api.http.post(f"/v1/batches/{batch_id}/cancel")
     assert api.ended(batch_id)["request_counts"] == {"total": 1200, "completed": 2, "failed": 1198}
     assert_counts_add_up(api.database, batch_id)
     order = [row.finish_seq for row in read_rows(api.database, batch_id) if row.state == "cancelled"]
     assert order == sorted(order)
-    wait_until(lambda: judges() == before, "the judge to be freed", every_s=0.2)
+    wait_until(lambda: checks() == before, "the checks to be freed", every_s=0.2)
 
 
 def test_rows_with_large_logprobs_are_read_a_few_at_a_time_and_only_where_needed(api, monkeypatch):

@@ -57,7 +57,7 @@ def test_nothing_is_lost_doubled_or_changed(rigs, fault):
     assert {kind: run.result() for kind, run in runs.items()} == {kind: {} for kind in runs}
 
 
-def test_a_recipe_that_loses_its_keeper_after_writing_rows_goes_on_from_there(rigs):
+def test_a_recipe_that_loses_its_coordinator_after_writing_rows_goes_on_from_there(rigs):
     def suffer_late(rig):
         for _ in range(MOST_STRIKES):
             rig.wait_until_whole()

@@ -1,30 +1,24 @@
-import json
-
 import pytest
 
+from promptmill.core.requests import JobRequest
 from promptmill.pipeline.dataset import DatasetSpec
-from promptmill.pipeline.planning import check_input, plan_rows
+from promptmill.pipeline.translation import check_dataset
+from tests.pipeline.driving import drive_dataset, written
 
 
 @pytest.fixture
 def check(tmp_path):
     def checked(content, **spec):
-        """Text is CSV, and a list is JSON lines."""
-        path = tmp_path / ("in.csv" if isinstance(content, str) else "in.jsonl")
-        path.write_text(content if isinstance(content, str) else "\n".join(map(json.dumps, content)))
-        return path, DatasetSpec(**spec), check_input(path, path.name, DatasetSpec(**spec))
+        path = written(tmp_path, content)
+        return path, DatasetSpec(**spec), check_dataset(DatasetSpec(**spec), path, path.name)
 
     return checked
 
 
 @pytest.fixture
-def plan(check):
-    def planned(content, start=0, stop=None, **fields):
-        path, spec, report = check(content, **fields)
-        assert report.errors == []
-        return [row.request for row in plan_rows(path, spec, report.state, start, stop or report.first_rows)]
-
-    return planned
+def plan(tmp_path):
+    """The requests that a dataset's rows become."""
+    return lambda content, **fields: [JobRequest(**one) for one in drive_dataset(tmp_path, content, **fields).requests]
 
 
 @pytest.fixture

@@ -2,60 +2,108 @@
 
 import json
 import random
+from collections import defaultdict
 from typing import NamedTuple
 
-from promptmill.pipeline.cells import Answer
-from promptmill.pipeline.flow import Flow, goes_round
-from promptmill.pipeline.source import check_input, source_rows
+from promptmill.core.outcomes import Choice, DecisionOutcome, TextOutcome, Usage
+from promptmill.core.records import job_error
+from promptmill.pipeline.cells import Answer, cell_key
+from promptmill.pipeline.dataset import DatasetSpec
+from promptmill.pipeline.flow import Flow
+from promptmill.pipeline.inputs import input_rows
+from promptmill.pipeline.plan import Environment
 from promptmill.pipeline.spec import parse_recipe
-from promptmill.pipeline.steps.base import Surroundings
+from promptmill.pipeline.survey import check_input
+from promptmill.pipeline.translation import check_dataset, recipe_of
 
 WORDS = ["ash", "birch", "cedar", "elm", "fir", "oak", "pine?", "yew?"]
 
 
 class Run(NamedTuple):
     rows: list
-    rejected: list
+    rejected: list  # each with its step, reason, detail and cells
     steps: list
     requests: list
     longest_line: int
+    state: dict
+    stored: list
+    blocks: dict
 
 
 def answer_to(request):
-    chance = random.Random(json.dumps(request))
-    fields = {"finish_reason": "stop", "closed_early": False, "prompt_tokens": 1, "completion_tokens": 1}
+    """The fields of a Choice. They depend on the request as a real model's do."""
+    chance = random.Random(cell_key({"libraries": {}}, request))
+    fields = {"text": " ".join(chance.choices(WORDS, k=2)), "finish_reason": "stop"}
     if "questions" in request:
         fields["label_logprobs"] = [-3 * chance.random() for _ in request["questions"][0]["labels"]]
-    return fields | {"text": " ".join(chance.choices(WORDS, k=2)), "truncated_tokens": 0}
+    return fields
 
 
-def drive(tmp_path, given, rows=None, *, timing=0, model=answer_to):
-    recipe, chance = parse_recipe(given), random.Random(timing)
-    path = None if rows is None else tmp_path / "rows.jsonl"
-    if path:
-        path.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    assert not check_input(recipe, path, "rows.jsonl").errors
-    variants = {name: {"model": name} for name in recipe.models("m")}
-    around = Surroundings(
-        recipe.seed, "m", recipe.sampling_defaults, recipe.dry_run, variants, count_words, lambda _, find: find()
+def drive(tmp_path, given, rows=None, *, timing=0, model=answer_to, kills=0):
+    """`rows` may be the text of a CSV file. `kills` is the chance that the flow is lost after a move."""
+    recipe, chance, path = parse_recipe({"model": "m"} | given), random.Random(timing), written(tmp_path, rows)
+    report = check_input(recipe, path, path.name if path else "")
+    assert not report.errors
+    blocks, verdicts, state = defaultdict(list), {}, {}
+    environment = Environment(
+        lambda start: input_rows(recipe, path, report.summary.filename, bool(report.summary.invalid_rows), start),
+        has_input=bool(path),
+        has_decimal_commas=report.summary.has_decimal_commas,
+        max_rows=100_000,
+        blocks=lambda name: list(blocks[name]),
+        variant_of=str,
+        count_tokens=lambda _, text: count_words(text),
+        remembered=lambda _, find: find(),
     )
-    flow = Flow(recipe, around, source_rows(recipe, path, "rows.jsonl", goes_round=goes_round(recipe)), bool(path))
-    ended, waiting, requests, longest_line = [], [], [], 0
+    flow, ended, waiting, requests, longest_line = Flow(recipe, environment, verdicts, state), [], [], [], 0
     while not flow.is_done:
         moved = flow.move()
-        ended += moved.ended
-        waiting += moved.cells
-        requests += [cell.request for cell in moved.cells]
+        waiting += moved.asks
+        requests += [ask.cell.request for ask in moved.asks]
         longest_line = max(longest_line, len(waiting))
         assert waiting or moved.has_more or flow.is_done, "the recipe is stuck"
-        chance.shuffle(waiting)
-        for _ in range(chance.randint(1, len(waiting)) if waiting else 0):
-            cell = waiting.pop()
-            fields = model(cell.request)
-            flow.answer(cell.key, Answer(fields, is_reused=False, is_error="code" in fields))
-    rejected = [(flow.step_of_stage[row.stage], *row.rejection, row.cells) for row in ended if row.rejection]
-    written = [row.cells for row in ended if not row.rejection]
-    return Run(written, rejected, flow.funnel.steps(is_final=True), requests, longest_line)
+        if chance.random() >= kills / 2:
+            ended += moved.checkpoint.rows
+            verdicts, state = json.loads(json.dumps([moved.checkpoint.verdicts, moved.checkpoint.state]))
+            for name, text in moved.checkpoint.blocks:
+                blocks[name].append(text)
+            if chance.random() >= kills / 2:
+                chance.shuffle(waiting)
+                for _ in range(chance.randint(1, len(waiting)) if waiting else 0):
+                    flow.answer(ask := waiting.pop(), _answer(ask.cell.request, model))
+                continue
+        flow, waiting = Flow(recipe, environment, verdicts, state), []
+    ended.sort(key=lambda row: row.rank or 0)
+    names = flow.plan.names
+    rejected = [
+        (names[row.stop_step], row.reason, row.detail, json.loads(row.line)) for row in ended if row.is_rejected
+    ]
+    lines = [json.loads(row.line) for row in ended if not row.is_rejected]
+    return Run(lines, rejected, state["steps"], requests, longest_line, state, ended, blocks)
+
+
+def drive_dataset(tmp_path, rows, *, model=answer_to, **fields):
+    spec, path = DatasetSpec(**fields), written(tmp_path, rows)
+    report = check_dataset(spec, path, path.name)
+    assert report.errors == []
+    return drive(tmp_path, recipe_of(spec, report.summary).as_given(), rows, model=model)
+
+
+def written(tmp_path, rows):
+    """Text is CSV, and a list is JSON lines."""
+    if rows is None:
+        return None
+    path = tmp_path / ("rows.csv" if isinstance(rows, str) else "rows.jsonl")
+    path.write_text(rows if isinstance(rows, str) else "".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def _answer(request, model):
+    fields = model(request)
+    if "code" in fields:
+        return Answer(None, job_error(fields["message"], fields["code"]), "failed")
+    kind = DecisionOutcome if "questions" in request else TextOutcome
+    return Answer(kind([Choice(token_ids=[1], **fields)], Usage(1, 1)))
 
 
 def count_words(text):

@@ -1,19 +1,33 @@
 import random
+from collections import defaultdict
 
 import pytest
 
-from promptmill.pipeline.checks import Judge
-from promptmill.pipeline.dataset import DatasetSpec
+from tests.pipeline.driving import drive_dataset
 
 
 def schema(rules):
     return {"type": "json_schema", "json_schema": {"schema": rules}}
 
 
-def verdicts(texts, finish_reason="stop", **fields):
-    spec = DatasetSpec(target=100, **fields)
-    judge = Judge(spec)
-    return [judge.verdict(spec, text, finish_reason) for text in texts]
+@pytest.fixture
+def verdicts(tmp_path):
+    """Of a dataset with a target, whose model gives these answers."""
+
+    def judged(texts, finish_reason="stop", **fields):
+        texts, rows = list(texts), [{"prompt": "?"}]
+        answers = {}
+
+        def model(request):
+            return {"text": texts[answers[request["seed"]]], "finish_reason": finish_reason}
+
+        limits = {"target": len(texts), "max_attempts": len(texts), **fields}
+        asked = drive_dataset(tmp_path, rows, model=lambda _: {"code": "x", "message": "x"}, **limits).requests
+        answers |= {request["seed"]: min(number, len(texts) - 1) for number, request in enumerate(asked)}
+        answers = defaultdict(int, answers)
+        return [row.reason or "accepted" for row in drive_dataset(tmp_path, rows, model=model, **limits).stored]
+
+    return judged
 
 
 @pytest.mark.parametrize(
@@ -33,11 +47,11 @@ def verdicts(texts, finish_reason="stop", **fields):
         ({"finish_reason": "length"}, "abc", "cut_off"),
     ],
 )
-def test_each_check_gives_its_reason(fields, text, verdict):
+def test_each_check_gives_its_reason(verdicts, fields, text, verdict):
     assert verdicts([text], **fields) == [verdict]
 
 
-def test_duplicates_differ_only_in_case_spacing_punctuation_or_unicode_form():
+def test_duplicates_differ_only_in_case_spacing_punctuation_or_unicode_form(verdicts):
     assert verdicts(["Café time!", " cafe\u0301  TIME", "2 + 2", "2 - 2"]) == [
         "accepted",
         "duplicate",
@@ -45,16 +59,16 @@ def test_duplicates_differ_only_in_case_spacing_punctuation_or_unicode_form():
     ]
 
 
-def test_numbers_that_differ_in_punctuation_are_distinct():
+def test_numbers_that_differ_in_punctuation_are_distinct(verdicts):
     assert verdicts(["1.5", "1,5", "1:5", "1 5"]) == ["accepted"] * 4
 
 
-def test_json_is_compared_by_value():
+def test_json_is_compared_by_value(verdicts):
     texts = ['{"a": 1, "b": "x"}', '{"b":"\\u0078","a":1}', '{"a": 2, "b": "x"}']
     assert verdicts(texts, response_format={"type": "json_object"}) == ["accepted", "duplicate", "accepted"]
 
 
-def test_minhash_rejects_light_edits_and_keeps_different_texts():
+def test_minhash_rejects_light_edits_and_keeps_different_texts(verdicts):
     chance = random.Random(0)
     words = ["".join(chance.choices("abcdefghij", k=6)) for _ in range(300)]
     originals = [chance.choices(words, k=60) for _ in range(100)]

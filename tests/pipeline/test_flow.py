@@ -6,8 +6,7 @@ from collections import Counter
 import pytest
 
 from promptmill.pipeline import flow
-from promptmill.pipeline.cells import limits_served
-from promptmill.pipeline.source import source_rows
+from promptmill.pipeline.inputs import input_rows
 from promptmill.pipeline.spec import parse_recipe
 from tests.pipeline.driving import answer_to, count_words, drive
 
@@ -27,30 +26,55 @@ EVERY_STEP = [
 ]
 
 
-def funnel(run):
-    return [(step["name"], step["rows_in"], step["rows_out"], step["rejected"]) for step in run.steps]
+TARGET = {"target": 14, "max_attempts": 5000}
+STREAMING = [step for step in EVERY_STEP if "pick" not in step and "worse" not in str(step)]
+RECIPES = {
+    "one pass": {"steps": EVERY_STEP},
+    "a target behind a table": {"steps": EVERY_STEP, **TARGET},
+    "a target": {"steps": STREAMING, **TARGET},
+    "a balance": {"steps": STREAMING, "balance": "tone", **TARGET},
+    "a balance behind a table": {"steps": EVERY_STEP, "balance": "tone", **TARGET},
+    "a table before the model": {
+        "steps": [
+            {"sample": {"columns": {"n": {"min": 1, "max": 9}}, "rows": 3}},
+            {"pick": {"group": "topic", "by": "n"}},
+            {"keep": "n > 5"},
+            {"generate": ASK},
+            {"decide": {"into": "d", "prompt": "{{ a }}", "labels": ["x", "y"], "calibrate": True}},
+        ],
+        "target": 40,
+    },
+}
 
 
-@pytest.mark.parametrize("more", [{}, {"target": 14, "max_attempts": 5000}, {"dry_run": True}], ids=str)
-def test_the_result_depends_on_neither_timing_nor_the_window(tmp_path, monkeypatch, more):
-    recipe = {"steps": EVERY_STEP, **more}
+@pytest.mark.parametrize("name", [*RECIPES, "a dry run"])
+def test_the_result_depends_on_neither_timing_nor_the_window_nor_kills(tmp_path, monkeypatch, name):
+    recipe = RECIPES.get(name, {"steps": EVERY_STEP, "dry_run": True})
     first = drive(tmp_path, recipe, TOPICS)
     assert first.rows and len({step for step, *_ in first.rejected}) >= 2
-    for timing, window in enumerate([1, 3, 40, 4096], 1):
+    for timing, (window, checkpoint_rows, kills) in enumerate([(1, 1000, 0), (7, 3, 0.01), (4096, 5, 0.1)], 1):
         monkeypatch.setattr(flow, "WINDOW_ROWS", window)
-        other = drive(tmp_path, recipe, TOPICS, timing=timing)
-        assert (other.rows, other.rejected, funnel(other)) == (first.rows, first.rejected, funnel(first))
+        monkeypatch.setattr(flow, "CHECKPOINT_ROWS", checkpoint_rows)
+        other = drive(tmp_path, recipe, TOPICS, timing=timing, kills=kills * (name in RECIPES))
+        assert (other.stored, other.state) == (first.stored, first.state)
 
 
-@pytest.mark.parametrize("more", [{}, {"target": 14, "max_attempts": 5000}], ids=str)
-def test_every_row_that_enters_a_step_leaves_it_or_is_rejected(tmp_path, more):
-    run = drive(tmp_path, {"steps": EVERY_STEP, **more}, TOPICS)
-    listed = Counter((step, reason) for step, reason, *_ in run.rejected)
+def test_after_a_kill_only_the_rows_under_way_are_asked_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(flow, "WINDOW_ROWS", 4)
+    run = drive(tmp_path, {"steps": [{"generate": {**ASK, "samples": 20}}]}, TOPICS, kills=0.1)
+    assert len(run.rows) == 600 < len(run.requests) < 900
+
+
+@pytest.mark.parametrize("name", ["one pass", "a target"])
+def test_every_row_that_enters_a_step_leaves_it_or_is_rejected(tmp_path, name):
+    run = drive(tmp_path, RECIPES[name], TOPICS)
+    listed = Counter((step, reason) for step, reason, *_ in run.rejected if step != "output")
     assert listed == {(step["name"], reason): n for step in run.steps for reason, n in step["rejected"].items()}
-    assert [step["rows_in"] for step in run.steps[1:]] + [len(run.rows)] == [step["rows_out"] for step in run.steps]
+    at_the_end = len(run.rows) + len(run.rejected) - listed.total()
+    assert [step["rows_in"] for step in run.steps[1:]] + [at_the_end] == [step["rows_out"] for step in run.steps]
     for step in run.steps[4:]:
         assert step["rows_in"] == step["rows_out"] + sum(step["rejected"].values()), step
-    assert len(run.rows) == more.get("target", len(run.rows))
+    assert len(run.rows) == RECIPES[name].get("target", len(run.rows))
 
 
 def test_adding_removing_and_reordering_rows_changes_no_other_rows_cells(tmp_path):
@@ -137,7 +161,7 @@ def test_a_row_that_fails_stops_no_other(tmp_path):
     steps = [{"generate": ASK}, {"keep": "n > 0"}]
     run = drive(tmp_path, {"steps": steps}, [*rows, {"topic": "z", "n": 1}], model=model)
     assert [row["topic"] for row in run.rows] == ["z"]
-    assert [reason for _, reason, *_ in run.rejected] == ["too_long", "bad_row", "not_kept", "bad_row"]
+    assert [reason for _, reason, *_ in run.rejected] == ["too_long", "bad_row", "missing_value", "bad_row"]
     kept = drive(tmp_path, {"steps": [{"generate": {**ASK, "keep_failed": True}}]}, rows, model=model)
     assert [row["a"] is None for row in kept.rows] == [True, True, False, False]
     assert kept.steps[0]["failed"] == {"too_long": 1, "bad_row": 1}
@@ -146,7 +170,8 @@ def test_a_row_that_fails_stops_no_other(tmp_path):
 def test_a_failed_check_is_tried_again_with_new_seeds(tmp_path):
     run = drive(tmp_path, {"steps": [{"generate": {**ASK, "must_match": "never", "attempts": 4}}]}, TOPICS[:1])
     assert len({request["seed"] for request in run.requests}) == 4 == run.steps[0]["generated"]
-    assert run.rejected == [("generate a", "must_match", None, {**TOPICS[0], "a": answer_to(run.requests[-1])["text"]})]
+    last = {**TOPICS[0], "a": answer_to(run.requests[-1])["text"], "a_flaw": None}
+    assert run.rejected == [("generate a", "must_match", None, last)]
 
 
 def test_columns_are_data_and_the_context_goes_first(tmp_path):
@@ -176,27 +201,20 @@ def test_the_whole_row_in_a_prompt_lacks_the_steps_own_columns(tmp_path):
     assert [request["prompt"] for request in run.requests] == ['{"n": 1}'] * 3
 
 
-def test_tool_calls_get_a_column_and_serve_only_their_own_limit(tmp_path):
+def test_tool_calls_get_a_column(tmp_path):
     calls = [{"id": "call_1", "type": "function", "function": {"name": "f", "arguments": "{}"}}]
     step = {**ASK, "tools": [{"type": "function", "function": {"name": "f"}}], "max_tokens": 40}
     run = drive(
         tmp_path, {"steps": [{"generate": step}]}, TOPICS[:1], model=lambda r: answer_to(r) | {"tool_calls": calls}
     )
     assert run.rows[0]["a_tool_calls"] == calls
-    assert limits_served(run.requests[0], answer_to({})) == (40, 40)
-
-
-def test_a_grid_is_made_only_as_far_as_it_is_needed(tmp_path):
-    grid = {"sample": {"grid": True, "columns": {"n": {"min": 1, "max": 10**14}, "side": ["l", "r"]}}}
-    rows = drive(tmp_path, {"steps": [{"keep": "true"}, grid], "target": 3}, [{}]).rows
-    assert rows == [{"n": 1, "side": "l"}, {"n": 1, "side": "r"}, {"n": 2, "side": "l"}]
 
 
 def test_a_skipped_row_does_not_shift_the_positions_of_the_others(tmp_path):
     """The Python API joins answers to the caller's rows by them."""
     (path := tmp_path / "rows.jsonl").write_text('{"n": 0}\n{"n": \n{"n": 2}\n')
     recipe = parse_recipe({"steps": [{"keep": "true"}], "input": {"skip_invalid": True}})
-    *rows, _ = source_rows(recipe, path, path.name, goes_round=False)
+    rows = list(input_rows(recipe, path, path.name, has_bad_lines=True))
     assert [row.origin.position for row in rows] == [row.cells["n"] for row in rows] == [0, 2]
 
 

@@ -1,4 +1,5 @@
 import tracemalloc
+from collections import namedtuple
 
 import numpy as np
 import pytest
@@ -9,7 +10,10 @@ from promptmill.pipeline.dataset import DatasetSpec
 from promptmill.pipeline.labels import calibration
 from promptmill.pipeline.labels.accuracy import margin
 from promptmill.pipeline.labels.gold import Gold
-from promptmill.pipeline.labels.labeller import Labeller, Weighed
+from promptmill.pipeline.labels.labeller import shortened
+from promptmill.pipeline.steps.decide import Decide
+
+Weighed = namedtuple("Weighed", "place fields label_logprobs")
 
 
 def simulated(rows, labels, skill, bias, shares=None, seed=0):
@@ -22,8 +26,23 @@ def simulated(rows, labels, skill, bias, shares=None, seed=0):
         yield Weighed(f"line {line}", {"known": labels[answer]}, logprobs.tolist())
 
 
-def labeller(rows, **fields):
-    return Labeller(DatasetSpec(**fields), lambda: rows)
+class labeller:
+    """What `decide` does with its answers."""
+
+    def __init__(self, rows, **fields):
+        self._rows, self._step = rows if callable(rows) else lambda: rows, Decide(into="d", prompt="?", **fields)
+        self._labeller = self._step.labeller()
+        if self._step.calibrate:
+            self._labeller.calibrate((row.label_logprobs, row.fields) for row in self._rows())
+
+    def decide(self, weights):
+        return self._labeller.verdict(weights, {}).decision
+
+    def report(self):
+        tally = self._step.report(None)
+        for place, cells, weights in self._rows():
+            tally.add(self._labeller.note(self._labeller.verdict(weights, cells), weights, cells, place))
+        return self._step.report(tally.state()).summary()
 
 
 def test_the_report_of_a_worked_example():
@@ -37,15 +56,10 @@ def test_the_report_of_a_worked_example():
         for line, (label, sure, known) in enumerate(given, 2)
     ]
     own = labeller(rows, labels=["a", "b"], gold="known")
-    assert own.columns(rows[0].label_logprobs) == {
-        "output": "a",
-        "confidence": 0.8,
-        "label_mass": 0.5,
-        "p_a": 0.8,
-        "p_b": 0.2,
-    }
+    first = own.decide(rows[0].label_logprobs)
+    assert [*map(shortened, (first.label, first.mass, *first.probabilities))] == ["a", 0.5, 0.8, 0.2]
     gold = own.report()["gold"]
-    assert own.report()["counts"] == {"a": 3, "b": 3}
+    assert own.report()["counts"] == {"a": 2, "b": 4}
     assert (gold["known_rows"], gold["unmatched_lines"]) == (4, ['line 7: "c"'])
     assert (gold["plain"]["accuracy"], gold["baseline"]["accuracy"], gold["calibrated"]) == (0.75, 0.5, None)
     assert gold["plain"]["calibration_error"] == pytest.approx((0.2 + 0.6 + 0.1 + 0.3) / 4)
@@ -56,7 +70,7 @@ def test_the_report_of_a_worked_example():
 def test_a_scale_gives_the_expected_score():
     weights = np.log([0.1, 0.2, 0.2]).tolist()
     own = labeller([Weighed("line 1", {"stars": -1.0}, weights)], scale="-1-1", gold="stars")
-    assert own.columns(weights)["output"] == 0.2
+    assert own.decide(weights).expected_score == pytest.approx(0.2)
     assert own.report()["gold"]["plain"]["mean_absolute_error"] == pytest.approx(1.2)
 
 
@@ -100,9 +114,9 @@ def test_memory_does_not_grow_with_the_known_rows(monkeypatch):
     monkeypatch.setattr(calibration, "MOST_FITTED_CELLS", 300)
 
     def peak_bytes(rows):
-        spec = DatasetSpec(labels=list("abc"), gold="known", calibrate=True)
+        fields = {"labels": list("abc"), "gold": "known", "calibrate": True}
         tracemalloc.start()
-        report = Labeller(spec, lambda: simulated(rows, spec.labels, skill=3, bias=5)).report()
+        report = labeller(lambda: simulated(rows, "abc", skill=3, bias=5), **fields).report()
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert report["gold"]["known_rows"] == rows

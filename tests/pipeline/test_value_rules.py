@@ -137,7 +137,7 @@ def test_a_template_needs_its_columns(source):
 
 def test_one_row_leaves_nothing_for_the_next():
     template = Template("{% if a %}{% set b = a %}{% endif %}{{ b | default('none') }}")
-    assert [template.render_alone({"a": cell}) for cell in ("x", "")] == ["x", "none"]
+    assert [template.render({"a": cell}) for cell in ("x", "")] == ["x", "none"]
 
 
 def test_only_the_columns_in_use_are_looked_up():

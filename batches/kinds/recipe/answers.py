@@ -1,84 +1,121 @@
 """Where a recipe's cells get their answers: from the batch's own jobs, from the cache, or from new jobs."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from promptmill.batches.export import error_of
 from promptmill.batches.kinds.base import refused_row
+from promptmill.batches.kinds.recipe.pins import Pins
 from promptmill.core.limits import check_limits
-from promptmill.core.outcomes import Completion, RequestError
-from promptmill.core.records import Batch, BatchJob, NewJob
-from promptmill.core.requests import JobRequest
-from promptmill.core.validation import validate
-from promptmill.ledger import cells, leases, rows
+from promptmill.core.outcomes import Completion, RequestError, read_outcome
+from promptmill.core.records import Batch, BatchJob, Json, NewJob, Reused
+from promptmill.core.requests import kind_of_request, read_request
+from promptmill.ledger import cells, rows
 from promptmill.ledger.cells import StoredCell
 from promptmill.ledger.database import ROWS_PER_WRITE
-from promptmill.pipeline.cells import Answer, Cell, answer_fields, limits_served
-from promptmill.pipeline.rows import identity
+from promptmill.pipeline.cells import Answer, cell_key, limits_served
+from promptmill.pipeline.flow import Ask
+from promptmill.pipeline.rows import Row
 from promptmill.queueing.backend import Backend
 
-# Workers that differ in these share a queue, but not a cell's key.
-_PINNED = ("kernel", "arithmetic_revision", "context_tokens", "libraries")
-_ROWS_PER_RANK = 10**12
-_RANKS = 1000  # two for each stage
+_JOBS_PER_RANK = 10**12
+_RANKS = 1000  # two for each operation
+
+Answered = Iterator[tuple[Ask, Answer]]
+
+
+class Wanted(NamedTuple):
+    """A job that the batch has yet to get."""
+
+    ask: Ask
+    slot: str
+    key: str | None  # None if its model has had no worker
+    cached: Json | None = None
 
 
 class Answers:
-    def __init__(self, backend: Backend, batch: Batch) -> None:
-        self._backend, self._batch_id = backend, batch.id
-        self._seen_seq = batch.finish_seq if batch.status == "in_progress" else 0  # a run looks earlier jobs up
-        self._pins: dict[str, list[Any]] = {}  # each model's `_PINNED`
-        self._workers: dict[str | None, list[Any] | None] = {}  # the same by worker; None for one that left unseen
+    def __init__(self, backend: Backend, batch: Batch, pins: Pins) -> None:
+        self._backend, self._batch_id, self._pins = backend, batch.id, pins
+        # The jobs of a `dataset` are its rows, so even a cell from the cache gets one.
+        self._lists_rows = batch.dataset is not None
+        self._first_seq = self._seen_seq = batch.finish_seq if batch.status == "in_progress" else 0
+        self._waiting: dict[str, list[Ask]] = {}  # by slot
+        self._unclaimed: set[str] = set()  # the slots of jobs that ended before their cells were asked for again
         self._unsaved: list[StoredCell] = []
+        self.wanted: list[Wanted] = []
 
-    def of_ended_jobs(self, batch: Batch) -> Iterator[tuple[str, Answer]]:
+    def forget_asks(self) -> None:
+        """Their flow is gone."""
+        self._waiting, self.wanted, self._first_seq = {}, [], self._seen_seq
+
+    def of_ended_jobs(self, batch: Batch) -> Answered:
         """Those that have ended since the last call."""
-        pins = (batch.recipe_state or {})["models"]
-        self._pins = {pin["model"]: [*map(pin.get, _PINNED)] for pin in pins}
-        if not self._workers:  # now, as a worker may have left by the time that its first answer is read
-            self._note_workers()
         while self._seen_seq < batch.finish_seq:
             with self._backend.database.read() as connection:
-                ended, _ = rows.page_in_finish_order(
-                    connection, self._batch_id, self._seen_seq, rows.PAGE_ROWS, True, None
-                )
+                ended, _ = rows.page_in_finish_order(connection, batch.id, self._seen_seq, rows.PAGE_ROWS, True, None)
             self._seen_seq = ended[-1].finish_seq if ended else batch.finish_seq
-            yield from [(row.custom_id, self._answer(row)) for row in ended]
+            for job in ended:
+                answer, asks = self._answer(job), self._waiting.pop(job.slot or "", [])
+                if not asks and batch.status == "in_progress":
+                    self._unclaimed.add(job.slot or "")
+                yield from ((ask, answer._replace(is_reused=True) if n else answer) for n, ask in enumerate(asks))
             self.save()
 
-    def look_up(self, asked: Sequence[Cell], has_jobs: bool) -> tuple[dict[str, Answer], list[Cell]]:
-        """The answers at hand, and the cells that need a job. Any others have one that has not ended."""
-        own: list[BatchJob] = []
-        if has_jobs:
-            with self._backend.database.read() as connection:
-                own = rows.with_ids(connection, [self._job_id(cell) for cell in asked])
-        answers = {row.custom_id: self._answer(row) for row in own if row.finished_at is not None}
-        begun = {row.custom_id for row in own}
-        others = [cell for cell in asked if cell.key not in begun]
+    def look_up(self, asks: Sequence[Ask], has_jobs: bool) -> Answered:
+        """The answers at hand. Any other cell has a job that has not ended, or is now among the `wanted`."""
+        new: dict[str, Wanted] = {}
+        for ask in asks:
+            key = cell_key(pin, ask.cell.request) if (pin := self._pins.of(ask.cell.model)) else None
+            slot = row_slot(ask.row) if self._lists_rows else f"{key} {ask.cell.max_tokens}"
+            if slot not in self._waiting:
+                new[slot] = Wanted(ask, slot, key)
+            self._waiting.setdefault(slot, []).append(ask)
+        with self._backend.database.read() as connection:
+            own = rows.in_slots(connection, self._batch_id, list(new)) if has_jobs else []
+        for job in own:
+            del new[slot := job.slot or ""]
+            if job.finished_at is not None:
+                answer, is_first = self._answer(job), job.finish_seq <= self._first_seq or slot in self._unclaimed
+                self._unclaimed.discard(slot)
+                for number, ask in enumerate(self._waiting.pop(slot)):
+                    yield ask, answer if is_first and not number else answer._replace(is_reused=True)
         with self._backend.cell_database.read() as connection:
-            stored = cells.find(connection, {cell.key: cell.max_tokens for cell in others})
-        answers |= {key: Answer(fields, is_reused=True) for key, fields in stored.items()}
-        return answers, [cell for cell in others if cell.key not in stored]
+            stored = cells.find(connection, [(one.key, one.ask.cell.max_tokens) for one in new.values() if one.key])
+        for one in new.values():
+            cached = stored.get((one.key or "", one.ask.cell.max_tokens))
+            if cached is None or self._lists_rows:
+                self.wanted.append(one._replace(cached=cached))
+            else:
+                answer = Answer(read_outcome(kind_of_request(one.ask.cell.request), cached), is_reused=True)
+                yield from ((ask, answer) for ask in self._waiting.pop(one.slot))
 
-    def new_job(self, cell: Cell, number: int, step: str, queue: str) -> NewJob:
+    def new_job(self, wanted: Wanted, number: int, step: str, input_columns: Callable[[Row], Json]) -> NewJob:
         """Jobs are sent in the order of their indexes. Later steps and retries go first, so that a row is finished
         while its context is still in a worker's memory, and does not hold up the rows behind it."""
-        index = (_RANKS - 2 * cell.stage - cell.is_retry) * _ROWS_PER_RANK + number
+        cell, row = wanted.ask.cell, wanted.ask.row
+        if self._lists_rows and row.origin:
+            index, name, fields = number, f"line-{row.origin.line}-{row.sample + 1}", input_columns(row)
+        else:
+            index = (_RANKS - 2 * row.operation - cell.is_retry) * _JOBS_PER_RANK + number
+            name, fields = wanted.key or "", {"step": step}
         try:
-            request = validate(JobRequest, cell.request)
+            request = read_request(cell.request)
             check_limits(request, self._backend.settings)
-            row = NewJob(index, request, cell.key, {"step": step})
+            job = NewJob(index, request, name, fields, cell_key=None if wanted.cached else wanted.key)
         except RequestError as error:
-            row = refused_row(index, cell.key, {"step": step}, error)
-        return row._replace(job_id=self._job_id(cell), model=cell.model, bound_queue=queue)
+            return refused_row(index, name, fields, error)._replace(model=cell.model, slot=wanted.slot)
+        reused = Reused(wanted.cached, self._pins.columns_of(cell.model)) if wanted.cached else None
+        return job._replace(
+            model=cell.model, bound_queue=self._pins.queue_of(cell.model), slot=wanted.slot, reused=reused
+        )
 
     def remembered(self, key: str, compute: Callable[[], Any]) -> Any:
         with self._backend.cell_database.read() as connection:
-            stored = cells.find(connection, {key: 0})
-        if key not in stored:
-            stored[key] = compute()
-            self._unsaved.append(StoredCell(key, 0, 0, stored[key]))
-        return stored[key]
+            stored = cells.find(connection, [(key, 0)])
+        if not stored:
+            stored[key, 0] = compute()
+            self._unsaved.append(StoredCell(key, 0, 0, stored[key, 0]))
+        return stored[key, 0]
 
     def save(self) -> None:
         """If this process dies first, its successor meets the same jobs again."""
@@ -87,21 +124,14 @@ class Answers:
                 cells.add(connection, self._unsaved[-ROWS_PER_WRITE:])
             del self._unsaved[-ROWS_PER_WRITE:]
 
-    def _note_workers(self) -> None:
-        with self._backend.database.read() as connection:
-            live = leases.live_workers(connection)
-        self._workers |= {worker.id: [getattr(worker, name) for name in _PINNED] for worker in live}
-
-    def _job_id(self, cell: Cell) -> str:
-        return f"job_{identity(self._batch_id, cell.key)[:26]}"
-
-    def _answer(self, row: BatchJob) -> Answer:
+    def _answer(self, job: BatchJob) -> Answer:
         """A failure is not cached, as its cause may pass."""
-        if error := error_of(row):
-            return Answer(dict(error), is_reused=False, is_error=True)
-        fields = answer_fields(row.result_as(Completion))
-        if row.worker_id not in self._workers:
-            self._note_workers()
-        if self._workers.setdefault(row.worker_id) == self._pins[row.model]:
-            self._unsaved.append(StoredCell(row.custom_id, *limits_served(row.request, fields), fields))
-        return Answer(fields, is_reused=False)
+        outcome, error = job.result if job.outcome else None, error_of(job)
+        if job.cell_key and isinstance(outcome, Completion) and not error and self._pins.has_run(job):
+            self._unsaved.append(StoredCell(job.cell_key, *limits_served(job.request, outcome), job.outcome))
+        return Answer(outcome, error, job.state, is_reused=not (error or job.attempt), seed=job.seed)
+
+
+def row_slot(row: Row) -> str:
+    """Of the job of a dataset's row."""
+    return f"{row.origin.number if row.origin else 0} {row.sample}"

@@ -1,210 +1,191 @@
-"""A batch that runs a recipe. Its jobs are the cells that the cache lacks, and its dataset is kept apart from them."""
+"""A batch that runs a recipe: its own, or the one that its `dataset` or `compare` stands for."""
 
 from collections import Counter
-from collections.abc import Generator, Iterable, Iterator
-from contextlib import nullcontext
+from collections.abc import Iterator
 
-from promptmill.batches.export import Export
-from promptmill.batches.kinds.base import BatchKind, line_error
-from promptmill.batches.kinds.recipe.running import RecipeSelection, unpinned
-from promptmill.batches.manifest import Manifest
+from promptmill.batches.export import ExportOptions
+from promptmill.batches.kinds.base import BatchKind, DatasetProgress, ResultLines, input_on_disk, line_error
+from promptmill.batches.kinds.recipe.admission import admitted_columns
+from promptmill.batches.kinds.recipe.export import RecipeExport
+from promptmill.batches.kinds.recipe.running import RecipeRunner
+from promptmill.batches.manifest import Manifest, manifest_of
 from promptmill.batches.request import BatchRequest
-from promptmill.batches.selection import Selection
 from promptmill.batches.writing import Write
-from promptmill.core.limits import check_limits, over_limit
 from promptmill.core.outcomes import RequestError
-from promptmill.core.records import Batch, BatchJob, Json, NewJob, Tally
-from promptmill.core.validation import shown
-from promptmill.files.records import InputError
-from promptmill.ledger import recipe_rows, rows
+from promptmill.core.records import ACCEPTED, SURPLUS, Batch, BatchJob, Json, Tally
+from promptmill.ledger import rows
 from promptmill.ledger.database import Database
+from promptmill.pipeline.checks import REASON_OF_FLAW
 from promptmill.pipeline.comparison import Comparison
+from promptmill.pipeline.dataset import DatasetSpec, InputSpec
 from promptmill.pipeline.forecast import forecast_of
 from promptmill.pipeline.funnel import RecipeProgress
-from promptmill.pipeline.planning import InputSummary
-from promptmill.pipeline.source import check_input
+from promptmill.pipeline.labels.report import LabelReport
 from promptmill.pipeline.spec import Recipe, parse_recipe
-from promptmill.pipeline.steps.generate import Generate
+from promptmill.pipeline.survey import InputSummary, check_input
+from promptmill.pipeline.translation import check_dataset, recipe_of
 from promptmill.queueing.backend import Backend
-from promptmill.wire.batch_lines import CHAT
 
 
 class RecipeKind(BatchKind):
-    field = "recipe"
-    adds_rows_as_needed = True
-
     def __init__(self, batch: Batch) -> None:
         super().__init__(batch)
         self._recipe, self._state, self._tally = batch.recipe or {}, batch.recipe_state or {}, batch.tally or Tally()
         self._target = None if self._recipe.get("dry_run") else self._recipe.get("target")
         self.has_enough_rows = self._tally.accepted == self._target
+        self.owes_every_row = batch.dataset is not None and not self._target
+        # For its plain fields only. Validating it again would compile its template and schema.
+        self._dataset = None if batch.dataset is None else DatasetSpec.model_construct(**batch.dataset)
 
     @staticmethod
     def new_columns(request: BatchRequest, backend: Backend) -> Json:
-        assert request.recipe is not None
-        recipe, settings = request.recipe, backend.settings
-        if name := min(request.model_fields_set & {"model", "seed", "defaults", "dataset"}, default=None):
-            holder = "compare" if request.compare else "recipe"
-            raise RequestError(f"`{name}` does not go with `{holder}`, which holds its own settings.", param=name)
-        if not request.input_file_id:
-            check_input(recipe, None, "")
-        default = recipe.model or settings.model
-        models = served_models(recipe, backend)
-        compared = {"compare": request.compare.as_given()} if request.compare else {}
-        return {
-            "endpoint": request.endpoint or CHAT,
-            "model": default if default in models or not models else models[0],
-            "seed": recipe.seed,
-            "recipe": {"model": default} | recipe.as_given(),
-            "recipe_state": {"models": list(map(unpinned, models)), **compared},
-            "tally": Tally(),
-        }
+        return admitted_columns(request, backend)
 
     def check_input(self, backend: Backend) -> Json:
         recipe = parse_recipe(self._recipe)
-        source = self._input_on_disk(backend.database) if self.batch.input_file_id else nullcontext((None, ""))
-        comparison = Comparison.model_validate(self._state["compare"]) if "compare" in self._state else None
         try:
-            with source as (path, filename):
-                report = check_input(recipe, path, filename, comparison)
+            with input_on_disk(backend.database, self.batch) as (path, filename):
+                if path and self._dataset:
+                    report = check_dataset(DatasetSpec.model_validate(self.batch.dataset), path, filename)
+                elif path and "compare" in self._state:
+                    comparison = Comparison.model_validate(self._state["compare"])
+                    report = comparison.check_input(path, filename, recipe.input or InputSpec())
+                else:
+                    report = check_input(recipe, path, filename)
         except RequestError as error:
             return {"errors": [line_error(error.code, error.message, param=error.param)]}
         if report.errors:
-            return {"errors": [line_error(error.code, error.message, error.line) for error in report.errors]}
-        rows_taken = max(1, min(report.summary.rows, recipe.draw or report.summary.rows))
-        if (made := rows_taken * recipe.rows_made()) > backend.settings.max_rows:
+            return {"errors": [line_error(bad.code, bad.message, bad.line, bad.param) for bad in report.errors]}
+        summary = report.summary
+        rows_taken = max(1, min(summary.rows, recipe.draw or summary.rows))
+        if (made := rows_taken * recipe.rows_made()) > backend.settings.max_rows and not self.owes_every_row:
             return {"file_rows": made}  # which is refused
         first_rows = rows_taken * (sample.rows_made() if (sample := recipe.steps[0].sample) else 1)
-        return {"file_rows": 0, "dataset_state": report.state, "recipe_state": self._state | {"input_rows": first_rows}}
+        found = {"file_rows": summary.requests if self.owes_every_row else 0, "input_summary": report.state}
+        return found | self._recipe_columns(self.batch.dataset, summary, recipe, {"input_rows": first_rows})
 
-    def new_rows(self, backend: Backend) -> Generator[NewJob]:
-        yield from ()  # its selection adds them
+    def with_dataset(self, dataset: Json) -> Json:
+        """The columns of the batch with another `dataset` that asks the same of the model."""
+        recipe = parse_recipe(self._recipe)
+        return {"dataset": dataset} | self._recipe_columns(dataset, InputSummary.of(self.batch), recipe, {})
 
-    def selection(self, backend: Backend, write: Write) -> Selection:
-        return RecipeSelection(backend, self.batch, write)
+    def _recipe_columns(self, dataset: Json | None, summary: InputSummary, recipe: Recipe, state: Json) -> Json:
+        if dataset is not None:
+            recipe = recipe_of(DatasetSpec.model_validate(dataset | {"model": self.batch.model}), summary)
+        state = self._state | state | {"columns": recipe.columns_written(summary.columns)}
+        state["keeps_input_columns"] = recipe.keeps_input_columns
+        return {"recipe": recipe.as_given(), "recipe_state": state}
 
-    def export(self, database: Database) -> "_Export":
-        return _Export(database, self.batch)
+    def runner(self, backend: Backend, write: Write) -> RecipeRunner:
+        return RecipeRunner(backend, self.batch, write)
 
-    def result_lines(self, database: Database) -> tuple[Iterable[Json], Iterable[Json]]:
-        export = self.export(database)
-        return export.dataset_rows(flat=False), export.rejected_rows(flat=False)
+    def export(self, database: Database, options: ExportOptions) -> RecipeExport:
+        return RecipeExport(database, self.batch, options)
 
-    def manifest(self, database: Database) -> Manifest:
-        """Its rows are the dataset's, and its tokens and timings those of the cells that were generated."""
-        manifest, progress, errors = super().manifest(database), self.recipe_progress(), self._state.get("errors", [])
-        remarks = sum((Counter(step["remarks"]) for step in progress["steps"]), Counter[str]())
-        failed = progress["failed"]
-        manifest["counts"] |= {name: remarks[name] for name in ("cut_off", "closed_early", "truncated")}
-        manifest["counts"] |= {"rows": self._tally.judged, "accepted": self._tally.accepted, "failed": failed}
-        manifest["counts"]["completed"] = max(0, self._tally.judged - failed)
+    def result_lines(self, database: Database) -> tuple[ResultLines, ResultLines]:
+        export, has_others = self.export(database, ExportOptions()), self._rejected() or self._state.get("errors")
+        has_answers = self.batch.completed or not self.owes_every_row
+        return export.dataset_rows() if has_answers else (), export.rejected_rows() if has_others else ()
+
+    def manifest(self, database: Database, options: ExportOptions) -> Manifest:
+        """Its rows are the dataset's, and its tokens and timings those of its jobs."""
+        batch, state, progress = self.batch, self._state, self._progress()
+        settings = self._recipe if batch.dataset is None else batch.dataset
+        manifest = manifest_of(database, batch, self._jobs(database), settings)
+        counts, flawed, rejected = manifest["counts"], Counter[str](state.get("flawed_rows")), Counter(self._rejected())
+        counts |= {"rows": self._tally.judged, "completed": max(0, self._tally.judged - progress["failed"])}
+        counts |= {"failed": progress["failed"], **{kind: flawed[kind] for kind in REASON_OF_FLAW}}
+        export = self.export(database, options)
+        for name, is_allowed in (("written_flaws", False), ("allowed_flaws", True)):
+            for kind, number in state.get(name, {}).items() if export.drops_flaw(is_allowed) else ():
+                rejected[REASON_OF_FLAW[kind]] += number
+        if self._dataset is None or self._dataset.selects or +rejected:
+            in_place = progress["failed"] * (self._dataset is not None and not self._dataset.selects)
+            counts["accepted"] = self._tally.judged - rejected.total() - in_place
         if self._target:
-            manifest["counts"] |= {"target": self._target, "shortfall": self._target - self._tally.accepted}
-        manifest["kernel"] = ", ".join(sorted({pin["kernel"] for pin in progress["models"]} - {None})) or None
-        manifest["notices"] = manifest["notices"] + [error["message"] for error in self.batch.errors or ()]
-        manifest["rejected"], manifest["errors"] = self._state.get("rejected", {}), errors
+            counts |= {"target": self._target, "shortfall": self._target - counts["accepted"]}
+            manifest["shortfall_causes"] = state.get("shortfall_causes", [])
+        manifest["kernel"] = (
+            manifest["kernel"] or ", ".join(sorted({p["kernel"] for p in state["models"]} - {None})) or None
+        )
+        manifest["notices"] += [error["message"] for error in batch.errors or ()]
+        manifest["rejected"], manifest["errors"] = dict((+rejected).most_common()), state.get("errors", [])
         manifest["steps"], manifest["models"] = progress["steps"], progress["models"]
-        if self._recipe.get("dry_run") and self.batch.status == "completed":
+        manifest["labels_by_step"] = state.get("reports", {})
+        manifest["labels"] = _most_telling(manifest["labels_by_step"])
+        if balance := state.get("balance"):
+            manifest["balance"] = [{name: own[name] for name in ("value", "share", "rows")} for own in balance.values()]
+        if self._recipe.get("dry_run") and batch.status == "completed":
             generating_s = manifest["timings"]["generating_s"]
             manifest["forecast"] = forecast_of(progress["steps"], self._recipe.get("target"), generating_s)
         return manifest
 
     def rows_left(self) -> float:
-        progress, batch = self.recipe_progress(), self.batch
+        batch, progress = self.batch, self._progress()
+        if self.owes_every_row:
+            return super().rows_left()
         done, wanted = progress["input_rows_done"], progress["input_rows"]
         if self._target:
             done, wanted = self._tally.accepted, self._target
         return max(batch.total - batch.ended_rows, batch.ended_rows * (wanted - done) / done if done else 0)
 
     def request_counts(self) -> tuple[int, int, int]:
-        if self.batch.status != "completed":
-            return super().request_counts()
-        # The cells that were cancelled were begun for rows beyond the target.
-        return self.batch.completed + self.batch.failed, self.batch.completed, self.batch.failed
+        """The jobs that were begun for rows beyond a target are no part of the result."""
+        if self._dataset and self._target and (self.has_enough_rows or self.batch.status == "completed"):
+            failed = self._tally.verdicts.get("failed", 0) + self._tally.verdicts.get("cancelled", 0)
+            return self._tally.judged, self._tally.judged - failed, failed
+        if self._dataset is None and self.batch.status == "completed":
+            return self.batch.completed + self.batch.failed, self.batch.completed, self.batch.failed
+        return super().request_counts()
 
-    def recipe_progress(self) -> RecipeProgress:
+    def dataset_progress(self) -> DatasetProgress | None:
+        if (spec := self._dataset) is None:
+            return None
         return {
-            "steps": self._state.get("steps", []),
+            "target": spec.target,
+            "max_attempts": spec.attempts_allowed or None,
+            "attempts": self._tally.judged if spec.selects else 0,
+            "accepted": self._tally.accepted if spec.selects else None,
+            "rejected": self._rejected(),
+        }
+
+    def recipe_progress(self) -> RecipeProgress | None:
+        return self._progress() if self._dataset is None else None
+
+    def input_fields(self, job: BatchJob) -> Json | None:
+        return job.fields
+
+    def _progress(self) -> RecipeProgress:
+        steps, input_rows = self._state.get("steps", []), self._state.get("input_rows", 0)
+        is_sampled = "sample" in self._recipe["steps"][0]
+        return {
+            "steps": steps,
             "rows": self._tally.accepted,
             "rejected": self._tally.judged - self._tally.accepted,
             "failed": sum(error["rows"] for error in self._state.get("errors", ())),
             "target": self._target,
-            "input_rows": self._state.get("input_rows", 0),
-            "input_rows_done": self._state.get("input_rows_done", 0),
+            "input_rows": input_rows,
+            "input_rows_done": steps[0]["rows_out" if is_sampled else "rows_in"] if steps else 0,
             "models": self._state["models"],
             "is_comparison": "compare" in self._state,
         }
 
-    def input_fields(self, row: BatchJob) -> Json | None:
-        return row.fields
+    def _rejected(self) -> dict[str, int]:
+        return {reason: rows for reason, rows in Counter(self._tally.verdicts).most_common() if reason != ACCEPTED}
 
-
-def served_models(recipe: Recipe, backend: Backend) -> list[str]:
-    """Those that it needs. Raises RequestError, with the place in the recipe, if this service cannot run it."""
-    settings, default = backend.settings, recipe.model or backend.settings.model
-    if (most_rows := max(recipe.max_attempts or 0, recipe.target or 0, recipe.rows_made())) > settings.max_rows:
-        message = over_limit(f"The recipe asks for {most_rows:,} rows", settings.max_rows, "max_rows")
-        raise RequestError(message, param="recipe", code="limit_exceeded")
-    for _, path, step in recipe.named_steps:
-        own_model = getattr(step, "model", None)
-        try:
-            if isinstance(step, Generate):
-                check_limits(spec := step.as_dataset(recipe.sampling_defaults), settings)
-                backend.check_thinking(own_model or default, spec, "thinking")
-            if own_model:
-                backend.known_model(own_model)
-        except RequestError as error:
-            raise RequestError(error.message, param=f"{path}.{error.param}", code=error.code) from None
-    try:
-        return [backend.known_model(name) for name in recipe.models(default)]
-    except RequestError as error:
-        raise RequestError(error.message, param="recipe.model", code=error.code) from None
-
-
-class _Export(Export):
-    def __init__(self, database: Database, batch: Batch) -> None:
-        summary = InputSummary.of(batch)
-        super().__init__(database, batch, summary, batch.recipe or {})
-        self._recipe = parse_recipe(batch.recipe)
-        self.columns = self._recipe.columns_written(summary.columns)
-        self._numbering: str | None = None
-
-    def number_input_rows(self, column: str) -> None:
-        if column in self.columns:
-            raise RequestError(f"The dataset has a column {shown(column)} already.", param="input_rows")
-        self._numbering = column
-        self.columns.append(column)
-
-    def rows(self, *, logprobs: bool = True) -> Iterator[BatchJob]:
-        """The jobs, in the order in which they ended."""
+    def _jobs(self, database: Database) -> Iterator[BatchJob]:
+        """In the order in which they ended."""
         after_seq = 0
         while True:
-            with self.database.read() as connection:
+            with database.read() as connection:
                 page = rows.in_finish_order(connection, self.batch.id, after_seq, rows.PAGE_ROWS)
             if not page:
                 return
-            yield from page
+            yield from (job for job in page if job.verdict != SURPLUS)
             after_seq = page[-1].finish_seq
 
-    def place(self, row: BatchJob) -> str:
-        return str((row.fields or {})["step"])
 
-    def dataset_rows(self, *, flat: bool, schema_columns: bool = False) -> Iterator[Json]:
-        if schema_columns:
-            raise InputError("`schema_columns` does not apply to a recipe, whose `set` step makes columns of fields")
-        return self._stored(rejected=False)
-
-    def rejected_rows(self, *, flat: bool) -> Iterator[Json]:
-        return self._stored(rejected=True)
-
-    def conversations(self) -> Iterator[Json]:
-        if "messages" not in self.columns:
-            raise InputError("the recipe has no `output.messages` to make conversations of")
-        output = self._recipe.output
-        names = ["messages", *["tools"] * bool(output and output.has_tools)]
-        return ({name: row.get(name) for name in names} for row in self._stored(rejected=False))
-
-    def _stored(self, *, rejected: bool) -> Iterator[Json]:
-        stop = self.batch.tally.judged if self.batch.tally else 0
-        for input_row, line in recipe_rows.in_order(self.database, self.batch.id, stop, rejected=rejected):
-            yield line | {self._numbering: input_row} if self._numbering else line
+def _most_telling(reports: dict[str, LabelReport]) -> LabelReport | None:
+    """The last that has known answers, or else the last."""
+    last_first = list(reports.values())[::-1]
+    return next((report for report in last_first if report["gold"]), last_first[0] if last_first else None)

@@ -1,23 +1,27 @@
 """Reading a recipe's batch: the rows that each step kept or rejected, and a comparison's report."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
 from typing_extensions import TypedDict
 
 from promptmill.core.outcomes import RequestError
-from promptmill.core.records import Batch, Json
+from promptmill.core.records import Batch, EndedRow, Json
 from promptmill.core.validation import shown
 from promptmill.ledger import recipe_rows
 from promptmill.ledger.database import Database
-from promptmill.pipeline.comparison import Comparison, given_fields
+from promptmill.pipeline.comparison import Comparison
 from promptmill.pipeline.rows import clipped
 from promptmill.pipeline.scores import Scores, scores_of
-from promptmill.pipeline.spec import parse_recipe
+from promptmill.pipeline.spec import OUTPUT, parse_recipe
+from promptmill.pipeline.translation import given_fields
 
 _REMARKS = {
     "cut_off": "reached `dataset.max_tokens`, and may have been cut off",
     "closed_early": "had to be closed early to fit `dataset.max_tokens`",
+    "chopped": "ran up to a `maxLength` of the schema",
+    "missing_value": "lacked a value",
     "truncated": "had a truncated prompt",
     "low_mass": "got a label that the model would hardly have written; ask for the labels by name, and nothing else",
     "empty_cell": "had an empty cell in the prompt",
@@ -71,30 +75,31 @@ def step_rows(
     columns = None
     if number is not None:
         made = (str(use.column) for one in named[: number + 1] for use in one.step.writes())
-        columns = [*(batch.dataset_state or {}).get("columns", ()), *made]
+        columns = [*(batch.input_summary or {}).get("columns", ()), *made]
     positions = range(0 if after is None else after + 1, batch.tally.judged if batch.tally else 0)
     with database.read() as connection:
         found = recipe_rows.page(connection, batch.id, positions, number, rejected=rejected, limit=limit + 1)
-    data = [_step_row(row, columns) for row in found[:limit]]
+    data = [_step_row(position, row, columns, [*names, OUTPUT]) for position, row in found[:limit]]
     return {"object": "list", "data": data, "has_more": len(found) > limit}
 
 
-def _step_row(row: recipe_rows.StoredRow, columns: list[str] | None) -> StepRow:
-    cells, rejection = row.line, None
-    if row.is_rejected:  # its first three members say why, under whichever names were free
-        (_, step), (_, reason), (_, detail), *own = cells.items()
-        cells, rejection = dict(own), Refusal(step=step, reason=reason, detail=detail)
+def _step_row(position: int, row: EndedRow, columns: list[str] | None, steps: list[str]) -> StepRow:
+    cells = json.loads(row.line)
     if columns is not None:
-        cells |= row.unwritten
+        cells |= json.loads(row.unwritten or "{}")
         cells = {name: cells[name] for name in columns if name in cells}
-    return {"cursor": row.position, "input_row": row.input_row, "cells": clipped(cells), "rejection": rejection}
+    rejection = (
+        Refusal(step=steps[row.stop_step], reason=row.reason or "", detail=row.detail) if row.is_rejected else None
+    )
+    return {"cursor": position, "input_row": row.input_row, "cells": clipped(cells), "rejection": rejection}
 
 
 def comparison_report(database: Database, batch: Batch) -> ComparisonReport:
     """Of the rows that both sides have answered so far."""
-    state, source = batch.recipe_state or {}, batch.dataset_state or {}
+    state, source = batch.recipe_state or {}, batch.input_summary or {}
     comparison, stop = Comparison.model_validate(state["compare"]), batch.tally.judged if batch.tally else 0
-    found = scores_of(comparison, recipe_rows.in_order(database, batch.id, stop, rejected=False))
+    written = (row for row in recipe_rows.in_order(database, batch.id, stop) if not row.is_rejected)
+    found = scores_of(comparison, ((row.input_row, json.loads(row.line)) for row in written))
     steps = state.get("steps") or [{"failed": {}}] * len(comparison.sides)
     sides: list[ComparedSide] = [
         {

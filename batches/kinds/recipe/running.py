@@ -1,217 +1,202 @@
-"""Runs a recipe for its keeper.
+"""Runs a recipe for its coordinator.
 
-The rows under way are only in memory. What lasts is the jobs, the cache and the rows that have ended. After a kill,
-or any error here, the recipe starts again from its first row, finds the same answers, and so comes to the same place.
+The rows under way are only in memory. What lasts is the jobs, the cache and the checkpoint. After a kill, or any error
+here, the flow goes on from the checkpoint, finds the same answers, and so comes to the same place.
 """
 
-import json
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
-from promptmill.batches.export import free_name
-from promptmill.batches.kinds.base import line_error
-from promptmill.batches.kinds.recipe.answers import Answers
-from promptmill.batches.selection import Need, Selection
+from promptmill.batches.kinds.base import input_on_disk, line_error
+from promptmill.batches.kinds.recipe.answers import Answers, row_slot
+from promptmill.batches.kinds.recipe.pins import Pins
+from promptmill.batches.runner import Need
 from promptmill.batches.writing import Overtaken, Write, grouped, rough_chars
-from promptmill.core.limits import over_limit
-from promptmill.core.records import ACCEPTED, Batch, Json, Tally, Variant
-from promptmill.files.records import InputError, column_key
-from promptmill.ledger import batches, files, leases, recipe_rows, tokenizers, transitions
+from promptmill.core.outcomes import RequestError
+from promptmill.core.records import ACCEPTED, Batch, Json, Tally
+from promptmill.ledger import batches, recipe_blocks, recipe_rows, rows, tokenizers, transitions
 from promptmill.ledger.database import Connection
-from promptmill.ledger.recipe_rows import EndedRow
-from promptmill.pipeline.cells import Cell
-from promptmill.pipeline.flow import Flow, goes_round
-from promptmill.pipeline.rows import NOT_TRIED, Row
-from promptmill.pipeline.source import source_rows
+from promptmill.pipeline.flow import Checkpoint, Flow
+from promptmill.pipeline.inputs import input_rows
+from promptmill.pipeline.plan import Environment
+from promptmill.pipeline.rows import Origin, Row, identity
 from promptmill.pipeline.spec import Recipe, parse_recipe
-from promptmill.pipeline.steps.base import Surroundings
+from promptmill.pipeline.survey import InputSummary
 from promptmill.queueing.backend import Backend
-from promptmill.queueing.broker import bulk_queue
-
-_REJECTED = "rejected"  # the tally's other verdict
 
 
-class RecipeSelection(Selection):
+class RecipeRunner:
     def __init__(self, backend: Backend, batch: Batch, write: Write) -> None:
-        self._backend, self._write, self._recipe = backend, write, parse_recipe(batch.recipe)
-        self._answers = Answers(backend, batch)
+        self._backend, self._write, self._pins = backend, write, Pins(backend.database)
+        self._answers = Answers(backend, batch, self._pins)
         self._run: _Run | None = None
 
     def advance(self, batch: Batch) -> Need:
         run, self._run = self._run, None  # an error leaves it in no known state
-        for key, answer in self._answers.of_ended_jobs(batch):
-            if run:
-                run.flow.answer(key, answer)
-        if batch.status != "in_progress":
-            return Need(batch.total, is_met=True)
-        self.is_waiting = run is None and not self._has_what_it_needs(batch)
-        if self.is_waiting:
-            return Need(batch.total, is_met=False)
+        is_stopping, state = batch.status != "in_progress", own_state(batch)
+        if (pins := self._pins.read(batch)) and not (is_stopping or state.get("is_done")):
+            with self._write(batch) as (connection, _):
+                self._pins.store(connection, batch, pins)
+            return Need(is_met=False, has_more=True)
         if run is None or not run.is_level_with(batch):
-            run = _Run(self._backend, self._recipe, batch, self._answers, self._write)
+            run = None
+            self._answers.forget_asks()
+        for ask, answer in self._answers.of_ended_jobs(batch):
+            assert run is not None
+            run.flow.answer(ask, answer)
+        if state.get("is_done") or (is_stopping and (batch.dataset is None or batch.file_rows is None)):
+            return Need(is_met=True)
+        if run is None:
+            recipe = parse_recipe(batch.recipe)
+            if not (is_stopping or self._has_workers(batch, recipe)):
+                return Need(is_met=False, is_waiting=True)
+            run = _Run(self._backend, batch, recipe, self._answers, self._pins, self._write)
         try:
             has_more = run.advance(batch)
-        except InputError as error:
-            return Need(batch.total, is_met=False, error=line_error("invalid_request", f"The recipe stopped: {error}."))
+        except RequestError as error:
+            message = f"The recipe stopped: {error.message.rstrip('.')}."
+            return Need(is_met=False, error=line_error("invalid_request", message))
         self._run = run
-        return Need(0, run.flow.is_done, has_more)
+        return Need(run.flow.is_done, has_more)
 
-    def _has_what_it_needs(self, batch: Batch) -> bool:
-        """Pins each model to the variant of its oldest worker, since a cell's key depends on that."""
-        state = batch.recipe_state or {}
-        with self._backend.database.read() as connection:
-            workers = {worker.model: worker for worker in reversed(leases.live_workers(connection))}
-        pins = [
-            {name: getattr(workers[pin["model"]], name) for name in pin}
-            if pin["commit"] is None and pin["model"] in workers
-            else pin
-            for pin in state["models"]
-        ]
-        if pins != state["models"]:
+    def _has_workers(self, batch: Batch, recipe: Recipe) -> bool:
+        """Or else needs none, as a dataset whose rows have all been answered."""
+        if not self._pins.are_complete:
+            return has_every_job(batch) and batch.ended_rows == batch.total
+        models = [model for named in recipe.named_steps for model in named.step.counts_tokens(recipe.model or "")]
+        if queues := self._pins.lacking_tokenizers(models):
             with self._write(batch) as (connection, _):
-                own = _variant(next(pin for pin in pins if pin["model"] == batch.model))._asdict()
-                batches.change(connection, batch.id, **own, recipe_state=state | {"models": pins})
-                for pin in filter(lambda pin: pin["commit"], pins):  # the cache may give all of its answers
-                    batches.note_arithmetic(connection, [batch.id], pin["kernel"], pin["arithmetic_revision"])
-            raise Overtaken  # to read the batch again
-        if any(pin["commit"] is None for pin in pins):
-            return False
-        if any(step.chunk for step in self._recipe.steps) and _tokenizer_text(self._backend, batch) is None:
-            with self._write(batch) as (connection, _):
-                tokenizers.ask_for(connection, _queues(batch)[batch.model or ""])
-            return False
-        return True
+                for queue in queues:
+                    tokenizers.ask_for(connection, queue)
+        return not queues
 
 
-def unpinned(model: str) -> Json:
-    traits = (*Variant._fields, "kernel", "arithmetic_revision", "context_tokens", "libraries")
-    return dict.fromkeys(traits) | {"model": model}
+def own_state(batch: Batch) -> Json:
+    """The last checkpoint's. A retry starts without one."""
+    state = batch.recipe_state or {}
+    return state if state.get("retries", 0) == (batch.tally or Tally()).retries else {}
+
+
+def has_every_job(batch: Batch) -> bool:
+    return batch.dataset is not None and not batch.dataset.get("target") and batch.total == batch.file_rows
 
 
 class _Run:
-    def __init__(self, backend: Backend, recipe: Recipe, batch: Batch, answers: Answers, write: Write) -> None:
-        self._backend, self._recipe, self._answers, self._write_as_keeper = backend, recipe, answers, write
-        self._state = batch.recipe_state or {}
-        self._tally, self._jobs = batch.tally or Tally(), batch.total
-        self._rows_to_skip = self._tally.judged
-        self._held: list[Cell] = []
-        around = Surroundings(
-            recipe.seed,
-            recipe.model or "",
-            recipe.sampling_defaults,
-            recipe.dry_run,
-            {pin["model"]: pin for pin in self._state["models"]},
-            _token_counter(backend, batch) if any(step.chunk for step in recipe.steps) else len,
-            self._answers.remembered,
+    def __init__(
+        self, backend: Backend, batch: Batch, recipe: Recipe, answers: Answers, pins: Pins, write: Write
+    ) -> None:
+        self._backend, self._batch, self._recipe, self._answers, self._write_if_ours = (
+            backend,
+            batch,
+            recipe,
+            answers,
+            write,
         )
-        self.flow = Flow(recipe, around, _source(backend, recipe, batch), has_input=bool(batch.input_file_id))
+        self._tally, self._jobs, self._state = batch.tally or Tally(), batch.total, batch.recipe_state or {}
+        self._summary, self._made = InputSummary.of(batch), {*recipe.columns_made(), *recipe.late_columns()}
+        self._is_judged = batch.dataset is not None and not (recipe.leading_step and recipe.leading_step.keep_failed)
+        self._input = _input_path(backend, batch)  # the copy of the file goes when the run is dropped
+        self._path: Path | None = None
+        environment = Environment(
+            input_rows=self._rows_from_jobs if has_every_job(batch) else self._rows_from_file,
+            has_input=bool(batch.input_file_id),
+            has_decimal_commas=self._summary.has_decimal_commas,
+            max_rows=backend.settings.max_rows,
+            blocks=lambda name: recipe_blocks.named(backend.database, batch.id, self._block_name(name)),
+            variant_of=lambda model: identity(pins.of(model)),
+            count_tokens=pins.count_tokens,
+            remembered=answers.remembered,
+        )
+        self.flow = Flow(recipe, environment, self._tally.verdicts, own_state(batch))
 
     def is_level_with(self, batch: Batch) -> bool:
-        """Not after a retry, or if the lease went to another keeper and came back."""
-        return (batch.tally, batch.total) == (self._tally, self._jobs)
+        """Not after a retry, or if the lease went to another coordinator and came back."""
+        return (batch.tally, batch.total, batch.recipe_state) == (self._tally, self._jobs, self._state)
 
     def advance(self, batch: Batch) -> bool:
         """Whether there is more to do at once."""
-        moved = self.flow.move()
-        if self.flow.rows_handled > (limit := self._backend.settings.max_rows):
-            raise InputError(over_limit("it makes too many rows", limit, "max_rows").rstrip("."))
-        answers, missing = self._answers.look_up(moved.cells, has_jobs=self._jobs > 0)
-        for key, answer in answers.items():
-            self.flow.answer(key, answer)
+        moved, has_answers, target = self.flow.move(), False, self._recipe.target
+        for ask, answer in self._answers.look_up(moved.asks, has_jobs=self._jobs > 0):
+            self.flow.answer(ask, answer)
+            has_answers = True
         self._answers.save()
-        self._held += missing
         # While the cache alone may meet a target, nothing is generated for the rows beyond it.
-        if not (self.flow.is_done or (answers and self._recipe.target)):
-            self._add_jobs(batch)
-        self._store(batch, moved.ended)
-        return moved.has_more or bool(answers)
+        if self._answers.wanted and not (
+            self.flow.is_done or (target and (has_answers or batch.status != "in_progress"))
+        ):
+            has_answers |= self._add_jobs(batch)
+        self._store(batch, moved.checkpoint)
+        return moved.has_more or has_answers
 
     @contextmanager
     def _write(self, batch: Batch) -> Iterator[Connection]:
-        with self._write_as_keeper(batch) as (connection, standing):
+        with self._write_if_ours(batch) as (connection, standing):
             if (standing.tally, standing.total) != (self._tally, self._jobs):
                 raise Overtaken
             yield connection
 
-    def _add_jobs(self, batch: Batch) -> None:
-        held, self._held, steps, queues = self._held, [], self.flow.step_of_stage, _queues(batch)
+    def _add_jobs(self, batch: Batch) -> bool:
+        """Whether some have ended already, or are only there to be ended."""
+        wanted, self._answers.wanted, plan = self._answers.wanted, [], self.flow.plan
         jobs = (
-            self._answers.new_job(cell, number, steps[cell.stage], queues[cell.model])
-            for number, cell in enumerate(held, self._jobs)
+            self._answers.new_job(one, number, plan.names[plan.step_of[one.ask.row.operation]], self._input_cells)
+            for number, one in enumerate(wanted, self._jobs)
         )
-        for count, group in enumerate(grouped(jobs, rough_chars)):
+        has_ended, has_dispatched = batch.status != "in_progress", False
+        for group in grouped(jobs, rough_chars):
             with self._write(batch) as connection:
                 transitions.add_rows(connection, batch.id, batch.model or "", group)
-                batches.change(connection, batch.id, file_rows=self._jobs + len(group))
+                batches.change(connection, batch.id, file_rows=max(batch.file_rows or 0, self._jobs + len(group)))
             self._jobs += len(group)
-            if count == 0:
+            has_ended |= any(job.reused or job.error for job in group)
+            if not (has_dispatched or all(job.reused for job in group)):
                 self._backend.dispatcher.dispatch()
+                has_dispatched = True
+        return has_ended
 
-    def _store(self, batch: Batch, ended: list[Row]) -> None:
-        ended = [row for row in ended if not row.rejection or row.rejection.reason != NOT_TRIED]
-        skipped = min(len(ended), self._rows_to_skip)
-        self._rows_to_skip -= skipped
-        for group in grouped(map(self._as_stored, ended[skipped:]), _stored_chars):
-            accepted = self._tally.accepted + sum(not row.is_rejected for row in group)
-            tally = Tally(
-                self._tally.retries, {ACCEPTED: accepted, _REJECTED: self._tally.judged + len(group) - accepted}
-            )
-            with self._write(batch) as connection:
-                recipe_rows.put(connection, batch.id, self._tally.judged, group)
-                batches.change(connection, batch.id, tally=tally)
-            self._tally = tally
-        funnel = self.flow.funnel
-        state = self._state | {
-            "steps": funnel.steps(is_final=self.flow.is_done),
-            "errors": funnel.errors(),
-            "rejected": funnel.rejected(),
-            "input_rows_done": self.flow.first_rows_done(),
-        }
-        if state != self._state and not self._rows_to_skip:
-            with self._write(batch) as connection:
-                batches.change(connection, batch.id, recipe_state=state)
-            self._state = state
+    def _store(self, batch: Batch, checkpoint: Checkpoint) -> None:
+        tally = Tally(self._tally.retries, checkpoint.verdicts)
+        state = self._state | checkpoint.state | {"retries": tally.retries}
+        if state == self._state and tally == self._tally and not checkpoint.blocks:
+            return
+        blocks = [(self._block_name(name), text) for name, text in checkpoint.blocks]
+        with self._write(batch) as connection:
+            recipe_rows.put(connection, batch.id, self._tally.judged, checkpoint.rows)
+            recipe_blocks.add(connection, batch.id, blocks)
+            batches.change(connection, batch.id, tally=tally, recipe_state=state)
+            if self._is_judged:
+                self._store_verdicts(connection, checkpoint)
+        self._tally, self._state = tally, state
 
-    def _as_stored(self, row: Row) -> EndedRow:
-        line = row.cells
-        if row.rejection:
-            taken = set(map(column_key, line))
-            why = {"step": self.flow.step_of_stage[row.stage], **row.rejection._asdict()}
-            line = {free_name(name, taken): value for name, value in why.items()} | line
-        position, steps = row.origin.position if row.origin else None, self.flow.steps_passed(row)
-        unwritten = json.dumps(row.unwritten) if row.unwritten else None
-        return EndedRow(bool(row.rejection), position, json.dumps(line), steps.start, steps.stop, unwritten)
+    def _store_verdicts(self, connection: Connection, checkpoint: Checkpoint) -> None:
+        if self._state.get("retries", 0) != self._tally.retries:
+            rows.clear_verdicts(connection, self._batch.id)
+        ended = zip(checkpoint.sources, checkpoint.rows, strict=True)
+        rows.store_verdicts(connection, self._batch.id, {row_slot(row): own.reason or ACCEPTED for row, own in ended})
+        if self.flow.is_done:
+            rows.mark_surplus(connection, self._batch.id)
 
+    def _block_name(self, name: str) -> str:
+        return f"{self._tally.retries}: {name}"
 
-def _stored_chars(row: EndedRow) -> int:
-    return len(row.line) + len(row.unwritten or "")
+    def _input_cells(self, row: Row) -> Json:
+        return {name: cell for name, cell in row.cells.items() if name not in self._made}
 
+    def _rows_from_file(self, start: int) -> Iterator[Row]:
+        self._path = self._path or next(self._input, None)
+        return input_rows(self._recipe, self._path, self._summary.filename, bool(self._summary.invalid_rows), start)
 
-def _variant(pin: Json) -> Variant:
-    return Variant(*(pin[name] for name in Variant._fields))
-
-
-def _queues(batch: Batch) -> dict[str, str]:
-    return {pin["model"]: bulk_queue(_variant(pin)) for pin in (batch.recipe_state or {})["models"]}
+    def _rows_from_jobs(self, start: int) -> Iterator[Row]:
+        """So that a retry or another calibration needs no input file."""
+        for job in rows.in_input_order(
+            self._backend.database, self._batch.id, 0, self._jobs, logprobs=False, unfinished=True
+        ):
+            number, sample = map(int, (job.slot or "").split())
+            if sample == 0 and number >= start:
+                yield Row(job.fields or {}, Origin(number, number, int(job.custom_id.split("-")[1])))
 
 
-def _tokenizer_text(backend: Backend, batch: Batch) -> str | None:
-    with backend.database.read() as connection:
-        return tokenizers.find(connection, _queues(batch)[batch.model or ""])
-
-
-def _token_counter(backend: Backend, batch: Batch) -> Callable[[str], int]:
-    from tokenizers import Tokenizer
-
-    tokenizer = Tokenizer.from_str(_tokenizer_text(backend, batch) or "")
-    return lambda text: len(tokenizer.encode(text, add_special_tokens=False))
-
-
-def _source(backend: Backend, recipe: Recipe, batch: Batch) -> Iterator[Row]:
-    """The copy of the file goes when the run is dropped."""
-    with ExitStack() as stack:
-        path = (
-            stack.enter_context(files.spooled(backend.database, batch.input_file_id)) if batch.input_file_id else None
-        )
-        filename = (batch.dataset_state or {})["filename"]
-        yield from source_rows(recipe, path, filename, goes_round=goes_round(recipe))
+def _input_path(backend: Backend, batch: Batch) -> Iterator[Path | None]:
+    with input_on_disk(backend.database, batch) as (path, _):
+        yield path

@@ -9,7 +9,7 @@ from tokenizers import Tokenizer
 from benchmarks.schemas import validity
 from benchmarks.schemas.styles import INT, record
 from promptmill.core.outcomes import RequestError
-from promptmill.pipeline.checks import Judge
+from promptmill.pipeline.checks import Checks
 from promptmill.pipeline.dataset import DatasetSpec
 from promptmill.worker.engine.answers.structured.json_text import digits_left
 from tests.tiny_models import write_tiny_llama
@@ -85,7 +85,7 @@ def test_an_answer_that_only_nests_is_stopped_and_then_rejected(engine, tiny_mod
     assert found.text.startswith("[" * 128)
     assert found.text[128] != "["
     spec = DatasetSpec(**fields, near_duplicates=0.8)
-    assert Judge(spec).verdict(spec, found.text, found.finish_reason) == "too_deep"
+    assert Checks(spec).fault(found.text, spec.answer_schema) == "too_deep"
 
 
 def test_a_rule_that_nothing_meets_fails_the_row_and_names_the_field(engine):

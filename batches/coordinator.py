@@ -1,6 +1,6 @@
 """Moves batches through their statuses, from a thread in every API process.
 
-A batch is leased to one keeper, so that its slow work is not done twice. If that process dies, another takes over.
+A batch is leased to one coordinator, so that its slow work is not done twice. If that process dies, another takes over.
 """
 
 import threading
@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 
 from promptmill.batches import lifecycle
-from promptmill.batches.tending import Tending
+from promptmill.batches.work import BatchWork
 from promptmill.core.ids import new_id
 from promptmill.core.process.troubles import Trouble
 from promptmill.core.records import DELETING, BatchStanding
@@ -24,17 +24,17 @@ TIDY_EVERY_S = 30.0
 MOST_TASKS = 16
 
 
-class Keeper:
+class Coordinator:
     def __init__(self, backend: Backend) -> None:
         self._backend, self._database = backend, backend.database
-        self._id = new_id("keeper_")
+        self._id = new_id("coordinator_")
         self._retention_s = (backend.settings.retention_days or 0) * retention.DAY_S
         self._tasks: dict[str, threading.Thread] = {}
-        self._tendings: dict[str, Tending] = {}
+        self._works: dict[str, BatchWork] = {}
         self._tidy_at = 0.0
-        self._trouble = Trouble("keeper_failed", "Batches and files cannot be looked after")
+        self._trouble = Trouble("coordinator_failed", "Batches and files cannot be looked after")
         self._closed = threading.Event()
-        self._thread = threading.Thread(target=self._keep, name="keeper", daemon=True)
+        self._thread = threading.Thread(target=self._keep, name="coordinator", daemon=True)
         self._thread.start()
 
     def close(self) -> None:
@@ -51,7 +51,7 @@ class Keeper:
         with self._backend.subscriptions.listen(BATCHES_TOPIC) as mailbox:
             while not self._closed.is_set():
                 self._attempt(self._look)
-                mailbox.take(BUSY_LOOK_S if self._tendings else IDLE_LOOK_S)
+                mailbox.take(BUSY_LOOK_S if self._works else IDLE_LOOK_S)
 
     def _look(self) -> None:
         self._tasks = {name: task for name, task in self._tasks.items() if task.is_alive()}
@@ -61,28 +61,28 @@ class Keeper:
         mine = self._leased_batches()
         if any(str(batch.status) == DELETING for batch in mine):
             self.tidy_soon()
-        self._tendings = {
-            batch.id: self._tendings.get(batch.id) or Tending(self._backend, self._id, batch.id, self._closed)
+        self._works = {
+            batch.id: self._works.get(batch.id) or BatchWork(self._backend, self._id, batch.id, self._closed)
             for batch in mine
         }
         for batch in mine:
             # A cancel does not wait for a place.
             has_place = len(self._tasks) < (2 * MOST_TASKS if batch.status == "cancelling" else MOST_TASKS)
-            if has_place and self._tendings[batch.id].is_due(batch):
-                self._start(batch.id, self._tendings[batch.id].run)
+            if has_place and self._works[batch.id].is_due(batch):
+                self._start(batch.id, self._works[batch.id].run)
 
     def _leased_batches(self) -> list[BatchStanding]:
         with self._database.read() as connection:
             active = batches.active(connection)
         if any(map(self._needs_lease, active)):
             with self._database.write() as connection:
-                batches.lease_to_keeper(connection, self._id, LEASE_S)
+                batches.lease_to_coordinator(connection, self._id, LEASE_S)
                 active = batches.active(connection)
-        return [batch for batch in active if batch.keeper_id == self._id]
+        return [batch for batch in active if batch.coordinator_id == self._id]
 
     def _needs_lease(self, batch: BatchStanding) -> bool:
-        left_s = (batch.keeper_expires_at or 0) - batch.now
-        return batch.keeper_id is None or left_s < (LEASE_S / 2 if batch.keeper_id == self._id else 0)
+        left_s = (batch.coordinator_expires_at or 0) - batch.now
+        return batch.coordinator_id is None or left_s < (LEASE_S / 2 if batch.coordinator_id == self._id else 0)
 
     def _tidy_up(self) -> None:
         if self._retention_s:

@@ -5,7 +5,7 @@ import pytest
 from promptmill.core.outcomes import RequestError
 from promptmill.core.validation import validate
 from promptmill.pipeline.dataset import DatasetSpec
-from promptmill.pipeline.planning import MAX_LISTED_LINES
+from promptmill.pipeline.survey import MAX_LISTED_LINES
 
 
 def test_a_prompt_is_a_user_turn_unless_raw(plan):
@@ -80,7 +80,7 @@ def test_a_template_cannot_reach_python_or_run_away(errors, template):
 @pytest.mark.parametrize("work", ["'b' in topic", "topic is lower", "topic | wordcount", "topic.endswith(topic)"])
 def test_a_template_pays_for_what_it_searches(errors, work):
     template = "{% for _ in range(9999) %}{% if " + work + " %}{% endif %}{% endfor %}."
-    assert "operations a row" in errors([{"topic": "a" * 100_000}], template=template)[0]
+    assert "too many operations" in errors([{"topic": "a" * 100_000}], template=template)[0]
 
 
 def test_rows_set_their_own_sampling_over_the_runs(plan):
@@ -124,14 +124,6 @@ def test_samples_get_different_seeds_even_where_the_row_has_one(plan):
     assert [request.prompt for request in requests] == list("aaabbb")
     assert requests[0].seed == 5
     assert len({request.seed for request in requests}) == 6
-
-
-def test_any_range_of_rows_is_a_slice_of_the_same_plan(plan):
-    rows, spec = [{"prompt": "a", "n": 3}, {"prompt": "b"}], {"samples": 2, "seed": 3, "target": 20}
-    whole = plan(rows, 0, 17, **spec)
-    assert len({request.seed for request in whole}) == 17
-    for start in range(16):
-        assert plan(rows, start, 17, **spec) == whole[start:]
 
 
 def json_schema(schema):

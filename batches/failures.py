@@ -1,4 +1,4 @@
-"""What follows an error in a keeper's work on a batch. An outage is waited out; anything else is tried three times."""
+"""What follows an error in the work on a batch. An outage is waited out; anything else is tried three times."""
 
 import errno
 import time
@@ -18,7 +18,7 @@ MOST_FAULTS = 3
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO, errno.ENOENT, errno.EMFILE, errno.ENFILE)
 
 
-class Setbacks:
+class Failures:
     def __init__(self, database: Database, batch_id: str) -> None:
         self.faults = 0  # in a row
         self.next_try_at = 0.0

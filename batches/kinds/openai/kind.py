@@ -1,17 +1,20 @@
 """A batch made from an OpenAI batch file, whose lines are whole requests."""
 
+from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from functools import cached_property
 from itertools import islice
 
-from promptmill.batches.export import Export, error_of
-from promptmill.batches.kinds.base import BatchKind, line_error, refused_row
+from promptmill.batches.export import ExportOptions, error_of
+from promptmill.batches.kinds.base import BatchKind, ResultLines, line_error, refused_row
+from promptmill.batches.kinds.openai.export import JobExport, export_of
+from promptmill.batches.manifest import Manifest, manifest_of
 from promptmill.batches.request import BatchRequest
-from promptmill.batches.stencil import ResultLines
+from promptmill.batches.runner import Need
+from promptmill.batches.writing import Overtaken, Write, grouped, rough_chars
 from promptmill.core.limits import check_depth, check_limits, over_limit
 from promptmill.core.model_types import Use
-from promptmill.core.outcomes import RequestError, VectorsOutcome
+from promptmill.core.outcomes import RequestError
 from promptmill.core.records import Batch, BatchJob, Json, LineError, NewJob
 from promptmill.core.requests import JobRequest
 from promptmill.core.seeds import seeded
@@ -19,12 +22,13 @@ from promptmill.core.validation import shown
 from promptmill.files.jsonl import json_line_records
 from promptmill.files.records import BadLine, InputError, Reading, Record
 from promptmill.files.text import text_lines
-from promptmill.ledger import files
+from promptmill.ledger import files, transitions
 from promptmill.ledger.database import Database
-from promptmill.pipeline.planning import MAX_LISTED_LINES, InputSummary
+from promptmill.pipeline.checks import REASON_OF_FLAW
+from promptmill.pipeline.labels.tally import Labelled, LabelTally
+from promptmill.pipeline.survey import MAX_LISTED_LINES
 from promptmill.queueing.backend import Backend
 from promptmill.wire.batch_lines import (
-    DECISIONS,
     EMBEDDINGS,
     LineCheck,
     output_line,
@@ -32,14 +36,10 @@ from promptmill.wire.batch_lines import (
     reply_fields,
     to_request,
 )
-from promptmill.wire.decisions import decision
-from promptmill.wire.embeddings import as_floats, embedding_error
 from promptmill.wire.encoding import json_of_floats
 
 
 class OpenAIKind(BatchKind):
-    field = "input_file_id"
-
     @staticmethod
     def new_columns(request: BatchRequest, backend: Backend) -> Json:
         if request.endpoint is None:
@@ -81,7 +81,8 @@ class OpenAIKind(BatchKind):
             return {"errors": [line_error(error.code, error.message, param=error.param)]}
         return {"file_rows": rows, "model": model}
 
-    def new_rows(self, backend: Backend) -> Generator[NewJob]:
+    def new_jobs(self, backend: Backend) -> Generator[NewJob]:
+        """For the lines that have none yet. The same batch always gives the same ones."""
         batch = self.batch
         records = (record for record in self._records(backend) if isinstance(record, Record))
         for index, record in enumerate(records, batch.total):
@@ -99,23 +100,49 @@ class OpenAIKind(BatchKind):
                 request = seeded(request, batch.seed, index)
             yield NewJob(index, request, line.custom_id, reply_fields(line))
 
-    def export(self, database: Database) -> "_Export":
-        return _EXPORTS.get(self.batch.endpoint, _Export)(database, self.batch)
+    def runner(self, backend: Backend, write: Write) -> "_Runner":
+        return _Runner(backend, write)
+
+    def export(self, database: Database, options: ExportOptions) -> JobExport:
+        return export_of(database, self.batch, options)
 
     def result_lines(self, database: Database) -> tuple[ResultLines, ResultLines]:
-        export, batch = self.export(database), self.batch
+        export, batch = self.export(database, ExportOptions()), self.batch
 
-        def lines(completed: bool) -> ResultLines:
-            return export.result_file(
-                lambda row: [output_line(batch.endpoint, row)] if (row.state == "completed") == completed else [],
-                logprobs=completed,
-            )
+        def lines(completed: bool) -> Iterator[Json]:
+            jobs = (job for job in export.jobs(logprobs=completed) if (job.state == "completed") == completed)
+            return (output_line(batch.endpoint, job) for job in jobs)
 
-        # After a cancel, most rows come after the last completed one.
         output: ResultLines = islice(lines(True), batch.completed)
         if batch.endpoint == EMBEDDINGS:
             output = (f"{json_of_floats(line).decode()}\n" for line in output)
         return output, lines(False) if batch.completed < batch.total else ()
+
+    def manifest(self, database: Database, options: ExportOptions) -> Manifest:
+        export, settings = self.export(database, options), self.batch.defaults or {}
+        counts, rejected, errors = Counter[str](), Counter[str](), dict[str, Json]()
+        labels = LabelTally.of_choices(choices, None) if (choices := settings.get("choices")) else None
+
+        def counted_jobs() -> Iterator[BatchJob]:
+            for job in export.jobs(logprobs=False):
+                counts.update(
+                    ["rows", "completed" if job.state == "completed" else "failed", *set(flaws := export.flaws(job))]
+                )
+                rejected.update([REASON_OF_FLAW[flaws[0]]] if flaws and export.drops_flaw() else ())
+                if error := error_of(job):
+                    first = {"code": error["code"], "rows": 0, "first": f"custom_id {shown(job.custom_id)}"}
+                    errors.setdefault(error["code"], first | {"example": error["message"]})["rows"] += 1
+                elif labels and job.request.get("choices") == choices:
+                    for choice in job.choices:
+                        labels.add(Labelled(choice.text, choice.label_mass))
+                yield job
+
+        manifest = manifest_of(database, self.batch, counted_jobs(), settings)
+        manifest["counts"] |= dict(counts) | ({"accepted": counts["completed"] - rejected.total()} if rejected else {})
+        manifest["rejected"], manifest["errors"] = dict(rejected), sorted(errors.values(), key=lambda one: -one["rows"])
+        if labels:
+            manifest["labels"] = manifest["labels_by_step"]["choices"] = labels.summary()
+        return manifest
 
     def _records(self, backend: Backend) -> Iterator[Record | BadLine]:
         with files.spooled(backend.database, self.batch.input_file_id) as path, path.open("rb") as stream:
@@ -135,74 +162,25 @@ class OpenAIKind(BatchKind):
             yield line if seen > self.batch.total else ""
 
 
-class _Export(Export):
-    def __init__(self, database: Database, batch: Batch) -> None:
-        super().__init__(database, batch, InputSummary("", "", columns=["custom_id"]), batch.defaults or {})
+class _Runner:
+    """Adds a job for each line, then waits for them all."""
 
-    @cached_property
-    def _added(self) -> list[str]:
-        self.summary.has_tools = any(row.request.get("tools") for row in self.rows(logprobs=False))
-        return self.summary.added_fields()
+    def __init__(self, backend: Backend, write: Write) -> None:
+        self._backend, self._write = backend, write
 
-    def dataset_rows(self, *, flat: bool, schema_columns: bool = False) -> Iterator[Json]:
-        if flat or schema_columns:
-            return super().dataset_rows(flat=flat, schema_columns=schema_columns)
-        return (output_line(self.batch.endpoint, row) for row in self.rows())
-
-    def own_fields(self, row: BatchJob) -> Json:
-        return {"custom_id": row.custom_id}
-
-    def place(self, row: BatchJob) -> str:
-        return f"custom_id {shown(row.custom_id)}"
-
-
-class _DecisionExport(_Export):
-    """A line or a conversation for each question."""
-
-    def conversations(self) -> Iterator[Json]:
-        for row in self.rows(logprobs=False):
-            if not self.rejection(row):
-                requests = JobRequest.model_validate(row.request).for_each_question()
-                for request, choice in zip(requests, row.choices, strict=True):
-                    asked = request.model_dump(exclude_unset=True).get("messages")
-                    turns = asked or [{"role": "user", "content": request.prompt}]
-                    yield {"messages": [*turns, {"role": "assistant", "content": choice.text}]}
-
-    def _lines(self, row: BatchJob, flat: bool) -> Iterator[Json]:
-        answers = decision(row, row.fields or {})["answers"] if row.state == "completed" else None
-        for number, line in enumerate(super()._lines(row, flat)):
-            yield {**line, "question": number, **answers[number]} if answers else line
-
-
-class _EmbeddingExport(_Export):
-    """A line for each text."""
-
-    @cached_property
-    def _added(self) -> list[str]:
-        return ["index", "embedding", "prompt_tokens", "truncated", "error"]
-
-    def conversations(self) -> Iterator[Json]:
-        raise RequestError("A batch of embeddings holds no conversations.", param="rows", code="invalid_value")
-
-    def _lines(self, row: BatchJob, flat: bool) -> Iterator[Json]:
-        blank = self.own_fields(row) | dict.fromkeys(self._added)
-        if error := error_of(row):
-            error = embedding_error(error)
-            yield blank | {"error": f"{error['code']}: {error['message']}" if flat else error}
-            return
-        outcome = row.result_as(VectorsOutcome)
-        truncated = set(outcome.too_long)
-        for index, tokens in enumerate(outcome.tokens):
-            vector = as_floats(outcome.vector(index))
-            yield blank | {
-                "index": index,
-                "embedding": vector,
-                "prompt_tokens": tokens,
-                "truncated": index in truncated,
-            }
-
-
-_EXPORTS: dict[str, type[_Export]] = {DECISIONS: _DecisionExport, EMBEDDINGS: _EmbeddingExport}
+    def advance(self, batch: Batch) -> Need:
+        if not batch.rows_to_insert:
+            return Need(is_met=batch.ended_rows == batch.total)
+        with closing(OpenAIKind(batch).new_jobs(self._backend)) as jobs:
+            for group in grouped(jobs, rough_chars):
+                with self._write(batch) as (connection, standing):
+                    # The total differs if the lease went to another coordinator and came back.
+                    if standing.total != group[0].row_index or (standing.is_late and batch.status == "in_progress"):
+                        raise Overtaken
+                    transitions.add_rows(connection, batch.id, batch.model or "", group)
+                if group[0].row_index == batch.total:
+                    self._backend.dispatcher.dispatch()
+        return Need(is_met=False, has_more=True)
 
 
 def _use_of(endpoint: str) -> Use:

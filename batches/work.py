@@ -1,73 +1,68 @@
-"""The slow work on one batch. Every part commits its progress, so any keeper can go on where another stopped."""
+"""The slow work on one batch. Every part commits its progress, so any coordinator can go on where another stopped."""
 
 import logging
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from itertools import chain
 
 from promptmill.batches import lifecycle
-from promptmill.batches.kinds.base import line_error
+from promptmill.batches.failures import MOST_FAULTS, Failures
+from promptmill.batches.kinds.base import ResultLines, line_error
 from promptmill.batches.kinds.registry import kind_of
-from promptmill.batches.selection import Need, Selection
-from promptmill.batches.setbacks import MOST_FAULTS, Setbacks
-from promptmill.batches.stencil import ResultLines
-from promptmill.batches.writing import Overtaken, grouped, rough_chars
+from promptmill.batches.runner import Need, Runner
+from promptmill.batches.writing import Overtaken
 from promptmill.core.limits import backlog_is_full, over_limit
 from promptmill.core.records import BATCH_EXPIRED, BATCH_FAILED, ENDED_STATUSES, Batch, BatchStanding
-from promptmill.ledger import batches, files, leases, transitions
+from promptmill.ledger import batches, files, leases, recipe_blocks, transitions
 from promptmill.ledger.columns import to_json
 from promptmill.ledger.database import BETWEEN_WRITES_S, ROWS_PER_WRITE, Connection
 from promptmill.queueing.backend import Backend
 
-QUICK_WRITE_S = 0.05
-MOST_ROWS_TO_END = 8000  # in one write
-
 log = logging.getLogger(__name__)
 
 
-class Tending:
-    def __init__(self, backend: Backend, keeper_id: str, batch_id: str, closed: threading.Event) -> None:
+class BatchWork:
+    def __init__(self, backend: Backend, coordinator_id: str, batch_id: str, closed: threading.Event) -> None:
         self._backend, self._database = backend, backend.database
-        self._keeper_id, self._batch_id, self._closed = keeper_id, batch_id, closed
-        self._selection: Selection | None = None
-        self._seen: tuple[int, float | None] | None = None  # how far the batch had got when it was last tended
-        self._setbacks = Setbacks(self._database, batch_id)
-        self._rows_to_end = ROWS_PER_WRITE
+        self._coordinator_id, self._batch_id, self._closed = coordinator_id, batch_id, closed
+        self._runner: Runner | None = None
+        self._is_waiting = False
+        self._seen: object = None  # how far the batch had got when it was last worked on
+        self._failures = Failures(self._database, batch_id)
 
     def is_due(self, batch: BatchStanding) -> bool:
-        if self._setbacks.next_try_at:
-            return time.monotonic() >= self._setbacks.next_try_at
+        if self._failures.next_try_at:
+            return time.monotonic() >= self._failures.next_try_at
         if batch.status != "in_progress" or batch.is_late or batch.retry_through_seq or batch.rows_to_insert:
             return True
         if batch.tally:
-            is_waiting = self._selection is not None and self._selection.is_waiting
-            return is_waiting or self._seen != (batch.finish_seq, batch.in_progress_at)
+            return self._is_waiting or self._seen != _how_far(batch)
         return batch.ended_rows == batch.total
 
     def run(self) -> None:
         """Returns when the batch has ended, or is only waiting for workers."""
         try:
-            self._tend_while_due()
+            self._work_while_due()
         except BaseException as error:  # a panic in a Rust library is no Exception
-            self._setbacks.meet(error)
+            self._failures.meet(error)
         else:
-            self._setbacks.faults, self._setbacks.next_try_at = 0, 0
+            self._failures.faults, self._failures.next_try_at = 0, 0
 
-    def _tend_while_due(self) -> None:
+    def _work_while_due(self) -> None:
         while not self._closed.is_set():
             with self._database.read() as connection:
                 batch = batches.find(connection, self._batch_id)
             with suppress(Overtaken):
-                if batch is None or batch.keeper_id != self._keeper_id or not self._tend(batch):
-                    self._seen = (batch.finish_seq, batch.in_progress_at) if batch else None
+                if batch is None or batch.coordinator_id != self._coordinator_id or not self._work(batch):
+                    self._seen = _how_far(batch) if batch else None
                     if batch and batch.trouble:
                         with self._database.write() as connection:
                             batches.change(connection, batch.id, trouble=None)
                     return
 
-    def _tend(self, batch: Batch) -> bool:
+    def _work(self, batch: Batch) -> bool:
         """Whether there may be more to do at once."""
         if batch.status == "validating":
             self._validate(batch)
@@ -84,7 +79,7 @@ class Tending:
     def _write(self, batch: Batch) -> Iterator[tuple[Connection, BatchStanding]]:
         with self._database.write() as connection:
             standing = batches.standing(connection, batch.id)
-            is_ours = standing and standing.keeper_id == self._keeper_id and not self._closed.is_set()
+            is_ours = standing and standing.coordinator_id == self._coordinator_id and not self._closed.is_set()
             if not (standing and is_ours and standing.status == batch.status):
                 raise Overtaken
             if batch.trouble:
@@ -97,7 +92,9 @@ class Tending:
         if found.get("file_rows", 0) > (limit := self._backend.settings.max_rows):
             message = over_limit("The batch has too many rows", limit, "max_rows")
             found = {"errors": [line_error("too_many_tasks", message)]}
-        with self._write(batch) as (connection, _):
+        with self._write(batch) as (connection, standing):
+            if standing.tally != batch.tally:  # its dataset was changed meanwhile
+                raise Overtaken
             if batch.model is None and "model" in found and _has_several_models(connection, self._backend):
                 waiting = batches.count_unfinished_rows(connection, found["model"])
                 if waiting >= self._backend.settings.max_backlog_rows:
@@ -114,75 +111,56 @@ class Tending:
             with self._write(batch) as (connection, _):
                 lifecycle.retry_some_rows(connection, batch.id, batch.retry_after_seq or 0, batch.retry_through_seq)
             return True
-        if batch.rows_to_insert and not batch.is_late:
-            self._insert_rows(batch)
-            return True
-        need = Need(batch.total, is_met=False) if batch.rows_to_insert else self._select(batch)
-        if not (need.is_met or need.error or batch.is_late or need.rows > batch.total):
+        need = Need(is_met=False) if batch.is_late and batch.ended_rows < (batch.file_rows or 0) else self._run(batch)
+        if not (need.is_met or need.error or batch.is_late):
             return need.has_more
         with self._write(batch) as (connection, standing):
-            batch.total = standing.total  # the selection may have added rows
+            if standing.tally and batch.tally and standing.tally.retries != batch.tally.retries:
+                raise Overtaken
+            batch.total = standing.total  # the runner may have added jobs
             if need.error:
                 lifecycle.stop(connection, batch, "cancelling", errors=[need.error])
-            elif need.is_met or batch.is_late:
-                lifecycle.stop(connection, batch, "finalizing", expired_at=None if need.is_met else batch.now)
             else:
-                batches.change(connection, batch.id, file_rows=need.rows)
+                lifecycle.stop(connection, batch, "finalizing", expired_at=None if need.is_met else batch.now)
         return True
 
-    def _select(self, batch: Batch) -> Need:
-        self._selection = self._selection or kind_of(batch).selection(self._backend, self._write)
-        return self._selection.advance(batch)
-
-    def _insert_rows(self, batch: Batch) -> None:
-        assert batch.model is not None
-        with closing(kind_of(batch).new_rows(self._backend)) as rows:
-            for group in grouped(rows, rough_chars):
-                with self._write(batch) as (connection, standing):
-                    # The total differs if the lease went to another keeper and came back.
-                    if standing.total != group[0].row_index or (standing.is_late and batch.status == "in_progress"):
-                        raise Overtaken
-                    transitions.add_rows(connection, batch.id, batch.model, group)
-                if group[0].row_index == batch.total:
-                    self._backend.dispatcher.dispatch()
+    def _run(self, batch: Batch) -> Need:
+        self._runner = self._runner or kind_of(batch).runner(self._backend, self._write)
+        need = self._runner.advance(batch)
+        self._is_waiting = need.is_waiting
+        return need
 
     def _close(self, batch: Batch) -> bool:
         """Gives every row an outcome, then writes the result files."""
         if batch.ended_rows < batch.total:
-            return self._end_some_rows(batch)
-        if not batch.is_given_up:
-            if batch.rows_to_insert:
-                self._insert_rows(batch)
-                return True
-            self._select(batch)
-        with self._database.read() as connection:
-            judged = batches.find(connection, batch.id)
-        if judged is None or judged.status != batch.status:
-            raise Overtaken
-        self._finish(judged)
-        return False
-
-    def _end_some_rows(self, batch: Batch) -> bool:
-        """Rows differ a thousandfold in size, so the time of one write decides how many the next one takes."""
+            with self._write(batch) as (connection, _):
+                return _end_rows(connection, batch, 4 * ROWS_PER_WRITE) > 0
+        if not batch.is_given_up and self._run(batch).has_more:
+            return True
+        self._runner = None
         with self._write(batch) as (connection, _):
-            began = time.monotonic()
-            ended = _end_rows(connection, batch, self._rows_to_end)
-            wanted = self._rows_to_end * 2 if time.monotonic() - began < QUICK_WRITE_S else self._rows_to_end // 2
-        self._rows_to_end = min(max(wanted, ROWS_PER_WRITE), MOST_ROWS_TO_END)
-        return ended > 0
+            had_blocks, settled = recipe_blocks.remove_some(connection, batch.id), batches.find(connection, batch.id)
+        while had_blocks:
+            with self._write(batch) as (connection, _):
+                had_blocks = recipe_blocks.remove_some(connection, batch.id)
+        assert settled is not None
+        self._finish(settled)
+        return False
 
     def _finish(self, batch: Batch) -> None:
         status = lifecycle.final_status(batch)
         file_ids: dict[str, str | None] = {}
         try:
             # A batch that is given up has one more try at its files, as they may not be what kept failing.
-            if self._setbacks.faults <= MOST_FAULTS:
+            if self._failures.faults <= MOST_FAULTS:
                 for role, lines in zip(("output", "error"), kind_of(batch).result_lines(self._database), strict=True):
                     file_ids[f"{role}_file_id"] = self._store(f"{batch.id}_{role}.jsonl", lines)
             with self._write(batch) as (connection, _):
                 for file_id in filter(None, file_ids.values()):
                     files.publish(connection, file_id, batch.output_expires_s)
-                lifecycle.enter(connection, batch.id, status, keeper_id=None, **file_ids)
+                lifecycle.enter(
+                    connection, batch.id, status, coordinator_id=None, **file_ids, **_first_end(batch, status)
+                )
         except Exception:
             with self._database.write() as connection:
                 files.hide(connection, *file_ids.values())
@@ -195,6 +173,15 @@ class Tending:
         lines = ((row if isinstance(row, str) else f"{to_json(row)}\n").encode() for row in rows)
         first = next(lines, None)
         return None if first is None else files.store(self._database, chain([first], lines), filename, "batch_output")
+
+
+def _how_far(batch: BatchStanding) -> object:
+    return batch.finish_seq, batch.in_progress_at, batch.tally
+
+
+def _first_end(batch: Batch, status: str) -> dict[str, float]:
+    """Writing its rows anew does not move the time at which it ended."""
+    return {f"{status}_at": ended_at} if (ended_at := getattr(batch, f"{status}_at")) else {}
 
 
 def _has_several_models(connection: Connection, backend: Backend) -> bool:

@@ -1,0 +1,79 @@
+"""Whether this service can run a recipe, and the columns of its new batch."""
+
+from promptmill.batches.kinds.recipe.pins import unpinned
+from promptmill.batches.request import BatchRequest
+from promptmill.core.limits import check_limits, over_limit
+from promptmill.core.outcomes import RequestError
+from promptmill.core.records import Json, Tally
+from promptmill.core.requests import Sampling
+from promptmill.pipeline.dataset import DatasetSpec
+from promptmill.pipeline.spec import Recipe
+from promptmill.pipeline.steps.asking import Asking
+from promptmill.pipeline.survey import check_input
+from promptmill.queueing.backend import Backend
+from promptmill.wire.batch_lines import CHAT
+
+
+def admitted_columns(request: BatchRequest, backend: Backend) -> Json:
+    """Raises RequestError."""
+    assert request.recipe is not None
+    recipe, dataset = request.recipe, request.dataset
+    if name := min(request.model_fields_set & {"model", "seed", "defaults"}, default=None):
+        if dataset:
+            raise RequestError(
+                f"With `dataset`, the model and sampling fields go inside it, not in `{name}`.", param=name
+            )
+        holder = "compare" if request.compare else "recipe"
+        raise RequestError(f"`{name}` does not go with `{holder}`, which holds its own settings.", param=name)
+    if dataset:
+        _check_dataset(dataset, backend)
+    if not request.input_file_id:
+        check_input(recipe, None, "")
+    default, models = recipe.model or backend.settings.model, served_models(recipe, backend)
+    compared = {"compare": request.compare.as_given()} if request.compare else {}
+    return {
+        "endpoint": request.endpoint or CHAT,
+        "model": default if default in models or not models else models[0],
+        "seed": recipe.seed,
+        "dataset": dataset and dataset.model_dump(mode="json", exclude_unset=True),
+        "recipe": {"model": default} | recipe.as_given(),
+        "recipe_state": {"models": list(map(unpinned, models)), **compared},
+        "tally": Tally(),
+    }
+
+
+def served_models(recipe: Recipe, backend: Backend) -> list[str]:
+    """Those that it needs. Raises RequestError, with the place in the recipe, if this service cannot run it."""
+    settings, default = backend.settings, recipe.model or backend.settings.model
+    if (most_rows := max(recipe.max_attempts or 0, recipe.target or 0, recipe.rows_made())) > settings.max_rows:
+        message = over_limit(f"The recipe asks for {most_rows:,} rows", settings.max_rows, "max_rows")
+        raise RequestError(message, param="recipe", code="limit_exceeded")
+    for _, path, step in recipe.named_steps:
+        own_model = getattr(step, "model", None)
+        try:
+            if isinstance(step, Asking):
+                check_limits(sampling := Sampling.model_construct(**step.settings(recipe.sampling_defaults)), settings)
+                backend.check_thinking(own_model or default, sampling, "thinking")
+            if own_model and isinstance(step, Asking):
+                backend.model_for(own_model, "text")
+        except RequestError as error:
+            raise RequestError(error.message, param=f"{path}.{error.param}", code=error.code) from None
+    try:
+        if any(isinstance(named.step, Asking) and not named.step.model for named in recipe.named_steps):
+            backend.model_for(default, "text")
+        return [backend.known_model(name) for name in recipe.models(default)]
+    except RequestError as error:
+        raise RequestError(error.message, param="recipe.model", code=error.code) from None
+
+
+def _check_dataset(spec: DatasetSpec, backend: Backend) -> None:
+    """In the words of its own fields."""
+    settings = backend.settings
+    check_limits(spec, settings)
+    if spec.attempts_allowed > settings.max_rows:
+        message = over_limit(f"`max_attempts` allows {spec.attempts_allowed:,} rows", settings.max_rows, "max_rows")
+        raise RequestError(message, param="dataset.max_attempts", code="limit_exceeded")
+    if spec.raw and spec.thinking and spec.asks_for_reasoning:
+        message = "`dataset.thinking` needs the chat template, which `dataset.raw` turns off."
+        raise RequestError(message, param="dataset.thinking", code="unsupported_parameter")
+    backend.check_thinking(backend.model_for(spec.model or settings.model, "text"), spec, "dataset.thinking")

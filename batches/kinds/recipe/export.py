@@ -1,0 +1,104 @@
+"""A recipe's ended rows, as they are written out."""
+
+import json
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import cached_property
+from typing import IO
+
+from promptmill.batches.export import Export, ExportOptions, error_text
+from promptmill.core.outcomes import RequestError
+from promptmill.core.records import Batch, EndedRow, Json
+from promptmill.core.validation import shown
+from promptmill.files.reader import seekable
+from promptmill.files.records import INPUT_ROW, InputError, column_key
+from promptmill.ledger import files, recipe_rows
+from promptmill.ledger.database import Database
+from promptmill.pipeline.checks import REASON_OF_FLAW
+from promptmill.pipeline.spec import OUTPUT, parse_recipe
+from promptmill.pipeline.steps.asking import Asking
+from promptmill.pipeline.steps.generate import Generate
+from promptmill.pipeline.survey import InputSummary
+from promptmill.pipeline.translation import free_name
+
+
+class RecipeExport(Export):
+    def __init__(self, database: Database, batch: Batch, options: ExportOptions) -> None:
+        super().__init__(database, batch, options)
+        self._recipe, state = parse_recipe(batch.recipe), batch.recipe_state or {}
+        self._late_columns: list[str] = state.get("late_columns", [])
+        self._step_names = [*(named.name for named in self._recipe.named_steps), OUTPUT]
+        self._leading, self._names_input_rows = self._recipe.leading_step, False
+        self._stored_columns = [*state.get("columns", ()), *self._late_columns]
+        asking = (named.step for named in self._recipe.named_steps if isinstance(named.step, Asking))
+        self._flat_errors = [step.column("error") for step in asking if "error" in step.details and options.flat]
+        if options.input_rows in self._stored_columns:
+            raise RequestError(f"The dataset has a column {shown(options.input_rows)} already.", param="input_rows")
+        if options.schema_columns and not self._leading:
+            raise InputError("`schema_columns` does not apply to a recipe, whose `set` step makes columns of fields")
+
+    @cached_property
+    def columns(self) -> list[str]:
+        return [*self._stored_columns, *filter(None, [self.options.input_rows])]
+
+    def typed_input(self, stack: ExitStack) -> IO[bytes] | None:
+        with self.database.read() as connection:
+            file = files.find(connection, self.batch.input_file_id)
+        has_its_rows = (self.batch.recipe_state or {}).get("keeps_input_columns")
+        if not (file and has_its_rows and InputSummary.of(self.batch).format == "parquet"):
+            return None
+        self._names_input_rows = True
+        return seekable(stack.enter_context(files.spooled(self.database, file.id)), stack)
+
+    def dataset_rows(self) -> Iterator[Json]:
+        return self._with_fields(self._line(row) for row in self._rows() if not (row.is_rejected or self._drops(row)))
+
+    def rejected_rows(self) -> Iterator[Json]:
+        """Also those that hold an error in place of an answer."""
+        return self._with_fields(self._explained(row) for row in self._rows() if row.reason or self._drops(row))
+
+    def conversations(self) -> Iterator[Json]:
+        if not self._recipe.has_conversations:
+            raise InputError("the recipe has no `output.messages` to make conversations of")
+        usable = (row for row in self._rows(chat=True) if not (row.reason or self._drops(row)))
+        return (conversation for row in usable if (conversation := self._conversation(row)))
+
+    def _conversation(self, row: EndedRow) -> Json | None:
+        line, output = json.loads(row.line), self._recipe.output
+        if output and output.messages:
+            return {name: line.get(name) for name in ("messages", *["tools"] * output.has_tools)}
+        reasoning = self._leading and self._leading.column("reasoning")
+        conversation: Json | None = json.loads(row.conversation or "null")
+        return conversation and conversation | ({"reasoning": line.get(reasoning)} if reasoning in self.columns else {})
+
+    def _rows(self, *, chat: bool = False) -> Iterator[EndedRow]:
+        stop, were_shuffled = self.batch.tally.judged if self.batch.tally else 0, self._recipe.is_shuffled
+        return recipe_rows.in_order(self.database, self.batch.id, stop, were_shuffled=were_shuffled, chat=chat)
+
+    def _drops(self, row: EndedRow) -> bool:
+        return row.flaw is not None and self.drops_flaw(row.is_flaw_allowed)
+
+    def _line(self, row: EndedRow) -> Json:
+        line: Json = json.loads(row.line)
+        for name in self._late_columns:
+            line.setdefault(name, None)
+        for name in self._flat_errors:
+            line |= {name: error_text(line[name])} if name in line else {}
+        if self._names_input_rows:
+            line[INPUT_ROW] = row.input_line
+        if self.options.input_rows:
+            line[self.options.input_rows] = row.input_row
+        return line
+
+    def _explained(self, row: EndedRow) -> Json:
+        line, reason = self._line(row), row.reason or REASON_OF_FLAW[row.flaw or ""]
+        if self._recipe.reason_column:
+            return line | {self._recipe.reason_column: reason}
+        step, taken = self._step_names[row.stop_step] if row.is_rejected else OUTPUT, set(map(column_key, line))
+        why = {"step": step, "reason": reason, "detail": row.detail}
+        return {free_name(name, taken): value for name, value in why.items()} | line
+
+    def _with_fields(self, lines: Iterator[Json]) -> Iterator[Json]:
+        step = self._leading
+        schema = step.as_dataset(self._recipe.sampling_defaults).answer_schema if isinstance(step, Generate) else None
+        return self._with_schema_columns(lines, step.into if step else "", schema)

@@ -1,0 +1,111 @@
+"""The last word on a row, and what is stored of it."""
+
+import json
+from collections import Counter
+from contextlib import suppress
+
+from promptmill.core.records import ACCEPTED, SURPLUS, EndedRow, Json
+from promptmill.files.jsonl import parse_json
+from promptmill.files.records import column_key
+from promptmill.pipeline.checks import REASON_OF_FLAW
+from promptmill.pipeline.memory import Seen
+from promptmill.pipeline.plan import Plan
+from promptmill.pipeline.rows import BAD_ROW, Cells, Row, clipped
+from promptmill.pipeline.spec import OUTPUT
+from promptmill.pipeline.steps.asking import CONVERSATION, FAILURE
+from promptmill.pipeline.target import Target
+from promptmill.pipeline.templates.columns import RowError
+
+_FLAW_COUNTS = ("flawed_rows", "written_flaws", "allowed_flaws")  # of all ended rows, and of those written
+
+
+class Ending:
+    def __init__(self, plan: Plan, target: Target, verdicts: dict[str, int], state: Json) -> None:
+        """`verdicts` and `state` are from the checkpoint."""
+        self._plan, self._target, output = plan, target, plan.recipe.output
+        self._write = output.writer(plan.environment.has_decimal_commas) if output else None
+        self._marks = set(map(column_key, output.columns)) if output else None
+        self._generated = plan.generated_columns
+        self._seen = Seen(plan.journal(OUTPUT, "rows")) if target.rows and self._generated else None
+        self._late_columns = [column for column in plan.recipe.late_columns() if not output]
+        self.verdicts, self._found_columns = Counter(verdicts), set(state.get("late_columns", ()))
+        self._flawed, self._strict, self._allowed = (Counter[str](state.get(name)) for name in _FLAW_COUNTS)
+
+    def accounts(self) -> Json:
+        counts = dict(zip(_FLAW_COUNTS, map(dict, (self._flawed, self._strict, self._allowed)), strict=True))
+        return counts | {"late_columns": [name for name in self._late_columns if name in self._found_columns]}
+
+    def end(self, row: Row) -> EndedRow:
+        """A row that has passed every step may still be rejected here."""
+        written = None if row.rejection else self._admit(row)
+        cells, flaw = row.cells, min(row.flaws, key=lambda flaw: flaw.is_allowed, default=None)
+        if row.large and (written is None or self._write):
+            cells = cells | {name: large.beginning for name, large in row.large.items()}
+        unwritten = None
+        if written is not None and self._write:
+            if self._plan.recipe.dry_run:  # which shows every column
+                written = cells | written
+            elif others := {name: cell for name, cell in cells.items() if name not in written}:
+                unwritten = json.dumps(clipped(others))
+        self.verdicts[row.rejection.reason if row.rejection else ACCEPTED] += 1
+        if flaw:
+            self._flawed.update({one.kind for one in row.flaws})
+            (self._allowed if flaw.is_allowed else self._strict)[flaw.kind] += written is not None
+        self._found_columns.update(name for name in self._late_columns if name in cells)
+        step_of, conversation = self._plan.step_of, row.private.get(CONVERSATION)
+        return EndedRow(
+            is_rejected=written is None,
+            input_row=row.origin.position if row.origin else None,
+            input_line=row.origin.line if row.origin else None,
+            rank=row.rank,
+            line=json.dumps(cells if written is None else written),
+            unwritten=unwritten,
+            conversation=json.dumps(conversation) if conversation and written is not None else None,
+            first_step=step_of[max(0, row.listed_from - 1)],
+            stop_step=step_of[row.operation] + (written is not None and self._write is not None),
+            reason=row.rejection.reason if row.rejection else row.private.get(FAILURE),
+            detail=row.rejection.detail if row.rejection else None,
+            flaw=flaw.kind if flaw else None,
+            is_flaw_allowed=bool(flaw and flaw.is_allowed),
+        )
+
+    def _admit(self, row: Row) -> Cells | None:
+        """The cells to write. With None, the row has its rejection."""
+        try:
+            written = self._write(row.cells) if self._write else row.cells
+            reason = "empty_turn" if written is None else self._objection(row)
+        except RowError as error:
+            row.rejected(BAD_ROW, str(error))
+            return None
+        if reason:
+            row.rejected(reason)
+        return None if reason else written
+
+    def _objection(self, row: Row) -> str | None:
+        for flaw in row.flaws:
+            is_marked = flaw.column in row.cells and (self._marks is None or column_key(flaw.column) in self._marks)
+            if not flaw.is_allowed and (self._target.rows or not is_marked):
+                return REASON_OF_FLAW[flaw.kind]
+        if not self._target.rows:
+            return None
+        if FAILURE in row.private:
+            return str(row.private[FAILURE])
+        if not self._target.has_room_for(row):
+            return SURPLUS
+        if self._seen:
+            generated = [_substance(cell) for name in self._generated if (cell := row.cells.get(name)) is not None]
+            value = generated[0] if len(generated) == 1 else generated or row.content(None)
+            if reason := self._seen.repetition(row, value):
+                return reason
+        self._target.count(row)
+        return None
+
+
+def _substance(cell: object) -> object:
+    """JSON text is compared by its value. The ids of tool calls come from the seed."""
+    if isinstance(cell, str) and cell.startswith(("{", "[")):
+        with suppress(ValueError):
+            return parse_json(cell)
+    if isinstance(cell, list) and all(isinstance(item, dict) and "function" in item for item in cell):
+        return [call["function"] for call in cell]
+    return cell

@@ -1,0 +1,74 @@
+"""What an operation remembers of earlier rows. It is stored with the rows that have ended, so it outlasts a kill."""
+
+import json
+import sqlite3
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from promptmill.pipeline.repeats import Repeats
+from promptmill.pipeline.rows import Place, Row
+
+Blocks = Callable[[str], Iterable[str]]  # the stored blocks of a name, in order
+
+_COUNTS = "CREATE TABLE counts (key INTEGER PRIMARY KEY, times INTEGER)"
+_COUNT = "INSERT INTO counts VALUES (?, 0) ON CONFLICT (key) DO UPDATE SET times = times + 1"
+
+
+class Journal:
+    """JSON values, which must be added in the order of the rows."""
+
+    def __init__(self, earlier: Iterable[str] | None = None) -> None:
+        """Without `earlier` nothing is kept, which suits an operation that always starts from its first row."""
+        self._earlier = earlier
+        self._unsaved: deque[tuple[Place, Any]] = deque(maxlen=0 if earlier is None else None)
+
+    def earlier(self) -> Iterator[Any]:
+        """From before the checkpoint."""
+        return (value for block in self._earlier or () for value in json.loads(block))
+
+    def add(self, row: Row, value: Any) -> None:
+        self._unsaved.append((row.place, value))
+
+    def take(self, ended: Place | None) -> list[Any]:
+        """Those of the rows up to `ended`. Its ancestors run again after a kill, so theirs wait."""
+        taken, unsaved = [], self._unsaved
+        while unsaved and (ended is None or (place := unsaved[0][0]) == ended or place < ended[: len(place)]):
+            taken.append(unsaved.popleft()[1])
+        return taken
+
+
+class Counts:
+    """How often each digest has come before."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal, self._scratch = journal, scratch_table(_COUNTS)
+        self._scratch.executemany(_COUNT, ((key,) for key in journal.earlier()))
+
+    def earlier(self, row: Row, digest: str) -> int:
+        key = int(digest[:15] or "0", 16) + row.round
+        self._journal.add(row, key)
+        times: int = self._scratch.execute(f"{_COUNT} RETURNING times", (key,)).fetchone()[0]
+        return times
+
+
+class Seen:
+    """The values that have come before."""
+
+    def __init__(self, journal: Journal, similarity: float | None = None) -> None:
+        self._journal, self._repeats = journal, Repeats(similarity)
+        for value in journal.earlier():
+            self._repeats.reason(value)
+
+    def repetition(self, row: Row, value: Any) -> str | None:
+        """The reason to reject the row. None if the value is new."""
+        if (reason := self._repeats.reason(value)) is None:
+            self._journal.add(row, value)
+        return reason
+
+
+def scratch_table(definition: str) -> sqlite3.Connection:
+    """In a temporary file, so that memory stays flat. One thread after another works on a batch."""
+    scratch = sqlite3.connect("", check_same_thread=False)
+    scratch.executescript(definition)
+    return scratch

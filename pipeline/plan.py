@@ -1,0 +1,135 @@
+"""A recipe's steps as one list of operations, and what a row needs to carry through them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from promptmill.files.records import column_key
+from promptmill.files.writer import cell_text
+from promptmill.pipeline.dry_run import Gates
+from promptmill.pipeline.memory import Blocks, Journal
+from promptmill.pipeline.rows import Child, Large, Row, identity
+from promptmill.pipeline.spec import OUTPUT, Recipe
+from promptmill.pipeline.steps.base import Context, Operation, Step, TableOperation
+
+_SHORT_CHARS = 200  # a cell that nothing reads any more keeps this many, to show what a row was about
+_LARGE_CHARS = 8192
+
+
+@dataclass(frozen=True)
+class Environment:
+    """What a recipe needs from whoever runs it."""
+
+    input_rows: Callable[[int], Iterator[Row]]  # from the row of this number on
+    has_input: bool
+    has_decimal_commas: bool
+    max_rows: int
+    blocks: Blocks
+    variant_of: Callable[[str], str]
+    count_tokens: Callable[[str, str], int]
+    remembered: Callable[[str, Callable[[], Any]], Any]
+
+
+class Plan:
+    def __init__(self, recipe: Recipe, environment: Environment, *, remembers: bool = True) -> None:
+        """Without `remembers`, its operations start from nothing and store nothing."""
+        self.recipe, self.environment, self._remembers = recipe, environment, remembers
+        self.steps = [named.step for named in recipe.named_steps if named.name != OUTPUT]
+        self.names = [*(named.name for named in recipe.named_steps if named.name != OUTPUT), OUTPUT]
+        self.journals: dict[str, Journal] = {}
+        self.operations: list[Operation] = []
+        self.step_of: list[int] = []  # by operation, and for the end
+        reads = [_columns_read(step) for step in self.steps]
+        self._read_from = [_united(reads[index:]) for index in range(len(reads) + 1)]
+        written = _columns_read(recipe.output) if recipe.output else None
+        written = _united([written, [recipe.balance] if recipe.balance else [], self.generated_columns])
+        self._wanted_from = [_keys(_united([read, written])) for read in self._read_from]
+        self._read_by = list(map(_keys, reads))
+        gates = Gates(recipe.dry_run_rows)
+        for index, step in enumerate(self.steps):
+            own = step.operations(self._context(index, gates))
+            self.operations += own
+            self.step_of += [index] * len(own)
+            if any(isinstance(operation, TableOperation) for operation in own):
+                gates = Gates(recipe.dry_run_rows)
+        self.step_of.append(len(self.steps))
+        tables = [index for index, operation in enumerate(self.operations) if isinstance(operation, TableOperation)]
+        # A segment takes rows from the input or a table operation, through row operations, to a table or the end.
+        self.segments = [range(a + 1, b) for a, b in zip([-1, *tables], [*tables, len(self.operations)], strict=True)]
+        asking = (index for index, step in enumerate(self.steps) if step.asks(""))
+        self.first_asking = self.step_of.index(next(asking, len(self.steps)))  # an operation, or the end
+
+    @property
+    def generated_columns(self) -> list[str]:
+        return [column for step in self.steps for column in step.generates()] if self.recipe.target else []
+
+    def read_from(self, operation: int) -> list[str] | None:
+        """By its step and the later ones. None is every column."""
+        return self._read_from[self.step_of[operation]]
+
+    def child(self, parent: Row, index: int, child: Child) -> Row:
+        """Children share their parent's cells."""
+        if index == 0:
+            self._lighten(parent)
+        sample, notes, parent.notes = parent.sample if child.sample is None else child.sample, parent.notes, []
+        own = (parent.flaws, parent.skipped, parent.private, notes, (*parent.place, index), parent.rank)
+        row = Row(parent.cells | child.cells, parent.origin, parent.round, sample, None, *own, large=parent.large)
+        row.operation = row.counted_from = row.listed_from = parent.operation + 1
+        if index == 0:
+            row.counted_from, row.listed_from, row.chars = parent.counted_from, parent.listed_from, parent.chars
+        return row
+
+    def _lighten(self, row: Row) -> None:
+        """Or every piece of a document would be stored with the whole of it."""
+        step = self.step_of[row.operation]
+        wanted, read_here = self._wanted_from[self.step_of[row.operation + 1]], self._read_by[step] or set()
+        large, cells = {}, {}
+        for name, cell in row.cells.items():
+            known = row.large.get(name) if row.large else None
+            is_wanted = wanted is None or column_key(name) in wanted
+            if not is_wanted and column_key(name) in read_here:
+                continue
+            text = cell_text(cell) if known is None and isinstance(cell, str | list | dict) else ""
+            if known is None and len(text) > (_LARGE_CHARS if is_wanted else _SHORT_CHARS):
+                known = Large(identity(cell) if is_wanted else "", f"{text[:_SHORT_CHARS]}…")
+            if known and is_wanted:
+                large[name] = known
+            cells[name] = known.beginning if known and not is_wanted else cell
+        row.cells, row.large = cells, large or None
+
+    def _context(self, index: int, gates: Gates) -> Context:
+        recipe, environment, wanted = self.recipe, self.environment, self._wanted_from[index + 1]
+        return Context(
+            seed=recipe.seed,
+            model=recipe.model or "",
+            defaults=recipe.sampling_defaults,
+            keeps_cut_off=recipe.keep_cut_off,
+            has_decimal_commas=environment.has_decimal_commas,
+            earlier_steps=self.steps[:index],
+            read_later=self._read_from[index + 1],
+            is_wanted=lambda column: wanted is None or column_key(column) in wanted,
+            journal=partial(self.journal, self.names[index]),
+            variant_of=environment.variant_of,
+            count_tokens=environment.count_tokens,
+            remembered=environment.remembered,
+            limit=gates.limit,
+        )
+
+    def journal(self, step: str, purpose: str) -> Journal:
+        name = f"{purpose} of {step}"
+        self.journals[name] = Journal(self.environment.blocks(name) if self._remembers else None)
+        return self.journals[name]
+
+
+def _columns_read(step: Step) -> list[str] | None:
+    columns = [use.column for use in step.reads()]
+    return None if None in columns else list(map(str, columns))
+
+
+def _united(lists: list[list[str] | None]) -> list[str] | None:
+    return None if None in lists else sorted({column for columns in lists for column in columns or ()})
+
+
+def _keys(columns: list[str] | None) -> set[str] | None:
+    return None if columns is None else set(map(column_key, columns))

@@ -1,0 +1,63 @@
+"""Rows that wait for a table step. A large cell that siblings share is stored once."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from functools import lru_cache
+
+from promptmill.pipeline.memory import Blocks, scratch_table
+from promptmill.pipeline.rows import Flaw, Large, Origin, Rejection, Row
+
+_SORTING = "CREATE TABLE sorting (position INTEGER PRIMARY KEY, key, row TEXT)"
+_LARGE_CELLS_AT_HAND = 4
+
+
+class Codec:
+    """A row as one line of JSON, without its notes and its place."""
+
+    def __init__(self, blocks: Blocks, store: Callable[[str, str], object]) -> None:
+        self._store, self._stored = store, set[str]()
+        self._large_cell = lru_cache(_LARGE_CELLS_AT_HAND)(lambda digest: json.loads(next(iter(blocks(digest)))))
+
+    def encode(self, row: Row) -> str:
+        cells = row.cells
+        if row.large:
+            for name, (digest, _) in row.large.items():
+                if digest not in self._stored:
+                    self._stored.add(digest)
+                    self._store(digest, json.dumps(cells[name]))
+            cells = cells | dict.fromkeys(row.large)
+        own = [row.origin, row.round, row.sample, row.rejection, row.flaws, sorted(row.skipped), row.private]
+        return json.dumps([cells, *own, row.rank, row.operation, row.listed_from, row.large])
+
+    def decode(self, text: str) -> Row:
+        cells, origin, round_, sample, rejection, flaws, skipped, private, *others, large = json.loads(text)
+        row = Row(cells, origin and Origin(*origin), round_, sample, rejection and Rejection(*rejection))
+        row.flaws, row.skipped, row.private = tuple(Flaw(*flaw) for flaw in flaws), frozenset(skipped), private
+        row.rank, row.operation, row.listed_from = others
+        row.chars = len(text)
+        if large:
+            row.large = {name: Large(*about) for name, about in large.items()}
+            row.cells |= {name: self._large_cell(digest) for name, (digest, _) in row.large.items()}
+        return row
+
+
+class Table:
+    """It can be read any number of times, in flat memory. Each reading gives new Row objects."""
+
+    def __init__(self, blocks: Callable[[], Iterable[str]], codec: Codec) -> None:
+        self._blocks, self._codec = blocks, codec
+
+    def __iter__(self) -> Iterator[Row]:
+        return map(self._codec.decode, self._lines())
+
+    def sorted_by(self, key: Callable[[Row], str | float]) -> Iterator[Row]:
+        """Rows with equal keys stay in order."""
+        with closing(scratch_table(_SORTING)) as scratch:
+            keyed = ((key(self._codec.decode(line)), line) for line in self._lines())
+            scratch.executemany("INSERT INTO sorting VALUES (NULL, ?, ?)", keyed)
+            for (line,) in scratch.execute("SELECT row FROM sorting ORDER BY key, position"):
+                yield self._codec.decode(line)
+
+    def _lines(self) -> Iterator[str]:
+        return (line for block in self._blocks() for line in block.split("\n"))

@@ -18,6 +18,7 @@ from promptmill.pipeline.survey import file_sha256
 
 MANIFEST = "manifest.json"
 _TYPED_BYTES = 10 * 2**20
+_RARE_ROWS = 1000  # more are likely to begin early in the file
 _REJECTED, _PARTIAL, _CARD = "rejected.jsonl", "partial.jsonl", "card.md"
 _ENDINGS = (MANIFEST, _REJECTED, _PARTIAL, _CARD)
 
@@ -132,11 +133,13 @@ def _spare_the_input(manifest: Object, output: Output) -> None:
 
 
 def _warn_of_late_errors(manifest: Object, output: Output, reporter: Reporter) -> None:
-    has_errors = manifest["counts"]["failed"] and "accepted" not in manifest["counts"] and not output.chat
+    counts = manifest["counts"]
+    is_rare = any(0 < counts[name] < _RARE_ROWS for name in ("failed", "cut_off", "closed_early", "chopped", "empty"))
+    has_errors = is_rare and "target" not in counts and not output.chat
     if has_errors and output.file_format == "jsonl" and output.path and output.path.stat().st_size > _TYPED_BYTES:
         reporter.note(
-            f"datasets.load_dataset takes the type of `error` from a JSONL file's first {_TYPED_BYTES >> 20} MiB, and"
-            " stops if no row failed there. The same command with a .parquet output gives a file that always loads."
+            f"datasets.load_dataset takes the types of `error` and `flaw` from a JSONL file's first {_TYPED_BYTES >> 20} MiB, and"
+            " stops if they are null there. The same command with a .parquet output gives a file that always loads."
         )
 
 

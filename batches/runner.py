@@ -18,3 +18,6 @@ class Runner(Protocol):
     def advance(self, batch: Batch) -> Need:
         """Also called once the batch is ending and its jobs have ended, until it has no more to do."""
         ...
+
+    def close(self) -> None:
+        """Frees what it holds."""

@@ -137,7 +137,8 @@ class BatchWork:
                 return _end_rows(connection, batch, 4 * ROWS_PER_WRITE) > 0
         if not batch.is_given_up and self._run(batch).has_more:
             return True
-        self._runner = None
+        if self._runner:
+            self._runner.close()
         with self._write(batch) as (connection, _):
             had_blocks, settled = recipe_blocks.remove_some(connection, batch.id), batches.find(connection, batch.id)
         while had_blocks:

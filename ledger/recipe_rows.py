@@ -31,10 +31,15 @@ def put(connection: Connection, batch_id: str, start: int, rows: Sequence[EndedR
 
 
 def in_order(
-    database: Database, batch_id: str, stop: int, *, were_shuffled: bool = False, chat: bool = False
+    database: Database,
+    batch_id: str,
+    stop: int,
+    *,
+    were_shuffled: bool = False,
+    unread: tuple[str, ...] = ("conversation",),
 ) -> Iterator[EndedRow]:
-    """In input order, without their unwritten cells. Only with `chat` have they their conversations."""
-    unread = ("unwritten", *["conversation"] * (not chat))
+    """In input order, with None for their unwritten cells and for the `unread` columns."""
+    unread += ("unwritten",)
     query = select(_ROW.position, *(null() if name in unread else _ROW[name] for name in EndedRow._fields))
     query = query.where(*_AMONG)
     for positions in _pages(
@@ -50,8 +55,8 @@ def _sizes(database: Database, batch_id: str, stop: int) -> Iterator[tuple[int, 
     for start in range(0, stop, 10 * _PAGE_ROWS):
         span = {"batch": batch_id, "start": start, "stop": min(stop, start + 10 * _PAGE_ROWS)}
         with database.read() as connection:
-            found = connection.execute(_SIZES.order_by(_ROW.position), span).tuples().all()
-        yield from found
+            found = connection.execute(_SIZES.order_by(_ROW.position), span).all()
+        yield from ((position, size_bytes) for position, size_bytes in found)
 
 
 def _shuffled_back(database: Database, batch_id: str, stop: int) -> Iterator[tuple[int, int]]:

@@ -128,8 +128,8 @@ def waiting_since(connection: Connection, batch_id: str) -> float | None:
 
 
 def latest_completed(connection: Connection, batch_id: str, since: float, limit: int) -> tuple[int, float, float]:
-    """How many there are, with the first end and the first start among them."""
-    query = _LATEST_SINCE.where(_LATEST.c.finished_at > since)
+    """How many of them ran, with the first end and the first start among them."""
+    query = _LATEST_SINCE.where(_LATEST.c.finished_at > since, _LATEST.c.started_at.is_not(None))
     count, first_end, first_start = connection.execute(query, {"batch_id": batch_id, "limit": limit}).one()
     return count, first_end, first_start
 

@@ -9,11 +9,11 @@ from promptmill.files.records import column_key
 from promptmill.files.writer import cell_text
 from promptmill.pipeline.dry_run import Gates
 from promptmill.pipeline.memory import Blocks, Journal
-from promptmill.pipeline.rows import Child, Large, Row, identity
+from promptmill.pipeline.rows import READABLE_CHARS, Child, Large, Row, identity
 from promptmill.pipeline.spec import OUTPUT, Recipe
 from promptmill.pipeline.steps.base import Context, Operation, Step, TableOperation
 
-_SHORT_CHARS = 200  # a cell that nothing reads any more keeps this many, to show what a row was about
+_SHORT_CHARS = 200  # of a large cell, to show what a rejected row was about
 _LARGE_CHARS = 8192
 
 
@@ -87,15 +87,13 @@ class Plan:
         large, cells = {}, {}
         for name, cell in row.cells.items():
             known = row.large.get(name) if row.large else None
-            is_wanted = wanted is None or column_key(name) in wanted
-            if not is_wanted and column_key(name) in read_here:
-                continue
-            text = cell_text(cell) if known is None and isinstance(cell, str | list | dict) else ""
-            if known is None and len(text) > (_LARGE_CHARS if is_wanted else _SHORT_CHARS):
-                known = Large(identity(cell) if is_wanted else "", f"{text[:_SHORT_CHARS]}…")
-            if known and is_wanted:
-                large[name] = known
-            cells[name] = known.beginning if known and not is_wanted else cell
+            text = known.beginning if known else cell_text(cell) if isinstance(cell, str | list | dict) else ""
+            if wanted is None or column_key(name) in wanted:
+                if known or len(text) > _LARGE_CHARS:
+                    large[name] = known or Large(identity(cell), f"{text[:_SHORT_CHARS]}…")
+                cells[name] = cell
+            elif column_key(name) not in read_here or len(text) <= _SHORT_CHARS:  # or else the children replace it
+                cells[name] = text if known else f"{text[:READABLE_CHARS]}…" if len(text) > READABLE_CHARS else cell
         row.cells, row.large = cells, large or None
 
     def _context(self, index: int, gates: Gates) -> Context:

@@ -13,6 +13,7 @@ from promptmill.pipeline.tables import Codec, Table
 from promptmill.pipeline.target import Target
 
 _MOST_ROUNDS_AT_ONCE = 4096
+_SMALL_INPUT_CHARS = 2**18
 
 
 @dataclass
@@ -33,6 +34,7 @@ class Sources:
     def __init__(self, plan: Plan, target: Target, store: Callable[[str, str], object]) -> None:
         self._plan, self._target = plan, target
         self.codec = Codec(plan.environment.blocks, store)
+        self._small_input: list[Row] | None = None
         starts = [segment.start for segment in plan.segments]
         self._shuffled_segment = (
             sum(start <= plan.first_asking for start in starts) - 1 if plan.recipe.is_shuffled else None
@@ -66,10 +68,22 @@ class Sources:
         needed = math.ceil(((target.rows or 0) - written) * rounds / written) if written else rounds
         return Position(self._shuffled_segment or 0, rounds, rounds + min(needed, _MOST_ROUNDS_AT_ONCE))
 
+    def _input_rows(self, start: int) -> Iterator[Row]:
+        """A small input is read once, however many rounds a target takes."""
+        if self._small_input is None:
+            read, chars = list[Row](), 0
+            for row in self._plan.environment.input_rows(start):
+                if (chars := chars + row.chars + 1) <= _SMALL_INPUT_CHARS:
+                    read.append(Row(dict(row.cells), row.origin))
+                yield row
+            self._small_input = read if chars <= _SMALL_INPUT_CHARS and not start else None
+        else:
+            yield from (Row(dict(row.cells), row.origin) for row in self._small_input)
+
     def _entering(self, segment: int, stored_round: int, start: int, round_: int | None = None) -> Run:
         plan, first = self._plan, self._plan.segments[segment].start
         if segment == 0:
-            for row in plan.environment.input_rows(start):
+            for row in self._input_rows(start):
                 row.round = row.sample = round_ or 0
                 yield row
             return

@@ -133,7 +133,7 @@ def test_each_steps_rows_can_be_read_and_agree_with_the_funnel(on_both):
         {"pick": {"group": ["item"], "by": "item"}},
         output={"columns": ["item"]},
     )
-    given = [{"step": "first", "items": [1]}, {"step": "x" * 3000, "items": [1, 2, 3]}, {"step": "", "items": []}]
+    given = [{"step": "first", "items": [1]}, {"step": "x" * 3000, "items": [1, 2, 3]}, {"step": "y", "items": []}]
     batch = on_both.batch_result(on_both.submit_recipe(recipe, given))
     kept = {}
     for step in batch["recipe"]["steps"]:

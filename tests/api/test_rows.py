@@ -94,10 +94,12 @@ def test_rows_have_the_labels_of_the_export_also_once_it_is_calibrated(on_both, 
         *exported, _ = map(json.loads, on_both.http.get(f"{path}/export").content.splitlines())
         *listed, failed = all_rows(on_both, path, sort="input")
         given = [max("123", key=lambda label, line=line: line[f"p_{label}"]) for line in exported]
-        assert [row["choices"][0]["text"] for row in listed] == given
+        assert [row["decision"]["guess"] for row in listed] == given
+        shown = [line["known"].strip() or guess for line, guess in zip(lines, given, strict=True)]
+        assert [row["choices"][0]["text"] for row in listed] == shown
         for name in ("output", "confidence"):
             assert [row["decision"][name] for row in listed] == [line[name] for line in exported]
-        changed.append(sum(row["decision"]["uncalibrated"] != row["decision"]["label"] for row in listed))
+        changed.append(sum(row["decision"]["uncalibrated"] != row["decision"]["guess"] for row in listed))
 
         *ranked, last = all_rows(on_both, path, sort="confidence", limit=7)
         assert [row["decision"]["confidence"] for row in ranked] == sorted(line["confidence"] for line in exported)

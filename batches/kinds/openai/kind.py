@@ -182,6 +182,9 @@ class _Runner:
                     self._backend.dispatcher.dispatch()
         return Need(is_met=False, has_more=True)
 
+    def close(self) -> None:
+        pass
+
 
 def _use_of(endpoint: str) -> Use:
     return "vectors" if endpoint == EMBEDDINGS else "text"

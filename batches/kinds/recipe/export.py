@@ -60,20 +60,23 @@ class RecipeExport(Export):
     def conversations(self) -> Iterator[Json]:
         if not self._recipe.has_conversations:
             raise InputError("the recipe has no `output.messages` to make conversations of")
-        usable = (row for row in self._rows(chat=True) if not (row.reason or self._drops(row)))
-        return (conversation for row in usable if (conversation := self._conversation(row)))
-
-    def _conversation(self, row: EndedRow) -> Json | None:
-        line, output = json.loads(row.line), self._recipe.output
+        output, reasoning = self._recipe.output, self._leading and self._leading.column("reasoning")
         if output and output.messages:
-            return {name: line.get(name) for name in ("messages", *["tools"] * output.has_tools)}
-        reasoning = self._leading and self._leading.column("reasoning")
-        conversation: Json | None = json.loads(row.conversation or "null")
-        return conversation and conversation | ({"reasoning": line.get(reasoning)} if reasoning in self.columns else {})
+            names = ["messages", *["tools"] * output.has_tools]
+            return ({name: line.get(name) for name in names} for line in map(self._line, self._usable()))
+        return self._asked_and_answered(reasoning if reasoning in self.columns else None)
 
-    def _rows(self, *, chat: bool = False) -> Iterator[EndedRow]:
+    def _asked_and_answered(self, reasoning_column: str | None) -> Iterator[Json]:
+        for row in self._usable(unread=() if reasoning_column else ("line",)):  # it may hold log-probabilities
+            reasoning = {"reasoning": json.loads(row.line).get(reasoning_column)} if reasoning_column else {}
+            yield json.loads(row.conversation or "{}") | reasoning
+
+    def _usable(self, **options: tuple[str, ...]) -> Iterator[EndedRow]:
+        return (row for row in self._rows(**options) if not (row.reason or self._drops(row)))
+
+    def _rows(self, unread: tuple[str, ...] = ("conversation",)) -> Iterator[EndedRow]:
         stop, were_shuffled = self.batch.tally.judged if self.batch.tally else 0, self._recipe.is_shuffled
-        return recipe_rows.in_order(self.database, self.batch.id, stop, were_shuffled=were_shuffled, chat=chat)
+        return recipe_rows.in_order(self.database, self.batch.id, stop, were_shuffled=were_shuffled, unread=unread)
 
     def _drops(self, row: EndedRow) -> bool:
         return row.flaw is not None and self.drops_flaw(row.is_flaw_allowed)

@@ -4,7 +4,8 @@ The rows under way are only in memory. What lasts is the jobs, the cache and the
 here, the flow goes on from the checkpoint, finds the same answers, and so comes to the same place.
 """
 
-from collections.abc import Iterator
+import gc
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -24,6 +25,8 @@ from promptmill.pipeline.rows import Origin, Row, identity
 from promptmill.pipeline.spec import Recipe, parse_recipe
 from promptmill.pipeline.survey import InputSummary
 from promptmill.queueing.backend import Backend
+
+_ROWS_WORTH_FREEING = 1000
 
 
 class RecipeRunner:
@@ -59,6 +62,13 @@ class RecipeRunner:
             return Need(is_met=False, error=line_error("invalid_request", message))
         self._run = run
         return Need(run.flow.is_done, has_more)
+
+    def close(self) -> None:
+        """A flow refers to itself, so otherwise an idle service would keep its memory and its copy of the file."""
+        run, self._run = self._run, None
+        if run and run.close() > _ROWS_WORTH_FREEING:
+            del run
+            gc.collect()
 
     def _has_workers(self, batch: Batch, recipe: Recipe) -> bool:
         """Or else needs none, as a dataset whose rows have all been answered."""
@@ -96,7 +106,7 @@ class _Run:
         self._tally, self._jobs, self._state = batch.tally or Tally(), batch.total, batch.recipe_state or {}
         self._summary, self._made = InputSummary.of(batch), {*recipe.columns_made(), *recipe.late_columns()}
         self._is_judged = batch.dataset is not None and not (recipe.leading_step and recipe.leading_step.keep_failed)
-        self._input = _input_path(backend, batch)  # the copy of the file goes when the run is dropped
+        self._input = _input_path(backend, batch)
         self._path: Path | None = None
         environment = Environment(
             input_rows=self._rows_from_jobs if has_every_job(batch) else self._rows_from_file,
@@ -109,6 +119,12 @@ class _Run:
             remembered=answers.remembered,
         )
         self.flow = Flow(recipe, environment, self._tally.verdicts, own_state(batch))
+
+    def close(self) -> int:
+        """Returns how many rows have ended."""
+        self._input.close()
+        self._answers.forget_asks()
+        return self._tally.judged
 
     def is_level_with(self, batch: Batch) -> bool:
         """Not after a retry, or if the lease went to another coordinator and came back."""
@@ -197,6 +213,6 @@ class _Run:
                 yield Row(job.fields or {}, Origin(number, number, int(job.custom_id.split("-")[1])))
 
 
-def _input_path(backend: Backend, batch: Batch) -> Iterator[Path | None]:
+def _input_path(backend: Backend, batch: Batch) -> Generator[Path | None]:
     with input_on_disk(backend.database, batch) as (path, _):
         yield path

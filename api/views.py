@@ -194,12 +194,17 @@ def batch_view(connection: Connection, batch: Batch) -> BatchObject:
             "output_tokens_details": {"reasoning_tokens": batch.reasoning_tokens},
             "total_tokens": batch.prompt_tokens + batch.completion_tokens,
         },
-        stall=_INTERRUPTED if is_interrupted else stall_of(service().database, connection, batch),
+        stall=_INTERRUPTED if is_interrupted else _stall(connection, batch),
         progress=pace_of(connection, batch),
         dataset=kind.dataset_progress(),
         recipe=kind.recipe_progress(),
         **_whole_seconds(BatchObject, batch) | ({} if batch.status == "expired" else {"expired_at": None}),
     )
+
+
+def _stall(connection: Connection, batch: Batch) -> Stall | None:
+    own = None if batch.status in ENDED_STATUSES else service().coordinator.stall_of(batch.id)
+    return own or stall_of(service().database, connection, batch)
 
 
 def _view(shape: type[View], record: Job | File | Batch, **own: Any) -> View:

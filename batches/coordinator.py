@@ -10,7 +10,7 @@ from collections.abc import Callable
 from promptmill.batches import lifecycle
 from promptmill.batches.work import BatchWork
 from promptmill.core.ids import new_id
-from promptmill.core.process.troubles import Trouble
+from promptmill.core.process.troubles import Stall, Trouble
 from promptmill.core.records import DELETING, BatchStanding
 from promptmill.ledger import batches, retention, space
 from promptmill.ledger.database import UNAVAILABLE, describe
@@ -42,6 +42,9 @@ class Coordinator:
         self._thread.join()
         for task in self._tasks.values():
             task.join()
+
+    def stall_of(self, batch_id: str) -> Stall | None:
+        return work.stall if (work := self._works.get(batch_id)) else None
 
     def tidy_soon(self) -> None:
         """Something has been deleted, and its space is wanted back."""

@@ -14,11 +14,14 @@ from promptmill.batches.kinds.registry import kind_of
 from promptmill.batches.runner import Need, Runner
 from promptmill.batches.writing import Overtaken
 from promptmill.core.limits import backlog_is_full, over_limit
+from promptmill.core.process.troubles import Stall
 from promptmill.core.records import BATCH_EXPIRED, BATCH_FAILED, ENDED_STATUSES, Batch, BatchStanding
 from promptmill.ledger import batches, files, leases, recipe_blocks, transitions
 from promptmill.ledger.columns import to_json
 from promptmill.ledger.database import BETWEEN_WRITES_S, ROWS_PER_WRITE, Connection
 from promptmill.queueing.backend import Backend
+
+_LONG_TRY_S = 10  # a try that gets this far has got past its trouble
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +34,11 @@ class BatchWork:
         self._is_waiting = False
         self._seen: object = None  # how far the batch had got when it was last worked on
         self._failures = Failures(self._database, batch_id)
+
+    @property
+    def stall(self) -> Stall | None:
+        """Of a try that has just failed, or of the next one while that is under way."""
+        return self._failures.stall if time.monotonic() < self._failures.next_try_at + _LONG_TRY_S else None
 
     def is_due(self, batch: BatchStanding) -> bool:
         if self._failures.next_try_at:
@@ -48,7 +56,7 @@ class BatchWork:
         except BaseException as error:  # a panic in a Rust library is no Exception
             self._failures.meet(error)
         else:
-            self._failures.faults, self._failures.next_try_at = 0, 0
+            self._failures.forget()
 
     def _work_while_due(self) -> None:
         while not self._closed.is_set():

@@ -22,7 +22,7 @@ import psutil
 
 from promptmill.files.writer import write_rows
 from promptmill.pipeline.dataset import DatasetSpec
-from promptmill.pipeline.survey import check_input
+from promptmill.pipeline.translation import check_dataset
 from tests.harness.processes import PROMPTMILL, environment
 from tests.tiny_models import write_tiny_llama
 
@@ -38,7 +38,7 @@ def write(path: Path, rows: int) -> None:
 
 
 def read(path: Path, rows: int) -> None:
-    report = check_input(path, path.name, DatasetSpec(template=TEMPLATE))
+    report = check_dataset(DatasetSpec(template=TEMPLATE), path, path.name)
     assert report.summary.rows == rows, report.errors
 
 

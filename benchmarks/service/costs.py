@@ -10,7 +10,7 @@ import click
 import httpx
 import psutil
 
-from benchmarks.service.common import conclude, database_option, elapsed_ms, running_service, stored_rows
+from benchmarks.service.common import conclude, database_option, elapsed_ms, running_service
 from tests.harness.waiting import wait_until
 
 LARGE = {"max_tokens": 512, "ignore_eos": True, "logprobs": 20}
@@ -58,13 +58,16 @@ def read_nothing(service, api):
 
 
 def cancel(service, kind, batch_id, rows):
-    wait_until(lambda: stored_rows(service, batch_id) == rows, "the rows to be stored", timeout_s=600, every_s=0.2)
-    wait_until(lambda: service.batch(batch_id)["request_counts"]["completed"], "a row for the output file")
+    wait_until(lambda: service.batch(batch_id)["request_counts"]["completed"], "a row for the output file", 600)
     began = time.monotonic()
     service.post(f"/v1/batches/{batch_id}/cancel")
+    wait_until(lambda: not any(worker["load"].get("running") for worker in service.workers()), "the work to stop")
+    stopped_s = time.monotonic() - began
     assert service.get(f"/v1/batches/{batch_id}", wait=600)["status"] == "cancelled"
-    print(f"{rows:,} rows of {kind} cancelled, with their files, in {(took_s := time.monotonic() - began):.1f} s")
-    return took_s
+    print(
+        f"{rows:,} rows of {kind}: stopped in {stopped_s:.1f} s, with their files in {time.monotonic() - began:.1f} s"
+    )
+    return stopped_s
 
 
 @click.command(help=__doc__)

@@ -2,8 +2,9 @@
 
 from array import array
 from collections.abc import Iterator, Sequence
+from typing import Any
 
-from sqlalchemy import Connection, bindparam, delete, insert, null, select
+from sqlalchemy import Connection, Select, bindparam, delete, null, select
 
 from promptmill.core.records import EndedRow
 from promptmill.ledger import pages
@@ -16,6 +17,7 @@ _ROW = recipe_rows.c
 _OF_BATCH = _ROW.batch_id == bindparam("batch")
 _IN_RANGE = (_OF_BATCH, _ROW.position >= bindparam("start"), _ROW.position < bindparam("stop"))
 _SIZES = select(_ROW.position, StoredBytes(_ROW.line)).where(*_IN_RANGE)
+_BY_RANK = (_ROW.rank.nulls_first(), _ROW.position)
 _AMONG = (_OF_BATCH, _ROW.position.in_(bindparam("positions", expanding=True)))
 
 
@@ -24,10 +26,10 @@ def put(connection: Connection, batch_id: str, start: int, rows: Sequence[EndedR
     if rows:
         span = {"batch": batch_id, "start": start, "stop": start + len(rows)}
         connection.execute(delete(recipe_rows).where(*_IN_RANGE), span)
-        new = [
-            {"batch_id": batch_id, "position": position, **row._asdict()} for position, row in enumerate(rows, start)
-        ]
-        connection.execute(insert(recipe_rows), new)
+        # Straight to the driver, since SQLAlchemy would spend longer on each row than a recipe without a model does.
+        marks = ", ".join(["?" if connection.dialect.name == "sqlite" else "%s"] * (2 + len(EndedRow._fields)))
+        statement = f"INSERT INTO recipe_rows (batch_id, position, {', '.join(EndedRow._fields)}) VALUES ({marks})"
+        connection.exec_driver_sql(statement, [(batch_id, position, *row) for position, row in enumerate(rows, start)])
 
 
 def in_order(
@@ -36,40 +38,43 @@ def in_order(
     stop: int,
     *,
     were_shuffled: bool = False,
+    only_amiss: bool = False,
     unread: tuple[str, ...] = ("conversation",),
 ) -> Iterator[EndedRow]:
-    """In input order, with None for their unwritten cells and for the `unread` columns."""
-    unread += ("unwritten",)
-    query = select(_ROW.position, *(null() if name in unread else _ROW[name] for name in EndedRow._fields))
-    query = query.where(*_AMONG)
-    for positions in _pages(
-        _shuffled_back(database, batch_id, stop) if were_shuffled else _sizes(database, batch_id, stop)
-    ):
+    """In input order, with None for their unwritten cells and for the `unread` columns.
+
+    Those that are amiss are rejected, or have an error or a flaw.
+    """
+    columns = (null() if name in (*unread, "unwritten") else _ROW[name] for name in EndedRow._fields)
+    wanted = [_ROW.reason.is_not(None) | _ROW.flaw.is_not(None)] * only_amiss
+    query, sizes = select(*columns).where(*wanted), _SIZES.where(*wanted)
+    ranged, listed = query.where(*_IN_RANGE).order_by(_ROW.position), query.where(*_AMONG).order_by(*_BY_RANK)
+    for positions in _pages((_shuffled_back if were_shuffled else _sizes)(database, sizes, batch_id, stop)):
+        page = {"batch": batch_id, "start": positions[0], "stop": positions[-1] + 1, "positions": positions}
         with database.read() as connection:
-            found = connection.execute(query, {"batch": batch_id, "positions": positions}).all()
-        by_position = {position: EndedRow(*columns) for position, *columns in found}
-        yield from (by_position[position] for position in positions if position in by_position)
+            found = connection.execute(listed if were_shuffled else ranged, page).all()
+        yield from map(EndedRow._make, found)
 
 
-def _sizes(database: Database, batch_id: str, stop: int) -> Iterator[tuple[int, int]]:
+def _sizes(database: Database, sizes: Select[Any], batch_id: str, stop: int) -> Iterator[Sequence[int]]:
     for start in range(0, stop, 10 * _PAGE_ROWS):
         span = {"batch": batch_id, "start": start, "stop": min(stop, start + 10 * _PAGE_ROWS)}
         with database.read() as connection:
-            found = connection.execute(_SIZES.order_by(_ROW.position), span).all()
-        yield from ((position, size_bytes) for position, size_bytes in found)
+            found = connection.execute(sizes.order_by(_ROW.position), span).all()
+        yield from found
 
 
-def _shuffled_back(database: Database, batch_id: str, stop: int) -> Iterator[tuple[int, int]]:
+def _shuffled_back(database: Database, query: Select[Any], batch_id: str, stop: int) -> Iterator[Sequence[int]]:
     positions, sizes = array("q"), array("q")
     with database.read() as connection:
-        ranked = _SIZES.order_by(_ROW.rank.nulls_first(), _ROW.position).execution_options(yield_per=_PAGE_ROWS)
+        ranked = query.order_by(*_BY_RANK).execution_options(yield_per=_PAGE_ROWS)
         for position, size in connection.execute(ranked, {"batch": batch_id, "start": 0, "stop": stop}):
             positions.append(position)
             sizes.append(size)
     return zip(positions, sizes, strict=True)
 
 
-def _pages(sizes: Iterator[tuple[int, int]]) -> Iterator[list[int]]:
+def _pages(sizes: Iterator[Sequence[int]]) -> Iterator[list[int]]:
     page, page_bytes = list[int](), 0
     for position, size_bytes in sizes:
         if page and (len(page) == _PAGE_ROWS or page_bytes + size_bytes > pages.PAGE_BYTES):

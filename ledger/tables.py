@@ -221,7 +221,7 @@ recipe_rows = Table(
     *_each(Integer, "first_step", "stop_step", nullable=False),
     *_each(Text, "unwritten", "conversation"),
     *_each(BigInteger, "input_line", "rank"),
-    *_each(SafeText, "reason", "detail", "flaw"),
+    *_each(Text, "reason", "detail", "flaw"),
     _flag("is_flaw_allowed"),
 )
 

@@ -5,6 +5,7 @@ from collections import Counter
 from contextlib import suppress
 
 from promptmill.core.records import ACCEPTED, SURPLUS, EndedRow, Json
+from promptmill.core.validation import printable
 from promptmill.files.jsonl import parse_json
 from promptmill.files.records import column_key
 from promptmill.pipeline.checks import REASON_OF_FLAW
@@ -64,7 +65,7 @@ class Ending:
             first_step=step_of[max(0, row.listed_from - 1)],
             stop_step=step_of[row.operation] + (written is not None and self._write is not None),
             reason=row.rejection.reason if row.rejection else row.private.get(FAILURE),
-            detail=row.rejection.detail if row.rejection else None,
+            detail=row.rejection.detail and printable(row.rejection.detail) if row.rejection else None,
             flaw=flaw.kind if flaw else None,
             is_flaw_allowed=bool(flaw and flaw.is_allowed),
         )

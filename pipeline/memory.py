@@ -11,7 +11,9 @@ from promptmill.pipeline.rows import Place, Row
 
 Blocks = Callable[[str], Iterable[str]]  # the stored blocks of a name, in order
 
+_SCRATCH_KIB = 16_384  # in memory, of each
 _COUNTS = "CREATE TABLE counts (key INTEGER PRIMARY KEY, times INTEGER)"
+_COUNT_IF_NEW = "INSERT OR IGNORE INTO counts VALUES (?, 0)"
 _COUNT = "INSERT INTO counts VALUES (?, 0) ON CONFLICT (key) DO UPDATE SET times = times + 1"
 
 
@@ -48,6 +50,8 @@ class Counts:
     def earlier(self, row: Row, digest: str) -> int:
         key = int(digest[:15] or "0", 16) + row.round
         self._journal.add(row, key)
+        if self._scratch.execute(_COUNT_IF_NEW, (key,)).rowcount:  # most are, and RETURNING is slow
+            return 0
         times: int = self._scratch.execute(f"{_COUNT} RETURNING times", (key,)).fetchone()[0]
         return times
 
@@ -70,5 +74,5 @@ class Seen:
 def scratch_table(definition: str) -> sqlite3.Connection:
     """In a temporary file, so that memory stays flat. One thread after another works on a batch."""
     scratch = sqlite3.connect("", check_same_thread=False)
-    scratch.executescript(definition)
+    scratch.executescript(f"PRAGMA cache_size = -{_SCRATCH_KIB}; PRAGMA journal_mode = OFF; {definition}")
     return scratch

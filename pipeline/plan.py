@@ -70,7 +70,7 @@ class Plan:
 
     def child(self, parent: Row, index: int, child: Child) -> Row:
         """Children share their parent's cells."""
-        if index == 0:
+        if index == 0 and any(map(_may_be_long, parent.cells.values())):
             self._lighten(parent)
         sample, notes, parent.notes = parent.sample if child.sample is None else child.sample, parent.notes, []
         own = (parent.flaws, parent.skipped, parent.private, notes, (*parent.place, index), parent.rank)
@@ -118,6 +118,10 @@ class Plan:
         name = f"{purpose} of {step}"
         self.journals[name] = Journal(self.environment.blocks(name) if self._remembers else None)
         return self.journals[name]
+
+
+def _may_be_long(cell: Any) -> bool:
+    return len(cell) > _SHORT_CHARS if type(cell) is str else isinstance(cell, list | dict)
 
 
 def _columns_read(step: Step) -> list[str] | None:

@@ -19,7 +19,7 @@ NOT_TRIED = "not_tried"  # the reason for the rows that a dry run leaves out
 TRIED = "tried"  # the remark on those that it lets through to a model
 READABLE_CHARS = 2000
 
-_encode = json.JSONEncoder(sort_keys=True).encode
+_encode = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 
 
 class Rejection(NamedTuple):

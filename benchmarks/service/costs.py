@@ -64,9 +64,7 @@ def cancel(service, kind, batch_id, rows):
     wait_until(lambda: not any(worker["load"].get("running") for worker in service.workers()), "the work to stop")
     stopped_s = time.monotonic() - began
     assert service.get(f"/v1/batches/{batch_id}", wait=600)["status"] == "cancelled"
-    print(
-        f"{rows:,} rows of {kind}: stopped in {stopped_s:.1f} s, with their files in {time.monotonic() - began:.1f} s"
-    )
+    print(f"{rows:,} rows of {kind}: stopped in {stopped_s:.1f} s, files in {time.monotonic() - began:.1f} s")
     return stopped_s
 
 

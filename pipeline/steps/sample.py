@@ -81,6 +81,11 @@ def _product(lists: list[Sequence[Any]]) -> Iterator[list[Any]]:
         yield values[::-1]
 
 
+def _share(*parts: Any) -> float:
+    """From 0 up to 1."""
+    return int(identity(*parts)[:13], 16) / 16**13
+
+
 def _is_column(given: Any) -> Any:
     _Column(given)
     return given
@@ -136,7 +141,6 @@ class Sample(Step):
             source = identity(source, "copy", copy) if (copy := copies.earlier(row, source)) else source
             source = identity(source, "round", row.round) if row.round else source
             for own in (identity(source, index) for index in range(self.rows)) if self.rows else [source]:
-                shares = ((name, int(identity(context.seed, own, name)[:13], 16) / 16**13) for name in columns)
-                yield Child({name: columns[name].at(share) for name, share in shares})
+                yield Child({name: column.at(_share(context.seed, own, name)) for name, column in columns.items()})
 
         return [combine if self.grid else draw]

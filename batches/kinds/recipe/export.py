@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import cached_property
-from typing import IO
+from typing import IO, Any
 
 from promptmill.batches.export import Export, ExportOptions, error_text
 from promptmill.core.outcomes import RequestError
@@ -53,9 +53,15 @@ class RecipeExport(Export):
     def dataset_rows(self) -> Iterator[Json]:
         return self._with_fields(self._line(row) for row in self._rows() if not (row.is_rejected or self._drops(row)))
 
+    def dataset_lines(self) -> Iterator[Json | str]:
+        """Without options. Most are stored as they are written."""
+        return self.dataset_rows() if self._late_columns else (f"{r.line}\n" for r in self._rows() if not r.is_rejected)
+
     def rejected_rows(self) -> Iterator[Json]:
         """Also those that hold an error in place of an answer."""
-        return self._with_fields(self._explained(row) for row in self._rows() if row.reason or self._drops(row))
+        return self._with_fields(
+            self._explained(row) for row in self._rows(only_amiss=True) if row.reason or self._drops(row)
+        )
 
     def conversations(self) -> Iterator[Json]:
         if not self._recipe.has_conversations:
@@ -71,12 +77,12 @@ class RecipeExport(Export):
             reasoning = {"reasoning": json.loads(row.line).get(reasoning_column)} if reasoning_column else {}
             yield json.loads(row.conversation or "{}") | reasoning
 
-    def _usable(self, **options: tuple[str, ...]) -> Iterator[EndedRow]:
+    def _usable(self, **options: Any) -> Iterator[EndedRow]:
         return (row for row in self._rows(**options) if not (row.reason or self._drops(row)))
 
-    def _rows(self, unread: tuple[str, ...] = ("conversation",)) -> Iterator[EndedRow]:
+    def _rows(self, **options: Any) -> Iterator[EndedRow]:
         stop, were_shuffled = self.batch.tally.judged if self.batch.tally else 0, self._recipe.is_shuffled
-        return recipe_rows.in_order(self.database, self.batch.id, stop, were_shuffled=were_shuffled, unread=unread)
+        return recipe_rows.in_order(self.database, self.batch.id, stop, were_shuffled=were_shuffled, **options)
 
     def _drops(self, row: EndedRow) -> bool:
         return row.flaw is not None and self.drops_flaw(row.is_flaw_allowed)

@@ -85,7 +85,7 @@ class RecipeKind(BatchKind):
     def result_lines(self, database: Database) -> tuple[ResultLines, ResultLines]:
         export, has_others = self.export(database, ExportOptions()), self._rejected() or self._state.get("errors")
         has_answers = self.batch.completed or not self.owes_every_row
-        return export.dataset_rows() if has_answers else (), export.rejected_rows() if has_others else ()
+        return export.dataset_lines() if has_answers else (), export.rejected_rows() if has_others else ()
 
     def manifest(self, database: Database, options: ExportOptions) -> Manifest:
         """Its rows are the dataset's, and its tokens and timings those of its jobs."""

@@ -134,7 +134,9 @@ def _spare_the_input(manifest: Object, output: Output) -> None:
 
 def _warn_of_late_errors(manifest: Object, output: Output, reporter: Reporter) -> None:
     counts = manifest["counts"]
-    is_rare = any(0 < counts[name] < _RARE_ROWS for name in ("failed", "cut_off", "closed_early", "chopped", "empty"))
+    is_rare = any(
+        0 < counts.get(name, 0) < _RARE_ROWS for name in ("failed", "cut_off", "closed_early", "chopped", "empty")
+    )
     has_errors = is_rare and "target" not in counts and not output.chat
     if has_errors and output.file_format == "jsonl" and output.path and output.path.stat().st_size > _TYPED_BYTES:
         reporter.note(

@@ -240,6 +240,12 @@ class Batch(BatchStanding):
     reasoning_tokens: int
 
     @property
+    def checkpoint(self) -> Json:
+        """A recipe's state, unless a retry has started it again and it has yet to store one."""
+        state = self.recipe_state or {}
+        return state if state.get("retries", 0) == (self.tally or Tally()).retries else {}
+
+    @property
     def is_given_up(self) -> bool:
         return any(error["code"] == GIVEN_UP for error in self.errors or ())
 

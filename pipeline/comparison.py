@@ -120,7 +120,6 @@ def _step(spec: DatasetSpec, **naming: str) -> dict[str, Any]:
     step = {**naming, **prompt_fields(spec), "keep_failed": True} | ({"model": spec.model} if spec.model else {})
     if spec.label_list:
         return {"decide": step | {"labels": spec.label_list}}
-    step |= {} if spec.template else {"details": ["tool_calls"]}  # a conversation may bring its own tools
     return {"generate": step | {name: value for name, value in given.items() if name in _SAMPLING_FIELDS}}
 
 

@@ -26,9 +26,9 @@ class Environment:
     has_decimal_commas: bool
     max_rows: int
     blocks: Blocks
-    variant_of: Callable[[str], str]
-    count_tokens: Callable[[str, str], int]
-    remembered: Callable[[str, Callable[[], Any]], Any]
+    variant_of: Callable[[str], str] = str
+    count_tokens: Callable[[str, str], int] = lambda model, text: len(text.split())
+    remembered: Callable[[str, Callable[[], Any]], Any] = lambda key, compute: compute()
 
 
 class Plan:

@@ -71,7 +71,8 @@ class Generate(Sampling, Asking):
         return self.as_dataset(defaults).sampling()
 
     def further_columns(self) -> list[str]:
-        implied = {"tool_calls": self.tools or self.conversation, "logprobs": self.logprobs is not None}
+        may_bring_tools = not (self.prompt or self.messages) and (self.conversation or not self.details)
+        implied = {"tool_calls": self.tools or may_bring_tools, "logprobs": self.logprobs is not None}
         named = [name for name in _DETAILS if name != "reasoning" and (name in self.details or implied.get(name))]
         return [*named, "flaw", *["reasoning"] * self.asks_for_reasoning]
 

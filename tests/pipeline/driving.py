@@ -51,9 +51,6 @@ def drive(tmp_path, given, rows=None, *, timing=0, model=answer_to, kills=0):
         has_decimal_commas=report.summary.has_decimal_commas,
         max_rows=100_000,
         blocks=lambda name: list(blocks[name]),
-        variant_of=str,
-        count_tokens=lambda _, text: count_words(text),
-        remembered=lambda _, find: find(),
     )
     flow, ended, waiting, requests, longest_line = Flow(recipe, environment, verdicts, state), [], [], [], 0
     while not flow.is_done:

@@ -126,10 +126,15 @@ class Answers:
 
     def _answer(self, job: BatchJob) -> Answer:
         """A failure is not cached, as its cause may pass."""
-        outcome, error = job.result if job.outcome else None, error_of(job)
-        if job.cell_key and isinstance(outcome, Completion) and not error and self._pins.has_run(job):
-            self._unsaved.append(StoredCell(job.cell_key, *limits_served(job.request, outcome), job.outcome))
-        return Answer(outcome, error, job.state, is_reused=not (error or job.attempt), seed=job.seed)
+        answer = answer_of(job)
+        if job.cell_key and isinstance(answer.outcome, Completion) and not answer.error and self._pins.has_run(job):
+            self._unsaved.append(StoredCell(job.cell_key, *limits_served(job.request, answer.outcome), job.outcome))
+        return answer
+
+
+def answer_of(job: BatchJob) -> Answer:
+    error = error_of(job)
+    return Answer(job.result if job.outcome else None, error, job.state, not (error or job.attempt), job.seed)
 
 
 def row_slot(row: Row) -> str:

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import IO, Any
 
 from promptmill.batches.export import Export, ExportOptions, error_text
+from promptmill.batches.kinds.recipe.so_far import rows_so_far
 from promptmill.core.outcomes import RequestError
 from promptmill.core.records import Batch, EndedRow, Json
 from promptmill.core.validation import shown
@@ -30,6 +31,10 @@ class RecipeExport(Export):
         self._step_names = [*(named.name for named in self._recipe.named_steps), OUTPUT]
         self._leading, self._names_input_rows = self._recipe.leading_step, False
         self._stored_columns = [*state.get("columns", ()), *self._late_columns]
+        is_whole = batch.checkpoint.get("is_done") or not batch.ended_rows
+        self.reads_jobs = bool(
+            batch.dataset is not None and self._leading and self._leading.keep_failed and not is_whole
+        )
         asking = (named.step for named in self._recipe.named_steps if isinstance(named.step, Asking))
         self._flat_errors = [step.column("error") for step in asking if "error" in step.details and options.flat]
         if options.input_rows in self._stored_columns:
@@ -81,6 +86,8 @@ class RecipeExport(Export):
         return (row for row in self._rows(**options) if not (row.reason or self._drops(row)))
 
     def _rows(self, **options: Any) -> Iterator[EndedRow]:
+        if self.reads_jobs:
+            return rows_so_far(self.database, self.batch, self._recipe)
         stop, were_shuffled = self.batch.tally.judged if self.batch.tally else 0, self._recipe.is_shuffled
         return recipe_rows.in_order(self.database, self.batch.id, stop, were_shuffled=were_shuffled, **options)
 

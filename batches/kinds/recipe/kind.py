@@ -96,12 +96,14 @@ class RecipeKind(BatchKind):
         counts |= {"rows": self._tally.judged, "completed": max(0, self._tally.judged - progress["failed"])}
         counts |= {"failed": progress["failed"], **{kind: flawed[kind] for kind in REASON_OF_FLAW}}
         export = self.export(database, options)
+        if export.reads_jobs:
+            counts |= {"rows": batch.ended_rows, "completed": batch.completed, "failed": batch.failed + batch.cancelled}
         for name, is_allowed in (("written_flaws", False), ("allowed_flaws", True)):
             for kind, number in state.get(name, {}).items() if export.drops_flaw(is_allowed) else ():
                 rejected[REASON_OF_FLAW[kind]] += number
         if self._dataset is None or self._dataset.selects or +rejected:
-            in_place = progress["failed"] * (self._dataset is not None and not self._dataset.selects)
-            counts["accepted"] = self._tally.judged - rejected.total() - in_place
+            in_place = counts["failed"] * (self._dataset is not None and not self._dataset.selects)
+            counts["accepted"] = counts["rows"] - rejected.total() - in_place
         if self._target:
             counts |= {"target": self._target, "shortfall": self._target - counts["accepted"]}
             manifest["shortfall_causes"] = state.get("shortfall_causes", [])

@@ -7,11 +7,13 @@ here, the flow goes on from the checkpoint, finds the same answers, and so comes
 import gc
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from promptmill.batches.kinds.base import input_on_disk, line_error
 from promptmill.batches.kinds.recipe.answers import Answers, row_slot
 from promptmill.batches.kinds.recipe.pins import Pins
+from promptmill.batches.kinds.recipe.so_far import rows_of_jobs
 from promptmill.batches.runner import Need
 from promptmill.batches.writing import Overtaken, Write, grouped, rough_chars
 from promptmill.core.outcomes import RequestError
@@ -21,7 +23,7 @@ from promptmill.ledger.database import Connection
 from promptmill.pipeline.flow import Checkpoint, Flow
 from promptmill.pipeline.inputs import input_rows
 from promptmill.pipeline.plan import Environment
-from promptmill.pipeline.rows import Origin, Row, identity
+from promptmill.pipeline.rows import Row, identity
 from promptmill.pipeline.spec import Recipe, parse_recipe
 from promptmill.pipeline.survey import InputSummary
 from promptmill.queueing.backend import Backend
@@ -37,7 +39,7 @@ class RecipeRunner:
 
     def advance(self, batch: Batch) -> Need:
         run, self._run = self._run, None  # an error leaves it in no known state
-        is_stopping, state = batch.status != "in_progress", own_state(batch)
+        is_stopping, state = batch.status != "in_progress", batch.checkpoint
         if (pins := self._pins.read(batch)) and not (is_stopping or state.get("is_done")):
             with self._write(batch) as (connection, _):
                 self._pins.store(connection, batch, pins)
@@ -82,12 +84,6 @@ class RecipeRunner:
         return not queues
 
 
-def own_state(batch: Batch) -> Json:
-    """The last checkpoint's. A retry starts without one."""
-    state = batch.recipe_state or {}
-    return state if state.get("retries", 0) == (batch.tally or Tally()).retries else {}
-
-
 def has_every_job(batch: Batch) -> bool:
     return batch.dataset is not None and not batch.dataset.get("target") and batch.total == batch.file_rows
 
@@ -109,7 +105,7 @@ class _Run:
         self._input = _input_path(backend, batch)
         self._path: Path | None = None
         environment = Environment(
-            input_rows=self._rows_from_jobs if has_every_job(batch) else self._rows_from_file,
+            input_rows=partial(rows_of_jobs, backend.database, batch) if has_every_job(batch) else self._rows_from_file,
             has_input=bool(batch.input_file_id),
             has_decimal_commas=self._summary.has_decimal_commas,
             max_rows=backend.settings.max_rows,
@@ -118,7 +114,7 @@ class _Run:
             count_tokens=pins.count_tokens,
             remembered=answers.remembered,
         )
-        self.flow = Flow(recipe, environment, self._tally.verdicts, own_state(batch))
+        self.flow = Flow(recipe, environment, self._tally.verdicts, batch.checkpoint)
 
     def close(self) -> int:
         """Returns how many rows have ended."""
@@ -202,15 +198,6 @@ class _Run:
     def _rows_from_file(self, start: int) -> Iterator[Row]:
         self._path = self._path or next(self._input, None)
         return input_rows(self._recipe, self._path, self._summary.filename, bool(self._summary.invalid_rows), start)
-
-    def _rows_from_jobs(self, start: int) -> Iterator[Row]:
-        """So that a retry or another calibration needs no input file."""
-        for job in rows.in_input_order(
-            self._backend.database, self._batch.id, 0, self._jobs, logprobs=False, unfinished=True
-        ):
-            number, sample = map(int, (job.slot or "").split())
-            if sample == 0 and number >= start:
-                yield Row(job.fields or {}, Origin(number, number, int(job.custom_id.split("-")[1])))
 
 
 def _input_path(backend: Backend, batch: Batch) -> Generator[Path | None]:

@@ -16,7 +16,7 @@ from promptmill.ledger.database import Database
 from promptmill.pipeline.labels.accuracy import Confusion
 from promptmill.pipeline.labels.labeller import Labeller, Verdict, shortened
 from promptmill.pipeline.labels.report import LabelReport
-from promptmill.pipeline.spec import parse_recipe
+from promptmill.pipeline.spec import stored_recipe
 from promptmill.pipeline.steps.decide import Decide
 
 
@@ -39,7 +39,7 @@ class Survey(NamedTuple):
 
 class LabelledJobs:
     def __init__(self, database: Database, batch: Batch) -> None:
-        step = parse_recipe(batch.recipe).leading_step
+        step = stored_recipe(batch.recipe).leading_step
         assert isinstance(step, Decide)
         self._database, self._batch, self._step, self.labels = database, batch, step, step.label_list
         self._shows_known = step.column("guess") in (batch.recipe_state or {}).get("columns", ())
@@ -74,7 +74,10 @@ class LabelledJobs:
                 pairs[note.known or "", note.label] += bool(note.known)
         ranking = array("q", np.asarray(indexes)[np.argsort(confidences, kind="stable")].tobytes())
         table: list[Confusion] = [{"known": known, "given": given, "rows": n} for (known, given), n in (+pairs).items()]
-        return Survey(ranking, table, tally.summary())
+        report = tally.summary()
+        if not self._shows_known:
+            report["counts"] = tally.state()["sums"]["guesses"]
+        return Survey(ranking, table, report)
 
     @cached_property
     def _labeller(self) -> Labeller:

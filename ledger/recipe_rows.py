@@ -67,7 +67,7 @@ def _sizes(database: Database, sizes: Select[Any], batch_id: str, stop: int) -> 
 def _shuffled_back(database: Database, query: Select[Any], batch_id: str, stop: int) -> Iterator[Sequence[int]]:
     positions, sizes = array("q"), array("q")
     with database.read() as connection:
-        ranked = query.order_by(*_BY_RANK).execution_options(yield_per=_PAGE_ROWS)
+        ranked = query.order_by(*_BY_RANK)
         for position, size in connection.execute(ranked, {"batch": batch_id, "start": 0, "stop": stop}):
             positions.append(position)
             sizes.append(size)

@@ -4,14 +4,14 @@ import io
 import secrets
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
 from promptmill.core.fields import FilledText, Strict
 from promptmill.core.requests import Sampling
 from promptmill.files.records import InputFormat, Reading
 from promptmill.pipeline.labels.spec import LabelSpec
 from promptmill.pipeline.patterns import check_constraint, compile_search
-from promptmill.pipeline.templates.template import MAX_TEMPLATE_CHARS, Template
+from promptmill.pipeline.templates.template import ACCEPTED_EARLIER, MAX_TEMPLATE_CHARS, Template
 
 DEFAULT_MAX_TOKENS = 512
 DEFAULT_ATTEMPTS_PER_TARGET_ROW = 10
@@ -19,8 +19,9 @@ MAX_SAMPLES = 1_000_000
 _SCHEMA_KEYWORDS = {"type", "properties", "items", "enum", "const", "$ref", "anyOf", "oneOf", "allOf"}
 
 
-def _compiles(source: str) -> str:
-    Template(source)
+def _compiles(source: str, info: ValidationInfo) -> str:
+    if info.context != ACCEPTED_EARLIER:
+        Template(source)
     return source
 
 

@@ -15,7 +15,7 @@ from promptmill.pipeline.rows import BAD_ROW, Cells, Row, clipped
 from promptmill.pipeline.spec import OUTPUT
 from promptmill.pipeline.steps.asking import CONVERSATION, FAILURE
 from promptmill.pipeline.target import Target
-from promptmill.pipeline.templates.columns import RowError
+from promptmill.pipeline.templates.columns import ABSENT, RowError
 
 _FLAW_COUNTS = ("flawed_rows", "written_flaws", "allowed_flaws")  # of all ended rows, and of those written
 
@@ -94,15 +94,20 @@ class Ending:
         if not self._target.has_room_for(row):
             return SURPLUS
         if self._seen:
-            generated = [_substance(cell) for name in self._generated if (cell := row.cells.get(name)) is not None]
-            value = generated[0] if len(generated) == 1 else generated or row.content(None)
-            if reason := self._seen.repetition(row, value):
+            value = generated_value(row.cells, self._generated)
+            if reason := self._seen.repetition(row, row.content(None) if value is ABSENT else value):
                 return reason
         self._target.count(row)
         return None
 
 
-def _substance(cell: object) -> object:
+def generated_value(cells: Cells, columns: list[str]) -> object:
+    """By which rows repeat each other, for a target. ABSENT if the model filled none of those columns."""
+    generated = [substance(cell) for name in columns if (cell := cells.get(name)) is not None]
+    return generated[0] if len(generated) == 1 else generated or ABSENT
+
+
+def substance(cell: object) -> object:
     """JSON text is compared by its value. The ids of tool calls come from the seed."""
     if isinstance(cell, str) and cell.startswith(("{", "[")):
         with suppress(ValueError):

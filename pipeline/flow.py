@@ -15,6 +15,7 @@ from promptmill.core.records import ACCEPTED, EndedRow, Json
 from promptmill.pipeline.cells import Answer, Cell
 from promptmill.pipeline.ending import Ending
 from promptmill.pipeline.funnel import Funnel
+from promptmill.pipeline.memory import Journal
 from promptmill.pipeline.plan import Environment, Plan
 from promptmill.pipeline.rows import BAD_ROW, EMPTY, NOT_TRIED, Child, Row
 from promptmill.pipeline.shuffling import check_rows_made
@@ -26,6 +27,7 @@ from promptmill.pipeline.templates.columns import RowError
 
 WINDOW_ROWS = 4096
 CHECKPOINT_ROWS = 1000  # the most in one, since other writers wait while it is stored
+ENDED_AHEAD = "places that ended ahead"  # blocks of those in the first segment that lie beyond the checkpoint
 _CHECKPOINT_CHARS = 2**20
 _CHARS_PER_PLACE = 8192  # a longer row takes several places in the window
 _MOVE_S = 0.2  # then what has been asked for is sent, so that the workers need not wait for a full window
@@ -120,6 +122,8 @@ class Flow:
         self._position, self._rounds, self._rows_in_segment = position, self._sources.of(position), 0
         self._stop = self.plan.segments[position.segment].stop
         self._resume_after = tuple(position.place) if position.place else None
+        ahead = Journal(self.plan.environment.blocks(ENDED_AHEAD) if position.segment == 0 else None)
+        self._ended_ahead = set(map(tuple, ahead.earlier()))
 
     def _add_source(self) -> bool:
         for round_, first_number, rows in self._rounds:
@@ -188,7 +192,8 @@ class Flow:
         last = self._resume_after
         if last and (item.place < last[: len(item.place)] or item.place[: len(last)] == last):
             return  # it ended before the checkpoint
-        self._line.appendleft(_Task(item, progress=2 * item.operation))
+        if item.place not in self._ended_ahead:
+            self._line.appendleft(_Task(item, progress=2 * item.operation))
 
     def _end(self, row: Row) -> None:
         target, verdicts, is_last = self._target, self._ending.verdicts, self._stop == len(self.plan.operations)

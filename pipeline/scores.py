@@ -91,7 +91,10 @@ class _Side:
     def __init__(self, spec: DatasetSpec, column: str) -> None:
         self._labels, self._column, self._is_free = spec.label_list, column, not (spec.constraint or spec.tools)
         self.gold = Gold(spec.gold, self._labels) if spec.gold else None
-        templates = [Template(text) for text in (spec.template, spec.system) if text]
+        try:
+            templates = [Template(text) for text in (spec.template, spec.system) if text]
+        except ValueError:  # one that was accepted then, and is not today
+            templates = [Template("{{ row }}")]
         own = [] if spec.template else [spec.prompt_column or "prompt"]
         self._shown_keys = {column_key(name) for name in own + [name for t in templates for name in t.columns]}
         self._shows_all = any(template.reads_whole_row for template in templates)

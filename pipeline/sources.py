@@ -23,6 +23,7 @@ class Position:
     segment: int = 0
     first_round: int = 0  # with `stop_round`, those that go through the tables together
     stop_round: int = 1
+    first_row: int = 0  # input rows before this one are left out of a shuffled `first_round`
     place: list[int] | None = None  # of the last row that ended in the segment
 
 
@@ -55,7 +56,8 @@ class Sources:
         for round_ in count() if target.goes_round and target.streams else range(position.stop_round):
             if target.is_exhausted:
                 return
-            rows = target.admitted(shuffler.shuffled(self._entering(segment, 0, 0, round_)), round_)
+            start = position.first_row if round_ == position.first_round else 0
+            rows = target.admitted(shuffler.shuffled(self._entering(segment, 0, start, round_)), round_)
             yield round_, 0, rows if round_ >= position.first_round else (None for _ in rows)
 
     def after(self, position: Position, written: int) -> Position | None:

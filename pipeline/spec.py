@@ -26,6 +26,7 @@ from promptmill.pipeline.steps.shaping import Chunk, Explode, Set
 from promptmill.pipeline.templates.columns import no_such_column
 from promptmill.pipeline.templates.formulas import Condition, Predicate
 from promptmill.pipeline.templates.placeholders import foreign_placeholder
+from promptmill.pipeline.templates.template import ACCEPTED_EARLIER
 
 MAX_STEPS = 100
 MAX_TEMPLATES = 500
@@ -254,6 +255,11 @@ def parse_recipe(data: Any) -> Recipe:
     _check_balance(recipe)
     validate(_Storable, {"recipe": data})
     return recipe
+
+
+def stored_recipe(data: Any) -> Recipe:
+    """Of a batch, for reading its rows. It was checked when it came, perhaps less strictly."""
+    return Recipe.model_validate(data, context=ACCEPTED_EARLIER)
 
 
 def _check_conditions(recipe: Recipe) -> None:

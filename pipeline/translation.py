@@ -8,7 +8,7 @@ from promptmill.core.requests import PROMPT_SETTINGS
 from promptmill.files.records import BadLine, column_key
 from promptmill.pipeline.dataset import DatasetSpec, InputSpec
 from promptmill.pipeline.prompts import OTHER_COLUMNS, USUAL_COLUMNS, Prompts, PromptSpec
-from promptmill.pipeline.spec import Recipe
+from promptmill.pipeline.spec import Recipe, stored_recipe
 from promptmill.pipeline.steps.asking import USUAL_DETAILS, Asking
 from promptmill.pipeline.steps.generate import CHECKS
 from promptmill.pipeline.survey import InputReport, InputSummary, survey_file
@@ -54,7 +54,7 @@ def recipe_of(spec: DatasetSpec, summary: InputSummary | None = None) -> Recipe:
     if spec.target:
         recipe |= {"target": spec.target, "max_attempts": spec.attempts_allowed}
         recipe |= {"balance": spec.balance} if spec.balance else {}
-    return Recipe.model_validate(recipe | {"reason_column": free_name(f"{prefix}rejected", taken)})
+    return stored_recipe(recipe | {"reason_column": free_name(f"{prefix}rejected", taken)})
 
 
 def _deciding(spec: DatasetSpec) -> dict[str, Any]:

@@ -47,8 +47,13 @@ Seeds = Callable[[int], int]  # by attempt
 Asker = Callable[[Row, Prompt, Seeds], Generator[Cell | Wait, Any, Rejection | None]]
 
 
-class Asking(PromptSpec, Step):
+class _Filling(Step):
+    """A base of its own puts this field first. The order of fields is part of a run's identity."""
+
     into: Name = Field(description="The new column.")
+
+
+class Asking(PromptSpec, _Filling):
     model: FilledText | None = Field(None, description="Defaults to the recipe's model.")
     when: Condition | None = Field(None, description="Rows for which this is not true pass with an empty cell.")
     beside: Name | None = Field(

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any
 
 from jinja2 import Undefined, nodes
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, ValidationInfo
 
 from promptmill.core.fields import FilledText
 from promptmill.files.jsonl import parse_json
@@ -16,7 +16,7 @@ from promptmill.pipeline.templates.conditions import ConditionRules
 from promptmill.pipeline.templates.mistakes import TemplateMistake
 from promptmill.pipeline.templates.rules import Rules
 from promptmill.pipeline.templates.sandbox import RESULT, as_json
-from promptmill.pipeline.templates.template import MAX_TEMPLATE_CHARS, Template
+from promptmill.pipeline.templates.template import ACCEPTED_EARLIER, MAX_TEMPLATE_CHARS, Template
 from promptmill.pipeline.templates.values import number_in, truth_in
 
 __all__ = ["Condition", "Formula", "Predicate", "number_in", "truth_in"]
@@ -93,7 +93,9 @@ def _storable(value: Any) -> Any:
         raise RowError(f"the template's value cannot be stored: {error}") from None
 
 
-def _is_condition(expression: str) -> str:
+def _is_condition(expression: str, info: ValidationInfo) -> str:
+    if info.context == ACCEPTED_EARLIER:
+        return expression
     try:
         Predicate(expression)
     except ValueError as error:

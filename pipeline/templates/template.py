@@ -14,6 +14,8 @@ from promptmill.pipeline.templates.rules import WHOLE_ROW, Rules, looked_up
 from promptmill.pipeline.templates.sandbox import Sandbox
 
 MAX_TEMPLATE_CHARS = 100_000
+# A context for validation. What is stored must stay readable, even if its templates would be refused today.
+ACCEPTED_EARLIER = {"compiles_templates": False}
 _MAX_NODES = 5_000
 
 

@@ -16,7 +16,7 @@ from promptmill.files.records import INPUT_ROW, InputError, column_key
 from promptmill.ledger import files, recipe_rows
 from promptmill.ledger.database import Database
 from promptmill.pipeline.checks import REASON_OF_FLAW
-from promptmill.pipeline.spec import OUTPUT, parse_recipe
+from promptmill.pipeline.spec import OUTPUT, stored_recipe
 from promptmill.pipeline.steps.asking import Asking
 from promptmill.pipeline.steps.generate import Generate
 from promptmill.pipeline.survey import InputSummary
@@ -26,7 +26,7 @@ from promptmill.pipeline.translation import free_name
 class RecipeExport(Export):
     def __init__(self, database: Database, batch: Batch, options: ExportOptions) -> None:
         super().__init__(database, batch, options)
-        self._recipe, state = parse_recipe(batch.recipe), batch.recipe_state or {}
+        self._recipe, state = stored_recipe(batch.recipe), batch.recipe_state or {}
         self._late_columns: list[str] = state.get("late_columns", [])
         self._step_names = [*(named.name for named in self._recipe.named_steps), OUTPUT]
         self._leading, self._names_input_rows = self._recipe.leading_step, False

@@ -42,8 +42,8 @@ class RecipeKind(BatchKind):
         return admitted_columns(request, backend)
 
     def check_input(self, backend: Backend) -> Json:
-        recipe = parse_recipe(self._recipe)
         try:
+            recipe = parse_recipe(self._recipe)
             with input_on_disk(backend.database, self.batch) as (path, filename):
                 if path and self._dataset:
                     report = check_dataset(DatasetSpec.model_validate(self.batch.dataset), path, filename)
@@ -110,7 +110,8 @@ class RecipeKind(BatchKind):
         manifest["kernel"] = (
             manifest["kernel"] or ", ".join(sorted({p["kernel"] for p in state["models"]} - {None})) or None
         )
-        manifest["notices"] += [error["message"] for error in batch.errors or ()]
+        if batch.dataset is None or batch.file_rows is not None:  # or else they are its file's bad lines
+            manifest["notices"] += [error["message"] for error in batch.errors or ()]
         manifest["rejected"], manifest["errors"] = dict((+rejected).most_common()), state.get("errors", [])
         manifest["steps"], manifest["models"] = progress["steps"], progress["models"]
         manifest["labels_by_step"] = state.get("reports", {})

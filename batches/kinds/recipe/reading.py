@@ -14,7 +14,8 @@ from promptmill.ledger.database import Database
 from promptmill.pipeline.comparison import Comparison
 from promptmill.pipeline.rows import clipped
 from promptmill.pipeline.scores import Scores, scores_of
-from promptmill.pipeline.spec import OUTPUT, parse_recipe
+from promptmill.pipeline.spec import OUTPUT, stored_recipe
+from promptmill.pipeline.templates.template import ACCEPTED_EARLIER
 from promptmill.pipeline.translation import given_fields
 
 _REMARKS = {
@@ -66,7 +67,7 @@ def step_rows(
     database: Database, batch: Batch, step: str | None, rejected: bool, after: int | None, limit: int
 ) -> StepRows:
     """Without a step, the dataset's rows or all the rejected ones. Raises RequestError."""
-    named = parse_recipe(batch.recipe).named_steps
+    named = stored_recipe(batch.recipe).named_steps
     names = [one.name for one in named]
     if step is not None and step not in names:
         message = f"The recipe has no step {shown(step)}. It has {', '.join(names)}."
@@ -97,7 +98,8 @@ def _step_row(position: int, row: EndedRow, columns: list[str] | None, steps: li
 def comparison_report(database: Database, batch: Batch) -> ComparisonReport:
     """Of the rows that both sides have answered so far."""
     state, source = batch.recipe_state or {}, batch.input_summary or {}
-    comparison, stop = Comparison.model_validate(state["compare"]), batch.tally.judged if batch.tally else 0
+    comparison = Comparison.model_validate(state["compare"], context=ACCEPTED_EARLIER)
+    stop = batch.tally.judged if batch.tally else 0
     written = (row for row in recipe_rows.in_order(database, batch.id, stop) if not row.is_rejected)
     found = scores_of(comparison, ((row.input_row, json.loads(row.line)) for row in written))
     steps = state.get("steps") or [{"failed": {}}] * len(comparison.sides)
@@ -110,8 +112,15 @@ def comparison_report(database: Database, batch: Batch) -> ComparisonReport:
         }
         for (name, spec), step in zip(comparison.sides.items(), steps, strict=True)
     ]
-    notices = [*dict.fromkeys(comparison.notices()), *_notices(state, found)]
+    notices = [*_prompt_notices(comparison), *_notices(state, found)]
     return {**found, "status": batch.status, "input_rows": source.get("rows", 0), "sides": sides, "notices": notices}
+
+
+def _prompt_notices(comparison: Comparison) -> list[str]:
+    try:
+        return list(dict.fromkeys(comparison.notices()))
+    except ValueError:  # a template that was accepted then, and is not today
+        return []
 
 
 def _notices(state: dict[str, Any], found: Scores) -> Iterator[str]:

@@ -18,13 +18,14 @@ from promptmill.batches.runner import Need
 from promptmill.batches.writing import Overtaken, Write, grouped, rough_chars
 from promptmill.core.outcomes import RequestError
 from promptmill.core.records import ACCEPTED, Batch, Json, Tally
+from promptmill.core.validation import validate
 from promptmill.ledger import batches, recipe_blocks, recipe_rows, rows, tokenizers, transitions
 from promptmill.ledger.database import Connection
 from promptmill.pipeline.flow import Checkpoint, Flow
 from promptmill.pipeline.inputs import input_rows
 from promptmill.pipeline.plan import Environment
-from promptmill.pipeline.rows import Row, identity
-from promptmill.pipeline.spec import Recipe, parse_recipe
+from promptmill.pipeline.rows import Origin, Row, identity
+from promptmill.pipeline.spec import Recipe
 from promptmill.pipeline.survey import InputSummary
 from promptmill.queueing.backend import Backend
 
@@ -52,12 +53,12 @@ class RecipeRunner:
             run.flow.answer(ask, answer)
         if state.get("is_done") or (is_stopping and (batch.dataset is None or batch.file_rows is None)):
             return Need(is_met=True)
-        if run is None:
-            recipe = parse_recipe(batch.recipe)
-            if not (is_stopping or self._has_workers(batch, recipe)):
-                return Need(is_met=False, is_waiting=True)
-            run = _Run(self._backend, batch, recipe, self._answers, self._pins, self._write)
         try:
+            if run is None:
+                recipe = validate(Recipe, batch.recipe)
+                if not (is_stopping or self._has_workers(batch, recipe)):
+                    return Need(is_met=False, is_waiting=True)
+                run = _Run(self._backend, batch, recipe, self._answers, self._pins, self._write)
             has_more = run.advance(batch)
         except RequestError as error:
             message = f"The recipe stopped: {error.message.rstrip('.')}."
@@ -114,7 +115,10 @@ class _Run:
             count_tokens=pins.count_tokens,
             remembered=answers.remembered,
         )
-        self.flow = Flow(recipe, environment, self._tally.verdicts, batch.checkpoint)
+        # Without a checkpoint, the rows that the batch has are replaced from the first on.
+        checkpoint = batch.checkpoint
+        self._header = {} if checkpoint else {"columns": recipe.columns_written(self._summary.columns)}
+        self.flow = Flow(recipe, environment, self._tally.verdicts if checkpoint else {}, checkpoint)
 
     def close(self) -> int:
         """Returns how many rows have ended."""
@@ -169,12 +173,12 @@ class _Run:
 
     def _store(self, batch: Batch, checkpoint: Checkpoint) -> None:
         tally = Tally(self._tally.retries, checkpoint.verdicts)
-        state = self._state | checkpoint.state | {"retries": tally.retries}
+        state = self._state | self._header | checkpoint.state | {"retries": tally.retries}
         if state == self._state and tally == self._tally and not checkpoint.blocks:
             return
         blocks = [(self._block_name(name), text) for name, text in checkpoint.blocks]
         with self._write(batch) as connection:
-            recipe_rows.put(connection, batch.id, self._tally.judged, checkpoint.rows)
+            recipe_rows.put(connection, batch.id, tally.judged - len(checkpoint.rows), checkpoint.rows)
             recipe_blocks.add(connection, batch.id, blocks)
             batches.change(connection, batch.id, tally=tally, recipe_state=state)
             if self._is_judged:

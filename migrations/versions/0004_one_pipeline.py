@@ -3,6 +3,8 @@
 import sqlalchemy as sa
 from alembic import op
 
+from promptmill.migrations.one_pipeline.batches import convert_batches
+
 revision = "0004"
 down_revision = "0003"
 
@@ -37,3 +39,4 @@ def upgrade() -> None:
     op.create_index(
         "jobs_by_slot", "jobs", ["batch_id", "slot"], unique=True, sqlite_where=has_slot, postgresql_where=has_slot
     )
+    convert_batches(op.get_bind())

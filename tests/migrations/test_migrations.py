@@ -47,7 +47,7 @@ def test_migrations_produce_the_declared_schema(database):
 
 def test_a_batch_that_the_first_release_began_is_pinned_to_the_next_workers_tokenizer(database_url):
     old = restore_service("0.1.0", database_url)
-    begun = sample_of("0.1.0")["service"]["unfinished"]["template"]["batch"]
+    begun = sample_of("0.1.0")["service"]["unfinished"]["openai"]["batch"]
     variant = Variant(MODEL, begun["commit"], "int8", "a-tokenizer")
     with closing(Database(database_url)) as database:
         with database.write() as connection:

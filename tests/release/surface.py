@@ -26,6 +26,7 @@ def commands():
         name: {
             " ".join(parameter.opts if isinstance(parameter, click.Option) else ["argument"]): _parameter(parameter)
             for parameter in main.get_command(context, name).params
+            if not getattr(parameter, "hidden", False)
         }
         for name in main.list_commands(context)
     }

@@ -33,10 +33,7 @@ def repeat(offline, folder, tiny_model):
 
 
 @pytest.mark.parametrize(("release", "name"), runs_with("files"))
-def test_a_finished_run_writes_its_output_again_without_generating(request, repeat, folder, release, name):
-    if name == "finished-recipe":
-        reason = "A recipe's run is deleted when it is repeated, and the cache's keys have changed."
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+def test_a_finished_run_writes_its_output_again_without_generating(repeat, folder, release, name):
     said, files = repeat(release, name), sample_of(release)["runs"][name]["files"]
 
     assert {path.name for path in folder.glob("out.*")} >= set(files)
@@ -46,9 +43,11 @@ def test_a_finished_run_writes_its_output_again_without_generating(request, repe
             check_card(now, then)
         elif not filename.endswith(".manifest.json"):
             assert now == then, filename
-        elif (manifest := json.loads(now))["batch_id"] == json.loads(then)["batch_id"]:
-            assert known_part(manifest, json.loads(then)) == json.loads(then)
         else:
+            manifest, old = json.loads(now), json.loads(then)
+            for step in old.get("steps", ()):  # they count this command's work
+                step |= {"generated": 0, "reused": step["generated"] + step["reused"]}
+            assert known_part(manifest, old) == old
             assert sum(step["generated"] for step in manifest["steps"]) == 0
     revision = ARITHMETIC_OF_RELEASE[release]
     if name == "finished-dataset":
@@ -66,6 +65,10 @@ def test_a_killed_run_keeps_its_rows_and_ends_with_each_once(repeat, folder, rel
         written += lines_of((folder / "out.jsonl.rejected.jsonl").read_text())
     key = {"openai": "custom_id", "target": "output"}.get(name, "topic")
     assert len({row[key] for row in written}) == len(written) == ROWS
+    if name == "target":  # the rest of the first round comes before any second answer
+        rejected = folder / "out.jsonl.rejected.jsonl"
+        ended = written + lines_of(rejected.read_text() if rejected.exists() else "")
+        assert len({row["topic"] for row in ended}) == ROWS
     revision = ARITHMETIC_OF_RELEASE[release]
     if name != "recipe":
         assert (f"revisions {revision}, {ARITHMETIC_REVISION})" in said) == (revision != ARITHMETIC_REVISION)

@@ -140,8 +140,8 @@ def _warn_of_late_errors(manifest: Object, output: Output, reporter: Reporter) -
     has_errors = is_rare and "target" not in counts and not output.chat
     if has_errors and output.file_format == "jsonl" and output.path and output.path.stat().st_size > _TYPED_BYTES:
         reporter.note(
-            f"datasets.load_dataset takes the types of `error` and `flaw` from a JSONL file's first {_TYPED_BYTES >> 20}"
-            " MiB, and stops if they are null there. With a .parquet output, the same command always loads."
+            "datasets.load_dataset takes the types of `error` and `flaw` from a JSONL file's first"
+            f" {_TYPED_BYTES >> 20} MiB, and stops if they are null there. With a .parquet output, it always loads."
         )
 
 

@@ -21,7 +21,7 @@ def test_labels_are_scored_as_a_run_scores_them(cli, write, folder):
         assert report["sides"][side]["settings"] == {"template": template}
         assert report["scores"][side]["accuracy"] == manifest["labels"]["gold"]["plain"]["accuracy"]
         labels = [row["answers"][side]["text"] for row in report["rows"]]
-        assert labels == [row["output"] for row in read_lines(folder / "out.jsonl")]
+        assert labels == [row["guess"] for row in read_lines(folder / "out.jsonl")]
     shown = cli(*both).stdout
     assert "[b]text 0\\x1b" in shown and "95% interval" in shown and report["verdict"] in shown
 
@@ -40,7 +40,7 @@ def test_sides_that_differ_in_nothing_that_matters_give_the_same_samples(cli, wr
     [
         (["--template", "{{ text }}"], "Both sides are the same"),
         (["--template", "{{ text }}", "--template", "{{ txet }}"], "--template of side B: there is no column `txet`"),
-        (["--system", "a", "--system", ""], "Pass --template or --prompt-column"),
+        (["--system", "a", "--system", ""], "Pass --prompt-column or --template"),
         (["--template", "a", "--template", "b", "--gold", "knwon"], "Invalid --gold: there is no column"),
         (["--model", "a", "--model", ""], "--model is empty"),
         (["--model", "a", "--model", "b", "--model", "c"], "--model is given 3 times"),
@@ -50,10 +50,28 @@ def test_a_mistake_is_named_before_anything_starts(offline, write, flags, cause)
     assert cause in offline("compare", write(ROWS), *flags, code=2).stderr
 
 
-def test_a_conversation_is_not_sent_as_json_text(offline, write):
-    rows = [{"prompt": "Hi."}, {"prompt": [{"role": "user", "content": "Hi."}]}]
-    refusal = offline("compare", write(rows), "--system", "a", "--system", "b", code=2).stderr
-    assert "`prompt` on line 2 is not plain text" in refusal and "--template" in refusal
+def test_conversations_and_a_rows_own_settings_get_the_answers_of_a_run(cli, write, folder):
+    rows = [{"prompt": "Hi.", "max_tokens": 2}, {"messages": [{"role": "user", "content": "Hi you."}], "max_tokens": 5}]
+    shared = (write(rows), "--temperature", 0, "--ignore-eos")
+    report = json.loads(cli("compare", *shared, "--system", "a", "--system", "b", "--json").stdout)
+    cli("run", *shared, "--system", "b", "-o", "out.jsonl")
+    written = read_lines(folder / "out.jsonl")
+    assert [row["answers"][1]["text"] for row in report["rows"]] == [row["output"] for row in written]
+    assert [row["completion_tokens"] for row in written] == [2, 5]
+
+
+def test_each_side_has_its_own_answer(cli, write):
+    flags = ("--prompt-column", "text", "--ignore-eos", "--max-tokens", 16, "--max-tokens", 2, "--json")
+    report = json.loads(cli("compare", write(ROWS), *flags).stdout)
+    assert report["same_rows"] == 0
+    assert all(len(row["answers"][0]["text"]) > len(row["answers"][1]["text"]) for row in report["rows"])
+
+
+def test_rows_with_a_known_answer_are_drawn_first(cli, write):
+    rows = [{"text": f"text {index}", "known": "x" if index % 20 == 7 else None} for index in range(100)]
+    flags = ("--labels", "x,y", "--gold", "known", "--template", "{{ text }}", "--template", "Say {{ text }}")
+    report = json.loads(cli("compare", write(rows), *flags, "--rows", 5, "--json").stdout)
+    assert [score["rows"] for score in report["scores"]] == [5, 5]
 
 
 def test_two_models_are_started_and_compared(write, folder, tiny_model, other_tiny_model):

@@ -15,7 +15,7 @@ from tests.harness.commands import read_lines
 from tests.harness.paths import ROOT
 
 EXAMPLES = ROOT / "examples"
-ADDED = ["output", "finish_reason", "seed", "prompt_tokens", "completion_tokens", "error"]
+ADDED = ["output", "finish_reason", "seed", "prompt_tokens", "completion_tokens", "error", "flaw"]
 PERSON = json.loads((EXAMPLES / "person.schema.json").read_text())
 
 
@@ -51,7 +51,8 @@ def test_the_manifest_says_how_the_dataset_was_made(cli, write, folder, service)
     name = write(numbered(3))
     printed = json.loads(cli("run", name, "-o", "out.jsonl", "--max-tokens", 5, "--ignore-eos", "--json").stdout)
     found, (worker,) = manifest(folder), service.workers()
-    assert printed == found | {"files": {"output": "out.jsonl", "manifest": "out.jsonl.manifest.json"}}
+    files = {"output": "out.jsonl", "manifest": "out.jsonl.manifest.json", "card": "out.jsonl.README.md"}
+    assert printed == found | {"files": files}
     assert all(found[field] == worker[field] for field in ("model", "commit", "precision", "kernel"))
     assert found["input"]["sha256"] == hashlib.sha256((folder / name).read_bytes()).hexdigest()
     assert (found["seed"], found["settings"]["max_tokens"]) == (0, 5)
@@ -169,7 +170,7 @@ def test_a_dry_run_shows_the_real_answers_and_leaves_nothing_behind(cli, write, 
     assert not (folder / "out.jsonl").exists()
     assert service.get("/v1/batches")["first_id"] == batches
     assert (report["rows"], report["refused_lines"], report["forecast"]["generated_tokens"]) == (6, [6], 60)
-    assert "Forecast: about" in cli(*command, "--dry-run", code=1).stdout
+    assert "Forecast: 10 answers" in cli(*command, "--dry-run", code=1).stdout
     cli(*command, code=1)
     dataset = read_lines(folder / "out.jsonl")[:10:2]
     assert [example["output"] for example in report["examples"]] == [row["output"] for row in dataset[:3]]

@@ -21,12 +21,12 @@ def test_parquet_to_parquet_keeps_each_column_as_it_was(cli, folder):
     assert written.column_names[table.num_columns :][:2] == ["output", "finish_reason"]
 
 
-def test_cut_off_answers_get_a_warning_and_can_be_left_out(cli, write, folder):
+def test_cut_off_answers_stay_out_of_a_training_file_unless_asked_for(cli, write, folder):
     name = write([{"prompt": "a", "choices": ["yes"]}, {"prompt": "b", "max_tokens": 2, "ignore_eos": True}])
     command = ("run", name, "-o", "out.jsonl", "--format", "chat")
-    assert "--drop-cut-off leaves them out" in cli(*command).stderr
+    cli(*command, "--keep-cut-off")
     assert len(read_lines(folder / "out.jsonl")) == 2
-    cli(*command, "--drop-cut-off")
+    assert "--keep-cut-off" in cli(*command).stderr
     assert [row["messages"][-1]["content"] for row in read_lines(folder / "out.jsonl")] == ["yes"]
     (dropped,) = read_lines(folder / "out.jsonl.rejected.jsonl")
     assert (dropped["prompt"], dropped["rejected"]) == ("b", "cut_off")

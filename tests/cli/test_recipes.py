@@ -29,7 +29,11 @@ def recipe():
             {"generate": {"into": "answer", "prompt": "{{ question }}", "min_tokens": 4, **context}},
             {"keep": "question < 'n'"},
         ],
-        "output": {"messages": [{"user": "{{ question }}"}, {"assistant": "{{ answer }}"}], "columns": ["path"]},
+        "output": {
+            "messages": [{"user": "{{ question }}"}, {"assistant": "{{ answer }}"}],
+            "columns": ["path"],
+            "keep_cut_off": True,
+        },
     }
 
 

@@ -105,7 +105,7 @@ def test_a_model_that_cannot_load_is_one_line(folder, write, settings):
         (["in.jsonl", "-o", "~no-such-user/out.jsonl"], "there is no folder ~no-such-user"),
         (["in.jsonl", "-o", "out.jsonl", "--precision", "int3"], "--precision"),
         (["missing.jsonl", "-o", "out.jsonl"], "Cannot read missing.jsonl: No such file"),
-        ([".", "-o", "out.jsonl"], "no .md, .txt or .rst file"),
+        ([".", "-o", "out.jsonl"], "no PDF, DOCX, HTML, .md, .txt or .rst file"),
         (["in.jsonl", "-o", "no/such/out.jsonl"], "there is no folder no/such"),
         (["in.jsonl", "-o", "./in.jsonl"], "would overwrite the input"),
         (["in.jsonl", "-o", "link.jsonl"], "would overwrite the input"),

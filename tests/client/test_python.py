@@ -46,7 +46,7 @@ def test_every_kind_of_rows_gets_the_same_answers_from_one_generation(mill, fold
     caplog.set_level(logging.INFO, "promptmill")
     rows = mill.generate(ROWS, PROMPT, samples=2, **SHORT)
     facts = [row.pop("fact") for row in rows]
-    assert rows == [row for row in ROWS for _ in range(2)]
+    assert rows == [row | {"fact_flaw": "cut_off"} for row in ROWS for _ in range(2)]
     assert (len(set(facts)), generated_and_reused(caplog)) == (6, (6, 0))
 
     (folder / "rows.csv").write_text("topic\nrivers\nhills\nrivers\n")
@@ -58,9 +58,9 @@ def test_every_kind_of_rows_gets_the_same_answers_from_one_generation(mill, fold
         assert as_list(result["n"]) == [1, 1, None, None, 3, 3]
     frame = pd.DataFrame(ROWS, index=list("xyx")).astype({"n": "Int16", "topic": "category"})
     result = mill.generate(frame, PROMPT, samples=2, **SHORT)
-    pd.testing.assert_frame_equal(result.drop(columns="fact"), frame.iloc[[0, 0, 1, 1, 2, 2]])
+    pd.testing.assert_frame_equal(result.drop(columns=["fact", "fact_flaw"]), frame.iloc[[0, 0, 1, 1, 2, 2]])
     assert (result["fact"].tolist(), generated_and_reused(caplog)) == (facts, (0, 6))
-    assert list(mill.generate(frame[:0], PROMPT, **SHORT)) == ["topic", "n", "fact"]
+    assert list(mill.generate(frame[:0], PROMPT, **SHORT)) == ["topic", "n", "fact", "fact_flaw"]
 
 
 def as_list(column):
@@ -72,7 +72,7 @@ def test_a_schema_is_a_pydantic_class_and_a_decision_has_a_confidence(mill):
     assert all(Verdict.model_validate(verdict, strict=True) for verdict in frame["verdict"])
     frame = mill.decide(frame, "Is {{ verdict.is_true }} right?", into="right")
     frame = mill.decide(frame, "What are {{ topic }}?", into="kind", labels=("wet", "dry"))
-    assert frame.columns == ["topic", "n", "verdict", "right", "kind", "kind_confidence"]
+    assert frame.columns == ["topic", "n", "verdict", "verdict_flaw", "right", "kind", "kind_confidence"]
     assert all(0 < row["right"] < 1 and 0.5 <= row["kind_confidence"] <= 1 for row in frame.to_dicts())
     assert set(frame["kind"]) <= {"wet", "dry"}
 
@@ -95,9 +95,20 @@ def test_only_the_same_call_may_replace_a_column(mill):
         mill.generate(rows, PROMPT, seed=1, **SHORT)
 
 
+def test_a_column_of_another_table_is_never_taken_for_the_calls_own(mill):
+    ask = {"prompt": "Is {{ t }} wet?", "into": "label", "labels": ["yes", "no"]}
+    mill.decide(pd.DataFrame({"t": ["rain"]}), **ask)
+    assert mill.last_report["steps"][0]["rows_out"] == 1
+    with pytest.raises(promptmill.BadInput, match="overwrite the column `label`"):
+        mill.decide(pd.DataFrame({"t": ["sand", "rivers"], "label": ["mine: no", "mine: yes"]}), **ask)
+
+
 def test_a_recipe_gives_the_rows_that_the_command_line_does(mill, cli, folder, write):
     steps = [{"keep": "topic == 'rivers'"}, {"generate": {"prompt": PROMPT, "samples": 2, **SHORT}}]
-    recipe = {"steps": steps, "output": {"messages": [{"user": "{{ fact }}"}], "columns": ["fact", "n"]}}
+    recipe = {
+        "steps": steps,
+        "output": {"messages": [{"user": "{{ fact }}"}], "columns": ["fact", "n"], "keep_cut_off": True},
+    }
     (folder / "recipe.yaml").write_text(json.dumps(recipe))
     cli("run", name := write(ROWS), "--recipe", "recipe.yaml", "-o", "out.jsonl")
     expected = read_lines(folder / "out.jsonl")
@@ -142,7 +153,7 @@ SCRIPT = """
 import sys, promptmill
 assert not {{"torch", "flask", "pydantic", "httpx"}} & sys.modules.keys()
 mill = promptmill.start({model!r}, data_dir={data!r}, workers=1, **{small})
-ask = lambda model: mill.generate([{{}}], "Hi", into="a", regex="[a-z]{{12}}", model=model)[0]["a"]
+ask = lambda model: mill.generate([{{"t": "Hi"}}], "{{{{ t }}}}", into="a", regex="[a-z]{{12}}", model=model)[0]["a"]
 try:
     ask({data!r})
 except promptmill.NoService:

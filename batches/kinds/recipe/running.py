@@ -24,7 +24,7 @@ from promptmill.ledger.database import Connection
 from promptmill.pipeline.flow import Checkpoint, Flow
 from promptmill.pipeline.inputs import input_rows
 from promptmill.pipeline.plan import Environment
-from promptmill.pipeline.rows import Origin, Row, identity
+from promptmill.pipeline.rows import Row, identity
 from promptmill.pipeline.spec import Recipe
 from promptmill.pipeline.survey import InputSummary
 from promptmill.queueing.backend import Backend

@@ -28,7 +28,7 @@ def rows_of_jobs(database: Database, batch: Batch, start: int) -> Iterator[Row]:
 
 
 def rows_so_far(database: Database, batch: Batch, recipe: Recipe) -> Iterator[EndedRow]:
-    """Every answered row of a dataset without checks. Its own flow holds some back behind a slow one, or to calibrate."""
+    """Every answered row of a dataset without checks. Its flow holds some back, behind a slow one or to calibrate."""
     with closing(scratch_table(_BLOCKS)) as scratch:
         environment = Environment(
             input_rows=lambda start: rows_of_jobs(database, batch, start),

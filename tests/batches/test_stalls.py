@@ -16,7 +16,7 @@ from promptmill.batches.coordinator import MOST_TASKS
 from promptmill.batches.kinds.recipe.kind import RecipeKind
 from promptmill.batches.kinds.recipe.running import RecipeRunner
 from promptmill.core.settings import Settings
-from promptmill.ledger import batches, leases, pages, tables, transitions
+from promptmill.ledger import leases, pages, tables, transitions
 from promptmill.pipeline.checks import Checks
 from tests.harness.client import BATCH_ENDS
 from tests.harness.ledger import (

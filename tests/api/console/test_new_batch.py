@@ -73,6 +73,10 @@ def test_mistakes_are_named_and_start_nothing(api, visit):
 
     choose(page, "replaced.csv", "")
     expect(preview.locator(".bad")).to_be_visible()
+    field(page, "Input file").set_input_files({"name": "cut.xlsx", "mimeType": "text/plain", "buffer": b"\xe9\x81" * 9})
+    expect(preview.locator(".bad")).to_contain_text("named like xlsx, but is damaged")
+    choose(page, "ragged.csv", "topic,level\nbees,1\nants,2,3\n")
+    expect(preview.locator(".preview-row").last.locator(".bad")).to_be_visible()
     choose(page, "topics.csv", "topic,level\nbees,1\n")
     fill_in(page, {"Template": "  "})
     expect(preview).to_contain_text("Write a template")

@@ -5,9 +5,11 @@ import re
 import subprocess
 
 from playwright.sync_api import expect
+from tokenizers import Tokenizer
 
 from tests.api.console.helpers import API_KEY, CONTEXT_TOKENS, ENDLESS, MARKUP, answer_format, button, field, fill_in
 from tests.harness.waiting import wait_until
+from tests.tiny_models import write_tiny_llama, write_tiny_tokenizer
 
 AWKWARD = "it's \"$(echo no)\" `echo no` $HOME !! \\' \\\\ \n@file \x1b[2J\x9b\u202e\u2028 é 😀 \U000e0041"
 # As on a slow network: a stream's headers arrive, and its text is still on the way.
@@ -320,6 +322,35 @@ def test_a_call_is_shown_and_can_be_answered(api, visit):
     expect(field(page, "Result of weather")).not_to_be_editable()
     page.locator(".usage a").click()
     expect(page.locator(".passage .text")).to_contain_text(["Rain?", written, "Sunny"])
+
+
+def test_several_calls_in_one_answer_each_get_a_result(start_service, page, tmp_path):
+    token_id = write_tiny_tokenizer(tmp_path)
+    path = str(write_tiny_llama(tmp_path, vocab_size=token_id + 1) / "tokenizer.json")
+    tokenizer = Tokenizer.from_file(path)
+    tokenizer.add_tokens(["<tool_call>"])
+    tokenizer.save(path)
+    api = start_service(model=tmp_path)
+    tool = {"name": "roll", "parameters": {"type": "object", "properties": {}, "additionalProperties": False}}
+    page.goto(f"{api.url}/#/playground")
+    page.get_by_text("Tools", exact=True).click()
+    fill_in(page, {"Tools, as JSON": json.dumps(tool), "Seed": 1, "Max tokens": 200})
+    page.get_by_role("combobox", name="Call a tool").select_option("required")
+    eager = {"logit_bias": {token_id: 100}}  # a random model would never begin a second call
+    with page.route("**/completions", lambda route: route.continue_(post_data=route.request.post_data_json | eager)):
+        calls = exchange(api, page, "Roll")["choices"][0]["tool_calls"]
+
+    assert len(calls) > 1
+    results = field(page, "Result of roll")
+    expect(results).to_have_count(len(calls))
+    results.first.fill("0")
+    button(page, "Send results").click()
+    expect(page.get_by_role("alert")).to_contain_text("for every call")
+    for index, result in enumerate(results.all()):
+        result.fill(str(index))
+    fill_in(page, {"Max tokens": 4})
+    messages = shown_job(api, page, sent_by(page, button(page, "Send results").click))["request"]["messages"]
+    assert [(m["tool_call_id"], m["content"]) for m in messages[2:]] == [(c["id"], str(i)) for i, c in enumerate(calls)]
 
 
 def test_any_text_survives_the_shell(visit):

@@ -121,6 +121,13 @@ def test_another_clients_recipe_opens_in_the_editor_on_a_phone(visit, api):
     assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 
+def test_a_row_is_not_called_rejected_when_only_one_made_of_it_was(visit, api):
+    steps = [{"set": {"items": "{{ [1, 2] }}"}}, {"explode": {"column": "items", "into": "item"}}, {"keep": "item > 1"}]
+    page = visit(f"batches/{api.batch_result(api.submit_recipe({'steps': steps}, topics(1)))['id']}")
+    page.get_by_role("button", name="1 kept").first.click()
+    expect(card(page, "Rows").locator(".badge")).to_have_text("Its first row was rejected by keep")
+
+
 def test_a_comparison_says_how_its_file_was_read(visit):
     page = visit("compare")
     field(page, "Input file").set_input_files(

@@ -23,6 +23,7 @@ class ExportOptions:
     keep_cut_off: bool = False
     flat: bool = False  # an error is one line of text
     schema_columns: bool = False
+    base64_vectors: bool = False
     input_rows: str | None = None  # a column for each row's position in the input
 
 

@@ -16,6 +16,7 @@ from promptmill.batches.writing import Overtaken
 from promptmill.core.limits import backlog_is_full, over_limit
 from promptmill.core.process.troubles import Stall
 from promptmill.core.records import BATCH_EXPIRED, BATCH_FAILED, ENDED_STATUSES, Batch, BatchStanding
+from promptmill.files.values import row_text
 from promptmill.ledger import batches, files, leases, recipe_blocks, transitions
 from promptmill.ledger.columns import to_json
 from promptmill.ledger.database import BETWEEN_WRITES_S, ROWS_PER_WRITE, Connection
@@ -179,7 +180,7 @@ class BatchWork:
 
     def _store(self, filename: str, rows: ResultLines) -> str | None:
         """The JSON is ASCII, because some clients also split lines at U+2028."""
-        lines = ((row if isinstance(row, str) else f"{to_json(row)}\n").encode() for row in rows)
+        lines = ((row if isinstance(row, str) else f"{row_text(row, to_json)}\n").encode() for row in rows)
         first = next(lines, None)
         return None if first is None else files.store(self._database, chain([first], lines), filename, "batch_output")
 

@@ -14,7 +14,7 @@ from promptmill.cli.wording import flag
 from promptmill.client.connection import Client
 from promptmill.client.errors import BadInput
 from promptmill.client.inputs.rows import Input
-from promptmill.client.private import identify_run, private_service
+from promptmill.client.private import default_encoder, identify_run, private_service
 from promptmill.client.recipes import sharing_cells
 from promptmill.client.submission import choose_model, default_model
 from promptmill.core.data_folder import RUNS_FOLDER
@@ -32,9 +32,10 @@ def service_for(
             yield client, settings.replace(model=model or default_model(client)), None
         return
     settings = settings.replace(model=model or settings.model)
+    checked.name_encoder(lambda: default_encoder(settings))
     models = checked.models(settings.model)
     if models:
-        settings = sharing_cells(settings.replace(model=settings.model if settings.model in models else models[0]))
+        settings = sharing_cells(settings if settings.model in models else settings.for_model(models[0]))
     run_id = identify_run(settings, checked)
     folder = f"{RUNS_FOLDER}/{run_id}" if is_kept else None
     with private_service(settings, folder, TERMINAL, needs_model=checked.needs_model) as client:

@@ -12,6 +12,7 @@ from promptmill.client.providing import provide_model
 from promptmill.client.reporting import Reporter
 from promptmill.client.submission import digest
 from promptmill.core.data_folder import RUN_ID_CHARS
+from promptmill.core.encoder_requests import DEFAULT_ENCODER
 from promptmill.core.errors import SetupError
 from promptmill.core.settings import Settings
 from promptmill.models.errors import ModelError
@@ -37,6 +38,14 @@ def private_service(
             yield client
     except (SetupError, ModelError) as error:
         raise NoService(str(error)) from None
+
+
+def default_encoder(settings: Settings) -> str:
+    """The model, if one is named and it is an encoder."""
+    from promptmill.launcher.local_service import is_an_encoder
+
+    is_named = settings.model != Settings.model_fields["model"].default
+    return settings.model if is_named and is_an_encoder(settings) else DEFAULT_ENCODER
 
 
 def identify_run(settings: Settings, checked: Input) -> str:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -35,6 +35,10 @@ class RecipeInput(Input):
 
     def models(self, default: str) -> list[str]:
         return self.recipe.model_copy(update={"model": default}).models(default)
+
+    def name_encoder(self, choose: Callable[[], str]) -> None:
+        if self.recipe.leaves_encoder_open:
+            self.recipe = self.recipe.model_copy(update={"encoder": choose()})
 
     @property
     def _samplings(self) -> list[Sampling]:

@@ -145,6 +145,7 @@ class EndedRow(NamedTuple):
     detail: str | None
     flaw: str | None
     is_flaw_allowed: bool
+    vectors: bytes | None = None  # the cells that `line` only describes
 
 
 @dataclass

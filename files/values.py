@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import Any
@@ -56,6 +56,24 @@ def as_json(value: Any) -> Any:
 
 
 json_text = json.JSONEncoder(ensure_ascii=False, default=as_json).encode
+
+
+def vector_text(vector: Any) -> str:
+    """Its JSON, with the shortest decimals, and without a Python object for each."""
+    import numpy as np
+    import orjson
+
+    return orjson.dumps(np.ascontiguousarray(vector), option=orjson.OPT_SERIALIZE_NUMPY).decode()
+
+
+def row_text(row: dict[str, Any], encode: Callable[[Any], str] = json_text) -> str:
+    """Its JSON by `encode`, which is spared the vectors."""
+    if not any(type(cell) is not str and is_vector(cell) for cell in row.values()):
+        return encode(row)
+    members = (
+        f"{encode(name)}: {vector_text(cell) if is_vector(cell) else encode(cell)}" for name, cell in row.items()
+    )
+    return f"{{{', '.join(members)}}}"
 
 
 def _decimal_text(value: Decimal) -> str | None:

@@ -11,7 +11,7 @@ from typing import IO, Any, Literal
 
 from promptmill.files.own_csv import guarded
 from promptmill.files.records import INPUT_ROW, require_extra
-from promptmill.files.values import is_vector, json_text
+from promptmill.files.values import is_vector, json_text, row_text, vector_text
 
 FileFormat = Literal["jsonl", "json", "csv", "tsv", "xlsx", "parquet"]
 Row = dict[str, Any]
@@ -25,7 +25,9 @@ def cell_text(value: Any) -> str:
 
 
 def json_line(row: Row) -> bytes:
-    text = json_text(row)
+    text = row_text(row)
+    if text.isascii():
+        return f"{text}\n".encode()
     return _LINE_BOUNDARY.sub(lambda match: f"\\u{ord(match[0]):04x}", text).encode() + b"\n"
 
 
@@ -99,4 +101,6 @@ def _cells(names: list[str], chunks: Callable[[], Iterator[list[Row]]]) -> Itera
 
 
 def _flat(value: Any) -> Any:
-    return json_text(value) if isinstance(value, dict | list | tuple) or is_vector(value) else value
+    if is_vector(value):
+        return vector_text(value)
+    return json_text(value) if isinstance(value, dict | list | tuple) else value

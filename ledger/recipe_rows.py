@@ -4,7 +4,7 @@ from array import array
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Select, bindparam, delete, null, select
+from sqlalchemy import Connection, Select, bindparam, delete, func, null, select
 
 from promptmill.core.records import EndedRow
 from promptmill.ledger import pages
@@ -16,7 +16,7 @@ _PAGE_ROWS = 500
 _ROW = recipe_rows.c
 _OF_BATCH = _ROW.batch_id == bindparam("batch")
 _IN_RANGE = (_OF_BATCH, _ROW.position >= bindparam("start"), _ROW.position < bindparam("stop"))
-_SIZES = select(_ROW.position, StoredBytes(_ROW.line)).where(*_IN_RANGE)
+_SIZES = select(_ROW.position, StoredBytes(_ROW.line) + func.coalesce(StoredBytes(_ROW.vectors), 0)).where(*_IN_RANGE)
 _BY_RANK = (_ROW.rank.nulls_first(), _ROW.position)
 _AMONG = (_OF_BATCH, _ROW.position.in_(bindparam("positions", expanding=True)))
 

@@ -52,6 +52,13 @@ def in_slots(connection: Connection, batch_id: str, slots: list[str]) -> list[Ba
     return [row for group in groups for row in read(connection, BatchJob, _AMONG, batch_id=batch_id, slots=group)]
 
 
+def in_last_slots(connection: Connection, batch_id: str, above: str, below: str | None, limit: int) -> list[BatchJob]:
+    """The highest first. Also those that have not ended."""
+    between = [jobs.c.slot.is_not(None), jobs.c.slot > above, *([jobs.c.slot < below] if below else [])]
+    query = selecting(BatchJob, jobs).where(_OF_BATCH, *between).order_by(jobs.c.slot.desc()).limit(limit)
+    return read(connection, BatchJob, query, batch_id=batch_id)
+
+
 def in_finish_order(
     connection: Connection,
     batch_id: str,

@@ -208,6 +208,7 @@ cells = Table(
     Column("highest_limit", Integer, primary_key=True),
     Column("value", Json, nullable=False),
     Column("created_at", Double, nullable=False, index=True),
+    Column("data", LargeBinary),
 )
 
 recipe_rows = Table(
@@ -223,6 +224,7 @@ recipe_rows = Table(
     *_each(BigInteger, "input_line", "rank"),
     *_each(Text, "reason", "detail", "flaw"),
     _flag("is_flaw_allowed"),
+    Column("vectors", LargeBinary),
 )
 
 # What a running recipe keeps: its tables of rows, and what its steps remember.

@@ -16,6 +16,7 @@ from promptmill.pipeline.spec import OUTPUT
 from promptmill.pipeline.steps.asking import CONVERSATION, FAILURE
 from promptmill.pipeline.target import Target
 from promptmill.pipeline.templates.columns import ABSENT, RowError
+from promptmill.pipeline.vector_cells import described, packed, vectors_among
 
 _FLAW_COUNTS = ("flawed_rows", "written_flaws", "allowed_flaws")  # of all ended rows, and of those written
 
@@ -47,19 +48,21 @@ class Ending:
             if self._plan.recipe.dry_run:  # which shows every column
                 written = cells | written
             elif others := {name: cell for name, cell in cells.items() if name not in written}:
-                unwritten = json.dumps(clipped(others))
+                unwritten = json.dumps(clipped(_described(others)))
         self.verdicts[row.rejection.reason if row.rejection else ACCEPTED] += 1
         if flaw:
             self._flawed.update({one.kind for one in row.flaws})
             (self._allowed if flaw.is_allowed else self._strict)[flaw.kind] += written is not None
         self._found_columns.update(name for name in self._late_columns if name in cells)
         step_of, conversation = self._plan.step_of, row.private.get(CONVERSATION)
+        line = cells if written is None else written
+        vectors = vectors_among(line)
         return EndedRow(
             is_rejected=written is None,
             input_row=row.origin.position if row.origin else None,
             input_line=row.origin.line if row.origin else None,
             rank=row.rank,
-            line=json.dumps(cells if written is None else written),
+            line=json.dumps(_described(line) if vectors else line),
             unwritten=unwritten,
             conversation=json.dumps(conversation) if conversation and written is not None else None,
             first_step=step_of[max(0, row.listed_from - 1)],
@@ -68,6 +71,7 @@ class Ending:
             detail=row.rejection.detail and printable(row.rejection.detail) if row.rejection else None,
             flaw=flaw.kind if flaw else None,
             is_flaw_allowed=bool(flaw and flaw.is_allowed),
+            vectors=packed(vectors) if vectors else None,
         )
 
     def _admit(self, row: Row) -> Cells | None:
@@ -99,6 +103,10 @@ class Ending:
                 return reason
         self._target.count(row)
         return None
+
+
+def _described(cells: Cells) -> Cells:
+    return cells | {name: described(vector) for name, vector in vectors_among(cells).items()}
 
 
 def generated_value(cells: Cells, columns: list[str]) -> object:

@@ -17,7 +17,7 @@ from promptmill.pipeline.ending import Ending
 from promptmill.pipeline.funnel import Funnel
 from promptmill.pipeline.memory import Journal
 from promptmill.pipeline.plan import Environment, Plan
-from promptmill.pipeline.rows import BAD_ROW, EMPTY, NOT_TRIED, Child, Row
+from promptmill.pipeline.rows import BAD_ROW, EMPTY, NOT_TRIED, Child, Row, Spent
 from promptmill.pipeline.shuffling import check_rows_made
 from promptmill.pipeline.sources import Position, Sources, table_name
 from promptmill.pipeline.spec import Recipe
@@ -89,7 +89,7 @@ class Flow:
 
     def answer(self, ask: Ask, answer: Answer) -> None:
         task = ask.task
-        task.row.note(answer)
+        _count(task.row, answer)
         task.unanswered -= 1
         if ask.position is None:
             task.reply = answer
@@ -211,6 +211,7 @@ class Flow:
             self._next.rows.append(ended := self._ending.end(row))
             self._next.sources.append(row)
             self._chars += len(ended.line) + len(ended.unwritten or "") + len(ended.conversation or "")
+            self._chars += len(ended.vectors or b"")
         self._funnel.count(row)
         if target.rows and is_last:
             is_limited = bool(self.plan.recipe.max_attempts or row.round)
@@ -246,6 +247,18 @@ class Flow:
         if not (self.is_done and target.rows) or self._ending.verdicts[ACCEPTED] == target.rows:
             return []
         return [*target.shortfalls(), *[NOTHING_DRAWS] * (not target.goes_round)]
+
+
+def _count(row: Row, answer: Answer) -> None:
+    """Only as numbers, since a table operation may ask for millions of cells before it yields a row."""
+    operation, spent = row.notes[-1] if row.notes else (None, None)
+    if operation != row.operation or not isinstance(spent, Spent):
+        row.note(spent := Spent())
+    spent.reused += answer.is_reused
+    spent.generated += not answer.is_reused
+    if answer.outcome:
+        spent.prompt_tokens += answer.outcome.usage.prompt_tokens
+        spent.completion_tokens += answer.outcome.usage.completion_tokens
 
 
 def _is_over(task: _Task, slowest: int) -> bool:

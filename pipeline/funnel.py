@@ -10,9 +10,8 @@ from typing import Any
 from typing_extensions import TypedDict
 
 from promptmill.core.records import Json
-from promptmill.pipeline.cells import Answer
 from promptmill.pipeline.plan import Plan
-from promptmill.pipeline.rows import Rejection, Row
+from promptmill.pipeline.rows import Rejection, Row, Spent
 from promptmill.pipeline.steps.base import Report
 
 
@@ -64,11 +63,9 @@ class Funnel:
         self._journeys[row.counted_from, row.operation] += 1
         for operation, note in row.notes:
             step = self._steps[self._plan.step_of[operation]]
-            if isinstance(note, Answer):
-                step["reused" if note.is_reused else "generated"] += 1
-                if note.outcome:
-                    step["prompt_tokens"] += note.outcome.usage.prompt_tokens
-                    step["completion_tokens"] += note.outcome.usage.completion_tokens
+            if isinstance(note, Spent):
+                for name in Spent.__slots__:
+                    step[name] += getattr(note, name)
             elif isinstance(note, str):
                 step["remarks"][note] += 1
             elif isinstance(note, Rejection):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from promptmill.core.encoder_requests import DEFAULT_ENCODER
 from promptmill.files.records import column_key
 from promptmill.files.writer import cell_text
 from promptmill.pipeline.dry_run import Gates
@@ -57,7 +58,7 @@ class Plan:
         tables = [index for index, operation in enumerate(self.operations) if isinstance(operation, TableOperation)]
         # A segment takes rows from the input or a table operation, through row operations, to a table or the end.
         self.segments = [range(a + 1, b) for a, b in zip([-1, *tables], [*tables, len(self.operations)], strict=True)]
-        asking = (index for index, step in enumerate(self.steps) if step.asks(""))
+        asking = (index for index, step in enumerate(self.steps) if step.has_cells)
         self.first_asking = self.step_of.index(next(asking, len(self.steps)))  # an operation, or the end
 
     @property
@@ -101,6 +102,7 @@ class Plan:
         return Context(
             seed=recipe.seed,
             model=recipe.model or "",
+            encoder=recipe.encoder or DEFAULT_ENCODER,
             defaults=recipe.sampling_defaults,
             keeps_cut_off=recipe.keep_cut_off,
             has_decimal_commas=environment.has_decimal_commas,

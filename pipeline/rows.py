@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 from promptmill.core.seeds import SPREADSHEET_SEEDS
 from promptmill.pipeline.templates.columns import ABSENT, find_cell, no_such_column
+from promptmill.pipeline.vector_cells import to_base64
 
 Cells = dict[str, Any]
 Place = tuple[int, ...]  # the round, the row's number in it, then its number among its siblings at each split
@@ -19,7 +20,7 @@ NOT_TRIED = "not_tried"  # the reason for the rows that a dry run leaves out
 TRIED = "tried"  # the remark on those that it lets through to a model
 READABLE_CHARS = 2000
 
-_encode = json.JSONEncoder(sort_keys=True, check_circular=False).encode
+_encode = json.JSONEncoder(sort_keys=True, check_circular=False, default=to_base64).encode
 
 
 class Rejection(NamedTuple):
@@ -47,6 +48,16 @@ class Large(NamedTuple):
 
     digest: str
     beginning: str
+
+
+@dataclass(slots=True)
+class Spent:
+    """On the cells that one operation has asked for."""
+
+    generated: int = 0
+    reused: int = 0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
 
 
 @dataclass(slots=True)
@@ -78,7 +89,7 @@ class Row:
         return cell
 
     def note(self, note: Any) -> None:
-        """A remark, a Rejection that was waived, a cell's Answer, or something for the step's report."""
+        """A remark, a Rejection that was waived, the Spent of its cells, or something for the step's report."""
         self.notes.append((self.operation, note))
 
     def rejected(self, reason: str, detail: str | None = None, code: str | None = None) -> Self:

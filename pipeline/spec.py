@@ -8,6 +8,7 @@ from typing import Annotated, Any, NamedTuple, Self, get_args
 
 from pydantic import BaseModel, Field, model_validator
 
+from promptmill.core.encoder_requests import DEFAULT_ENCODER
 from promptmill.core.fields import FilledText, JsonObject, Seed, Strict
 from promptmill.core.outcomes import RequestError
 from promptmill.core.requests import Sampling
@@ -18,7 +19,9 @@ from promptmill.pipeline.dry_run import DRY_RUN_ROWS
 from promptmill.pipeline.steps.asking import Asking
 from promptmill.pipeline.steps.base import Name, Step, Use
 from promptmill.pipeline.steps.choosing import Distinct, Keep, Pick
+from promptmill.pipeline.steps.classify import Classify
 from promptmill.pipeline.steps.decide import Decide
+from promptmill.pipeline.steps.embed import Embed
 from promptmill.pipeline.steps.generate import Generate
 from promptmill.pipeline.steps.output import Output
 from promptmill.pipeline.steps.sample import Sample
@@ -45,6 +48,8 @@ class OneStep(Strict):
     chunk: Chunk | None = None
     generate: Generate | None = None
     decide: Decide | None = None
+    embed: Embed | None = None
+    classify: Classify | None = None
     set: Annotated[dict[Name, TemplateText], Field(min_length=1)] | None = Field(None, description="New columns.")
     explode: Explode | None = None
     keep: Condition | None = Field(None, description="Keeps the rows for which this is true.")
@@ -75,6 +80,7 @@ class Recipe(Strict):
     """Makes a dataset in several steps."""
 
     model: FilledText | None = Field(None, description="Defaults to the service's model.")
+    encoder: FilledText | None = Field(None, description="The embedding model. Defaults to the service's.")
     seed: Seed = Field(0, description="Every cell's seed is derived from this one.")
     defaults: Sampling | None = Field(None, description="Sampling fields for the steps that do not set them.")
     input: InputSpec | None = Field(None, description="How to read the input file.")
@@ -164,7 +170,7 @@ class Recipe(Strict):
         """The most that each input row is sure to become. A target makes them only up to the first model."""
         rows = 1
         for _, _, step in self.named_steps:
-            if (own := step.rows_made()) is None or (self.is_shuffled and step.asks("")):
+            if (own := step.rows_made()) is None or (self.is_shuffled and step.has_cells):
                 break
             rows *= own
         return rows
@@ -172,9 +178,14 @@ class Recipe(Strict):
     def models(self, default: str) -> list[str]:
         """Those that it needs a worker for, if only for a tokenizer."""
         steps, default = [named.step for named in self.named_steps], self.model or default
-        return list(
-            dict.fromkeys(model for step in steps for model in step.asks(default) + step.counts_tokens(default))
-        )
+        language = [model for step in steps for model in step.asks(default) + step.counts_tokens(default)]
+        encoders = [needed.model for step in steps for needed in step.encoders(self.encoder or DEFAULT_ENCODER)]
+        return list(dict.fromkeys(language + encoders))
+
+    @property
+    def leaves_encoder_open(self) -> bool:
+        """Whether a step needs one that nothing names."""
+        return any(not needed.model for named in self.named_steps for needed in named.step.encoders(self.encoder or ""))
 
     def columns_read(self, *, optional: bool = False) -> list[str] | None:
         """Of the input. None if a template takes the row as a whole. With `optional`, also those of no fixed field."""
@@ -280,7 +291,7 @@ def _check_balance(recipe: Recipe) -> None:
         raise _fault("recipe", "balance", "it needs a `target`")
     has_asked = False
     for _, _, step in recipe.named_steps:
-        has_asked |= bool(step.asks(""))
+        has_asked |= step.has_cells
         if (
             has_asked
             and recipe.balance in (use.column for use in step.writes())

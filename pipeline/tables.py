@@ -7,9 +7,12 @@ from functools import lru_cache
 
 from promptmill.pipeline.memory import Blocks, scratch_table
 from promptmill.pipeline.rows import Flaw, Large, Origin, Rejection, Row
+from promptmill.pipeline.vector_cells import from_base64, to_base64, vectors_among
 
 _SORTING = "CREATE TABLE sorting (position INTEGER PRIMARY KEY, key, row TEXT)"
 _LARGE_CELLS_AT_HAND = 4
+
+_encode = json.JSONEncoder(default=to_base64).encode
 
 
 class Codec:
@@ -28,10 +31,14 @@ class Codec:
                     self._store(digest, json.dumps(cells[name]))
             cells = cells | dict.fromkeys(row.large)
         own = [row.origin, row.round, row.sample, row.rejection, row.flaws, sorted(row.skipped), row.private]
-        return json.dumps([cells, *own, row.rank, row.operation, row.listed_from, row.large])
+        vectors = [[*vectors_among(cells)], [*vectors_among(row.private)]]
+        return _encode([cells, *own, row.rank, row.operation, row.listed_from, row.large, vectors])
 
     def decode(self, text: str) -> Row:
-        cells, origin, round_, sample, rejection, flaws, skipped, private, *others, large = json.loads(text)
+        cells, origin, round_, sample, rejection, flaws, skipped, private, *others, large, vectors = json.loads(text)
+        for holder, names in zip((cells, private), vectors, strict=True):
+            for name in names:
+                holder[name] = from_base64(holder[name])
         row = Row(cells, origin and Origin(*origin), round_, sample, rejection and Rejection(*rejection))
         row.flaws, row.skipped, row.private = tuple(Flaw(*flaw) for flaw in flaws), frozenset(skipped), private
         row.rank, row.operation, row.listed_from = others

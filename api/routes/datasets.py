@@ -67,11 +67,13 @@ class ExportQuery(FlawsQuery):
         "dataset", description="`chat` gives conversations for fine-tuning; `rejected` the unusable rows, with reasons."
     )
     schema_columns: bool = Field(False, description="Add a column for each field of a JSON answer.")
+    base64_vectors: bool = Field(False, description="Give each vector as Base64 of its little-endian float32.")
     input_rows: Name | None = Field(None, description="A column to add, with each row's place in the input.")
 
     def options(self) -> ExportOptions:
         is_chat = self.rows == "chat" or (self.of_chat and self.rows == "rejected")
         options = replace(super().options(), chat=is_chat, flat=self.format not in ("jsonl", "json"))
+        options = replace(options, base64_vectors=self.base64_vectors)
         return replace(options, schema_columns=self.schema_columns, input_rows=self.input_rows)
 
 

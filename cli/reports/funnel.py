@@ -8,6 +8,7 @@ from promptmill.client.reporting import counted
 _LOW_MASS = "The model seldom began its answer with a label. Name the labels, or ask for yes or no, in the prompt."
 _EMPTY = {
     "empty_answer": "got an empty answer; `min_chars: 1` tries those again.",
+    "long_text": "had a text too long for the encoder, which read it in windows.",
     "missing_value": "passed with an empty cell, as `when` met a missing value.",
     "empty_cell": "had an empty cell in the prompt; a `keep` step before it can leave those out.",
 }

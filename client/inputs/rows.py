@@ -1,6 +1,6 @@
 """An input that has been checked, and the requests that it stands for."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -36,6 +36,9 @@ class Input:
 
     def models(self, default: str) -> list[str]:
         return [default]
+
+    def name_encoder(self, choose: Callable[[], str]) -> None:
+        """If it needs one and names none. A running service chooses for itself."""
 
     @property
     def needs_model(self) -> bool:

@@ -11,13 +11,13 @@ from collections.abc import Mapping
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self, TypeVar, overload
+from typing import IO, Any, Self, TypeVar, overload
 
 from promptmill.client.connection import Client, Object, batch_path
 from promptmill.client.errors import BadInput, PromptmillError, PromptmillWarning
 from promptmill.client.following import follow, wait_until_started
 from promptmill.client.paths import PathName, user_path
-from promptmill.client.private import private_service
+from promptmill.client.private import default_encoder, private_service
 from promptmill.client.python.arguments import as_recipe, as_settings, write_rows
 from promptmill.client.python.notices import Notices, log_accounts, shortcomings
 from promptmill.client.python.tables import Table, as_table
@@ -30,6 +30,8 @@ from promptmill.pipeline.document import Document
 from promptmill.pipeline.inputs import input_rows
 from promptmill.pipeline.rows import identity
 from promptmill.pipeline.spec import Recipe, parse_recipe
+from promptmill.pipeline.steps.embed import DEFAULT_COLUMN
+from promptmill.pipeline.vector_cells import from_base64
 
 Rows = TypeVar("Rows")
 Dicts = list[dict[str, Any]]
@@ -39,14 +41,17 @@ _OWN_FORMAT = {"input_format": "jsonl", "encoding": "utf-8"}
 _CANCEL_WAIT_S = 10
 
 
-def start(model: PathName | None = None, *, data_dir: PathName | None = None, **settings: Any) -> "Mill":
+def start(
+    model: PathName | None = None, *, encoder: PathName | None = None, data_dir: PathName | None = None, **settings: Any
+) -> "Mill":
     """Starts a service on this machine and waits until it has loaded the model. The cache is kept in `data_dir`."""
     notices = Notices()
     with notices.call(), ExitStack() as stack:
         chosen = sharing_cells(as_settings({"model": model, "data_dir": data_dir, **settings}))
         client = stack.enter_context(private_service(chosen, None, notices.reporter))
         wait_until_started(client)
-        return Mill(client, chosen.model, notices, stack.pop_all())
+        own_encoder = os.fspath(encoder) if encoder else default_encoder(chosen)
+        return Mill(client, chosen.model, notices, stack.pop_all(), own_encoder)
 
 
 def connect(url: str, api_key: str | None = None) -> "Mill":
@@ -61,8 +66,10 @@ def connect(url: str, api_key: str | None = None) -> "Mill":
 class Mill:
     """From `start` or `connect`. It closes after a `with` block, or else when it is collected or Python exits."""
 
-    def __init__(self, client: Client, model: str, notices: Notices, resources: ExitStack) -> None:
-        self._client, self._model, self._notices = client, model, notices
+    def __init__(
+        self, client: Client, model: str, notices: Notices, resources: ExitStack, encoder: str | None = None
+    ) -> None:
+        self._client, self._model, self._encoder, self._notices = client, model, encoder, notices
         self._close = weakref.finalize(self, _close_unless_forked, resources, os.getpid())
         self._results: defaultdict[str, set[int]] = defaultdict(set)  # by call, a hash of each row's new cells
         self.last_report: Object | None = None
@@ -98,6 +105,16 @@ class Mill:
         return _with_warning(result, manifest)
 
     @overload
+    def embed(self, rows: PathName, text: str, *, into: str = ..., **fields: Any) -> Dicts: ...
+    @overload
+    def embed(self, rows: Rows, text: str, *, into: str = ..., **fields: Any) -> Rows: ...
+    def embed(self, rows: Any, text: str, *, into: str = DEFAULT_COLUMN, **fields: Any) -> Any:
+        """Adds each row's vector, as an array of float32. `text` is a column or a template."""
+        with self._notices.call("embed"):
+            result, manifest = self._one_step("embed", rows, {"into": into, "text": text, **fields})
+        return _with_warning(result, manifest)
+
+    @overload
     def run(self, recipe: PathName | Mapping[str, Any], rows: PathName | None = None) -> Dicts: ...
     @overload
     def run(self, recipe: PathName | Mapping[str, Any], rows: Rows) -> Rows: ...
@@ -127,13 +144,14 @@ class Mill:
                 rows = [row.cells for row in found]
         table, made, results = as_table(rows), recipe.columns_made(), self._results[identity(document.data)]
         # A notebook's cell that is run again hands in its own result.
-        is_repeat = fields.get("samples", 1) == 1 and {*made} <= {*table.columns} and _hashes(table, made) <= results
+        hashes = _hashes if kind != "embed" else _any_vectors
+        is_repeat = fields.get("samples", 1) == 1 and {*made} <= {*table.columns} and hashes(table, made) <= results
         own = [name for name in table.columns if not (is_repeat and name in made)]
         _parsed(document, own if len(table) else None)
         result = self._on_table(
             document, table, _read_columns(recipe, own), list(dict.fromkeys([*table.columns, *made]))
         )
-        results |= _hashes(as_table(result[0]), made)
+        results |= hashes(as_table(result[0]), made)
         return result
 
     def _on_table(
@@ -157,6 +175,8 @@ class Mill:
         if not self._close.alive:
             raise PromptmillError("This mill is closed. `promptmill.start` or `promptmill.connect` gives another.")
         client, model = self._client, checked.model or self._model
+        if encoder := self._encoder:
+            checked.name_encoder(lambda: encoder)
         client.serve(checked.models(model))
         wait_until_started(client)
         batch = submit_input(client, checked, model, secrets.token_hex(16))
@@ -171,11 +191,22 @@ class Mill:
         if batch["status"] != "completed":
             raise PromptmillError(f"{batch['id']} ended as {batch['status']}. The same call goes on from there.")
         with tempfile.TemporaryFile() as export:
-            client.download(f"{path}/export", export, **query)
+            client.download(f"{path}/export", export, base64_vectors=True, **query)
             export.seek(0)
             manifest = client.get(f"{path}/manifest")
             self.last_report = manifest["labels"] or self.last_report
-            return [json.loads(line) for line in export], manifest
+            return _read_rows(export, checked.recipe), manifest
+
+
+def _read_rows(export: IO[bytes], recipe: Recipe) -> Dicts:
+    rows, vectors = list(map(json.loads, export)), {column_key(step.embed.into) for step in recipe.steps if step.embed}
+    for row in rows if vectors else ():
+        row |= {name: from_base64(cell).copy() for name, cell in row.items() if _is_packed(name, cell, vectors)}
+    return rows
+
+
+def _is_packed(name: str, cell: Any, vectors: set[str]) -> bool:
+    return isinstance(cell, str) and column_key(name) in vectors
 
 
 def _close_unless_forked(resources: ExitStack, owner_pid: int) -> None:
@@ -199,6 +230,11 @@ def _read_columns(recipe: Recipe, columns: list[str]) -> list[str]:
 
 def _hashes(table: Table, columns: list[str]) -> set[int]:
     return {hash(repr(cells)) for cells in table.records(columns)} if len(table) else set()
+
+
+def _any_vectors(table: Table, columns: list[str]) -> set[int]:
+    """All count as the same, since spelling them out would take longer than making them."""
+    return {0}
 
 
 def _with_warning(result: Rows, manifest: Object | None) -> Rows:

@@ -26,6 +26,7 @@ _REMARKS = {
     "closed_early": "closed early to fit `max_tokens`",
     "chopped": "chopped at a `maxLength` of the schema",
     "missing_value": "passed over, as `when` met a missing value",
+    "long_text": "too long for the encoder, and read in windows",
     "truncated": "with a truncated prompt",
     "low_mass": "where the model would rather have given none of the labels",
 }

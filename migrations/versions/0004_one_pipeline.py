@@ -27,6 +27,8 @@ def upgrade() -> None:
     for name in ("input_line", "rank"):
         op.add_column("recipe_rows", sa.Column(name, sa.BigInteger()))
     op.add_column("recipe_rows", sa.Column("is_flaw_allowed", sa.Boolean(), nullable=False, server_default="0"))
+    op.add_column("recipe_rows", sa.Column("vectors", sa.LargeBinary()))
+    op.add_column("cells", sa.Column("data", sa.LargeBinary()))
     op.create_table(
         "recipe_blocks",
         sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), primary_key=True),

@@ -14,7 +14,7 @@ A table operation yields any rows: those of its table, or new ones. After a kill
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from enum import Enum
-from typing import Annotated, Any, ClassVar, NamedTuple, Protocol
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Protocol
 
 from pydantic import BeforeValidator, Field
 
@@ -60,6 +60,7 @@ class Context:
 
     seed: int
     model: str
+    encoder: str
     defaults: dict[str, Any]
     keeps_cut_off: bool
     has_decimal_commas: bool  # as a file with semicolons has
@@ -82,6 +83,14 @@ class Use(NamedTuple):
     is_optional: bool = False
 
 
+class Needed(NamedTuple):
+    """An encoder that a step sends cells to."""
+
+    model: str
+    use: Literal["vectors", "scores"]
+    field: str | None  # the step's own that names it, if one does
+
+
 class Step(Strict):
     keeps_cells: ClassVar[bool] = True  # each row that it makes has the cells of a row that it took
 
@@ -99,8 +108,15 @@ class Step(Strict):
         raise NotImplementedError
 
     def asks(self, default_model: str) -> list[str]:
-        """The models that it sends cells to."""
+        """The language models that it sends cells to."""
         return []
+
+    def encoders(self, default_encoder: str) -> list[Needed]:
+        return []
+
+    @property
+    def has_cells(self) -> bool:
+        return bool(self.asks("") or self.encoders(""))
 
     def counts_tokens(self, default_model: str) -> list[str]:
         """The models whose tokenizers it needs."""

@@ -45,7 +45,7 @@ def test_a_text_too_long_for_a_cell_is_refused_and_not_cut(tmp_path):
 def test_a_vector_reads_back_as_short_decimals(tmp_path, file_format):
     path = written(tmp_path, file_format, [{"id": 1, "vector": np.array([0.1, -19.99, 1e-9], np.float32)}])
     (record,) = read_records(path, path.name, Reading())
-    assert str(record.fields["vector"]) == "[0.1, -19.99, 1e-09]"
+    assert json.loads(str(record.fields["vector"])) == [0.1, -19.99, 1e-09]
 
 
 def test_parquet_takes_late_and_mixed_columns(tmp_path):

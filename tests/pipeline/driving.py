@@ -2,10 +2,13 @@
 
 import json
 import random
+import zlib
 from collections import defaultdict
 from typing import NamedTuple
 
-from promptmill.core.outcomes import Choice, DecisionOutcome, TextOutcome, Usage
+import numpy as np
+
+from promptmill.core.outcomes import Choice, DecisionOutcome, TextOutcome, Usage, VectorsOutcome
 from promptmill.core.records import job_error
 from promptmill.pipeline.cells import Answer, cell_key
 from promptmill.pipeline.dataset import DatasetSpec
@@ -15,6 +18,7 @@ from promptmill.pipeline.plan import Environment
 from promptmill.pipeline.spec import parse_recipe
 from promptmill.pipeline.survey import check_input
 from promptmill.pipeline.translation import check_dataset, recipe_of
+from promptmill.pipeline.vector_cells import unpacked
 
 WORDS = ["ash", "birch", "cedar", "elm", "fir", "oak", "pine?", "yew?"]
 
@@ -39,9 +43,17 @@ def answer_to(request):
     return fields
 
 
-def drive(tmp_path, given, rows=None, *, timing=0, model=answer_to, kills=0):
+def bag_of_words(text):
+    return sum(np.random.default_rng(zlib.crc32(word.encode())).normal(size=64) for word in text.split())
+
+
+def drive(tmp_path, given, rows=None, *, timing=0, model=answer_to, encoder=bag_of_words, kills=0):
     """`rows` may be the text of a CSV file. `kills` is the chance that the flow is lost after a move."""
-    recipe, chance, path = parse_recipe({"model": "m"} | given), random.Random(timing), written(tmp_path, rows)
+    recipe, chance, path = (
+        parse_recipe({"model": "m", "encoder": "e"} | given),
+        random.Random(timing),
+        written(tmp_path, rows),
+    )
     report = check_input(recipe, path, path.name if path else "")
     assert not report.errors
     blocks, verdicts, state = defaultdict(list), {}, {}
@@ -67,7 +79,7 @@ def drive(tmp_path, given, rows=None, *, timing=0, model=answer_to, kills=0):
             if chance.random() >= kills / 2:
                 chance.shuffle(waiting)
                 for _ in range(chance.randint(1, len(waiting)) if waiting else 0):
-                    flow.answer(ask := waiting.pop(), _answer(ask.cell.request, model))
+                    flow.answer(ask := waiting.pop(), _answer(ask.cell.request, model, encoder))
                 continue
         flow, waiting = Flow(recipe, environment, verdicts, state), []
     ended.sort(key=lambda row: row.rank or 0)
@@ -75,7 +87,7 @@ def drive(tmp_path, given, rows=None, *, timing=0, model=answer_to, kills=0):
     rejected = [
         (names[row.stop_step], row.reason, row.detail, json.loads(row.line)) for row in ended if row.is_rejected
     ]
-    lines = [json.loads(row.line) for row in ended if not row.is_rejected]
+    lines = [json.loads(row.line) | unpacked(row.vectors or b"{}") for row in ended if not row.is_rejected]
     return Run(lines, rejected, state["steps"], requests, longest_line, state, ended, blocks)
 
 
@@ -95,7 +107,10 @@ def written(tmp_path, rows):
     return path
 
 
-def _answer(request, model):
+def _answer(request, model, encoder):
+    if request.get("kind") == "vectors":
+        vector = np.array(encoder(request["text"]), "<f4")
+        return Answer(VectorsOutcome([1], [], {}, Usage(1), dimensions=len(vector), vectors=vector.tobytes()))
     fields = model(request)
     if "code" in fields:
         return Answer(None, job_error(fields["message"], fields["code"]), "failed")

@@ -1,11 +1,17 @@
 """Whether this service can run a recipe, and the columns of its new batch."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from promptmill.batches.kinds.recipe.pins import unpinned
 from promptmill.batches.request import BatchRequest
 from promptmill.core.limits import check_limits, over_limit
+from promptmill.core.model_types import suits
 from promptmill.core.outcomes import RequestError
 from promptmill.core.records import Json, Tally
 from promptmill.core.requests import Sampling
+from promptmill.core.validation import printable
+from promptmill.ledger import leases
 from promptmill.pipeline.dataset import DatasetSpec
 from promptmill.pipeline.spec import Recipe
 from promptmill.pipeline.steps.asking import Asking
@@ -29,6 +35,7 @@ def admitted_columns(request: BatchRequest, backend: Backend) -> Json:
         _check_dataset(dataset, backend)
     if not request.input_file_id:
         check_input(recipe, None, "")
+    recipe = with_encoder(recipe, backend)
     default, models = recipe.model or backend.settings.model, served_models(recipe, backend)
     compared = {"compare": request.compare.as_given()} if request.compare else {}
     return {
@@ -45,6 +52,7 @@ def admitted_columns(request: BatchRequest, backend: Backend) -> Json:
 def served_models(recipe: Recipe, backend: Backend) -> list[str]:
     """Those that it needs. Raises RequestError, with the place in the recipe, if this service cannot run it."""
     settings, default = backend.settings, recipe.model or backend.settings.model
+    recipe = with_encoder(recipe, backend)
     if (most_rows := max(recipe.max_attempts or 0, recipe.target or 0, recipe.rows_made())) > settings.max_rows:
         message = over_limit(f"The recipe asks for {most_rows:,} rows", settings.max_rows, "max_rows")
         raise RequestError(message, param="recipe", code="limit_exceeded")
@@ -54,16 +62,44 @@ def served_models(recipe: Recipe, backend: Backend) -> list[str]:
             if isinstance(step, Asking):
                 check_limits(sampling := Sampling.model_construct(**step.settings(recipe.sampling_defaults)), settings)
                 backend.check_thinking(own_model or default, sampling, "thinking")
-            if own_model and isinstance(step, Asking):
-                backend.model_for(own_model, "text")
         except RequestError as error:
             raise RequestError(error.message, param=f"{path}.{error.param}", code=error.code) from None
-    try:
-        if any(isinstance(named.step, Asking) and not named.step.model for named in recipe.named_steps):
-            backend.model_for(default, "text")
+    check_model_types(recipe, backend)
+    with _blamed_on("recipe.model"):
         return [backend.known_model(name) for name in recipe.models(default)]
+
+
+def check_model_types(recipe: Recipe, backend: Backend) -> None:
+    """Raises RequestError if a step's model is not served, or is known to be of the wrong type."""
+    for _, path, step in recipe.named_steps:
+        if isinstance(step, Asking):
+            with _blamed_on(f"{path}.model" if step.model else "recipe.model"):
+                backend.model_for(step.model or recipe.model or backend.settings.model, "text")
+        for model, use, field in step.encoders(recipe.encoder or ""):
+            with _blamed_on(f"{path}.{field}" if field else "recipe.encoder"):
+                backend.model_for(model, use)
+
+
+def with_encoder(recipe: Recipe, backend: Backend) -> Recipe:
+    """One that needs an encoder and names none gets its `model`, if that is one, or else the service's."""
+    if not recipe.leaves_encoder_open:
+        return recipe
+    with backend.database.read() as connection:
+        embedders = [own.name for own in leases.served_models(connection) if suits(own.encoder, "vectors")]
+    if recipe.model not in embedders and len(embedders) > 1 and backend.settings.model not in embedders:
+        message = f"`encoder` is required, as several could serve this: {printable(', '.join(embedders))}."
+        raise RequestError(message, param="recipe.encoder", code="missing_required_parameter")
+    with _blamed_on("recipe.encoder"):
+        encoder = recipe.model if recipe.model in embedders else backend.model_for(None, "vectors")
+    return recipe.model_copy(update={"encoder": encoder})
+
+
+@contextmanager
+def _blamed_on(param: str) -> Iterator[None]:
+    try:
+        yield
     except RequestError as error:
-        raise RequestError(error.message, param="recipe.model", code=error.code) from None
+        raise RequestError(error.message, param=param, code=error.code) from None
 
 
 def _check_dataset(spec: DatasetSpec, backend: Backend) -> None:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from promptmill.batches.export import error_of
 from promptmill.batches.kinds.base import refused_row
 from promptmill.batches.kinds.recipe.pins import Pins
+from promptmill.batches.kinds.recipe.texts import SLOT, Answered, Pack, Texts
 from promptmill.core.limits import check_limits
 from promptmill.core.outcomes import Completion, RequestError, read_outcome
 from promptmill.core.records import Batch, BatchJob, Json, NewJob, Reused
@@ -13,15 +14,13 @@ from promptmill.core.requests import kind_of_request, read_request
 from promptmill.ledger import cells, rows
 from promptmill.ledger.cells import StoredCell
 from promptmill.ledger.database import ROWS_PER_WRITE
-from promptmill.pipeline.cells import Answer, cell_key, limits_served
+from promptmill.pipeline.cells import Answer, Cell, cell_key, limits_served
 from promptmill.pipeline.flow import Ask
 from promptmill.pipeline.rows import Row
 from promptmill.queueing.backend import Backend
 
 _JOBS_PER_RANK = 10**12
 _RANKS = 1000  # two for each operation
-
-Answered = Iterator[tuple[Ask, Answer]]
 
 
 class Wanted(NamedTuple):
@@ -42,11 +41,17 @@ class Answers:
         self._waiting: dict[str, list[Ask]] = {}  # by slot
         self._unclaimed: set[str] = set()  # the slots of jobs that ended before their cells were asked for again
         self._unsaved: list[StoredCell] = []
-        self.wanted: list[Wanted] = []
+        self._wanted: list[Wanted] = []
+        self._texts = Texts(backend, batch.id, pins, self._unsaved.append)
+
+    @property
+    def wants_jobs(self) -> bool:
+        return bool(self._wanted or self._texts.wanted)
 
     def forget_asks(self) -> None:
         """Their flow is gone."""
-        self._waiting, self.wanted, self._first_seq = {}, [], self._seen_seq
+        self._waiting, self._wanted, self._first_seq = {}, [], self._seen_seq
+        self._texts.forget_asks()
 
     def of_ended_jobs(self, batch: Batch) -> Answered:
         """Those that have ended since the last call."""
@@ -55,6 +60,9 @@ class Answers:
                 ended, _ = rows.page_in_finish_order(connection, batch.id, self._seen_seq, rows.PAGE_ROWS, True, None)
             self._seen_seq = ended[-1].finish_seq if ended else batch.finish_seq
             for job in ended:
+                if (job.slot or "").startswith(SLOT):
+                    yield from self._texts.of_ended_job(job)
+                    continue
                 answer, asks = self._answer(job), self._waiting.pop(job.slot or "", [])
                 if not asks and batch.status == "in_progress":
                     self._unclaimed.add(job.slot or "")
@@ -62,7 +70,10 @@ class Answers:
             self.save()
 
     def look_up(self, asks: Sequence[Ask], has_jobs: bool) -> Answered:
-        """The answers at hand. Any other cell has a job that has not ended, or is now among the `wanted`."""
+        """The answers at hand. Any other cell has a job that has not ended, or is now among the wanted."""
+        if of_texts := [ask for ask in asks if "text" in ask.cell.request]:
+            yield from self._texts.look_up(of_texts, self._seen_seq)
+            asks = [ask for ask in asks if "text" not in ask.cell.request]
         new: dict[str, Wanted] = {}
         for ask in asks:
             key = cell_key(pin, ask.cell.request) if (pin := self._pins.of(ask.cell.model)) else None
@@ -84,12 +95,23 @@ class Answers:
         for one in new.values():
             cached = stored.get((one.key or "", one.ask.cell.max_tokens))
             if cached is None or self._lists_rows:
-                self.wanted.append(one._replace(cached=cached))
+                self._wanted.append(one._replace(cached=cached))
             else:
                 answer = Answer(read_outcome(kind_of_request(one.ask.cell.request), cached), is_reused=True)
                 yield from ((ask, answer) for ask in self._waiting.pop(one.slot))
 
-    def new_job(self, wanted: Wanted, number: int, step: str, input_columns: Callable[[Row], Json]) -> NewJob:
+    def take_jobs(
+        self, first_number: int, step_of: Callable[[Row], str], input_columns: Callable[[Row], Json]
+    ) -> Iterator[NewJob]:
+        """Those that are wanted, numbered from `first_number`."""
+        wanted: list[Wanted | Pack] = [*self._wanted, *self._texts.take_packs()]
+        self._wanted = []
+        for number, one in enumerate(wanted, first_number):
+            if isinstance(one, Pack):
+                one = Wanted(one.ask._replace(cell=Cell(one.ask.cell.model, one.request)), f"{SLOT}{number:012}", None)
+            yield self._new_job(one, number, step_of(one.ask.row), input_columns)
+
+    def _new_job(self, wanted: Wanted, number: int, step: str, input_columns: Callable[[Row], Json]) -> NewJob:
         """Jobs are sent in the order of their indexes. Later steps and retries go first, so that a row is finished
         while its context is still in a worker's memory, and does not hold up the rows behind it."""
         cell, row = wanted.ask.cell, wanted.ask.row
@@ -97,7 +119,7 @@ class Answers:
             index, name, fields = number, f"line-{row.origin.line}-{row.sample + 1}", input_columns(row)
         else:
             index = (_RANKS - 2 * row.operation - cell.is_retry) * _JOBS_PER_RANK + number
-            name, fields = wanted.key or "", {"step": step}
+            name, fields = wanted.key or wanted.slot, {"step": step}
         try:
             request = read_request(cell.request)
             check_limits(request, self._backend.settings)

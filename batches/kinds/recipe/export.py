@@ -21,6 +21,7 @@ from promptmill.pipeline.steps.asking import Asking
 from promptmill.pipeline.steps.generate import Generate
 from promptmill.pipeline.survey import InputSummary
 from promptmill.pipeline.translation import free_name
+from promptmill.pipeline.vector_cells import to_base64, unpacked
 
 
 class RecipeExport(Export):
@@ -96,6 +97,8 @@ class RecipeExport(Export):
 
     def _line(self, row: EndedRow) -> Json:
         line: Json = json.loads(row.line)
+        for name, vector in unpacked(row.vectors).items() if row.vectors else ():
+            line[name] = to_base64(vector) if self.options.base64_vectors else vector
         for name in self._late_columns:
             line.setdefault(name, None)
         for name in self._flat_errors:

@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from promptmill.batches.kinds.base import input_on_disk, line_error
+from promptmill.batches.kinds.recipe.admission import check_model_types
 from promptmill.batches.kinds.recipe.answers import Answers, row_slot
 from promptmill.batches.kinds.recipe.pins import Pins
 from promptmill.batches.kinds.recipe.so_far import rows_of_jobs
@@ -58,6 +59,8 @@ class RecipeRunner:
                 recipe = validate(Recipe, batch.recipe)
                 if not (is_stopping or self._has_workers(batch, recipe)):
                     return Need(is_met=False, is_waiting=True)
+                if batch.dataset is None:  # what a model is shows only once it has loaded
+                    check_model_types(recipe, self._backend)
                 run = _Run(self._backend, batch, recipe, self._answers, self._pins, self._write)
             has_more = run.advance(batch)
         except RequestError as error:
@@ -138,7 +141,7 @@ class _Run:
             has_answers = True
         self._answers.save()
         # While the cache alone may meet a target, nothing is generated for the rows beyond it.
-        if self._answers.wanted and not (
+        if self._answers.wants_jobs and not (
             self.flow.is_done or (target and (has_answers or batch.status != "in_progress"))
         ):
             has_answers |= self._add_jobs(batch)
@@ -154,10 +157,9 @@ class _Run:
 
     def _add_jobs(self, batch: Batch) -> bool:
         """Whether some have ended already, or are only there to be ended."""
-        wanted, self._answers.wanted, plan = self._answers.wanted, [], self.flow.plan
-        jobs = (
-            self._answers.new_job(one, number, plan.names[plan.step_of[one.ask.row.operation]], self._input_cells)
-            for number, one in enumerate(wanted, self._jobs)
+        plan = self.flow.plan
+        jobs = self._answers.take_jobs(
+            self._jobs, lambda row: plan.names[plan.step_of[row.operation]], self._input_cells
         )
         has_ended, has_dispatched = batch.status != "in_progress", False
         for group in grouped(jobs, rough_chars):

@@ -12,6 +12,7 @@ const REMARKS = {
   cut_off: "cut off at the token limit",
   closed_early: "closed early to fit the token limit",
   truncated: "with a truncated prompt",
+  long_text: "too long for the encoder, and read in windows",
   low_mass: "where the model would rather give none of the labels",
   empty_cell: "with an empty cell in the prompt",
   empty_answer: "with an empty answer",

@@ -1,0 +1,109 @@
+"""The steps that use an encoder, on a real service."""
+
+import io
+import json
+import secrets
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import promptmill
+from tests.harness.client import checked
+
+LONG = "the cat sat on the dog " * 20
+
+
+@pytest.fixture
+def client(encoder_service):
+    return encoder_service
+
+
+def served_vectors(client, texts):
+    data = client.post("/v1/embeddings", input=texts)["data"]
+    return np.array([one["embedding"] for one in data], np.float32)
+
+
+def exported(client, batch, **query):
+    return checked(client.http.get(f"/v1/batches/{batch['id']}/export", params=query)).content
+
+
+def lines(client, batch, **query):
+    return list(map(json.loads, exported(client, batch, **query).splitlines()))
+
+
+def ran(client, recipe, rows):
+    batch = client.batch_result(client.submit_recipe(recipe, rows))
+    assert batch["status"] == "completed", batch
+    return batch
+
+
+def test_a_job_carries_many_texts_and_every_format_has_their_bits(client):
+    texts = [secrets.token_hex(4) for _ in range(300)]
+    rows = [{"text": text} for text in [*texts, texts[0], LONG, " ", "\u200b\x00"]]
+    batch = ran(client, recipe := {"steps": [{"embed": {"text": "text"}}]}, rows)
+    (step,) = batch["recipe"]["steps"]
+    assert (step["rows_in"], step["remarks"], step["rejected"]["empty_text"] > 0) == (304, {"long_text": 1}, True)
+    assert batch["request_counts"]["total"] < 10 and not batch["request_counts"]["failed"]
+
+    expected = served_vectors(client, [*texts, texts[0]])
+    table = pq.read_table(io.BytesIO(exported(client, batch, format="parquet")))
+    assert table.field("embedding").type == pa.list_(pa.float32(), 48)
+    in_csv = pd.read_csv(io.BytesIO(exported(client, batch, format="csv")))["embedding"].map(json.loads)
+    in_json = [
+        [row["embedding"] for row in found]
+        for found in (lines(client, batch), client.file_lines(batch["output_file_id"]))
+    ]
+    for vectors in (table["embedding"].to_pylist(), in_csv.tolist(), *in_json):
+        assert np.array_equal(np.array(vectors, np.float32)[:301], expected)
+    shown = client.get(f"/v1/batches/{batch['id']}/recipe/rows")["data"][0]["cells"]["embedding"]
+    assert shown.startswith(f"[{expected[0, 0]:.4f}, ") and shown.endswith("(48 numbers)")
+
+    again = ran(client, recipe, rows[:302])
+    assert (again["request_counts"]["total"], again["recipe"]["steps"][0]["remarks"]) == (0, {"long_text": 1})
+    assert lines(client, again) == lines(client, batch)[:302]
+
+
+def test_classify_gives_a_cross_encoders_score(client, encoder_service):
+    rows = [{"q": "cat", "p": passage} for passage in ("the cat sat", "my card", "")]
+    step = {"text": "q", "pair": "{{ p }}", "into": "score", "model": encoder_service.reranker}
+    batch = ran(client, {"steps": [{"classify": step}]}, rows)
+    ranked = client.post("/v1/rerank", query="cat", documents=["the cat sat", "my card"])["results"]
+    expected = [one["relevance_score"] for one in sorted(ranked, key=lambda one: one["index"])]
+    assert [row["score"] for row in lines(client, batch)] == pytest.approx(expected)
+    assert [row["reason"] for row in lines(client, batch, rows="rejected")] == ["empty_text"]
+
+
+def test_the_wrong_type_of_model_is_refused_at_once(client, encoder_service):
+    embedder, model = encoder_service.embedder, client.get("/v1/models")["data"][0]["id"]
+    for fields, step, param, cause in [
+        ({"encoder": model}, {"embed": {"text": "a"}}, "encoder", "is a language model"),
+        ({}, {"embed": {"text": "a", "model": encoder_service.reranker}}, "steps[1].embed.model", "a cross-encoder"),
+        ({}, {"classify": {"text": "a", "into": "b", "model": embedder}}, "steps[1].classify.model", "an embedding"),
+    ]:
+        recipe = fields | {"steps": [{"sample": {"rows": 1, "columns": {"a": ["x"]}}}, step]}
+        error = client.http.post("/v1/batches", json={"recipe": recipe}).json()["error"]
+        assert (error["code"], error["param"], cause in error["message"]) == (
+            "wrong_model_type",
+            f"recipe.{param}",
+            True,
+        )
+
+
+def test_python_frames_get_float32(client):
+    rows, expected = [{"text": "my card"}, {"text": ""}, {"text": "a dog"}], served_vectors(client, ["a dog"])[0]
+    with promptmill.connect(client.url) as mill, pytest.warns(promptmill.PromptmillWarning, match="empty_text"):
+        dicts, frame, polars, table = (
+            mill.embed(kind(rows), "text") for kind in (list, pd.DataFrame, pl.DataFrame, pa.Table.from_pylist)
+        )
+        assert list(mill.embed(frame, "text").columns) == ["text", "embedding"]
+    assert (dicts[1]["embedding"], dicts[2]["embedding"].dtype) == (None, np.float32)
+    assert (polars["embedding"].dtype, table["embedding"].type) == (
+        pl.Array(pl.Float32, 48),
+        pa.list_(pa.float32(), 48),
+    )
+    for vector in (dicts[2]["embedding"], frame["embedding"][2], polars["embedding"][2], table["embedding"][2].values):
+        assert np.array_equal(vector, expected)

@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+import re
+from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,24 +13,29 @@ from typing import Any
 from promptmill.client.errors import BadInput
 from promptmill.client.inputs.checking import read_input
 from promptmill.client.inputs.rows import Input
-from promptmill.client.outputs import Output
+from promptmill.client.outputs import Output, check_output
+from promptmill.client.paths import user_path
 from promptmill.client.reporting import Reporter
 from promptmill.core.outcomes import RequestError
 from promptmill.core.requests import Sampling
 from promptmill.core.settings import Settings
-from promptmill.core.validation import validate
+from promptmill.core.validation import printable, validate
 from promptmill.files.records import InputError
 from promptmill.pipeline.comparison import Comparison
 from promptmill.pipeline.dataset import DatasetSpec, InputSpec
 from promptmill.pipeline.document import Document, read_recipe
+from promptmill.pipeline.other_files import cells_in
 from promptmill.pipeline.spec import Recipe, parse_recipe
 from promptmill.pipeline.steps.asking import Asking
-from promptmill.pipeline.survey import InputReport, check_input
+from promptmill.pipeline.survey import InputReport, check_input, file_sha256
+
+_FILE_ID = re.compile("file-[0-9a-f]{26}")
 
 
 @dataclass
 class RecipeInput(Input):
     recipe: Recipe = field(kw_only=True)
+    other_files: dict[str, tuple[Path, str]] = field(default_factory=dict, kw_only=True)  # by name, with the SHA-256
 
     def as_recipe(self) -> Recipe:
         return self.recipe
@@ -58,6 +65,7 @@ class RecipeInput(Input):
 
     def check_output(self, output: Output) -> None:
         """What the export would refuse only once the work is done."""
+        check_output(output, [str(path) for path, _ in self.other_files.values()])
         if output.schema_columns and not self.recipe.leading_step:
             raise BadInput("A recipe has no schema columns; its `set` step makes columns of an answer's fields.")
         if output.chat and not self.recipe.has_conversations:
@@ -69,7 +77,15 @@ class RecipeInput(Input):
         return {"recipe": given, "metadata": {"recipe_sha256": hashlib.sha256(json.dumps(given).encode()).hexdigest()}}
 
     def identity(self, model: str) -> list[Any]:
-        return [self.summary.sha256, self.summary.filename, self.batch_fields(model)]
+        others = [sha256 for _, sha256 in self.other_files.values()]
+        return [self.summary.sha256, self.summary.filename, self.batch_fields(model), *others]
+
+    def with_other_files(self, body: dict[str, Any], upload: Callable[[Path, str], str]) -> dict[str, Any]:
+        for named, name, file, _ in self.recipe.other_files():
+            if file in self.other_files:
+                (fields,) = body["recipe"]["steps"][self.recipe.named_steps.index(named)].values()
+                fields[name]["file"] = upload(*self.other_files[file])
+        return body
 
 
 @dataclass
@@ -101,10 +117,12 @@ def checked_recipe(document: Document, input_name: str | None, reporter: Reporte
     def check(path: Path | None, filename: str, spec: InputSpec, _: Path | None) -> tuple[RecipeInput, InputReport]:
         recipe = parsed.model_copy(update={"input": spec}) if spec.model_fields_set else parsed
         try:
-            report = check_input(recipe, path, filename)
+            report, others = check_input(recipe, path, filename), _other_files(recipe, document.folder)
         except RequestError as error:
             raise BadInput(document.explain(error)) from None
-        return RecipeInput(path or Path(), DatasetSpec(), report.summary, recipe.model, recipe=recipe), report
+        return RecipeInput(
+            path or Path(), DatasetSpec(), report.summary, recipe.model, recipe=recipe, other_files=others
+        ), report
 
     try:
         parsed = parse_recipe(document.data)
@@ -116,6 +134,31 @@ def checked_recipe(document: Document, input_name: str | None, reporter: Reporte
         is_chunked = any(step.chunk and step.chunk.column == "text" for step in parsed.steps)
         with read_input(input_name, parsed.input or InputSpec(), check, reporter, is_chunked=is_chunked) as checked:
             yield checked
+
+
+def _other_files(recipe: Recipe, folder: Path) -> dict[str, tuple[Path, str]]:
+    """Reads each in full. Raises RequestError."""
+    found = {}
+    for named, name, file, column in recipe.other_files():
+        param = f"{named.path}.{name}"
+        try:
+            if not (path := folder / user_path(file)).is_file():
+                if _FILE_ID.fullmatch(file):  # an upload that the service has already
+                    continue
+                raise InputError(f"there is no file {printable(str(path))}")
+            deque(cells_in(path, path.name, column), 0)
+            found[file] = path, file_sha256(path)
+        except (InputError, OSError) as error:
+            raise RequestError(f"Invalid `{param}`: {str(error).rstrip('.')}.", param=param) from None
+    return found
+
+
+@contextmanager
+def as_plain_recipe(checking: AbstractContextManager[Input], *, dry_run: bool) -> Iterator[RecipeInput]:
+    """For a dataset that `needs_encoder`."""
+    with checking as checked:
+        recipe = parse_recipe(checked.as_recipe().as_given() | ({"dry_run": True} if dry_run else {}))
+        yield RecipeInput(checked.path, DatasetSpec(), checked.summary, recipe=recipe)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from pathlib import Path
 from typing import Any
 
 from promptmill.client.connection import Client, Object, batch_path
@@ -10,6 +11,7 @@ from promptmill.client.following import rows_done, wait_until_started, workers_f
 from promptmill.client.inputs.rows import Input
 from promptmill.client.reporting import Reporter, counted
 from promptmill.core.records import PINNED
+from promptmill.core.validation import printable
 from promptmill.models.arithmetic import ARITHMETIC_REVISION
 from promptmill.pipeline.labels.spec import CalibrationSpec
 
@@ -31,7 +33,11 @@ def default_model(client: Client) -> str:
 
 def submit_input(client: Client, checked: Input, model: str, run_id: str | None = None) -> Object:
     """A new batch, or the one that this input started before, with its unfinished and failed rows queued again."""
-    body = checked.batch_fields(model)
+
+    def upload(path: Path, sha256: str) -> str:
+        return str(client.upload(path, printable(path.name), digest(sha256, path.name))["id"])
+
+    body = checked.with_other_files(checked.batch_fields(model), upload)
     if checked.summary.sha256:  # a recipe may have no file
         file = client.upload(checked.path, checked.summary.filename, digest(checked.identity(model)))
         body = {"input_file_id": file["id"], **body}

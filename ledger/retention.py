@@ -2,7 +2,7 @@
 
 import time
 
-from sqlalchemy import Column, ColumnElement, Connection, delete, exists, func, or_, select, update
+from sqlalchemy import Column, ColumnElement, Connection, Text, delete, exists, func, or_, select, type_coerce, update
 
 from promptmill.core.records import ENDED_STATUSES, UNFINISHED_STATUSES, Batch
 from promptmill.ledger import files, idempotency, tables
@@ -15,7 +15,8 @@ DAY_S = 86400
 ABANDONED_AFTER_S = DAY_S  # a file whose writer died
 
 _FILE = tables.files.c
-_BEING_READ = exists().where(batches.c.input_file_id == _FILE.id, batches.c.status.in_(UNFINISHED_STATUSES))
+_IS_NAMED = (batches.c.input_file_id == _FILE.id) | type_coerce(batches.c.recipe, Text).contains(_FILE.id)
+_BEING_READ = exists().where(_IS_NAMED, batches.c.status.in_(UNFINISHED_STATUSES))
 _UNWANTED_FILES = select(_FILE.id).where(
     or_(_FILE.deleted, _FILE.expires_at < NOW, ~_FILE.complete & (_FILE.created_at < NOW - ABANDONED_AFTER_S)),
     ~_BEING_READ,

@@ -4,7 +4,7 @@ import io
 import secrets
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, ValidationInfo, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
 from promptmill.core.fields import FilledText, Strict
 from promptmill.core.requests import Sampling
@@ -15,6 +15,7 @@ from promptmill.pipeline.templates.template import ACCEPTED_EARLIER, MAX_TEMPLAT
 
 DEFAULT_MAX_TOKENS = 512
 DEFAULT_ATTEMPTS_PER_TARGET_ROW = 10
+DEFAULT_MEANING = 0.9  # for the default encoder; benchmarks/datasets/paraphrases.py measures it
 MAX_SAMPLES = 1_000_000
 _SCHEMA_KEYWORDS = {"type", "properties", "items", "enum", "const", "$ref", "anyOf", "oneOf", "allOf"}
 
@@ -45,6 +46,13 @@ def _is_delimiter(delimiter: str) -> str:
     return delimiter
 
 
+def _is_cosine(value: Any) -> Any:
+    if not (isinstance(value, bool) or (isinstance(value, int | float) and 0.5 <= value <= 1)):
+        raise ValueError("must be true, or a cosine from 0.5 to 1")
+    return value
+
+
+Meaning = Annotated[bool | float, BeforeValidator(_is_cosine)]
 Count = Annotated[int, Field(ge=1, lt=2**31)]
 TemplateText = Annotated[FilledText, Field(max_length=MAX_TEMPLATE_CHARS), AfterValidator(_compiles)]
 Pattern = Annotated[FilledText, Field(max_length=10_000), AfterValidator(_is_pattern)]
@@ -109,6 +117,12 @@ class DatasetSpec(LabelSpec, InputSpec, Sampling):
     near_duplicates: float | None = Field(
         None, ge=0.3, le=1, description="Reject answers at least this similar to an accepted one, such as 0.8."
     )
+    same_meaning: Meaning = Field(
+        False, description=f"Reject answers with at least this cosine to an accepted one; true is {DEFAULT_MEANING}."
+    )
+
+    embed: FilledText | None = Field(None, description="Add `embedding`, this column's vector, and generate nothing.")
+    encoder: FilledText | None = Field(None, description="The embedding model. Defaults to the service's.")
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -151,6 +165,21 @@ class DatasetSpec(LabelSpec, InputSpec, Sampling):
             raise ValueError(f"`target` and the checks of an answer's text cannot go with `{field}`")
         return self
 
+    @model_validator(mode="after")
+    def _suits_its_encoder(self) -> Self:
+        if self.encoder and not self.needs_encoder:
+            raise ValueError("`encoder` needs `embed` or `same_meaning`")
+        others = self.model_fields_set - {*InputSpec.model_fields, "embed", "same_meaning", "encoder", "model", "seed"}
+        given = (name for name in sorted(others) if getattr(self, name) != DatasetSpec.model_fields[name].default)
+        if self.embed and (name := next(given, None)):
+            raise ValueError(f"`{name}` cannot go with `embed`, which generates nothing; a recipe can do both")
+        return self
+
+    @property
+    def needs_encoder(self) -> bool:
+        """Then it runs as a plain recipe, since its jobs are not its rows."""
+        return bool(self.embed or self.same_meaning)
+
     @property
     def attempts_allowed(self) -> int:
         return attempts_allowed(self.target, self.max_attempts)
@@ -159,7 +188,7 @@ class DatasetSpec(LabelSpec, InputSpec, Sampling):
     def selects(self) -> bool:
         """Whether answers are judged, and only the accepted ones make the dataset."""
         checks = (self.min_chars, self.max_chars, self.must_match, self.must_not_match, self.near_duplicates)
-        return bool(self.target) or any(checks)
+        return bool(self.target or self.same_meaning) or any(checks)
 
     def sampling(self) -> dict[str, Any]:
         """The sampling fields that were given, without the seed."""

@@ -2,7 +2,7 @@
 
 import io
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.resources import files
 from itertools import count
 from pathlib import Path
@@ -51,6 +51,7 @@ class Document:
     lines: dict[str, int] = field(default_factory=dict)  # by the `param` of an error
     text: str = ""
     blocks: dict[str, tuple[int, str]] = field(default_factory=dict)  # texts of several lines: the first, and as typed
+    folder: Path = Path()  # from which the files that it names are found
 
     def override(self, path: list[str], value: Any) -> None:
         """Where the file has no mapping to put it in, that fault is left for the checks to name."""
@@ -110,7 +111,7 @@ def ready_recipes() -> list[ReadyRecipe]:
 
 def read_recipe(path: Path) -> Document:
     """Raises InputError, with the place. A step's `schema` may name a file, relative to this one."""
-    return _with_schemas(_read(path), path.parent)
+    return replace(_with_schemas(_read(path), path.parent), folder=path.parent)
 
 
 def recipe_from_text(text: str, name: str) -> Document:

@@ -57,6 +57,7 @@ class Ending:
         step_of, conversation = self._plan.step_of, row.private.get(CONVERSATION)
         line = cells if written is None else written
         vectors = vectors_among(line)
+        detail = (row.rejection.detail or row.rejection.note) if row.rejection else None
         return EndedRow(
             is_rejected=written is None,
             input_row=row.origin.position if row.origin else None,
@@ -68,7 +69,7 @@ class Ending:
             first_step=step_of[max(0, row.listed_from - 1)],
             stop_step=step_of[row.operation] + (written is not None and self._write is not None),
             reason=row.rejection.reason if row.rejection else row.private.get(FAILURE),
-            detail=row.rejection.detail and printable(row.rejection.detail) if row.rejection else None,
+            detail=detail and printable(detail),
             flaw=flaw.kind if flaw else None,
             is_flaw_allowed=bool(flaw and flaw.is_allowed),
             vectors=packed(vectors) if vectors else None,

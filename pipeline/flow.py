@@ -83,7 +83,7 @@ class Flow:
         self._sources = Sources(plan, self._target, lambda *block: self._next.blocks.append(block))
         self._line: deque[_Task] = deque()
         self._asks: list[Ask] = []
-        self._rows_in_segment = 0
+        self._rows_in_segment, self._has_paused_rows = 0, False
         self.is_done = bool(state.get("is_done"))
         self._begin(Position(**state.get("position", {})))
 
@@ -114,6 +114,7 @@ class Flow:
                 if task.is_source:
                     break
         line.extendleft(reversed(ahead))
+        has_more, self._has_paused_rows = has_more or self._has_paused_rows, False
         has_run_dry = not (line or has_more or self.is_done)
         asks, self._asks = self._asks, []
         return Moved(asks, self._checkpoint(has_run_dry), (has_more or has_run_dry) and not self.is_done)
@@ -162,6 +163,9 @@ class Flow:
             if item is row:
                 task.run, task.reply = None, None
                 row.operation += not row.rejection
+            elif item is Wait.OTHERS_MOVED:
+                self._has_paused_rows = True
+                break
             elif isinstance(item, Wait):
                 task.wait = item
             elif isinstance(item, Cell | list):

@@ -2,6 +2,7 @@
 
 import hashlib
 import zlib
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +22,12 @@ _UNSORTED_TEXTS = 256
 _FACTORS, _OFFSETS = np.frombuffer(hashlib.shake_128(b"minhash").digest(16 * _HASHES), "<u8").reshape(2, _HASHES, 1)
 
 
+class Signed(NamedTuple):
+    short: NDArray[np.uint16]
+    open_bands: list[int]  # those that have room for it
+    like: int | None  # the number of the likest earlier text, if that reaches the threshold
+
+
 class NearDuplicates:
     """Keeps 256 bytes for each text, and 8 for each of its bands: about 420 in all at a threshold of 0.8."""
 
@@ -35,22 +42,31 @@ class NearDuplicates:
 
     def add_if_new(self, text: str) -> bool:
         """False if the estimated Jaccard similarity to an earlier text reaches the threshold."""
+        if (signed := self.signed(text)).like is None:
+            self.add(signed)
+        return signed.like is None
+
+    def signed(self, text: str) -> Signed:
         signature = _signature(text)
         mixed = (signature * (_FACTORS[:, 0] | 1) + _OFFSETS[:, 0])[: _HASHES // self._band * self._band]
         bands = mixed.reshape(-1, self._band).sum(axis=1) & ~_TEXT_MASK
         short = signature.astype(np.uint16)
         sizes, candidates = self._look_up(bands)
+        like = None
         if len(candidates):
             others = np.frombuffer(self._signatures, np.uint16).reshape(-1, _HASHES)[candidates]
-            if (others == short).sum(axis=1, dtype=np.uint8).max() / _HASHES >= self._threshold:
-                return False
-        for band in bands[sizes < _BUCKET_TEXTS].tolist():
+            shared = (others == short).sum(axis=1, dtype=np.uint8)
+            if shared.max() / _HASHES >= self._threshold:
+                like = int(candidates[shared == shared.max()].min())
+        return Signed(short, bands[sizes < _BUCKET_TEXTS].tolist(), like)
+
+    def add(self, signed: Signed) -> None:
+        for band in signed.open_bands:
             self._unsorted.setdefault(band, []).append(self._texts)
-        self._signatures += short.tobytes()
+        self._signatures += signed.short.tobytes()
         self._texts += 1
         if self._texts % _UNSORTED_TEXTS == 0:
             self._sort()
-        return True
 
     def _look_up(self, bands: NDArray[np.uint64]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """How many texts each band has, and all their numbers."""

@@ -6,16 +6,21 @@ from functools import partial
 from typing import Any
 
 from promptmill.core.encoder_requests import DEFAULT_ENCODER
-from promptmill.files.records import column_key
+from promptmill.files.records import InputError, column_key
 from promptmill.files.writer import cell_text
 from promptmill.pipeline.dry_run import Gates
 from promptmill.pipeline.memory import Blocks, Journal
+from promptmill.pipeline.other_files import OtherCell
 from promptmill.pipeline.rows import READABLE_CHARS, Child, Large, Row, identity
 from promptmill.pipeline.spec import OUTPUT, Recipe
 from promptmill.pipeline.steps.base import Context, Operation, Step, TableOperation
 
 _SHORT_CHARS = 200  # of a large cell, to show what a rejected row was about
 _LARGE_CHARS = 8192
+
+
+def _no_other_file(file: str, column: str) -> Iterator[OtherCell]:
+    raise InputError(f"the file {file} is not at hand")
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,7 @@ class Environment:
     variant_of: Callable[[str], str] = str
     count_tokens: Callable[[str, str], int] = lambda model, text: len(text.split())
     remembered: Callable[[str, Callable[[], Any]], Any] = lambda key, compute: compute()
+    cells_in: Callable[[str, str], Iterator[OtherCell]] = _no_other_file
 
 
 class Plan:
@@ -113,6 +119,7 @@ class Plan:
             variant_of=environment.variant_of,
             count_tokens=environment.count_tokens,
             remembered=environment.remembered,
+            cells_in=environment.cells_in,
             limit=gates.limit,
         )
 

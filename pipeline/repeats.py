@@ -4,7 +4,13 @@ import hashlib
 import json
 import re
 import unicodedata
-from typing import Any
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from promptmill.files.jsonl import parse_json
+
+if TYPE_CHECKING:
+    from promptmill.pipeline.minhash import Signed
 
 _WORD_OR_SYMBOL = re.compile(r"\w+(?:[.,:]\d+)*|\S")
 # Other forms of the same characters. NFKC would also make 23 of 2³, and an x of every mathematical x.
@@ -19,10 +25,20 @@ _OPENS_BLOCK = re.compile(r":[ \t\r]*\n[ \t]+\S")
 _INDENT = re.compile(r"\n([ \t]*+)(?=\S)")
 
 
+class Look(NamedTuple):
+    """What `Repeats` makes of a value."""
+
+    reason: str | None  # None if it is new
+    number: int  # of the value that it repeats, in the order in which they were added
+    digest: bytes
+    signed: "Signed | None"
+
+
 class Repeats:
     def __init__(self, similarity: float | None) -> None:
         """With `similarity`, a value that is at least so like an earlier one is a repeat too."""
-        self._seen: set[bytes] = set()
+        self._seen: dict[bytes, int] = {}
+        self._count = 0
         self._similar = None
         if similarity:
             from promptmill.pipeline.minhash import NearDuplicates
@@ -31,16 +47,36 @@ class Repeats:
 
     def reason(self, value: Any) -> str | None:
         """None if the text or JSON value is new. It is then remembered."""
+        if (look := self.look(value)).reason is None:
+            self.add(look)
+        return look.reason
+
+    def look(self, value: Any) -> Look:
         plain = _normalised_value(value)
         whole = f"={plain}" if isinstance(plain, str) else json.dumps(plain, sort_keys=True, ensure_ascii=False)
         digest = hashlib.blake2b(whole.encode(errors="replace"), digest_size=16).digest()
-        if digest in self._seen:
-            return "duplicate"
         # Only the values: keys are the same in every answer, and would make all of them look alike.
-        if self._similar and not self._similar.add_if_new(_values(plain)):
-            return "near_duplicate"
-        self._seen.add(digest)
-        return None
+        signed = self._similar.signed(_values(plain)) if self._similar else None
+        if digest in self._seen:
+            return Look("duplicate", self._seen[digest], digest, signed)
+        if signed and signed.like is not None:
+            return Look("near_duplicate", signed.like, digest, signed)
+        return Look(None, self._count, digest, signed)
+
+    def add(self, look: Look) -> None:
+        """Nothing may have been added since the look."""
+        self._seen.setdefault(look.digest, self._count)
+        if self._similar and look.signed:
+            self._similar.add(look.signed)
+        self._count += 1
+
+
+def wording(value: Any) -> str:
+    """What an encoder is to read. Of JSON, also as text, only the values."""
+    if isinstance(value, str) and value.startswith(("{", "[")):
+        with suppress(ValueError):
+            return _values(parse_json(value)).strip() or value
+    return "" if value is None else _values(value)
 
 
 def normalised(text: str) -> str:

@@ -27,6 +27,7 @@ class Rejection(NamedTuple):
     reason: str
     detail: str | None = None  # only an error has one; a filter that drops a row is doing its job
     code: str | None = None  # of the error, if that is not the reason itself
+    note: str | None = None  # what a filter has to say, such as which row this one repeats
 
 
 class Flaw(NamedTuple):

@@ -18,9 +18,10 @@ from promptmill.pipeline.dataset import Count, InputSpec, TemplateText
 from promptmill.pipeline.dry_run import DRY_RUN_ROWS
 from promptmill.pipeline.steps.asking import Asking
 from promptmill.pipeline.steps.base import Name, Step, Use
-from promptmill.pipeline.steps.choosing import Distinct, Keep, Pick
+from promptmill.pipeline.steps.choosing import Keep, Pick
 from promptmill.pipeline.steps.classify import Classify
 from promptmill.pipeline.steps.decide import Decide
+from promptmill.pipeline.steps.distinct import Distinct
 from promptmill.pipeline.steps.embed import Embed
 from promptmill.pipeline.steps.generate import Generate
 from promptmill.pipeline.steps.output import Output
@@ -181,6 +182,10 @@ class Recipe(Strict):
         language = [model for step in steps for model in step.asks(default) + step.counts_tokens(default)]
         encoders = [needed.model for step in steps for needed in step.encoders(self.encoder or DEFAULT_ENCODER)]
         return list(dict.fromkeys(language + encoders))
+
+    def other_files(self) -> list[tuple[NamedStep, str, str, str]]:
+        """Each step that reads one, with its field, the file and the column."""
+        return [(named, *other) for named in self.named_steps for other in named.step.other_files()]
 
     @property
     def leaves_encoder_open(self) -> bool:

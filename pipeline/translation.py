@@ -10,6 +10,7 @@ from promptmill.pipeline.dataset import DatasetSpec, InputSpec
 from promptmill.pipeline.prompts import OTHER_COLUMNS, USUAL_COLUMNS, Prompts, PromptSpec
 from promptmill.pipeline.spec import Recipe, stored_recipe
 from promptmill.pipeline.steps.asking import USUAL_DETAILS, Asking
+from promptmill.pipeline.steps.embed import DEFAULT_COLUMN
 from promptmill.pipeline.steps.generate import CHECKS
 from promptmill.pipeline.survey import InputReport, InputSummary, survey_file
 from promptmill.pipeline.templates.columns import no_such_column
@@ -41,9 +42,13 @@ def recipe_of(spec: DatasetSpec, summary: InputSummary | None = None) -> Recipe:
     summary, given = summary or InputSummary("", ""), given_fields(spec)
     taken, prefix = set(map(column_key, summary.columns)), ""
     kind, step = ("decide", _deciding(spec)) if spec.label_list else ("generate", _generating(spec, summary))
-    recipe: dict[str, Any] = {name: given[name] for name in ("model", "seed") if name in given}
+    recipe: dict[str, Any] = {name: given[name] for name in ("model", "encoder", "seed") if name in given}
     if reading := {name: value for name, value in given.items() if name in InputSpec.model_fields}:
         recipe["input"] = reading
+    if spec.embed:
+        embedding = {"embed": {"text": spec.embed, "into": free_name(DEFAULT_COLUMN, taken)}}
+        recipe |= {"encoder": spec.encoder or spec.model} if spec.model else {}
+        return Recipe.model_validate(recipe | {"steps": [*_by_meaning(spec, spec.embed), embedding]})
     if spec.label_list and (defaults := {name: own for name, own in spec.sampling().items() if name != "thinking"}):
         recipe["defaults"] = defaults
     while any(column_key(prefix + name) in taken for name in _added(spec, step["details"])):
@@ -51,10 +56,15 @@ def recipe_of(spec: DatasetSpec, summary: InputSummary | None = None) -> Recipe:
     renamed = {name: own for name in _NAMED_APART if (own := free_name(prefix + name, taken)) != prefix + name}
     naming = {"prefix": prefix} | ({"rename": renamed} if renamed else {})
     recipe["steps"] = [{kind: {"into": f"{prefix}output", **prompt_fields(spec), **step, **naming}}]
+    recipe["steps"] += _by_meaning(spec, f"{prefix}output")
     if spec.target:
         recipe |= {"target": spec.target, "max_attempts": spec.attempts_allowed}
         recipe |= {"balance": spec.balance} if spec.balance else {}
     return stored_recipe(recipe | {"reason_column": free_name(f"{prefix}rejected", taken)})
+
+
+def _by_meaning(spec: DatasetSpec, column: str) -> list[dict[str, Any]]:
+    return [{"distinct": {"column": column, "meaning": spec.same_meaning}}] if spec.same_meaning else []
 
 
 def _deciding(spec: DatasetSpec) -> dict[str, Any]:
@@ -103,11 +113,11 @@ def misfit_of(spec: DatasetSpec, columns: list[str]) -> BadLine | None:
                 return BadLine(None, f"`dataset.{field}` {mistake}", "invalid_value", f"dataset.{field}")
             template = Template(source)
             needed |= {name: field for name in template.columns if name not in template.optional}
-    needed |= {column: field for field in ("gold", "balance") if (column := getattr(spec, field))}
+    needed |= {column: field for field in ("gold", "balance", "embed") if (column := getattr(spec, field))}
     for name, field in needed.items():
         if column_key(name) not in keys:
             return BadLine.of(no_such_column(name, columns, f"dataset.{field}"))
-    if not (spec.template or spec.prompt_column or keys & {*USUAL_COLUMNS, *OTHER_COLUMNS}):
+    if not (spec.template or spec.prompt_column or spec.embed or keys & {*USUAL_COLUMNS, *OTHER_COLUMNS}):
         return BadLine(None, f"{no_such_column('prompt', columns)} {_NO_PROMPT}", "no_prompt", "dataset.template")
     return None
 

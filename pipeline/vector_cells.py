@@ -10,10 +10,10 @@ _NUMBER = "<f4"
 _SHOWN_NUMBERS = 3
 
 
-def as_vector(data: bytes) -> Any:
+def as_vector(data: bytes, number: str = _NUMBER) -> Any:
     import numpy as np  # a service that meets no vector starts without it
 
-    return np.frombuffer(data, _NUMBER)
+    return np.frombuffer(data, number)
 
 
 def vectors_among(cells: dict[str, Any]) -> dict[str, Any]:
@@ -24,8 +24,8 @@ def to_base64(array: Any) -> str:
     return b2a_base64(array.tobytes(), newline=False).decode()
 
 
-def from_base64(text: str) -> Any:
-    return as_vector(a2b_base64(text))
+def from_base64(text: str, number: str = _NUMBER) -> Any:
+    return as_vector(a2b_base64(text), number)
 
 
 def packed(vectors: dict[str, Any]) -> bytes:

@@ -85,6 +85,7 @@ def serve(settings: Settings, models: tuple[str, ...]) -> None:
 @supervised_option
 def api(settings: Settings, listen_fd: int | None, supervised: bool) -> None:
     """Run the HTTP API alone."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin on the workers' CPUs
     with without_collecting():
         from promptmill.launcher import preflight
 

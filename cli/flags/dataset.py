@@ -12,16 +12,21 @@ from promptmill.cli.wording import flag
 from promptmill.client.errors import BadInput
 from promptmill.client.inputs.checking import DEFAULT_SEED
 from promptmill.client.paths import user_path
+from promptmill.core.encoder_requests import DEFAULT_ENCODER
 from promptmill.core.outcomes import RequestError
 from promptmill.core.validation import validate
 from promptmill.files.jsonl import parse_json
 from promptmill.files.records import InputError, Reading
 from promptmill.files.text import text_lines
-from promptmill.pipeline.dataset import DEFAULT_MAX_TOKENS, DatasetSpec
+from promptmill.pipeline.dataset import DEFAULT_MAX_TOKENS, DEFAULT_MEANING, DatasetSpec
 
 
 def _thinking(text: str) -> str | int:
     return int(text) if text.isdecimal() else text.lower()
+
+
+def _cosine(text: str) -> float | bool:
+    return text == "true" or float(text)
 
 
 _FLAG: dict[str, Any] = {"is_flag": True, "default": None}
@@ -61,6 +66,12 @@ _FIELD_FLAGS: dict[str, dict[str, Any]] = {
     "balance": {"metavar": "COLUMN"},
     **{name: {"multiple": True, "metavar": "PATTERN"} for name in ("must_match", "must_not_match")},
     "near_duplicates": _FLOAT,
+    "same_meaning": {
+        **{"is_flag": False, "flag_value": "true", "metavar": "[X]", "type": _cosine},
+        "help": f"Reject answers with at least this cosine to an accepted one. Alone, it is {DEFAULT_MEANING}.",
+    },
+    "embed": {"metavar": "COLUMN"},
+    "encoder": {"metavar": "NAME", "help": f"The embedding model.  [default: {DEFAULT_ENCODER}]"},
     "input_format": {"metavar": "NAME", "help": "jsonl, json, csv, tsv, xlsx, parquet or text, if it cannot be told."},
     "encoding": {"metavar": "NAME"},
     "delimiter": {"metavar": "CHAR"},

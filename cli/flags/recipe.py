@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from promptmill.cli.flags.dataset import spec_from_flags
 from promptmill.cli.messages import TERMINAL
@@ -12,11 +13,11 @@ from promptmill.client.errors import BadInput
 from promptmill.client.inputs.checking import checked_input
 from promptmill.client.inputs.rows import Input
 from promptmill.client.paths import user_path
-from promptmill.client.recipes import checked_recipe, open_recipe
+from promptmill.client.recipes import as_plain_recipe, checked_recipe, open_recipe
 from promptmill.core.requests import Sampling
 from promptmill.pipeline.dataset import InputSpec
 
-_RECIPE_FIELDS = ("seed", "target", "balance", "max_attempts")
+_RECIPE_FIELDS = ("seed", "target", "balance", "max_attempts", "encoder")
 _SECTIONS = dict.fromkeys(Sampling.model_fields.keys() - {"seed"}, "defaults") | dict.fromkeys(
     InputSpec.model_fields, "input"
 )
@@ -30,7 +31,11 @@ def input_from_flags(input_name: str | None, flags: dict[str, Any], **switches: 
     if flags["recipe"] is None:
         if input_name is None:
             raise BadInput("Name the INPUT: a file of prompts, or - for standard input.")
-        return checked_input(input_name, spec_from_flags(given), TERMINAL)
+        context = click.get_current_context()
+        if "embed" in given and context.get_parameter_source("model") is ParameterSource.COMMANDLINE:
+            given.setdefault("encoder", context.params["model"])  # no other model is loaded
+        checking = checked_input(input_name, spec := spec_from_flags(given), TERMINAL)
+        return as_plain_recipe(checking, dry_run=switches.get("dry_run", False)) if spec.needs_encoder else checking
     if unused := sorted(given.keys() - {*_RECIPE_FIELDS, *_SECTIONS}):
         raise BadInput(f"{flag(unused[0])} does not go with --recipe; it belongs in a step.")
     document = open_recipe(user_path(flags["recipe"]))

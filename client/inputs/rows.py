@@ -56,6 +56,10 @@ class Input:
     def batch_fields(self, model: str) -> dict[str, Any]:
         return {"dataset": self._generating_fields() | {"model": model}}
 
+    def with_other_files(self, body: dict[str, Any], upload: Callable[[Path, str], str]) -> dict[str, Any]:
+        """The batch's fields with ids in place of paths. `upload` takes a file and its SHA-256."""
+        return body
+
     def identity(self, model: str) -> list[Any]:
         """What two runs share if one can resume the other."""
         return [self.summary.sha256, self.summary.filename, self._generating_fields(), model]

@@ -41,11 +41,12 @@ _OWN_FORMAT = {"input_format": "jsonl", "encoding": "utf-8"}
 _CANCEL_WAIT_S = 10
 
 
-def start(
-    model: PathName | None = None, *, encoder: PathName | None = None, data_dir: PathName | None = None, **settings: Any
-) -> "Mill":
-    """Starts a service on this machine and waits until it has loaded the model. The cache is kept in `data_dir`."""
-    notices = Notices()
+def start(model: PathName | None = None, *, data_dir: PathName | None = None, **settings: Any) -> "Mill":
+    """Starts a service on this machine and waits until it has loaded the model. The cache is kept in `data_dir`.
+
+    Beside the service's settings it takes `encoder`, the embedding model, which is loaded when a call needs it.
+    """
+    notices, encoder = Notices(), settings.pop("encoder", None)
     with notices.call(), ExitStack() as stack:
         chosen = sharing_cells(as_settings({"model": model, "data_dir": data_dir, **settings}))
         client = stack.enter_context(private_service(chosen, None, notices.reporter))

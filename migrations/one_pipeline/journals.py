@@ -8,7 +8,7 @@ from promptmill.migrations.one_pipeline.storage import ENDED_ROW, Batch, Json, S
 from promptmill.pipeline.checks import with_calls
 from promptmill.pipeline.ending import generated_value, substance
 from promptmill.pipeline.spec import OUTPUT, Recipe
-from promptmill.pipeline.steps.choosing import Distinct
+from promptmill.pipeline.steps.distinct import AN_EARLIER_ROW, Distinct
 from promptmill.pipeline.steps.generate import Generate
 from promptmill.pipeline.templates.columns import ABSENT, find_cell
 
@@ -27,7 +27,7 @@ def write_journals(storage: Storage, batch: Batch, recipe: Recipe, rows: int, bo
 
     for index, (name, _, step) in enumerate(recipe.named_steps):
         if isinstance(step, Distinct):
-            write(f"values of {name}", index, partial(_cell, step.column))
+            write(f"values of {name}", index, partial(_kept_value, step.column))
         elif isinstance(step, Generate) and step.near_duplicates:
             write(f"answers of {name}", index, partial(_answer, step))
     if recipe.target and (generated := [name for named in recipe.named_steps for name in named.step.generates()]):
@@ -47,8 +47,9 @@ def _passed(storage: Storage, rows: int, step: int, boundary: Boundary | None) -
             yield cells_of(row)
 
 
-def _cell(column: str, cells: Json) -> Any:
-    return find_cell(cells, column)
+def _kept_value(column: str, cells: Json) -> Any:
+    """With what names its row, and no vector."""
+    return ABSENT if (cell := find_cell(cells, column)) is ABSENT else [cell, AN_EARLIER_ROW, None]
 
 
 def _answer(step: Generate, cells: Json) -> Any:

@@ -22,6 +22,7 @@ from promptmill.core.fields import FilledText, Strict
 from promptmill.files.records import column_key
 from promptmill.pipeline.cells import Cell
 from promptmill.pipeline.memory import Journal
+from promptmill.pipeline.other_files import OtherCell
 from promptmill.pipeline.rows import Child, Row
 from promptmill.pipeline.tables import Table
 from promptmill.pipeline.templates.template import Template
@@ -30,6 +31,7 @@ from promptmill.pipeline.templates.template import Template
 class Wait(Enum):
     """Rows are answered in any order. Whatever depends on earlier rows comes after one of these."""
 
+    OTHERS_MOVED = "the rows behind have had their turn, so that many can be worked on at once; it orders nothing"
     EARLIER_BEGUN = "each earlier row is past this same wait, or has left the operation"
     EARLIER_LEFT = "each earlier row has left the operation"
     EARLIER_ENDED = "each earlier row has been written, rejected or put in a table"
@@ -71,6 +73,7 @@ class Context:
     variant_of: Callable[[str], str]  # one name for all about a model's workers that decides an answer
     count_tokens: Callable[[str, str], int]  # of a model and a text; see `Step.counts_tokens`
     remembered: Callable[[str, Callable[[], Any]], Any]  # a slow function's value, kept with the cells under a key
+    cells_in: Callable[[str, str], Iterator[OtherCell]]  # of a file and a column; see `Step.other_files`
     limit: Callable[[Callable[[Row], bool]], list[RowOperation]]  # for a dry run: lets only a few such rows through
 
     def template(self, source: str) -> Template:
@@ -113,6 +116,10 @@ class Step(Strict):
 
     def encoders(self, default_encoder: str) -> list[Needed]:
         return []
+
+    def other_files(self) -> Iterator[tuple[str, str, str]]:
+        """Each with the field that holds its OtherFile, the file, and the column to read."""
+        return iter(())
 
     @property
     def has_cells(self) -> bool:

@@ -1,4 +1,4 @@
-"""`keep`, `distinct` and `pick`: steps that leave rows out."""
+"""`keep` and `pick`: steps that leave rows out."""
 
 import json
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from promptmill.pipeline.memory import Seen, scratch_table
+from promptmill.pipeline.memory import scratch_table
 from promptmill.pipeline.rows import MISSING_VALUE, Flaw, Row, identity
 from promptmill.pipeline.steps.base import (
     Context,
@@ -18,8 +18,6 @@ from promptmill.pipeline.steps.base import (
     Step,
     TableOperation,
     Use,
-    Wait,
-    are_skipped,
     uses,
 )
 from promptmill.pipeline.tables import Table
@@ -42,26 +40,6 @@ class Keep(Step):
         def run(row: Row) -> Run:
             is_kept = condition(row.cells)
             yield row if is_kept else row.rejected(MISSING_VALUE if is_kept is None else "not_kept")
-
-        return [run]
-
-
-class Distinct(Step):
-    """Keeps the first of the rows that are alike, apart from letter case, spacing and punctuation."""
-
-    column: Name
-    near: float | None = Field(None, ge=0.3, le=1, description="Also drop rows at least this similar, such as 0.8.")
-
-    def reads(self) -> Iterator[Use]:
-        yield Use("column", self.column)
-
-    def operations(self, context: Context) -> list[Operation]:
-        seen = Seen(context.journal("values"), self.near)
-
-        def run(row: Row) -> Run:
-            yield Wait.EARLIER_LEFT
-            reason = None if are_skipped(row, [self.column]) else seen.repetition(row, row.cell(self.column))
-            yield row.rejected(reason) if reason else row
 
         return [run]
 

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import promptmill
+from promptmill.cli.messages import INCOMPLETE
 from tests.harness.client import checked
 
 LONG = "the cat sat on the dog " * 20
@@ -107,3 +108,46 @@ def test_python_frames_get_float32(client):
     )
     for vector in (dicts[2]["embedding"], frame["embedding"][2], polars["embedding"][2], table["embedding"][2].values):
         assert np.array_equal(vector, expected)
+
+
+def test_a_dataset_embeds_or_rejects_the_same_meaning(client):
+    file_id = client._upload(['{"embedding": 1, "q": "a cat"}\n', '{"embedding": 2, "q": "A cat!"}\n'])
+
+    def created(**dataset):
+        return client.http.post("/v1/batches", json={"input_file_id": file_id, "dataset": dataset}).json()
+
+    batch = client.batch_result(created(embed="q", same_meaning=0.999)["id"])
+    assert [(row["embedding"], len(row["gen_embedding"])) for row in lines(client, batch)] == [(1, 48)]
+    assert [row["detail"] for row in lines(client, batch, rows="rejected")] == ["Repeats line 1: a cat"]
+    assert "no column `text`" in client.batch_result(created(embed="text")["id"])["errors"]["data"][0]["message"]
+    assert "Give a number" in created(template="{{ q }}", same_meaning=True)["error"]["message"]
+    assert "cannot go with `embed`" in created(embed="q", samples=2)["error"]["message"]
+
+    batch = client.batch_result(created(template="{{ q }}", regex="[ab]", samples=4, same_meaning=1)["id"])
+    rejected = lines(client, batch, rows="rejected")
+    assert len(rejected) >= 6 and all(row["repeats"].endswith(f": {row['output']}") for row in rejected)
+
+
+def test_against_is_a_path_in_python_and_an_id_over_http(client, tmp_path):
+    (test_set := tmp_path / "test.csv").write_text("q\nmy card\n")
+    (path := tmp_path / "r.yaml").write_text("steps: [{distinct: {column: q, meaning: 1, against: {file: test.csv}}}]")
+    rows = [{"q": "My card."}, {"q": "a dog"}]
+    with promptmill.connect(client.url) as mill:
+        assert mill.run(path, rows) == rows[1:]
+        test_set.write_text("q\na dog\n")
+        assert mill.run(path, rows) == rows[:1]
+        test_set.write_text("id,text\n1,a dog\n")
+        with pytest.raises(promptmill.PromptmillError, match=r"line 1, step 1 .*test\.csv: there is no column `q`"):
+            mill.run(path, rows)
+    recipe = {"steps": [{"distinct": {"column": "q", "against": {"file": str(test_set), "column": "text"}}}]}
+    body = {"input_file_id": client._upload(['{"q": "a dog"}\n']), "recipe": recipe}
+    assert client.http.post("/v1/batches", json=body).json()["error"]["code"] == "file_not_found"
+
+
+def test_run_embeds_without_a_language_model(offline, folder, tiny_encoder):
+    (folder / "rows.csv").write_text("id,text\n1,my card\n2,\n3,My card\n4,a dog\n")
+    flags = ["--embed", "text", "--same-meaning", "1", "--encoder", str(tiny_encoder), "--json"]
+    manifest = json.loads(offline("run", "rows.csv", "-o", "out.parquet", *flags, code=INCOMPLETE).stdout)
+    assert [model["model"] for model in manifest["models"]] == [str(tiny_encoder)]
+    assert manifest["rejected"] == {"empty_text": 1, "duplicate": 1}
+    assert pq.read_table(folder / "out.parquet")["id"].to_pylist() == ["1", "4"]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from promptmill.batches.kinds.recipe.other_files import described_files
 from promptmill.batches.kinds.recipe.pins import unpinned
 from promptmill.batches.request import BatchRequest
 from promptmill.core.limits import check_limits, over_limit
@@ -15,6 +16,7 @@ from promptmill.ledger import leases
 from promptmill.pipeline.dataset import DatasetSpec
 from promptmill.pipeline.spec import Recipe
 from promptmill.pipeline.steps.asking import Asking
+from promptmill.pipeline.steps.distinct import Distinct
 from promptmill.pipeline.survey import check_input
 from promptmill.queueing.backend import Backend
 from promptmill.wire.batch_lines import CHAT
@@ -31,20 +33,25 @@ def admitted_columns(request: BatchRequest, backend: Backend) -> Json:
             )
         holder = "compare" if request.compare else "recipe"
         raise RequestError(f"`{name}` does not go with `{holder}`, which holds its own settings.", param=name)
-    if dataset:
+    if dataset and not dataset.embed:
         _check_dataset(dataset, backend)
     if not request.input_file_id:
         check_input(recipe, None, "")
     recipe = with_encoder(recipe, backend)
     default, models = recipe.model or backend.settings.model, served_models(recipe, backend)
-    compared = {"compare": request.compare.as_given()} if request.compare else {}
+    state: Json = {"models": list(map(unpinned, models))}
+    state |= {"compare": request.compare.as_given()} if request.compare else {}
+    state |= {"other_files": described} if (described := described_files(recipe, backend.database)) else {}
+    given = dataset and dataset.model_dump(mode="json", exclude_unset=True)
+    if given and dataset and dataset.needs_encoder:
+        state["dataset"], given = given | {"encoder": recipe.encoder}, None
     return {
         "endpoint": request.endpoint or CHAT,
         "model": default if default in models or not models else models[0],
         "seed": recipe.seed,
-        "dataset": dataset and dataset.model_dump(mode="json", exclude_unset=True),
+        "dataset": given,
         "recipe": {"model": default} | recipe.as_given(),
-        "recipe_state": {"models": list(map(unpinned, models)), **compared},
+        "recipe_state": state,
         "tally": Tally(),
     }
 
@@ -65,6 +72,7 @@ def served_models(recipe: Recipe, backend: Backend) -> list[str]:
         except RequestError as error:
             raise RequestError(error.message, param=f"{path}.{error.param}", code=error.code) from None
     check_model_types(recipe, backend)
+    described_files(recipe, backend.database)
     with _blamed_on("recipe.model"):
         return [backend.known_model(name) for name in recipe.models(default)]
 
@@ -78,6 +86,9 @@ def check_model_types(recipe: Recipe, backend: Backend) -> None:
         for model, use, field in step.encoders(recipe.encoder or ""):
             with _blamed_on(f"{path}.{field}" if field else "recipe.encoder"):
                 backend.model_for(model, use)
+        if isinstance(step, Distinct):
+            with _blamed_on(f"{path}.meaning"):
+                step.check_encoder(recipe.encoder or "")
 
 
 def with_encoder(recipe: Recipe, backend: Backend) -> Recipe:

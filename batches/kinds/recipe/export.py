@@ -18,6 +18,7 @@ from promptmill.ledger.database import Database
 from promptmill.pipeline.checks import REASON_OF_FLAW
 from promptmill.pipeline.spec import OUTPUT, stored_recipe
 from promptmill.pipeline.steps.asking import Asking
+from promptmill.pipeline.steps.distinct import REPEATS
 from promptmill.pipeline.steps.generate import Generate
 from promptmill.pipeline.survey import InputSummary
 from promptmill.pipeline.translation import free_name
@@ -112,7 +113,12 @@ class RecipeExport(Export):
     def _explained(self, row: EndedRow) -> Json:
         line, reason = self._line(row), row.reason or REASON_OF_FLAW[row.flaw or ""]
         if self._recipe.reason_column:
-            return line | {self._recipe.reason_column: reason}
+            repeats = (
+                {free_name("repeats", set(map(column_key, line))): row.detail}
+                if reason in REPEATS and row.detail
+                else {}
+            )
+            return line | {self._recipe.reason_column: reason} | repeats
         step, taken = self._step_names[row.stop_step] if row.is_rejected else OUTPUT, set(map(column_key, line))
         why = {"step": step, "reason": reason, "detail": row.detail}
         return {free_name(name, taken): value for name, value in why.items()} | line

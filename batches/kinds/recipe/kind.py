@@ -1,12 +1,13 @@
 """A batch that runs a recipe: its own, or the one that its `dataset` or `compare` stands for."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 
 from promptmill.batches.export import ExportOptions
 from promptmill.batches.kinds.base import BatchKind, DatasetProgress, ResultLines, input_on_disk, line_error
 from promptmill.batches.kinds.recipe.admission import admitted_columns
 from promptmill.batches.kinds.recipe.export import RecipeExport
+from promptmill.batches.kinds.recipe.other_files import uploaded_cells
 from promptmill.batches.kinds.recipe.running import RecipeRunner
 from promptmill.batches.manifest import Manifest, manifest_of
 from promptmill.batches.request import BatchRequest
@@ -42,11 +43,14 @@ class RecipeKind(BatchKind):
         return admitted_columns(request, backend)
 
     def check_input(self, backend: Backend) -> Json:
+        dataset = self._state.get("dataset", self.batch.dataset)
         try:
             recipe = parse_recipe(self._recipe)
+            for _, _, file_id, column in recipe.other_files():
+                deque(uploaded_cells(backend.database, file_id, column), 0)
             with input_on_disk(backend.database, self.batch) as (path, filename):
-                if path and self._dataset:
-                    report = check_dataset(DatasetSpec.model_validate(self.batch.dataset), path, filename)
+                if path and dataset is not None:
+                    report = check_dataset(DatasetSpec.model_validate(dataset), path, filename)
                 elif path and "compare" in self._state:
                     comparison = Comparison.model_validate(self._state["compare"])
                     report = comparison.check_input(path, filename, recipe.input or InputSpec())
@@ -62,7 +66,7 @@ class RecipeKind(BatchKind):
             return {"file_rows": made}  # which is refused
         first_rows = rows_taken * (sample.rows_made() if (sample := recipe.steps[0].sample) else 1)
         found = {"file_rows": summary.requests if self.owes_every_row else 0, "input_summary": report.state}
-        return found | self._recipe_columns(self.batch.dataset, summary, recipe, {"input_rows": first_rows})
+        return found | self._recipe_columns(dataset, summary, recipe, {"input_rows": first_rows})
 
     def with_dataset(self, dataset: Json) -> Json:
         """The columns of the batch with another `dataset` that asks the same of the model."""
@@ -113,6 +117,7 @@ class RecipeKind(BatchKind):
         if batch.dataset is None or batch.file_rows is not None:  # or else they are its file's bad lines
             manifest["notices"] += [error["message"] for error in batch.errors or ()]
         manifest["rejected"], manifest["errors"] = dict((+rejected).most_common()), state.get("errors", [])
+        manifest["input"] |= {"other_files": state["other_files"]} if "other_files" in state else {}
         manifest["steps"], manifest["models"] = progress["steps"], progress["models"]
         manifest["labels_by_step"] = state.get("reports", {})
         manifest["labels"] = _most_telling(manifest["labels_by_step"])

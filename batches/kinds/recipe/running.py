@@ -13,6 +13,7 @@ from pathlib import Path
 from promptmill.batches.kinds.base import input_on_disk, line_error
 from promptmill.batches.kinds.recipe.admission import check_model_types
 from promptmill.batches.kinds.recipe.answers import Answers, row_slot
+from promptmill.batches.kinds.recipe.other_files import uploaded_cells
 from promptmill.batches.kinds.recipe.pins import Pins
 from promptmill.batches.kinds.recipe.so_far import rows_of_jobs
 from promptmill.batches.runner import Need
@@ -117,6 +118,7 @@ class _Run:
             variant_of=lambda model: identity(pins.of(model)),
             count_tokens=pins.count_tokens,
             remembered=answers.remembered,
+            cells_in=partial(uploaded_cells, backend.database),
         )
         # Without a checkpoint, the rows that the batch has are replaced from the first on.
         checkpoint = batch.checkpoint

@@ -60,7 +60,8 @@ class Texts:
             if (key := self._key(ask.cell)) in self._waiting:
                 self._waiting[key].append(ask)
             elif key in self._unclaimed:
-                yield ask, self._unclaimed.pop(key)
+                yield ask, self._unclaimed[key]
+                self._unclaimed[key] = self._unclaimed[key]._replace(is_reused=True)
             else:
                 new.setdefault(key, []).append(ask)
         with self._backend.cell_database.read() as connection:

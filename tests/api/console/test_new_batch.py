@@ -266,3 +266,17 @@ def test_a_folder_gives_the_rows_that_the_command_line_reads(api, visit, tmp_pat
     expect(page.get_by_text("2 documents;")).to_be_visible()
     choose(page, "other.csv", "text\nthree\n")
     expect(page.get_by_text("2 documents;")).to_be_hidden()
+
+
+def test_a_row_of_the_same_meaning_shows_which_one_it_repeats(encoder_service, page):
+    page.goto(f"{encoder_service.url}/#/new")
+    choose(page, "rows.csv", "prompt\nSay a letter.\n")
+    page.get_by_text("Checks", exact=True).click()
+    answer_format(page).select_option("regex")
+    page.locator("[name=regex]").fill("the cat sat on the dog [a-z]")
+    fill_in(page, {"Answers per row": 4, "Same meaning from": 0.5, "Temperature": 2, "Seed": 1})
+    encoder_service.batch_result(start_draft(page))
+    hurry(page)
+    button(page, "distinct: 3 rejected").click()
+    expect(card(page, "Rows")).to_contain_text(re.compile(r"Repeats line 2 \(cosine [\d.]+\): the cat sat on the dog"))
+    expect(card(page, "Rows").locator(".badge.failed")).to_have_count(0)

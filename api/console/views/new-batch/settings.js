@@ -117,6 +117,11 @@ function checkFields() {
         field("number", "min_chars", "Min characters", none),
         field("number", "max_chars", "Max characters", none),
         field("number", "near_duplicates", "Max similarity", { placeholder: "such as 0.8", step: 0.05 }),
+        field("number", "same_meaning", "Same meaning from", {
+          placeholder: "such as 0.9",
+          step: 0.01,
+          hint: "Rejects paraphrases of an accepted answer. The service needs an embedding model.",
+        }),
         field("lines", "must_match", "Must match", { rows: 2, hint: "Regular expressions, one a line." }),
         field("lines", "must_not_match", "Must not match", { rows: 2 }),
       ),

@@ -10,6 +10,7 @@ import { badge, card } from "../../parts/blocks.js";
 import { emptyState, errorSlot, loading, notice } from "../../parts/notices.js";
 
 const PAGE_ROWS = 10;
+const REPEATS = ["duplicate", "near_duplicate", "same_meaning", "in_other_file"]; // their detail is no error
 
 export function stepRowsCard(path, currentBatch, signal) {
   const errors = errorSlot();
@@ -71,6 +72,7 @@ function branchesBetween(steps, step, later) {
 
 function rowLine({ input_row: inputRow, cells, rejection }, { step, rejected }, steps) {
   const whose = rejection && branchesBetween(steps, step, rejection.step) ? "Its first row was" : "Later";
+  const isError = rejection?.detail && !REPEATS.includes(rejection.reason);
   const later = rejection
     ? badge("later", `${whose} rejected by ${rejection.step}`)
     : step && badge("accepted", "Written");
@@ -79,11 +81,15 @@ function rowLine({ input_row: inputRow, cells, rejection }, { step, rejected }, 
     h(
       "div.title.slot",
       inputRow !== null && h("span.muted", `Input row ${count(inputRow + 1)}`),
-      rejected ? badge(rejection.detail ? "failed" : "rejected", words(rejection.reason)) : later,
+      rejected ? badge(isError ? "failed" : "rejected", words(rejection.reason)) : later,
     ),
-    rejected && rejection.detail && notice("bad", rejection.detail),
+    rejected && rejection.detail && (isError ? notice("bad", rejection.detail) : repeated(rejection.detail)),
     h("dl.cells", Object.entries(cells).flatMap(cellLines)),
   );
+}
+
+function repeated(detail) {
+  return h("p.muted.text", { dir: "auto" }, detail);
 }
 
 /** A conversation gets a line for each turn. */

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from typing_extensions import TypedDict
 
+from promptmill.core.decisions import is_bare_label
 from promptmill.core.outcomes import DecisionOutcome
 from promptmill.core.records import Batch, BatchJob
 from promptmill.ledger import rows
@@ -23,8 +24,8 @@ from promptmill.pipeline.steps.decide import Decide
 class RowLabel(TypedDict):
     label: str
     output: str | float  # as in the export: the label, or on a scale the expected score
-    confidence: float
-    label_mass: float
+    confidence: float | None  # these two are None, and the next is empty, if a hosted model gave only a label
+    label_mass: float | None
     probabilities: dict[str, float]
     guess: str  # the model's own label
     uncalibrated: str
@@ -48,7 +49,7 @@ class LabelledJobs:
         if job.state != "completed":
             return None
         verdict = self._verdict(job)
-        return {
+        found: RowLabel = {
             "label": verdict.label,
             "output": shortened(verdict.output),
             "confidence": shortened(verdict.confidence),
@@ -58,6 +59,9 @@ class LabelledJobs:
             "uncalibrated": job.choices[0].text,
             "known": self._labeller.known_label(job.fields or {}),
         }
+        if is_bare_label(_weights(job)):
+            found |= {"confidence": None, "label_mass": None, "probabilities": {}}
+        return found
 
     def survey(self) -> Survey:
         indexes, confidences, pairs = array("q"), array("d"), Counter[tuple[str, str]]()

@@ -9,6 +9,7 @@ from promptmill.batches.kinds.recipe.kind import RecipeKind
 from promptmill.batches.kinds.registry import kind_of
 from promptmill.batches.request import BatchRequest, deadline
 from promptmill.core.ids import new_id
+from promptmill.core.providers import STOPPING_CODES
 from promptmill.core.records import (
     BATCH_CANCELLED,
     DELETING,
@@ -25,7 +26,7 @@ from promptmill.ledger.database import ROWS_PER_WRITE, Connection, now
 # Each status, and those from which a batch may enter it. A new batch is validating.
 ENTERED_FROM: dict[str, tuple[str, ...]] = {
     "in_progress": ("validating",),
-    "failed": ("validating", "finalizing"),
+    "failed": ("validating", "finalizing", "cancelling"),
     "finalizing": ("in_progress",),
     "completed": ("finalizing", "cancelling"),
     "expired": ("finalizing",),
@@ -94,6 +95,8 @@ def final_status(batch: Batch) -> str:
     """Once every row has ended. A cancel that came too late to stop any that counts has cancelled nothing."""
     if batch.is_given_up:
         return "cancelled" if batch.status == "cancelling" else "failed"
+    if any(error["code"] in STOPPING_CODES for error in batch.errors or ()) and not kind_of(batch).has_enough_rows:
+        return "failed"
     if batch.status == "cancelling":
         is_whole = kind_of(batch).has_enough_rows or not (batch.cancelled or needs_input_to_retry(batch))
         return "completed" if is_whole else "cancelled"

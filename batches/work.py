@@ -15,9 +15,10 @@ from promptmill.batches.runner import Need, Runner
 from promptmill.batches.writing import Overtaken
 from promptmill.core.limits import backlog_is_full, over_limit
 from promptmill.core.process.troubles import Stall
-from promptmill.core.records import BATCH_EXPIRED, BATCH_FAILED, ENDED_STATUSES, Batch, BatchStanding
+from promptmill.core.providers import STOPPING_CODES
+from promptmill.core.records import BATCH_EXPIRED, BATCH_FAILED, ENDED_STATUSES, Batch, BatchStanding, LineError
 from promptmill.files.values import row_text
-from promptmill.ledger import batches, files, leases, recipe_blocks, transitions
+from promptmill.ledger import batches, files, leases, recipe_blocks, rows, transitions
 from promptmill.ledger.columns import to_json
 from promptmill.ledger.database import BETWEEN_WRITES_S, ROWS_PER_WRITE, Connection
 from promptmill.queueing.backend import Backend
@@ -48,7 +49,7 @@ class BatchWork:
             return True
         if batch.tally:
             return self._is_waiting or self._seen != _how_far(batch)
-        return batch.ended_rows == batch.total
+        return batch.ended_rows == batch.total or (batch.failed > 0 and self._seen != _how_far(batch))
 
     def run(self) -> None:
         """Returns when the batch has ended, or is only waiting for workers."""
@@ -121,6 +122,8 @@ class BatchWork:
                 lifecycle.retry_some_rows(connection, batch.id, batch.retry_after_seq or 0, batch.retry_through_seq)
             return True
         need = Need(is_met=False) if batch.is_late and batch.ended_rows < (batch.file_rows or 0) else self._run(batch)
+        if batch.failed and not need.error:
+            need = need._replace(error=self._stopping_error(batch))
         if not (need.is_met or need.error or batch.is_late):
             return need.has_more
         with self._write(batch) as (connection, standing):
@@ -132,6 +135,11 @@ class BatchWork:
             else:
                 lifecycle.stop(connection, batch, "finalizing", expired_at=None if need.is_met else batch.now)
         return True
+
+    def _stopping_error(self, batch: Batch) -> LineError | None:
+        with self._database.read() as connection:
+            error = rows.first_error_of(connection, batch.id, STOPPING_CODES)
+        return error and line_error(error["code"], error["message"])
 
     def _run(self, batch: Batch) -> Need:
         self._runner = self._runner or kind_of(batch).runner(self._backend, self._write)
@@ -178,9 +186,9 @@ class BatchWork:
         log.info("%s %s: %d of %d rows completed", batch.id, status, batch.completed, batch.total)
         self._backend.batches_changed()
 
-    def _store(self, filename: str, rows: ResultLines) -> str | None:
+    def _store(self, filename: str, results: ResultLines) -> str | None:
         """The JSON is ASCII, because some clients also split lines at U+2028."""
-        lines = ((row if isinstance(row, str) else f"{row_text(row, to_json)}\n").encode() for row in rows)
+        lines = ((row if isinstance(row, str) else f"{row_text(row, to_json)}\n").encode() for row in results)
         first = next(lines, None)
         return None if first is None else files.store(self._database, chain([first], lines), filename, "batch_output")
 

@@ -19,6 +19,7 @@ from promptmill.client.following import follow, tell_of_thinking, wait_for_worke
 from promptmill.client.inputs.lengths import Lengths, load_encoder
 from promptmill.client.inputs.rows import Input, InputRow
 from promptmill.client.submission import submit_input
+from promptmill.core.providers import HOSTED
 from promptmill.core.records import ACCEPTED
 from promptmill.core.settings import Settings
 from promptmill.files.writer import json_line
@@ -48,7 +49,8 @@ def try_rows(client: Client, checked: Input, settings: Settings) -> tuple[Object
     if checked.leaves_thinking_open:
         tell_of_thinking(client, workers)
     context_tokens = min(worker["context_tokens"] for worker in workers)
-    lengths, sample = _survey(client, checked, settings, context_tokens)
+    is_hosted = workers[0]["kernel"] == HOSTED
+    lengths, sample = _survey(client, checked, None if is_hosted else settings, context_tokens)
     report: Object = {
         "rows": checked.summary.rows,
         "answers": checked.spec.target or checked.summary.requests,
@@ -59,7 +61,7 @@ def try_rows(client: Client, checked: Input, settings: Settings) -> tuple[Object
         **{"examples": [], "labels": None, "forecast": None},
     }
     answers = lengths.answers if lengths else checked.summary.requests
-    most_rows = min(_MOST_ROWS, checked.most_trial_rows(len(sample), answers))
+    most_rows = min(DRY_RUN_ROWS if is_hosted else _MOST_ROWS, checked.most_trial_rows(len(sample), answers))
     rows, slots = min(DRY_RUN_ROWS, most_rows) * bool(sample), sum(worker["max_batch"] for worker in workers)
     while rows:
         tried = list(islice(cycle(sample), rows))
@@ -71,7 +73,8 @@ def try_rows(client: Client, checked: Input, settings: Settings) -> tuple[Object
         report["examples"] = [_example(row, job) for row, job in zip(sample, jobs, strict=False)]
         report["labels"] = _with_input_lines(manifest["labels"], tried)
         sampled = manifest["counts"]["rows"] if manifest["steps"] else sum(row.answers for row in tried)
-        report["forecast"] = _forecast(checked, answers, manifest, sampled, is_rough=rows < min(slots, most_rows))
+        is_rough = is_hosted or rows < min(slots, most_rows)
+        report["forecast"] = _forecast(checked, answers, manifest, sampled, is_rough)
         seconds = manifest["timings"]["generating_s"]
         more_rows = min(most_rows, math.floor(rows * (_AIM_S / seconds if seconds else DRY_RUN_ROWS)))
         rows = more_rows if seconds < _ENOUGH_S and more_rows > rows and manifest["counts"]["completed"] else 0
@@ -104,11 +107,14 @@ def _first_jobs(client: Client, path: str, checked: Input, tried: list[InputRow]
 
 
 def _survey(
-    client: Client, checked: Input, settings: Settings, context_tokens: int
+    client: Client, checked: Input, settings: Settings | None, context_tokens: int
 ) -> tuple[Lengths | None, list[InputRow]]:
-    """The sample is the first rows that fit, then a fair draw from the others in random order."""
+    """The sample is the first rows that fit, then a fair draw from the others in random order.
+
+    Without `settings` no tokens are counted.
+    """
     try:
-        encoder = replace(load_encoder(settings), context_tokens=context_tokens)
+        encoder = replace(load_encoder(settings), context_tokens=context_tokens) if settings else None
     except ModelError as error:
         client.reporter.note(f"The service's tokenizer is not at hand, so only the sample is measured. {error}")
         encoder = None
@@ -160,6 +166,7 @@ def _forecast(checked: Input, answers: int, manifest: Object, sampled: int, is_r
     timed = sampled - sum(step["reused"] for step in manifest["steps"])
     return {
         "answers": answers,
+        "prompt_tokens": math.ceil(counts["prompt_tokens"] * answers / sampled),
         "generated_tokens": math.ceil(counts["completion_tokens"] * answers / sampled),
         "seconds": round(seconds * answers / timed, 1) if timed else 0.0,
         "is_rough": is_rough,

@@ -26,7 +26,7 @@ def private_service(
     from promptmill.launcher.local_service import LocalService
 
     try:
-        if needs_model:
+        if needs_model and not settings.provider_of(settings.model):
             provide_model(settings, reporter)
         with (
             nullcontext(settings.data_dir / folder) if folder else TemporaryDirectory(prefix="promptmill-") as path,
@@ -53,6 +53,8 @@ def identify_run(settings: Settings, checked: Input) -> str:
 
     if not checked.needs_model:
         return digest(checked.identity(settings.model))[:RUN_ID_CHARS]
+    if provider := settings.provider_of(settings.model):
+        return digest(checked.identity(settings.model), provider.identity)[:RUN_ID_CHARS]
     try:
         commit = weights_identity(settings)
         engine = {"precision": settings.precision, **text_and_code_identity(settings)}

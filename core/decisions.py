@@ -10,6 +10,7 @@ from pydantic import AfterValidator
 from promptmill.core.fields import MAX_LABELS, Text
 
 YES_NO = ["yes", "no"]
+_NOT_CHOSEN = -1e6  # far below any log-probability that is measured
 _SCALE = re.compile(r"\s*(-?[0-9]{1,6})\s*(?:-|\u2013|\.\.|to)\s*(-?[0-9]{1,6})\s*")
 
 
@@ -30,6 +31,16 @@ def _is_scale(scale: str) -> str:
 
 
 Scale = Annotated[Text, AfterValidator(_is_scale)]
+
+
+def bare_label(number: int, labels: int) -> list[float]:
+    """The weights of a hosted model that names a label and gives no probabilities."""
+    return [0.0 if own == number else _NOT_CHOSEN for own in range(labels)]
+
+
+def is_bare_label(label_logprobs: Sequence[float]) -> bool:
+    """Then the probabilities of 1 and 0 that follow from them are no confidence."""
+    return _NOT_CHOSEN in label_logprobs
 
 
 class Decision(NamedTuple):

@@ -7,6 +7,7 @@ from typing_extensions import TypedDict
 
 from promptmill.core.outcomes import Choice, Outcome, Usage, read_outcome
 from promptmill.core.process.troubles import Stall
+from promptmill.core.providers import HOSTED, HOSTED_NOTICE
 from promptmill.core.requests import Kind, Request, kind_of_request
 
 Json = dict[str, Any]
@@ -252,7 +253,8 @@ class Batch(BatchStanding):
 
     @property
     def notices(self) -> list[str]:
-        kernels, revisions, notices = self.kernels or [], self.arithmetic_revisions or [], []
+        kernels, revisions = [one for one in self.kernels or () if one != HOSTED], self.arithmetic_revisions or []
+        notices = [HOSTED_NOTICE] * (HOSTED in (self.kernels or ()))
         if len(kernels) > 1:
             notices.append(
                 f"This batch's rows ran on different kernels ({', '.join(kernels)}), so another run can give"

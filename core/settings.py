@@ -1,5 +1,6 @@
 """The service's settings. Each is a flag and a PROMPTMILL_* variable."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -7,6 +8,7 @@ from pydantic import ByteSize, Field, SecretStr, field_validator
 
 from promptmill.core.data_folder import DATABASE_FILE
 from promptmill.core.engine_settings import EngineSettings
+from promptmill.core.providers import Provider, parse_providers, provider_name_in
 
 
 class Settings(EngineSettings):
@@ -17,6 +19,9 @@ class Settings(EngineSettings):
     database_url: SecretStr | None = Field(None, description="A postgresql:// or sqlite:/// URL.")
     cell_database: Path | None = Field(None, description="A SQLite file for the cell cache, which runs share.")
     redis_url: SecretStr | None = Field(None, description="A redis://, rediss:// or unix:// URL.")
+    provider: str = Field("", description="NAME=URL of an OpenAI-compatible server, whose models are NAME:MODEL.")
+    max_hosted_requests: int | None = Field(None, ge=0, description="Most requests to send to providers, in all.")
+    hosted_timeout_s: float = Field(60, gt=0, description="How long a provider may take for up to 1,000 tokens.")
     log_level: Literal["debug", "info", "warning", "error"] = Field("info", description="How much to log.")
 
     host: str = Field("127.0.0.1", description="The address to listen on.")
@@ -45,6 +50,21 @@ class Settings(EngineSettings):
         except RuntimeError:
             raise ValueError(f"{folder.parts[0]} is nobody's home folder") from None
         return folder
+
+    @field_validator("provider", mode="before")
+    @classmethod
+    def _names_providers(cls, given: Any) -> str:
+        pairs = [f"{name}={url}" for name, url in given.items()] if isinstance(given, Mapping) else given
+        text = ",".join(map(str, pairs)) if isinstance(pairs, list | tuple) else str(pairs)
+        return ",".join(f"{name}={url}" for name, url in parse_providers(text).values())
+
+    @property
+    def providers(self) -> dict[str, Provider]:
+        return parse_providers(self.provider)
+
+    def provider_of(self, model: str) -> Provider | None:
+        """None for a local model."""
+        return self.providers.get(provider_name_in(model) or "")
 
     @property
     def api_keys(self) -> list[str]:

@@ -18,8 +18,10 @@ from promptmill.core.data_folder import CELL_USERS_FILE, DATABASE_FILE, LOCK_FIL
 from promptmill.core.errors import SetupError
 from promptmill.core.process.locks import lock_file, mark_in_use
 from promptmill.core.process.logs import log_handler
+from promptmill.core.providers import Provider
 from promptmill.core.settings import Settings
 from promptmill.launcher import preflight, private_redis
+from promptmill.launcher.demand import Demand
 from promptmill.launcher.supervisor import Child, Supervisor
 from promptmill.ledger import leases, space
 from promptmill.ledger.database import UNAVAILABLE, Database, sqlite_location
@@ -50,6 +52,7 @@ class LocalService:
         self._shared_fds: list[int] = []
         self._places: list[tuple[list[cpus.Share], int]] = []  # each model has a worker in each, in time slices
         self._workers: dict[str, list[Child]] = {}  # by model, with their stages
+        self._demand = Demand(settings)
         self._identities: dict[str, object] = {}  # by model: of its files, when its workers started
 
     def __enter__(self) -> Self:
@@ -81,20 +84,40 @@ class LocalService:
         """
         for model in models:
             settings = self.settings.for_model(model)
-            identity = None if self._public else _identity(settings)
+            provider = settings.provider_of(model)
+            identity = None if self._public or provider else _identity(settings)
             if model in self._workers and identity == self._identities[model]:
                 continue
+            if provider:
+                _check_provider(provider, model)
             self._stop_workers(model)
             self._identities[model] = identity
             if model != self.settings.model:
                 with self._database.write() as connection:
                     leases.expect_model(connection, model)
                 self._stack.callback(self._forget_if_never_loaded, model)
+            if provider:
+                self._start_hosted_worker(model)
+                continue
             places = self._places
             if settings.stages > 1 and is_an_encoder(settings):  # it is small, and runs whole on each pipeline's CPUs
                 settings = settings.replace(stages=1)
                 places = [([cpus.joined(shares)], slices_fd) for shares, slices_fd in places]
             self._workers[model] = [child for place in places for child in self._start_worker(settings, *place)]
+
+    def serve_on_demand(self) -> None:
+        """Starts and stops the workers of the hosted models that only requests have named. Call it often."""
+        if not self.settings.provider:
+            return
+        with suppress(*UNAVAILABLE):
+            with self._database.read() as connection:
+                starting, stopping = self._demand.changes(connection, set(self._workers))
+            for model in starting:
+                self._start_hosted_worker(model)
+            for model in stopping:
+                self._stop_workers(model)
+                with self._database.write() as connection:
+                    leases.forget_model(connection, model)
 
     def check(self) -> None:
         """Raises if a part cannot start, as when a model is missing. Without any but the default, the rest goes on."""
@@ -121,6 +144,8 @@ class LocalService:
             time.sleep(0.02)
 
     def _start(self) -> None:
+        for provider in self.settings.providers.values() if self._public else ():
+            _check_provider(provider, None)
         server = None if self.settings.redis_location else private_redis.find_server()
         if self.settings.redis_location:
             preflight.check_redis(self.settings.redis_location)
@@ -144,6 +169,7 @@ class LocalService:
         for first in range(0, len(shares), stages):
             slices = self._stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
             self._places.append((shares[first : first + stages], slices.fileno()))
+        self._requests_fd = self._stack.enter_context(tempfile.TemporaryFile()).fileno()  # noqa: SIM115
         self.serve([self.settings.model] if self._needs_model else [])
 
     def _start_worker(self, settings: Settings, shares: list[cpus.Share], slices_fd: int) -> Iterator[Child]:
@@ -156,6 +182,11 @@ class LocalService:
                 yield self._start_part("worker", settings, [*arguments, "--turns-fd", str(slices_fd)], slices_fd)
             else:
                 yield self._start_part("stage", settings, arguments)
+
+    def _start_hosted_worker(self, model: str) -> None:
+        """It mostly waits, so it has no CPUs or time slices of its own."""
+        settings, fd = self.settings.for_model(model).replace(stages=1), self._requests_fd
+        self._workers[model] = [self._start_part("worker", settings, ["--requests-fd", str(fd)], fd)]
 
     def _stop_workers(self, model: str) -> None:
         for child in self._workers.pop(model, ()):
@@ -272,6 +303,12 @@ def is_an_encoder(settings: Settings) -> bool:
             resolve_model(settings.model, settings.revision, settings.cache_dir)
         )
     return False
+
+
+def _check_provider(provider: Provider, model: str | None) -> None:
+    from promptmill.worker.engine.hosted.checking import check_provider
+
+    check_provider(provider, model)
 
 
 def _identity(settings: Settings) -> object:

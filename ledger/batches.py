@@ -38,6 +38,14 @@ def active(connection: Connection) -> list[BatchStanding]:
     return read(connection, BatchStanding, _ACTIVE)
 
 
+def models_in_use(connection: Connection) -> list[str]:
+    """By the unfinished batches, the oldest first."""
+    unfinished = select(batches.c.model, batches.c.recipe_state).where(_IS_ACTIVE)
+    found = connection.execute(unfinished.order_by(batches.c.number))
+    pins = (state["models"] if state else [{"model": model}] for model, state in found)
+    return [pin["model"] for own in pins for pin in own if pin["model"]]
+
+
 def listed(connection: Connection, span: Span) -> list[Batch]:
     visible = selecting(Batch, batches).where(~batches.c.deleted)
     return read(connection, Batch, within(connection, visible, batches, span))
@@ -51,9 +59,9 @@ def pinned_variants(connection: Connection, model: str) -> dict[str, Variant]:
 
 
 def note_arithmetic(connection: Connection, batch_ids: Collection[str], kernel: str, revision: int) -> None:
-    """Of what has computed some of their answers."""
+    """Of what has computed some of their answers. A hosted model has no revision, and gives 0."""
     for batch_id, *before in connection.execute(_ARITHMETIC, {"batch_ids": list(batch_ids)}).all():
-        kernels, revisions = sorted({*(before[0] or ()), kernel}), sorted({*(before[1] or ()), revision})
+        kernels, revisions = sorted({*(before[0] or ()), kernel}), sorted({*(before[1] or ()), revision} - {0})
         if [kernels, revisions] != before:
             change(connection, batch_id, kernels=kernels, arithmetic_revisions=revisions)
 

@@ -72,3 +72,9 @@ def held_by(connection: Connection, worker_id: str) -> dict[tuple[str, int], boo
 def remove(connection: Connection, job_id: str) -> None:
     connection.execute(delete(jobs).where(jobs.c.id == job_id))
     idempotency.forget(connection, job_id)
+
+
+def models_awaited(connection: Connection) -> list[str]:
+    """By the jobs that are in a queue or running."""
+    queries = (select(jobs.c.model).where(in_state(state)).distinct() for state in ("sent", "running"))
+    return [model for query in queries for model in connection.scalars(query)]

@@ -49,6 +49,10 @@ def forget_expected_model(connection: Connection, name: str) -> None:
     connection.execute(delete(models).filter_by(name=name, context_tokens=0))
 
 
+def forget_model(connection: Connection, name: str) -> None:
+    connection.execute(delete(models).filter_by(name=name))
+
+
 def live_variants(connection: Connection) -> Counter[Variant]:
     return Counter(Variant(*row) for row in connection.execute(_LIVE_VARIANTS))
 

@@ -1,6 +1,6 @@
 """The ended rows of a batch. Each query stays quick however many rows the batch has."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 from sqlalchemy import Connection, Select, bindparam, case, func, select, update
@@ -139,6 +139,12 @@ def latest_completed(connection: Connection, batch_id: str, since: float, limit:
     query = _LATEST_SINCE.where(_LATEST.c.finished_at > since, _LATEST.c.started_at.is_not(None))
     count, first_end, first_start = connection.execute(query, {"batch_id": batch_id, "limit": limit}).one()
     return count, first_end, first_start
+
+
+def first_error_of(connection: Connection, batch_id: str, codes: Sequence[str]) -> JobError | None:
+    """With any of these codes."""
+    queries = (select(jobs.c.error).where(_OF_BATCH, jobs.c.error_code == code).limit(1) for code in codes)
+    return next(filter(None, (connection.scalar(query, {"batch_id": batch_id}) for query in queries)), None)
 
 
 def errors_by_code(connection: Connection, batch_id: str) -> Iterator[tuple[JobError, int]]:

@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from promptmill.core.providers import provider_name_in
 from promptmill.models import hub_files
 from promptmill.models.config import Config
 from promptmill.models.errors import ModelError
@@ -152,6 +153,8 @@ def _resolve(model: str, revision: str | None, cache_dir: Path) -> ModelSource:
         files = with_text_files_beside(path)
         commit = hash_of_files(path.parent, files, cache_dir.expanduser())
         return ModelSource(model, commit, path.parent, files, named_file=path.name)
+    if provider := provider_name_in(model):
+        raise ModelError(f"{model} is of a provider that is not declared. Give PROMPTMILL_PROVIDER {provider}=URL.")
     repository, _, tag = model.partition(":")
     if not _HUB_ID.fullmatch(repository) or Path(repository).suffix in (".pt", ".safetensors", ".h5", ".gguf"):
         raise ModelError(f"There is no model folder or file {model}, and that is not a hub id such as owner/name.")

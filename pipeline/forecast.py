@@ -15,6 +15,7 @@ PROMPT_TOKEN_COST = 0.6
 class RecipeForecast(TypedDict):
     rows: int
     cells: int
+    prompt_tokens: int
     generated_tokens: int
     seconds: float | None  # None if every cell came from the cache
     steps: list[dict[str, Any]]
@@ -34,6 +35,7 @@ def forecast_of(accounts: list[StepAccount], target: int | None, generating_s: f
         timed_work += work * step["generated"] / (cells or 1)
         rows_in, scale = step["rows_in"] * scale, scale * (1 + untried / (tried or 1))
         per_cell = {"cells": cells, "generated_tokens": step["completion_tokens"], "work": work}
+        per_cell["prompt_tokens"] = step["prompt_tokens"]
         amounts = {"rows_in": rows_in, "rows_out": step["rows_out"] * scale}
         steps.append({"name": step["name"]} | amounts | {name: value * cell_scale for name, value in per_cell.items()})
     rows = steps[-1]["rows_out"]
@@ -43,6 +45,7 @@ def forecast_of(accounts: list[StepAccount], target: int | None, generating_s: f
     return {
         "rows": steps[-1]["rows_out"],
         "cells": sum(step["cells"] for step in steps),
+        "prompt_tokens": sum(step["prompt_tokens"] for step in steps),
         "generated_tokens": sum(step["generated_tokens"] for step in steps),
         "seconds": round(generating_s * work / timed_work, 1) if timed_work else None,
         "steps": steps,

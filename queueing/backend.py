@@ -2,6 +2,7 @@
 
 from promptmill.core.model_types import LANGUAGE_USES, NEEDED, Use, suits, wrong_model_type
 from promptmill.core.outcomes import RequestError
+from promptmill.core.providers import HOSTED, provider_name_in
 from promptmill.core.requests import Sampling
 from promptmill.core.settings import Settings
 from promptmill.core.validation import printable, shown
@@ -10,6 +11,8 @@ from promptmill.ledger.database import Database, sqlite_location
 from promptmill.queueing.dispatch import Dispatcher
 from promptmill.queueing.follower import JobFollower
 from promptmill.queueing.token_log import BATCHES_TOPIC
+
+_LONGEST_HOSTED_NAME = 256
 
 
 class Backend:
@@ -28,19 +31,32 @@ class Backend:
         self.cell_database.close()
 
     def known_model(self, name: str | None) -> str:
-        """A request can only choose among the models that the operator has started; it never names one to load."""
+        """A request can only choose among the operator's models and providers; it never names a file or an address."""
         if name is None or name == self.settings.model:
             return self.settings.model
+        if self.settings.provider_of(name) and name.isprintable() and len(name) <= _LONGEST_HOSTED_NAME:
+            return name
         with self.database.read() as connection:
             known = dict.fromkeys([self.settings.model, *(model.name for model in leases.served_models(connection))])
         if name not in known:
             message = f"The model {shown(name)} is not served here. Use {printable(' or '.join(known))}."
+            if provider := provider_name_in(name):
+                message += f" Only whoever starts the service can add the provider {provider} (PROMPTMILL_PROVIDER)."
             raise RequestError(message, param="model", code="model_not_found")
         return name
+
+    def is_hosted(self, model: str) -> bool:
+        """A worker that was started by itself may know a provider that the API does not."""
+        if self.settings.provider_of(model) or not provider_name_in(model):
+            return bool(self.settings.provider_of(model))
+        with self.database.read() as connection:
+            return any(one.model == model and one.kernel == HOSTED for one in leases.live_workers(connection))
 
     def model_for(self, name: str | None, use: Use) -> str:
         """`known_model`, if it suits the use. Without a name: the default model, or else the only one that suits."""
         model = self.known_model(name)
+        if self.is_hosted(model) and (use in LANGUAGE_USES or (name and use == "vectors")):
+            return model  # only its provider knows what it can do
         with self.database.read() as connection:
             served = leases.served_models(connection)
         # What a model is shows only once it has loaded. Until then it may suit, and its worker has the last word.

@@ -18,6 +18,7 @@ from promptmill.core.errors import SetupError
 from promptmill.core.ids import new_id
 from promptmill.core.process.logs import say_ready
 from promptmill.core.process.troubles import Trouble
+from promptmill.core.providers import HOSTED, Provider
 from promptmill.core.records import Variant
 from promptmill.core.settings import Settings
 from promptmill.ledger import batches
@@ -42,6 +43,15 @@ SHUTDOWN_S = 5  # then the process ends, and its lease gives the jobs back
 HELD_UP_AFTER_S = 8
 
 log = logging.getLogger(__name__)
+
+
+def open_hosted_engine(provider: Provider, settings: Settings, requests_fd: int | None) -> Engine:
+    """`requests_fd` is of the count that a service's hosted workers share."""
+    from promptmill.worker.engine.hosted.allowance import Allowance
+    from promptmill.worker.engine.hosted.engine import HostedEngine
+
+    most = settings.max_hosted_requests
+    return HostedEngine(provider, settings, None if most is None else Allowance(most, requests_fd))
 
 
 def open_engine(settings: Settings, layers: str | None, head: Address) -> Engine:
@@ -77,22 +87,22 @@ def work(settings: Settings, share: Share, engine: Engine, slices_fd: int | None
     identity = {"id": worker_id, "hostname": socket.gethostname(), "pid": os.getpid(), "cpus": share.cpus}
 
     publisher = Publisher(settings.redis_location)
-    libraries = deciding_libraries(info.precision)
+    libraries = {} if info.kernel == HOSTED else deciding_libraries(info.precision)
     recorder = Recorder(database, {**asdict(info), **identity, "notices": notices, "libraries": libraries}, publisher)
     time_slices = None if slices_fd is None else TimeSlices(slices_fd)
     loop = EngineLoop(engine, recorder, publisher, settings.stall_timeout_s, time_slices)
     feeder = Feeder(database, settings.redis_location, variant, loop, engine)
     intake = Intake(engine, recorder, loop, feeder.hurry)
     held_up = Trouble("worker_held_up", "The worker is slow or stuck, and restarts after PROMPTMILL_STALL_TIMEOUT_S")
-    recorder.troubles += [*feeder.troubles, held_up]
+    recorder.troubles += [*feeder.troubles, held_up, *getattr(engine, "troubles", ())]
 
     def on_ready() -> None:
         with suppress(*UNAVAILABLE):  # whoever hears that the worker is ready may at once look for its lease
             for claim in recorder.tick():
                 loop.cancel(claim)
         feeder.hurry()
-        details = f"{info.model} in {info.precision} ({info.kernel}), {info.threads} threads"
-        say_ready(f"Worker {worker_id}", f"{details} on CPUs {format_cpus(share.cpus)}")
+        details = f"in {info.precision} ({info.kernel}), {info.threads} threads on CPUs {format_cpus(share.cpus)}"
+        say_ready(f"Worker {worker_id}", f"{info.model} {'at its provider' if info.kernel == HOSTED else details}")
 
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: loop.stop())

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from promptmill.core.process.troubles import Trouble
+from promptmill.core.providers import HOSTED
 from promptmill.ledger import batches, jobs, leases, transitions
 from promptmill.ledger.database import UNAVAILABLE, Connection, Database, describe
 from promptmill.ledger.transitions import Ending
@@ -18,6 +19,7 @@ from promptmill.worker.publisher import Publisher, drain
 # How often outcomes are committed, the lease is renewed and cancellations are noticed.
 INTERACTIVE_TICK_S = 0.25
 BULK_TICK_S = 0.5
+HOSTED_REST_S = 0.02  # between commits, so that each holds a few answers
 IDLE_TICK_S = 1.0
 RETRY_S = 0.2
 EXCUSED_LEASE_S = 30.0
@@ -37,6 +39,7 @@ class Recorder:
         self._database = database
         self._worker = worker
         self._stamp = {"worker_id": worker["id"], **{name: worker[name] for name in _STAMPED}}
+        self._is_hosted = worker["kernel"] == HOSTED
         self._publisher = publisher
         self._claims: dict[tuple[str, int], Claim] = {}
         self._endings: deque[Ending] = deque()
@@ -72,6 +75,8 @@ class Recorder:
 
     def store(self, ending: Ending) -> None:
         self._endings.append(ending)
+        if self._is_hosted:  # an answer that a kill loses is paid for twice
+            self._due.set()
 
     def hurry(self) -> None:
         self._due.set()
@@ -116,6 +121,8 @@ class Recorder:
                 if self._is_failing:
                     log.warning("The database is back")
                     self._is_failing = False
+            if self._is_hosted:
+                time.sleep(HOSTED_REST_S)
 
     def tick(self) -> list[Claim]:
         """One commit for all that is due. Returns the claims to stop: cancelled, deleted, or given to another."""

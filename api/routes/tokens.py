@@ -129,6 +129,8 @@ def _borrow(name: str | None) -> tuple[_Borrowed, int]:
     """With the length of the model's context."""
     api = service()
     model = api.known_model(name)
+    if api.is_hosted(model):
+        raise ApiError(400, f"{shown(model)} is a hosted model, whose tokenizer is not known.", code="wrong_model_type")
     with api.database.read() as connection:
         worker = next((worker for worker in leases.live_workers(connection) if worker.model == model), None)
     if worker is None:

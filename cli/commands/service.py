@@ -62,7 +62,8 @@ def serve(settings: Settings, models: tuple[str, ...]) -> None:
         )
         settings = settings.replace(model=next(writing, models[-1]) if len(models) > 1 else models[0])
     if others := [model for model in dict.fromkeys(models) if model != settings.model]:
-        note(f"The default model is {settings.model}. It shares the CPUs with {', '.join(others)}.")
+        local = [] if settings.provider_of(settings.model) else [one for one in others if not settings.provider_of(one)]
+        note(f"The default model is {settings.model}." + f" It shares the CPUs with {', '.join(local)}." * bool(local))
     set_up_logging(settings, "serve")
     for line in () if settings.database_url else upgrade_runs(settings.data_dir):
         note(line)
@@ -76,6 +77,7 @@ def serve(settings: Settings, models: tuple[str, ...]) -> None:
             say(notice)
         while not stop_signals:
             service.check()
+            service.serve_on_demand()
             time.sleep(0.2)
 
 
@@ -106,6 +108,7 @@ def api(settings: Settings, listen_fd: int | None, supervised: bool) -> None:
 @layers_option(help="With --stages: this worker's own layers, as 0-9. Default: a balanced part.")
 @head_option(help="With --stages: this machine's address on a private network, where each `promptmill stage` joins.")
 @click.option("--turns-fd", "slices_fd", type=int, hidden=True)
+@click.option("--requests-fd", type=int, hidden=True)
 @supervised_option
 def worker(
     settings: Settings,
@@ -114,6 +117,7 @@ def worker(
     layers: str | None,
     head: Address,
     slices_fd: int | None,
+    requests_fd: int | None,
     supervised: bool,
 ) -> None:
     """Run one worker alone."""
@@ -129,8 +133,14 @@ def worker(
     if not supervised:
         _check_shared_parts(settings)
     with without_collecting():
-        from promptmill.worker.process import open_engine, work
+        from promptmill.worker.process import open_engine, open_hosted_engine, work
 
+    if provider := settings.provider_of(settings.model):
+        if not supervised:
+            from promptmill.worker.engine.hosted.checking import check_provider
+
+            check_provider(provider, settings.model)
+        work(settings, share, open_hosted_engine(provider, settings, requests_fd))
     work(settings, share, open_engine(settings.replace(threads=share.threads), layers, head), slices_fd)
 
 

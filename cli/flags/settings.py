@@ -14,7 +14,8 @@ from promptmill.core.settings import Settings
 
 ENGINE = tuple(EngineSettings.model_fields)
 STORAGE = ("data_dir", "database_url")
-SERVICE = ("workers", "stages", *STORAGE, "redis_url", "stall_timeout_s", "log_level")
+HOSTED = ("provider", "max_hosted_requests", "hosted_timeout_s")
+SERVICE = ("workers", "stages", *STORAGE, "redis_url", "stall_timeout_s", *HOSTED, "log_level")
 HTTP = tuple(name for name in Settings.model_fields if name not in (*ENGINE, *SERVICE, "cell_database"))
 
 _METAVARS = {"int": "N", "float": "NUMBER", "ByteSize": "SIZE", "Path": "PATH"}
@@ -28,7 +29,7 @@ def settings_options(*names: str, refusal: type[Exception] = SetupError) -> Call
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def with_settings(*arguments: Any, **options: Any) -> Any:
-            given = {name: value for name in names if (value := options.pop(name)) is not None}
+            given = {name: value for name in names if (value := options.pop(name)) not in (None, ())}
             return command(*arguments, settings=_load(given, refusal), **options)
 
         decorated: Command = with_settings
@@ -51,6 +52,8 @@ def _option(name: str) -> Callable[[Command], Command]:
     kind: Any = field.annotation
     if kind is bool:
         return click.option(flag(name), name, is_flag=True, default=None, help=field.description)
+    if name == "provider":
+        return click.option(flag(name), name, metavar="NAME=URL", multiple=True, help=field.description)
     if get_origin(kind) is Literal:
         metavar = f"[{'|'.join(get_args(kind))}]"
     else:

@@ -63,6 +63,8 @@ def _rows_lines(report: Object) -> Iterator[str]:
         roughly = "very roughly" if expected["is_rough"] else "about"
         timed = f"{roughly} {duration(expected['seconds'])} for {work}, {basis}"
         yield f"Forecast: {timed if expected['sample_rows'] else f'{work}; the cache has all that were tried'}."
+        if not report["prompt_tokens"] and expected["prompt_tokens"]:
+            yield f"Their prompts have about {counted(expected['prompt_tokens'], 'token')}."
         if verdicts and ACCEPTED not in verdicts:
             yield "No answer in the sample passed, so the dataset may be empty. Relax the checks or raise --max-tokens."
         elif verdicts:
@@ -92,7 +94,10 @@ def _recipe_lines(report: Object) -> Iterator[str]:
         yield "No forecast: a step had no row of the trial left to pass on."
     if expected := report["forecast"]:
         yield "\nThe whole, if the other rows go the same way:"
-        yield from step_table(expected["steps"], {"rows_in": "In", "rows_out": "Out", "cells": "Cells"})
+        titles = {"rows_in": "In", "rows_out": "Out", "cells": "Cells"}
+        yield from step_table(
+            expected["steps"], titles | {"prompt_tokens": "Tokens in", "generated_tokens": "Tokens out"}
+        )
         work = f"{counted(expected['cells'], 'cell')} and {counted(expected['generated_tokens'], 'token')}"
         time = f", in up to {duration(expected['seconds'])}" if expected["seconds"] else ""
         yield f"Forecast: about {counted(expected['rows'], 'row')} from {work}{time}. Cached cells take no time."

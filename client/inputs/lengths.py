@@ -64,7 +64,7 @@ def load_encoder(settings: Settings) -> "PromptEncoder":
 
 def warn_of_long_prompts(checked: Input, settings: Settings, reporter: Reporter) -> None:
     """At the start, so that nobody learns of them only when a night's run has ended."""
-    if checked.summary.longest_prompt_bytes <= _ALWAYS_FITS_BYTES:
+    if checked.summary.longest_prompt_bytes <= _ALWAYS_FITS_BYTES or settings.provider_of(settings.model):
         return
     encoder = load_encoder(settings)
     fitting_bytes = encoder.context_tokens - _TEMPLATE_TOKENS

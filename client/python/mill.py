@@ -15,7 +15,7 @@ from typing import IO, Any, Self, TypeVar, overload
 
 from promptmill.client.connection import Client, Object, batch_path
 from promptmill.client.errors import BadInput, PromptmillError, PromptmillWarning
-from promptmill.client.following import follow, wait_until_started
+from promptmill.client.following import error_lines, follow, wait_until_started
 from promptmill.client.paths import PathName, user_path
 from promptmill.client.private import default_encoder, private_service
 from promptmill.client.python.arguments import as_recipe, as_settings, write_rows
@@ -48,8 +48,11 @@ def start(model: PathName | None = None, *, data_dir: PathName | None = None, **
     """
     notices, encoder = Notices(), settings.pop("encoder", None)
     with notices.call(), ExitStack() as stack:
-        chosen = sharing_cells(as_settings({"model": model, "data_dir": data_dir, **settings}))
-        client = stack.enter_context(private_service(chosen, None, notices.reporter))
+        chosen = as_settings({"model": model, "data_dir": data_dir, **settings})
+        # With a provider, the default model may never be used, so it is loaded only when it is.
+        needs_model = "model" in chosen.model_fields_set or not chosen.provider
+        chosen = sharing_cells(chosen)
+        client = stack.enter_context(private_service(chosen, None, notices.reporter, needs_model=needs_model))
         wait_until_started(client)
         own_encoder = os.fspath(encoder) if encoder else default_encoder(chosen)
         return Mill(client, chosen.model, notices, stack.pop_all(), own_encoder)
@@ -190,7 +193,8 @@ class Mill:
                     client.post(f"{path}/cancel")
                     client.get(path, wait=_CANCEL_WAIT_S)  # by its end, the finished cells are in the cache
         if batch["status"] != "completed":
-            raise PromptmillError(f"{batch['id']} ended as {batch['status']}. The same call goes on from there.")
+            ending = f"{batch['id']} ended as {batch['status']}. The same call goes on from there."
+            raise PromptmillError(" ".join([*error_lines(batch), ending]))
         with tempfile.TemporaryFile() as export:
             client.download(f"{path}/export", export, base64_vectors=True, **query)
             export.seek(0)

@@ -28,6 +28,7 @@ _REMARKS = {
     "missing_value": "passed over, as `when` met a missing value",
     "long_text": "too long for the encoder, and read in windows",
     "truncated": "with a truncated prompt",
+    "no_confidence": "with a label and no confidence, as the provider gave no log-probabilities",
     "low_mass": "where the model would rather have given none of the labels",
 }
 _VARIABLE = re.compile(rf"\bPROMPTMILL_({'|'.join(Settings.model_fields).upper()})\b(?![:)=])")

@@ -1,6 +1,7 @@
 """Logging for the service's processes. Keys, URL passwords and prompts stay out of it."""
 
 import logging
+import os
 import sys
 import time
 import traceback
@@ -56,7 +57,7 @@ def say_ready(who: str, details: str) -> None:
 
 
 def _secrets(settings: Settings) -> list[str]:
-    found = settings.api_keys
+    found = settings.api_keys + [os.environ.get(one.key_variable, "").strip() for one in settings.providers.values()]
     for location in (str(settings.database_location), settings.redis_location or ""):
         try:
             url = urlsplit(location)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
-from promptmill.core.decisions import YES_NO, Decision
+from promptmill.core.decisions import YES_NO, Decision, is_bare_label
 from promptmill.core.validation import shown
 from promptmill.pipeline.labels.calibration import Calibration, Correction
 from promptmill.pipeline.labels.gold import Gold
@@ -51,7 +51,8 @@ class Labeller:
 
     def note(self, verdict: Verdict, label_logprobs: list[float], cells: dict[str, Any], place: str) -> Labelled:
         """What the row adds to the report."""
-        fit, note = self._calibration, Labelled(verdict.decision.label, verdict.decision.mass, verdict.known)
+        mass = None if is_bare_label(label_logprobs) else verdict.decision.mass
+        fit, note = self._calibration, Labelled(verdict.decision.label, mass, verdict.known)
         note = note._replace(calibration="gold" if fit.fitted_rows else "mean") if fit else note
         if verdict.known is not None:
             held_out = self._decide(label_logprobs, fit.held_out(label_logprobs)) if fit else None
@@ -69,7 +70,9 @@ class Labeller:
 
     def _decide(self, label_logprobs: list[float], correction: Correction | None) -> Decision:
         decision = Decision.of(self.labels, label_logprobs)
-        return decision._replace(probabilities=correction.apply(label_logprobs)) if correction else decision
+        if correction is None or is_bare_label(label_logprobs):
+            return decision
+        return decision._replace(probabilities=correction.apply(label_logprobs))
 
 
 def shortened(value: Any) -> Any:

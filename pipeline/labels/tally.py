@@ -11,6 +11,10 @@ MAX_UNMATCHED_LINES = 1000
 _ADVICE_FOR_CHOICES = "Try `dataset.labels` in place of `dataset.choices`, with `dataset.calibrate`."
 _ADVICE_FOR_LABELS = "Try `dataset.calibrate`, and `dataset.gold` to see whether it helps."
 _ADVICE_IF_CALIBRATED = "Try another prompt or a larger model."
+_NO_CONFIDENCE = (
+    "The provider gave no log-probabilities for {rows:,} of the rows. Those have a label and no confidence, "
+    "yes or no is 1 or 0, and nothing is calibrated."
+)
 
 
 class Labelled(NamedTuple):
@@ -68,12 +72,14 @@ class LabelTally:
         sums, gold = self._sums, self._gold_report(self._gold) if self._gold else None
         mass = sums.mass / sums.rows_with_mass if sums.rows_with_mass else None
         advice = _ADVICE_IF_CALIBRATED if sums.calibration else self._advice
+        bare_rows = sum(sums.guesses.values()) - sums.rows_with_mass if self._advice == _ADVICE_FOR_LABELS else 0
+        bare = [_NO_CONFIDENCE.format(rows=bare_rows)] * bool(bare_rows)
         return {
             "counts": dict(sums.counts),
             "mean_label_mass": mass,
             "calibration": sums.calibration,
             "gold": gold,
-            "warnings": list(label_warnings(sums.guesses, mass, advice, sums.calibration, gold)),
+            "warnings": [*bare, *label_warnings(sums.guesses, mass, advice, sums.calibration, gold)],
         }
 
     def _gold_report(self, column: str) -> GoldReport:

@@ -197,7 +197,7 @@ class Asking(PromptSpec, _Filling):
         found = {
             "seed": request["seed"] if answer.seed is None else answer.seed,
             "prompt_tokens": outcome.usage.prompt_tokens if outcome else 0,
-            "completion_tokens": len(choice.token_ids) if choice else 0,
+            "completion_tokens": len(choice.token_ids) or outcome.usage.completion_tokens if outcome and choice else 0,
             "error": answer.error,
             "closed_early": bool(choice and choice.closed_early),
         }

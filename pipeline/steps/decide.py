@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from promptmill.core.decisions import YES_NO, Scale, scale_labels
+from promptmill.core.decisions import YES_NO, Scale, is_bare_label, scale_labels
 from promptmill.core.fields import Labels
 from promptmill.core.outcomes import DecisionOutcome
 from promptmill.core.requests import PROMPT_SETTINGS, Sampling, ThinkingSetting
@@ -126,6 +126,9 @@ class Decide(Asking):
         found = {"confidence": verdict.confidence, "label_mass": verdict.decision.mass, "guess": verdict.guess}
         if self.probabilities:
             found |= {f"p_{label}": p for label, p in zip(labeller.labels, verdict.decision.probabilities, strict=True)}
+        if is_bare_label(weights):
+            row.note("no_confidence")
+            found = {"guess": verdict.guess} | ({"confidence": 1.0} if verdict.known else {})
         cells = {column: found[name] for name, column in self._columns_by_name.items() if name in found}
         cells[self.into] = verdict.output
         # The last digits of a fit vary with the machine.

@@ -85,7 +85,8 @@ class JobExport(Export):
                 "seed": job.seed,
                 "error": error,
             }
-            found |= {"prompt_tokens": job.usage.prompt_tokens, "completion_tokens": len(choice.get("token_ids", ()))}
+            tokens = len(choice.get("token_ids", ())) or job.usage.completion_tokens // max(1, len(job.choices))
+            found |= {"prompt_tokens": job.usage.prompt_tokens, "completion_tokens": tokens}
             yield {name: found.get(name) for name in self.columns}
 
 

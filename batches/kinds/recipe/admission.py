@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from promptmill.batches.kinds.recipe.other_files import described_files
 from promptmill.batches.kinds.recipe.pins import unpinned
 from promptmill.batches.request import BatchRequest
+from promptmill.core.hosted_fields import refuse_unhosted_fields
 from promptmill.core.limits import check_limits, over_limit
 from promptmill.core.model_types import suits
 from promptmill.core.outcomes import RequestError
@@ -20,6 +21,8 @@ from promptmill.pipeline.steps.distinct import Distinct
 from promptmill.pipeline.survey import check_input
 from promptmill.queueing.backend import Backend
 from promptmill.wire.batch_lines import CHAT
+
+_OF_A_PROMPT = {"raw", "continue_final_message"}
 
 
 def admitted_columns(request: BatchRequest, backend: Backend) -> Json:
@@ -68,6 +71,8 @@ def served_models(recipe: Recipe, backend: Backend) -> list[str]:
         try:
             if isinstance(step, Asking):
                 check_limits(sampling := Sampling.model_construct(**step.settings(recipe.sampling_defaults)), settings)
+                if backend.is_hosted(model := own_model or default):
+                    refuse_unhosted_fields(model, dict(sampling) | step.model_dump(include=_OF_A_PROMPT))
                 backend.check_thinking(own_model or default, sampling, "thinking")
         except RequestError as error:
             raise RequestError(error.message, param=f"{path}.{error.param}", code=error.code) from None
@@ -117,6 +122,8 @@ def _check_dataset(spec: DatasetSpec, backend: Backend) -> None:
     """In the words of its own fields."""
     settings = backend.settings
     check_limits(spec, settings)
+    if backend.is_hosted(model := spec.model or settings.model):
+        refuse_unhosted_fields(model, dict(spec), "dataset.")
     if spec.attempts_allowed > settings.max_rows:
         message = over_limit(f"`max_attempts` allows {spec.attempts_allowed:,} rows", settings.max_rows, "max_rows")
         raise RequestError(message, param="dataset.max_attempts", code="limit_exceeded")

@@ -25,6 +25,7 @@ _REMARKS = {
     "missing_value": "lacked a value",
     "truncated": "had a truncated prompt",
     "low_mass": "got a label that the model would hardly have written; ask for the labels by name, and nothing else",
+    "no_confidence": "got a label without a confidence, as the provider gave no log-probabilities",
     "empty_cell": "had an empty cell in the prompt",
     "empty_answer": "got an empty answer",
 }

@@ -16,6 +16,7 @@ const LONG_OPENING_CHARS = 40;
 export const ROW_REFRESH_MS = 1000;
 
 export function percent(share) {
+  if (share === null) return "not given";
   if (share === null) return UNKNOWN;
   return share > 0 && share < 0.005 ? "<1%" : `${Math.round(100 * share)}%`;
 }

@@ -14,6 +14,7 @@ const REMARKS = {
   truncated: "with a truncated prompt",
   long_text: "too long for the encoder, and read in windows",
   low_mass: "where the model would rather give none of the labels",
+  no_confidence: "with a label and no confidence",
   empty_cell: "with an empty cell in the prompt",
   empty_answer: "with an empty answer",
 };

@@ -47,7 +47,9 @@ def write_gguf(folder, path, kind="F32", keys=None, edit=dict, **writing):
     own = {f"{architecture}.{key}": value for key, value in _sizes(config).items()}
     for key, value in (own | _tokenizer(folder, config["vocab_size"]) | (keys or {})).items():
         if value is not None:
-            writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+            is_count = type(value) is int and 0 <= value < 2**32  # llama.cpp takes these only unsigned
+            types = gguf.GGUFValueType
+            writer.add_key_value(key, value, types.UINT32 if is_count else types.get_type(value))
     for name, values in edit(_tensors(folder, config, architecture)).items():
         is_matrix = values.ndim > 1 and not re.search("gate_inp|conv1d", name)
         own_kind = gguf.GGMLQuantizationType[(kind(name) if callable(kind) else kind) if is_matrix else "F32"]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import IO
 
+from promptmill.core.outcomes import RequestError
 from promptmill.core.records import Batch, BatchJob, JobError, Json, job_error
 from promptmill.files.records import column_key
 from promptmill.ledger.database import Database
@@ -25,12 +26,15 @@ class ExportOptions:
     schema_columns: bool = False
     base64_vectors: bool = False
     input_rows: str | None = None  # a column for each row's position in the input
+    split: str | None = None  # only the rows with this value of the recipe's `split_by`
 
 
 class Export(ABC):
     def __init__(self, database: Database, batch: Batch, options: ExportOptions) -> None:
         """Raises RequestError for options that do not apply."""
         self.database, self.batch, self.options = database, batch, options
+        if options.split is not None and not ((batch.recipe or {}).get("output") or {}).get("split_by"):
+            raise RequestError("`split` needs a recipe with `output.split_by`.", param="split", code="invalid_value")
 
     @cached_property
     @abstractmethod

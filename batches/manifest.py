@@ -14,6 +14,7 @@ from promptmill.ledger.database import Database
 from promptmill.pipeline.forecast import RecipeForecast
 from promptmill.pipeline.funnel import StepAccount
 from promptmill.pipeline.labels.report import LabelReport
+from promptmill.pipeline.split_files import SplitFile
 from promptmill.pipeline.survey import InputSummary
 
 _PAUSE_S = 1.0  # a shorter gap between rows is part of the work
@@ -46,6 +47,7 @@ class Manifest(TypedDict):
     models: list[dict[str, Any]]
     shortfall_causes: NotRequired[list[str]]  # with a target
     balance: NotRequired[list[dict[str, Any]]]  # each value with its share and its rows
+    splits: NotRequired[list[SplitFile]]  # with `output.split_by`
     forecast: NotRequired[RecipeForecast | None]  # of a completed dry run
 
 

@@ -13,7 +13,9 @@ from typing import IO, NamedTuple, cast
 from promptmill.client.connection import Client, Object, batch_path
 from promptmill.client.reporting import Reporter
 from promptmill.client.staging import Staging, cannot_write, temporary_name
+from promptmill.core.validation import printable
 from promptmill.files.records import InputError, require_extra
+from promptmill.pipeline.split_files import file_name
 from promptmill.pipeline.survey import file_sha256
 
 MANIFEST = "manifest.json"
@@ -92,7 +94,9 @@ def save(client: Client, manifest: Object, output: Output) -> dict[str, str]:
     The manifest gains `outputs`, by which each file is known when it comes back as an input.
     """
     downloads = _downloads(manifest, output)
-    _spare_the_input(manifest, output)
+    for download in downloads.values():
+        if download.path and output.is_file:
+            _check_replaceable(download.path, manifest)
     with Staging() as staging:
         for download in downloads.values() if output.is_file else [downloads["output"]]:
             with _opened(download.path, staging) as sink:
@@ -109,7 +113,10 @@ def save(client: Client, manifest: Object, output: Output) -> dict[str, str]:
             stream.write(json.dumps(manifest, indent=2, ensure_ascii=False).encode(errors="backslashreplace") + b"\n")
         for ending in _ENDINGS:
             staging.retire(output.beside(ending))  # an earlier run's would pass for this one's
-    _warn_of_late_errors(manifest, output, client.reporter)
+        for path in _earlier_files(output, manifest, set(paths.values())):
+            staging.retire(path)
+    if "output" in paths:
+        _warn_of_late_errors(manifest, output, client.reporter)
     return {role: str(path) for role, path in paths.items()}
 
 
@@ -118,18 +125,41 @@ def _downloads(manifest: Object, output: Output) -> dict[str, _Download]:
     rows, flaws = "chat" if output.chat else "dataset", output.flaws_query
     query = {"format": output.file_format, "rows": rows, "schema_columns": output.schema_columns, **flaws}
     downloads = {"output": _Download(output.path, output.file_format, "export", query)}
+    of_card = flaws
+    if output.path and output.is_file and manifest.get("splits"):
+        downloads, of_card = {}, flaws | {"output": printable(output.path.name), "format": output.file_format}
+        for split in manifest["splits"]:
+            path, own = output.path.with_name(file_name(output.path.name, split["name"])), {"split": split["value"]}
+            downloads[f"output {split['name']}"] = _Download(path, output.file_format, "export", query | own)
     if manifest["rejected"] or (output.chat and manifest["counts"]["failed"]):
         downloads["rejected"] = _Download(output.beside(_REJECTED), "jsonl", "export", {"rows": "rejected", **flaws})
     if manifest["steps"]:
-        downloads["card"] = _Download(output.beside(_CARD), "markdown", "card", flaws)
+        downloads["card"] = _Download(output.beside(_CARD), "markdown", "card", of_card)
     return downloads
 
 
-def _spare_the_input(manifest: Object, output: Output) -> None:
-    """`results` is not told where the input is, so it is known by its content."""
-    with suppress(OSError):  # there is usually no such file yet
-        if output.path and output.is_file and file_sha256(output.path) == manifest["input"].get("sha256"):
-            raise cannot_write(output.path, InputError("that would overwrite the batch's input"))
+def _check_replaceable(path: Path, manifest: Object) -> None:
+    """`results` is not told where the input is, so it is known by its content. A split's name is known only now."""
+    try:
+        _check_writable(path, [])
+        if path.is_file() and os.access(path, os.R_OK) and file_sha256(path) == manifest["input"].get("sha256"):
+            raise InputError("that would overwrite the batch's input")
+    except (OSError, InputError) as error:
+        raise cannot_write(path, error) from None
+
+
+def _earlier_files(output: Output, manifest: Object, new: set[Path]) -> Iterator[Path]:
+    """Those that the last run wrote under this name, such as a split that is gone, if nobody has changed them."""
+    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        earlier = json.loads(output.beside(MANIFEST).read_bytes())
+        name = output.path.name if output.path else ""
+        # A manifest that was copied here names another dataset's files.
+        own = {name, *(file_name(name, split["name"]) for split in earlier.get("splits", ()))}
+        for file in (file for file in earlier["outputs"] if file["name"] in own):
+            path = output.beside(MANIFEST).with_name(file["name"])
+            is_spare = path not in new and file["sha256"] != manifest["input"].get("sha256")
+            if is_spare and path.is_file() and file_sha256(path) == file["sha256"]:
+                yield path
 
 
 def _warn_of_late_errors(manifest: Object, output: Output, reporter: Reporter) -> None:

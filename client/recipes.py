@@ -60,7 +60,10 @@ class RecipeInput(Input):
 
     @property
     def leaves_thinking_open(self) -> bool:
-        defaults, steps = self.recipe.sampling_defaults, (step.generate for step in self.recipe.steps)
+        defaults, steps = (
+            self.recipe.sampling_defaults,
+            (one.generate or one.reduce or one.converse for one in self.recipe.steps),
+        )
         return not all(step.raw or step.as_dataset(defaults).says_whether_to_think for step in steps if step)
 
     def check_output(self, output: Output) -> None:

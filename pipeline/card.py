@@ -1,5 +1,6 @@
 """A Hugging Face dataset card. It holds no time or id, so the same dataset always has the same card."""
 
+import glob
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -7,14 +8,23 @@ from typing import Any
 import yaml
 
 from promptmill.pipeline.document import recipe_text
+from promptmill.pipeline.split_files import file_name
 
 _SIZES = ("1K", "10K", "100K", "1M", "10M", "100M", "1B")
 
 
-def dataset_card(manifest: Mapping[str, Any], given_recipe: dict[str, Any]) -> str:
+def dataset_card(
+    manifest: Mapping[str, Any], given_recipe: dict[str, Any], output_name: str, features: list[Any] | None
+) -> str:
+    """`output_name` and `features` are for a dataset of several files, which the card tells `datasets` how to load."""
     counts, source = manifest["counts"], manifest["input"]
     rows = counts.get("accepted", counts["rows"])
-    header = {"tags": ["synthetic", "promptmill"], "size_categories": [_size_category(rows)]}
+    header: dict[str, Any] = {"tags": ["synthetic", "promptmill"], "size_categories": [_size_category(rows)]}
+    if splits := manifest.get("splits", []):
+        files = [{"split": own["name"], "path": glob.escape(file_name(output_name, own["name"]))} for own in splits]
+        header["configs"] = [{"config_name": "default", "data_files": files}]
+        header |= {"dataset_info": {"features": features}} if features else {}
+    shares = [[own["name"], own["value"], f"{own['rows']:,}"] for own in splits]
     origin = f" from {_text(source['filename'])} (SHA-256 `{source['sha256']}`)" if source.get("sha256") else ""
     recipe = recipe_text(given_recipe)
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", recipe))])
@@ -29,6 +39,7 @@ def dataset_card(manifest: Mapping[str, Any], given_recipe: dict[str, Any]) -> s
         "# A synthetic dataset",
         f"Promptmill {manifest['promptmill_version']} made it{origin}. Rows: {rows:,}.",
         *(["**The run did not complete, so this is not the whole dataset.**"] * (manifest["status"] != "completed")),
+        *(["## Splits", _table(["Split", "Value", "Rows"], shares)] if shares else []),
         *(["## Models", _table(["Model", "Commit", "Precision", "Kernel"], models)] if models else []),
         "## Steps",
         _table(["Step", "Rows in", "Rows out", "Left out"], steps),

@@ -42,6 +42,7 @@ _TEMPLATE_LINE = re.compile(r"line \d+ of the template: ")
 _OF_LAYOUT = re.compile(
     "Unknown field|is required|must be an? (object|array|string)|has both|has one of|is empty|give either"
 )
+_WITH_SCHEMAS = ("generate", "reduce", "converse")
 
 
 @dataclass
@@ -141,8 +142,8 @@ _Dumper.add_representer(float, _Dumper.represent_float)
 def _with_schemas(document: Document, folder: Path | None) -> Document:
     steps = document.data.get("steps") if isinstance(document.data, dict) else None
     for index, step in enumerate(steps if isinstance(steps, list) else ()):
-        body = step.get("generate") if isinstance(step, dict) else None
-        if isinstance(body, dict) and isinstance(name := body.get("schema"), str):
+        kind, body = next(iter(step.items()), ("", None)) if isinstance(step, dict) else ("", None)
+        if kind in _WITH_SCHEMAS and isinstance(body, dict) and isinstance(name := body.get("schema"), str):
             try:
                 if "{" in name:
                     body["schema"] = _parse(name, "schema").data
@@ -151,7 +152,7 @@ def _with_schemas(document: Document, folder: Path | None) -> Document:
                 else:
                     body["schema"] = _read(folder / name).data
             except InputError as error:
-                fault = RequestError(str(error), param=f"recipe.steps[{index}].generate.schema")
+                fault = RequestError(str(error), param=f"recipe.steps[{index}].{kind}.schema")
                 raise InputError(document.explain(fault)) from None
     return document
 

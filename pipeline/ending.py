@@ -3,16 +3,18 @@
 import json
 from collections import Counter
 from contextlib import suppress
+from copy import deepcopy
 
 from promptmill.core.records import ACCEPTED, SURPLUS, EndedRow, Json
 from promptmill.core.validation import printable
 from promptmill.files.jsonl import parse_json
-from promptmill.files.records import column_key
+from promptmill.files.records import InputError, column_key
 from promptmill.pipeline.checks import REASON_OF_FLAW
 from promptmill.pipeline.memory import Seen
 from promptmill.pipeline.plan import Plan
-from promptmill.pipeline.rows import BAD_ROW, Cells, Row, clipped
+from promptmill.pipeline.rows import BAD_ROW, Cells, Row, clipped, value_text
 from promptmill.pipeline.spec import OUTPUT
+from promptmill.pipeline.split_files import MAX_SPLITS, MAX_VALUE_CHARS
 from promptmill.pipeline.steps.asking import CONVERSATION, FAILURE
 from promptmill.pipeline.target import Target
 from promptmill.pipeline.templates.columns import ABSENT, RowError
@@ -24,17 +26,20 @@ _FLAW_COUNTS = ("flawed_rows", "written_flaws", "allowed_flaws")  # of all ended
 class Ending:
     def __init__(self, plan: Plan, target: Target, verdicts: dict[str, int], state: Json) -> None:
         """`verdicts` and `state` are from the checkpoint."""
-        self._plan, self._target, output = plan, target, plan.recipe.output
+        self._plan, self._target, output = plan, target, plan.recipe.selection
         self._write = output.writer(plan.environment.has_decimal_commas) if output else None
-        self._marks = set(map(column_key, output.columns)) if output else None
+        self._marks = set(map(column_key, output.written_columns)) if output else None
         self._generated = plan.generated_columns
         self._seen = Seen(plan.journal(OUTPUT, "rows")) if target.rows and self._generated else None
         self._late_columns = [column for column in plan.recipe.late_columns() if not output]
         self.verdicts, self._found_columns = Counter(verdicts), set(state.get("late_columns", ()))
         self._flawed, self._strict, self._allowed = (Counter[str](state.get(name)) for name in _FLAW_COUNTS)
+        # By value: the rows without a flaw, with one, and with an allowed one. An export may leave the last two out.
+        self._splits: dict[str, list[int]] = deepcopy(state.get("splits", {}))
 
     def accounts(self) -> Json:
-        counts = dict(zip(_FLAW_COUNTS, map(dict, (self._flawed, self._strict, self._allowed)), strict=True))
+        counts: Json = dict(zip(_FLAW_COUNTS, map(dict, (self._flawed, self._strict, self._allowed)), strict=True))
+        counts |= {"splits": deepcopy(self._splits)} if self._plan.recipe.split_by else {}
         return counts | {"late_columns": [name for name in self._late_columns if name in self._found_columns]}
 
     def end(self, row: Row) -> EndedRow:
@@ -53,6 +58,11 @@ class Ending:
         if flaw:
             self._flawed.update({one.kind for one in row.flaws})
             (self._allowed if flaw.is_allowed else self._strict)[flaw.kind] += written is not None
+        if written is not None and (value := self._split_value(row)) is not None:
+            self._splits.setdefault(value, [0, 0, 0])[1 + flaw.is_allowed if flaw else 0] += 1
+            if len(self._splits) > MAX_SPLITS:
+                column = self._plan.recipe.split_by
+                raise InputError(f"`{column}` has more than the limit of {MAX_SPLITS} values for `output.split_by`")
         self._found_columns.update(name for name in self._late_columns if name in cells)
         step_of, conversation = self._plan.step_of, row.private.get(CONVERSATION)
         line = cells if written is None else written
@@ -78,6 +88,7 @@ class Ending:
     def _admit(self, row: Row) -> Cells | None:
         """The cells to write. With None, the row has its rejection."""
         try:
+            self._split_value(row)
             written = self._write(row.cells) if self._write else row.cells
             reason = "empty_turn" if written is None else self._objection(row)
         except RowError as error:
@@ -86,6 +97,14 @@ class Ending:
         if reason:
             row.rejected(reason)
         return None if reason else written
+
+    def _split_value(self, row: Row) -> str | None:
+        """Raises RowError."""
+        if (column := self._plan.recipe.split_by) is None:
+            return None
+        if len(value := value_text(row.cell(column))) > MAX_VALUE_CHARS:
+            raise RowError(f"`{column}` has more than the limit of {MAX_VALUE_CHARS} characters for `output.split_by`")
+        return value
 
     def _objection(self, row: Row) -> str | None:
         for flaw in row.flaws:

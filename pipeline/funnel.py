@@ -12,6 +12,7 @@ from typing_extensions import TypedDict
 from promptmill.core.records import Json
 from promptmill.pipeline.plan import Plan
 from promptmill.pipeline.rows import Rejection, Row, Spent
+from promptmill.pipeline.split_files import SplitFile
 from promptmill.pipeline.steps.base import Report
 
 
@@ -38,6 +39,7 @@ class RecipeProgress(TypedDict):
     input_rows_done: int
     models: list[dict[str, Any]]  # each with the variant that it is pinned to, or nulls until it has a worker
     is_comparison: bool
+    splits: list[SplitFile]  # with `output.split_by`
 
 
 _NUMBERS = ("rows_in", "rows_out", "generated", "reused", "prompt_tokens", "completion_tokens")

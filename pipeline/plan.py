@@ -1,5 +1,6 @@
 """A recipe's steps as one list of operations, and what a row needs to carry through them."""
 
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -11,9 +12,10 @@ from promptmill.files.writer import cell_text
 from promptmill.pipeline.dry_run import Gates
 from promptmill.pipeline.memory import Blocks, Journal
 from promptmill.pipeline.other_files import OtherCell
-from promptmill.pipeline.rows import READABLE_CHARS, Child, Large, Row, identity
+from promptmill.pipeline.rows import BAD_ROW, EMPTY, READABLE_CHARS, Child, Large, Row, identity
 from promptmill.pipeline.spec import OUTPUT, Recipe
-from promptmill.pipeline.steps.base import Context, Operation, Step, TableOperation
+from promptmill.pipeline.steps.base import Context, Operation, RowOperation, Step, TableOperation
+from promptmill.pipeline.templates.columns import RowError
 
 _SHORT_CHARS = 200  # of a large cell, to show what a rejected row was about
 _LARGE_CHARS = 8192
@@ -36,6 +38,7 @@ class Environment:
     count_tokens: Callable[[str, str], int] = lambda model, text: len(text.split())
     remembered: Callable[[str, Callable[[], Any]], Any] = lambda key, compute: compute()
     cells_in: Callable[[str, str], Iterator[OtherCell]] = _no_other_file
+    context_tokens: Callable[[str], int] = lambda model: sys.maxsize
 
 
 class Plan:
@@ -47,9 +50,10 @@ class Plan:
         self.journals: dict[str, Journal] = {}
         self.operations: list[Operation] = []
         self.step_of: list[int] = []  # by operation, and for the end
+        self._checks: list[RowOperation] = []
         reads = [_columns_read(step) for step in self.steps]
         self._read_from = [_united(reads[index:]) for index in range(len(reads) + 1)]
-        written = _columns_read(recipe.output) if recipe.output else None
+        written = _columns_read(recipe.selection) if recipe.selection else None
         written = _united([written, [recipe.balance] if recipe.balance else [], self.generated_columns])
         self._wanted_from = [_keys(_united([read, written])) for read in self._read_from]
         self._read_by = list(map(_keys, reads))
@@ -61,11 +65,13 @@ class Plan:
             if any(isinstance(operation, TableOperation) for operation in own):
                 gates = Gates(recipe.dry_run_rows)
         self.step_of.append(len(self.steps))
+        asking = next((index for index, step in enumerate(self.steps) if step.has_cells), len(self.steps))
+        first = self.first_asking = self.step_of.index(asking)  # an operation, or the end
+        if asking < len(self.steps):
+            self.operations[first:first], self.step_of[first:first] = self._checks, [asking] * len(self._checks)
         tables = [index for index, operation in enumerate(self.operations) if isinstance(operation, TableOperation)]
         # A segment takes rows from the input or a table operation, through row operations, to a table or the end.
         self.segments = [range(a + 1, b) for a, b in zip([-1, *tables], [*tables, len(self.operations)], strict=True)]
-        asking = (index for index, step in enumerate(self.steps) if step.has_cells)
-        self.first_asking = self.step_of.index(next(asking, len(self.steps)))  # an operation, or the end
 
     @property
     def generated_columns(self) -> list[str]:
@@ -86,6 +92,36 @@ class Plan:
         if index == 0:
             row.counted_from, row.listed_from, row.chars = parent.counted_from, parent.listed_from, parent.chars
         return row
+
+    def through(self, row: Row, stop: int, splits: str = "") -> Iterator[tuple[Row, str]]:
+        """Runs operations that ask nothing, up to `stop`.
+
+        `splits` has the row's number among its siblings, and the operation after the split, for each split.
+        """
+        while not row.rejection and row.operation < stop:
+            operation, children, is_passed = self.operations[row.operation], 0, False
+            assert not isinstance(operation, TableOperation)
+            try:
+                for item in operation(row):
+                    is_passed = item is row
+                    if isinstance(item, Child):
+                        child, children = self.child(row, children, item), children + 1
+                        yield from self.through(child, stop, f"{splits} {children}:{child.operation}")
+            except RowError as error:
+                is_passed = bool(row.rejected(BAD_ROW, str(error)))
+            if children and not is_passed:
+                return
+            row.operation += not (row if is_passed else row.rejected(EMPTY)).rejection
+        yield row, splits
+
+    def _early_rows(self, step: int, columns: list[str]) -> Iterator[Row]:
+        recipe, stop = self.recipe, min(self.step_of.index(step), self.first_asking, self.segments[0].stop)
+        passed, ahead = self.steps[: self.step_of[stop]], self.steps[self.step_of[stop] : step]
+        made_later = {column_key(str(use.column)) for one in ahead for use in one.writes()}
+        has_other_rounds = recipe.target and any(one.draws(recipe.sampling_defaults) for one in passed)
+        if not has_other_rounds and made_later.isdisjoint(map(column_key, columns)):
+            plan = Plan(recipe, self.environment, remembers=False)
+            yield from (row for first in self.environment.input_rows(0) for row, _ in plan.through(first, stop))
 
     def _lighten(self, row: Row) -> None:
         """Or every piece of a document would be stored with the whole of it."""
@@ -118,9 +154,12 @@ class Plan:
             journal=partial(self.journal, self.names[index]),
             variant_of=environment.variant_of,
             count_tokens=environment.count_tokens,
+            context_tokens=environment.context_tokens,
             remembered=environment.remembered,
             cells_in=environment.cells_in,
             limit=gates.limit,
+            before_models=self._checks.append,
+            early_rows=partial(self._early_rows, index),
         )
 
     def journal(self, step: str, purpose: str) -> Journal:

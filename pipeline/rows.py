@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Self
 
 from promptmill.core.seeds import SPREADSHEET_SEEDS
+from promptmill.files.writer import cell_text
 from promptmill.pipeline.templates.columns import ABSENT, find_cell, no_such_column
 from promptmill.pipeline.vector_cells import to_base64
 
@@ -121,6 +122,11 @@ def clipped(cells: Cells) -> Cells:
         return f"{text[:READABLE_CHARS]}…" if isinstance(text, str) and len(text) > READABLE_CHARS else cell
 
     return {name: clip(cell) for name, cell in cells.items()}
+
+
+def value_text(cell: Any) -> str:
+    """What rows are grouped by: the same for 7 and " 7", and for every empty cell."""
+    return "" if cell is None else cell_text(cell).strip()
 
 
 def identity(*parts: Any) -> str:

@@ -7,10 +7,9 @@ from promptmill.core.limits import over_limit
 from promptmill.files.records import OverLimit
 from promptmill.pipeline.memory import scratch_table
 from promptmill.pipeline.plan import Plan
-from promptmill.pipeline.rows import BAD_ROW, EMPTY, Child, Row, identity
-from promptmill.pipeline.steps.base import Run, TableOperation
+from promptmill.pipeline.rows import Row, identity
+from promptmill.pipeline.steps.base import Run
 from promptmill.pipeline.tables import Codec
-from promptmill.pipeline.templates.columns import RowError
 
 _TABLES = """
 CREATE TABLE rows (rank INTEGER PRIMARY KEY, content TEXT, value TEXT, splits TEXT, row TEXT);
@@ -48,7 +47,9 @@ class Shuffler:
             for number, entering in enumerate(rows):
                 if not isinstance(entering, Row):
                     continue
-                for row, splits in self._through(entering, f"{number}:{entering.counted_from}"):
+                for row, splits in self._plan.through(
+                    entering, self._plan.first_asking, f"{number}:{entering.counted_from}"
+                ):
                     content = row.content(None if row.rejection else self._read)
                     stored = (rank, content, self._value_of(row), splits, codec.encode(row))
                     scratch.execute("INSERT INTO rows VALUES (?, ?, ?, ?, ?)", stored)
@@ -60,25 +61,6 @@ class Shuffler:
                 row.rank, row.counted_from = rank, _first_uncounted(splits, counted)
                 row.listed_from = row.counted_from if " " in splits else row.listed_from
                 yield row
-
-    def _through(self, row: Row, splits: str) -> Iterator[tuple[Row, str]]:
-        """`splits` has the row's number among its siblings, and the operation after the split, for each split."""
-        plan = self._plan
-        while not row.rejection and row.operation < plan.first_asking:
-            operation, children, is_passed = plan.operations[row.operation], 0, False
-            assert not isinstance(operation, TableOperation)
-            try:
-                for item in operation(row):
-                    is_passed = item is row
-                    if isinstance(item, Child):
-                        child, children = plan.child(row, children, item), children + 1
-                        yield from self._through(child, f"{splits} {children}:{child.operation}")
-            except RowError as error:
-                is_passed = bool(row.rejected(BAD_ROW, str(error)))
-            if children and not is_passed:
-                return
-            row.operation += not (row if is_passed else row.rejected(EMPTY)).rejection
-        yield row, splits
 
 
 def check_rows_made(rows: int, limit: int) -> None:

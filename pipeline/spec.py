@@ -20,13 +20,17 @@ from promptmill.pipeline.steps.asking import Asking
 from promptmill.pipeline.steps.base import Name, Step, Use
 from promptmill.pipeline.steps.choosing import Keep, Pick
 from promptmill.pipeline.steps.classify import Classify
+from promptmill.pipeline.steps.converse import Converse
 from promptmill.pipeline.steps.decide import Decide
 from promptmill.pipeline.steps.distinct import Distinct
 from promptmill.pipeline.steps.embed import Embed
 from promptmill.pipeline.steps.generate import Generate
+from promptmill.pipeline.steps.group import Group
 from promptmill.pipeline.steps.output import Output
+from promptmill.pipeline.steps.reduce import Reduce
 from promptmill.pipeline.steps.sample import Sample
 from promptmill.pipeline.steps.shaping import Chunk, Explode, Set
+from promptmill.pipeline.steps.split import Split
 from promptmill.pipeline.templates.columns import no_such_column
 from promptmill.pipeline.templates.formulas import Condition, Predicate
 from promptmill.pipeline.templates.placeholders import foreign_placeholder
@@ -56,6 +60,10 @@ class OneStep(Strict):
     keep: Condition | None = Field(None, description="Keeps the rows for which this is true.")
     distinct: Distinct | None = None
     pick: Pick | None = None
+    group: Group | None = None
+    reduce: Reduce | None = None
+    split: Split | None = None
+    converse: Converse | None = None
 
     @model_validator(mode="after")
     def _is_one_step(self) -> Self:
@@ -144,13 +152,22 @@ class Recipe(Strict):
         return step if isinstance(step, Asking) and step.details and not step.when else None
 
     @property
+    def selection(self) -> Output | None:
+        """Its `output`, unless every column is written."""
+        return self.output if self.output and (self.output.messages or self.output.columns) else None
+
+    @property
+    def split_by(self) -> str | None:
+        return self.output.split_by if self.output else None
+
+    @property
     def is_shuffled(self) -> bool:
         return bool(self.target or self.dry_run)
 
     @property
     def keeps_input_columns(self) -> bool:
         """Whether each row that is written has all the cells of one input row."""
-        return self.output is None and all(named.step.keeps_cells for named in self.named_steps)
+        return self.selection is None and all(named.step.keeps_cells for named in self.named_steps)
 
     @property
     def has_conversations(self) -> bool:
@@ -215,28 +232,46 @@ class Recipe(Strict):
         return [str(use.column) for named in self.named_steps for use in named.step.writes()]
 
     def columns_written(self, input_columns: list[str]) -> list[str]:
-        return self.output.names() if self.output else input_columns + self.columns_made()
+        columns = input_columns
+        for _, _, step in self.named_steps:
+            kept = step.columns_kept()
+            columns = [*(columns if kept is None else kept), *(str(use.column) for use in step.writes())]
+        return self.selection.names() if self.selection else columns
+
+    def fault_at_end(self, state: dict[str, Any]) -> str | None:
+        """Why the dataset will not do, by its last checkpoint."""
+        for (_, _, step), account in zip(self.named_steps, () if self.dry_run else state["steps"], strict=False):
+            is_split_by = any(column_key(str(use.column)) == column_key(self.split_by or "") for use in step.writes())
+            if fault := step.fault_at_end(account["remarks"], state.get("splits") if is_split_by else None):
+                return fault
+        return None
 
     def check_columns(self, input_columns: list[str] | None) -> None:
         """Raises RequestError. None stands for an input that has not been read yet."""
         known = {column_key(name): name for name in input_columns or ()}
         made_later = set(map(column_key, self.columns_made()))
-        for _, path, step in self.named_steps:
+        dropped: dict[str, str] = {}  # by which step
+        for name, path, step in self.named_steps:
             for field, column, is_optional in step.reads():
                 if input_columns is None or column is None or is_optional or column_key(column) in known:
                     continue
+                if by := dropped.get(column_key(column)):
+                    raise _fault(path, field, f"`{column}` is gone, as `{by}` keeps only the columns that it names")
                 if column_key(column) in made_later:
                     raise _fault(path, field, f"`{column}` is not there yet, as no earlier step makes it")
                 raise _fault(path, field, no_such_column(column, known.values()).message, "missing_column")
             for field, source in step.templates():
                 if mistake := foreign_placeholder(source, known.values()):
                     raise _fault(path, field, mistake)
+            if (kept := step.columns_kept()) is not None:
+                dropped, known = dropped | dict.fromkeys(known, name), {column_key(own): own for own in kept}
             for field, column, _ in step.writes():
                 if (key := column_key(str(column))) in known:
                     raise _fault(path, field, f"it would overwrite the column `{known[key]}`; choose another name")
                 known[key] = str(column)
         for field in ("balance", "draw_first") if input_columns is not None else ():
-            if (column := getattr(self, field)) and column_key(column) not in known:
+            is_gone = field == "draw_first" and column_key(self.draw_first or "") in dropped
+            if (column := getattr(self, field)) and column_key(column) not in known and not is_gone:
                 raise _fault("recipe", field, no_such_column(column, known.values()).message, "missing_column")
 
 

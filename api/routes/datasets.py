@@ -20,13 +20,14 @@ from promptmill.batches.export import Export, ExportOptions
 from promptmill.batches.kinds.base import BatchKind
 from promptmill.batches.kinds.registry import kind_of
 from promptmill.batches.manifest import Manifest
-from promptmill.core.fields import Strict
+from promptmill.core.fields import Strict, Text
 from promptmill.core.records import ENDED_STATUSES, Batch
 from promptmill.files.records import InputError, column_key
 from promptmill.files.writer import FileFormat, write_rows
 from promptmill.ledger import files
 from promptmill.pipeline.card import dataset_card
 from promptmill.pipeline.dataset import DatasetSpec
+from promptmill.pipeline.features import features_of
 from promptmill.pipeline.labels.spec import CalibrationSpec
 from promptmill.pipeline.preview import Preview, preview
 from promptmill.pipeline.steps.base import Name
@@ -69,12 +70,23 @@ class ExportQuery(FlawsQuery):
     schema_columns: bool = Field(False, description="Add a column for each field of a JSON answer.")
     base64_vectors: bool = Field(False, description="Give each vector as Base64 of its little-endian float32.")
     input_rows: Name | None = Field(None, description="A column to add, with each row's place in the input.")
+    split: Text | None = Field(None, description="Only the rows with this value of the recipe's `output.split_by`.")
 
     def options(self) -> ExportOptions:
         is_chat = self.rows == "chat" or (self.of_chat and self.rows == "rejected")
         options = replace(super().options(), chat=is_chat, flat=self.format not in ("jsonl", "json"))
         options = replace(options, base64_vectors=self.base64_vectors)
-        return replace(options, schema_columns=self.schema_columns, input_rows=self.input_rows)
+        return replace(options, schema_columns=self.schema_columns, input_rows=self.input_rows, split=self.split)
+
+
+class CardQuery(FlawsQuery):
+    output: Text = Field(
+        "data.jsonl",
+        pattern=r"^[^/]*[^/.][^/]*$",
+        max_length=255,
+        description="With `split_by`, the name that the files' names come from: data.train.jsonl and so on.",
+    )
+    format: FileFormat = Field("jsonl", description="Of those files.")
 
 
 @route(routes, "POST", "/v1/files/<file_id>/preview", body=PreviewRequest, reply=Preview)
@@ -118,12 +130,18 @@ def batch_manifest(batch_id: str, query: FlawsQuery) -> Manifest:
     return _kind(batch_id).manifest(service().database, query.options())
 
 
-@route(routes, "GET", "/v1/batches/<batch_id>/card", query=FlawsQuery, reply=("text/markdown",))
-def batch_card(batch_id: str, query: FlawsQuery) -> Response:
+@route(routes, "GET", "/v1/batches/<batch_id>/card", query=CardQuery, reply=("text/markdown",))
+def batch_card(batch_id: str, query: CardQuery) -> Response:
     """Get a batch's Hugging Face dataset card."""
     if (recipe := (kind := _kind(batch_id)).batch.recipe) is None:
         raise ApiError(404, "A batch that was made from an OpenAI file has no card.", code="card_not_found")
-    return Response(dataset_card(kind.manifest(service().database, query.options()), recipe), mimetype="text/markdown")
+    manifest, features = kind.manifest(service().database, query.options()), None
+    has_own_types = query.format == "parquet" and manifest["input"].get("format") == "parquet"
+    if manifest.get("splits") and not (has_own_types and (kind.batch.recipe_state or {})["keeps_input_columns"]):
+        export = kind.export(service().database, replace(query.options(), flat=query.format not in ("jsonl", "json")))
+        rows = export.conversations() if query.of_chat else export.dataset_rows()
+        features = features_of(rows, is_flat=query.format in ("csv", "tsv", "xlsx"))
+    return Response(dataset_card(manifest, recipe, query.output, features), mimetype="text/markdown")
 
 
 @route(routes, "POST", "/v1/batches/<batch_id>/calibration", body=CalibrationSpec, reply=BatchObject)

@@ -44,7 +44,7 @@ def _summarise(manifest: Object, written: dict[str, str]) -> int:
     for line in _remarks(manifest):
         say(line)
     for role, path in written.items():
-        say(f"{role.capitalize()}: {path}")
+        say(f"{role[0].upper()}{role[1:]}: {path}")
     met = counts["shortfall"] == 0 if "target" in counts else counts["failed"] == 0 and good > 0
     return 0 if met and manifest["status"] == "completed" else INCOMPLETE
 

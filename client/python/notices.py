@@ -94,7 +94,8 @@ def log_accounts(manifest: Object) -> None:
         accounts = "%(name)s: %(rows_in)d rows in, %(rows_out)d out, %(generated)d cells generated, %(reused)d reused"
         log.info(accounts, step)
         for remark, rows in step["remarks"].items():
-            log.warning("%s: %s %s.", step["name"], counted(rows, "row"), _REMARKS.get(remark, remark))
+            level = logging.INFO if remark.startswith("in ") else logging.WARNING  # a share of `split` is no fault
+            log.log(level, "%s: %s %s.", step["name"], counted(rows, "row"), _REMARKS.get(remark, remark))
     for step, report in manifest["labels_by_step"].items():
         for warning in report["warnings"]:
             log.warning("%s: %s", step, _worded(warning))

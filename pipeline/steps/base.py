@@ -11,7 +11,7 @@ A row operation may end by yielding its own row instead of children, changed or 
 A table operation yields any rows: those of its table, or new ones. After a kill it runs again from its table.
 """
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Collection, Generator, Iterator
 from dataclasses import dataclass
 from enum import Enum
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Protocol
@@ -72,9 +72,12 @@ class Context:
     journal: Callable[[str], Journal]  # by a name that is the step's own
     variant_of: Callable[[str], str]  # one name for all about a model's workers that decides an answer
     count_tokens: Callable[[str, str], int]  # of a model and a text; see `Step.counts_tokens`
+    context_tokens: Callable[[str], int]  # of a model
     remembered: Callable[[str, Callable[[], Any]], Any]  # a slow function's value, kept with the cells under a key
     cells_in: Callable[[str, str], Iterator[OtherCell]]  # of a file and a column; see `Step.other_files`
     limit: Callable[[Callable[[Row], bool]], list[RowOperation]]  # for a dry run: lets only a few such rows through
+    before_models: Callable[[RowOperation], None]  # puts a check ahead of the recipe's first model; see `once`
+    early_rows: Callable[[list[str]], Iterator[Row]]  # as far as they get with no model, if that makes these columns
 
     def template(self, source: str) -> Template:
         return Template(source, decimal_comma=self.has_decimal_commas)
@@ -102,6 +105,10 @@ class Step(Strict):
 
     def writes(self) -> Iterator[Use]:
         return iter(())
+
+    def columns_kept(self) -> list[str] | None:
+        """Of those before it. None is all."""
+        return None
 
     def templates(self) -> Iterator[tuple[str, str]]:
         """Those that become text for a model or a dataset, each with its field."""
@@ -148,6 +155,27 @@ class Step(Strict):
     def report(self, state: dict[str, Any] | None) -> Report | None:
         """`state` is the report's own, from the checkpoint."""
         return None
+
+    def fault_at_end(self, remarks: dict[str, int], written: Collection[str] | None) -> str | None:
+        """Why the finished dataset will not do. `written` has the values of `split_by`, if that is its column."""
+        return None
+
+
+def once(work: Callable[[], Run]) -> RowOperation:
+    """Holds every row until the work is done. It is done again after a kill, so no row accounts for its cells."""
+    is_done = False
+
+    def run(row: Row) -> Run:
+        nonlocal is_done
+        if not is_done:
+            yield Wait.EARLIER_LEFT
+        if not is_done:
+            notes = list(row.notes)
+            yield from work()
+            row.notes, is_done = notes, True
+        yield row
+
+    return run
 
 
 def uses(field: str, template: Template) -> Iterator[Use]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import PurePath
-from typing import Self
+from typing import Any, Self
 
 from pydantic import Field, model_validator
 
@@ -78,19 +78,24 @@ class Explode(_Splitting):
 
     def operations(self, context: Context) -> list[Operation]:
         def run(row: Row) -> Run:
-            items = row.cell(self.column)
-            if isinstance(items, str):  # in a table, a list is JSON text
-                with suppress(ValueError):
-                    items = parse_json(items)
+            items = items_in(self.column, row.cell(self.column))
             if are_skipped(row, [self.column]):
                 yield skip(row, [self.into])
-            elif isinstance(items, list):
+            else:
                 for item in items:
                     yield Child({self.into: item})
-            elif not is_blank(items):
-                raise RowError(f"`{self.column}` must be a list, not {shown(items)}")
 
         return [run]
+
+
+def items_in(column: str, cell: Any) -> list[Any]:
+    """Raises RowError."""
+    if isinstance(cell, str):  # in a table, a list is JSON text
+        with suppress(ValueError):
+            cell = parse_json(cell)
+    if not (isinstance(cell, list) or is_blank(cell)):
+        raise RowError(f"`{column}` must be a list, not {shown(cell)}")
+    return cell if isinstance(cell, list) else []
 
 
 class Set(Step):

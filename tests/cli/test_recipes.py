@@ -1,6 +1,7 @@
 """Recipes from the command line, on real services, and what their cache saves."""
 
 import json
+import re
 import secrets
 import shutil
 
@@ -169,3 +170,46 @@ def test_a_recipe_without_a_model_step_needs_no_model(folder, write):
     ended = promptmill("run", write(DOCS), "--recipe", "r.yaml", "-o", "out.jsonl", settings=settings)
     assert ended.returncode == 0, ended.stderr
     assert read_lines(folder / "out.jsonl") == DOCS[::2]
+
+
+def test_split_files_load_by_their_card_and_pass_through_a_chat_template(make, folder, service, monkeypatch):
+    import datasets
+    from transformers import AutoTokenizer
+
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+    rows = [{"kind": kind, "text": "Hi", "page": page} for kind, page in (("a", None), ("a", None), ("../B c", 3))]
+    steps = [
+        {"group": {"columns": ["kind", "page"], "collect": {"text": "texts"}}},
+        {"reduce": {"column": "texts", "into": "gist", "prompt": "Sum up: {{ texts }}"}},
+        {"converse": {"into": "chat", "start": "{{ gist }}", "user": "Ask.", "turns": 2}},
+    ]
+    output = {"messages": "chat", "columns": ["page"], "split_by": "kind"}
+    recipe = {
+        "defaults": {"max_tokens": 6, "regex": "[a-z]{3}"},
+        "keep_cut_off": True,
+        "steps": steps,
+        "output": output,
+    }
+    make(recipe, [*rows, {"kind": "gone", "text": "Hi", "page": 1}])
+    assert (folder / "out.gone.jsonl").exists()
+    manifest = make(recipe, [rows[0] | {"kind": "A"}, *rows[2:]])
+    assert manifest["splits"] == [{"value": "A", "name": "A", "rows": 1}, {"value": "../B c", "name": "B_c", "rows": 1}]
+    assert sorted(path.name for path in folder.glob("out*jsonl")) == ["out.A.jsonl", "out.B_c.jsonl"]
+
+    shutil.copy(folder / "out.jsonl.card.md", folder / "README.md")
+    loaded = datasets.load_dataset(str(folder), cache_dir=folder / "cache")
+    assert {name: split.to_list() for name, split in loaded.items()} == {
+        name: read_lines(folder / f"out.{name}.jsonl") for name in ("A", "B_c")
+    }
+    tokenizer = AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
+    text = tokenizer.apply_chat_template(loaded["B_c"][0]["messages"], tokenize=False)
+    assert re.findall(r"<\|im_start\|>(\w+)", text) == ["system", *["user", "assistant"] * 2]
+    refusal = service.http.get(f"/v1/batches/{manifest['batch_id']}/export", params={"split": "B_c"})
+    assert refusal.status_code == 400 and "../B c" in refusal.text
+
+
+def test_a_share_that_ends_empty_fails_the_run_and_keeps_its_rows(make):
+    recipe = {"steps": [{"split": {"into": "part", "group": "path"}}], "output": {"split_by": "part"}}
+    manifest = make(recipe, DOCS[:1], code=1)
+    assert manifest["status"] != "completed" and "no group" in manifest["notices"][-1]
+    assert [split["rows"] for split in manifest["splits"]] == [1]

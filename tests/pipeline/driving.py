@@ -21,6 +21,7 @@ from promptmill.pipeline.survey import check_input
 from promptmill.pipeline.translation import check_dataset, recipe_of
 from promptmill.pipeline.vector_cells import unpacked
 
+CONTEXT_TOKENS = 512
 WORDS = ["ash", "birch", "cedar", "elm", "fir", "oak", "pine?", "yew?"]
 
 
@@ -65,6 +66,7 @@ def drive(tmp_path, given, rows=None, *, timing=0, model=answer_to, encoder=bag_
         max_rows=100_000,
         blocks=lambda name: list(blocks[name]),
         cells_in=lambda name, column: cells_in(tmp_path / name, name, column),
+        context_tokens=lambda _: CONTEXT_TOKENS,
     )
     flow, ended, waiting, requests, longest_line = Flow(recipe, environment, verdicts, state), [], [], [], 0
     while not flow.is_done:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import cached_property
+from itertools import compress
 from typing import IO, Any
 
 from promptmill.batches.export import Export, ExportOptions, error_text
@@ -16,13 +17,24 @@ from promptmill.files.records import INPUT_ROW, InputError, column_key
 from promptmill.ledger import files, recipe_rows
 from promptmill.ledger.database import Database
 from promptmill.pipeline.checks import REASON_OF_FLAW
+from promptmill.pipeline.rows import value_text
 from promptmill.pipeline.spec import OUTPUT, stored_recipe
+from promptmill.pipeline.split_files import SplitFile, names_of
 from promptmill.pipeline.steps.asking import Asking
 from promptmill.pipeline.steps.distinct import REPEATS
 from promptmill.pipeline.steps.generate import Generate
 from promptmill.pipeline.survey import InputSummary
+from promptmill.pipeline.templates.columns import Columns
 from promptmill.pipeline.translation import free_name
 from promptmill.pipeline.vector_cells import to_base64, unpacked
+
+
+def split_files(batch: Batch, with_flaws: bool = True, with_allowed_flaws: bool = True) -> list[SplitFile]:
+    """Those that have rows, the largest first."""
+    counts: dict[str, list[int]] = (batch.recipe_state or {}).get("splits", {})
+    rows = {value: sum(compress(own, (True, with_flaws, with_allowed_flaws))) for value, own in counts.items()}
+    files = (SplitFile(value=value, name=name, rows=rows[value]) for value, name in names_of(counts).items())
+    return sorted((file for file in files if file["rows"]), key=lambda file: (-file["rows"], file["name"]))
 
 
 class RecipeExport(Export):
@@ -43,10 +55,18 @@ class RecipeExport(Export):
             raise RequestError(f"The dataset has a column {shown(options.input_rows)} already.", param="input_rows")
         if options.schema_columns and not self._leading:
             raise InputError("`schema_columns` does not apply to a recipe, whose `set` step makes columns of fields")
+        values = state.get("splits", {})
+        if options.split is not None and options.split not in values:
+            known = ", ".join(map(shown, values)) or "none yet"
+            message = f"No row has the value {shown(options.split)}. The values are {known}."
+            raise RequestError(message, param="split", code="invalid_value")
 
     @cached_property
     def columns(self) -> list[str]:
         return [*self._stored_columns, *filter(None, [self.options.input_rows])]
+
+    def splits(self) -> list[SplitFile]:
+        return split_files(self.batch, not self.drops_flaw(False), not self.drops_flaw(True))
 
     def typed_input(self, stack: ExitStack) -> IO[bytes] | None:
         with self.database.read() as connection:
@@ -91,7 +111,14 @@ class RecipeExport(Export):
         if self.reads_jobs:
             return rows_so_far(self.database, self.batch, self._recipe)
         stop, were_shuffled = self.batch.tally.judged if self.batch.tally else 0, self._recipe.is_shuffled
-        return recipe_rows.in_order(self.database, self.batch.id, stop, were_shuffled=were_shuffled, **options)
+        if self.options.split is None:
+            return recipe_rows.in_order(self.database, self.batch.id, stop, were_shuffled=were_shuffled, **options)
+        options = {"unread": ()} if options else {}  # the value is in the line
+        rows = recipe_rows.in_order(self.database, self.batch.id, stop, were_shuffled=were_shuffled, **options)
+        return filter(self._is_in_split, rows)
+
+    def _is_in_split(self, row: EndedRow) -> bool:
+        return value_text(Columns(json.loads(row.line)).get(self._recipe.split_by or "")) == self.options.split
 
     def _drops(self, row: EndedRow) -> bool:
         return row.flaw is not None and self.drops_flaw(row.is_flaw_allowed)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from promptmill.batches.export import ExportOptions
 from promptmill.batches.kinds.base import BatchKind, DatasetProgress, ResultLines, input_on_disk, line_error
 from promptmill.batches.kinds.recipe.admission import admitted_columns
-from promptmill.batches.kinds.recipe.export import RecipeExport
+from promptmill.batches.kinds.recipe.export import RecipeExport, split_files
 from promptmill.batches.kinds.recipe.other_files import uploaded_cells
 from promptmill.batches.kinds.recipe.running import RecipeRunner
 from promptmill.batches.manifest import Manifest, manifest_of
@@ -121,6 +121,8 @@ class RecipeKind(BatchKind):
         manifest["steps"], manifest["models"] = progress["steps"], progress["models"]
         manifest["labels_by_step"] = state.get("reports", {})
         manifest["labels"] = _most_telling(manifest["labels_by_step"])
+        if "splits" in state:
+            manifest["splits"] = export.splits()
         if balance := state.get("balance"):
             manifest["balance"] = [{name: own[name] for name in ("value", "share", "rows")} for own in balance.values()]
         if self._recipe.get("dry_run") and batch.status == "completed":
@@ -176,6 +178,7 @@ class RecipeKind(BatchKind):
             "input_rows_done": steps[0]["rows_out" if is_sampled else "rows_in"] if steps else 0,
             "models": self._state["models"],
             "is_comparison": "compare" in self._state,
+            "splits": split_files(self.batch),
         }
 
     def _rejected(self) -> dict[str, int]:

@@ -53,6 +53,8 @@ class RecipeRunner:
         for ask, answer in self._answers.of_ended_jobs(batch):
             assert run is not None
             run.flow.answer(ask, answer)
+        if state.get("fault") and not is_stopping:
+            return _stopped(state["fault"])
         if state.get("is_done") or (is_stopping and (batch.dataset is None or batch.file_rows is None)):
             return Need(is_met=True)
         try:
@@ -65,10 +67,9 @@ class RecipeRunner:
                 run = _Run(self._backend, batch, recipe, self._answers, self._pins, self._write)
             has_more = run.advance(batch)
         except RequestError as error:
-            message = f"The recipe stopped: {error.message.rstrip('.')}."
-            return Need(is_met=False, error=line_error("invalid_request", message))
+            return _stopped(error.message)
         self._run = run
-        return Need(run.flow.is_done, has_more)
+        return _stopped(run.fault) if run.fault else Need(run.flow.is_done, has_more)
 
     def close(self) -> None:
         """A flow refers to itself, so otherwise an idle service would keep its memory and its copy of the file."""
@@ -87,6 +88,10 @@ class RecipeRunner:
                 for queue in queues:
                     tokenizers.ask_for(connection, queue)
         return not queues
+
+
+def _stopped(cause: str) -> Need:
+    return Need(is_met=False, error=line_error("invalid_request", f"The recipe stopped: {cause.rstrip('.')}."))
 
 
 def has_every_job(batch: Batch) -> bool:
@@ -109,6 +114,7 @@ class _Run:
         self._is_judged = batch.dataset is not None and not (recipe.leading_step and recipe.leading_step.keep_failed)
         self._input = _input_path(backend, batch)
         self._path: Path | None = None
+        self.fault: str | None = None  # of the finished dataset, whose rows are stored all the same
         environment = Environment(
             input_rows=partial(rows_of_jobs, backend.database, batch) if has_every_job(batch) else self._rows_from_file,
             has_input=bool(batch.input_file_id),
@@ -117,6 +123,7 @@ class _Run:
             blocks=lambda name: recipe_blocks.named(backend.database, batch.id, self._block_name(name)),
             variant_of=lambda model: identity(pins.of(model)),
             count_tokens=pins.count_tokens,
+            context_tokens=lambda model: (pins.of(model) or {})["context_tokens"],
             remembered=answers.remembered,
             cells_in=partial(uploaded_cells, backend.database),
         )
@@ -178,6 +185,8 @@ class _Run:
     def _store(self, batch: Batch, checkpoint: Checkpoint) -> None:
         tally = Tally(self._tally.retries, checkpoint.verdicts)
         state = self._state | self._header | checkpoint.state | {"retries": tally.retries}
+        self.fault = self._recipe.fault_at_end(state) if self.flow.is_done else None
+        state |= {"fault": self.fault} if self.fault or "fault" in state else {}
         if state == self._state and tally == self._tally and not checkpoint.blocks:
             return
         blocks = [(self._block_name(name), text) for name, text in checkpoint.blocks]

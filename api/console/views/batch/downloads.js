@@ -2,7 +2,7 @@
 
 import { isAbort } from "../../lib/api.js";
 import { h, whileBusy } from "../../lib/dom.js";
-import { size } from "../../lib/format.js";
+import { counted, size } from "../../lib/format.js";
 import { download } from "../../lib/transfer.js";
 import { datasetOf, hasChecks, hasEnded, nameOf } from "../../parts/batch-facts.js";
 import { openDialog } from "../../parts/dialogs.js";
@@ -30,10 +30,15 @@ export function openDownloads(path, batch) {
   });
   const dropCutOff = field("flag", "drop_cut_off", "Count cut-off answers as rejected");
   const contents = field("choice", "rows", "Contents", { options, onchange: ({ target }) => offerFor(target.value) });
-  const choices = h("div.stack", contents, schemaColumns, dropCutOff);
+  const splits = batch.recipe?.splits ?? [];
+  const named = splits.map(({ name, value, rows }) => [name, `${value || "Empty"} (${counted(rows, "row")})`]);
+  const split = field("choice", "split", "Split", { options: [...named, ["", "All in one file"]] });
+  const choices = h("div.stack", contents, split, schemaColumns, dropCutOff);
+  let ofCard = splits.length ? { output: `${stem}.out.jsonl` } : {}; // it names the files that were saved last
   offerFor("dataset");
 
   function offerFor(rows) {
+    split.hidden = rows === "rejected" || splits.length === 0;
     schemaColumns.hidden = rows === "chat" || Boolean(batch.recipe);
     dropCutOff.hidden = rows === "dataset" || Boolean(batch.recipe);
   }
@@ -59,7 +64,11 @@ export function openDownloads(path, batch) {
 
   function saveRows(format) {
     const query = { format, ...readFields(choices) };
-    return save("export", query, `${stem}.${query.rows === "dataset" ? "out" : query.rows}.${format}`);
+    const chosen = splits.find(({ name }) => name === query.split);
+    const name = `${stem}.${query.rows === "dataset" ? "out" : query.rows}`;
+    if (!chosen) return save("export", query, `${name}.${format}`);
+    ofCard = { output: `${name}.${format}`, format, of_chat: query.rows === "chat" };
+    return save("export", { ...query, split: chosen.value }, `${name}.${chosen.name}.${format}`);
   }
 
   const button = (label, action) => h("button", { onclick: (event) => whileBusy(event.currentTarget, action) }, label);
@@ -73,7 +82,7 @@ export function openDownloads(path, batch) {
     ),
     h("small", APOSTROPHE_NOTE),
     button("Manifest: model, settings and counts", () => save("manifest", {}, `${stem}.manifest.json`)),
-    batch.recipe && button("Dataset card, for Hugging Face", () => save("card", {}, `${stem}.card.md`)),
+    batch.recipe && button("Dataset card, for Hugging Face", () => save("card", ofCard, `${stem}.card.md`)),
     status,
     errors.element,
   );

@@ -82,11 +82,14 @@ function stepLine(step, most, chosen) {
   );
 }
 
+const isShare = (remark) => remark.startsWith("in ");
+
 function details(step) {
   return [
     `${count(step.rows_in)} in`,
     step.generated > 0 && `${counted(step.generated, "answer")} generated`,
     step.reused > 0 && `${count(step.reused)} from the cache`,
+    ...Object.entries(step.remarks).map(([remark, rows]) => isShare(remark) && `${count(rows)} ${remark}`),
     ...Object.entries(step.rejected).map(([reason, rows]) => `${count(rows)} ${words(reason).toLowerCase()}`),
   ].filter(Boolean);
 }
@@ -94,6 +97,8 @@ function details(step) {
 function warnings({ failed, remarks }) {
   return [
     ...Object.entries(failed).map(([reason, rows]) => `${count(rows)} kept empty: ${words(reason).toLowerCase()}`),
-    ...Object.entries(remarks).map(([remark, rows]) => `${count(rows)} ${REMARKS[remark] ?? remark}`),
+    ...Object.entries(remarks)
+      .filter(([remark]) => !isShare(remark))
+      .map(([remark, rows]) => `${count(rows)} ${REMARKS[remark] ?? remark}`),
   ];
 }

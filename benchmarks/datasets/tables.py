@@ -35,7 +35,7 @@ def run(kind, rows):
     """Gives the digests of the cells. Tables are kept in a file, as a service keeps them, and a word is a token."""
     stored = scratch_table("CREATE TABLE blocks (name TEXT, block TEXT)")
     environment = Environment(
-        input_rows=lambda _: map(Row, rows),
+        input_rows=lambda _: (Row(cells, chars=len(str(cells))) for cells in rows),
         has_input=True,
         has_decimal_commas=False,
         max_rows=sys.maxsize,

@@ -14,6 +14,7 @@ from promptmill.ledger.database import Database
 from promptmill.pipeline.forecast import RecipeForecast
 from promptmill.pipeline.funnel import StepAccount
 from promptmill.pipeline.labels.report import LabelReport
+from promptmill.pipeline.labels.trial import TrialReport
 from promptmill.pipeline.split_files import SplitFile
 from promptmill.pipeline.survey import InputSummary
 
@@ -47,6 +48,7 @@ class Manifest(TypedDict):
     models: list[dict[str, Any]]
     shortfall_causes: NotRequired[list[str]]  # with a target
     balance: NotRequired[list[dict[str, Any]]]  # each value with its share and its rows
+    tests_by_step: NotRequired[dict[str, TrialReport]]  # of the judges that have `tests`
     splits: NotRequired[list[SplitFile]]  # with `output.split_by`
     forecast: NotRequired[RecipeForecast | None]  # of a completed dry run
 

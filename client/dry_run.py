@@ -14,8 +14,8 @@ from itertools import cycle, islice, takewhile
 from pathlib import Path
 
 from promptmill.client.connection import Client, Object, batch_path
-from promptmill.client.errors import PromptmillError
-from promptmill.client.following import follow, tell_of_thinking, wait_for_workers
+from promptmill.client.errors import BadInput, PromptmillError
+from promptmill.client.following import follow, stop_notice, tell_of_thinking, wait_for_workers
 from promptmill.client.inputs.lengths import Lengths, load_encoder
 from promptmill.client.inputs.rows import Input, InputRow
 from promptmill.client.submission import submit_input
@@ -36,11 +36,13 @@ def try_recipe(client: Client, checked: Input, model: str) -> Object:
     """Its recipe has `dry_run`, so the service draws the rows and makes the forecast."""
     with _tried(client, checked, model) as path:
         manifest = client.get(f"{path}/manifest")
+        if stop := stop_notice(manifest):
+            raise BadInput(stop)
         examples = {
             "examples": _first_rows(client, path, "dataset"),
             "rejected_examples": _first_rows(client, path, "rejected"),
         }
-    return examples | {name: manifest.get(name) for name in ("steps", "errors", "labels", "forecast")}
+    return examples | {name: manifest.get(name) for name in ("steps", "errors", "labels", "forecast", "tests_by_step")}
 
 
 def try_rows(client: Client, checked: Input, settings: Settings) -> tuple[Object, Lengths | None]:

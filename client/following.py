@@ -142,6 +142,11 @@ def error_lines(batch: Object) -> list[str]:
     return [f"line {error['line']}: {error['message']}" if error["line"] else error["message"] for error in errors]
 
 
+def stop_notice(manifest: Object) -> str | None:
+    """Why a recipe could not go on."""
+    return next((notice for notice in manifest["notices"] if notice.startswith("The recipe stopped")), None)
+
+
 def rows_done(batch: Object) -> tuple[int, int]:
     """With a target, only accepted rows count."""
     if recipe := batch.get("recipe"):

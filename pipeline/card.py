@@ -34,6 +34,9 @@ def dataset_card(
         for step in manifest["steps"]
     ]
     labels = [[name, *_accuracy(report["gold"])] for name, report in manifest["labels_by_step"].items()]
+    tests = [
+        [name, len(own["scores"]), f"{own['accuracy']:.0%}"] for name, own in manifest.get("tests_by_step", {}).items()
+    ]
     parts = [
         f"---\n{yaml.safe_dump(header, sort_keys=False)}---",
         "# A synthetic dataset",
@@ -44,6 +47,7 @@ def dataset_card(
         "## Steps",
         _table(["Step", "Rows in", "Rows out", "Left out"], steps),
         *(["## Labels", _table(["Step", "Known rows", "Accuracy, with its 95% margin"], labels)] if labels else []),
+        *(["## Judges", _table(["Step", "Tests", "Accuracy on them"], tests)] if tests else []),
         "## Recipe",
         f"{fence}yaml\n{recipe}{fence}",
     ]

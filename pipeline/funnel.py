@@ -10,6 +10,7 @@ from typing import Any
 from typing_extensions import TypedDict
 
 from promptmill.core.records import Json
+from promptmill.pipeline.labels.trial import TrialReport
 from promptmill.pipeline.plan import Plan
 from promptmill.pipeline.rows import Rejection, Row, Spent
 from promptmill.pipeline.split_files import SplitFile
@@ -39,6 +40,7 @@ class RecipeProgress(TypedDict):
     input_rows_done: int
     models: list[dict[str, Any]]  # each with the variant that it is pinned to, or nulls until it has a worker
     is_comparison: bool
+    tests_by_step: dict[str, TrialReport]
     splits: list[SplitFile]  # with `output.split_by`
 
 
@@ -56,6 +58,7 @@ class Funnel:
             for name, own in zip(plan.names, earlier, strict=False)
         ]
         self._errors = {error["code"]: dict(error) for error in state.get("errors", ())}
+        self._trials: Json = state.get("trials", {})
         states = state.get("report_states", {})
         reports = ((name, step.report(states.get(name))) for name, step in zip(plan.names, plan.steps, strict=False))
         self._reports: dict[str, Report] = {name: report for name, report in reports if report}
@@ -91,6 +94,7 @@ class Funnel:
             "steps": [step | {kind: dict(step[kind].most_common()) for kind in _CAUSES} for step in self._steps[:-1]],
             "errors": sorted(map(dict, self._errors.values()), key=lambda error: -error["rows"]),
             "reports": {name: report.summary() for name, report in self._reports.items()},
+            "trials": self._trials | self._plan.trials,
             "report_states": {name: report.state() for name, report in self._reports.items()},
         }
 

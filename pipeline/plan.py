@@ -10,6 +10,7 @@ from promptmill.core.encoder_requests import DEFAULT_ENCODER
 from promptmill.files.records import InputError, column_key
 from promptmill.files.writer import cell_text
 from promptmill.pipeline.dry_run import Gates
+from promptmill.pipeline.labels.trial import TrialReport
 from promptmill.pipeline.memory import Blocks, Journal
 from promptmill.pipeline.other_files import OtherCell
 from promptmill.pipeline.rows import BAD_ROW, EMPTY, READABLE_CHARS, Child, Large, Row, identity
@@ -50,6 +51,7 @@ class Plan:
         self.journals: dict[str, Journal] = {}
         self.operations: list[Operation] = []
         self.step_of: list[int] = []  # by operation, and for the end
+        self.trials: dict[str, TrialReport] = {}  # by step
         self._checks: list[RowOperation] = []
         reads = [_columns_read(step) for step in self.steps]
         self._read_from = [_united(reads[index:]) for index in range(len(reads) + 1)]
@@ -159,6 +161,7 @@ class Plan:
             cells_in=environment.cells_in,
             limit=gates.limit,
             before_models=self._checks.append,
+            note_trial=partial(self.trials.__setitem__, self.names[index]),
             early_rows=partial(self._early_rows, index),
         )
 

@@ -131,14 +131,14 @@ def _retyped(line: str) -> Iterator[tuple[str, str]]:
         return
     margin, rest = _margin(line), line.strip()
     yield _ODD_SPACE.sub(lambda start: re.sub(r"\s", " ", start[0]), line), _OTHER_SPACES
-    yield margin + re.sub(r"^-(?=\w)", "- ", rest), "a space is missing after the dash"
+    yield margin + re.sub(r"^-(?=[\w{])", "- ", rest), "a space is missing after the dash"
     yield margin + re.sub(r"^[–—•*] ", "- ", rest), "an item begins with a plain dash, -"
     yield (
         margin + re.sub(r"^((?:- )?\w+)(?::(?=\S)|：| ?= ?)", r"\1: ", rest),
         "write a colon and a space after the name",
     )
     yield margin + re.sub(r"^((?:- )?[a-z_]+)(?= |$)", r"\1:", rest), "a colon is missing after the name"
-    if re.match(r"[a-z_]+:", rest):
+    if re.match(r"\{?[a-z_]+:", rest):
         for width in range(max(0, len(margin) - 2), len(margin) + 1):
             yield f"{' ' * width}- {rest}", "a dash is missing; each step or item begins with its own dash"
     if re.match(r"- \w+:", rest):

@@ -6,7 +6,7 @@ from typing import Any
 
 from promptmill.cli.messages import INCOMPLETE, TERMINAL, print_json
 from promptmill.cli.reports.funnel import funnel_lines, step_table
-from promptmill.cli.reports.labels import label_lines
+from promptmill.cli.reports.labels import label_lines, trial_lines
 from promptmill.cli.reports.objects import print_lines
 from promptmill.cli.wording import worded
 from promptmill.client.connection import Object
@@ -86,6 +86,7 @@ def _recipe_lines(report: Object) -> Iterator[str]:
                     yield labelled(name, cell_text(value))
             yield ""
     yield from funnel_lines(report["steps"])
+    yield from trial_lines(report["tests_by_step"])
     for error in report["errors"]:
         yield f"{counted(error['rows'], 'row')} failed with {error['code']}, first at {error['first']}:"
         yield f"  {error['example']}"

@@ -30,6 +30,13 @@ def label_lines(report: Object) -> Iterator[str]:
         yield f"Warning: {warning}"
 
 
+def trial_lines(reports: Object | None) -> Iterator[str]:
+    for step, report in (reports or {}).items():
+        moved = "" if report["threshold"] is None else f" Its own {report['threshold']:.3g} now counts as 0.5."
+        tests = counted(len(report["scores"]), "test")
+        yield f"{step}: the judge's accuracy on its {tests} is {report['accuracy']:.0%}.{moved}"
+
+
 def _accuracy_lines(gold: Object) -> Iterator[str]:
     yield "A known answer wins. The model's own is kept as its guess, which is what is measured."
     yield f"Accuracy on {counted(gold['known_rows'], 'known row')}, with its 95% margin:"

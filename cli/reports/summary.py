@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from promptmill.cli.messages import INCOMPLETE, print_json, say
 from promptmill.cli.reports.funnel import funnel_lines
-from promptmill.cli.reports.labels import label_lines
+from promptmill.cli.reports.labels import label_lines, trial_lines
 from promptmill.client.connection import Client, Object, batch_path
+from promptmill.client.following import stop_notice
 from promptmill.client.outputs import Output, save
 from promptmill.client.reporting import counted, duration
 
@@ -17,7 +18,8 @@ def deliver(client: Client, batch_id: str, output: Output, as_json: bool, *, is_
     manifest = client.get(f"{batch_path(batch_id)}/manifest", **output.flaws_query)
     for step in manifest["steps"] if is_repeat else ():
         step |= {"generated": 0, "reused": step["generated"] + step["reused"]}
-    written = save(client, manifest, output)
+    # A recipe that stopped at its start must not replace an earlier dataset with nothing.
+    written = {} if stop_notice(manifest) and not manifest["counts"]["rows"] else save(client, manifest, output)
     if as_json:
         print_json(manifest | {"files": written})
     return _summarise(manifest, written)
@@ -53,8 +55,9 @@ def _remarks(manifest: Object) -> Iterator[str]:
     counts = manifest["counts"]
     if manifest["status"] != "completed":
         yield f"The batch is {manifest['status'].replace('_', ' ')}, so this is not the whole dataset."
-        yield from (notice for notice in manifest["notices"] if notice.startswith("The recipe stopped"))
+        yield from filter(None, [stop_notice(manifest)])
     limit = "a step's `max_tokens`" if "steps" in manifest["settings"] else "--max-tokens"
+    yield from trial_lines(manifest.get("tests_by_step"))
     for step, labels in manifest["labels_by_step"].items():
         if "steps" not in manifest["settings"]:
             yield from label_lines(labels)

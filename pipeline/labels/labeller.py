@@ -27,16 +27,18 @@ class Verdict(NamedTuple):
 
 class Labeller:
     def __init__(self, labels: list[str], kind: Kind, gold: str | None) -> None:
-        self.labels, self._kind = labels, kind
+        self.labels, self.kind = labels, kind
         self._gold = Gold(gold, labels, is_yes_no=kind == "yes_no") if gold else None
         self._calibration: Calibration | None = None
+        self.correction: Correction | None = None
 
     def calibrate(self, rows: Iterable[tuple[list[float], dict[str, Any]]]) -> None:
         """On every row's weights and cells, in input order."""
         self._calibration = Calibration(len(self.labels), ((own, self._known_number(cells)) for own, cells in rows))
+        self.correction = self._calibration.correction
 
     def verdict(self, label_logprobs: list[float], cells: dict[str, Any]) -> Verdict:
-        decision = self._decide(label_logprobs, self._calibration.correction if self._calibration else None)
+        decision = self._decide(label_logprobs, self.correction)
         guess = self._output(decision)
         if (known := self.known_label(cells)) is None:
             return Verdict(guess, decision.label, decision.confidence, guess, decision, None)
@@ -56,7 +58,9 @@ class Labeller:
         note = note._replace(calibration="gold" if fit.fitted_rows else "mean") if fit else note
         if verdict.known is not None:
             held_out = self._decide(label_logprobs, fit.held_out(label_logprobs)) if fit else None
-            return note._replace(plain=self._decide(label_logprobs, None), held_out=held_out)
+            return note._replace(
+                plain=self._decide(label_logprobs, None) if fit else verdict.decision, held_out=held_out
+            )
         cell = self._gold.cell(cells) if self._gold else None
         return note if cell is None else note._replace(unmatched=f"{place}: {shown(cell)}")
 
@@ -64,9 +68,9 @@ class Labeller:
         return self._gold.number_of(self._gold.cell(cells)) if self._gold else None
 
     def _output(self, decision: Decision) -> str | float:
-        if self._kind == "yes_no":
+        if self.kind == "yes_no":
             return decision.probabilities[YES_NO.index("yes")]
-        return decision.expected_score if self._kind == "scale" else decision.label
+        return decision.expected_score if self.kind == "scale" else decision.label
 
     def _decide(self, label_logprobs: list[float], correction: Correction | None) -> Decision:
         decision = Decision.of(self.labels, label_logprobs)

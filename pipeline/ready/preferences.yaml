@@ -22,6 +22,19 @@ steps:
       into: score
       context: "A student was asked: {{ prompt }}"
       prompt: "The student answered: {{ chosen }}\n\nQuestion: Is every fact in the student's answer right? Yes or no?"
+      tests:
+        - {is: yes, row: {prompt: "What is the capital of France?", chosen: The capital of France is Paris.}}
+        - {is: no, row: {prompt: "What is the capital of France?", chosen: The capital of France is Madrid.}}
+        - {is: yes, row: {prompt: "Why does ice float?", chosen: Ice is less dense than liquid water.}}
+        - {is: no, row: {prompt: "Why does ice float?", chosen: Ice floats because it is made of wood.}}
+        - {is: yes, row: {prompt: "What do bees make?", chosen: Bees make honey and wax.}}
+        - {is: no, row: {prompt: "What do bees make?", chosen: Bees make milk and wool.}}
+        - {is: yes, row: {prompt: "How many days has a week?", chosen: A week has seven days.}}
+        - {is: no, row: {prompt: "How many days has a week?", chosen: A week has twelve days.}}
+        - {is: yes, row: {prompt: "What does the heart do?", chosen: It pumps blood around the body.}}
+        - {is: no, row: {prompt: "What does the heart do?", chosen: It digests food and stores air.}}
+        - {is: yes, row: {prompt: "What causes day and night?", chosen: The Earth turns on its axis.}}
+        - {is: no, row: {prompt: "What causes day and night?", chosen: The Sun switches off each evening.}}
   - pick: {group: prompt, by: score, worst: {chosen: rejected, score: rejected_score}}
   - keep: score >= 0.5 and score - rejected_score >= 0.1
 output:

@@ -21,6 +21,7 @@ from pydantic import BeforeValidator, Field
 from promptmill.core.fields import FilledText, Strict
 from promptmill.files.records import column_key
 from promptmill.pipeline.cells import Cell
+from promptmill.pipeline.labels.trial import TrialReport
 from promptmill.pipeline.memory import Journal
 from promptmill.pipeline.other_files import OtherCell
 from promptmill.pipeline.rows import Child, Row
@@ -77,6 +78,7 @@ class Context:
     cells_in: Callable[[str, str], Iterator[OtherCell]]  # of a file and a column; see `Step.other_files`
     limit: Callable[[Callable[[Row], bool]], list[RowOperation]]  # for a dry run: lets only a few such rows through
     before_models: Callable[[RowOperation], None]  # puts a check ahead of the recipe's first model; see `once`
+    note_trial: Callable[[TrialReport], None]  # for the manifest
     early_rows: Callable[[list[str]], Iterator[Row]]  # as far as they get with no model, if that makes these columns
 
     def template(self, source: str) -> Template:

@@ -49,6 +49,8 @@ class Converse(Chaining):
 
     def _asker(self, context: Context) -> Asker:
         shared = self.model_dump(include=_OF_BOTH_SIDES - {*CONSTRAINTS}, exclude_unset=True)
+        # After a transcript, a small model may go on to write the reply too.
+        shared["stop"] = [*self.as_dataset(context.defaults).stop_strings, "\nAssistant:"]
         user = Generate(**shared, prompt=self.user, min_chars=1)
         askers = {"user": user._asker(context), "assistant": super()._asker(context)}
         settings = {"user": user.settings(context.defaults), "assistant": self.settings(context.defaults)}
@@ -66,7 +68,8 @@ class Converse(Chaining):
                 if isinstance(answered, Rejection):
                     row.cells[self.into] = [*messages, _message(role, row.cells[self.into] or "")]
                     return answered
-                messages.append(_message(role, answered[0].cells[self.into]))
+                said = answered[0].cells[self.into]
+                messages.append(_message(role, cell_text(said).strip().removeprefix(f"{role.capitalize()}:")))
             row.cells[self.into] = messages
             return None
 

@@ -16,8 +16,9 @@ from promptmill.pipeline.labels.report import LOW_MASS
 from promptmill.pipeline.labels.tally import LabelTally
 from promptmill.pipeline.prompts import Prompt
 from promptmill.pipeline.rows import Cells, Rejection, Row
-from promptmill.pipeline.steps.asking import USUAL_DETAILS, Asking, Seeds
+from promptmill.pipeline.steps.asking import USUAL_DETAILS, Seeds
 from promptmill.pipeline.steps.base import Context, Name, Operation, Run, TableOperation, Use, Wait
+from promptmill.pipeline.steps.testing import Testable
 from promptmill.pipeline.tables import Table
 
 _SHAPE_A_THOUGHT = (
@@ -26,7 +27,7 @@ _SHAPE_A_THOUGHT = (
 )
 
 
-class Decide(Asking):
+class Decide(Testable):
     """Puts the probability of yes in a new column; or the likeliest label; or the expected score."""
 
     labels: Labels | None = Field(None, description="`into` gets the likeliest, and INTO_confidence its probability.")
@@ -42,6 +43,8 @@ class Decide(Asking):
     def _has_one_kind(self) -> Self:
         if self.labels and self.scale:
             raise ValueError("give `labels` or `scale`, not both")
+        if self.tests and self.calibrate:
+            raise ValueError("give `tests` or `calibrate`, not both; `gold` measures a judge that is calibrated")
         return self
 
     @property
@@ -111,7 +114,7 @@ class Decide(Asking):
                 yield row
 
         calibrating = [TableOperation(calibrate)] if self.calibrate else []
-        return [*self._asking(context, self.prompts(context), ask), *calibrating]
+        return [*self._testing(context, labeller), *self._asking(context, self.prompts(context), ask), *calibrating]
 
     def _pass_unanswered(self, row: Row) -> None:
         if self.gold and (known := (labeller := self.labeller()).known_label(row.cells)):
@@ -133,6 +136,8 @@ class Decide(Asking):
         cells[self.into] = verdict.output
         # The last digits of a fit vary with the machine.
         row.cells |= (
-            {n: shortened(cell) for n, cell in cells.items()} if self.probabilities or self.calibrate else cells
+            {n: shortened(cell) for n, cell in cells.items()}
+            if self.probabilities or self.calibrate or self.tests
+            else cells
         )
         self._end_conversation(row, verdict.label)

@@ -18,10 +18,7 @@ from promptmill.pipeline.tables import Table
 
 COUNT = "count"
 _MEMBERS = "CREATE TABLE members (position INTEGER PRIMARY KEY, key TEXT, rank INTEGER, member TEXT)"
-_BY_GROUP = """
-SELECT first, member FROM members JOIN (SELECT key, MIN(position) AS first FROM members GROUP BY key) USING (key)
-ORDER BY first, rank, position
-"""
+_BY_GROUP = "SELECT MIN(position) OVER (PARTITION BY key) AS first, member FROM members ORDER BY first, rank, position"
 
 
 class Group(Step):

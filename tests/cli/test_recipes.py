@@ -213,3 +213,12 @@ def test_a_share_that_ends_empty_fails_the_run_and_keeps_its_rows(make):
     manifest = make(recipe, DOCS[:1], code=1)
     assert manifest["status"] != "completed" and "no group" in manifest["notices"][-1]
     assert [split["rows"] for split in manifest["splits"]] == [1]
+
+
+def test_a_judge_that_fails_its_tests_replaces_no_dataset(make, folder):
+    tests = [{"row": {"text": text}, "is": known} for text, known in (("a", "yes"), ("a", "no"))]
+    step = {"into": "good", "prompt": "{{ text }} Yes or no?", "tests": tests}
+    manifest = make({"steps": [{"decide": step | {"min_accuracy": 0.5}}]})
+    assert manifest["tests_by_step"]["decide good"]["accuracy"] == 0.5
+    assert "cannot tell its tests apart" in make({"steps": [{"decide": step}]}, code=1)["notices"][-1]
+    assert len(read_lines(folder / "out.jsonl")) == len(DOCS)

@@ -120,7 +120,7 @@ def test_the_ready_recipes_are_valid_and_fit_the_schema(check, offline, folder):
     (folder / "all.csv").write_text("path,text,prompt\na,b,c\n")
     schema = json.loads(offline("recipe", "--schema").stdout)
     names = [line.split()[0] for line in offline("recipe").stdout.splitlines()]
-    assert names == ["instructions", "labels", "preferences", "qa"]
+    assert names == ["conversations", "instructions", "labels", "preferences", "qa", "summaries"]
     for name in names:
         check(offline("recipe", name).stdout, "all.csv")
         jsonschema.validate(open_recipe(folder / "r.yaml").data, schema)

@@ -121,6 +121,8 @@ class RecipeKind(BatchKind):
         manifest["steps"], manifest["models"] = progress["steps"], progress["models"]
         manifest["labels_by_step"] = state.get("reports", {})
         manifest["labels"] = _most_telling(manifest["labels_by_step"])
+        if state.get("trials"):
+            manifest["tests_by_step"] = state["trials"]
         if "splits" in state:
             manifest["splits"] = export.splits()
         if balance := state.get("balance"):
@@ -178,6 +180,7 @@ class RecipeKind(BatchKind):
             "input_rows_done": steps[0]["rows_out" if is_sampled else "rows_in"] if steps else 0,
             "models": self._state["models"],
             "is_comparison": "compare" in self._state,
+            "tests_by_step": self._state.get("trials", {}),
             "splits": split_files(self.batch),
         }
 

@@ -74,6 +74,24 @@ def test_a_recipe_is_mended_tried_followed_and_run_again(visit, api):
     assert len(saved.value.path().read_text().splitlines()) == 2
 
 
+def test_each_split_can_be_downloaded(visit):
+    page = visit("recipe")
+    field(page, "Recipe in YAML").fill("steps:\n  - keep: n > 0\noutput: {split_by: topic}\n")
+    upload(page, [{"topic": topic, "n": 1} for topic in ("a", "a", MARKUP, "")])
+    expect(page.locator("#recipe-status")).to_contain_text("ready to run")
+    button(page, "Start batch").click()
+    expect(figure(page, "Rows written")).to_have_text("4")
+    button(page, "Download").click()
+    for label, topic in ((f"{MARKUP} (1 row)", MARKUP), ("Empty (1 row)", "")):
+        page.get_by_role("combobox", name="Split").select_option(label=label)
+        with page.expect_download() as saved:
+            button(page, "JSONL").click()
+        assert json.loads(saved.value.path().read_text()) == {"topic": topic, "n": 1}
+    with page.expect_download() as described:
+        button(page, "Dataset card, for Hugging Face").click()
+    assert f"path: {saved.value.suggested_filename}" in described.value.path().read_text()
+
+
 def test_every_ready_recipe_fits_the_service_and_replaces_no_typing_unasked(visit, api, tmp_path):
     (tmp_path / "deep").mkdir()
     for name in ("b.md", "deep/a.txt", "picture.png"):

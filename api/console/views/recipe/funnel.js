@@ -30,7 +30,7 @@ export function funnelCards(path, currentBatch, signal) {
     const most = Math.max(...all.map((step) => step.rows_out + rejectedBy(step)));
     patch(
       steps,
-      all.map((step) => stepLine(step, most, chosen)),
+      all.map((step) => stepLine({ ...step, trial: recipe.tests_by_step[step.name] }, most, chosen)),
     );
   }
 
@@ -87,6 +87,7 @@ const isShare = (remark) => remark.startsWith("in ");
 function details(step) {
   return [
     `${count(step.rows_in)} in`,
+    step.trial && `${Math.round(100 * step.trial.accuracy)}% right on ${counted(step.trial.scores.length, "test")}`,
     step.generated > 0 && `${counted(step.generated, "answer")} generated`,
     step.reused > 0 && `${count(step.reused)} from the cache`,
     ...Object.entries(step.remarks).map(([remark, rows]) => isShare(remark) && `${count(rows)} ${remark}`),

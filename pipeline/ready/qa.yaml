@@ -37,41 +37,41 @@ steps:
       tests:
         - is: yes
           row: &mill
+            question: Who built the mill at Orsby?
+            answer: Anna Keel built the mill.
             passage: >-
               The mill at Orsby was built in 1820 by Anna Keel. It ground barley until a flood broke its wheel in 1911.
               Since 1975 it has been a museum, which opens on Saturdays.
-            question: Who built the mill at Orsby?
-            answer: Anna Keel built the mill.
         - {is: no, row: {<<: *mill, answer: King George built the mill.}}
         - {is: yes, row: {<<: *mill, question: "Why did the mill stop?", answer: A flood broke its wheel.}}
         - {is: no, row: {<<: *mill, question: "Why did the mill stop?", answer: It burned down in a war.}}
         - is: yes
           row: &backup
+            question: How long is a backup copy kept?
+            answer: Each copy is kept for thirty days.
             passage: >-
               The backup runs every night at two. It copies only the files that have changed, and keeps each copy for
               thirty days. If the disk is full, it sends an email to the administrator and stops.
-            question: How long is a backup copy kept?
-            answer: Each copy is kept for thirty days.
         - {is: no, row: {<<: *backup, answer: Each copy is kept for five years.}}
         - {is: yes, row: {<<: *backup, question: "Which files are backed up?", answer: Only those that have changed.}}
         - {is: no, row: {<<: *backup, question: "Which files are backed up?", answer: It runs every night at two.}}
         - is: yes
           row: &frog
+            question: What do the marsh frog's tadpoles eat?
+            answer: They feed on algae.
             passage: >-
               The marsh frog lays its eggs in shallow ponds in May. The tadpoles feed on algae, while the adults hunt
               insects at dusk. In winter the frogs rest in the mud at the bottom of the pond.
-            question: What do the marsh frog's tadpoles eat?
-            answer: They feed on algae.
         - {is: no, row: {<<: *frog, answer: They eat small fish and seeds.}}
         - {is: yes, row: {<<: *frog, question: "Where do marsh frogs spend the winter?", answer: In the mud of the pond.}}
         - {is: no, row: {<<: *frog, question: "Where do marsh frogs spend the winter?", answer: They move to the hills.}}
         - is: yes
           row: &bridge
+            question: How long is the Tarn bridge?
+            answer: The Tarn bridge is 420 metres long.
             passage: >-
               The Tarn bridge is 420 metres long and stands on nine piers. Lorries have been banned from it since 2004,
               and now take the tunnel. Cyclists cross for free, but cars pay three euros.
-            question: How long is the Tarn bridge?
-            answer: The Tarn bridge is 420 metres long.
         - {is: no, row: {<<: *bridge, answer: The Tarn bridge is 900 metres long.}}
         - {is: yes, row: {<<: *bridge, question: "Who crosses the Tarn bridge for free?", answer: Cyclists do.}}
         - {is: no, row: {<<: *bridge, question: "Who crosses the Tarn bridge for free?", answer: Cars cross for free.}}

@@ -1,6 +1,7 @@
 """`converse`: a conversation in which the model plays both sides."""
 
 from collections.abc import Generator, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -52,8 +53,9 @@ class Converse(Chaining):
         # After a transcript, a small model may go on to write the reply too.
         shared["stop"] = [*self.as_dataset(context.defaults).stop_strings, "\nAssistant:"]
         user = Generate(**shared, prompt=self.user, min_chars=1)
-        askers = {"user": user._asker(context), "assistant": super()._asker(context)}
-        settings = {"user": user.settings(context.defaults), "assistant": self.settings(context.defaults)}
+        free = {name: value for name, value in context.defaults.items() if name not in CONSTRAINTS}
+        askers = {"user": user._asker(replace(context, defaults=free)), "assistant": super()._asker(context)}
+        settings = {"user": user.settings(free), "assistant": self.settings(context.defaults)}
 
         def ask(row: Row, prompt: Prompt, seeds: Seeds) -> Generator[Any, Any, Rejection | None]:
             texts = (turn["content"] for turn in prompt.shown["messages"])

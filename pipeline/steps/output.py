@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, PrivateAttr, TypeAdapter, model_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, TypeAdapter, ValidationInfo, model_validator
 
 from promptmill.files.records import column_key
 from promptmill.pipeline.conversations import as_messages
@@ -16,9 +16,9 @@ from promptmill.pipeline.templates.template import Template
 _TURNS, _NAME = TypeAdapter[list[Turn]](Turns), TypeAdapter[str](Name)
 
 
-def _turns_or_column(value: Any) -> Any:
+def _turns_or_column(value: Any, info: ValidationInfo) -> Any:
     """A union alone would report a mistake once for each of its members."""
-    return (_NAME if isinstance(value, str) else _TURNS).validate_python(value)
+    return (_NAME if isinstance(value, str) else _TURNS).validate_python(value, context=info.context)
 
 
 def _is_answer(role: str, template: Template, column: str) -> bool:

@@ -100,7 +100,8 @@ class RecipeExport(Export):
         return self._asked_and_answered(reasoning if reasoning in self.columns else None)
 
     def _asked_and_answered(self, reasoning_column: str | None) -> Iterator[Json]:
-        for row in self._usable(unread=() if reasoning_column else ("line",)):  # it may hold log-probabilities
+        needs_line = reasoning_column or self.options.split is not None
+        for row in self._usable(unread=() if needs_line else ("line",)):  # it may hold log-probabilities
             reasoning = {"reasoning": json.loads(row.line).get(reasoning_column)} if reasoning_column else {}
             yield json.loads(row.conversation or "{}") | reasoning
 
@@ -111,11 +112,8 @@ class RecipeExport(Export):
         if self.reads_jobs:
             return rows_so_far(self.database, self.batch, self._recipe)
         stop, were_shuffled = self.batch.tally.judged if self.batch.tally else 0, self._recipe.is_shuffled
-        if self.options.split is None:
-            return recipe_rows.in_order(self.database, self.batch.id, stop, were_shuffled=were_shuffled, **options)
-        options = {"unread": ()} if options else {}  # the value is in the line
         rows = recipe_rows.in_order(self.database, self.batch.id, stop, were_shuffled=were_shuffled, **options)
-        return filter(self._is_in_split, rows)
+        return rows if self.options.split is None else filter(self._is_in_split, rows)
 
     def _is_in_split(self, row: EndedRow) -> bool:
         return value_text(Columns(json.loads(row.line)).get(self._recipe.split_by or "")) == self.options.split

@@ -32,7 +32,7 @@ def service_for(
             yield client, settings.replace(model=model or default_model(client)), None
         return
     settings = settings.replace(model=model or settings.model)
-    checked.name_encoder(lambda: default_encoder(settings))
+    checked.name_encoder(lambda: settings.model if _can_only_embed(checked, settings) else default_encoder(settings))
     models = checked.models(settings.model)
     if models:
         settings = sharing_cells(settings if settings.model in models else settings.for_model(models[0]))
@@ -41,6 +41,11 @@ def service_for(
     with private_service(settings, folder, TERMINAL, needs_model=checked.needs_model) as client:
         client.serve(models)
         yield client, settings, run_id
+
+
+def _can_only_embed(checked: Input, settings: Settings) -> bool:
+    """Nobody can see what type a hosted model is, but one that no step asks was named to be the encoder."""
+    return settings.provider_of(settings.model) is not None and not checked.as_recipe().asks(settings.model)
 
 
 def refuse_local_flags() -> None:

@@ -19,7 +19,7 @@ from promptmill.client.following import follow, stop_notice, tell_of_thinking, w
 from promptmill.client.inputs.lengths import Lengths, load_encoder
 from promptmill.client.inputs.rows import Input, InputRow
 from promptmill.client.submission import submit_input
-from promptmill.core.providers import HOSTED
+from promptmill.core.providers import provider_name_in
 from promptmill.core.records import ACCEPTED
 from promptmill.core.settings import Settings
 from promptmill.files.writer import json_line
@@ -47,18 +47,19 @@ def try_recipe(client: Client, checked: Input, model: str) -> Object:
 
 def try_rows(client: Client, checked: Input, settings: Settings) -> tuple[Object, Lengths | None]:
     """For one request a row. Gives the report, and the prompts' lengths if the tokenizer is at hand."""
-    workers = wait_for_workers(client, settings.model)
+    # A service may start a hosted model's worker only for the first job.
+    is_hosted = bool(settings.provider_of(settings.model) if client.is_private else provider_name_in(settings.model))
+    workers = [] if is_hosted else wait_for_workers(client, settings.model)
     if checked.leaves_thinking_open:
         tell_of_thinking(client, workers)
-    context_tokens = min(worker["context_tokens"] for worker in workers)
-    is_hosted = workers[0]["kernel"] == HOSTED
+    context_tokens = min((worker["context_tokens"] for worker in workers), default=0)
     lengths, sample = _survey(client, checked, None if is_hosted else settings, context_tokens)
     report: Object = {
         "rows": checked.summary.rows,
         "answers": checked.spec.target or checked.summary.requests,
         "prompt_tokens": lengths.tokens if lengths else None,
         "longest_prompt_tokens": lengths.longest if lengths else None,
-        "context_tokens": context_tokens,
+        "context_tokens": context_tokens or None,
         "refused_lines": list(lengths.refused_lines) if lengths else None,
         **{"examples": [], "labels": None, "forecast": None},
     }

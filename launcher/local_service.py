@@ -18,7 +18,6 @@ from promptmill.core.data_folder import CELL_USERS_FILE, DATABASE_FILE, LOCK_FIL
 from promptmill.core.errors import SetupError
 from promptmill.core.process.locks import lock_file, mark_in_use
 from promptmill.core.process.logs import log_handler
-from promptmill.core.providers import Provider
 from promptmill.core.settings import Settings
 from promptmill.launcher import preflight, private_redis
 from promptmill.launcher.demand import Demand
@@ -89,7 +88,7 @@ class LocalService:
             if model in self._workers and identity == self._identities[model]:
                 continue
             if provider:
-                _check_provider(provider, model)
+                preflight.check_hosted_model(provider, settings)
             self._stop_workers(model)
             self._identities[model] = identity
             if model != self.settings.model:
@@ -145,7 +144,7 @@ class LocalService:
 
     def _start(self) -> None:
         for provider in self.settings.providers.values() if self._public else ():
-            _check_provider(provider, None)
+            preflight.check_hosted_model(provider, None)
         server = None if self.settings.redis_location else private_redis.find_server()
         if self.settings.redis_location:
             preflight.check_redis(self.settings.redis_location)
@@ -303,12 +302,6 @@ def is_an_encoder(settings: Settings) -> bool:
             resolve_model(settings.model, settings.revision, settings.cache_dir)
         )
     return False
-
-
-def _check_provider(provider: Provider, model: str | None) -> None:
-    from promptmill.worker.engine.hosted.checking import check_provider
-
-    check_provider(provider, model)
 
 
 def _identity(settings: Settings) -> object:

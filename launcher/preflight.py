@@ -5,6 +5,7 @@ import socket
 from contextlib import closing
 
 from promptmill.core.errors import SetupError
+from promptmill.core.providers import Provider
 from promptmill.core.settings import Settings
 from promptmill.ledger.database import Database
 from promptmill.migrations.upgrade import upgrade
@@ -52,6 +53,16 @@ def check_own_worker(settings: Settings) -> None:
         with database.read() as connection:
             if socket.gethostname() not in {worker.hostname for worker in live_workers(connection)}:
                 raise SetupError(f"No worker on {socket.gethostname()} holds a lease in {database}.")
+
+
+def check_hosted_model(provider: Provider, settings: Settings | None) -> None:
+    """Without `settings`, which name the model, the provider alone."""
+    from promptmill.worker.engine.hosted.checking import check_provider
+
+    for name in ("revision", "adapter", "tokenizer", "model_class"):
+        if settings and getattr(settings, name):
+            raise SetupError(f"PROMPTMILL_{name.upper()} applies to local models, and {settings.model} is hosted.")
+    check_provider(provider, settings.model if settings else None)
 
 
 def check_redis(location: str) -> None:

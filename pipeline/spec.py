@@ -193,6 +193,10 @@ class Recipe(Strict):
             rows *= own
         return rows
 
+    def asks(self, model: str) -> bool:
+        """Whether a step prompts this language model, if it is the default."""
+        return any(model in named.step.asks(model) for named in self.named_steps)
+
     def models(self, default: str) -> list[str]:
         """Those that it needs a worker for, if only for a tokenizer."""
         steps, default = [named.step for named in self.named_steps], self.model or default

@@ -137,9 +137,9 @@ def worker(
 
     if provider := settings.provider_of(settings.model):
         if not supervised:
-            from promptmill.worker.engine.hosted.checking import check_provider
+            from promptmill.launcher.preflight import check_hosted_model
 
-            check_provider(provider, settings.model)
+            check_hosted_model(provider, settings)
         work(settings, share, open_hosted_engine(provider, settings, requests_fd))
     work(settings, share, open_engine(settings.replace(threads=share.threads), layers, head), slices_fd)
 

@@ -198,6 +198,13 @@ def test_without_log_probabilities_a_label_has_no_confidence(mock, hosted_servic
     assert "no log-probabilities" in caplog.text
 
 
+def test_a_model_that_no_step_prompts_is_the_encoder(mock, hosted_service, offline, folder, write):
+    rows = write({"text": text} for text in ("banana", "fig", "banana"))
+    offline("run", rows, "--embed", "text", "--model", "judge:m", "-o", "out.jsonl", "--server", hosted_service.url)
+    assert [row["embedding"] for row in read_lines(folder / "out.jsonl")] == [[6, 3, 1], [3, 0, 1], [6, 3, 1]]
+    assert [seen.body["input"] for seen in mock.seen] == [["banana", "fig"]]
+
+
 def test_another_promptmill_is_a_provider_and_no_local_model_is_loaded(service, tmp_path):
     rows, fields = (
         [{"a": "one"}, {"a": "two"}],

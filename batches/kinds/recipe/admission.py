@@ -102,6 +102,9 @@ def with_encoder(recipe: Recipe, backend: Backend) -> Recipe:
         return recipe
     with backend.database.read() as connection:
         embedders = [own.name for own in leases.served_models(connection) if suits(own.encoder, "vectors")]
+    model = recipe.model or backend.settings.model
+    if backend.is_hosted(model) and not recipe.asks(model) and (model != backend.settings.model or not embedders):
+        return recipe.model_copy(update={"encoder": model})
     if recipe.model not in embedders and len(embedders) > 1 and backend.settings.model not in embedders:
         message = f"`encoder` is required, as several could serve this: {printable(', '.join(embedders))}."
         raise RequestError(message, param="recipe.encoder", code="missing_required_parameter")

@@ -9,7 +9,7 @@ from promptmill.core.errors import SetupError
 from promptmill.core.providers import Provider
 from promptmill.core.records import Json
 from promptmill.core.validation import printable, suggestion
-from promptmill.worker.engine.hosted.faults import Barred, Busy, Mishap, Refusal, Unreachable
+from promptmill.worker.engine.hosted.faults import Barred, Busy, Mishap, Refusal, Unreachable, WrongKey
 from promptmill.worker.engine.hosted.server import Server
 
 _TIMEOUT_S = 10
@@ -26,7 +26,9 @@ async def _check(server: Server, model: str | None) -> None:
     try:
         with suppress(Barred, Refusal, Mishap):  # a key may lack the right to list models, and a server the route
             listed = _names(await server.ask("/models", None, _TIMEOUT_S))
-        if not (model in listed if model else listed):  # some serve more than they list
+        if model in listed if model else listed:
+            await _try_key(server)
+        else:  # some serve more than they list
             await _try_empty_requests(server, model, listed)
     except Unreachable as error:
         raise SetupError(f"{error} at {server.provider.url}. See PROMPTMILL_PROVIDER.") from None
@@ -36,6 +38,16 @@ async def _check(server: Server, model: str | None) -> None:
         pass
     finally:
         await server.close()
+
+
+async def _try_key(server: Server) -> None:
+    """llama.cpp lists its models to anyone, but looks at the key before it finds that this route takes no GET."""
+    try:
+        await server.ask("/chat/completions", None, _TIMEOUT_S)
+    except WrongKey:
+        raise
+    except (Barred, Refusal, Mishap):
+        pass
 
 
 async def _try_empty_requests(server: Server, model: str | None, listed: list[str]) -> None:

@@ -12,6 +12,7 @@ from promptmill.worker.engine.hosted.replies import EmbeddingsReply, read_reply
 from promptmill.worker.engine.hosted.sender import Caller, Sender
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_REFUSALS_OF_ANY_TEXT = 8
 
 
 class Embedding:
@@ -50,6 +51,9 @@ class Embedding:
         except Refusal as refusal:
             if refusal.code == "provider_refused":
                 raise
+            refused_alike = sum(error.code == "invalid_request" for error in self._errors.values())
+            if refused_alike >= _REFUSALS_OF_ANY_TEXT and not self._vectors:
+                raise RequestError(f"{refusal.message} Is it an embedding model?", code="provider_refused") from None
             if len(indexes) == 1:
                 is_uncut = refusal.code == "context_length_exceeded" and self._request.too_long != "refuse"
                 advice = " A hosted model's texts cannot be cut to fit; `chunk` them first." * is_uncut

@@ -57,6 +57,10 @@ class Barred(RequestError):
     """No request at all can succeed until somebody acts."""
 
 
+class WrongKey(Barred):
+    """Or none."""
+
+
 def fault_of(provider: Provider, status: int, headers: Mapping[str, str], body: Any) -> Exception:
     """`body` is the reply's JSON, or None."""
     error = (body.get("error") or body) if isinstance(body, dict) else {}
@@ -70,7 +74,7 @@ def fault_of(provider: Provider, status: int, headers: Mapping[str, str], body: 
         return _barred(f"{name} answered with a redirect, which is never followed. Give its final URL")
     if status == 401 or (status in (400, 403) and _BAD_KEY.search(clues)):  # its message may quote part of the key
         state = "refused the key in" if provider.key() else "needs a key in"
-        return _barred(f"{name} {state} {provider.key_variable} (status {status})")
+        return WrongKey(f"{name} {state} {provider.key_variable} (status {status}).", code="provider_refused")
     if (status == 402 and wait_s is None) or _NO_CREDIT.search(clues):
         return _barred(f"The account has no credit left. {said}")
     if status == 413 or (status in (400, 422, 429, 500) and _TOO_LONG.search(clues)):

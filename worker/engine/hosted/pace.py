@@ -61,11 +61,13 @@ class Pace:
         self._pause_s = retry_after_s or 0
         self._cut_at, self._sent_since_cut, self._answers_since_cut = now, 0, 0
 
-    def failed(self, now: float, *, timed_out: bool) -> None:
-        self._failures_in_a_row += 1
+    def failed(self, now: float, *, timed_out: bool, is_retry: bool) -> None:
+        """A request that fails again may be at fault itself, so only first tries tell of an outage."""
+        self._failures_in_a_row += not is_retry
         if timed_out:
             self.window = max(min(self.window, _FIRST_WINDOW), self.window - 2)
         if self._failures_in_a_row >= _FAILURES_OF_AN_OUTAGE and now >= self.paused_until:
+            self._failures_in_a_row = 0
             self._back_off(now)
 
     def _back_off(self, now: float) -> None:

@@ -21,6 +21,7 @@ MOST_UNFIT_ANSWERS = 3
 PATIENCE_S = 300.0  # with a server that takes nothing
 _FIRST_RETRY_S = 0.25
 _BARRED_S = 1.0  # long enough for a batch to stop. The next request then finds out whether it has been mended.
+_BRIEF_S = 1.0  # a shorter run of failures is not worth telling of
 _TOKENS_PER_TIMEOUT = 1000
 
 Read = TypeVar("Read")
@@ -57,7 +58,7 @@ class Sender:
         while True:
             await self._turn(caller)
             try:
-                return await self._try(route, body, read, sum(isinstance(one, Silence) for one in mishaps))
+                return await self._try(route, body, read, mishaps)
             except (Busy, Barred):
                 continue
             except Mishap as mishap:
@@ -74,7 +75,7 @@ class Sender:
         if self._failing and self._line and not self._barred:
             self._wait_or_give_up(now, *self._failing)
         if self._barred and self.under_way:  # those are paid for, and would be cancelled once their batch stops
-            self._barred_until = now + _BARRED_S
+            self._barred_until = max(self._barred_until, now + _BARRED_S)
             return
         if now > self._barred_until:
             self._barred = None
@@ -88,6 +89,10 @@ class Sender:
                 self._line.popleft().set_result(None)
             else:
                 return
+
+    def rest(self) -> None:
+        """Time without work is no part of an outage."""
+        self._failing = None
 
     async def close(self) -> None:
         await self._server.close()
@@ -105,8 +110,8 @@ class Sender:
             caller.first_sent_at = time.monotonic()
             caller.on_first_send()
 
-    async def _try(self, route: str, body: Json, read: Callable[[Json], Read], timeouts: int) -> Read:
-        sent_at = time.monotonic()
+    async def _try(self, route: str, body: Json, read: Callable[[Json], Read], mishaps: list[Mishap]) -> Read:
+        sent_at, timeouts = time.monotonic(), sum(isinstance(one, Silence) for one in mishaps)
         tokens = body.get("max_tokens") or body.get("max_completion_tokens") or 0
         timeout_s = self._timeout_s * max(1, tokens / _TOKENS_PER_TIMEOUT) + 4 * max(self._latencies_s)
         try:
@@ -124,7 +129,7 @@ class Sender:
             self._failing = None
             raise
         except Mishap as mishap:
-            self._pace.failed(time.monotonic(), timed_out=isinstance(mishap, Silence))
+            self._pace.failed(time.monotonic(), timed_out=isinstance(mishap, Silence), is_retry=bool(mishaps))
             self._note_failure(mishap)
             raise
         finally:
@@ -142,13 +147,10 @@ class Sender:
             span = f"it asks for a wait of {resumes_at - now:,.0f} s"
             span = f"nothing has got through for {now - since:.0f} s" if now - since > PATIENCE_S / 2 else span
             self._bar(Barred(f"{reason}, and {span}.", code="provider_unavailable"))
-        elif now - since > _BARRED_S:
+        elif now - since > _BRIEF_S:
             self.trouble.note(reason)
 
     def _bar(self, barred: Barred) -> None:
-        self._barred, self._barred_until = barred, time.monotonic() + _BARRED_S
+        self._barred = barred
+        self._barred_until = max(self._barred_until, self._pace.paused_until, time.monotonic() + _BARRED_S)
         self._failing, self._pace = None, Pace(slow_s=self._timeout_s / 2)
-
-    def rest(self) -> None:
-        """Time without work is no part of an outage."""
-        self._failing = None

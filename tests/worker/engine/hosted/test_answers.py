@@ -131,3 +131,9 @@ def test_a_text_that_cannot_be_embedded_fails_alone(hosted):
     vectors = [struct.unpack("<3f", outcome.vector(index)) for index in (0, 2, 3, 5)]
     assert vectors == [(1, 1, 1), (6, 3, 1), (0, 0, 0), (2, 0, 1)]
     assert run(engine, {"kind": "vectors", "texts": ["a"], "dimensions": 2})[0].param == "dimensions"
+
+
+def test_a_model_that_embeds_nothing_is_not_asked_for_each_text(hosted):
+    mock, engine = hosted(lambda body: error(400, "The model does not support Embeddings API"))
+    assert run(engine, {"kind": "vectors", "texts": ["a"] * 256})[0].code == "provider_refused"
+    assert len(mock.seen) < 30

@@ -6,6 +6,7 @@ import os
 from contextlib import closing
 
 import httpx
+import numpy as np
 import pytest
 
 from promptmill.core.errors import SetupError
@@ -16,13 +17,23 @@ from tests.harness.provider import KEY
 from tests.models.gguf.writing import write_gguf
 from tests.worker.engine.hosted.running import chat, decision, engine_for, run
 
+LETTERS = "abcdefghijklmnopqrstuvwxyz"
 pytestmark = pytest.mark.skipif("LLAMA_SERVER" not in os.environ, reason="LLAMA_SERVER is not set")
 
 
 @pytest.fixture(scope="module")
 def url(tiny_model, tmp_path_factory):
     folder, port = tmp_path_factory.mktemp("llama-server"), free_port()
-    command = [os.environ["LLAMA_SERVER"], "--model", write_gguf(tiny_model, folder / "tiny.gguf"), "--alias", "m"]
+    vocabulary = json.loads((tiny_model / "tokenizer.json").read_text())["model"]["vocab"]
+
+    def favouring_letters(tensors):
+        """The server fails on an answer that is not UTF-8."""
+        scales = np.zeros((len(tensors["output.weight"]), 1), np.float32)
+        scales[[vocabulary[letter] for letter in LETTERS]] = 10
+        return tensors | {"output.weight": scales * tensors["output.weight"]}
+
+    model = write_gguf(tiny_model, folder / "tiny.gguf", edit=favouring_letters)
+    command = [os.environ["LLAMA_SERVER"], "--model", model, "--alias", "m"]
     command += ["--host", "127.0.0.1", "--port", port, "--offline", "--api-key", KEY, "--threads", 1]
     server = Process([*command, "--ctx-size", 512, "--embeddings", "--pooling", "mean"], folder / "log")
 
@@ -62,8 +73,7 @@ def test_text_and_schemas(engine):
 
 
 def test_a_decision_has_its_log_probabilities(engine):
-    letters = "abcdefghijklmnopqrstuvwxyz"  # the random model has some of them among its likeliest tokens
-    (choice,) = run(engine, decision(" ".join(letters), *letters))[0].choices
+    (choice,) = run(engine, decision(" ".join(LETTERS), *LETTERS))[0].choices
     assert 0 < choice.label_mass == pytest.approx(sum(map(math.exp, choice.label_logprobs)))
 
 

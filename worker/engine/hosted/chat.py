@@ -63,7 +63,7 @@ class Writing:
     def __init__(self, chat: Chat, request: JobRequest, seed: int) -> None:
         """Raises RequestError."""
         self._chat, self._request, self._seed = chat, request, seed
-        self._body = {"messages": messages_of(chat.model, request)}
+        self._body: Json = {"messages": messages_of(chat.model, request)}
         self._body |= request.model_dump(include=set(SENT_AS_THEY_ARE), exclude_defaults=True)
         self._body |= request.model_dump(include={"tools", "tool_choice"}, exclude_none=True)
         if request.logprobs is not None:

@@ -17,7 +17,10 @@ steps:
       regex: '(What|Why|How|When|Where|Which|Who) [^\n?,]{15,120}\?'
       must_not_match: '(?i)\b(text|passage|document|author)\b'
       must_finish: true
-  - distinct: {column: question, near: 0.6}
+  - distinct:
+      column: question
+      near: 0.6
+      meaning: true
   - generate:
       into: answer
       context: *passage

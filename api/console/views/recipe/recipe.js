@@ -12,6 +12,7 @@ import { inlineBatch } from "./inline-batch.js";
 
 const TYPING_PAUSE_MS = 400;
 const KEPT_TEXTS = 10;
+const MEANING_LINE = /^ *meaning: true\n/m;
 const MODEL_LINE = /^( *model: )(\S+)$/gm;
 
 let built;
@@ -68,7 +69,9 @@ function newDraft() {
 
   /** A request cannot make the service load a model, so its default takes the place of those that it lacks. */
   async function useReady({ name, text }) {
-    const served = (await get("v1/models")).data.map((model) => model.id);
+    const models = (await get("v1/models")).data;
+    const served = models.map((model) => model.id);
+    const lacksEncoder = MEANING_LINE.test(text) && !models.some((model) => model.encoder);
     const lacking = new Set();
     const runnable = text.replace(MODEL_LINE, (line, key, model) => {
       if (served.includes(model)) return line;
@@ -76,13 +79,14 @@ function newDraft() {
       return key + JSON.stringify(served[0]);
     });
     if (!(await draft.mayReplace([editor.area]))) return;
-    write(runnable);
+    write(lacksEncoder ? runnable.replace(MEANING_LINE, "") : runnable);
     draft.markAsKept(editor.area);
     draft.suggestName(name);
     const message = `It was written for ${[...lacking].join(" and ")}, which this service lacks, so it now names ${served[0]}.`;
     fill(
       swapped,
       lacking.size > 0 && notice("warn", `${message} A service can be started with several models.`),
+      lacksEncoder && notice("warn", "This service has no encoder, so the recipe now keeps paraphrases."),
     );
   }
 

@@ -15,6 +15,7 @@ from promptmill.api.errors import ApiError
 from promptmill.api.past_runs import turn_to_run
 from promptmill.api.routes import (
     batches,
+    calls,
     completions,
     console,
     datasets,
@@ -72,7 +73,7 @@ def create_app(settings: Settings) -> Flask:
     app.url_map.merge_slashes = False
     app.extensions["promptmill"] = Service(settings)
     generating = (jobs, completions, responses, encoders, tokens)
-    for module in (*generating, files, batches, rows, datasets, recipes, status, metrics, console):
+    for module in (*generating, files, batches, rows, datasets, recipes, calls, status, metrics, console):
         app.register_blueprint(module.routes)
     app.before_request(check_access)
     app.after_request(_add_safety_headers)

@@ -37,6 +37,7 @@ class BatchRequest(Nullable):
     dataset: DatasetSpec | None = Field(None, description="Makes the prompts from a file of rows, in any format.")
     recipe: Annotated[Recipe, BeforeValidator(parse_recipe)] | None = None
     compare: Comparison | None = Field(None, description="Runs as a recipe, which the service writes.")
+    answers_calls: bool = Field(False, description="This client runs the recipe's functions, and posts the results.")
 
     @model_validator(mode="after")
     def _has_an_input(self) -> Self:

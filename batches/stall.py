@@ -2,13 +2,17 @@
 
 from promptmill.batches.coordinator import MOST_TASKS
 from promptmill.core.process.load import slowdown
-from promptmill.core.process.troubles import Stall
+from promptmill.core.process.troubles import WAITS_FOR_CLIENT, Stall
 from promptmill.core.records import ENDED_STATUSES, PINNED, Batch, BatchStanding, Json, Worker
-from promptmill.ledger import batches, leases, rows
+from promptmill.ledger import batches, leases, recipe_calls, rows
 from promptmill.ledger.database import Connection, Database
 
 QUIET_S = 5  # a shorter wait is part of the work, as when a worker is replaced
 UNEXPLAINED_QUIET_S = 10
+_WAITS_FOR_CLIENT = (
+    "The batch waits for the `promptmill run` or the Python program that calls its functions."
+    " If that has ended, start it again."
+)
 
 
 def stall_of(database: Database, connection: Connection, batch: Batch) -> Stall | None:
@@ -16,6 +20,8 @@ def stall_of(database: Database, connection: Connection, batch: Batch) -> Stall 
         return None
     if batch.trouble:
         return batch.trouble
+    if batch.recipe and batch.now - (recipe_calls.open_since(connection, batch.id) or batch.now) >= QUIET_S:
+        return {"code": WAITS_FOR_CLIENT, "message": _WAITS_FOR_CLIENT}
     quiet_s = batch.now - max(batch.created_at, batch.in_progress_at or 0, batch.last_finished_at or 0)
     if quiet_s < QUIET_S:
         return None

@@ -89,7 +89,7 @@ def _tried(client: Client, checked: Input, model: str) -> Iterator[str]:
     """Gives the path of the ended batch. Only its cells are left on the service."""
     batch = submit_input(client, checked, model, secrets.token_hex(16))
     try:
-        yield batch_path(follow(client, batch)["id"])
+        yield batch_path(follow(client, batch, functions=checked.functions)["id"])
     finally:
         with suppress(PromptmillError):
             client.delete(batch_path(batch["id"]))

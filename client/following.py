@@ -5,7 +5,10 @@ from collections import deque
 
 from promptmill.client.connection import Client, Object, batch_path, is_batch, job_path
 from promptmill.client.errors import BadInput, NoService
+from promptmill.client.functions.calling import Caller
+from promptmill.client.functions.loading import Functions
 from promptmill.client.reporting import duration
+from promptmill.core.process.troubles import WAITS_FOR_CLIENT
 from promptmill.core.records import ENDED_STATES, ENDED_STATUSES
 
 _POLL_S = 0.5
@@ -26,8 +29,11 @@ def until_ended(client: Client, found: Object) -> Object:
     return found
 
 
-def follow(client: Client, batch: Object, *, warn_of_thinking: bool = False) -> Object:
-    """Reports progress until the batch has ended. Raises BadInput if its file was refused."""
+def follow(
+    client: Client, batch: Object, *, warn_of_thinking: bool = False, functions: Functions | None = None
+) -> Object:
+    """Reports progress, and runs the batch's calls, until it has ended. Raises BadInput if its file was refused."""
+    caller = Caller(client, batch["id"], functions) if functions else None
     workers, has_told_failure = _Workers(client, None if client.is_private else batch["model"], warn_of_thinking), False
     told_stall = None
     with client.reporter.progress() as show:
@@ -41,14 +47,19 @@ def follow(client: Client, batch: Object, *, warn_of_thinking: bool = False) -> 
                     has_told_failure = True
                     _tell_first_failure(client, batch)
             # A private service knows more of its own workers than the batch does.
-            if (stall := batch.get("stall")) and not (client.is_starting() or client.trouble()):
+            stall = batch.get("stall")
+            if stall and not (
+                (caller and stall["code"] == WAITS_FOR_CLIENT) or client.is_starting() or client.trouble()
+            ):
                 doing = f"waiting: {stall['message']}"
                 if stall["code"] != told_stall:
                     told_stall = stall["code"]
                     client.reporter.note(stall["message"])
             _tell_notices(client, [batch])
             show(*rows_done(batch), doing)
-            batch = client.get(batch_path(batch["id"]), wait=_POLL_S)
+            if caller:
+                caller.take_turn()
+            batch = client.get(batch_path(batch["id"]), wait=0 if caller else _POLL_S)
     refuse_if_failed(batch)
     _tell_notices(client, [batch])
     if batch["status"] == "failed":

@@ -6,11 +6,12 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from promptmill.client.errors import BadInput
+from promptmill.client.functions.loading import Functions
 from promptmill.client.inputs.checking import read_input
 from promptmill.client.inputs.rows import Input
 from promptmill.client.outputs import Output, check_output
@@ -77,7 +78,10 @@ class RecipeInput(Input):
     def batch_fields(self, model: str) -> dict[str, Any]:
         given = {"model": model} | self.recipe.as_given() | {"model": model}
         # Idempotency keys ignore the order of an object's members, and a recipe does not.
-        return {"recipe": given, "metadata": {"recipe_sha256": hashlib.sha256(json.dumps(given).encode()).hexdigest()}}
+        metadata = {"recipe_sha256": hashlib.sha256(json.dumps(given).encode()).hexdigest()}
+        if self.functions:
+            metadata["functions_sha256"] = self.functions.digest
+        return {"recipe": given, "metadata": metadata} | ({"answers_calls": True} if self.functions else {})
 
     def identity(self, model: str) -> list[Any]:
         others = [sha256 for _, sha256 in self.other_files.values()]
@@ -114,8 +118,13 @@ def open_recipe(recipe: Path | dict[str, Any]) -> Document:
 
 
 @contextmanager
-def checked_recipe(document: Document, input_name: str | None, reporter: Reporter) -> Iterator[RecipeInput]:
-    """`input_name` is a file, a folder, - for standard input, or None for a recipe that begins with `sample`."""
+def checked_recipe(
+    document: Document, input_name: str | None, reporter: Reporter, functions: Functions | None = None
+) -> Iterator[RecipeInput]:
+    """`input_name` is a file, a folder, - for standard input, or None for a recipe that begins with `sample`.
+
+    Only with `functions` are the files that it names imported.
+    """
 
     def check(path: Path | None, filename: str, spec: InputSpec, _: Path | None) -> tuple[RecipeInput, InputReport]:
         recipe = parsed.model_copy(update={"input": spec}) if spec.model_fields_set else parsed
@@ -127,16 +136,19 @@ def checked_recipe(document: Document, input_name: str | None, reporter: Reporte
             path or Path(), DatasetSpec(), report.summary, recipe.model, recipe=recipe, other_files=others
         ), report
 
+    if functions:
+        functions.load(document)
+    own_functions = functions if functions and functions.by_name else None
     try:
         parsed = parse_recipe(document.data)
     except RequestError as error:
         raise BadInput(document.explain(error)) from None
     if input_name is None:
-        yield check(None, "", parsed.input or InputSpec(), None)[0]
+        yield replace(check(None, "", parsed.input or InputSpec(), None)[0], functions=own_functions)
     else:
         is_chunked = any(step.chunk and step.chunk.column == "text" for step in parsed.steps)
         with read_input(input_name, parsed.input or InputSpec(), check, reporter, is_chunked=is_chunked) as checked:
-            yield checked
+            yield replace(checked, functions=own_functions)
 
 
 def _other_files(recipe: Recipe, folder: Path) -> dict[str, tuple[Path, str]]:

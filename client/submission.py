@@ -45,7 +45,10 @@ def submit_input(client: Client, checked: Input, model: str, run_id: str | None 
         wait_until_started(client)
     key = digest(body, run_id)
     batch = client.post("/v1/batches", body, key=key)
-    while batch["status"] != "validating" and _is_dead_end(client, batch):
+    # Nobody can tell what a function depends on, so a finished batch that called any is never the answer.
+    while batch["status"] != "validating" and (
+        _is_dead_end(client, batch) or (checked.functions and batch["status"] == "completed")
+    ):
         key = digest(key, batch["id"])
         batch = client.post("/v1/batches", body, key=key)
     if checked.spec.label_list:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from sqlalchemy import Connection, bindparam, delete, insert, select
 
+from promptmill.ledger import recipe_calls
 from promptmill.ledger.database import Database
 from promptmill.ledger.tables import recipe_blocks
 
@@ -37,6 +38,8 @@ def named(database: Database, batch_id: str, name: str) -> Iterator[str]:
 
 
 def remove_some(connection: Connection, batch_id: str) -> bool:
-    """Whether there were any."""
+    """Or some of the batch's calls, which last as long. Whether there were any."""
+    if recipe_calls.remove_some(connection, batch_id):
+        return True
     some = select(_BLOCK.number).where(_BLOCK.batch_id == batch_id).limit(4 * _BLOCKS_AT_ONCE).correlate(None)
     return bool(connection.execute(delete(recipe_blocks).where(_BLOCK.number.in_(some))).rowcount)

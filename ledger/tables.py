@@ -238,6 +238,18 @@ recipe_blocks = Table(
     Index("recipe_blocks_by_name", "batch_id", "name", "number"),
 )
 
+recipe_calls = Table(
+    "recipe_calls",
+    metadata,
+    _number(),
+    Column("batch_id", SafeText, ForeignKey("batches.id"), nullable=False),
+    Column("key", SafeText, nullable=False),
+    *_each(Json, "request", "result"),  # it has one or the other
+    Column("created_at", Double, nullable=False),
+    Index("recipe_calls_by_key", "batch_id", "key", unique=True),
+    _partial_index("recipe_calls_open", "batch_id", "number", where="result IS NULL"),
+)
+
 tokenizers = Table(
     "tokenizers",
     metadata,

@@ -22,12 +22,17 @@ class Cell(NamedTuple):
         return int(self.request.get("max_tokens", ANY_LIMIT))
 
 
+class Call(Cell):
+    """Of a user's function, in place of a model. Its request has `function`, `arguments` and `is_check`."""
+
+
 class Answer(NamedTuple):
     outcome: Outcome | None  # a cancelled job may have a part of one, beside its error
     error: JobError | None = None
     state: str = "completed"  # of its job
     is_reused: bool = False
     seed: int | None = None  # of its job, if it has one
+    returned: Any = None  # by a Call
 
 
 def draws(request: dict[str, Any]) -> bool:

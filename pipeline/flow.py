@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 from promptmill.core.records import ACCEPTED, EndedRow, Json
-from promptmill.pipeline.cells import Answer, Cell
+from promptmill.pipeline.cells import Answer, Call, Cell
 from promptmill.pipeline.ending import Ending
 from promptmill.pipeline.funnel import Funnel
 from promptmill.pipeline.memory import Journal
@@ -89,7 +89,8 @@ class Flow:
 
     def answer(self, ask: Ask, answer: Answer) -> None:
         task = ask.task
-        _count(task.row, answer)
+        if not isinstance(ask.cell, Call):
+            _count(task.row, answer)
         task.unanswered -= 1
         if ask.position is None:
             task.reply = answer

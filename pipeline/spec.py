@@ -18,6 +18,7 @@ from promptmill.pipeline.dataset import Count, InputSpec, TemplateText
 from promptmill.pipeline.dry_run import DRY_RUN_ROWS
 from promptmill.pipeline.steps.asking import Asking
 from promptmill.pipeline.steps.base import Name, Step, Use
+from promptmill.pipeline.steps.call import CallStep
 from promptmill.pipeline.steps.choosing import Keep, Pick
 from promptmill.pipeline.steps.classify import Classify
 from promptmill.pipeline.steps.converse import Converse
@@ -64,6 +65,7 @@ class OneStep(Strict):
     reduce: Reduce | None = None
     split: Split | None = None
     converse: Converse | None = None
+    call: CallStep | None = None
 
     @model_validator(mode="after")
     def _is_one_step(self) -> Self:
@@ -219,6 +221,13 @@ class Recipe(Strict):
         uses = (use for named in self.named_steps for use in named.step.reads() if optional or not _is_sought(use))
         read = dict.fromkeys([*(use.column for use in uses), *filter(None, [self.balance, self.draw_first])])
         return None if None in read else [name for name in read if name and column_key(name) not in made]
+
+    def refuse_functions(self) -> None:
+        """Raises RequestError if it names any, for whoever cannot run them."""
+        for _, path, step in self.named_steps:
+            for field, _ in step.functions():
+                cause = "a service never runs your code. Use `promptmill run`, with or without a server, or Python"
+                raise _fault(path, field, cause, "unsupported_parameter")
 
     def late_columns(self) -> list[str]:
         """Those that are written only if some row has a value for them."""

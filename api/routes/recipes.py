@@ -84,6 +84,7 @@ def check_recipe(body: CheckRequest) -> RecipeCheck:
     try:
         recipe = parse_recipe(document.data)
         found["needs_input"] = recipe.needs_input
+        recipe.refuse_functions()
         served_models(recipe, service())
         report = _first_rows(recipe, file_id) if file_id or not recipe.needs_input else None
     except RequestError as error:

@@ -19,6 +19,7 @@ from promptmill.client.connection import Client, Object, batch_path
 from promptmill.client.dry_run import try_recipe, try_rows
 from promptmill.client.errors import BadInput, NoService
 from promptmill.client.following import follow
+from promptmill.client.functions.loading import Functions
 from promptmill.client.inputs.lengths import warn_of_long_prompts
 from promptmill.client.outputs import Output, save_partial
 from promptmill.client.recipes import RecipeInput
@@ -65,7 +66,8 @@ def run(
         refuse_local_flags()
     if keep_cut_off and flags["target"] and not flags["recipe"]:
         raise BadInput("--keep-cut-off does not go with --target, which counts only whole answers.")
-    checking = input_from_flags(input_name, flags, dry_run=dry_run, keep_cut_off=keep_cut_off)
+    functions = None if print_recipe else Functions()
+    checking = input_from_flags(input_name, flags, functions, dry_run=dry_run, keep_cut_off=keep_cut_off)
     sources = list(filter(None, [input_name, *map(flags.get, ("template", "template_file", "schema", "recipe"))]))
     where = (output_format, schema_columns, as_json, drop_cut_off, keep_cut_off)
     destination = checked_output(output, *where, inputs=sources) if output and not print_recipe else None
@@ -90,7 +92,7 @@ def run(
             try:
                 if batch["status"] != "completed" and not server:
                     warn_of_long_prompts(checked, settings, TERMINAL)
-                follow(client, batch, warn_of_thinking=checked.leaves_thinking_open)
+                follow(client, batch, warn_of_thinking=checked.leaves_thinking_open, functions=checked.functions)
             except KeyboardInterrupt:
                 _say_how_to_go_on(client, batch, destination)
                 raise SystemExit(INTERRUPTED) from None

@@ -10,6 +10,7 @@ from promptmill.cli.flags.dataset import spec_from_flags
 from promptmill.cli.messages import TERMINAL
 from promptmill.cli.wording import flag
 from promptmill.client.errors import BadInput
+from promptmill.client.functions.loading import Functions
 from promptmill.client.inputs.checking import checked_input
 from promptmill.client.inputs.rows import Input
 from promptmill.client.paths import user_path
@@ -25,7 +26,9 @@ _SECTIONS = dict.fromkeys(Sampling.model_fields.keys() - {"seed"}, "defaults") |
 recipe_option = click.option("--recipe", metavar="FILE", help="Take the rows through the steps of this YAML file.")
 
 
-def input_from_flags(input_name: str | None, flags: dict[str, Any], **switches: bool) -> AbstractContextManager[Input]:
+def input_from_flags(
+    input_name: str | None, flags: dict[str, Any], functions: Functions | None = None, **switches: bool
+) -> AbstractContextManager[Input]:
     """A flag replaces the recipe's own value; a sampling flag, its default. `switches` are only a recipe's."""
     given = {name: value for name, value in flags.items() if name != "recipe" and value is not None and value != ()}
     if flags["recipe"] is None:
@@ -46,4 +49,4 @@ def input_from_flags(input_name: str | None, flags: dict[str, Any], **switches: 
         document.override([name], value)
     for name, value in spec_from_flags(given).model_dump(mode="json", exclude_unset=True).items():
         document.override([_SECTIONS[name], name], value)
-    return checked_recipe(document, input_name, TERMINAL)
+    return checked_recipe(document, input_name, TERMINAL, functions)

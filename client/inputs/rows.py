@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from promptmill.client.functions.loading import Functions
 from promptmill.core.requests import JobRequest
 from promptmill.pipeline.dataset import DatasetSpec, InputSpec
 from promptmill.pipeline.inputs import entries, reading_for
@@ -30,6 +31,7 @@ class Input:
     summary: InputSummary
     model: str | None = None  # one that the file itself names
     is_sample: bool = field(default=False, kw_only=True)  # of a dry run
+    functions: Functions | None = field(default=None, kw_only=True)  # the user's own, if a recipe has any
 
     def as_recipe(self) -> Recipe:
         return recipe_of(self.spec, self.summary)

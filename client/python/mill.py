@@ -16,6 +16,7 @@ from typing import IO, Any, Self, TypeVar, overload
 from promptmill.client.connection import Client, Object, batch_path
 from promptmill.client.errors import BadInput, PromptmillError, PromptmillWarning
 from promptmill.client.following import error_lines, follow, wait_until_started
+from promptmill.client.functions.loading import Functions
 from promptmill.client.paths import PathName, user_path
 from promptmill.client.private import default_encoder, private_service
 from promptmill.client.python.arguments import as_recipe, as_settings, write_rows
@@ -125,22 +126,28 @@ class Mill:
     def run(self, recipe: PathName | Mapping[str, Any], rows: Any = None) -> Any:
         """Returns the rows that reach the recipe's end. One that begins with `sample` needs no input."""
         with self._notices.call():
-            document = open_recipe(user_path(recipe) if isinstance(recipe, str | os.PathLike) else as_recipe(recipe))
+            functions = Functions()
+            given = (
+                user_path(recipe) if isinstance(recipe, str | os.PathLike) else as_recipe(functions.named_in(recipe))
+            )
+            functions.load(document := open_recipe(given))
             if rows is None or isinstance(rows, str | os.PathLike):
                 with checked_recipe(
-                    document, None if rows is None else str(user_path(rows)), self._client.reporter
+                    document, None if rows is None else str(user_path(rows)), self._client.reporter, functions
                 ) as checked:
                     result, manifest = self._rows_of(checked)
             else:
                 table = as_table(rows)
                 parsed = _parsed(document, table.columns if len(table) else None)
-                result, manifest = self._on_table(document, table, table.columns, parsed.columns_written(table.columns))
+                columns = parsed.columns_written(table.columns)
+                result, manifest = self._on_table(document, functions, table, table.columns, columns)
         return _with_warning(result, manifest)
 
     def _one_step(self, kind: str, rows: Any, fields: Object) -> tuple[Any, Object | None]:
-        fields = as_recipe({name: value for name, value in fields.items() if value is not None})
+        fields, functions = {name: value for name, value in fields.items() if value is not None}, Functions()
         whole = {name: fields.pop(name) for name in ("seed", "input") if name in fields}
-        document = open_recipe(whole | {"steps": [{kind: fields | {"keep_failed": True}}]})
+        given = functions.named_in(whole | {"steps": [{kind: fields | {"keep_failed": True}}]})
+        functions.load(document := open_recipe(as_recipe(given)))
         recipe = _parsed(document, None)
         if isinstance(rows, str | os.PathLike):
             with checked_recipe(document, str(user_path(rows)), self._client.reporter) as checked:
@@ -153,13 +160,13 @@ class Mill:
         own = [name for name in table.columns if not (is_repeat and name in made)]
         _parsed(document, own if len(table) else None)
         result = self._on_table(
-            document, table, _read_columns(recipe, own), list(dict.fromkeys([*table.columns, *made]))
+            document, functions, table, _read_columns(recipe, own), list(dict.fromkeys([*table.columns, *made]))
         )
         results |= hashes(as_table(result[0]), made)
         return result
 
     def _on_table(
-        self, document: Document, table: Table, sent: list[str], columns: list[str]
+        self, document: Document, functions: Functions, table: Table, sent: list[str], columns: list[str]
     ) -> tuple[Any, Object | None]:
         recipe, rows, manifest = _parsed(document, None), list[Object](), None
         if len(table):
@@ -168,7 +175,7 @@ class Mill:
             with tempfile.TemporaryDirectory(prefix="promptmill-rows-") as folder:
                 path = Path(folder, "rows.jsonl")
                 write_rows(table, sent, _read_columns(recipe, sent), path)
-                with checked_recipe(document, str(path), self._client.reporter) as checked:
+                with checked_recipe(document, str(path), self._client.reporter, functions) as checked:
                     rows, manifest = self._rows_of(checked, input_rows=_POSITION)
         made = {*recipe.columns_made(), *["messages"] * bool(recipe.output and recipe.output.messages)}
         added = {name: [row.get(name) for row in rows] for name in columns if name in made or name not in table.columns}
@@ -186,7 +193,7 @@ class Mill:
         batch = submit_input(client, checked, model, secrets.token_hex(16))
         path = batch_path(batch["id"])
         try:
-            batch = follow(client, batch, warn_of_thinking=checked.leaves_thinking_open)
+            batch = follow(client, batch, warn_of_thinking=checked.leaves_thinking_open, functions=checked.functions)
         finally:
             if batch["status"] not in ENDED_STATUSES:
                 with suppress(PromptmillError):

@@ -8,6 +8,7 @@ from typing_extensions import TypedDict
 
 LOG_EVERY_S = 60
 OVER_AFTER_S = 5  # every loop tries again sooner than this
+WAITS_FOR_CLIENT = "waits_for_client"  # the code of a stall that is no news to that client
 
 log = logging.getLogger(__name__)
 

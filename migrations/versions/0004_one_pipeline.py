@@ -37,6 +37,19 @@ def upgrade() -> None:
         sa.Column("data", sa.Text(), nullable=False),
     )
     op.create_index("recipe_blocks_by_name", "recipe_blocks", ["batch_id", "name", "number"])
+    op.create_table(
+        "recipe_calls",
+        sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), primary_key=True),
+        sa.Column("batch_id", sa.Text(), sa.ForeignKey("batches.id"), nullable=False),
+        sa.Column("key", sa.Text(), nullable=False),
+        *(sa.Column(name, sa.Text()) for name in ("request", "result")),
+        sa.Column("created_at", sa.Double(), nullable=False),
+    )
+    op.create_index("recipe_calls_by_key", "recipe_calls", ["batch_id", "key"], unique=True)
+    is_open = sa.text("result IS NULL")
+    op.create_index(
+        "recipe_calls_open", "recipe_calls", ["batch_id", "number"], sqlite_where=is_open, postgresql_where=is_open
+    )
     has_slot = sa.text("slot IS NOT NULL")
     op.create_index(
         "jobs_by_slot", "jobs", ["batch_id", "slot"], unique=True, sqlite_where=has_slot, postgresql_where=has_slot

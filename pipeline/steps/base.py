@@ -138,6 +138,10 @@ class Step(Strict):
         """The models whose tokenizers it needs."""
         return []
 
+    def functions(self) -> Iterator[tuple[str, str]]:
+        """The names of the user's functions that it calls, each with its field."""
+        return iter(())
+
     def draws(self, defaults: dict[str, Any]) -> bool:
         """Whether another round could give other rows."""
         return False

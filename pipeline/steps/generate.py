@@ -1,7 +1,7 @@
 """`generate`: a model's answer in a new column."""
 
 import logging
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from typing import Annotated, Any, Self, get_args
 
 from pydantic import ConfigDict, Field, model_validator
@@ -19,7 +19,8 @@ from promptmill.pipeline.memory import Seen
 from promptmill.pipeline.prompts import Prompt, Prompts
 from promptmill.pipeline.rows import Cells, Child, Flaw, FlawKind, Rejection, Row
 from promptmill.pipeline.steps.asking import Asker, Asking, Detail, Seeds, safely
-from promptmill.pipeline.steps.base import Context, OneOrMore, Operation, RowOperation, Run, Wait
+from promptmill.pipeline.steps.base import Context, OneOrMore, Operation, RowOperation, Run, Use, Wait
+from promptmill.pipeline.steps.call import FunctionNames, refusal
 from promptmill.pipeline.templates.columns import RowError
 
 CHECKS = {"min_chars", "max_chars", "must_match", "must_not_match", "near_duplicates"}
@@ -48,6 +49,10 @@ class Generate(Sampling, Asking):
         None, description="True: a flawed answer fails. False: it is written even where no column marks it."
     )
     near_duplicates: float | None = Field(None, ge=0.3, le=1, description="An answer this like an earlier one fails.")
+    check: FunctionNames = Field(
+        [], description="Your own function, as in checks.py:valid. If false, the answer fails."
+    )
+    check_row: bool = Field(False, description="A check gets the row too. `run` sets it by the function's parameters.")
 
     _DETAILS = _DETAILS
 
@@ -75,6 +80,14 @@ class Generate(Sampling, Asking):
         implied = {"tool_calls": self.tools or may_bring_tools, "logprobs": self.logprobs is not None}
         named = [name for name in _DETAILS if name != "reasoning" and (name in self.details or implied.get(name))]
         return [*named, "flaw", *["reasoning"] * self.asks_for_reasoning]
+
+    def reads(self) -> Iterator[Use]:
+        yield from super().reads()
+        if self.check_row:
+            yield Use("check", None)
+
+    def functions(self) -> Iterator[tuple[str, str]]:
+        return (("check", name) for name in self.check)
 
     def generates(self) -> list[str]:
         return [self.into, *[self.column("tool_calls")] * ("tool_calls" in self.further_columns())]
@@ -127,6 +140,10 @@ class Generate(Sampling, Asking):
                 choice = (outcome := answer.outcome).choices[0]
                 flaw, reason, value = self._judged(choice, None if choice.tool_calls else schema, checks)
                 row.cells |= {self.into: choice.text if self.as_text or choice.tool_calls else value, flaw_column: flaw}
+                refused = None
+                if self.check and not (reason or (schema and choice.tool_calls)):
+                    refused = yield from refusal(self.check, value, row.cells if self.check_row else None)
+                    reason = refused.reason if refused else None
                 if seen and not reason:
                     yield Wait.EARLIER_LEFT
                     reason = seen.repetition(row, value)
@@ -135,7 +152,7 @@ class Generate(Sampling, Asking):
             if flaw:
                 row.flaws += (Flaw(flaw, flaw_column, is_allowed),)
             if reason:
-                return Rejection(reason)
+                return refused or Rejection(reason)
             if flaw:
                 row.note(_REMARK_OF_FLAW.get(flaw, flaw))
             if self.choices and request.get("choices") == self.choices:

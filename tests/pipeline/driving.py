@@ -49,7 +49,7 @@ def bag_of_words(text):
     return sum(np.random.default_rng(zlib.crc32(word.encode())).normal(size=64) for word in text.split())
 
 
-def drive(tmp_path, given, rows=None, *, timing=0, model=answer_to, encoder=bag_of_words, kills=0):
+def drive(tmp_path, given, rows=None, *, timing=0, model=answer_to, encoder=bag_of_words, kills=0, functions=None):
     """`rows` may be the text of a CSV file. `kills` is the chance that the flow is lost after a move."""
     recipe, chance, path = (
         parse_recipe({"model": "m", "encoder": "e"} | given),
@@ -83,6 +83,11 @@ def drive(tmp_path, given, rows=None, *, timing=0, model=answer_to, encoder=bag_
             if chance.random() >= kills / 2:
                 chance.shuffle(waiting)
                 for _ in range(chance.randint(1, len(waiting)) if waiting else 0):
+                    if "function" in (call := waiting[-1].cell.request):
+                        flow.answer(
+                            waiting.pop(), Answer(None, returned=functions[call["function"]](*call["arguments"]))
+                        )
+                        continue
                     flow.answer(ask := waiting.pop(), _answer(ask.cell.request, model, encoder))
                 continue
         flow, waiting = Flow(recipe, environment, verdicts, state), []

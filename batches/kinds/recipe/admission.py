@@ -38,6 +38,8 @@ def admitted_columns(request: BatchRequest, backend: Backend) -> Json:
         raise RequestError(f"`{name}` does not go with `{holder}`, which holds its own settings.", param=name)
     if dataset and not dataset.embed:
         _check_dataset(dataset, backend)
+    if not request.answers_calls:
+        recipe.refuse_functions()
     if not request.input_file_id:
         check_input(recipe, None, "")
     recipe = with_encoder(recipe, backend)

@@ -8,11 +8,13 @@ import gc
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from promptmill.batches.kinds.base import input_on_disk, line_error
 from promptmill.batches.kinds.recipe.admission import check_model_types
 from promptmill.batches.kinds.recipe.answers import Answers, row_slot
+from promptmill.batches.kinds.recipe.calls import Calls
 from promptmill.batches.kinds.recipe.other_files import uploaded_cells
 from promptmill.batches.kinds.recipe.pins import Pins
 from promptmill.batches.kinds.recipe.so_far import rows_of_jobs
@@ -23,6 +25,7 @@ from promptmill.core.records import ACCEPTED, Batch, Json, Tally
 from promptmill.core.validation import validate
 from promptmill.ledger import batches, recipe_blocks, recipe_rows, rows, tokenizers, transitions
 from promptmill.ledger.database import Connection
+from promptmill.pipeline.cells import Call
 from promptmill.pipeline.flow import Checkpoint, Flow
 from promptmill.pipeline.inputs import input_rows
 from promptmill.pipeline.plan import Environment
@@ -69,7 +72,7 @@ class RecipeRunner:
         except RequestError as error:
             return _stopped(error.message)
         self._run = run
-        return _stopped(run.fault) if run.fault else Need(run.flow.is_done, has_more)
+        return _stopped(run.fault) if run.fault else Need(run.flow.is_done, has_more, bool(run.calls.waiting))
 
     def close(self) -> None:
         """A flow refers to itself, so otherwise an idle service would keep its memory and its copy of the file."""
@@ -115,6 +118,7 @@ class _Run:
         self._input = _input_path(backend, batch)
         self._path: Path | None = None
         self.fault: str | None = None  # of the finished dataset, whose rows are stored all the same
+        self.calls = Calls(backend, batch.id)
         environment = Environment(
             input_rows=partial(rows_of_jobs, backend.database, batch) if has_every_job(batch) else self._rows_from_file,
             has_input=bool(batch.input_file_id),
@@ -145,7 +149,9 @@ class _Run:
     def advance(self, batch: Batch) -> bool:
         """Whether there is more to do at once."""
         moved, has_answers, target = self.flow.move(), False, self._recipe.target
-        for ask, answer in self._answers.look_up(moved.asks, has_jobs=self._jobs > 0):
+        self.calls.ask([ask for ask in moved.asks if isinstance(ask.cell, Call)], partial(self._write, batch))
+        asks = [ask for ask in moved.asks if not isinstance(ask.cell, Call)]
+        for ask, answer in chain(self._answers.look_up(asks, has_jobs=self._jobs > 0), self.calls.answered()):
             self.flow.answer(ask, answer)
             has_answers = True
         self._answers.save()

@@ -10,6 +10,7 @@ from itertools import chain
 from promptmill.batches import lifecycle
 from promptmill.batches.failures import MOST_FAULTS, Failures
 from promptmill.batches.kinds.base import ResultLines, line_error
+from promptmill.batches.kinds.recipe.running import block_name
 from promptmill.batches.kinds.registry import kind_of
 from promptmill.batches.runner import Need, Runner
 from promptmill.batches.writing import Overtaken
@@ -21,6 +22,7 @@ from promptmill.files.values import row_text
 from promptmill.ledger import batches, files, leases, recipe_blocks, rows, transitions
 from promptmill.ledger.columns import to_json
 from promptmill.ledger.database import BETWEEN_WRITES_S, ROWS_PER_WRITE, Connection
+from promptmill.pipeline.memory import KEPT
 from promptmill.queueing.backend import Backend
 
 _LONG_TRY_S = 10  # a try that gets this far has got past its trouble
@@ -156,11 +158,13 @@ class BatchWork:
             return True
         if self._runner:
             self._runner.close()
+        kept = block_name(batch.tally, KEPT)
         with self._write(batch) as (connection, _):
-            had_blocks, settled = recipe_blocks.remove_some(connection, batch.id), batches.find(connection, batch.id)
+            had_blocks = recipe_blocks.remove_some(connection, batch.id, kept)
+            settled = batches.find(connection, batch.id)
         while had_blocks:
             with self._write(batch) as (connection, _):
-                had_blocks = recipe_blocks.remove_some(connection, batch.id)
+                had_blocks = recipe_blocks.remove_some(connection, batch.id, kept)
         assert settled is not None
         self._finish(settled)
         return False

@@ -6,6 +6,7 @@ import random
 import re
 import secrets
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -15,20 +16,32 @@ from pathlib import Path
 
 from promptmill.client.connection import Client, Object, batch_path
 from promptmill.client.errors import BadInput, PromptmillError
-from promptmill.client.following import follow, stop_notice, tell_of_thinking, wait_for_workers
+from promptmill.client.following import follow, stop_notice, tell_of_thinking, wait_for_workers, wait_until_started
 from promptmill.client.inputs.lengths import Lengths, load_encoder
 from promptmill.client.inputs.rows import Input, InputRow
+from promptmill.client.providing import provide_model
+from promptmill.client.recipes import RecipeInput
 from promptmill.client.submission import submit_input
+from promptmill.core.encoder_requests import DEFAULT_ENCODER
+from promptmill.core.errors import SetupError
 from promptmill.core.providers import provider_name_in
 from promptmill.core.records import ACCEPTED
 from promptmill.core.settings import Settings
+from promptmill.files.records import column_key
 from promptmill.files.writer import json_line
 from promptmill.models.errors import ModelError
 from promptmill.pipeline.checks import with_calls
+from promptmill.pipeline.dataset import DatasetSpec
 from promptmill.pipeline.dry_run import DRY_RUN_ROWS
+from promptmill.pipeline.learning.certificate import sample_size
+from promptmill.pipeline.spec import parse_recipe
+from promptmill.pipeline.steps.decide import Decide
+from promptmill.pipeline.steps.learning import Learn
 
 _SHOWN_ROWS = 3
 _MOST_ROWS = 4000
+_WORTH_LEARNING_ROWS, _EMBEDDED_ROWS = 5000, 1000
+_PER_EMBEDDING = 1.25  # reading, labelling and writing a row add this to the encoder's time
 _AIM_S, _ENOUGH_S = 30, 15  # of a timed batch
 
 
@@ -42,7 +55,69 @@ def try_recipe(client: Client, checked: Input, model: str) -> Object:
             "examples": _first_rows(client, path, "dataset"),
             "rejected_examples": _first_rows(client, path, "rejected"),
         }
-    return examples | {name: manifest.get(name) for name in ("steps", "errors", "labels", "forecast", "tests_by_step")}
+    report = examples | {
+        name: manifest.get(name) for name in ("steps", "errors", "labels", "forecast", "tests_by_step")
+    }
+    recipe = checked.as_recipe()
+    first, *others = (named.step for named in recipe.named_steps)
+    if isinstance(first, Decide) and first.learn and report["forecast"] and not any(own.has_cells for own in others):
+        # What was tried is the other way, in which every row goes to the model.
+        asking_s, report["labels"] = report["forecast"]["seconds"] if first.has_prompt else None, None
+        if found := _try_learning(client, checked, model, first.learn, recipe.encoder, asking_s):
+            report["learning"] = found | {"is_asked_for": True}
+    return report
+
+
+def _try_learning(
+    client: Client, checked: Input, model: str, learn: Learn, encoder: str | None, asking_s: float | None
+) -> Object | None:
+    """Times the encoder on random rows. `asking_s` is the model's time for them all."""
+    recipe, summary = checked.as_recipe(), checked.summary
+    step = {"text": learn.text, "into": "promptmill: vector", "model": learn.model or encoder, "keep_failed": True}
+    given = {"steps": [{"embed": step}], "draw": _EMBEDDED_ROWS, "input": recipe.as_given().get("input")}
+    # Other rows each time, as the cache has those of an earlier trial.
+    trial = parse_recipe(given | {"seed": secrets.randbits(32)})
+    try:
+        with _tried(client, RecipeInput(checked.path, DatasetSpec(), summary, recipe=trial), model) as path:
+            manifest = client.get(f"{path}/manifest")
+    except BadInput as error:
+        client.reporter.note(f"Learning was not timed. {error}")
+        return None
+    rows = min(summary.rows, recipe.draw or summary.rows)
+    asked = (0 if learn.learner else learn.rows_to_ask) + (sample_size(learn.agreement) if learn.agreement else 0)
+    asked = min(rows, asked) if asking_s else 0
+    embedding_s = manifest["timings"]["generating_s"] * rows / max(1, manifest["counts"]["rows"])
+    return {
+        "text": learn.text,
+        "rows": rows,
+        "asked_rows": asked,
+        "seconds": round(_PER_EMBEDDING * embedding_s + (asking_s or 0) * asked / rows, 1),
+        "asking_s": asking_s,
+        "has_certificate": bool(learn.agreement),
+    }
+
+
+def _try_learning_instead(
+    client: Client, checked: Input, settings: Settings, sample: list[InputRow], asking_s: float
+) -> Object | None:
+    """From the longest of the columns that the prompt shows."""
+    shown = set(map(column_key, checked.as_recipe().columns_read(optional=True) or checked.summary.columns))
+    chars = Counter[str]()
+    for row in sample:
+        chars.update({n: len(cell) for n, cell in row.fields.items() if column_key(n) in shown and type(cell) is str})
+    if not chars:
+        return None
+    encoder = DEFAULT_ENCODER if client.is_private else None
+    if encoder:
+        try:
+            provide_model(settings.for_model(encoder), client.reporter)
+        except (ModelError, SetupError) as error:
+            client.reporter.note(f"Learning was not timed. {error}")
+            return None
+        client.serve([encoder])
+        wait_until_started(client)
+    found = _try_learning(client, checked, settings.model, Learn(text=chars.most_common(1)[0][0]), encoder, asking_s)
+    return found and found | {"is_asked_for": False}
 
 
 def try_rows(client: Client, checked: Input, settings: Settings) -> tuple[Object, Lengths | None]:
@@ -81,6 +156,8 @@ def try_rows(client: Client, checked: Input, settings: Settings) -> tuple[Object
         seconds = manifest["timings"]["generating_s"]
         more_rows = min(most_rows, math.floor(rows * (_AIM_S / seconds if seconds else DRY_RUN_ROWS)))
         rows = more_rows if seconds < _ENOUGH_S and more_rows > rows and manifest["counts"]["completed"] else 0
+    if checked.spec.label_list and checked.summary.rows >= _WORTH_LEARNING_ROWS and report["forecast"]:
+        report["learning"] = _try_learning_instead(client, checked, settings, sample, report["forecast"]["seconds"])
     return report, lengths
 
 

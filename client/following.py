@@ -10,6 +10,7 @@ from promptmill.client.functions.loading import Functions
 from promptmill.client.reporting import duration
 from promptmill.core.process.troubles import WAITS_FOR_CLIENT
 from promptmill.core.records import ENDED_STATES, ENDED_STATUSES
+from promptmill.pipeline.steps.learning import CANNOT_LEARN
 
 _POLL_S = 0.5
 _LONG_POLL_S = 30
@@ -144,6 +145,10 @@ def workers_for(client: Client, model: str | None) -> list[Object]:
 
 
 def refuse_if_failed(batch: Object) -> None:
+    """Where it has no rows, so that an earlier output is left as it is."""
+    for error in (batch.get("errors") or {}).get("data", []):
+        if error["code"] == CANNOT_LEARN:
+            raise BadInput(error["message"])
     if batch["status"] == "failed" and not batch["in_progress_at"]:
         raise BadInput("\n".join(["The service refused the file.", *error_lines(batch)]))
 

@@ -12,9 +12,11 @@ from typing import IO, NamedTuple, cast
 
 from promptmill.client.connection import Client, Object, batch_path
 from promptmill.client.reporting import Reporter
+from promptmill.client.review_files import review_path
 from promptmill.client.staging import Staging, cannot_write, temporary_name
 from promptmill.core.validation import printable
 from promptmill.files.records import InputError, require_extra
+from promptmill.pipeline.learning.learner_file import ENDING as LEARNER_ENDING
 from promptmill.pipeline.split_files import file_name
 from promptmill.pipeline.survey import file_sha256
 
@@ -93,14 +95,15 @@ def save(client: Client, manifest: Object, output: Output) -> dict[str, str]:
 
     The manifest gains `outputs`, by which each file is known when it comes back as an input.
     """
+    if awaits_answers(manifest):
+        return save_learned(client, manifest, output)
     downloads = _downloads(manifest, output)
     for download in downloads.values():
         if download.path and output.is_file:
             _check_replaceable(download.path, manifest)
     with Staging() as staging:
         for download in downloads.values() if output.is_file else [downloads["output"]]:
-            with _opened(download.path, staging) as sink:
-                client.download(f"{batch_path(manifest['batch_id'])}/{download.route}", sink, **download.query)
+            _fetch(client, manifest, download, staging)
         if not output.is_file:
             return {}
         paths = {role: download.path for role, download in downloads.items() if download.path}
@@ -135,7 +138,7 @@ def _downloads(manifest: Object, output: Output) -> dict[str, _Download]:
         downloads["rejected"] = _Download(output.beside(_REJECTED), "jsonl", "export", {"rows": "rejected", **flaws})
     if manifest["steps"]:
         downloads["card"] = _Download(output.beside(_CARD), "markdown", "card", of_card)
-    return downloads
+    return downloads | _learned_downloads(manifest, output)
 
 
 def _check_replaceable(path: Path, manifest: Object) -> None:
@@ -160,6 +163,40 @@ def _earlier_files(output: Output, manifest: Object, new: set[Path]) -> Iterator
             is_spare = path not in new and file["sha256"] != manifest["input"].get("sha256")
             if is_spare and path.is_file() and file_sha256(path) == file["sha256"]:
                 yield path
+
+
+def save_learned(client: Client, manifest: Object, output: Output) -> dict[str, str]:
+    """Only the learners and the review files."""
+    downloads = _learned_downloads(manifest, output)
+    with Staging() as staging:
+        for download in downloads.values():
+            _fetch(client, manifest, download, staging)
+    return {role: str(download.path) for role, download in downloads.items()}
+
+
+def _fetch(client: Client, manifest: Object, download: _Download, staging: Staging) -> None:
+    with _opened(download.path, staging) as sink:
+        client.download(f"{batch_path(manifest['batch_id'])}/{download.route}", sink, **download.query)
+
+
+def _learned_downloads(manifest: Object, output: Output) -> dict[str, _Download]:
+    learned = {step: own["learning"] for step, own in manifest["labels_by_step"].items() if "learning" in own}
+    downloads = {}
+    for number, (step, own) in enumerate(learned.items() if output.is_file else (), 1):
+        infix = f"{number}." * (len(learned) > 1)
+        if own["figures"] and not own["is_from_file"]:
+            path = output.beside(f"{infix}{LEARNER_ENDING}")
+            downloads[f"{infix}learner"] = _Download(path, "safetensors", "learner", {"step": step})
+        if own["review_rows"]:
+            path = review_path(output.beside(f"{infix}review"), own["review_columns"])
+            downloads[f"{infix}review"] = _Download(path, "csv", "review", {"step": step})
+    return downloads
+
+
+def awaits_answers(manifest: Object) -> bool:
+    """A step has chosen rows to review, and can label none until they are answered."""
+    learned = (own["learning"] for own in manifest["labels_by_step"].values() if "learning" in own)
+    return any(own["review_rows"] and not (own["figures"] or own["model"]) for own in learned)
 
 
 def _warn_of_late_errors(manifest: Object, output: Output, reporter: Reporter) -> None:

@@ -7,6 +7,8 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +27,6 @@ from promptmill.files.records import InputError
 from promptmill.pipeline.comparison import Comparison
 from promptmill.pipeline.dataset import DatasetSpec, InputSpec
 from promptmill.pipeline.document import Document, read_recipe
-from promptmill.pipeline.other_files import cells_in
 from promptmill.pipeline.spec import Recipe, parse_recipe
 from promptmill.pipeline.steps.asking import Asking
 from promptmill.pipeline.survey import InputReport, check_input, file_sha256
@@ -70,6 +71,10 @@ class RecipeInput(Input):
     def check_output(self, output: Output) -> None:
         """What the export would refuse only once the work is done."""
         check_output(output, [str(path) for path, _ in self.other_files.values()])
+        if not output.is_file and any(
+            step.decide and step.decide.learn and step.decide.learn.review for step in self.recipe.steps
+        ):
+            raise BadInput("The rows to review are written beside the output, so that must be a file.")
         if output.schema_columns and not self.recipe.leading_step:
             raise BadInput("A recipe has no schema columns; its `set` step makes columns of an answer's fields.")
         if output.chat and not self.recipe.has_conversations:
@@ -88,10 +93,10 @@ class RecipeInput(Input):
         return [self.summary.sha256, self.summary.filename, self.batch_fields(model), *others]
 
     def with_other_files(self, body: dict[str, Any], upload: Callable[[Path, str], str]) -> dict[str, Any]:
-        for named, name, file, _ in self.recipe.other_files():
-            if file in self.other_files:
+        for named, use in self.recipe.other_files():
+            if use.file in self.other_files:
                 (fields,) = body["recipe"]["steps"][self.recipe.named_steps.index(named)].values()
-                fields[name]["file"] = upload(*self.other_files[file])
+                reduce(getitem, use.field[:-1], fields)[use.field[-1]] = upload(*self.other_files[use.file])
         return body
 
 
@@ -154,14 +159,14 @@ def checked_recipe(
 def _other_files(recipe: Recipe, folder: Path) -> dict[str, tuple[Path, str]]:
     """Reads each in full. Raises RequestError."""
     found = {}
-    for named, name, file, column in recipe.other_files():
-        param = f"{named.path}.{name}"
+    for named, use in recipe.other_files():
+        file, param = use.file, use.param(named.path).removesuffix(".file")
         try:
             if not (path := folder / user_path(file)).is_file():
                 if _FILE_ID.fullmatch(file):  # an upload that the service has already
                     continue
                 raise InputError(f"there is no file {printable(str(path))}")
-            deque(cells_in(path, path.name, column), 0)
+            deque(use.read(path, path.name), 0)
             found[file] = path, file_sha256(path)
         except (InputError, OSError) as error:
             raise RequestError(f"Invalid `{param}`: {str(error).rstrip('.')}.", param=param) from None
@@ -173,7 +178,11 @@ def as_plain_recipe(checking: AbstractContextManager[Input], *, dry_run: bool) -
     """For a dataset that `needs_encoder`."""
     with checking as checked:
         recipe = parse_recipe(checked.as_recipe().as_given() | ({"dry_run": True} if dry_run else {}))
-        yield RecipeInput(checked.path, DatasetSpec(), checked.summary, recipe=recipe)
+        try:
+            others = _other_files(recipe, Path())
+        except RequestError as error:
+            raise BadInput(re.sub(r"`recipe\.\S*\.", "`dataset.", error.message, count=1)) from None
+        yield RecipeInput(checked.path, DatasetSpec(), checked.summary, recipe=recipe, other_files=others)
 
 
 @contextmanager

@@ -37,9 +37,10 @@ def named(database: Database, batch_id: str, name: str) -> Iterator[str]:
         after = found[-1].number
 
 
-def remove_some(connection: Connection, batch_id: str) -> bool:
-    """Or some of the batch's calls, which last as long. Whether there were any."""
+def remove_some(connection: Connection, batch_id: str, spared: str | None = None) -> bool:
+    """Or some of the batch's calls, which last as long. Whether there were any. `spared` begins the names to leave."""
     if recipe_calls.remove_some(connection, batch_id):
         return True
-    some = select(_BLOCK.number).where(_BLOCK.batch_id == batch_id).limit(4 * _BLOCKS_AT_ONCE).correlate(None)
+    unwanted = [_BLOCK.batch_id == batch_id, *([~_BLOCK.name.startswith(spared)] if spared else [])]
+    some = select(_BLOCK.number).where(*unwanted).limit(4 * _BLOCKS_AT_ONCE).correlate(None)
     return bool(connection.execute(delete(recipe_blocks).where(_BLOCK.number.in_(some))).rowcount)

@@ -8,8 +8,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, mod
 
 from promptmill.core.fields import FilledText, Strict
 from promptmill.core.requests import Sampling
-from promptmill.files.records import InputFormat, Reading
-from promptmill.pipeline.labels.spec import LabelSpec
+from promptmill.files.records import InputFormat, Reading, column_key
+from promptmill.pipeline.labels.spec import LabelSpec, LearningSpec
 from promptmill.pipeline.patterns import check_constraint, compile_search
 from promptmill.pipeline.templates.template import ACCEPTED_EARLIER, MAX_TEMPLATE_CHARS, Template
 
@@ -155,7 +155,9 @@ class DatasetSpec(LabelSpec, InputSpec, Sampling):
     @model_validator(mode="after")
     def _suits_its_labels(self) -> Self:
         field = "labels" if self.labels else "scale" if self.scale else None
-        if field is None and (self.gold or self.calibrate):
+        if field is None and self.learn and self.asks_a_model:
+            raise ValueError("with a prompt, `learn` needs `labels` or `scale`")
+        if (field := field or (self.learn and "learn")) is None and (self.gold or self.calibrate):
             raise ValueError(f"`{'gold' if self.gold else 'calibrate'}` needs `labels` or `scale`")
         if self.labels and self.scale:
             raise ValueError("give `labels` or `scale`, not both")
@@ -166,9 +168,20 @@ class DatasetSpec(LabelSpec, InputSpec, Sampling):
         return self
 
     @model_validator(mode="after")
+    def _can_learn(self) -> Self:
+        if not self.learn:
+            if given := [name for name in LearningSpec.model_fields if getattr(self, name)]:
+                raise ValueError(f"`{given[0]}` needs `learn`, which names the column of texts")
+        elif message := self.contradiction(has_prompt=self.asks_a_model, has_gold=bool(self.gold)):
+            raise ValueError(message)
+        elif column_key(self.gold or "") in map(column_key, [self.learn, *Template(self.learn).columns]):
+            raise ValueError("`learn` reads the column of `gold`, so it would be shown the answers")
+        return self
+
+    @model_validator(mode="after")
     def _suits_its_encoder(self) -> Self:
         if self.encoder and not self.needs_encoder:
-            raise ValueError("`encoder` needs `embed` or `same_meaning`")
+            raise ValueError("`encoder` needs `embed`, `same_meaning` or `learn`")
         others = self.model_fields_set - {*InputSpec.model_fields, "embed", "same_meaning", "encoder", "model", "seed"}
         given = (name for name in sorted(others) if getattr(self, name) != DatasetSpec.model_fields[name].default)
         if self.embed and (name := next(given, None)):
@@ -178,7 +191,13 @@ class DatasetSpec(LabelSpec, InputSpec, Sampling):
     @property
     def needs_encoder(self) -> bool:
         """Then it runs as a plain recipe, since its jobs are not its rows."""
-        return bool(self.embed or self.same_meaning)
+        return bool(self.embed or self.same_meaning or self.learn)
+
+    @property
+    def asks_a_model(self) -> bool:
+        """A language model. With `learn`, only if some field is about its prompt or its answers."""
+        of_a_prompt = (self.template, self.prompt_column, self.system, self.raw, self.thinking)
+        return any((*of_a_prompt, self.ask, self.agreement, self.calibrate)) if self.learn else not self.embed
 
     @property
     def attempts_allowed(self) -> int:

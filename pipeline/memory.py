@@ -11,6 +11,8 @@ from promptmill.pipeline.rows import Place, Row
 
 Blocks = Callable[[str], Iterable[str]]  # the stored blocks of a name, in order
 
+KEPT = "kept "  # a journal whose name begins so outlasts the run, for the user to download
+
 _SCRATCH_KIB = 16_384  # in memory, of each
 _COUNTS = "CREATE TABLE counts (key INTEGER PRIMARY KEY, times INTEGER)"
 _COUNT_IF_NEW = "INSERT OR IGNORE INTO counts VALUES (?, 0)"
@@ -31,6 +33,10 @@ class Journal:
 
     def add(self, row: Row, value: Any) -> None:
         self._unsaved.append((row.place, value))
+
+    def add_now(self, value: Any) -> None:
+        """For the next checkpoint. After a kill it may be stored twice."""
+        self._unsaved.appendleft(((-1,), value))
 
     def take(self, ended: Place | None) -> list[Any]:
         """Those of the rows up to `ended`. Its ancestors run again after a kill, so theirs wait."""

@@ -1,6 +1,6 @@
-"""A file beside the input that a step reads a column of, such as a test set."""
+"""A file beside the input that a step reads, such as a test set."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +16,16 @@ from promptmill.pipeline.templates.columns import ABSENT, RowError, find_cell, i
 class OtherFile(Strict):
     file: FilledText = Field(description="Over HTTP, the id of an upload. In a recipe file or Python, a path.")
     column: FilledText | None = Field(None, description="Defaults to the step's own.")
+
+
+class FileUse(NamedTuple):
+    field: tuple[str | int, ...]  # the way from the step to the file's name
+    file: str
+    read: Callable[[Path, str], Iterable[Any]]  # takes its path and its name; raises InputError
+    column: str | None = None
+
+    def param(self, step_path: str) -> str:
+        return step_path + "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in self.field)
 
 
 class OtherCell(NamedTuple):

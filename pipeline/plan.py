@@ -1,7 +1,7 @@
 """A recipe's steps as one list of operations, and what a row needs to carry through them."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,7 +12,7 @@ from promptmill.files.writer import cell_text
 from promptmill.pipeline.dry_run import Gates
 from promptmill.pipeline.labels.trial import TrialReport
 from promptmill.pipeline.memory import Blocks, Journal
-from promptmill.pipeline.other_files import OtherCell
+from promptmill.pipeline.other_files import FileUse
 from promptmill.pipeline.rows import BAD_ROW, EMPTY, READABLE_CHARS, Child, Large, Row, identity
 from promptmill.pipeline.spec import OUTPUT, Recipe
 from promptmill.pipeline.steps.base import Context, Operation, RowOperation, Step, TableOperation
@@ -22,8 +22,8 @@ _SHORT_CHARS = 200  # of a large cell, to show what a rejected row was about
 _LARGE_CHARS = 8192
 
 
-def _no_other_file(file: str, column: str) -> Iterator[OtherCell]:
-    raise InputError(f"the file {file} is not at hand")
+def _no_other_file(use: FileUse) -> Iterable[Any]:
+    raise InputError(f"the file {use.file} is not at hand")
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Environment:
     variant_of: Callable[[str], str] = str
     count_tokens: Callable[[str, str], int] = lambda model, text: len(text.split())
     remembered: Callable[[str, Callable[[], Any]], Any] = lambda key, compute: compute()
-    cells_in: Callable[[str, str], Iterator[OtherCell]] = _no_other_file
+    read_file: Callable[[FileUse], Iterable[Any]] = _no_other_file
     context_tokens: Callable[[str], int] = lambda model: sys.maxsize
 
 
@@ -158,7 +158,7 @@ class Plan:
             count_tokens=environment.count_tokens,
             context_tokens=environment.context_tokens,
             remembered=environment.remembered,
-            cells_in=environment.cells_in,
+            read_file=environment.read_file,
             limit=gates.limit,
             before_models=self._checks.append,
             note_trial=partial(self.trials.__setitem__, self.names[index]),

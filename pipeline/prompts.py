@@ -75,7 +75,9 @@ class PromptSpec(Strict):
         roles = [turn.role_and_source()[0] for turn in self.messages or ()]
         given = [name for name in SOURCES if getattr(self, name)]
         contradictions = {
-            "give either `prompt` or `messages`, or a column as `conversation`": len(given) != 1,
+            "give either `prompt` or `messages`, or a column as `conversation`": (
+                len(given) > 1 or (self.needs_prompt and not given)
+            ),
             "`messages` needs a user's turn": roles and "user" not in roles,
             "give `system` or a system turn in `messages`, not both": self.system and "system" in roles,
             "`system` and turns need the chat template, which `raw` turns off": (
@@ -90,6 +92,10 @@ class PromptSpec(Strict):
             if applies:
                 raise ValueError(message)
         return self
+
+    @property
+    def needs_prompt(self) -> bool:
+        return True
 
     def templates(self) -> Iterator[tuple[str, str]]:
         """Each with its field."""

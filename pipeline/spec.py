@@ -16,6 +16,7 @@ from promptmill.core.validation import suggestion, validate
 from promptmill.files.records import column_key
 from promptmill.pipeline.dataset import Count, InputSpec, TemplateText
 from promptmill.pipeline.dry_run import DRY_RUN_ROWS
+from promptmill.pipeline.other_files import FileUse
 from promptmill.pipeline.steps.asking import Asking
 from promptmill.pipeline.steps.base import Name, Step, Use
 from promptmill.pipeline.steps.call import CallStep
@@ -206,9 +207,8 @@ class Recipe(Strict):
         encoders = [needed.model for step in steps for needed in step.encoders(self.encoder or DEFAULT_ENCODER)]
         return list(dict.fromkeys(language + encoders))
 
-    def other_files(self) -> list[tuple[NamedStep, str, str, str]]:
-        """Each step that reads one, with its field, the file and the column."""
-        return [(named, *other) for named in self.named_steps for other in named.step.other_files()]
+    def other_files(self) -> list[tuple[NamedStep, FileUse]]:
+        return [(named, other) for named in self.named_steps for other in named.step.other_files()]
 
     @property
     def leaves_encoder_open(self) -> bool:

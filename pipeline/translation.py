@@ -7,10 +7,12 @@ from typing import Any
 from promptmill.core.requests import PROMPT_SETTINGS
 from promptmill.files.records import BadLine, column_key
 from promptmill.pipeline.dataset import DatasetSpec, InputSpec
+from promptmill.pipeline.labels.spec import LearningSpec
 from promptmill.pipeline.prompts import OTHER_COLUMNS, USUAL_COLUMNS, Prompts, PromptSpec
 from promptmill.pipeline.spec import Recipe, stored_recipe
 from promptmill.pipeline.steps.asking import USUAL_DETAILS, Asking
 from promptmill.pipeline.steps.embed import DEFAULT_COLUMN
+from promptmill.pipeline.steps.encoding import text_uses
 from promptmill.pipeline.steps.generate import CHECKS
 from promptmill.pipeline.survey import InputReport, InputSummary, survey_file
 from promptmill.pipeline.templates.columns import no_such_column
@@ -51,6 +53,12 @@ def recipe_of(spec: DatasetSpec, summary: InputSummary | None = None) -> Recipe:
         return Recipe.model_validate(recipe | {"steps": [*_by_meaning(spec, spec.embed), embedding]})
     if spec.label_list and (defaults := {name: own for name, own in spec.sampling().items() if name != "thinking"}):
         recipe["defaults"] = defaults
+    if spec.learn:
+        while taken & {prefix + name for name in ("output", "confidence", "decided_by")}:
+            prefix += "gen_"
+        naming = {"into": f"{prefix}output", "prefix": prefix, "rename": {"by": f"{prefix}decided_by"}}
+        recipe |= {"steps": [{"decide": _learning(spec) | naming}], "reason_column": free_name("rejected", taken)}
+        return Recipe.model_validate(recipe)
     while any(column_key(prefix + name) in taken for name in _added(spec, step["details"])):
         prefix += "gen_"
     renamed = {name: own for name in _NAMED_APART if (own := free_name(prefix + name, taken)) != prefix + name}
@@ -70,6 +78,13 @@ def _by_meaning(spec: DatasetSpec, column: str) -> list[dict[str, Any]]:
 def _deciding(spec: DatasetSpec) -> dict[str, Any]:
     own = {name: value for name, value in given_fields(spec).items() if name in _OF_A_DECISION}
     return own | {"probabilities": True, "keep_failed": True, "details": ["label_mass", *USUAL_DETAILS, "reasoning"]}
+
+
+def _learning(spec: DatasetSpec) -> dict[str, Any]:
+    given = given_fields(spec)
+    learn = {"text": spec.learn} | {name: given[name] for name in LearningSpec.model_fields if name in given}
+    own = {name: value for name, value in given.items() if name in _OF_A_DECISION}
+    return (prompt_fields(spec) if spec.asks_a_model else {}) | own | {"learn": learn, "keep_failed": True}
 
 
 def _generating(spec: DatasetSpec, summary: InputSummary) -> dict[str, Any]:
@@ -114,10 +129,15 @@ def misfit_of(spec: DatasetSpec, columns: list[str]) -> BadLine | None:
             template = Template(source)
             needed |= {name: field for name in template.columns if name not in template.optional}
     needed |= {column: field for field in ("gold", "balance", "embed") if (column := getattr(spec, field))}
+    needed |= (
+        {use.column: "learn" for use in text_uses("", spec.learn) if use.column and not use.is_optional}
+        if spec.learn
+        else {}
+    )
     for name, field in needed.items():
         if column_key(name) not in keys:
             return BadLine.of(no_such_column(name, columns, f"dataset.{field}"))
-    if not (spec.template or spec.prompt_column or spec.embed or keys & {*USUAL_COLUMNS, *OTHER_COLUMNS}):
+    if spec.asks_a_model and not (spec.template or spec.prompt_column or keys & {*USUAL_COLUMNS, *OTHER_COLUMNS}):
         return BadLine(None, f"{no_such_column('prompt', columns)} {_NO_PROMPT}", "no_prompt", "dataset.template")
     return None
 
@@ -127,9 +147,11 @@ def dataset_notices(spec: DatasetSpec, summary: InputSummary | None = None) -> I
     yield from shown.notices()
     if spec.gold and ((prompts := Prompts(shown, {})).reads_whole_row or column_key(spec.gold) in prompts.data_keys):
         yield "The prompt shows the model the column of `dataset.gold`, so the accuracy will mean little."
-    if spec.label_list and not spec.asks_for_reasoning:
+    if (spec.label_list or spec.learn) and not spec.asks_for_reasoning:
         unused = (name for name in spec.sampling() if name not in (*PROMPT_SETTINGS, "thinking"))
         yield from (f"`dataset.{name}` has no effect on labels, which are weighed." for name in unused)
+    if summary and spec.learn and (own := recipe_of(spec, summary).steps[0].decide) and own.prefix:
+        yield f"The input has `output`, `confidence` or `decided_by`, so the added fields begin with {own.prefix}."
     if summary and isinstance(step := recipe_of(spec, summary).leading_step, Asking) and step.prefix:
         taken = set(map(column_key, summary.columns))
         clash = next(name for name in _added(spec, list(step.details)) if column_key(name) in taken)

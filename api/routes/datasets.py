@@ -4,7 +4,8 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from typing import Any, Literal
+from io import BytesIO
+from typing import Annotated, Any, Literal
 
 from flask import Blueprint, Response, send_file
 from pydantic import Field
@@ -18,9 +19,10 @@ from promptmill.api.views import BatchObject, batch_view
 from promptmill.batches import lifecycle
 from promptmill.batches.export import Export, ExportOptions
 from promptmill.batches.kinds.base import BatchKind
+from promptmill.batches.kinds.recipe.learned import learner_bytes, review_rows
 from promptmill.batches.kinds.registry import kind_of
 from promptmill.batches.manifest import Manifest
-from promptmill.core.fields import Strict, Text
+from promptmill.core.fields import FilledText, Strict, Text
 from promptmill.core.records import ENDED_STATUSES, Batch
 from promptmill.files.records import InputError, column_key
 from promptmill.files.writer import FileFormat, write_rows
@@ -29,6 +31,7 @@ from promptmill.pipeline.card import dataset_card
 from promptmill.pipeline.dataset import DatasetSpec
 from promptmill.pipeline.features import features_of
 from promptmill.pipeline.labels.spec import CalibrationSpec
+from promptmill.pipeline.learning.learner_file import ENDING
 from promptmill.pipeline.preview import Preview, preview
 from promptmill.pipeline.steps.base import Name
 from promptmill.pipeline.templates.columns import no_such_column
@@ -36,6 +39,7 @@ from promptmill.pipeline.templates.columns import no_such_column
 routes = Blueprint("datasets", __name__)
 
 _REWRITE_WAIT_S = 600
+_BYTES = "application/octet-stream"
 _MEDIA_TYPES: dict[FileFormat, str] = {
     "jsonl": "application/x-ndjson",
     "json": "application/json",
@@ -60,6 +64,14 @@ class FlawsQuery(Query):
         if self.drop_cut_off and self.keep_cut_off:
             raise ApiError(400, "Give `drop_cut_off` or `keep_cut_off`, not both.", param="keep_cut_off")
         return ExportOptions(self.of_chat, self.drop_cut_off, self.keep_cut_off)
+
+
+class StepQuery(Query):
+    step: Annotated[FilledText, Field(max_length=300)] | None = Field(None, description="Default: the last with one.")
+
+
+class ReviewQuery(StepQuery):
+    format: FileFormat = "csv"
 
 
 class ExportQuery(FlawsQuery):
@@ -142,6 +154,27 @@ def batch_card(batch_id: str, query: CardQuery) -> Response:
         rows = export.conversations() if query.of_chat else export.dataset_rows()
         features = features_of(rows, is_flat=query.format in ("csv", "tsv", "xlsx"))
     return Response(dataset_card(manifest, recipe, query.output, features), mimetype="text/markdown")
+
+
+@route(routes, "GET", "/v1/batches/<batch_id>/review", query=ReviewQuery, reply=tuple(_MEDIA_TYPES.values()))
+def download_review(batch_id: str, query: ReviewQuery) -> Response:
+    """Download the rows that a learner has chosen for a person to answer."""
+    if (rows := review_rows(service().database, _kind(batch_id).batch, query.step)) is None:
+        raise ApiError(404, "The batch has chosen no rows to review.", code="review_not_found")
+    try:
+        write_rows(content := BytesIO(), query.format, rows)
+    except InputError as error:
+        raise ApiError(400, f"Cannot export: {error}.", param="format", code="export_failed") from None
+    content.seek(0)
+    return send_file(content, _MEDIA_TYPES[query.format], True, f"{batch_id}.review.{query.format}")
+
+
+@route(routes, "GET", "/v1/batches/<batch_id>/learner", query=StepQuery, reply=(_BYTES,))
+def download_learner(batch_id: str, query: StepQuery) -> Response:
+    """Download the learner that a batch has made, as a safetensors file."""
+    if (content := learner_bytes(service().database, _kind(batch_id).batch, query.step)) is None:
+        raise ApiError(404, "The batch has made no learner.", code="learner_not_found")
+    return send_file(BytesIO(content), _BYTES, True, f"{batch_id}.{ENDING}")
 
 
 @route(routes, "POST", "/v1/batches/<batch_id>/calibration", body=CalibrationSpec, reply=BatchObject)

@@ -7,6 +7,7 @@ from typing import Any
 from promptmill.cli.messages import INCOMPLETE, TERMINAL, print_json
 from promptmill.cli.reports.funnel import funnel_lines, step_table
 from promptmill.cli.reports.labels import label_lines, trial_lines
+from promptmill.cli.reports.learning import both_ways_lines
 from promptmill.cli.reports.objects import print_lines
 from promptmill.cli.wording import worded
 from promptmill.client.connection import Object
@@ -69,6 +70,7 @@ def _rows_lines(report: Object) -> Iterator[str]:
             yield "No answer in the sample passed, so the dataset may be empty. Relax the checks or raise --max-tokens."
         elif verdicts:
             yield "Duplicates grow more common as a dataset grows, so a large one may take more attempts."
+    yield from both_ways_lines(report["learning"]) if report.get("learning") else ()
 
 
 def show_recipe_trial(report: Object, as_json: bool) -> int:
@@ -93,7 +95,9 @@ def _recipe_lines(report: Object) -> Iterator[str]:
     yield from map(worded, label_lines(report["labels"]) if report["labels"] else ())
     if not report["forecast"]:
         yield "No forecast: a step had no row of the trial left to pass on."
-    if expected := report["forecast"]:
+    if report.get("learning"):
+        yield from both_ways_lines(report["learning"])
+    elif expected := report["forecast"]:
         yield "\nThe whole, if the other rows go the same way:"
         titles = {"rows_in": "In", "rows_out": "Out", "cells": "Cells"}
         yield from step_table(

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from promptmill.cli.reports.learning import learning_lines
 from promptmill.client.connection import Object
 from promptmill.client.reporting import counted
 
@@ -15,14 +16,18 @@ _LABEL_CHARS = 40
 def label_lines(report: Object) -> Iterator[str]:
     counts = Counter[str](report["counts"]).most_common()
     if not any(rows for _, rows in counts):
+        yield from (f"Warning: {warning}" for warning in report["warnings"] if "learning" in report)
         return
     shown, others = counts[:_SHOWN_LABELS], counts[_SHOWN_LABELS:]
     rest = f", and {sum(rows for _, rows in others):,} for the other {len(others):,} (see the manifest)" * bool(others)
     gap = ": " if any(label[-1].isdigit() for label, _ in shown) else " "
     yield "Rows by label: " + ", ".join(f"{_short(label)}{gap}{rows:,}" for label, rows in shown) + f"{rest}."
-    if report["calibration"]:
+    if "learning" in report:
+        yield from learning_lines(report["learning"])
+        yield from _by_label_lines(report["gold"]) if report["gold"] else ()
+    elif report["calibration"]:
         yield "Calibrated " + ("on the known rows." if report["calibration"] == "gold" else "by each label's mean.")
-    if gold := report["gold"]:
+    if (gold := report["gold"]) and "learning" not in report:
         if gold["known_rows"]:
             yield from _accuracy_lines(gold)
         yield from _unmatched_lines(gold)
@@ -44,7 +49,10 @@ def _accuracy_lines(gold: Object) -> Iterator[str]:
         yield f"  calibrated:   {_accuracy(gold['calibrated'])} (cross-validated)"
     yield f"  uncalibrated: {_accuracy(gold['plain'])}"
     yield f"  baseline:     {gold['baseline']['accuracy']:.1%}, by always answering {_short(gold['baseline']['label'])}"
+    yield from _by_label_lines(gold)
 
+
+def _by_label_lines(gold: Object) -> Iterator[str]:
     known = [(label, own) for label, own in gold["by_label"].items() if own["known_rows"] or own["precision"] == 0]
     if len(known) > _SHOWN_LABELS:
         yield f"The {_SHOWN_LABELS} labels with the lowest recall; the manifest has all:"

@@ -7,7 +7,7 @@ from promptmill.cli.reports.funnel import funnel_lines
 from promptmill.cli.reports.labels import label_lines, trial_lines
 from promptmill.client.connection import Client, Object, batch_path
 from promptmill.client.following import stop_notice
-from promptmill.client.outputs import Output, save
+from promptmill.client.outputs import Output, awaits_answers, save
 from promptmill.client.reporting import counted, duration
 
 _FLAW_REASONS = ("cut_off", "too_short")
@@ -22,7 +22,25 @@ def deliver(client: Client, batch_id: str, output: Output, as_json: bool, *, is_
     written = {} if stop_notice(manifest) and not manifest["counts"]["rows"] else save(client, manifest, output)
     if as_json:
         print_json(manifest | {"files": written})
+    if awaits_answers(manifest):
+        return _ask_for_answers(manifest, written)
     return _summarise(manifest, written)
+
+
+def _ask_for_answers(manifest: Object, written: dict[str, str]) -> int:
+    for labels in manifest["labels_by_step"].values():
+        for warning in labels["warnings"]:
+            say(f"Warning: {warning}")
+    say("No row can be labelled yet, so no dataset is written.")
+    _name_files(written)
+    return 0
+
+
+def _name_files(written: dict[str, str]) -> None:
+    for role, path in written.items():
+        say(f"{role[0].upper()}{role[1:]}: {path}")
+    for path in (path for role, path in written.items() if role.endswith("review")):
+        say(f"Fill in its column `known`, and run again with --known {path} added (in a recipe, `learn.known`).")
 
 
 def _summarise(manifest: Object, written: dict[str, str]) -> int:
@@ -45,8 +63,7 @@ def _summarise(manifest: Object, written: dict[str, str]) -> int:
         say(f"{counted(reused, 'answer')} came from the cache.")
     for line in _remarks(manifest):
         say(line)
-    for role, path in written.items():
-        say(f"{role[0].upper()}{role[1:]}: {path}")
+    _name_files(written)
     met = counts["shortfall"] == 0 if "target" in counts else counts["failed"] == 0 and good > 0
     return 0 if met and manifest["status"] == "completed" else INCOMPLETE
 
@@ -59,7 +76,7 @@ def _remarks(manifest: Object) -> Iterator[str]:
     limit = "a step's `max_tokens`" if "steps" in manifest["settings"] else "--max-tokens"
     yield from trial_lines(manifest.get("tests_by_step"))
     for step, labels in manifest["labels_by_step"].items():
-        if "steps" not in manifest["settings"]:
+        if "steps" not in manifest["settings"] or "reason_column" in manifest["settings"]:  # as flags make one
             yield from label_lines(labels)
         elif lines := [f"  {_in_a_recipe(line)}" for line in label_lines(labels)]:
             yield from (f"{step}:", *lines)

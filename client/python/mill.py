@@ -17,6 +17,7 @@ from promptmill.client.connection import Client, Object, batch_path
 from promptmill.client.errors import BadInput, PromptmillError, PromptmillWarning
 from promptmill.client.following import error_lines, follow, wait_until_started
 from promptmill.client.functions.loading import Functions
+from promptmill.client.outputs import Output, save_learned
 from promptmill.client.paths import PathName, user_path
 from promptmill.client.private import default_encoder, private_service
 from promptmill.client.python.arguments import as_recipe, as_settings, write_rows
@@ -77,6 +78,7 @@ class Mill:
         self._client, self._model, self._encoder, self._notices = client, model, encoder, notices
         self._close = weakref.finalize(self, _close_unless_forked, resources, os.getpid())
         self._results: defaultdict[str, set[int]] = defaultdict(set)  # by call, a hash of each row's new cells
+        self._last_learned: Object | None = None  # the manifest of the last call with `learn`
         self.last_report: Object | None = None
         """Of the last call that labelled rows: their counts, and with `gold` the accuracy."""
 
@@ -143,6 +145,13 @@ class Mill:
                 result, manifest = self._on_table(document, functions, table, table.columns, columns)
         return _with_warning(result, manifest)
 
+    def save_learning(self, stem: PathName) -> dict[str, str]:
+        """Writes the last `learn`'s files as `run -o STEM` would, and returns their paths as `review` and `learner`."""
+        with self._notices.call():
+            if self._last_learned is None:
+                raise BadInput("No call of this mill has had `learn` yet.")
+            return save_learned(self._client, self._last_learned, Output(user_path(stem), "csv", False, False))
+
     def _one_step(self, kind: str, rows: Any, fields: Object) -> tuple[Any, Object | None]:
         fields, functions = {name: value for name, value in fields.items() if value is not None}, Functions()
         whole = {name: fields.pop(name) for name in ("seed", "input") if name in fields}
@@ -207,6 +216,7 @@ class Mill:
             export.seek(0)
             manifest = client.get(f"{path}/manifest")
             self.last_report = manifest["labels"] or self.last_report
+            self._last_learned = manifest if "learning" in (manifest["labels"] or ()) else self._last_learned
             return _read_rows(export, checked.recipe), manifest
 
 

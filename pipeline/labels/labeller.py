@@ -39,17 +39,16 @@ class Labeller:
 
     def verdict(self, label_logprobs: list[float], cells: dict[str, Any]) -> Verdict:
         decision = self._decide(label_logprobs, self.correction)
-        guess = self._output(decision)
+        guess = output_of(decision, self.kind)
         if (known := self.known_label(cells)) is None:
             return Verdict(guess, decision.label, decision.confidence, guess, decision, None)
-        certain = decision._replace(probabilities=[float(label == known) for label in self.labels])
-        return Verdict(self._output(certain), known, 1.0, guess, decision, known)
+        return Verdict(self.known_output(known), known, 1.0, guess, decision, known)
 
     def known_label(self, cells: dict[str, Any]) -> str | None:
         return None if (number := self._known_number(cells)) is None else self.labels[number]
 
     def known_output(self, known: str) -> str | float:
-        return self._output(Decision(self.labels, [float(label == known) for label in self.labels], 1))
+        return output_of(certainly(self.labels, known), self.kind)
 
     def note(self, verdict: Verdict, label_logprobs: list[float], cells: dict[str, Any], place: str) -> Labelled:
         """What the row adds to the report."""
@@ -67,16 +66,21 @@ class Labeller:
     def _known_number(self, cells: dict[str, Any]) -> int | None:
         return self._gold.number_of(self._gold.cell(cells)) if self._gold else None
 
-    def _output(self, decision: Decision) -> str | float:
-        if self.kind == "yes_no":
-            return decision.probabilities[YES_NO.index("yes")]
-        return decision.expected_score if self.kind == "scale" else decision.label
-
     def _decide(self, label_logprobs: list[float], correction: Correction | None) -> Decision:
         decision = Decision.of(self.labels, label_logprobs)
         if correction is None or is_bare_label(label_logprobs):
             return decision
         return decision._replace(probabilities=correction.apply(label_logprobs))
+
+
+def output_of(decision: Decision, kind: Kind) -> str | float:
+    if kind == "yes_no":
+        return decision.probabilities[YES_NO.index("yes")]
+    return decision.expected_score if kind == "scale" else decision.label
+
+
+def certainly(labels: list[str], known: str) -> Decision:
+    return Decision(labels, [float(label == known) for label in labels], 1)
 
 
 def shortened(value: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Literal
+from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -38,6 +38,7 @@ class LabelReport(TypedDict):
     calibration: Literal["mean", "gold"] | None
     gold: GoldReport | None
     warnings: list[str]
+    learning: NotRequired[dict[str, Any]]  # of a step that learns; see learning/tally.py
 
 
 def label_warnings(

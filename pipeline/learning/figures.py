@@ -5,10 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from typing_extensions import TypedDict
 
+from promptmill.core.decisions import Decision
 from promptmill.core.validation import shown
-from promptmill.pipeline.labels.accuracy import Accuracy, Confusion, LabelAccuracy
+from promptmill.pipeline.labels.accuracy import Accuracy, Confusion, LabelAccuracy, Scorecard
 from promptmill.pipeline.labels.report import Baseline
 from promptmill.pipeline.learning.examples import Example
+from promptmill.pipeline.learning.learner import Matrix
 
 ENOUGH_ANSWERS = 5  # for a label
 _LISTED = 8
@@ -19,6 +21,7 @@ class Measure(Accuracy):
     baseline: Baseline
     by_label: dict[str, LabelAccuracy]
     confusions: list[Confusion]
+    pairs: list[list[str | int]]  # a known label, the learner's, and their rows
 
 
 class Point(TypedDict):
@@ -44,6 +47,21 @@ class Figures(TypedDict):
     growth: list[Point]  # of the accuracy, or else of the agreement
     doubted: list[Doubt]
     warnings: list[str]
+
+
+def measure(labels: list[str], probabilities: Matrix, known: list[str], is_scale: bool) -> Measure:
+    card = Scorecard(labels, is_scale)
+    for own, label in zip(probabilities, known, strict=True):
+        card.add(Decision(labels, own.tolist(), 1), label)
+    [(commonest, its_rows)] = card.known.most_common(1)
+    return {
+        **card.accuracy(),
+        "rows": len(known),
+        "baseline": {"label": commonest, "accuracy": its_rows / len(known)},
+        "by_label": card.by_label(),
+        "confusions": card.confusions(),
+        "pairs": card.state()["pairs"],
+    }
 
 
 def answer_warnings(figures: Figures, examples: Sequence[Example], is_scale: bool) -> Iterator[str]:

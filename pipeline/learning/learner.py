@@ -41,6 +41,10 @@ class Learner(NamedTuple):
     def probabilities(self, vectors: Vectors) -> Matrix:
         return softmax(self.scores(vectors))
 
+    def in_order(self, labels: list[str]) -> "Learner":
+        order = list(map(self.labels.index, labels))
+        return Learner(labels, self.weights[order], self.biases[order])
+
     def sharpened(self, sharpness: float) -> Self:
         return self.rounded(self.labels, self.weights * sharpness, self.biases * sharpness)
 
@@ -83,10 +87,10 @@ def is_teachable(examples: Sequence[Example]) -> bool:
     return len({example.label for example in examples}) > 1
 
 
-def check_teachable(examples: Sequence[Example]) -> None:
-    if not is_teachable(examples):
-        found = f"Every answer is {shown(examples[0].label)}" if examples else "There are no answers yet"
-        raise RequestError(f"{found}, and a learner needs answers with at least two labels.", code="too_few_labels")
+def too_few_labels(examples: Sequence[Example], remarks: Sequence[str] = ()) -> RequestError:
+    found = f"Every answer is {shown(examples[0].label)}" if examples else "No row has an answer"
+    cause = f"{found}, and a learner needs answers with at least two labels. `dataset.review` chooses rows to fill in."
+    return RequestError(" ".join([cause, *remarks]), code="too_few_labels")
 
 
 def regress(labels: list[str], lessons: Lessons, vectors: Vectors, freedom: float) -> Learner:

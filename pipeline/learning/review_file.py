@@ -13,7 +13,6 @@ from promptmill.pipeline.rows import Cells
 from promptmill.pipeline.templates.columns import Columns, RowError, is_blank
 
 KNOWN, DRAWN, ROW_KEY = _OWN_COLUMNS = ("known", "drawn", "row_key")
-MAX_REVIEW_ROWS = 20_000
 _KEY = re.compile(r"key-[0-9a-f]{16}")
 
 

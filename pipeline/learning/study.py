@@ -8,10 +8,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from promptmill.core.decisions import Decision
-from promptmill.pipeline.labels.accuracy import Scorecard, margin
+from promptmill.pipeline.labels.accuracy import margin
 from promptmill.pipeline.learning.examples import Example, Teacher
-from promptmill.pipeline.learning.figures import ENOUGH_ANSWERS, Doubt, Figures, Measure, Point, answer_warnings
+from promptmill.pipeline.learning.figures import (
+    ENOUGH_ANSWERS,
+    Doubt,
+    Figures,
+    Measure,
+    Point,
+    answer_warnings,
+    measure,
+)
 from promptmill.pipeline.learning.learner import (
     MODEL_WEIGHT,
     USUAL_FREEDOM,
@@ -19,9 +26,10 @@ from promptmill.pipeline.learning.learner import (
     Lessons,
     Matrix,
     Vectors,
-    check_teachable,
+    is_teachable,
     regress,
     softmax,
+    too_few_labels,
 )
 
 Mask = NDArray[np.bool_]
@@ -44,7 +52,8 @@ class Study(NamedTuple):
 
 def study(labels: list[str], examples: Sequence[Example], vectors: Vectors, *, is_scale: bool = False) -> Study:
     """`vectors` has a row for each example. Raises RequestError."""
-    check_teachable(examples)
+    if not is_teachable(examples):
+        raise too_few_labels(examples)
     order = sorted(range(len(examples)), key=lambda index: examples[index][:4])  # as a sorted file changes nothing
     course = _Course(labels, [examples[index] for index in order], vectors[order].astype(np.float16))
     lessons, freedom = course.best_settings()
@@ -111,19 +120,9 @@ class _Course:
         return scores
 
     def measure(self, probabilities: Matrix, by: Teacher, is_scale: bool) -> Measure | None:
-        card = Scorecard(self.labels, is_scale)
-        for index in np.flatnonzero(self._measuring[by]):
-            card.add(Decision(self.labels, probabilities[index].tolist(), 1), self.examples[index].label)
-        if not (rows := card.known.total()):
-            return None
-        [(commonest, its_rows)] = card.known.most_common(1)
-        return {
-            **card.accuracy(),
-            "rows": rows,
-            "baseline": {"label": commonest, "accuracy": its_rows / rows},
-            "by_label": card.by_label(),
-            "confusions": card.confusions(),
-        }
+        rows = np.flatnonzero(self._measuring[by])
+        known = [self.examples[row].label for row in rows]
+        return measure(self.labels, probabilities[rows], known, is_scale) if known else None
 
     def growth(self, lessons: Lessons, freedom: float, final: Measure | None) -> list[Point]:
         """What a part of the answers would have given."""

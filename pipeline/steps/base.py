@@ -11,7 +11,7 @@ A row operation may end by yielding its own row instead of children, changed or 
 A table operation yields any rows: those of its table, or new ones. After a kill it runs again from its table.
 """
 
-from collections.abc import Callable, Collection, Generator, Iterator
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Protocol
@@ -23,7 +23,7 @@ from promptmill.files.records import column_key
 from promptmill.pipeline.cells import Cell
 from promptmill.pipeline.labels.trial import TrialReport
 from promptmill.pipeline.memory import Journal
-from promptmill.pipeline.other_files import OtherCell
+from promptmill.pipeline.other_files import FileUse
 from promptmill.pipeline.rows import Child, Row
 from promptmill.pipeline.tables import Table
 from promptmill.pipeline.templates.template import Template
@@ -75,7 +75,7 @@ class Context:
     count_tokens: Callable[[str, str], int]  # of a model and a text; see `Step.counts_tokens`
     context_tokens: Callable[[str], int]  # of a model
     remembered: Callable[[str, Callable[[], Any]], Any]  # a slow function's value, kept with the cells under a key
-    cells_in: Callable[[str, str], Iterator[OtherCell]]  # of a file and a column; see `Step.other_files`
+    read_file: Callable[[FileUse], Iterable[Any]]  # one of `Step.other_files`
     limit: Callable[[Callable[[Row], bool]], list[RowOperation]]  # for a dry run: lets only a few such rows through
     before_models: Callable[[RowOperation], None]  # puts a check ahead of the recipe's first model; see `once`
     note_trial: Callable[[TrialReport], None]  # for the manifest
@@ -126,8 +126,7 @@ class Step(Strict):
     def encoders(self, default_encoder: str) -> list[Needed]:
         return []
 
-    def other_files(self) -> Iterator[tuple[str, str, str]]:
-        """Each with the field that holds its OtherFile, the file, and the column to read."""
+    def other_files(self) -> Iterator[FileUse]:
         return iter(())
 
     @property

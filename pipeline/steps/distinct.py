@@ -1,6 +1,7 @@
 """`distinct`: leaves out the rows that repeat an earlier one, or one of another file."""
 
 from collections.abc import Generator, Iterable, Iterator
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -14,7 +15,7 @@ from promptmill.pipeline.cells import Answer, Cell
 from promptmill.pipeline.dataset import DEFAULT_MEANING, Meaning
 from promptmill.pipeline.encoding import failure_of, vector_cell, vector_in, vector_of
 from promptmill.pipeline.known_rows import SAME_MEANING, KnownRows, Newcomer
-from promptmill.pipeline.other_files import OtherFile
+from promptmill.pipeline.other_files import FileUse, OtherFile, cells_in
 from promptmill.pipeline.repeats import wording
 from promptmill.pipeline.rows import Rejection, Row
 from promptmill.pipeline.steps.base import Context, Name, Needed, Operation, Run, Step, Use, Wait, are_skipped
@@ -51,9 +52,10 @@ class Distinct(Step):
     def encoders(self, default_encoder: str) -> list[Needed]:
         return [Needed(self.model or default_encoder, "vectors", self.model and "model")] if self.meaning else []
 
-    def other_files(self) -> Iterator[tuple[str, str, str]]:
+    def other_files(self) -> Iterator[FileUse]:
         if self.against:
-            yield "against", self.against.file, self.against.column or self.column
+            column = self.against.column or self.column
+            yield FileUse(("against", "file"), self.against.file, partial(cells_in, column=column), column)
 
     def check_encoder(self, default_encoder: str) -> None:
         """Raises RequestError. Each model has its own scale: some give unrelated texts a cosine of 0.8."""
@@ -123,9 +125,9 @@ class _Sieve:
     def _read_known(self) -> Run:
         """The other file, and the rows that were kept before the checkpoint."""
         known = []
-        for _, file, column in self._step.other_files():
+        for use in self._step.other_files():
             known.append(other := KnownRows(self._step.near, self._threshold))
-            for block in _blocks(self._context.cells_in(file, column)):
+            for block in _blocks(iter(self._context.read_file(use))):
                 places, values = zip(*block, strict=True)
                 _add(other, values, places, (yield from self._vectors(values, places)) if self._threshold else None)
                 yield None

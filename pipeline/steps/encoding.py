@@ -27,7 +27,7 @@ class EncoderStep(Step):
 
     def reads(self) -> Iterator[Use]:
         for field, source in self.texts().items():
-            yield from uses(field, Template(source)) if _is_template(source) else [Use(field, source)]
+            yield from text_uses(field, source)
 
     def templates(self) -> Iterator[tuple[str, str]]:
         return ((field, source) for field, source in self.texts().items() if _is_template(source))
@@ -36,7 +36,7 @@ class EncoderStep(Step):
         return 1
 
     def _filling(self, context: Context, fill: Filler) -> list[Operation]:
-        readers = [_reader(source, context) for source in self.texts().values()]
+        readers = [text_reader(source, context) for source in self.texts().values()]
         needed = [use.column for use in self.reads() if use.column and not use.is_optional]
         columns = [str(use.column) for use in self.writes()]
 
@@ -63,7 +63,11 @@ def _is_template(source: str) -> bool:
     return "{{" in source or "{%" in source
 
 
-def _reader(source: str, context: Context) -> Callable[[Row], str]:
+def text_uses(field: str, source: str) -> list[Use]:
+    return list(uses(field, Template(source))) if _is_template(source) else [Use(field, source)]
+
+
+def text_reader(source: str, context: Context) -> Callable[[Row], str]:
     if not _is_template(source):
         return lambda row: "" if (cell := row.cell(source)) is None else cell_text(cell)
     template = context.template(source)

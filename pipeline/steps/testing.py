@@ -1,6 +1,7 @@
 """The `tests` of a `decide` step, which a judge must pass before any other work."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Annotated, Self
 
 from pydantic import ConfigDict, Field, model_validator
@@ -63,6 +64,12 @@ class Testable(Asking):
         return found
 
     def _testing(self, context: Context, labeller: Labeller) -> list[RowOperation]:
+        if not self.tests:
+            return []
+        context.before_models(testing := once(self._trial(context, labeller)))
+        return [testing]  # here too, since after a kill the flow may go on behind a table
+
+    def _trial(self, context: Context, labeller: Labeller) -> Callable[[], Run]:
         """It gives the labeller its correction."""
         model, prompts = self.model or context.model, self.prompts(context)
 
@@ -84,10 +91,7 @@ class Testable(Asking):
                 raise InputError(self._refusal(model, report))
             context.note_trial(report)
 
-        if not self.tests:
-            return []
-        context.before_models(testing := once(test))
-        return [testing]  # here too, since after a kill the flow may go on behind a table
+        return test
 
     def _refusal(self, model: str, report: TrialReport) -> str:
         by_label = defaultdict[str, list[str]](list)

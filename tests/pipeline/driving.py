@@ -14,7 +14,6 @@ from promptmill.pipeline.cells import Answer, cell_key
 from promptmill.pipeline.dataset import DatasetSpec
 from promptmill.pipeline.flow import Flow
 from promptmill.pipeline.inputs import input_rows
-from promptmill.pipeline.other_files import cells_in
 from promptmill.pipeline.plan import Environment
 from promptmill.pipeline.spec import parse_recipe
 from promptmill.pipeline.survey import check_input
@@ -65,7 +64,7 @@ def drive(tmp_path, given, rows=None, *, timing=0, model=answer_to, encoder=bag_
         has_decimal_commas=report.summary.has_decimal_commas,
         max_rows=100_000,
         blocks=lambda name: list(blocks[name]),
-        cells_in=lambda name, column: cells_in(tmp_path / name, name, column),
+        read_file=lambda use: use.read(tmp_path / use.file, use.file),
         context_tokens=lambda _: CONTEXT_TOKENS,
     )
     flow, ended, waiting, requests, longest_line = Flow(recipe, environment, verdicts, state), [], [], [], 0

@@ -36,7 +36,7 @@ def admitted_columns(request: BatchRequest, backend: Backend) -> Json:
             )
         holder = "compare" if request.compare else "recipe"
         raise RequestError(f"`{name}` does not go with `{holder}`, which holds its own settings.", param=name)
-    if dataset and not dataset.embed:
+    if dataset and dataset.asks_a_model:
         _check_dataset(dataset, backend)
     if not request.answers_calls:
         recipe.refuse_functions()
@@ -87,7 +87,7 @@ def served_models(recipe: Recipe, backend: Backend) -> list[str]:
 def check_model_types(recipe: Recipe, backend: Backend) -> None:
     """Raises RequestError if a step's model is not served, or is known to be of the wrong type."""
     for _, path, step in recipe.named_steps:
-        if isinstance(step, Asking):
+        if isinstance(step, Asking) and step.asks(""):
             with _blamed_on(f"{path}.model" if step.model else "recipe.model"):
                 backend.model_for(step.model or recipe.model or backend.settings.model, "text")
         for model, use, field in step.encoders(recipe.encoder or ""):

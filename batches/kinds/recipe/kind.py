@@ -7,7 +7,7 @@ from promptmill.batches.export import ExportOptions
 from promptmill.batches.kinds.base import BatchKind, DatasetProgress, ResultLines, input_on_disk, line_error
 from promptmill.batches.kinds.recipe.admission import admitted_columns
 from promptmill.batches.kinds.recipe.export import RecipeExport, split_files
-from promptmill.batches.kinds.recipe.other_files import uploaded_cells
+from promptmill.batches.kinds.recipe.other_files import read_upload
 from promptmill.batches.kinds.recipe.running import RecipeRunner
 from promptmill.batches.manifest import Manifest, manifest_of
 from promptmill.batches.request import BatchRequest
@@ -46,8 +46,8 @@ class RecipeKind(BatchKind):
         dataset = self._state.get("dataset", self.batch.dataset)
         try:
             recipe = parse_recipe(self._recipe)
-            for _, _, file_id, column in recipe.other_files():
-                deque(uploaded_cells(backend.database, file_id, column), 0)
+            for _, use in recipe.other_files():
+                deque(read_upload(backend.database, use), 0)
             with input_on_disk(backend.database, self.batch) as (path, filename):
                 if path and dataset is not None:
                     report = check_dataset(DatasetSpec.model_validate(dataset), path, filename)
@@ -170,6 +170,10 @@ class RecipeKind(BatchKind):
     def _progress(self) -> RecipeProgress:
         steps, input_rows = self._state.get("steps", []), self._state.get("input_rows", 0)
         is_sampled = "sample" in self._recipe["steps"][0]
+        first = steps[0] if steps else None
+        done = first["rows_out" if is_sampled else "rows_in"] if first else 0
+        if first and "learn" in self._recipe["steps"][0].get("decide", ()):  # it takes in every row before it works
+            done = first["rows_out"] + sum(first["rejected"].values())
         return {
             "steps": steps,
             "rows": self._tally.accepted,
@@ -177,7 +181,7 @@ class RecipeKind(BatchKind):
             "failed": sum(error["rows"] for error in self._state.get("errors", ())),
             "target": self._target,
             "input_rows": input_rows,
-            "input_rows_done": steps[0]["rows_out" if is_sampled else "rows_in"] if steps else 0,
+            "input_rows_done": done,
             "models": self._state["models"],
             "is_comparison": "compare" in self._state,
             "tests_by_step": self._state.get("trials", {}),

@@ -1,6 +1,7 @@
 """The uploads that a recipe's steps name. A name is only ever a file's id here, and never a path."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from promptmill.core.outcomes import RequestError
 from promptmill.core.records import File, Json
@@ -8,28 +9,28 @@ from promptmill.core.validation import shown
 from promptmill.files.records import InputError
 from promptmill.ledger import files
 from promptmill.ledger.database import Database
-from promptmill.pipeline.other_files import OtherCell, cells_in
+from promptmill.pipeline.other_files import FileUse
 from promptmill.pipeline.spec import Recipe
 
 
 def described_files(recipe: Recipe, database: Database) -> list[Json]:
     """For the manifest. Raises RequestError if one is not there."""
     described = []
-    for named, field, file_id, column in recipe.other_files():
-        if (file := _find(database, file_id, even_hidden=False)) is None:
-            param = f"{named.path}.{field}.file"
+    for named, use in recipe.other_files():
+        if (file := _find(database, file_id := use.file, even_hidden=False)) is None:
+            param = use.param(named.path)
             message = f"Invalid `{param}`: there is no file {shown(file_id)}. Upload it to /v1/files, and give its id."
             raise RequestError(message, param=param, code="file_not_found")
-        described.append({"step": named.name, "filename": file.filename, "sha256": file.sha256, "column": column})
+        described.append({"step": named.name, "filename": file.filename, "sha256": file.sha256, "column": use.column})
     return described
 
 
-def uploaded_cells(database: Database, file_id: str, column: str) -> Iterator[OtherCell]:
+def read_upload(database: Database, use: FileUse) -> Iterator[Any]:
     """Raises InputError. Deleting a file only hides it while a batch needs it."""
-    if (file := _find(database, file_id, even_hidden=True)) is None:
-        raise InputError(f"the file {file_id} has been deleted")
-    with files.spooled(database, file_id) as path:
-        yield from cells_in(path, file.filename, column)
+    if (file := _find(database, use.file, even_hidden=True)) is None:
+        raise InputError(f"the file {use.file} has been deleted")
+    with files.spooled(database, use.file) as path:
+        yield from use.read(path, file.filename)
 
 
 def _find(database: Database, file_id: str, even_hidden: bool) -> File | None:

@@ -15,7 +15,7 @@ from promptmill.batches.kinds.base import input_on_disk, line_error
 from promptmill.batches.kinds.recipe.admission import check_model_types
 from promptmill.batches.kinds.recipe.answers import Answers, row_slot
 from promptmill.batches.kinds.recipe.calls import Calls
-from promptmill.batches.kinds.recipe.other_files import uploaded_cells
+from promptmill.batches.kinds.recipe.other_files import read_upload
 from promptmill.batches.kinds.recipe.pins import Pins
 from promptmill.batches.kinds.recipe.so_far import rows_of_jobs
 from promptmill.batches.runner import Need
@@ -31,6 +31,7 @@ from promptmill.pipeline.inputs import input_rows
 from promptmill.pipeline.plan import Environment
 from promptmill.pipeline.rows import Row, identity
 from promptmill.pipeline.spec import Recipe
+from promptmill.pipeline.steps.learning import CANNOT_LEARN
 from promptmill.pipeline.survey import InputSummary
 from promptmill.queueing.backend import Backend
 
@@ -70,6 +71,8 @@ class RecipeRunner:
                 run = _Run(self._backend, batch, recipe, self._answers, self._pins, self._write)
             has_more = run.advance(batch)
         except RequestError as error:
+            if error.code == CANNOT_LEARN:
+                return Need(is_met=False, error=line_error(error.code, error.message))
             return _stopped(error.message)
         self._run = run
         return _stopped(run.fault) if run.fault else Need(run.flow.is_done, has_more, bool(run.calls.waiting))
@@ -95,6 +98,11 @@ class RecipeRunner:
 
 def _stopped(cause: str) -> Need:
     return Need(is_met=False, error=line_error("invalid_request", f"The recipe stopped: {cause.rstrip('.')}."))
+
+
+def block_name(tally: Tally | None, name: str) -> str:
+    """A retry starts with none."""
+    return f"{(tally or Tally()).retries}: {name}"
 
 
 def has_every_job(batch: Batch) -> bool:
@@ -124,12 +132,12 @@ class _Run:
             has_input=bool(batch.input_file_id),
             has_decimal_commas=self._summary.has_decimal_commas,
             max_rows=backend.settings.max_rows,
-            blocks=lambda name: recipe_blocks.named(backend.database, batch.id, self._block_name(name)),
+            blocks=lambda name: recipe_blocks.named(backend.database, batch.id, block_name(self._tally, name)),
             variant_of=lambda model: identity(pins.of(model)),
             count_tokens=pins.count_tokens,
             context_tokens=lambda model: (pins.of(model) or {})["context_tokens"],
             remembered=answers.remembered,
-            cells_in=partial(uploaded_cells, backend.database),
+            read_file=partial(read_upload, backend.database),
         )
         # Without a checkpoint, the rows that the batch has are replaced from the first on.
         checkpoint = batch.checkpoint
@@ -195,7 +203,7 @@ class _Run:
         state |= {"fault": self.fault} if self.fault or "fault" in state else {}
         if state == self._state and tally == self._tally and not checkpoint.blocks:
             return
-        blocks = [(self._block_name(name), text) for name, text in checkpoint.blocks]
+        blocks = [(block_name(self._tally, name), text) for name, text in checkpoint.blocks]
         with self._write(batch) as connection:
             recipe_rows.put(connection, batch.id, tally.judged - len(checkpoint.rows), checkpoint.rows)
             recipe_blocks.add(connection, batch.id, blocks)
@@ -211,9 +219,6 @@ class _Run:
         rows.store_verdicts(connection, self._batch.id, {row_slot(row): own.reason or ACCEPTED for row, own in ended})
         if self.flow.is_done:
             rows.mark_surplus(connection, self._batch.id)
-
-    def _block_name(self, name: str) -> str:
-        return f"{self._tally.retries}: {name}"
 
     def _input_cells(self, row: Row) -> Json:
         return {name: cell for name, cell in row.cells.items() if name not in self._made}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import yaml
 
-_MAX_TRIED_CHARS = 150_000  # all the repaired texts of one search, since each is parsed
+_MAX_TRIED_CHARS = 300_000  # all the repaired texts of one search, since each is parsed
 _MAX_LINE_CHARS = 5_000
 _LINES_LOOKED_BACK = 3
 _KEY = re.compile(r" *(- +)?[a-z_]+:( |$)")

@@ -70,7 +70,9 @@ def convert_for_onnxruntime(model: str, sample: list[Inputs], path: Path) -> Non
     config = module.encoder.config
     fused = optimize_model(str(plain), "bert", config.num_attention_heads, config.hidden_size)
     print("fused:", {name: count for name, count in fused.get_fused_operator_statistics().items() if count})
-    quantize_dynamic(fused.model, path, per_channel=True, extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT})
+    saturates = "vnni" not in Path("/proc/cpuinfo").read_text()  # then its weights need 7 bits, which are as fast
+    extra = {"DefaultTensorType": onnx.TensorProto.FLOAT}
+    quantize_dynamic(fused.model, path, per_channel=True, reduce_range=saturates, extra_options=extra)
     plain.unlink()
 
 

@@ -1,7 +1,7 @@
 """How a model's files say that a text is to be read: the tokenizer, the prompts and the length."""
 
 from tokenizers import Tokenizer, normalizers
-from tokenizers.implementations import BertWordPieceTokenizer
+from tokenizers.implementations.bert_wordpiece import BertWordPieceTokenizer
 
 from promptmill.models.config import Config
 from promptmill.models.encoders.families.base import Family

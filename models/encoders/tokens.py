@@ -85,7 +85,7 @@ class Reader:
 
     def __init__(self, tokenizer: Tokenizer, origin: str) -> None:
         self.tokenizer = tokenizer
-        self._single, self._pair = _frame(tokenizer, origin, "a"), _frame(tokenizer, origin, "a", "a")
+        self._single, self._pair = _frame(tokenizer, origin, is_pair=False), _frame(tokenizer, origin, is_pair=True)
 
     def tokenize(self, texts: Sequence[Text], prompt: str) -> list[Tokens]:
         """The prompt is read together with its text, since its last space may belong to the text's first token."""
@@ -121,14 +121,14 @@ class Reader:
         return [encoding.ids for encoding in self.tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
 
 
-def _frame(tokenizer: Tokenizer, origin: str, *texts: str) -> Frame:
-    sample = tokenizer.encode(*texts)
+def _frame(tokenizer: Tokenizer, origin: str, is_pair: bool) -> Frame:
+    sample = tokenizer.encode("a", "a" if is_pair else None)
     around: list[list[int]] = [[]]
     for text, tokens in groupby(zip(sample.sequence_ids, sample.ids, strict=True), lambda token: token[0]):
         if text is None:
             around[-1] = [token_id for _, token_id in tokens]
         else:
             around.append([])
-    if len(around) != len(texts) + 1:
+    if len(around) != 2 + is_pair:
         raise ModelError(f"The tokenizer of {origin} makes no token of the letter a.")
-    return Frame(around[0], around[1] if len(texts) == 2 else [], around[-1], 1 in sample.type_ids)
+    return Frame(around[0], around[1] if is_pair else [], around[-1], 1 in sample.type_ids)

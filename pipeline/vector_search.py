@@ -154,7 +154,7 @@ class VectorSearch:
         def cost(basis: Floats) -> float:
             left, right = (_sketches(codes[first::4], squares[first::4], basis) for first in (1, 3))
             share = float(np.mean(left @ right.T >= self._threshold - _SLACK))
-            return left.shape[1] + min(share * _EXACT_PAIR_COST, len(axes))
+            return len(left.T) + min(share * _EXACT_PAIR_COST, len(axes))
 
         self._basis = min((np.ascontiguousarray(axes[:, : width - 1]) for width in _SKETCH_WIDTHS), key=cost)
         self._fit_at *= _GROWTH_BETWEEN_FITS
@@ -177,7 +177,7 @@ def _sketches(codes: Codes, squares: NDArray[np.float64], basis: Floats | None) 
     return np.column_stack([components, rest])
 
 
-def _products(left: Codes, right: Codes) -> NDArray[np.floating[Any]]:
+def _products(left: Codes, right: Codes) -> Any:
     """Of every pair, exactly."""
-    exact = np.float32 if left.shape[1] <= _EXACT_TERMS else np.float64
+    exact: Any = np.float32 if left.shape[1] <= _EXACT_TERMS else np.float64
     return left.astype(exact) @ right.astype(exact).T

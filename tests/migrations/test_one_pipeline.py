@@ -97,7 +97,8 @@ def test_a_recipe_goes_on_inside_nested_splits_and_forgets_only_the_ancestor_tha
     rows = [(input_row, first_step, 3, {"part": part, "answer": "So"}) for input_row, first_step, part in origins]
     with upgraded(SAMPLE["unfinished"]["recipe"], steps, rows) as (database, batch):
         assert batch.recipe_state["position"] == {"place": [0, 1, 1, 1]}
-        assert list(map(json.loads, recipe_blocks.named(database, batch.id, "0: values of distinct"))) == [["a", "b"]]
+        (kept,) = map(json.loads, recipe_blocks.named(database, batch.id, "0: values of distinct"))
+        assert [value for value, _, _ in kept] == ["a", "b"]
         assert batch.total == batch.ended_rows
 
 

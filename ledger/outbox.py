@@ -30,7 +30,7 @@ _WAITING_BATCHES = (
     .order_by(batches.c.served_order, batches.c.number)
 )
 _NEXT_ROWS = (
-    _PENDING.where(jobs.c.batch_id == bindparam("batch_id"), batches.c.id == bindparam("batch_id"), _MAY_GO_HERE)
+    _PENDING.where(jobs.c.batch_id == bindparam("batch_id"), batches.c.id == jobs.c.batch_id, _MAY_GO_HERE)
     .order_by(jobs.c.row_index)
     .limit(bindparam("rows"))
 )

@@ -173,10 +173,6 @@ class Recipe(Strict):
         return self.selection is None and all(named.step.keeps_cells for named in self.named_steps)
 
     @property
-    def has_conversations(self) -> bool:
-        return bool(self.leading_step or (self.output and self.output.messages))
-
-    @property
     def dry_run_rows(self) -> int:
         return DRY_RUN_ROWS if self.dry_run is True else self.dry_run
 

@@ -71,7 +71,7 @@ def test_rows_with_a_known_answer_are_drawn_first(cli, write):
     rows = [{"text": f"text {index}", "known": "x" if index % 20 == 7 else None} for index in range(100)]
     flags = ("--labels", "x,y", "--gold", "known", "--template", "{{ text }}", "--template", "Say {{ text }}")
     report = json.loads(cli("compare", write(rows), *flags, "--rows", 5, "--json").stdout)
-    assert [score["rows"] for score in report["scores"]] == [5, 5]
+    assert report["known_rows"] == 5
 
 
 def test_two_models_are_started_and_compared(write, folder, tiny_model, other_tiny_model):

@@ -51,7 +51,7 @@ def test_the_manifest_says_how_the_dataset_was_made(cli, write, folder, service)
     name = write(numbered(3))
     printed = json.loads(cli("run", name, "-o", "out.jsonl", "--max-tokens", 5, "--ignore-eos", "--json").stdout)
     found, (worker,) = manifest(folder), service.workers()
-    files = {"output": "out.jsonl", "manifest": "out.jsonl.manifest.json", "card": "out.jsonl.README.md"}
+    files = {"output": "out.jsonl", "manifest": "out.jsonl.manifest.json", "card": "out.jsonl.card.md"}
     assert printed == found | {"files": files}
     assert all(found[field] == worker[field] for field in ("model", "commit", "precision", "kernel"))
     assert found["input"]["sha256"] == hashlib.sha256((folder / name).read_bytes()).hexdigest()

@@ -36,3 +36,10 @@ def test_a_continued_turn_is_exported_as_one(cli, write, folder):
     name = write([{"messages": [ASKED, {"role": "assistant", "content": "The"}], "choices": [" Nile"]}])
     cli("run", name, "-o", "out.jsonl", "--format", "chat", "--continue-final-message")
     assert read_lines(folder / "out.jsonl") == [{"messages": [ASKED, {"role": "assistant", "content": "The Nile"}]}]
+
+
+def test_a_recipe_that_only_filters_conversations_writes_them_as_chat(cli, write, folder):
+    (folder / "r.yaml").write_text("steps: [keep: n > 1]")
+    name = write([{"n": n, "messages": [ASKED]} for n in (1, 2)])
+    cli("run", name, "--recipe", "r.yaml", "-o", "out.jsonl", "--format", "chat")
+    assert read_lines(folder / "out.jsonl") == [{"messages": [ASKED]}]

@@ -30,11 +30,8 @@ def recipe():
             {"generate": {"into": "answer", "prompt": "{{ question }}", "min_tokens": 4, **context}},
             {"keep": "question < 'n'"},
         ],
-        "output": {
-            "messages": [{"user": "{{ question }}"}, {"assistant": "{{ answer }}"}],
-            "columns": ["path"],
-            "keep_cut_off": True,
-        },
+        "output": {"messages": [{"user": "{{ question }}"}, {"assistant": "{{ answer }}"}], "columns": ["path"]},
+        "keep_cut_off": True,
     }
 
 

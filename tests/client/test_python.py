@@ -98,7 +98,7 @@ def test_only_the_same_call_may_replace_a_column(mill):
 def test_a_column_of_another_table_is_never_taken_for_the_calls_own(mill):
     ask = {"prompt": "Is {{ t }} wet?", "into": "label", "labels": ["yes", "no"]}
     mill.decide(pd.DataFrame({"t": ["rain"]}), **ask)
-    assert mill.last_report["steps"][0]["rows_out"] == 1
+    assert sum(mill.last_report["counts"].values()) == 1
     with pytest.raises(promptmill.BadInput, match="overwrite the column `label`"):
         mill.decide(pd.DataFrame({"t": ["sand", "rivers"], "label": ["mine: no", "mine: yes"]}), **ask)
 
@@ -107,7 +107,8 @@ def test_a_recipe_gives_the_rows_that_the_command_line_does(mill, cli, folder, w
     steps = [{"keep": "topic == 'rivers'"}, {"generate": {"prompt": PROMPT, "samples": 2, **SHORT}}]
     recipe = {
         "steps": steps,
-        "output": {"messages": [{"user": "{{ fact }}"}], "columns": ["fact", "n"], "keep_cut_off": True},
+        "output": {"messages": [{"user": "{{ fact }}"}], "columns": ["fact", "n"]},
+        "keep_cut_off": True,
     }
     (folder / "recipe.yaml").write_text(json.dumps(recipe))
     cli("run", name := write(ROWS), "--recipe", "recipe.yaml", "-o", "out.jsonl")

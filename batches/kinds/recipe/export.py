@@ -91,12 +91,13 @@ class RecipeExport(Export):
         )
 
     def conversations(self) -> Iterator[Json]:
-        if not self._recipe.has_conversations:
-            raise InputError("the recipe has no `output.messages` to make conversations of")
-        output, reasoning = self._recipe.output, self._leading and self._leading.column("reasoning")
-        if output and output.messages:
-            names = ["messages", *["tools"] * output.has_tools]
+        output = self._recipe.output
+        if "messages" in self.columns and ((output and output.messages) or not self._leading):
+            names = [name for name in ("messages", "tools") if name in self.columns]
             return ({name: line.get(name) for name in names} for line in map(self._line, self._usable()))
+        if not self._leading:
+            raise InputError("the recipe has no `output.messages` to make conversations of")
+        reasoning = self._leading.column("reasoning")
         return self._asked_and_answered(reasoning if reasoning in self.columns else None)
 
     def _asked_and_answered(self, reasoning_column: str | None) -> Iterator[Json]:

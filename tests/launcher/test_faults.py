@@ -75,6 +75,30 @@ def test_a_recipe_that_loses_its_coordinator_after_writing_rows_goes_on_from_the
         assert list(pool.map(suffer_late, rigs.values())) == [{}, {}]
 
 
+def test_a_kill_inside_a_table_step_loses_and_doubles_no_row(rigs):
+    """Rows end only while `pick` gives them out, so a recipe with some ended rows is inside it."""
+    rows = [{"team": n % 4000, "score": n * 7919 % 12_007} for n in range(12_000)]
+    best = [max(rows[team::4000], key=lambda row: row["score"]) for team in range(4000)]
+
+    def written_despite_a_kill(rig):
+        for _ in range(MOST_STRIKES):
+            rig.wait_until_whole()
+            batch_id = rig.service.submit_recipe({"steps": [{"pick": {"group": "team", "by": "score"}}]}, rows)
+            recipe = partial(rig.service.batch, batch_id)
+            wait_until(lambda recipe=recipe: (recipe()["recipe"] or {}).get("rejected"), "a row to end", every_s=0.005)
+            struck_at = time.time()
+            faults.strike(rig, faults.kill_the_api, random.Random(0))
+            batch = rig.service.batch_result(batch_id)
+            if batch["finalizing_at"] > struck_at + 1:
+                return [rig.service.file_lines(batch[name]) for name in ("output_file_id", "error_file_id")]
+        pytest.fail("the recipe ended before each strike")
+
+    with ThreadPoolExecutor() as pool:
+        for written, rejected in pool.map(written_despite_a_kill, rigs.values()):
+            assert sorted(written, key=lambda row: row["team"]) == best
+            assert len({row["score"] for row in rejected}) == len(rejected) == 8000
+
+
 def test_a_batch_of_embeddings_loses_and_changes_no_vector(tmp_path, tiny_encoder):
     with closing(faults.Rig(tmp_path, tiny_encoder, "postgres", EmbeddingTrial)) as rig:
         assert len({body for _, body in rig.undisturbed}) == ROWS

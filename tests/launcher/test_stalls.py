@@ -56,6 +56,13 @@ def test_a_full_disk_is_named_and_loses_no_row(start_service):
             worker.resume()
             assert "full" in stall_with("database_unavailable", service, batch_id)
         assert service.batch_result(batch_id)["request_counts"] == {"total": 50, "completed": 50, "failed": 0}
+
+        rows = [{"text": f"{number:01000}"} for number in range(8000)]
+        batch_id = service.submit_recipe({"steps": [{"keep": "text is defined"}]}, rows)
+        wait_until(lambda: service.batch(batch_id)["status"] == "in_progress", every_s=0.005)
+        with disk.full():
+            assert "full" in wait_until(lambda: service.batch(batch_id)["stall"], "the cause")["message"]
+        assert service.file_lines(service.batch_result(batch_id)["output_file_id"]) == rows
         service.close()
 
 

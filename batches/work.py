@@ -97,6 +97,7 @@ class BatchWork:
             if batch.trouble:
                 batches.change(connection, batch.id, trouble=None)
             yield connection, standing
+        self._failures.stall = None
         time.sleep(BETWEEN_WRITES_S)
 
     def _validate(self, batch: Batch) -> None:

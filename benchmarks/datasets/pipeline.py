@@ -4,13 +4,14 @@ python -m benchmarks.datasets.pipeline one-step|no-model|explode|wide|resume
 """
 
 import json
-import resource
 import statistics
 import subprocess
 import time
+from contextlib import suppress
 from itertools import islice
 
 import click
+import psutil
 import yaml
 from sqlalchemy import delete
 
@@ -38,20 +39,27 @@ def command_for(folder, source, recipe):
 
 
 def cpu_s_of(arguments, folder):
-    """Of the command and every process of its service."""
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    subprocess.run([*PROMPTMILL, *arguments], cwd=folder, env=environment(), check=True, capture_output=True)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    """Of the command and every process of its service. `getrusage` would miss those that their parent leaves."""
+    command = psutil.Popen([*PROMPTMILL, *arguments], cwd=folder, env=environment(), stderr=subprocess.DEVNULL)
+    spent_s = {}
+    while command.poll() is None:
+        with suppress(psutil.NoSuchProcess):
+            for process in (command, *command.children(recursive=True)):
+                spent_s[process.pid] = sum(process.cpu_times()[:2])
+        time.sleep(0.1)
+    assert command.returncode == 0
+    return sum(spent_s.values())
 
 
 @main.command()
 @click.argument("other_python")
+@click.argument("workloads", nargs=-1)
 @click.option("--rounds", default=3)
-def one_step(other_python, rounds):
+@click.option("--rows", default=192)
+def one_step(other_python, workloads, rounds, rows):
     """Rows a second of a plain run, against the Promptmill that OTHER_PYTHON has installed."""
     ratios = {}
-    for name, rows in (("dataset", 192), ("label", 384)):
+    for name in workloads or ("dataset", "label"):
         rates = {PROMPTMILL[0]: [], other_python: []}
         for seed in range(rounds):
             for python, own in rates.items():

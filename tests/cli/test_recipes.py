@@ -158,7 +158,7 @@ def test_runs_share_a_cache_that_never_serves_another_variant(recipe, folder, wr
     assert run()[0] == cells
     (folder / "sitecustomize.py").write_text("import promptmill.models.arithmetic as a\na.ARITHMETIC_REVISION += 1\n")
     monkeypatch.setenv("PYTHONPATH", str(folder))
-    assert run()[0] == cells
+    assert run("--limit", "9")[0] == cells  # a new run, as a finished one keeps its rows
 
 
 def test_a_recipe_without_a_model_step_needs_no_model(folder, write):

@@ -47,13 +47,25 @@ def in_order(
     """
     columns = (null() if name in (*unread, "unwritten") else _ROW[name] for name in EndedRow._fields)
     wanted = [_ROW.reason.is_not(None) | _ROW.flaw.is_not(None)] * only_amiss
-    query, sizes = select(*columns).where(*wanted), _SIZES.where(*wanted)
+    return map(EndedRow._make, _in_order(database, select(*columns), wanted, batch_id, stop, were_shuffled))
+
+
+def written_lines(database: Database, batch_id: str, stop: int, *, were_shuffled: bool) -> Iterator[str]:
+    """In input order, each with its line break."""
+    found = _in_order(database, select(_ROW.line), [~_ROW.is_rejected], batch_id, stop, were_shuffled)
+    return (f"{line}\n" for (line,) in found)
+
+
+def _in_order(
+    database: Database, columns: Select[Any], wanted: list[Any], batch_id: str, stop: int, were_shuffled: bool
+) -> Iterator[Any]:
+    query, sizes = columns.where(*wanted), _SIZES.where(*wanted)
     ranged, listed = query.where(*_IN_RANGE).order_by(_ROW.position), query.where(*_AMONG).order_by(*_BY_RANK)
     for positions in _pages((_shuffled_back if were_shuffled else _sizes)(database, sizes, batch_id, stop)):
         page = {"batch": batch_id, "start": positions[0], "stop": positions[-1] + 1, "positions": positions}
         with database.read() as connection:
             found = connection.execute(listed if were_shuffled else ranged, page).all()
-        yield from map(EndedRow._make, found)
+        yield from found
 
 
 def _sizes(database: Database, sizes: Select[Any], batch_id: str, stop: int) -> Iterator[Sequence[int]]:

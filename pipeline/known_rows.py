@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 SAME_MEANING = "same_meaning"
 _NAMES = "CREATE TABLE names (number INTEGER PRIMARY KEY, place TEXT, text BLOB)"
 _QUOTED_CHARS = 200
+_NAMES_PER_WRITE = 1024
 
 
 @dataclass(slots=True)
@@ -29,6 +30,7 @@ class Newcomer:
 class KnownRows:
     def __init__(self, near: float | None, meaning: float | None) -> None:
         self._repeats, self._names, self._count = Repeats(near), scratch_table(_NAMES), 0
+        self._unstored: list[tuple[int, str, bytes]] = []  # names, since one statement for each would be slow
         self._vectors = None
         if meaning:
             from promptmill.pipeline.vector_search import VectorSearch
@@ -57,9 +59,17 @@ class KnownRows:
             self._vectors.add(newcomer.query)
         text = "" if newcomer.value is None else cell_text(newcomer.value)
         quoted = f"{text[:_QUOTED_CHARS]}…" if len(text) > _QUOTED_CHARS else text
-        self._names.execute("INSERT INTO names VALUES (?, ?, ?)", (self._count, place, quoted.encode(errors="replace")))
+        self._unstored.append((self._count, place, quoted.encode(errors="replace")))
         self._count += 1
+        if len(self._unstored) == _NAMES_PER_WRITE:
+            self._store_names()
+
+    def _store_names(self) -> None:
+        self._names.executemany("INSERT INTO names VALUES (?, ?, ?)", self._unstored)
+        self._unstored.clear()
 
     def _naming(self, number: int, likeness: str) -> str:
+        if self._unstored:
+            self._store_names()
         place, text = self._names.execute("SELECT place, text FROM names WHERE number = ?", (number,)).fetchone()
         return f"Repeats {place}{likeness}: {text.decode()}"

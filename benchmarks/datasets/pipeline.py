@@ -38,9 +38,11 @@ def command_for(folder, source, recipe):
     return ["run", source, "--recipe", "recipe.yaml", "-o", "out.jsonl", "--data-dir", "data"]
 
 
-def cpu_s_of(arguments, folder):
+def cpu_s_of(arguments, folder, python=PROMPTMILL[0]):
     """Of the command and every process of its service. `getrusage` would miss those that their parent leaves."""
-    command = psutil.Popen([*PROMPTMILL, *arguments], cwd=folder, env=environment(), stderr=subprocess.DEVNULL)
+    command = psutil.Popen(
+        [python, *PROMPTMILL[1:], *arguments], cwd=folder, env=environment(), stderr=subprocess.DEVNULL
+    )
     spent_s = {}
     while command.poll() is None:
         with suppress(psutil.NoSuchProcess):
@@ -76,9 +78,10 @@ def one_step(other_python, workloads, rounds, rows):
 
 
 @main.command()
+@click.argument("python", default=PROMPTMILL[0])
 @click.option("--rows", default=1_000_000)
-def no_model(rows):
-    """CPU seconds of a whole run of four steps."""
+def no_model(python, rows):
+    """CPU seconds of a whole run of four steps, by the Promptmill that PYTHON has installed."""
     steps = [
         {"sample": {"columns": {"score": {"min": 0.0, "max": 1.0}}}},
         {"set": {"line": "{{ topic }} for {{ audience }}"}},
@@ -87,7 +90,7 @@ def no_model(rows):
     ]
     with workspace() as (folder, _):
         write(folder / "in.csv", rows)
-        cpu_s = cpu_s_of(command_for(folder, "in.csv", {"steps": steps}), folder)
+        cpu_s = cpu_s_of(command_for(folder, "in.csv", {"steps": steps}), folder, python)
     print(f"{rows:,} rows: {cpu_s:.1f} CPU s")
     conclude({"120 CPU seconds for a million rows": cpu_s * 10**6 / rows < 120})
 

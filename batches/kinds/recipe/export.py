@@ -41,6 +41,7 @@ class RecipeExport(Export):
     def __init__(self, database: Database, batch: Batch, options: ExportOptions) -> None:
         super().__init__(database, batch, options)
         self._recipe, state = stored_recipe(batch.recipe), batch.recipe_state or {}
+        self._ended, self._is_shuffled = batch.tally.judged if batch.tally else 0, self._recipe.is_shuffled
         self._late_columns: list[str] = state.get("late_columns", [])
         self._step_names = [*(named.name for named in self._recipe.named_steps), OUTPUT]
         self._leading, self._names_input_rows = self._recipe.leading_step, False
@@ -82,7 +83,9 @@ class RecipeExport(Export):
 
     def dataset_lines(self) -> Iterator[Json | str]:
         """Without options. Most are stored as they are written."""
-        return self.dataset_rows() if self._late_columns else (f"{r.line}\n" for r in self._rows() if not r.is_rejected)
+        if self._late_columns or self.reads_jobs or self.options.split is not None:
+            return self.dataset_rows()
+        return recipe_rows.written_lines(self.database, self.batch.id, self._ended, were_shuffled=self._is_shuffled)
 
     def rejected_rows(self) -> Iterator[Json]:
         """Also those that hold an error in place of an answer."""
@@ -112,8 +115,9 @@ class RecipeExport(Export):
     def _rows(self, **options: Any) -> Iterator[EndedRow]:
         if self.reads_jobs:
             return rows_so_far(self.database, self.batch, self._recipe)
-        stop, were_shuffled = self.batch.tally.judged if self.batch.tally else 0, self._recipe.is_shuffled
-        rows = recipe_rows.in_order(self.database, self.batch.id, stop, were_shuffled=were_shuffled, **options)
+        rows = recipe_rows.in_order(
+            self.database, self.batch.id, self._ended, were_shuffled=self._is_shuffled, **options
+        )
         return rows if self.options.split is None else filter(self._is_in_split, rows)
 
     def _is_in_split(self, row: EndedRow) -> bool:

@@ -196,7 +196,7 @@ def _learned_downloads(manifest: Object, output: Output) -> dict[str, _Download]
 def awaits_answers(manifest: Object) -> bool:
     """A step has chosen rows to review, and can label none until they are answered."""
     learned = (own["learning"] for own in manifest["labels_by_step"].values() if "learning" in own)
-    return any(own["review_rows"] and not (own["figures"] or own["model"]) for own in learned)
+    return any(own["is_waiting"] for own in learned)
 
 
 def _warn_of_late_errors(manifest: Object, output: Output, reporter: Reporter) -> None:

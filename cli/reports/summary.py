@@ -30,8 +30,8 @@ def deliver(client: Client, batch_id: str, output: Output, as_json: bool, *, is_
 def _ask_for_answers(manifest: Object, written: dict[str, str]) -> int:
     for labels in manifest["labels_by_step"].values():
         for warning in labels["warnings"]:
-            say(f"Warning: {warning}")
-    say("No row can be labelled yet, so no dataset is written.")
+            say(warning)
+    say("No dataset is written until then.")
     _name_files(written)
     return 0
 

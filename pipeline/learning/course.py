@@ -9,6 +9,7 @@ from promptmill.core.outcomes import RequestError
 from promptmill.core.validation import shown
 from promptmill.pipeline.cells import Cell
 from promptmill.pipeline.labels.labeller import Kind
+from promptmill.pipeline.labels.report import LabelReport
 from promptmill.pipeline.learning.certificate import confidence_cut, sample_size
 from promptmill.pipeline.learning.choosing import RANDOM_EVERY, Choice, Pool
 from promptmill.pipeline.learning.examples import Example
@@ -80,14 +81,19 @@ class Course:
         yield from teacher.ask({row: texts.cells(row) for row in checked if row not in teacher.weights})
         self.examples += [own for own in taught if own.key not in known.keys]
 
-    def known_of(self, teacher: Teacher) -> dict[int, str]:
-        """The right labels of those of its rows that can measure it."""
+    def has_open_rows(self) -> bool:
+        """That neither a person nor the model has answered."""
+        answered = {"", *self._known.keys, *(own.key for own in self.examples)}
+        return not answered.issuperset(self._texts.keys)
+
+    def report_on(self, teacher: Teacher) -> LabelReport:
+        """Known answers measure it, except to the rows that were chosen for being hard."""
         measuring = {own.key: own.label for own in self.examples if own.by == "known" and own.measures}
         chosen = {row for row, drawn in self._asked if drawn == "chosen"}
-        rows = {
-            key: row for row in teacher.weights if (key := self._texts.keys[row]) in measuring and row not in chosen
-        }
-        return {row: measuring[key] for key, row in rows.items()}
+        rows = {self._texts.keys[row]: row for row in teacher.weights if row not in chosen}
+        report = teacher.report({row: measuring[key] for key, row in rows.items() if key in measuring})
+        self.warnings += [*teacher.warnings(), *(f"Of the model's answers: {own}" for own in report["warnings"])]
+        return report
 
     def learn(self, encoder: str, kind: Kind) -> LearnerFile:
         """Raises RequestError."""

@@ -87,9 +87,9 @@ def is_teachable(examples: Sequence[Example]) -> bool:
     return len({example.label for example in examples}) > 1
 
 
-def too_few_labels(examples: Sequence[Example], remarks: Sequence[str] = ()) -> RequestError:
+def too_few_labels(examples: Sequence[Example], *remarks: str) -> RequestError:
     found = f"Every answer is {shown(examples[0].label)}" if examples else "No row has an answer"
-    cause = f"{found}, and a learner needs answers with at least two labels. `dataset.review` chooses rows to fill in."
+    cause = f"{found}, and a learner needs answers with at least two labels."
     return RequestError(" ".join([cause, *remarks]), code="too_few_labels")
 
 

@@ -21,6 +21,7 @@ class Findings(TypedDict):
     labels: list[str]
     encoder: str
     figures: Figures | None  # None if there is no learner yet
+    is_waiting: bool  # for answers, without which some rows have no label
     is_from_file: bool  # the learner
     is_measured_here: bool  # and not on the table that the learner's file was made from
     model: LabelReport | None  # of the rows that it answered before the others were labelled

@@ -119,7 +119,8 @@ class Learning:
         """None if the row was passed over, or nothing can decide it yet. Raises RowError."""
         rule, key = self._rule, row.private.pop(_KEY, None)
         labels = rule.known.labels
-        if known := rule.known.label_of(self._gold and self._gold.cell(row.cells)) or rule.known.by_key.get(key):
+        own = self._gold.cell(row.cells) if self._gold else None
+        if known := rule.known.label_of(own) or rule.known.by_key.get(key):
             return certainly(labels, known), "known"
         if not key:
             return None if key is None else EMPTY_TEXT
@@ -140,50 +141,62 @@ class Learning:
         return decision, "learner"
 
     def _take_course(self, texts: Texts, gold: list[KnownAnswer]) -> Generator[list[Cell], Any, Findings]:
-        spec, given, teacher = self._spec, self._given_learner(), self._new_teacher and self._new_teacher()
+        """Raises RequestError."""
+        spec, given = self._spec, self._given_learner()
+        teacher = self._new_teacher() if self._new_teacher else None
         reviewed = [answer for use in spec.known_files for answer in self._context.read_file(use)]
         known = Known(gold, reviewed, given.learner.labels if given else self._labels, self.kind == "yes_no")
         course = Course(texts, known, self._context.seed, self._context.remembered)
-        may_wait = bool(spec.review or self.is_trial or not any(texts.keys))  # for more answers
-        if not (given or teacher or may_wait or is_teachable(course.examples)):
-            raise too_few_labels(course.examples, course.warnings)  # before anything is embedded
+        if not (given or teacher or is_teachable(course.examples)):
+            self._check_may_wait(course, texts)  # before anything is embedded
         yield from course.begin()
         if teacher and not given:
             yield from course.ask(teacher, spec.rows_to_ask)
-        made, is_measured_here, warnings = given, course.check(given, self._encoder) if given else True, course.warnings
-        if not given and is_teachable(course.examples):
-            made = course.learn(self._encoder, self.kind)
-            self._learner_file.add_now(base64.b64encode(made.to_bytes()).decode())
-        elif not given and {*texts.keys} - {"", *known.keys, *(own.key for own in course.examples)}:
-            if not may_wait:
-                raise too_few_labels(course.examples)
-            warnings += [too_few_labels(course.examples).message] * bool(course.examples)
-        learner, certificate = made and made.learner, None
+        is_measured_here = course.check(given, self._encoder) if given else True
+        made = given or self._new_learner(course)
+        if is_waiting := made is None and course.has_open_rows():
+            self._check_may_wait(course, texts)
+            waits = too_few_labels(course.examples).message if course.examples else "No row has an answer yet."
+            course.warnings.append(f"{waits} Fill in the rows to review, and give them as `dataset.known`.")
+        learner, certificate = made.learner if made else None, None
         if learner and teacher and spec.agreement:
             certificate = yield from course.certify(learner, teacher, spec.agreement)
-        choices = course.to_review(spec.review, learner) if spec.review else []
-        to_review = [review_row(self._shown(texts.cells(row)), texts.keys[row], drawn) for row, drawn in choices]
-        if to_review:
-            self._review.add_now(to_review)
+        to_review = self._to_review(course, texts, learner)
         asked_keys = {texts.keys[row] for row in teacher.weights} if teacher else set()
-        self._rule = _Rule(
-            known, texts, learner, teacher, asked_keys, certificate["confidence_cut"] if certificate else 0
-        )
-        of_model = teacher.report(course.known_of(teacher)) if teacher else None
-        if teacher and of_model:
-            warnings += [*teacher.warnings(), *(f"Of the model: {own}" for own in of_model["warnings"])]
+        cut = certificate["confidence_cut"] if certificate else 0
+        self._rule = _Rule(known, texts, learner, teacher, asked_keys, cut)
+        of_model = course.report_on(teacher) if teacher else None
         return {
             "labels": known.labels,
             "encoder": self._encoder,
             "figures": made.about.figures if made else None,
+            "is_waiting": is_waiting,
             "is_from_file": bool(given),
             "is_measured_here": is_measured_here,
             "model": of_model,
             "certificate": certificate,
             "review_rows": len(to_review),
             "review_columns": list(dict.fromkeys(name for row in to_review for name in row)),
-            "warnings": [*warnings, *(made.about.figures["warnings"] if made else ())],
+            "warnings": [*course.warnings, *(made.about.figures["warnings"] if made else ())],
         }
+
+    def _check_may_wait(self, course: Course, texts: Texts) -> None:
+        """For more answers. Raises RequestError."""
+        if any(texts.keys) and not (self._spec.review or self.is_trial):
+            raise too_few_labels(course.examples, "`dataset.review` chooses rows to fill in.", *course.warnings)
+
+    def _new_learner(self, course: Course) -> LearnerFile | None:
+        if not is_teachable(course.examples):
+            return None
+        made = course.learn(self._encoder, self.kind)
+        self._learner_file.add_now(base64.b64encode(made.to_bytes()).decode())
+        return made
+
+    def _to_review(self, course: Course, texts: Texts, learner: Learner | None) -> list[Cells]:
+        choices = course.to_review(self._spec.review, learner) if self._spec.review else []
+        if rows := [review_row(self._shown(texts.cells(row)), texts.keys[row], drawn) for row, drawn in choices]:
+            self._review.add_now(rows)
+        return rows
 
     def _given_learner(self) -> LearnerFile | None:
         if not (use := self._spec.learner_file):

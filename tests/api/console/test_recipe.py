@@ -111,8 +111,8 @@ def test_every_ready_recipe_fits_the_service_and_replaces_no_typing_unasked(visi
         if ready["name"] == "instructions":  # which samples a `reader` of its own
             expect(status).to_contain_text("would overwrite the column")
             button(page, "Use no input").click()
-        steps = f"{ready['text'].count(chr(10) + '  - ')} steps, ready to run."
-        expect(status).to_contain_text("needs an embedding model" if ready["name"] == "labels" else steps)
+        steps = ready["text"].count("\n  - ")
+        expect(status).to_have_text(f"{steps} step{'s' * (steps > 1)}, ready to run.")
         assert "HuggingFaceTB" not in editor.input_value()
     expect(page.get_by_text("which this service lacks")).to_be_visible()
 

@@ -12,7 +12,7 @@ import { inlineBatch } from "./inline-batch.js";
 
 const TYPING_PAUSE_MS = 400;
 const KEPT_TEXTS = 10;
-const MEANING_LINE = /^ *meaning: true\n/m;
+const ENCODER_LINES = /^ *meaning: true\n|^( *)learn:\n(\1 .*\n)+/m;
 const MODEL_LINE = /^( *model: )(\S+)$/gm;
 
 let built;
@@ -71,7 +71,7 @@ function newDraft() {
   async function useReady({ name, text }) {
     const models = (await get("v1/models")).data;
     const served = models.map((model) => model.id);
-    const lacksEncoder = MEANING_LINE.test(text) && !models.some((model) => model.encoder);
+    const lacksEncoder = ENCODER_LINES.test(text) && !models.some((model) => model.encoder);
     const lacking = new Set();
     const runnable = text.replace(MODEL_LINE, (line, key, model) => {
       if (served.includes(model)) return line;
@@ -79,14 +79,15 @@ function newDraft() {
       return key + JSON.stringify(served[0]);
     });
     if (!(await draft.mayReplace([editor.area]))) return;
-    write(lacksEncoder ? runnable.replace(MEANING_LINE, "") : runnable);
+    write(lacksEncoder ? runnable.replace(ENCODER_LINES, "") : runnable);
     draft.markAsKept(editor.area);
     draft.suggestName(name);
     const message = `It was written for ${[...lacking].join(" and ")}, which this service lacks, so it now names ${served[0]}.`;
+    const instead = text.includes("learn:") ? "asks the model about every row" : "keeps paraphrases";
     fill(
       swapped,
       lacking.size > 0 && notice("warn", `${message} A service can be started with several models.`),
-      lacksEncoder && notice("warn", "This service has no encoder, so the recipe now keeps paraphrases."),
+      lacksEncoder && notice("warn", `This service has no encoder, so the recipe now ${instead}.`),
     );
   }
 

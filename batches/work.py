@@ -125,8 +125,8 @@ class BatchWork:
                 lifecycle.retry_some_rows(connection, batch.id, batch.retry_after_seq or 0, batch.retry_through_seq)
             return True
         need = Need(is_met=False) if batch.is_late and batch.ended_rows < (batch.file_rows or 0) else self._run(batch)
-        if batch.failed and not need.error:
-            need = need._replace(error=self._stopping_error(batch))
+        if batch.failed or need.is_met or need.error:  # the runner may have met a job that failed since
+            need = need._replace(error=self._stopping_error(batch) or need.error)
         if not (need.is_met or need.error or batch.is_late):
             return need.has_more
         with self._write(batch) as (connection, standing):

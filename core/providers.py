@@ -66,7 +66,7 @@ def provider_name_in(model: str) -> str | None:
 def _check_url(provider: Provider) -> None:
     try:
         url = urlsplit(provider.url)
-        is_sound = url.scheme in ("http", "https") and url.hostname and url.port != 0
+        is_sound = url.scheme in ("http", "https") and (url.hostname or "").encode("idna") and url.port != 0
     except ValueError:
         is_sound = False
     if not (is_sound and provider.url.isprintable() and " " not in provider.url):

@@ -76,7 +76,8 @@ def list_models() -> ModelList:
 def get_model(model: str) -> ModelObject:
     """Describe a model."""
     name = service().known_model(model)
-    return next(found for found in list_models()["data"] if found["id"] == name)
+    listed = (found for found in list_models()["data"] if found["id"] == name)
+    return next(listed, _model_view(name, None, 0))  # a provider's models are listed only while they have a worker
 
 
 @route(routes, "GET", "/v1/workers", reply=WorkerList)

@@ -67,7 +67,7 @@ def test_only_a_declared_name_makes_a_model_hosted():
     [
         *("https://a.example/v1?key=secret", "a=secret", "a=file:///secret", "a/b=https://a.example/secret"),
         *("a=https://me:secret@a.example/v1", "a=https://a.example/v1?key=secret", "a=http://a.example:secret"),
-        *("promptmill=https://a.example/secret", "a=https://a.example/secret,A=https://b.example"),
+        *("promptmill=https://a.example/secret", "a=http://a..b/secret", "a=https://a.example/secret,A=https://b.example"),
     ],
 )
 def test_a_bad_provider_is_refused_without_quoting_it(given):
@@ -133,6 +133,7 @@ def test_after_a_kill_only_what_was_under_way_is_sent_again(mock, hosted_service
 
 
 def test_a_request_can_name_another_of_a_providers_models(mock, hosted_service):
+    assert hosted_service.get("/v1/models/judge:owner/other:7b")["id"] == "judge:owner/other:7b"
     body = {"model": "judge:owner/other:7b", "messages": [{"role": "user", "content": "hi"}]}
     reply = hosted_service.http.post(CHAT, json=body).json()
     assert (reply["choices"][0]["message"]["content"], mock.seen[0].body["model"]) == ("HI", "owner/other:7b")

@@ -67,7 +67,11 @@ def test_only_a_declared_name_makes_a_model_hosted():
     [
         *("https://a.example/v1?key=secret", "a=secret", "a=file:///secret", "a/b=https://a.example/secret"),
         *("a=https://me:secret@a.example/v1", "a=https://a.example/v1?key=secret", "a=http://a.example:secret"),
-        *("promptmill=https://a.example/secret", "a=http://a..b/secret", "a=https://a.example/secret,A=https://b.example"),
+        *(
+            "promptmill=https://a.example/secret",
+            "a=http://a..b/secret",
+            "a=https://a.example/secret,A=https://b.example",
+        ),
     ],
 )
 def test_a_bad_provider_is_refused_without_quoting_it(given):
@@ -204,6 +208,21 @@ def test_a_model_that_no_step_prompts_is_the_encoder(mock, hosted_service, offli
     offline("run", rows, "--embed", "text", "--model", "judge:m", "-o", "out.jsonl", "--server", hosted_service.url)
     assert [row["embedding"] for row in read_lines(folder / "out.jsonl")] == [[6, 3, 1], [3, 0, 1], [6, 3, 1]]
     assert [seen.body["input"] for seen in mock.seen] == [["banana", "fig"]]
+
+
+def test_a_model_that_gives_only_labels_teaches_a_learner(mock, hosted_service):
+    def answer(body):
+        if "input" in body:
+            return {"data": [{"embedding": [text.count("red"), 1, len(text) / 50]} for text in body["input"]]}
+        return completion("fruit" if "red" in prompt_of(body) else "stone")
+
+    mock.answer = answer
+    rows = [{"a": f"{'red' if number % 2 else 'grey'} thing {number}"} for number in range(200)]
+    learn = {"text": "a", "ask": 40, "model": "judge:m"}
+    with promptmill.connect(hosted_service.url) as mill:
+        labelled = mill.decide(rows, "{{ a }}", into="b", labels=["stone", "fruit"], learn=learn)
+    assert [row["b"] for row in labelled] == ["stone", "fruit"] * 100
+    assert 0 < sum("messages" in seen.body for seen in mock.seen) <= 40
 
 
 def test_another_promptmill_is_a_provider_and_no_local_model_is_loaded(service, tmp_path):

@@ -25,6 +25,7 @@ from promptmill.api.routes import (
     metrics,
     recipes,
     responses,
+    reviews,
     rows,
     status,
     tokens,
@@ -73,7 +74,7 @@ def create_app(settings: Settings) -> Flask:
     app.url_map.merge_slashes = False
     app.extensions["promptmill"] = Service(settings)
     generating = (jobs, completions, responses, encoders, tokens)
-    for module in (*generating, files, batches, rows, datasets, recipes, calls, status, metrics, console):
+    for module in (*generating, files, batches, rows, datasets, recipes, calls, reviews, status, metrics, console):
         app.register_blueprint(module.routes)
     app.before_request(check_access)
     app.after_request(_add_safety_headers)

@@ -8,6 +8,7 @@ from flask import current_app, g
 from promptmill.api.connections import Slots
 from promptmill.batches.coordinator import Coordinator
 from promptmill.batches.past_runs import PastRun, PastRuns
+from promptmill.batches.reviews.threads import ReviewThreads
 from promptmill.batches.run_folders import RunFolder
 from promptmill.core.settings import Settings
 from promptmill.queueing.backend import Backend
@@ -18,6 +19,7 @@ class Service(Backend):
         super().__init__(settings)
         self.slots = Slots(settings.max_streams)
         self.coordinator = Coordinator(self)
+        self.review_threads = ReviewThreads(self)
         # With a database elsewhere there may be other API processes, on machines that have other runs.
         self.past_runs = PastRuns(None if settings.database_url else settings.data_dir)
         self.run: RunFolder | None = None
@@ -29,6 +31,7 @@ class Service(Backend):
         return visiting
 
     def close(self) -> None:
+        self.review_threads.close()
         self.coordinator.close()
         super().close()
 

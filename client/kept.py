@@ -50,7 +50,7 @@ class Run(Kept):
         written = [state.st_mtime for name, state in folder.files().items() if name not in DATABASE_FILES[1:]]
         self.used_at = max(written, default=0)
         self.facts: Object = dict.fromkeys(("input", "model", "prompt", "rows_done", "rows", "batch_id", "problem"))
-        self.state, self.commit = "empty", ""
+        self.state, self.commit, self.has_known_answers = "empty", "", False
         try:
             folder.upgrade()
             database = folder.open_database()
@@ -78,6 +78,7 @@ class Run(Kept):
         progress = {"request_counts": counts, "dataset": kind.dataset_progress(), "recipe": kind.recipe_progress()}
         done, total = rows_done(progress)
         self.facts |= {"input": file and file.filename, "model": batch.model, "prompt": _prompt(batch, request or {})}
+        self.has_known_answers = any(map(_learns_from_files, (batch.recipe or {}).get("steps", ())))
         self.facts |= {"rows_done": done, "rows": total, "batch_id": batch.id}
         self.used_at, self.commit = max(batch.created_at, batch.last_finished_at or 0), batch.commit or ""
         if batch.status not in ENDED_STATUSES:
@@ -86,6 +87,10 @@ class Run(Kept):
             self.state = "incomplete"
         else:
             self.state = batch.status
+
+
+def _learns_from_files(step: Object) -> bool:
+    return isinstance(learn := step.get("decide", {}).get("learn"), dict) and bool(learn.get("known"))
 
 
 def _prompt(batch: Batch, first_request: Object) -> str | None:

@@ -17,9 +17,11 @@ ABANDONED_AFTER_S = DAY_S  # a file whose writer died
 _FILE = tables.files.c
 _IS_NAMED = (batches.c.input_file_id == _FILE.id) | type_coerce(batches.c.recipe, Text).contains(_FILE.id)
 _BEING_READ = exists().where(_IS_NAMED, batches.c.status.in_(UNFINISHED_STATUSES))
+_UNDER_REVIEW = exists().where(tables.reviews.c.input_file_id == _FILE.id)
 _UNWANTED_FILES = select(_FILE.id).where(
     or_(_FILE.deleted, _FILE.expires_at < NOW, ~_FILE.complete & (_FILE.created_at < NOW - ABANDONED_AFTER_S)),
     ~_BEING_READ,
+    ~_UNDER_REVIEW,
 )
 _ENDED_AT = func.coalesce(*batches.c["completed_at", "failed_at", "cancelled_at", "expired_at"])
 
@@ -38,13 +40,13 @@ def old_batches(connection: Connection, age_s: float) -> list[Batch]:
 
 
 def delete_old_jobs_and_files(database: Database, age_s: float) -> None:
-    """A file that belongs to a batch lasts as long as that batch."""
+    """A file that belongs to a batch or a review lasts as long as that does."""
     _delete_all(database, jobs.c.number, jobs.c.batch_id.is_(None) & (jobs.c.finished_at < NOW - age_s))
     not_in_use = [
         _FILE.id.not_in(select(column).where(column.is_not(None), ~batches.c.deleted))
         for column in batches.c["input_file_id", "output_file_id", "error_file_id"]
     ]
-    old = (files.VISIBLE, _FILE.created_at < NOW - age_s, *not_in_use)
+    old = (files.VISIBLE, _FILE.created_at < NOW - age_s, ~_UNDER_REVIEW, *not_in_use)
     with database.read() as connection:
         if connection.execute(select(_FILE.id).where(*old).limit(1)).first() is None:
             return

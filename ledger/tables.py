@@ -23,7 +23,7 @@ from sqlalchemy import (
 from promptmill.core.records import ENDED_STATES
 from promptmill.ledger.columns import Json, JsonTally, SafeText
 
-SCHEMA_REVISION = "0004"
+SCHEMA_REVISION = "0005"
 
 metadata = MetaData()
 
@@ -248,6 +248,35 @@ recipe_calls = Table(
     Column("created_at", Double, nullable=False),
     Index("recipe_calls_by_key", "batch_id", "key", unique=True),
     _partial_index("recipe_calls_open", "batch_id", "number", where="result IS NULL"),
+)
+
+reviews = Table(
+    "reviews",
+    metadata,
+    _number(),
+    Column("id", SafeText, nullable=False, unique=True),
+    *_each(SafeText, "name", "input_file_id", nullable=False),
+    Column("dataset", Json, nullable=False),
+    Column("created_at", Double, nullable=False),
+    _count("revision"),
+    *_each(BigInteger, "studied_revision", "table_rows"),
+    _flag("is_used_up"),
+    *_each(Json, "figures", "warnings"),
+    *_each(SafeText, "problem", "vectors_batch_id", "batch_id"),
+)
+
+# The rows that a review has offered, with their answers.
+review_rows = Table(
+    "review_rows",
+    metadata,
+    _number(),
+    Column("review_id", SafeText, ForeignKey("reviews.id"), nullable=False),
+    *_each(SafeText, "key", "drawn", nullable=False),
+    Column("label", SafeText),
+    Column("answered_revision", BigInteger),
+    *_each(Json, "suggestions", "text", "cells"),
+    Index("review_rows_by_key", "review_id", "key", unique=True),
+    Index("review_rows_by_answer", "review_id", "answered_revision", "label"),
 )
 
 tokenizers = Table(

@@ -12,6 +12,8 @@ import { newBatchView } from "./views/new-batch/new-batch.js";
 import { overviewView } from "./views/overview/overview.js";
 import { playgroundView } from "./views/playground/playground.js";
 import { recipeView } from "./views/recipe/recipe.js";
+import { reviewView } from "./views/review/review.js";
+import { reviewsView } from "./views/review/reviews.js";
 
 // A view takes a signal, which is aborted when the user leaves it, and the ids in the address.
 const ROUTES = [
@@ -19,6 +21,8 @@ const ROUTES = [
   [/^#\/new$/, "New batch", newBatchView],
   [/^#\/recipe$/, "Recipe", recipeView],
   [/^#\/compare$/, "Compare", compareView],
+  [/^#\/reviews$/, "Review", reviewsView],
+  [/^#\/reviews\/([\w-]+)$/, "Review", reviewView],
   [/^#\/playground$/, "Playground", builtOnce(playgroundView)],
   [/^#\/batches\/([\w-]+)$/, "Batch", batchView],
   [/^#\/batches\/([\w-]+)\/rows\/([1-9]\d{0,14})$/, "Row", rowView],

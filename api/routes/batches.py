@@ -45,7 +45,7 @@ def create_batch(body: BatchRequest) -> BatchObject:
             return batch_view(connection, visible_batch(connection, batch_ids[0]))
         if body.input_file_id and files.find(connection, body.input_file_id) is None:
             raise not_found("file", body.input_file_id, "input_file_id")
-        _check_backlog(connection, columns.get("model"))
+        check_backlog(connection, columns.get("model"))
         batch_id = lifecycle.create(connection, body, **columns)
         idempotency.remember(connection, key, [batch_id])
         created = batch_view(connection, visible_batch(connection, batch_id))
@@ -113,7 +113,7 @@ def retry_batch(batch_id: str) -> BatchObject:
         if not idempotency.recall(connection, key):
             _check_can_retry(connection, batch)
             if lifecycle.can_retry(batch):
-                _check_backlog(connection, batch.model)
+                check_backlog(connection, batch.model)
                 lifecycle.retry(connection, batch)
             idempotency.remember(connection, key, [batch_id])
         retried = batch_view(connection, visible_batch(connection, batch_id))
@@ -152,7 +152,7 @@ def looks(wait_s: float) -> Generator[bool]:
             yield time.monotonic() >= deadline
 
 
-def _check_backlog(connection: Connection, model: str | None) -> None:
+def check_backlog(connection: Connection, model: str | None) -> None:
     """Without `model` the file has yet to name one, so any model's room will do; its own is checked later."""
     settings = service().settings
     models = {model} if model else {settings.model, *(served.name for served in leases.served_models(connection))}

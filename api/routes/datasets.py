@@ -32,6 +32,7 @@ from promptmill.pipeline.dataset import DatasetSpec
 from promptmill.pipeline.features import features_of
 from promptmill.pipeline.labels.spec import CalibrationSpec
 from promptmill.pipeline.learning.learner_file import ENDING
+from promptmill.pipeline.learning.review_file import OWN_COLUMNS
 from promptmill.pipeline.preview import Preview, preview
 from promptmill.pipeline.steps.base import Name
 from promptmill.pipeline.templates.columns import no_such_column
@@ -40,7 +41,7 @@ routes = Blueprint("datasets", __name__)
 
 _REWRITE_WAIT_S = 600
 _BYTES = "application/octet-stream"
-_MEDIA_TYPES: dict[FileFormat, str] = {
+MEDIA_TYPES: dict[FileFormat, str] = {
     "jsonl": "application/x-ndjson",
     "json": "application/json",
     "csv": "text/csv",
@@ -113,7 +114,7 @@ def preview_file(file_id: str, body: PreviewRequest) -> Preview:
         return preview(path, file.filename, body.dataset, body.rows)
 
 
-@route(routes, "GET", "/v1/batches/<batch_id>/export", query=ExportQuery, reply=tuple(_MEDIA_TYPES.values()))
+@route(routes, "GET", "/v1/batches/<batch_id>/export", query=ExportQuery, reply=tuple(MEDIA_TYPES.values()))
 def export_batch(batch_id: str, query: ExportQuery) -> Response:
     """Download the rows that have ended, in input order."""
     kind = _kind(batch_id)
@@ -131,7 +132,7 @@ def export_batch(batch_id: str, query: ExportQuery) -> Response:
     size_bytes = spool.tell()
     spool.seek(0)
     name = f"{export.batch.id}{'' if query.rows == 'dataset' else '.' + query.rows}.{query.format}"
-    response = send_file(spool, _MEDIA_TYPES[query.format], as_attachment=True, download_name=name)
+    response = send_file(spool, MEDIA_TYPES[query.format], as_attachment=True, download_name=name)
     response.content_length = size_bytes
     return response
 
@@ -156,17 +157,21 @@ def batch_card(batch_id: str, query: CardQuery) -> Response:
     return Response(dataset_card(manifest, recipe, query.output, features), mimetype="text/markdown")
 
 
-@route(routes, "GET", "/v1/batches/<batch_id>/review", query=ReviewQuery, reply=tuple(_MEDIA_TYPES.values()))
+@route(routes, "GET", "/v1/batches/<batch_id>/review", query=ReviewQuery, reply=tuple(MEDIA_TYPES.values()))
 def download_review(batch_id: str, query: ReviewQuery) -> Response:
     """Download the rows that a learner has chosen for a person to answer."""
     if (rows := review_rows(service().database, _kind(batch_id).batch, query.step)) is None:
         raise ApiError(404, "The batch has chosen no rows to review.", code="review_not_found")
+    return review_file(batch_id, query.format, rows)
+
+
+def review_file(stem: str, file_format: FileFormat, rows: list[dict[str, Any]]) -> Response:
     try:
-        write_rows(content := BytesIO(), query.format, rows)
+        write_rows(content := BytesIO(), file_format, rows, () if rows else OWN_COLUMNS)
     except InputError as error:
         raise ApiError(400, f"Cannot export: {error}.", param="format", code="export_failed") from None
     content.seek(0)
-    return send_file(content, _MEDIA_TYPES[query.format], True, f"{batch_id}.review.{query.format}")
+    return send_file(content, MEDIA_TYPES[file_format], True, f"{stem}.review.{file_format}")
 
 
 @route(routes, "GET", "/v1/batches/<batch_id>/learner", query=StepQuery, reply=(_BYTES,))

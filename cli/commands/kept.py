@@ -82,6 +82,8 @@ def _is_agreed(unused: list[Kept], yes: bool) -> bool:
     print_lines([*_lines(unused), "", f"Removing these frees {size_text(sum(kept.size_bytes for kept in unused))}."])
     if unfinished := sum(isinstance(kept, Run) and kept.state in ("interrupted", "incomplete") for kept in unused):
         say(f"{counted(unfinished, 'unfinished run')} would have to start again from the first row.")
+    if taught := [kept.id for kept in unused if isinstance(kept, Run) and kept.has_known_answers]:
+        say(f"A copy of a person's answers goes with {', '.join(taught)}. Check that you still have the review files.")
     try:
         if yes or click.confirm("Remove them?", err=True):
             return True

@@ -12,7 +12,7 @@ from promptmill.pipeline.learning.choosing import Drawn
 from promptmill.pipeline.rows import Cells
 from promptmill.pipeline.templates.columns import Columns, RowError, is_blank
 
-KNOWN, DRAWN, ROW_KEY = _OWN_COLUMNS = ("known", "drawn", "row_key")
+KNOWN, DRAWN, ROW_KEY = OWN_COLUMNS = ("known", "drawn", "row_key")
 _KEY = re.compile(r"key-[0-9a-f]{16}")
 
 
@@ -24,9 +24,9 @@ class KnownAnswer(NamedTuple):
 
 
 def review_row(cells: Cells, key: str, drawn: Drawn, known: str | None = None) -> Cells:
-    taken, own = {*_OWN_COLUMNS, *map(column_key, cells)}, {}
+    taken, own = {*OWN_COLUMNS, *map(column_key, cells)}, {}
     for name, cell in cells.items():
-        if column_key(name) in _OWN_COLUMNS:
+        if column_key(name) in OWN_COLUMNS:
             while column_key(name) in taken:
                 name = f"input_{name}"
         own[name] = cell

@@ -36,7 +36,7 @@ class EncoderStep(Step):
         return 1
 
     def _filling(self, context: Context, fill: Filler) -> list[Operation]:
-        readers = [text_reader(source, context) for source in self.texts().values()]
+        readers = [text_reader(source, context.template) for source in self.texts().values()]
         needed = [use.column for use in self.reads() if use.column and not use.is_optional]
         columns = [str(use.column) for use in self.writes()]
 
@@ -67,10 +67,10 @@ def text_uses(field: str, source: str) -> list[Use]:
     return list(uses(field, Template(source))) if _is_template(source) else [Use(field, source)]
 
 
-def text_reader(source: str, context: Context) -> Callable[[Row], str]:
+def text_reader(source: str, template_of: Callable[[str], Template]) -> Callable[[Row], str]:
     if not _is_template(source):
         return lambda row: "" if (cell := row.cell(source)) is None else cell_text(cell)
-    template = context.template(source)
+    template = template_of(source)
 
     def render(row: Row) -> str:
         text, blank = template.render(row.cells), template.blank_columns(row.cells)

@@ -85,7 +85,7 @@ class Learning:
         new_teacher: Callable[[], Teacher] | None,
     ) -> None:
         self._spec, self._context, self._labels, self._new_teacher = spec, context, labels, new_teacher
-        self._encoder, self._read = spec.model or context.encoder, text_reader(spec.text, context)
+        self._encoder, self._read = spec.model or context.encoder, text_reader(spec.text, context.template)
         self._gold = Gold(gold, []) if gold else None
         self._review, self._learner_file = context.journal(REVIEW), context.journal(LEARNER)
         self.kind, self.is_trial = kind, False

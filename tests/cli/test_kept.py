@@ -12,7 +12,7 @@ from sqlalchemy import update
 from promptmill.core.engine_settings import EngineSettings
 from promptmill.core.process.locks import lock_file, mark_in_use
 from promptmill.files.documents.reader import DocumentReader
-from promptmill.ledger import cells, tables
+from promptmill.ledger import cells, reviews, tables
 from promptmill.ledger.database import Database
 from promptmill.migrations.upgrade import upgrade
 from promptmill.worker.engine.loading import load_engine, pack_weights
@@ -154,6 +154,22 @@ def test_old_cells_go_and_give_their_space_back_unless_a_recipe_runs(command, li
 
     assert listed("cells")["cells"]["count"] == 1
     assert size_bytes - (data / "promptmill.db").stat().st_size == pytest.approx(promised_bytes, rel=0.2)
+
+
+def test_a_reviews_answers_stay_and_a_runs_copy_of_answers_is_warned_of(command, listed, data):
+    run = stored_run(data, "dataset")
+    listed()
+    recipe = {"steps": [{"decide": {"into": "label", "learn": {"text": "topic", "known": ["file-1"]}}}]}
+    change(run, f"UPDATE batches SET dataset = NULL, recipe = '{json.dumps(recipe)}'")
+    with closing(Database(data / "promptmill.db")) as database:
+        upgrade(database)
+        with database.write() as connection:
+            cells.add(connection, [cells.StoredCell("key", 0, 0, "x")])
+            reviews.add(connection, id="review", name="", input_file_id="", dataset={})
+            reviews.add_rows(connection, "review", [reviews.ReviewRow("key", "random", "yes", 1)])
+        assert f"a person's answers goes with {run.name}" in command("clean", "--all", "--yes").stderr
+        with database.read() as connection:
+            assert (listed("cells"), reviews.count_rows(connection, "review").answers) == ({}, 1)
 
 
 def test_packed_weights_stay_while_they_are_used_and_age_from_then(command, listed, folder, tiny_model):

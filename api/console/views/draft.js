@@ -115,12 +115,12 @@ export function keptDraft(name, { onFile, result, ...pickerOptions }) {
     return true;
   }
 
-  /** Creates a batch. With `isResult`, it is followed in the view. One that `isTemporary` keeps nothing. */
-  async function start(request, { isResult = false, isTemporary = false } = {}) {
+  /** Creates a batch, or what `path` holds. With `isResult`, it is followed in the view. One that `isTemporary` keeps nothing. */
+  async function start(request, { isResult = false, isTemporary = false, path = "v1/batches" } = {}) {
     const [body, values, madeFrom] = [JSON.stringify(request), typedValues(view), contents()];
     // Pressing again after a lost reply finds the same batch. `randomUUID` would need HTTPS.
     if (body !== unanswered.body) unanswered = { body, key: crypto.getRandomValues(new Uint32Array(4)).join("-") };
-    const batch = await post("v1/batches", request, { headers: { "Idempotency-Key": unanswered.key } });
+    const batch = await post(path, request, { headers: { "Idempotency-Key": unanswered.key } });
     unanswered = {};
     if (!isTemporary) {
       notes.keptValues = values;

@@ -165,6 +165,18 @@ def test_every_format_downloads_what_the_api_exports(api, visit, ended_batch):
     assert json.loads(manifest) == api.get(f"/v1/batches/{ended_batch}/manifest")
 
 
+def test_conversations_have_cut_off_answers_only_on_request(api, visit):
+    batch_id = start_dataset(api, "prompt\nhello\n", max_tokens=3, min_tokens=3, logit_bias={"100": 100})
+    page = visit(f"batches/{api.batch_result(batch_id)['id']}")
+    button(page, "Download").click()
+    page.get_by_role("combobox", name="Contents").select_option("chat")
+    for keeps in (False, True):
+        field(page, "Keep cut-off answers").set_checked(keeps)
+        with page.expect_download() as saved:
+            button(page, "JSONL").click()
+        assert len(saved.value.path().read_text().splitlines()) == keeps
+
+
 def test_a_download_that_fails_says_why(api, visit):
     batch_id = start_dataset(api, f"prompt,notes\nhello,{'x' * 40_000}\n", max_tokens=1)
     page = visit(f"batches/{batch_id}")

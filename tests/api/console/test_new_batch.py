@@ -126,7 +126,7 @@ def test_the_form_has_every_field_of_a_dataset(visit):
     controls = visit("new").locator("[data-kind]")
     expect(controls.first).to_be_attached()
     names = controls.evaluate_all("controls => controls.map((control) => control.name)")
-    assert DatasetSpec.model_fields.keys() - names == {"n"}  # which must be 1
+    assert DatasetSpec.model_fields.keys() - names == {"n", "embed"}  # `n` must be 1, and a recipe embeds
 
 
 TOOLS = [{"type": "function", "function": {"name": "pick", "parameters": SCHEMA}}]

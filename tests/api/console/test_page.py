@@ -63,7 +63,7 @@ def test_every_view_fits_a_phone_in_light_and_dark(api, visit):
     long_word = "w" * 300
     batch_id = start_dataset(api, f"prompt\n{long_word}\n", f"{long_word}.csv", choices=[long_word], target=1)
     job_id = api.generate(prompt=long_word, max_tokens=1)["id"]
-    loaded = {"": ".batch-item", "new": ".drop-zone", "playground": ".transcript"}
+    loaded = {"": ".batch-item", "new": ".drop-zone", "playground": ".transcript", "reviews": ".drop-zone"}
     loaded |= {f"batches/{batch_id}": "tbody tr", f"jobs/{job_id}": ".facts"}
     for view, content in loaded.items():
         page = visit(view)

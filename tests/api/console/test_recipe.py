@@ -6,7 +6,7 @@ import secrets
 from playwright.sync_api import expect
 
 from promptmill.pipeline.document import ready_recipes
-from tests.api.console.helpers import CONTEXT_TOKENS, MARKUP, button, card, choice, field, figure, fill_in
+from tests.api.console.helpers import CONTEXT_TOKENS, MARKUP, button, card, choice, field, figure, fill_in, start_draft
 from tests.harness.client import checked
 
 RECIPE = """\
@@ -72,6 +72,19 @@ def test_a_recipe_is_mended_tried_followed_and_run_again(visit, api):
     with page.expect_download() as saved:
         button(page, "JSONL").click()
     assert len(saved.value.path().read_text().splitlines()) == 2
+
+
+def test_a_decide_step_shows_its_accuracy_and_a_trial_without_a_forecast_says_so(visit, api):
+    page = visit("recipe")
+    steps = 'steps:\n  - decide: {into: label, prompt: "{{ n }}", labels: [x, y], gold: known}\n  - keep: n > 99\n'
+    field(page, "Recipe in YAML").fill(steps)
+    upload(page, topics(12))
+    expect(page.locator("#recipe-status")).to_contain_text("ready to run")
+    button(page, "Try a few rows").click()
+    expect(page.get_by_text("There is no forecast")).to_be_visible()
+    gold = api.get(f"/v1/batches/{api.batch_result(start_draft(page))['id']}/labels")["gold"]
+    expect(figure(page, "Accuracy")).to_have_text(f"{gold['plain']['accuracy']:.0%}")
+    expect(card(page, "Labels")).to_contain_text("on 12 known rows")
 
 
 def test_each_split_can_be_downloaded(visit):

@@ -15,8 +15,12 @@ const APOSTROPHE_NOTE =
   "In CSV and TSV, text that begins with =, +, - or @ gets an apostrophe in front, so that a spreadsheet does not " +
   "run it. JSONL, JSON and Parquet keep every cell exact.";
 
+export function stemOf(batch) {
+  return nameOf(batch).replace(INPUT_EXTENSION, "") || batch.id;
+}
+
 export function openDownloads(path, batch) {
-  const stem = nameOf(batch).replace(INPUT_EXTENSION, "") || batch.id;
+  const stem = stemOf(batch);
   const errors = errorSlot();
   const status = h("p.muted.slot", { role: "status" });
   const closed = new AbortController();
@@ -29,18 +33,22 @@ export function openDownloads(path, batch) {
     checked: Boolean(datasetOf(batch).response_format?.json_schema),
   });
   const dropCutOff = field("flag", "drop_cut_off", "Count cut-off answers as rejected");
+  const keepCutOff = field("flag", "keep_cut_off", "Keep cut-off answers", {
+    hint: "A conversation has no column to mark them, so by default they are left out.",
+  });
   const contents = field("choice", "rows", "Contents", { options, onchange: ({ target }) => offerFor(target.value) });
   const splits = batch.recipe?.splits ?? [];
   const named = splits.map(({ name, value, rows }) => [name, `${value || "Empty"} (${counted(rows, "row")})`]);
   const split = field("choice", "split", "Split", { options: [...named, ["", "All in one file"]] });
-  const choices = h("div.stack", contents, split, schemaColumns, dropCutOff);
+  const choices = h("div.stack", contents, split, schemaColumns, dropCutOff, keepCutOff);
   let ofCard = splits.length ? { output: `${stem}.out.jsonl` } : {}; // it names the files that were saved last
   offerFor("dataset");
 
   function offerFor(rows) {
     split.hidden = rows === "rejected" || splits.length === 0;
     schemaColumns.hidden = rows === "chat" || Boolean(batch.recipe);
-    dropCutOff.hidden = rows === "dataset" || Boolean(batch.recipe);
+    dropCutOff.hidden = rows !== "rejected";
+    keepCutOff.hidden = rows !== "chat";
   }
 
   async function save(route, query, filename) {
@@ -67,7 +75,7 @@ export function openDownloads(path, batch) {
     const chosen = splits.find(({ name }) => name === query.split);
     const name = `${stem}.${query.rows === "dataset" ? "out" : query.rows}`;
     if (!chosen) return save("export", query, `${name}.${format}`);
-    ofCard = { output: `${name}.${format}`, format, of_chat: query.rows === "chat" };
+    ofCard = { output: `${name}.${format}`, format, of_chat: query.rows === "chat", keep_cut_off: query.keep_cut_off };
     return save("export", { ...query, split: chosen.value }, `${name}.${chosen.name}.${format}`);
   }
 

@@ -75,7 +75,7 @@ export function labelsCard(path, currentBatch, signal, filterRows, onChange) {
   return card("Labels", note, errors.element, h("div.stack.padded", tools, changeErrors.element, body));
 }
 
-function reportParts({ counts, gold, table, warnings }, canFilter, isScale) {
+export function reportParts({ counts, gold, table, warnings }, canFilter, isScale) {
   const hasKnown = gold?.known_rows > 0;
   // The keys of an object that look like numbers come first, whatever their order in the reply.
   const labels = isScale ? Object.keys(counts).sort((one, other) => one - other) : Object.keys(counts);
@@ -87,7 +87,7 @@ function reportParts({ counts, gold, table, warnings }, canFilter, isScale) {
       gold?.unmatched_rows > 0 && notice("warn", unmatchedNote(gold)),
     ]),
     h("div.slot", hasKnown && h("dl.figures.accuracy", accuracyFigures(gold))),
-    h("div.label-columns", countList(ranked, counts, canFilter), hasKnown && comparison(table, labels, gold)),
+    h("div.label-columns", countList(ranked, counts, canFilter), hasKnown && comparison(table, labels, gold, canFilter)),
   ];
 }
 
@@ -118,11 +118,11 @@ function countList(labels, counts, canFilter) {
   return h("div", h("h3", "Rows by label"), h("dl.shares", labels.map(line)));
 }
 
-function confusionTable(table, labels, gold) {
+function confusionTable(table, labels, gold, canFilter) {
   const heading = (scope, text) => h("th", { scope, dir: "auto" }, text);
   const cell = (known, given) => {
     const rows = table.find((pair) => pair.known === known && pair.given === given)?.rows ?? 0;
-    return h("td", { class: rows > 0 && (known === given ? "good" : "bad") }, pairButton({ known, given, rows }));
+    return h("td", { class: rows > 0 && (known === given ? "good" : "bad") }, pairButton({ known, given, rows }, canFilter));
   };
   const rowsWith = (side, label) => table.reduce((sum, pair) => sum + (pair[side] === label ? pair.rows : 0), 0);
   const share = (side, label) => {
@@ -145,16 +145,16 @@ function confusionTable(table, labels, gold) {
   );
 }
 
-function worstConfusions(table) {
+function worstConfusions(table, labels, gold, canFilter) {
   const wrong = table.filter(({ known, given }) => known !== given).sort((one, other) => other.rows - one.rows);
   const item = (pair) =>
-    h("li.spread", h("span", h("bdi", pair.known), " as ", h("bdi", pair.given)), pairButton(pair));
+    h("li.spread", h("span", h("bdi", pair.known), " as ", h("bdi", pair.given)), pairButton(pair, canFilter));
   const list = h("ul.confusions", wrong.slice(0, LISTED_CONFUSIONS).map(item));
   return h("div", h("h3", "Worst confusions"), wrong.length ? list : h("p.muted", "None"));
 }
 
-function pairButton({ known, given, rows }) {
-  return rowsButton(rows, { known, label: given }, `${known} given ${given}`);
+function pairButton({ known, given, rows }, canFilter) {
+  return canFilter ? rowsButton(rows, { known, label: given }, `${known} given ${given}`) : count(rows);
 }
 
 function rowsButton(rows, filter, description) {

@@ -3,6 +3,7 @@
 import { ApiError } from "../../lib/api.js";
 import { h } from "../../lib/dom.js";
 import { field, fieldGrid, listField, modelField, offer, readFields, writeFields } from "../../parts/fields.js";
+import { learningFields, offerTexts } from "../../parts/learning-fields.js";
 import { asTools, constraintControls, samplingControls } from "../../parts/sampling.js";
 
 const TASKS = [
@@ -18,7 +19,7 @@ const THINKING = [
 ];
 const TOOL_MODES = ["auto", "required", "none"];
 
-/** `onTask` is told whether rows are labelled, whenever that may have changed. */
+/** `onTask` is told whether rows are labelled, and whether by a learner, whenever that may have changed. */
 export function answerSettings(onTask) {
   const [sampling, constraint, tools] = [samplingControls(), constraintControls(), toolControls()];
   const task = field("choice", "task", "Task", { options: TASKS, onchange: showFields });
@@ -34,7 +35,7 @@ export function answerSettings(onTask) {
     scale: field("text", "scale", "Scale", { placeholder: "such as 1-5" }),
   };
   const truncation = field("number", "truncate_prompt_tokens", "Truncate prompt to", { placeholder: "never" });
-  const labelling = h("div.stack", Object.values(details), calibrationFields(), fieldGrid(truncation));
+  const labelling = h("div.stack", Object.values(details), calibrationFields(), learningFields(showFields), fieldGrid(truncation));
   const tokens = tokenFields();
   const templating = templateFields();
   const own = [general, labelling, tokens, templating];
@@ -49,12 +50,12 @@ export function answerSettings(onTask) {
     // Labels are weighed, so only the reasoning before them is sampled.
     sampling.element.hidden = isLabelling && !["on", "budget"].includes(thinking);
     truncation.parentElement.hidden = !sampling.element.hidden;
-    onTask(isLabelling);
+    onTask(isLabelling, isLabelling && Boolean(labelling.querySelector("[name=learn]").value));
   }
 
   function read() {
     const { task: chosen, thinking, budget: most, ...values } = Object.assign({}, ...own.map(readFields));
-    if (chosen && !values[chosen]) throw missing(chosen);
+    if (chosen && !values[chosen] && !(chosen === "labels" && values.learn)) throw missing(chosen);
     if (thinking === "budget" && most === undefined) throw missing("budget");
     if (thinking) values.thinking = most ?? thinking;
     return { ...values, ...sampling.read(), ...constraint.read(), ...tools.read() };
@@ -62,7 +63,8 @@ export function answerSettings(onTask) {
 
   function write(dataset) {
     const limited = typeof dataset.thinking === "number" && { thinking: "budget", budget: dataset.thinking };
-    const values = { ...dataset, ...limited, task: Object.keys(details).find((name) => dataset[name]) };
+    const chosen = Object.keys(details).find((name) => dataset[name]) ?? (dataset.learn && "labels");
+    const values = { ...dataset, ...limited, task: chosen };
     for (const part of own) writeFields(part, values);
     for (const part of [sampling, constraint, tools]) part.write(dataset);
   }
@@ -75,7 +77,10 @@ export function answerSettings(onTask) {
     ),
     read,
     write,
-    showColumns: (names) => offerGold(labelling, names),
+    showColumns(names) {
+      offerGold(labelling, names);
+      offerTexts(labelling, names);
+    },
     showForOpenAi(isOpenAi) {
       task.hidden = isOpenAi;
       showFields();

@@ -42,13 +42,15 @@ export function labelInDraft(name) {
 
 function newDraft() {
   const draft = keptDraft("batch", { onFile: useFile, takesOpenAi: true });
-  const settings = batchSettings();
   const preview = previewPane((message) => inFormTerms(view, message, { isAboutFile: true }), skipBadLines);
   const starter = (selector, label, isTrial) => {
     const button = h(selector, { type: "button", onclick: () => whileBusy(button, () => startBatch(isTrial)) }, label);
     return button;
   };
   const trial = starter("button.large", `Try ${TRIAL_ROWS} rows`, true);
+  let openAiEndpoint = null; // set for an OpenAI batch file, whose lines are requests already
+  // A learner needs more rows than a trial has.
+  const settings = batchSettings((isLearning) => (trial.hidden = isLearning || openAiEndpoint !== null));
   const starters = h("div.starters", trial, starter("button.primary.large", "Start batch", false));
   const form = h(
     "div.stack",
@@ -56,7 +58,6 @@ function newDraft() {
     settings.cards,
   );
   let isNewFile = false;
-  let openAiEndpoint = null; // set for an OpenAI batch file, whose lines are requests already
   let previewing = new AbortController();
   let typingTimer;
 
@@ -69,7 +70,7 @@ function newDraft() {
 
   function showKind(endpoint) {
     openAiEndpoint = endpoint;
-    settings.showForOpenAi((trial.hidden = endpoint !== null));
+    settings.showForOpenAi(endpoint !== null);
   }
 
   function fillFrom(fileId, given, name) {

@@ -2,21 +2,25 @@
 
 import { h, onPress, patch } from "../../lib/dom.js";
 import { card } from "../../parts/blocks.js";
-import { field, fieldGrid, readFields, writeFields } from "../../parts/fields.js";
+import { field, fieldGrid, offer, readFields, writeFields } from "../../parts/fields.js";
 import { answerSettings } from "./answers.js";
 
 const INPUT_FORMATS = ["csv", "tsv", "xlsx", "jsonl", "json", "parquet", "text"];
 const JINJA_NAMES =
   /^(row|self|true|false|none|not|and|or|in|is|if|else|loop|range|dict|lipsum|cycler|joiner|namespace)$/i;
 
-export function batchSettings() {
+/** `onLearning` is told whether a learner labels the rows, whenever that may have changed. */
+export function batchSettings(onLearning) {
   const columns = h("div.tags.slot", { role: "group", "aria-label": "Columns" });
   const reading = readingFields();
   const prompt = card("2. Prompt", null, h("div.stack.padded", columns, promptFields()));
   const checks = h("div.stack", checkFields());
   const limit = fieldGrid(field("number", "limit", "First rows only", { placeholder: "all" }));
   const amount = card("4. How many, and which to keep", null, h("div.stack.padded", limit, checks));
-  const answers = answerSettings((isLabelling) => (checks.hidden = isLabelling));
+  const answers = answerSettings((isLabelling, isLearning) => {
+    checks.hidden = isLabelling;
+    onLearning(isLearning);
+  });
   const own = [reading, prompt, amount];
   onPress(columns, "column", (name) => insertColumn(prompt.querySelector("[name=template]"), name));
 
@@ -31,6 +35,7 @@ export function batchSettings() {
     showColumns(names) {
       patch(columns, columnChips(names));
       answers.showColumns(names);
+      offer(checks.querySelector("[name=balance]"), [["", "none"], ...names.map((name) => [name, name])]);
     },
     showForOpenAi(isOpenAi) {
       for (const part of own) part.hidden = isOpenAi;
@@ -108,6 +113,7 @@ function checkFields() {
       field("number", "samples", "Answers per row", { placeholder: "default" }),
       field("number", "target", "Target rows", none),
       field("number", "max_attempts", "Max attempts", { placeholder: "default" }),
+      field("choice", "balance", "Equal shares by", { options: [["", "none"]], "data-of": "file" }),
     ),
     h("small", "With a target, sampling goes on until that many answers are whole, distinct and pass the checks."),
     h(

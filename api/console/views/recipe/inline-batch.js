@@ -66,7 +66,9 @@ export function inlineBatch(title, cards, reword = (message) => message) {
   return { element, follow, clear, markAsOld };
 }
 
-function forecastNotice({ forecast: { rows, cells, seconds } }) {
+function forecastNotice({ forecast }) {
+  if (!forecast) return notice("warn", "There is no forecast: one step kept no row of the trial, which says little of the whole.");
+  const { rows, cells, seconds } = forecast;
   const time = seconds ? `, in up to ${duration(seconds)}` : "";
   return notice("info", `Forecast for the whole: about ${counted(rows, "row")} from ${counted(cells, "answer")}${time}.`);
 }

@@ -75,14 +75,18 @@ def _sample(connection: Connection, batch: Batch) -> Iterator[BatchJob]:
 
 
 def histogram(values: Sequence[float], *, whole: bool) -> list[Bin]:
-    """Bins of one round width: 1, 2 or 5 times a power of ten."""
     if not values:
         return []
-    least_width = max((max(values) - min(values)) / (MOST_BINS - 1), 1 if whole else 0.001)
-    power = 10 ** math.floor(math.log10(least_width))
-    width = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least_width)
+    width = bin_width(max(values) - min(values), whole=whole)
     counts = Counter(math.floor(round(value / width, 9)) for value in values)
     return [
         {"start": round(place * width, 3), "end": round((place + 1) * width, 3), "rows": counts[place]}
         for place in range(min(counts), max(counts) + 1)
     ]
+
+
+def bin_width(span: float, *, whole: bool) -> float:
+    """A round one: 1, 2 or 5 times a power of ten."""
+    least_width = max(span / (MOST_BINS - 1), 1 if whole else 0.001)
+    power: float = 10 ** math.floor(math.log10(least_width))
+    return next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least_width)

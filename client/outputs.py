@@ -24,7 +24,8 @@ MANIFEST = "manifest.json"
 _TYPED_BYTES = 10 * 2**20
 _RARE_ROWS = 1000  # more are likely to begin early in the file
 _REJECTED, _PARTIAL, _CARD = "rejected.jsonl", "partial.jsonl", "card.md"
-_ENDINGS = (MANIFEST, _REJECTED, _PARTIAL, _CARD)
+_REPORT = "report.html"
+_ENDINGS = (MANIFEST, _REPORT, _REJECTED, _PARTIAL, _CARD)
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Output:
     schema_columns: bool
     drop_cut_off: bool = False
     keep_cut_off: bool = False
+    report: bool = False
+    report_by: str | None = None
 
     @property
     def flaws_query(self) -> Object:
@@ -138,6 +141,9 @@ def _downloads(manifest: Object, output: Output) -> dict[str, _Download]:
         downloads["rejected"] = _Download(output.beside(_REJECTED), "jsonl", "export", {"rows": "rejected", **flaws})
     if manifest["steps"]:
         downloads["card"] = _Download(output.beside(_CARD), "markdown", "card", of_card)
+    if output.report:
+        by = {"by": output.report_by} if output.report_by else {}
+        downloads["report"] = _Download(output.beside(_REPORT), "html", "report", flaws | by)
     return downloads | _learned_downloads(manifest, output)
 
 

@@ -39,13 +39,13 @@ def in_order(
     *,
     were_shuffled: bool = False,
     only_amiss: bool = False,
-    unread: tuple[str, ...] = ("conversation",),
+    unread: tuple[str, ...] = ("conversation", "unwritten"),
 ) -> Iterator[EndedRow]:
-    """In input order, with None for their unwritten cells and for the `unread` columns.
+    """In input order, with None for the `unread` columns.
 
     Those that are amiss are rejected, or have an error or a flaw.
     """
-    columns = (null() if name in (*unread, "unwritten") else _ROW[name] for name in EndedRow._fields)
+    columns = (null() if name in unread else _ROW[name] for name in EndedRow._fields)
     wanted = [_ROW.reason.is_not(None) | _ROW.flaw.is_not(None)] * only_amiss
     return map(EndedRow._make, _in_order(database, select(*columns), wanted, batch_id, stop, were_shuffled))
 

@@ -11,9 +11,11 @@ from promptmill.core.fields import FilledText, Strict
 from promptmill.core.outcomes import RequestError
 from promptmill.core.requests import PROMPT_SETTINGS, Sampling
 from promptmill.files.records import column_key
-from promptmill.pipeline.dataset import DatasetSpec, InputSpec
+from promptmill.pipeline.dataset import DatasetSpec, InputSpec, TemplateText
+from promptmill.pipeline.judging import judge_steps, task_of
 from promptmill.pipeline.spec import Recipe, parse_recipe
 from promptmill.pipeline.survey import InputReport, survey_file
+from promptmill.pipeline.templates.template import Template
 from promptmill.pipeline.translation import dataset_notices, given_fields, misfit_of, prompt_fields, recipe_of
 
 DEFAULT_ROWS = 20
@@ -33,6 +35,10 @@ class Comparison(Strict):
     gold: FilledText | None = Field(None, description="The column of known answers, to score both sides with.")
     rows: int | None = Field(
         None, ge=1, le=MAX_ROWS, description=f"How many rows to draw. Default: `limit`, or else {DEFAULT_ROWS}."
+    )
+    judge: FilledText | None = Field(None, description="A model that says which answer is better, in both orders.")
+    judge_task: TemplateText | None = Field(
+        None, description="What the judge takes for the task. Default: the prompts."
     )
 
     @model_validator(mode="before")
@@ -61,6 +67,25 @@ class Comparison(Strict):
             raise RequestError(message, param="compare.b", code="invalid_value")
         return self
 
+    @model_validator(mode="after")
+    def _can_be_judged(self) -> Self:
+        faults = {
+            "`dataset.judge_task` needs `dataset.judge`.": self.judge_task and not self.judge,
+            "`dataset.judge` reads texts. Score labels and tool calls with `dataset.gold`.": (
+                self.judge and any(spec.label_list or spec.tools for spec in (self.a, self.b))
+            ),
+            "The whole `row` would tell the judge whose answer is which. Give `dataset.judge_task` its columns.": (
+                self.judge and Template(self._task).reads_whole_row
+            ),
+        }
+        for message in filter(faults.get, faults):
+            raise RequestError(message, param="compare.judge", code="invalid_value")
+        return self
+
+    @property
+    def _task(self) -> str:
+        return self.judge_task or task_of(self.a, self.b)
+
     @property
     def sides(self) -> dict[str, DatasetSpec]:
         """With `gold`, which a dataset takes only for labels."""
@@ -71,13 +96,14 @@ class Comparison(Strict):
         return [name for name in DatasetSpec.model_fields if getattr(self.a, name) != getattr(self.b, name)]
 
     def as_given(self) -> dict[str, Any]:
-        b, others = given_fields(self.b), self.model_dump(include={"gold", "rows"}, exclude_none=True)
+        b, others = given_fields(self.b), self.model_dump(exclude={"a", "b"}, exclude_none=True)
         return {"a": given_fields(self.a), "b": {name: b.get(name) for name in self.differences}} | others
 
     @cached_property
     def recipe(self) -> Recipe:
         """Raises RequestError."""
         a, b = given_fields(self.a), given_fields(self.b)
+        steps = [_step(self.a, into=COLUMNS["a"]), _step(self.b, into=COLUMNS["b"], beside=COLUMNS["a"])]
         return parse_recipe(
             {
                 "seed": self.a.seed or 0,
@@ -85,7 +111,7 @@ class Comparison(Strict):
                 "draw": self.rows or min(self.a.limit or DEFAULT_ROWS, MAX_ROWS),
                 "draw_first": self.gold,
                 "defaults": {name: a[name] for name in PROMPT_SETTINGS if name in a and a[name] == b.get(name)},
-                "steps": [_step(self.a, into=COLUMNS["a"]), _step(self.b, into=COLUMNS["b"], beside=COLUMNS["a"])],
+                "steps": steps + (judge_steps(self.judge, self._task, *COLUMNS.values()) if self.judge else []),
             }
         )
 
@@ -104,6 +130,9 @@ class Comparison(Strict):
             report.summary.notices += [notice for notice in own.summary.notices if notice not in report.summary.notices]
             if whole_file := [error for error in own.errors if error.line is None]:
                 report.refuse(whole_file[0])
+        if columns and self.judge_task and (misfit := misfit_of(DatasetSpec(template=self.judge_task), columns)):
+            message = f"Invalid `dataset.judge_task`: {misfit.message.removeprefix('`dataset.template` ')}"
+            raise RequestError(message, param="compare.judge_task", code="invalid_value")
         for name in recipe.columns_made():
             if name in map(column_key, columns):
                 raise RequestError(f"The input has a column `{name}`, which the comparison needs for its answers.")
@@ -111,7 +140,9 @@ class Comparison(Strict):
         return report
 
     def notices(self) -> Iterator[str]:
-        return (notice for spec in self.sides.values() for notice in dataset_notices(spec))
+        yield from (notice for spec in self.sides.values() for notice in dataset_notices(spec))
+        if self.judge and self.judge in (self.a.model, self.b.model) and "model" in self.differences:
+            yield "The judge wrote one side's answers, and may favour its own."
 
 
 def _step(spec: DatasetSpec, **naming: str) -> dict[str, Any]:

@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from string import ascii_lowercase
 from typing import Any, Literal
@@ -15,6 +16,7 @@ from promptmill.files.writer import cell_text
 from promptmill.pipeline.checks import with_calls
 from promptmill.pipeline.comparison import COLUMNS, Comparison
 from promptmill.pipeline.dataset import DatasetSpec
+from promptmill.pipeline.judging import JUDGED_COLUMNS, WINNER, Winner
 from promptmill.pipeline.labels.accuracy import interval
 from promptmill.pipeline.labels.gold import Gold, spelling_key
 from promptmill.pipeline.repeats import normalised
@@ -44,6 +46,7 @@ class ComparedRow(TypedDict):
     known: str | None
     answers: list[ComparedAnswer]
     is_same: bool
+    winner: Winner | None  # None without a judge, or if that failed
 
 
 class Score(TypedDict):
@@ -54,6 +57,15 @@ class Score(TypedDict):
     right_alone: int  # rows that the other side got wrong
 
 
+class Judgement(TypedDict):
+    rows: int  # that have a `winner`
+    wins: list[int]  # of each side
+    ties: int  # in which the judge's choice went with the order
+    p_value: float  # of the sign test on the wins
+    checked_rows: int  # wins in rows where only one side gave the known answer
+    right_rows: int  # those that went to that side
+
+
 class Scores(TypedDict):
     rows: list[ComparedRow]
     same_rows: int
@@ -61,6 +73,7 @@ class Scores(TypedDict):
     unmatched_rows: int  # whose known answer is none of the labels
     scores: list[Score] | None
     p_value: float | None  # of the sign test on the rows that only one side got right
+    judgement: Judgement | None
     verdict: str
 
 
@@ -70,6 +83,9 @@ def scores_of(comparison: Comparison, rows: Iterable[tuple[int | None, Cells]]) 
     known = [row for row in compared if row["answers"][0]["match"]]
     scores = [_score(known, side) for side in range(len(sides))] if known else None
     p_value = sign_test(*(score["right_alone"] for score in scores)) if scores else None
+    judgement = _judgement(compared) if comparison.judge else None
+    verdicts = [_verdict(scores, len(known))] if scores else []
+    verdicts += _judges_verdict(judgement, compared) if judgement else []
     return {
         "rows": compared,
         "same_rows": sum(row["is_same"] for row in compared),
@@ -77,7 +93,8 @@ def scores_of(comparison: Comparison, rows: Iterable[tuple[int | None, Cells]]) 
         "unmatched_rows": sum(row["known"] is not None for row in compared) - len(known),
         "scores": scores,
         "p_value": p_value,
-        "verdict": _verdict(scores, len(known)) if scores else _WITHOUT_KNOWN_ANSWERS,
+        "judgement": judgement,
+        "verdict": " ".join(verdicts) or _WITHOUT_KNOWN_ANSWERS,
     }
 
 
@@ -101,7 +118,7 @@ class _Side:
 
     def shows(self, column: str) -> bool:
         return column_key(column) in self._shown_keys or (
-            self._shows_all and not column.startswith((*COLUMNS.values(),))
+            self._shows_all and not column.startswith((*COLUMNS.values(), *JUDGED_COLUMNS))
         )
 
     def can_give(self, known: str) -> bool:
@@ -151,6 +168,7 @@ def _compared(sides: list[_Side], number: int, cells: Cells) -> ComparedRow:
         "known": None if known is None else cell_text(known),
         "answers": [a, b],
         "is_same": a["text"] is not None and a["text"] == b["text"],
+        "winner": cells.get(WINNER),
     }
 
 
@@ -173,10 +191,59 @@ def _verdict(scores: list[Score], rows: int) -> str:
         return f"The sides are level. {too_few} show that they are equally good; more rows may part them."
     p_value = sign_test(a, b)
     split = f"A alone is right in {a:,} of them, and B alone in {b:,}"
-    odds = "p < 0.001" if p_value < 0.001 else f"p = {p_value:.2g}"
+    odds = _odds(p_value)
     if p_value >= _SIGNIFICANCE:
         return f"{too_few} show which side is better. {split}, which could well be chance ({odds}). Try more rows."
     return (
         f"{'A' if a > b else 'B'} is probably better on rows like these. {split}, which is seldom chance ({odds}). "
         "If you tried many variants on these rows, confirm it with another seed."
     )
+
+
+def _judgement(rows: list[ComparedRow]) -> Judgement:
+    winners = Counter(row["winner"] for row in rows)
+    checked = [
+        row["answers"][row["winner"] == "B"]["match"] != "wrong"
+        for row in _judged_wins(rows)
+        if sum(answer["match"] == "wrong" for answer in row["answers"]) == 1
+    ]
+    return {
+        "rows": len(rows) - winners[None],
+        "wins": [winners["A"], winners["B"]],
+        "ties": winners["tie"],
+        "p_value": sign_test(winners["A"], winners["B"]),
+        "checked_rows": len(checked),
+        "right_rows": sum(checked),
+    }
+
+
+def _judged_wins(rows: list[ComparedRow]) -> list[ComparedRow]:
+    """Not those over an answer that failed or is empty."""
+    won = (row for row in rows if row["winner"] in ("A", "B"))
+    return [row for row in won if all((answer["text"] or "").strip() for answer in row["answers"])]
+
+
+def _judges_verdict(judgement: Judgement, rows: list[ComparedRow]) -> Iterator[str]:
+    (a, b), ties, odds, won = judgement["wins"], judgement["ties"], _odds(judgement["p_value"]), _judged_wins(rows)
+    split = f"The judge prefers A in {a:,} and B in {b:,} of {judgement['rows']:,}"
+    if judgement["p_value"] < _SIGNIFICANCE:
+        yield f"{split}, which is seldom chance ({odds}): to it, {'A' if a > b else 'B'} is better."
+    else:
+        yield f"{split}, which does not show that either is better ({odds})."
+    if unseen := a + b - len(won):
+        yield f"In {unseen:,} of those wins, the other answer failed or is empty."
+    if ties:
+        advice = " So it mostly goes by position: try a larger judge." * (ties > len(won))
+        yield f"In {ties:,} more, its choice changed with the order, which is a tie.{advice}"
+    lengths = (([len(answer["text"] or "") for answer in row["answers"]], row["winner"] == "B") for row in won)
+    longer = sum(own[side] > own[not side] for own, side in lengths)
+    if 2 * longer > len(won) and sign_test(longer, len(won) - longer) < _SIGNIFICANCE:
+        yield f"It chose the longer answer in {longer:,} of {len(won):,}, as judges tend to."
+    if checked := judgement["checked_rows"]:
+        yield f"Where only one side is right, it chose that one in {judgement['right_rows']:,} of {checked:,}."
+    else:
+        yield "Nobody has checked how often it is right."
+
+
+def _odds(p_value: float) -> str:
+    return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.2g}"

@@ -255,6 +255,11 @@ class Recipe(Strict):
                 return fault
         return None
 
+    def check_grouping(self, by: str, input_columns: list[str]) -> None:
+        """Raises RequestError if no row can have that column."""
+        if column_key(by) not in map(column_key, known := [*input_columns, *self.columns_made()]):
+            raise _fault("by", "", no_such_column(by, known).message, "missing_column")
+
     def check_columns(self, input_columns: list[str] | None) -> None:
         """Raises RequestError. None stands for an input that has not been read yet."""
         known = {column_key(name): name for name in input_columns or ()}

@@ -22,6 +22,7 @@ from promptmill.batches.kinds.base import BatchKind
 from promptmill.batches.kinds.recipe.learned import learner_bytes, review_rows
 from promptmill.batches.kinds.registry import kind_of
 from promptmill.batches.manifest import Manifest
+from promptmill.batches.report.page import report_page
 from promptmill.core.fields import FilledText, Strict, Text
 from promptmill.core.records import ENDED_STATUSES, Batch
 from promptmill.files.records import InputError, column_key
@@ -73,6 +74,10 @@ class StepQuery(Query):
 
 class ReviewQuery(StepQuery):
     format: FileFormat = "csv"
+
+
+class ReportQuery(FlawsQuery):
+    by: Name | None = Field(None, description="A column. Each of its values gets means with their margins.")
 
 
 class ExportQuery(FlawsQuery):
@@ -180,6 +185,16 @@ def download_learner(batch_id: str, query: StepQuery) -> Response:
     if (content := learner_bytes(service().database, _kind(batch_id).batch, query.step)) is None:
         raise ApiError(404, "The batch has made no learner.", code="learner_not_found")
     return send_file(BytesIO(content), _BYTES, True, f"{batch_id}.{ENDING}")
+
+
+@route(routes, "GET", "/v1/batches/<batch_id>/report", query=ReportQuery, reply=("text/html",))
+def batch_report(batch_id: str, query: ReportQuery) -> Response:
+    """Download a batch's report, with its funnel, charts and sample rows."""
+    if (batch := _kind(batch_id).batch).recipe is None:
+        raise ApiError(404, "A batch that was made from an OpenAI file has no report.", code="report_not_found")
+    response = Response(report_page(service().database, batch, query.options(), query.by), mimetype="text/html")
+    response.headers["Content-Disposition"] = f"attachment; filename={batch.id}.report.html"
+    return response
 
 
 @route(routes, "POST", "/v1/batches/<batch_id>/calibration", body=CalibrationSpec, reply=BatchObject)

@@ -9,7 +9,7 @@ import click
 
 from promptmill.cli.flags.client import with_client
 from promptmill.cli.flags.dataset import spec_from_flags, spec_options
-from promptmill.cli.flags.output import checked_output, output_options
+from promptmill.cli.flags.output import checked_output, output_options, report_options, with_report
 from promptmill.cli.flags.recipe import input_from_flags, recipe_option
 from promptmill.cli.messages import TERMINAL, print_json, say
 from promptmill.cli.reports import objects
@@ -65,6 +65,7 @@ def _name(client: Client, batch: Object) -> str | None:
 @click.command()
 @id_argument
 @output_options
+@report_options
 @wait_option
 @with_client
 def results(
@@ -75,6 +76,8 @@ def results(
     schema_columns: bool,
     drop_cut_off: bool,
     keep_cut_off: bool,
+    report: bool,
+    report_by: str | None,
     wait: bool,
     as_json: bool,
 ) -> int:
@@ -84,6 +87,8 @@ def results(
             raise BadInput(
                 "--format, --drop-cut-off, --keep-cut-off and --schema-columns apply to a batch, not to a job."
             )
+        if report or report_by:
+            raise BadInput("A report is of a batch, not of a job.")
         destination = checked_output(output or "-", "json", False, False, inputs=[])  # whatever its extension
         job = client.get(job_path(object_id))
         return objects.show_answer(until_ended(client, job) if wait else job, as_json, destination)
@@ -97,6 +102,7 @@ def results(
         drop_cut_off=drop_cut_off,
         keep_cut_off=keep_cut_off,
     )
+    destination = with_report(destination, report, report_by) or destination
     batch = client.get(batch_path(object_id))
     refuse_if_failed(follow(client, batch) if wait else batch)
     return deliver(client, object_id, destination, as_json)

@@ -7,7 +7,7 @@ import click
 
 from promptmill.cli.flags.client import api_key_option, json_option, server_option
 from promptmill.cli.flags.dataset import spec_options
-from promptmill.cli.flags.output import checked_output, output_options
+from promptmill.cli.flags.output import checked_output, output_options, report_options, with_report
 from promptmill.cli.flags.recipe import input_from_flags, recipe_option
 from promptmill.cli.flags.settings import ENGINE, SERVICE, settings_options
 from promptmill.cli.messages import INTERRUPTED, TERMINAL, note, say
@@ -32,6 +32,7 @@ from promptmill.pipeline.document import recipe_text
 @click.argument("input_name", metavar="[INPUT]", required=False)
 @recipe_option
 @output_options
+@report_options
 @click.option("--dry-run", is_flag=True, help="Check the file, show a few answers and forecast the duration.")
 @click.option("--print-recipe", is_flag=True, help="Print the recipe that these flags stand for, and run nothing.")
 @json_option
@@ -46,6 +47,8 @@ def run(
     schema_columns: bool,
     drop_cut_off: bool,
     keep_cut_off: bool,
+    report: bool,
+    report_by: str | None,
     dry_run: bool,
     print_recipe: bool,
     as_json: bool,
@@ -71,6 +74,7 @@ def run(
     sources = list(filter(None, [input_name, *map(flags.get, ("template", "template_file", "schema", "recipe"))]))
     where = (output_format, schema_columns, as_json, drop_cut_off, keep_cut_off)
     destination = checked_output(output, *where, inputs=sources) if output and not print_recipe else None
+    destination = destination and with_report(destination, report, report_by)
     with interruptible(), checking as checked:
         if print_recipe:
             is_named = "model" in settings.model_fields_set or not (checked.model or server)
@@ -81,6 +85,8 @@ def run(
             return
         if destination and isinstance(checked, RecipeInput):
             checked.check_output(destination)
+        if destination and destination.report:
+            checked.check_report(report_by)
         if schema_columns and not checked.summary.has_constraints and checked.summary.format != "openai":
             note("Without --schema, --schema-columns adds columns only for answers that happen to be JSON objects.")
         with service_for(checked, settings, server, api_key, is_kept=not dry_run) as (client, settings, run_id):

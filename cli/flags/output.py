@@ -1,6 +1,7 @@
 """The flags that say where a dataset goes."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
@@ -31,6 +32,21 @@ def output_options(command: Command) -> Command:
     ):
         command = option(command)
     return command
+
+
+def report_options(command: Command) -> Command:
+    by = click.option("--report-by", metavar="COLUMN", help="Write a report, with means for each value of this column.")
+    return click.option("--report", is_flag=True, help="Write OUT.report.html, with charts and sample rows.")(
+        by(command)
+    )
+
+
+def with_report(output: Output | None, report: bool, report_by: str | None) -> Output | None:
+    if not report and report_by is None:
+        return output
+    if not (output and output.is_file):
+        raise BadInput("A report is written beside the output, so name a file, as in -o out.jsonl.")
+    return replace(output, report=True, report_by=report_by)
 
 
 def checked_output(

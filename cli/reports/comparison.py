@@ -30,14 +30,16 @@ def show_comparison(report: Object) -> None:
 
 def _table(rows: list[Object]) -> Table:
     has_known = any(row["known"] is not None for row in rows)
-    titles = ["Input", *["Known"] * has_known, "A", "B"]
+    has_judge = any(row.get("winner") for row in rows)
+    titles = ["Input", *["Known"] * has_known, "A", "B", *["Judge"] * has_judge]
     columns = (Column(title, overflow="fold") for title in titles)
     table = Table(Column("Row", justify="right"), *columns, box=box.HORIZONTALS, show_edge=False, show_lines=True)
     for row in rows:
         cells = row["cells"]
         given = "\n".join(f"{name}: " * (len(cells) > 1) + cell_text(cell) for name, cell in cells.items())
         known = [_text(row["known"] or "")] * has_known
-        table.add_row(f"{row['row']:,}", _text(given), *known, *map(_answer, row["answers"]))
+        judged = [_text(row.get("winner") or "failed")] * has_judge
+        table.add_row(f"{row['row']:,}", _text(given), *known, *map(_answer, row["answers"]), *judged)
     return table
 
 

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from promptmill.client.errors import BadInput
 from promptmill.client.functions.loading import Functions
+from promptmill.core.outcomes import RequestError
 from promptmill.core.requests import JobRequest
 from promptmill.pipeline.dataset import DatasetSpec, InputSpec
 from promptmill.pipeline.inputs import entries, reading_for
@@ -35,6 +37,16 @@ class Input:
 
     def as_recipe(self) -> Recipe:
         return recipe_of(self.spec, self.summary)
+
+    def check_report(self, by: str | None) -> None:
+        """What the service would refuse only once the work is done. Raises BadInput."""
+        if self.summary.format == "openai":
+            raise BadInput("An OpenAI batch file has no report.")
+        try:
+            if by is not None:
+                self.as_recipe().check_grouping(by, self.summary.columns)
+        except RequestError as error:
+            raise BadInput(error.message.replace("`by`", "`export.report_by`")) from None
 
     def models(self, default: str) -> list[str]:
         return [default]

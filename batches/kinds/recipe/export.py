@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import cached_property
 from itertools import compress
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from promptmill.batches.export import Export, ExportOptions, error_text
 from promptmill.batches.kinds.recipe.so_far import rows_so_far
@@ -27,6 +27,15 @@ from promptmill.pipeline.survey import InputSummary
 from promptmill.pipeline.templates.columns import Columns
 from promptmill.pipeline.translation import free_name
 from promptmill.pipeline.vector_cells import to_base64, unpacked
+
+
+class AccountedRow(NamedTuple):
+    cells: Json
+    unwritten: Json  # those that `output` left out, cut short
+    input_row: int | None
+    step: str  # at which it ended
+    reason: str | None  # why it is not usable
+    detail: str | None
 
 
 def split_files(batch: Batch, with_flaws: bool = True, with_allowed_flaws: bool = True) -> list[SplitFile]:
@@ -93,6 +102,14 @@ class RecipeExport(Export):
             self._explained(row) for row in self._rows(only_amiss=True) if row.reason or self._drops(row)
         )
 
+    def accounted_rows(self) -> Iterator[AccountedRow]:
+        """Both the usable rows and the others."""
+        for row in self._rows(unread=("conversation",)):
+            reason = row.reason or (REASON_OF_FLAW[row.flaw or ""] if self._drops(row) else None)
+            step = self._step_names[row.stop_step] if row.is_rejected else OUTPUT
+            cells, unwritten = json.loads(row.line), json.loads(row.unwritten or "{}")
+            yield AccountedRow(cells, unwritten, row.input_row, step, reason, row.detail)
+
     def conversations(self) -> Iterator[Json]:
         output = self._recipe.output
         if "messages" in self.columns and ((output and output.messages) or not self._leading):
@@ -105,7 +122,9 @@ class RecipeExport(Export):
 
     def _asked_and_answered(self, reasoning_column: str | None) -> Iterator[Json]:
         needs_line = reasoning_column or self.options.split is not None
-        for row in self._usable(unread=() if needs_line else ("line",)):  # it may hold log-probabilities
+        for row in self._usable(
+            unread=("unwritten",) if needs_line else ("unwritten", "line")
+        ):  # it may hold log-probabilities
             reasoning = {"reasoning": json.loads(row.line).get(reasoning_column)} if reasoning_column else {}
             yield json.loads(row.conversation or "{}") | reasoning
 

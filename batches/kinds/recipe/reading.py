@@ -11,7 +11,8 @@ from promptmill.core.records import Batch, EndedRow, Json
 from promptmill.core.validation import shown
 from promptmill.ledger import recipe_rows
 from promptmill.ledger.database import Database
-from promptmill.pipeline.comparison import Comparison
+from promptmill.pipeline.comparison import COLUMNS, Comparison
+from promptmill.pipeline.judging import JUDGED_COLUMNS
 from promptmill.pipeline.rows import clipped
 from promptmill.pipeline.scores import Scores, scores_of
 from promptmill.pipeline.spec import OUTPUT, stored_recipe
@@ -111,7 +112,7 @@ def comparison_report(database: Database, batch: Batch) -> ComparisonReport:
             "settings": {field: given_fields(spec).get(field) for field in comparison.differences if field != "model"},
             "failed_rows": sum(step["failed"].values()),
         }
-        for (name, spec), step in zip(comparison.sides.items(), steps, strict=True)
+        for (name, spec), step in zip(comparison.sides.items(), steps, strict=False)
     ]
     notices = [*_prompt_notices(comparison), *_notices(state, found)]
     return {**found, "status": batch.status, "input_rows": source.get("rows", 0), "sides": sides, "notices": notices}
@@ -128,9 +129,16 @@ def _notices(state: dict[str, Any], found: Scores) -> Iterator[str]:
     for side, step in zip("AB", state.get("steps", ()), strict=False):
         for remark, rows in step["remarks"].items():
             yield f"On side {side}, {_rows(rows)} {_REMARKS[remark]}."
+    of_judge = state.get("steps", [])[len(COLUMNS) :]
+    for remark in ("truncated", "low_mass"):
+        if rows := max((step["remarks"].get(remark, 0) for step in of_judge), default=0):
+            yield f"With the judge, {_rows(rows)} {_REMARKS[remark].partition(';')[0]}."
     for error in state.get("errors", ()):
-        place, counted = error["first"].partition(",")[0], ", which count as wrong" * bool(found["scores"])
-        yield f"There are failed answers{counted}. The first with {error['code']} is at {place}: {error['example']}"
+        (place, _, step), counted = error["first"].rpartition(","), ", which count as wrong" * bool(found["scores"])
+        what = (
+            "The judge failed on some rows" if step.endswith(JUDGED_COLUMNS) else f"There are failed answers{counted}"
+        )
+        yield f"{what}. The first with {error['code']} is at {place or step}: {error['example']}"
     if rows := found["unmatched_rows"]:
         yield f"Left out of the accuracy: {_rows(rows)} whose known answer is none of the labels."
 

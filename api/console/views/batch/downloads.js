@@ -42,6 +42,7 @@ export function openDownloads(path, batch) {
   const split = field("choice", "split", "Split", { options: [...named, ["", "All in one file"]] });
   const choices = h("div.stack", contents, split, schemaColumns, dropCutOff, keepCutOff);
   let ofCard = splits.length ? { output: `${stem}.out.jsonl` } : {}; // it names the files that were saved last
+  const reportBy = field("text", "by", "Group the report by a column", { placeholder: "optional" });
   offerFor("dataset");
 
   function offerFor(rows) {
@@ -91,6 +92,10 @@ export function openDownloads(path, batch) {
     h("small", APOSTROPHE_NOTE),
     button("Manifest: model, settings and counts", () => save("manifest", {}, `${stem}.manifest.json`)),
     batch.recipe && button("Dataset card, for Hugging Face", () => save("card", ofCard, `${stem}.card.md`)),
+    (batch.recipe || batch.dataset) && [
+      reportBy,
+      button("Report: charts and sample rows", () => save("report", readFields(reportBy), `${stem}.report.html`)),
+    ],
     status,
     errors.element,
   );

@@ -46,6 +46,8 @@ function newDraft() {
     "div.field-pair",
     field("number", "rows", "Rows", { placeholder: "20", min: 1, hint: "Drawn from the whole file." }),
     goldField("A column to score both sides with."),
+    judgeField(),
+    field("text", "judge_task", "The judge's task", { placeholder: "the prompts", hint: "A template." }),
   );
   const [a, b] = [sideA(), sideB()];
   let lastTemplate = a.querySelector("[name=template]");
@@ -140,6 +142,14 @@ function newDraft() {
 /** Of a new batch's fields, those that mean nothing here or stand elsewhere. */
 function leaveOut(parent, names) {
   for (const name of names) parent.querySelector(`[name=${name}]`).closest(".field").remove();
+}
+
+function judgeField() {
+  const judge = field("choice", "judge", "Judge", { hint: "Says which answer is better, in both orders." });
+  watchMonitor(() => {
+    offer(judge.querySelector("select"), [["", "None"], ...languageModels().map(({ id }) => [id, id])]);
+  });
+  return judge;
 }
 
 function sideA() {

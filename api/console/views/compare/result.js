@@ -23,6 +23,7 @@ const MATCHES = {
   within: ["accepted", "Right, among more words"],
   wrong: ["failed", "Wrong"],
 };
+const WINNERS = { A: " · The judge prefers A", B: " · The judge prefers B", tie: " · The judge's orders disagree" };
 
 export function comparisonCards(path, currentBatch, signal) {
   const errors = errorSlot();
@@ -117,11 +118,11 @@ function scoreOf({ right, exact, accuracy, interval: [low, high] }, knownRows) {
   );
 }
 
-function rowLine({ row, cells, known, answers }) {
+function rowLine({ row, cells, known, answers, winner }) {
   const shown = [...Object.entries(cells), ...(known === null ? [] : [["Known answer", known]])];
   return h(
     "li.stack.compared-row",
-    h("small", `Row ${count(row)}`),
+    h("small", `Row ${count(row)}`, WINNERS[winner]),
     h(
       "dl.cells",
       shown.map(([name, value]) => [h("dt", { dir: "auto" }, name), h("dd.text", { dir: "auto" }, asText(value))]),

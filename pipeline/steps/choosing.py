@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from promptmill.files.records import column_key
 from promptmill.pipeline.memory import scratch_table
 from promptmill.pipeline.rows import MISSING_VALUE, Flaw, Row, identity
 from promptmill.pipeline.steps.base import (
@@ -20,6 +21,7 @@ from promptmill.pipeline.steps.base import (
     Use,
     uses,
 )
+from promptmill.pipeline.steps.generate import Generate
 from promptmill.pipeline.tables import Table
 from promptmill.pipeline.templates.formulas import Predicate, number_in
 
@@ -60,6 +62,8 @@ class Pick(Step):
         return (Use(f"worst.{name}", into) for name, into in self.worst.items())
 
     def operations(self, context: Context) -> list[Operation]:
+        unrelated = self._marks_of_other_answers(context.earlier_steps)
+
         def score_of(row: Row) -> float | None:
             return number_in(self.by, row.cell(self.by), decimal_comma=context.has_decimal_commas)
 
@@ -77,7 +81,7 @@ class Pick(Step):
 
                 # Scores are compared here and not in SQL, which would round a large integer.
                 for index, row in enumerate(table):
-                    own: list[Any] = [score_of(row), index, *self._copied(row)]
+                    own: list[Any] = [score_of(row), index, *self._copied(row, unrelated)]
                     best, lowest = extremes(key := self._group_of(row)) or (own, own)
                     pair = [own if own[0] > best[0] else best, own if own[0] <= lowest[0] else lowest]
                     groups.execute("REPLACE INTO groups VALUES (?, ?)", (key, json.dumps(pair)))
@@ -98,8 +102,22 @@ class Pick(Step):
     def _group_of(self, row: Row) -> str:
         return identity([row.cell(name) for name in self.group])
 
-    def _copied(self, row: Row) -> tuple[dict[str, object], list[Flaw]]:
-        """No column marks the flaw of a copy."""
-        marks = {f"{name}_flaw": f"{into}_flaw" for name, into in self.worst.items()}
-        flaws = [flaw._replace(column=marks[flaw.column]) for flaw in row.flaws if flaw.column in marks]
+    def _marks_of_other_answers(self, earlier_steps: list[Step]) -> set[str]:
+        """Of the answers that no copy holds, not even by way of a step such as `set`."""
+        sources, marks = set(map(column_key, self.worst)), set[str]()
+        for step in reversed(earlier_steps):
+            is_source = any(column_key(str(use.column)) in sources for use in step.writes())
+            if isinstance(step, Generate) and not is_source:
+                marks.add(step.column("flaw"))
+            elif is_source and not step.has_cells:
+                if None in (read := [use.column for use in step.reads()]):
+                    break
+                sources.update(column_key(str(name)) for name in read)
+        return marks
+
+    def _copied(self, row: Row, unrelated: set[str]) -> tuple[dict[str, object], list[Flaw]]:
+        """The flaw of a copy is marked only if its mark is copied too."""
+        copies = {column_key(name): into for name, into in self.worst.items()}
+        own = (flaw for flaw in row.flaws if flaw.column not in unrelated)
+        flaws = [flaw._replace(column=copies.get(column_key(flaw.column), "")) for flaw in own]
         return {into: row.cell(name) for name, into in self.worst.items()}, flaws

@@ -10,6 +10,7 @@ from promptmill.client.functions.loading import Functions
 from promptmill.client.reporting import duration
 from promptmill.core.process.troubles import WAITS_FOR_CLIENT
 from promptmill.core.records import ENDED_STATES, ENDED_STATUSES
+from promptmill.pipeline.checks import REASON_OF_FLAW
 from promptmill.pipeline.steps.learning import CANNOT_LEARN
 
 _POLL_S = 0.5
@@ -190,3 +191,11 @@ def pace(batch: Object, live_tokens_per_s: float | None = None) -> list[str]:
     if progress["seconds_left"] is not None and batch["status"] == "in_progress":
         parts.append(f"{duration(progress['seconds_left'])} left")
     return parts
+
+
+def unmarked_rows(manifest: Object) -> int:
+    """Those that were left out for a flaw, and not by a step's own checks."""
+    reasons = set(REASON_OF_FLAW.values())
+    by_steps: int = sum(step["rejected"].get(reason, 0) for step in manifest["steps"] for reason in reasons)
+    in_all: int = sum(manifest["rejected"].get(reason, 0) for reason in reasons)
+    return max(0, in_all - by_steps)

@@ -6,11 +6,9 @@ from promptmill.cli.messages import INCOMPLETE, print_json, say
 from promptmill.cli.reports.funnel import funnel_lines
 from promptmill.cli.reports.labels import label_lines, trial_lines
 from promptmill.client.connection import Client, Object, batch_path
-from promptmill.client.following import stop_notice
+from promptmill.client.following import stop_notice, unmarked_rows
 from promptmill.client.outputs import Output, awaits_answers, save
 from promptmill.client.reporting import counted, duration
-
-_FLAW_REASONS = ("cut_off", "too_short")
 
 
 def deliver(client: Client, batch_id: str, output: Output, as_json: bool, *, is_repeat: bool = False) -> int:
@@ -90,7 +88,7 @@ def _remarks(manifest: Object) -> Iterator[str]:
         yield f"{counted(counts['chopped'], 'row')} ran up to a `maxLength` of the schema, and may end mid-word."
     if counts["empty"]:
         yield f"{counted(counts['empty'], 'row')} got an empty answer."
-    if "target" not in counts and _may_keep(manifest):
+    if "target" not in counts and unmarked_rows(manifest):
         yield "A flawed answer is left out where no column marks it; --keep-cut-off keeps it."
     if thought := counts.get("reasoning_tokens"):
         share = thought / counts["completion_tokens"]
@@ -109,12 +107,6 @@ def _remarks(manifest: Object) -> Iterator[str]:
         causes = manifest["shortfall_causes"] or ["Raise --max-attempts or --temperature, or relax the checks."]
         short = f"{counts['shortfall']:,} short of the target of {counts['target']:,}"
         yield f"Shortfall: {short} after {counted(counts['rows'], 'attempt')}. {' '.join(causes)}"
-
-
-def _may_keep(manifest: Object) -> bool:
-    """Some rows were left out for a flaw, and not by a step's own checks."""
-    by_steps = sum(step["rejected"].get(reason, 0) for step in manifest["steps"] for reason in _FLAW_REASONS)
-    return sum(manifest["rejected"].get(reason, 0) for reason in _FLAW_REASONS) > by_steps
 
 
 def _in_a_recipe(line: str) -> str:

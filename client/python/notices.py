@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from promptmill.client.connection import Object
 from promptmill.client.errors import BadInput, NoService, PromptmillError
+from promptmill.client.following import unmarked_rows
 from promptmill.client.reporting import Reporter, Show, counted
 from promptmill.core.errors import SetupError
 from promptmill.core.settings import Settings
@@ -109,6 +110,11 @@ def shortcomings(manifest: Object) -> str:
         first = first if manifest["input"].get("filename") != "rows.jsonl" else first.replace("line", "row", 1)
         failed = counted(counts["failed"], "row")
         parts.append(f"{failed} failed. The commonest cause is {code} ({rows:,}), first at {first}: {_worded(example)}")
+    if "target" not in counts and (unmarked := unmarked_rows(manifest)):
+        parts.append(
+            f"{counted(unmarked, 'row')} left out, since no column of the output marks a cut-off or empty answer. "
+            "Raise `max_tokens`, or keep such rows with `must_finish: false`."
+        )
     if counts.get("shortfall"):
         parts.append(f"The result is {counts['shortfall']:,} short of the target of {counts['target']:,} rows.")
         parts += manifest["shortfall_causes"]

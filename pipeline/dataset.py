@@ -121,7 +121,7 @@ class DatasetSpec(LabelSpec, InputSpec, Sampling):
         False, description=f"Reject answers with at least this cosine to an accepted one; true is {DEFAULT_MEANING}."
     )
 
-    embed: FilledText | None = Field(None, description="Add `embedding`, this column's vector, and generate nothing.")
+    embed: TemplateText | None = Field(None, description="Add `embedding`, this column's vector, and generate nothing.")
     encoder: FilledText | None = Field(None, description="The embedding model. Defaults to the service's.")
 
     @model_validator(mode="after")
@@ -211,7 +211,8 @@ class DatasetSpec(LabelSpec, InputSpec, Sampling):
 
     def sampling(self) -> dict[str, Any]:
         """The sampling fields that were given, without the seed."""
-        return self.model_dump(include=set(Sampling.model_fields) - {"seed"}, exclude_unset=True, exclude_none=True)
+        idle = {"seed", "n"} if self.prompt_logprobs else {"seed", "n", "prompt_logprobs"}  # `n` is always 1
+        return self.model_dump(include=set(Sampling.model_fields) - idle, exclude_unset=True, exclude_none=True)
 
     def with_seed(self) -> Self:
         return self if self.seed is not None else self.model_copy(update={"seed": secrets.randbits(47)})

@@ -97,13 +97,13 @@ class Recipe(Strict):
     defaults: Sampling | None = Field(None, description="Sampling fields for the steps that do not set them.")
     input: InputSpec | None = Field(None, description="How to read the input file.")
     draw: int | None = Field(None, ge=1, le=MAX_DRAWN_ROWS, description="Take only this many input rows, at random.")
-    draw_first: Name | None = Field(None, description="With `draw`, rows in which this column is filled go first.")
+    draw_first: FilledText | None = Field(None, description="With `draw`, rows that have this column filled go first.")
     steps: list[OneStep] = Field(min_length=1, max_length=MAX_STEPS)
     output: Output | None = Field(None, description="What to write. Default: every column.")
     keep_cut_off: bool = Field(False, description="`must_finish: false` for the steps that do not say.")
     reason_column: Name | None = Field(None, description="A rejected row gets its reason here, and no step or detail.")
     target: Count | None = Field(None, description="Write exactly this many whole, distinct rows, as a fair sample.")
-    balance: Name | None = Field(None, description="Give each value of this column an equal share of the target.")
+    balance: FilledText | None = Field(None, description="Give each value of this column an equal share of the target.")
     max_attempts: Count | None = Field(
         None, description="Give up once this many rows are written or rejected. Default: 10 times the target."
     )
@@ -162,6 +162,12 @@ class Recipe(Strict):
     @property
     def split_by(self) -> str | None:
         return self.output.split_by if self.output else None
+
+    @property
+    def balance_column(self) -> str:
+        """As the step that makes it spells it."""
+        own = self.balance or ""
+        return next((name for name in self.columns_made()[::-1] if column_key(name) == column_key(own)), own)
 
     @property
     def is_shuffled(self) -> bool:
@@ -279,10 +285,12 @@ class Recipe(Strict):
                     raise _fault(path, field, mistake)
             if (kept := step.columns_kept()) is not None:
                 dropped, known = dropped | dict.fromkeys(known, name), {column_key(own): own for own in kept}
+            of_labels: set[str] = set()  # labels such as C and C++ are one name to `column_key`
             for field, column, _ in step.writes():
-                if (key := column_key(str(column))) in known:
+                if (key := column_key(str(column))) in known and (known[key] not in of_labels or column in of_labels):
                     raise _fault(path, field, f"it would overwrite the column `{known[key]}`; choose another name")
                 known[key] = str(column)
+                of_labels.update([str(column)] * isinstance(step, Decide))
         for field in ("balance", "draw_first") if input_columns is not None else ():
             is_gone = field == "draw_first" and column_key(self.draw_first or "") in dropped
             if (column := getattr(self, field)) and column_key(column) not in known and not is_gone:
@@ -343,14 +351,10 @@ def _check_conditions(recipe: Recipe) -> None:
 def _check_balance(recipe: Recipe) -> None:
     if recipe.balance and not recipe.target:
         raise _fault("recipe", "balance", "it needs a `target`")
-    has_asked = False
+    has_asked, column = False, recipe.balance_column
     for _, _, step in recipe.named_steps:
         has_asked |= step.has_cells
-        if (
-            has_asked
-            and recipe.balance in (use.column for use in step.writes())
-            and not step.values_of(recipe.balance or "")
-        ):
+        if has_asked and column in (use.column for use in step.writes()) and not step.values_of(column):
             cause = "its values must be known at the start: it comes before the first model, or has labels or choices"
             raise _fault("recipe", "balance", cause)
 

@@ -36,7 +36,7 @@ class Target:
         self._column = recipe.balance if self.rows else None
         # By each value's key: the value, its share, its rows so far, and the place of the row that filled it.
         self.balance: dict[str, Any] | None = balance
-        listed = (step.values_of(recipe.balance or "") for step in plan.steps)
+        listed = (step.values_of(recipe.balance_column) for step in plan.steps)
         self._listed = next(filter(None, listed), None)
         self._found: dict[str, str] = {}
         self._wave_rows = min(max(self.rows or 0, _FEWEST_ROWS_IN_A_WAVE), _MOST_ROWS_IN_A_WAVE)

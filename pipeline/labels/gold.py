@@ -14,8 +14,8 @@ _WHOLE_NUMBER = re.compile(r"(-?[0-9]+)[.,]0{1,2}")
 
 
 class Gold:
-    def __init__(self, column: str, labels: list[str], *, is_yes_no: bool = False) -> None:
-        self.column, self._is_yes_no = column, is_yes_no
+    def __init__(self, column: str, labels: list[str]) -> None:
+        self.column, self._is_yes_no = column, set(map(spelling_key, labels)) == {"yes", "no"}
         self._numbers = {label: number for number, label in enumerate(labels)}
         keys = Counter(map(spelling_key, labels))
         self._numbers_by_key = {
@@ -37,7 +37,7 @@ class Gold:
         """Which label the cell names, if any."""
         if self._is_yes_no:
             is_yes = _BITS.get(spelling_key(cell or ""), as_answer(cell))
-            cell = None if is_yes is None else "yes" if is_yes else "no"
+            cell = cell if is_yes is None else "yes" if is_yes else "no"
         return None if cell is None else self._numbers.get(cell.strip(), self._numbers_by_key.get(spelling_key(cell)))
 
 

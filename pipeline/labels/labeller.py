@@ -28,7 +28,7 @@ class Verdict(NamedTuple):
 class Labeller:
     def __init__(self, labels: list[str], kind: Kind, gold: str | None) -> None:
         self.labels, self.kind = labels, kind
-        self._gold = Gold(gold, labels, is_yes_no=kind == "yes_no") if gold else None
+        self._gold = Gold(gold, labels) if gold else None
         self._calibration: Calibration | None = None
         self.correction: Correction | None = None
 

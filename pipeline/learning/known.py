@@ -16,11 +16,11 @@ _MOST_EXAMPLES, _MOST_FITTED_CELLS = 50_000, 2_000_000  # the second counts answ
 
 class Known:
     def __init__(
-        self, gold: Collection[KnownAnswer], reviewed: Collection[KnownAnswer], labels: list[str] | None, yes_no: bool
+        self, gold: Collection[KnownAnswer], reviewed: Collection[KnownAnswer], labels: list[str] | None
     ) -> None:
         """Without `labels`, they are the answers' values. Raises RequestError."""
         self.labels = labels or _labels_among(known.answer for known in (*gold, *reviewed))
-        self._matcher = Gold("", self.labels, is_yes_no=yes_no)
+        self._matcher = Gold("", self.labels)
         self._unmatched: list[KnownAnswer] = []
         self._from_gold, self._reviewed = self._examples(gold), self._examples(reviewed)
         given = Counter(example.key for example in self._from_gold)

@@ -7,7 +7,7 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 
 from promptmill.core.decisions import YES_NO, Scale, is_bare_label, scale_labels
-from promptmill.core.fields import Labels
+from promptmill.core.fields import FilledText, Labels
 from promptmill.core.outcomes import DecisionOutcome
 from promptmill.core.requests import PROMPT_SETTINGS, Sampling, ThinkingSetting
 from promptmill.files.records import column_key
@@ -25,7 +25,6 @@ from promptmill.pipeline.rows import BAD_ROW, MISSING_VALUE, Cells, Rejection, R
 from promptmill.pipeline.steps.asking import USUAL_DETAILS, Seeds, safely
 from promptmill.pipeline.steps.base import (
     Context,
-    Name,
     Needed,
     Operation,
     Run,
@@ -55,7 +54,7 @@ class Decide(Testable):
 
     labels: Labels | None = Field(None, description="`into` gets the likeliest, and INTO_confidence its probability.")
     scale: Scale | None = Field(None, description="Such as 1-5. `into` gets the expected score.")
-    gold: Name | None = Field(None, description="A column of known answers. They win, and measure the accuracy.")
+    gold: FilledText | None = Field(None, description="A column of known answers. They win, and measure the accuracy.")
     calibrate: bool = Field(False, description="Remove the model's bias between labels, once it has seen every row.")
     probabilities: bool = Field(False, description="Add a column INTO_p_LABEL for each label.")
     learn: LearnOrText | None = Field(

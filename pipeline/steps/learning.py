@@ -145,7 +145,7 @@ class Learning:
         spec, given = self._spec, self._given_learner()
         teacher = self._new_teacher() if self._new_teacher else None
         reviewed = [answer for use in spec.known_files for answer in self._context.read_file(use)]
-        known = Known(gold, reviewed, given.learner.labels if given else self._labels, self.kind == "yes_no")
+        known = Known(gold, reviewed, given.learner.labels if given else self._labels)
         course = Course(texts, known, self._context.seed, self._context.remembered)
         if not (given or teacher or is_teachable(course.examples)):
             self._check_may_wait(course, texts)  # before anything is embedded

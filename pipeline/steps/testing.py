@@ -56,7 +56,7 @@ class Testable(Asking):
 
     def _known_labels(self) -> list[str]:
         labeller, found = self.labeller(), []
-        gold = Gold("is", labeller.labels, is_yes_no=labeller.kind == "yes_no")
+        gold = Gold("is", labeller.labels)
         for number, test in enumerate(self.tests, 1):
             if (index := gold.number_of(str(test.known))) is None:
                 raise ValueError(f"test {number} `is` {shown(test.known)}, which is none of the step's labels")

@@ -92,11 +92,21 @@ def test_a_row_with_two_flawed_answers_counts_once(tmp_path):
     }
 
 
-def test_the_copy_of_a_flawed_answer_is_not_written_unmarked(tmp_path):
+@pytest.mark.parametrize(
+    ("worst", "is_written"),
+    [
+        ({"a": "worse"}, False),
+        ({"A": "worse"}, False),
+        ({"quoted": "worse"}, False),
+        ({"quoted": "worse", "a_flaw": "mark"}, True),
+        ({"topic": "worse"}, True),
+    ],
+)
+def test_the_copy_of_a_flawed_answer_is_not_written_unmarked(tmp_path, worst, is_written):
     rows = [{"topic": f"topic {index}", "g": 1, "s": -index} for index in range(2)]
-    steps = [{"generate": ASK}, {"pick": {"group": "g", "by": "s", "worst": {"a": "worse"}}}]
+    steps = [{"generate": ASK}, {"set": {"quoted": "'{{ a }}'"}}, {"pick": {"group": "g", "by": "s", "worst": worst}}]
     run = drive(tmp_path, {"steps": steps}, rows, model=cutting_odd_topics)
-    assert [reason for _, reason, *_ in run.rejected] == ["cut_off", "not_picked"]
+    assert [reason for _, reason, *_ in run.rejected] == ["cut_off", "not_picked"][is_written:]
 
 
 def test_a_target_is_a_fair_sample_in_input_order(tmp_path):
@@ -146,9 +156,10 @@ def test_balance_gives_each_value_an_equal_share_and_names_those_that_fall_short
     ]
 
 
-def test_balance_by_a_label_that_the_model_gives(tmp_path):
+@pytest.mark.parametrize("column", ["team", "Team"])
+def test_balance_by_a_label_that_the_model_gives(tmp_path, column):
     steps = [{"decide": {"into": "team", "prompt": "{{ topic }}", "labels": ["x", "y", "z"]}}]
-    run = drive(tmp_path, {"steps": steps, "target": 9, "balance": "team"}, TOPICS)
+    run = drive(tmp_path, {"steps": steps, "target": 9, "balance": column}, TOPICS)
     assert Counter(row["team"] for row in run.rows) == {"x": 3, "y": 3, "z": 3}
 
 
@@ -171,6 +182,29 @@ def test_a_known_yes_or_no_is_read_as_typed_and_outlasts_a_failed_cell(tmp_path)
     steps = [{"decide": ASK | {"gold": "known", "keep_failed": True}}]
     run = drive(tmp_path, {"steps": steps}, rows, model=lambda _: {"code": "too_long", "message": "No."})
     assert [row["a"] for row in run.rows] == [1, 0, 1, None]
+
+
+def test_the_labels_yes_and_no_take_a_known_answer_as_typed(tmp_path):
+    rows = [{"topic": "t", "known": known} for known in ("Y", False, 1, "n")]
+    run = drive_dataset(tmp_path, rows, template="{{ topic }}", labels=["No", "Yes"], gold="known")
+    assert [(row["output"], row["confidence"]) for row in run.rows] == [("Yes", 1), ("No", 1)] * 2
+
+
+@pytest.mark.parametrize(
+    ("fields", "labels"), [({"labels": ["C", "C++", "C#"]}, "C C++ C#"), ({"scale": "-1-1"}, "-1 0 1")]
+)
+def test_labels_that_differ_only_in_a_symbol_each_have_a_column(tmp_path, fields, labels):
+    (row,) = drive_dataset(tmp_path, TOPICS[:1], template="{{ topic }}", **fields).rows
+    assert sum(row[f"p_{label}"] for label in labels.split()) == pytest.approx(1, abs=1e-4)
+
+
+def test_a_dataset_may_name_a_long_column_and_spell_out_a_default(tmp_path):
+    question = "Which team should answer? " * 9 + "Pick one."
+    rows = [{"topic": "t", question: "y"}]
+    run = drive_dataset(tmp_path, rows, template="{{ topic }}", labels=["x", "y"], gold=question, n=1)
+    assert run.rows[0]["confidence"] == 1
+    run = drive_dataset(tmp_path, rows, template="{{ topic }}", target=1, balance=question, n=1, prompt_logprobs=False)
+    assert len(run.rows) == 1
 
 
 def test_a_step_whose_cells_were_all_skipped_is_skipped_too(tmp_path):
@@ -200,6 +234,7 @@ def test_numbers_are_exact_in_pick_and_may_have_a_decimal_comma_beside_semicolon
         ([{"decide": {"into": "a", "prompt": "Is {topic} wet?"}}], {}, "{{ topic }}"),
         ([{"generate": ASK}], {"balance": "topic"}, "needs a `target`"),
         ([{"generate": ASK}], {"balance": "a", "target": 2}, "known at the start"),
+        ([{"generate": ASK}], {"balance": "A", "target": 2}, "known at the start"),
         ([{"generate": ASK}], {"balance": "topik", "target": 2}, "Did you mean `topic`"),
     ],
 )

@@ -92,7 +92,8 @@ class RecipeExport(Export):
 
     def dataset_lines(self) -> Iterator[Json | str]:
         """Without options. Most are stored as they are written."""
-        if self._late_columns or self.reads_jobs or self.options.split is not None:
+        has_vectors = any(step.embed for step in self._recipe.steps)  # a stored line only describes them
+        if has_vectors or self._late_columns or self.reads_jobs or self.options.split is not None:
             return self.dataset_rows()
         return recipe_rows.written_lines(self.database, self.batch.id, self._ended, were_shuffled=self._is_shuffled)
 

@@ -77,9 +77,8 @@ class RecipeInput(Input):
             raise BadInput("The rows to review are written beside the output, so that must be a file.")
         if output.schema_columns and not self.recipe.leading_step:
             raise BadInput("A recipe has no schema columns; its `set` step makes columns of an answer's fields.")
-        has_messages = "messages" in self.recipe.columns_written(self.summary.columns)
-        if output.chat and not (has_messages or self.recipe.leading_step):
-            raise BadInput("The recipe has no `output.messages` to make conversations of.")
+        if output.chat and (fault := self.recipe.chat_fault(self.recipe.columns_written(self.summary.columns))):
+            raise BadInput(f"The {fault}.")
 
     def batch_fields(self, model: str) -> dict[str, Any]:
         given = {"model": model} | self.recipe.as_given() | {"model": model}

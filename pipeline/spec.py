@@ -253,6 +253,20 @@ class Recipe(Strict):
             columns = [*(columns if kept is None else kept), *(str(use.column) for use in step.writes())]
         return self.selection.names() if self.selection else columns
 
+    def chat_fault(self, written_columns: list[str]) -> str | None:
+        """Why its rows cannot be written as conversations."""
+        if self.leading_step or (self.output and self.output.messages):
+            return None
+        if "messages" not in written_columns:
+            return "recipe has no `output.messages` to make conversations of"
+        for step in filter(None, (one.generate for one in self.steps)):
+            if step.find_prompt or column_key(step.source_column or "") == "messages":
+                return (
+                    f"column `messages` would be written without the answers in `{step.into}`. To write those, give a "
+                    "first step `details: true`; to write the column as it is, add `output: {messages: messages}`"
+                )
+        return None
+
     def fault_at_end(self, state: dict[str, Any]) -> str | None:
         """Why the dataset will not do, by its last checkpoint."""
         for (_, _, step), account in zip(self.named_steps, () if self.dry_run else state["steps"], strict=False):

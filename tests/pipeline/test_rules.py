@@ -259,6 +259,17 @@ def test_a_step_takes_conversations_with_their_own_tools(tmp_path):
     assert request["tools"] == conversation["tools"] and request["tools"][0]["function"]["name"] == "f"
 
 
+def test_conversations_are_not_written_without_their_new_answers():
+    def fault(step, **fields):
+        return parse_recipe({"steps": [step], **fields}).chat_fault(["messages", "a"])
+
+    answering = {"into": "a", "conversation": "messages"}
+    assert "without the answers in `a`" in fault({"generate": answering})
+    assert fault({"generate": answering | {"details": True}}) is None
+    assert fault({"generate": answering}, output={"messages": "messages"}) is None
+    assert fault({"decide": answering}) is None
+
+
 def test_what_is_stored_is_linear_in_a_lists_length(tmp_path):
     def stored_chars(items, **fields):
         steps = [{"explode": {"column": "items", "into": "item"}}, {"pick": {"group": "item", "by": "n"}}]

@@ -112,12 +112,11 @@ class RecipeExport(Export):
             yield AccountedRow(cells, unwritten, row.input_row, step, reason, row.detail)
 
     def conversations(self) -> Iterator[Json]:
-        output = self._recipe.output
-        if "messages" in self.columns and ((output and output.messages) or not self._leading):
+        if fault := self._recipe.chat_fault(self.columns):
+            raise InputError(f"the {fault}")
+        if not self._leading or (self._recipe.output and self._recipe.output.messages):
             names = [name for name in ("messages", "tools") if name in self.columns]
             return ({name: line.get(name) for name in names} for line in map(self._line, self._usable()))
-        if not self._leading:
-            raise InputError("the recipe has no `output.messages` to make conversations of")
         reasoning = self._leading.column("reasoning")
         return self._asked_and_answered(reasoning if reasoning in self.columns else None)
 

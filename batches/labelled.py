@@ -17,6 +17,7 @@ from promptmill.ledger.database import Database
 from promptmill.pipeline.labels.accuracy import Confusion
 from promptmill.pipeline.labels.labeller import Labeller, Verdict, shortened
 from promptmill.pipeline.labels.report import LabelReport
+from promptmill.pipeline.labels.tally import LabelTally
 from promptmill.pipeline.spec import stored_recipe
 from promptmill.pipeline.steps.decide import Decide
 
@@ -66,6 +67,7 @@ class LabelledJobs:
     def survey(self) -> Survey:
         indexes, confidences, pairs = array("q"), array("d"), Counter[tuple[str, str]]()
         labeller, tally = self._labeller, self._step.report(None)
+        assert isinstance(tally, LabelTally)
         for job in self._jobs():
             indexes.append(job.row_index)
             confidences.append(self._verdict(job).confidence if job.state == "completed" else np.inf)

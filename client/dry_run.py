@@ -55,7 +55,7 @@ def try_recipe(client: Client, checked: Input, model: str) -> Object:
             "examples": _first_rows(client, path, "dataset"),
             "rejected_examples": _first_rows(client, path, "rejected"),
         }
-    report = examples | {
+    report: Object = examples | {
         name: manifest.get(name) for name in ("steps", "errors", "labels", "forecast", "tests_by_step")
     }
     recipe = checked.as_recipe()

@@ -137,4 +137,5 @@ def _thread_pools() -> Any:
 def unit(vectors: Vectors) -> Vectors:
     """In 16 bits. NumPy's own sum has one order on every CPU, unlike a product in BLAS."""
     wide = vectors.astype(np.float64)
-    return (wide / np.maximum(np.sqrt(np.square(wide).sum(axis=-1, keepdims=True)), 1e-30)).astype(np.float16)
+    wide /= np.maximum(np.sqrt(np.square(wide).sum(axis=-1, keepdims=True)), 1e-30)
+    return wide.astype(np.float16)

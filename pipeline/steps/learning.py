@@ -201,8 +201,7 @@ class Learning:
     def _given_learner(self) -> LearnerFile | None:
         if not (use := self._spec.learner_file):
             return None
-        given: LearnerFile
-        (given,) = self._context.read_file(use)
+        given: LearnerFile = next(iter(self._context.read_file(use)))
         given.check_labels(self._labels)
         self.kind = self.kind if self._labels else given.about.kind
         return given._replace(learner=given.learner.in_order(self._labels or given.about.labels))

@@ -48,7 +48,7 @@ def cpu_s_of(arguments, folder, python=PROMPTMILL[0]):
         with suppress(psutil.NoSuchProcess):
             for process in (command, *command.children(recursive=True)):
                 spent_s[process.pid] = sum(process.cpu_times()[:2])
-        time.sleep(0.1)
+        time.sleep(0.25)
     assert command.returncode == 0
     return sum(spent_s.values())
 

@@ -89,7 +89,7 @@ def _remarks(manifest: Object) -> Iterator[str]:
     if counts["empty"]:
         yield f"{counted(counts['empty'], 'row')} got an empty answer."
     if "target" not in counts and unmarked_rows(manifest):
-        yield "A flawed answer is left out where no column marks it; --keep-cut-off keeps it."
+        yield "A flawed answer is left out of this output; --keep-cut-off keeps it."
     if thought := counts.get("reasoning_tokens"):
         share = thought / counts["completion_tokens"]
         yield f"Reasoning took {counted(thought, 'token')}, {share:.0%} of all; --thinking limits it or turns it off."

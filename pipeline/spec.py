@@ -340,6 +340,7 @@ def parse_recipe(data: Any) -> Recipe:
     recipe.check_columns(None)
     _check_conditions(recipe)
     _check_balance(recipe)
+    _check_partners(recipe)
     validate(_Storable, {"recipe": data})
     return recipe
 
@@ -371,6 +372,15 @@ def _check_balance(recipe: Recipe) -> None:
         if has_asked and column in (use.column for use in step.writes()) and not step.values_of(column):
             cause = "its values must be known at the start: it comes before the first model, or has labels or choices"
             raise _fault("recipe", "balance", cause)
+
+
+def _check_partners(recipe: Recipe) -> None:
+    asked: set[str] = set()
+    for _, path, step in recipe.named_steps:
+        if isinstance(step, Asking):
+            if step.beside and step.beside not in asked:
+                raise _fault(path, "beside", f"no earlier `generate` or `decide` has `into: {step.beside}`")
+            asked.add(step.into)
 
 
 def _is_sought(use: Use) -> bool:

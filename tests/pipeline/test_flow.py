@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 
+from promptmill.core.outcomes import RequestError
 from promptmill.pipeline import flow
 from promptmill.pipeline.inputs import input_rows
 from promptmill.pipeline.spec import parse_recipe
@@ -247,3 +248,5 @@ def test_a_step_beside_another_has_its_seeds_and_does_not_see_its_answer(tmp_pat
     steps = [{"generate": first}, {"generate": first | {"into": "b", "beside": "a", "top_k": 2}}]
     one, other = drive(tmp_path, {"steps": steps}, TOPICS[:1], model=lambda r: answer_to(r) | {"logprobs": []}).requests
     assert other == one | {"top_k": 2}
+    with pytest.raises(RequestError, match="has `into: topic`"):
+        parse_recipe({"steps": [{"generate": first | {"beside": "topic"}}]})

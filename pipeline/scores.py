@@ -234,7 +234,7 @@ def _judges_verdict(judgement: Judgement, rows: list[ComparedRow]) -> Iterator[s
         yield f"In {unseen:,} of those wins, the other answer failed or is empty."
     if ties:
         advice = " So it mostly goes by position: try a larger judge." * (ties > len(won))
-        yield f"In {ties:,} more, its choice changed with the order, which is a tie.{advice}"
+        yield f"In {ties:,}, its choice changed with the order, which is a tie.{advice}"
     lengths = (([len(answer["text"] or "") for answer in row["answers"]], row["winner"] == "B") for row in won)
     longer = sum(own[side] > own[not side] for own, side in lengths)
     if 2 * longer > len(won) and sign_test(longer, len(won) - longer) < _SIGNIFICANCE:

@@ -19,6 +19,7 @@ from promptmill.core.records import Batch, Json
 from promptmill.files.writer import cell_text
 from promptmill.ledger.database import Database
 from promptmill.pipeline.document import recipe_text
+from promptmill.pipeline.judging import JUDGED_COLUMNS
 from promptmill.pipeline.rows import value_text
 from promptmill.pipeline.spec import Recipe, stored_recipe
 from promptmill.pipeline.steps.asking import Asking
@@ -41,16 +42,16 @@ class _Draw:
     """A fair few of any number of rows, the same each time."""
 
     def __init__(self, most: int) -> None:
-        self._most, self._chance, self._drawn = most, random.Random(0), list[tuple[int, Json]]()
+        self._most, self._chance, self._drawn = most, random.Random(0), list[Json]()
         self._seen = 0
 
     def add(self, row: AccountedRow, hidden: set[str]) -> None:
         self._seen += 1
         if (place := self._seen - 1 if self._seen <= self._most else self._chance.randrange(self._seen)) < self._most:
-            self._drawn[place : place + 1] = [(self._seen, _sample(row, hidden))]
+            self._drawn[place : place + 1] = [_sample(row, hidden)]
 
     def rows(self) -> list[Json]:
-        return [row for _, row in sorted(self._drawn, key=lambda drawn: drawn[0])]
+        return sorted(self._drawn, key=lambda row: row["number"] or 0)
 
 
 def report_page(database: Database, batch: Batch, options: ExportOptions, by: str | None) -> str:
@@ -63,6 +64,8 @@ def report_page(database: Database, batch: Batch, options: ExportOptions, by: st
     unmeasured = _further_columns(recipe, _UNMEASURED)
     measured = ["messages"] if recipe.output and recipe.output.messages else []
     measured += [name for name in recipe.columns_made() if name not in unmeasured]
+    if comparison:  # of the judge, only the winner
+        measured = [name for name in measured if not name.startswith(JUDGED_COLUMNS[:2])]
     reasons, kept, left_out = Counter[tuple[str, str]](), _Draw(_KEPT_SAMPLES), dict[tuple[str, str], _Draw]()
     with closing(Measures()) as measures:
         kept_rows = 0
@@ -147,10 +150,10 @@ def _visible(value: Any) -> Any:
     return _UNSEEN.sub(lambda match: ascii(match[0])[1:-1], value) if type(value) is str else value
 
 
-def _number(value: float) -> str:
+def _number(value: float, digits: int = 4) -> str:
     if abs(value) >= 1e15:
         return f"{value:.4g}"
-    return f"{value:,.0f}" if abs(value) >= 1000 or value == int(value) else f"{value:.4g}"
+    return f"{value:,.0f}" if abs(value) >= 10 ** (digits - 1) or value == int(value) else f"{value:.{digits}g}"
 
 
 def _axis(estimates: list[Estimate]) -> tuple[float, float]:

@@ -25,7 +25,7 @@ class CallStep(Step):
     columns: Annotated[list[Name], OneOrMore] = Field([], description="Give it only these. Default: all.")
 
     def reads(self) -> Iterator[Use]:
-        return (Use("columns", column) for column in self.columns or [None])
+        yield from [Use("columns", column) for column in self.columns] or [Use("columns", None)]
 
     def writes(self) -> Iterator[Use]:
         yield Use("into", self.into)

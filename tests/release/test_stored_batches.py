@@ -88,6 +88,8 @@ def test_a_finished_batch_has_the_same_exports_and_rows(start, database, name):
     service, sample = start(*database)
     stored = sample["finished"][name]
     assert known_part(service.batch(stored["batch"]["id"]), stored["batch"]) == stored["batch"]
+    if stored["batch"].get("recipe") or stored["batch"].get("dataset"):
+        assert "How it was made" in read(service, f"/v1/batches/{stored['batch']['id']}/report").text
     for path, then in stored["replies"].items():
         now, route = read(service, path), path.rpartition("/")[2]
         if (database[0], name) == ("0.1.0", "openai") and route.startswith("export"):  # its replies have gained fields

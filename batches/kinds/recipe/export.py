@@ -104,8 +104,8 @@ class RecipeExport(Export):
         )
 
     def accounted_rows(self) -> Iterator[AccountedRow]:
-        """Both the usable rows and the others."""
-        for row in self._rows(unread=("conversation",)):
+        """Both the usable rows and the others, as they ended. Input order would take memory for each."""
+        for row in self._rows(were_shuffled=False, unread=("conversation",)):
             reason = row.reason or (REASON_OF_FLAW[row.flaw or ""] if self._drops(row) else None)
             step = self._step_names[row.stop_step] if row.is_rejected else OUTPUT
             cells, unwritten = json.loads(row.line), json.loads(row.unwritten or "{}")
@@ -134,9 +134,8 @@ class RecipeExport(Export):
     def _rows(self, **options: Any) -> Iterator[EndedRow]:
         if self.reads_jobs:
             return rows_so_far(self.database, self.batch, self._recipe)
-        rows = recipe_rows.in_order(
-            self.database, self.batch.id, self._ended, were_shuffled=self._is_shuffled, **options
-        )
+        options.setdefault("were_shuffled", self._is_shuffled)
+        rows = recipe_rows.in_order(self.database, self.batch.id, self._ended, **options)
         return rows if self.options.split is None else filter(self._is_in_split, rows)
 
     def _is_in_split(self, row: EndedRow) -> bool:

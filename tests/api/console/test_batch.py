@@ -163,8 +163,8 @@ def test_every_format_downloads_what_the_api_exports(api, visit, ended_batch):
         assert save(button(page, "JSONL")) == (f"my rows.{rows}.jsonl", exported(rows=rows))
     _, manifest = save(page.get_by_role("button", name="Manifest"))
     assert json.loads(manifest) == api.get(f"/v1/batches/{ended_batch}/manifest")
-    page.get_by_label("Group the report by").fill("topic")
-    report = api.http.get(f"/v1/batches/{ended_batch}/report", params={"by": "topic"})
+    page.get_by_label("Group the report by").fill("prompt")
+    report = api.http.get(f"/v1/batches/{ended_batch}/report", params={"by": "prompt"})
     assert save(page.get_by_role("button", name="Report:")) == ("my rows.report.html", report.content)
 
 

@@ -39,7 +39,7 @@ def test_a_file_is_labelled_and_the_page_agrees_with_the_export(api, visit):
         expect(page.locator(".rows td:nth-child(2)")).to_have_text([line["prompt"] for line in lines])
         for label, rows in Counter(line["output"] for line in lines).items():
             expect(page.get_by_role("button", name=f": given {label}")).to_have_text(str(rows))
-        pairs = Counter((line["team"], line["output"]) for line in lines)
+        pairs = Counter((line["team"], line["guess"]) for line in lines)
         cells = [str(pairs[known, given]) for known in LABELS for given in LABELS]
         expect(page.locator(".confusion tbody td:not(.muted)")).to_have_text(cells)
         return pairs
@@ -54,9 +54,9 @@ def test_a_file_is_labelled_and_the_page_agrees_with_the_export(api, visit):
 
     [((known, given), rows)] = calibrated.most_common(1)
     button(page, f"{rows} rows: {known} given {given}").click()
-    expect(page.locator(".rows td:nth-child(3)")).to_have_text([f"{given}Known: {known}"] * rows)
+    expect(page.locator(".rows td:nth-child(3)")).to_have_text([f"{known}Known. Guess: {given}"] * rows)
     page.locator(".rows button").first.click()
-    expect(page.get_by_role("dialog").locator(".answers .text")).to_have_text(given)
+    expect(page.get_by_role("dialog").locator(".answers .text")).to_have_text(known)
     expect(page.get_by_role("dialog").locator(".shares dt").first).to_have_text(given)
     page.get_by_role("link", name="Open on its own page").click()
     expect(page.locator("#view .shares dt").first).to_have_text(given)

@@ -71,7 +71,7 @@ def test_every_view_fits_a_phone_in_light_and_dark(api, visit):
         expect(page.locator(content).first).to_be_visible()
         assert page.evaluate("document.documentElement.scrollWidth") <= 320, view
 
-    for width_px in (320, 720, 860, 920):
+    for width_px in (320, 720, 860, 1020):
         page.set_viewport_size({"width": width_px, "height": 640})
         expect(button(page, "Forget key")).to_be_in_viewport(ratio=1)
         assert page.locator(".pulse").evaluate("pulse => pulse.scrollWidth <= pulse.clientWidth"), width_px

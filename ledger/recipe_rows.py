@@ -68,7 +68,7 @@ def _in_order(
         yield from found
 
 
-def _sizes(database: Database, sizes: Select[Any], batch_id: str, stop: int) -> Iterator[Sequence[int]]:
+def _sizes(database: Database, sizes: "Select[Any, int]", batch_id: str, stop: int) -> Iterator[Sequence[int]]:
     for start in range(0, stop, 10 * _PAGE_ROWS):
         span = {"batch": batch_id, "start": start, "stop": min(stop, start + 10 * _PAGE_ROWS)}
         with database.read() as connection:
@@ -76,7 +76,7 @@ def _sizes(database: Database, sizes: Select[Any], batch_id: str, stop: int) -> 
         yield from found
 
 
-def _shuffled_back(database: Database, query: Select[Any], batch_id: str, stop: int) -> Iterator[Sequence[int]]:
+def _shuffled_back(database: Database, query: "Select[Any, int]", batch_id: str, stop: int) -> Iterator[Sequence[int]]:
     positions, sizes = array("q"), array("q")
     with database.read() as connection:
         ranked = query.order_by(*_BY_RANK)

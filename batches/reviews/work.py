@@ -128,7 +128,7 @@ class ReviewWork:
     def _course(self, review: Review, offered: list[Answered]) -> tuple[Known, Course]:
         """The same examples as the batch that labels all rows would have."""
         answers = [KnownAnswer(row.key, row.label, row.drawn == "random", "") for row in offered if row.label]
-        known = Known(self._gold, answers, labels_of(review.dataset), False)
+        known = Known(self._gold, answers, labels_of(review.dataset))
         course = Course(self._texts, known, self._spec.seed or 0, lambda _, compute: compute())
         if is_teachable(course.examples):
             if lacking := {own.key for own in course.examples} - self._texts.vectors.keys():

@@ -262,7 +262,7 @@ def test_a_batch_without_a_usable_row_looks_failed_and_names_the_cause(api, visi
     expect(page.locator(".title .badge.bad")).to_have_text("None accepted")
     expect(page.locator(".notice.bad")).to_contain_text(re.compile("0 of 3 rows .* cut off .* Raise “Max tokens”"))
     manifest = api.get(f"/v1/batches/{batch_id}/manifest")
-    assert manifest["counts"]["cut_off"] == manifest["rejected"]["cut_off"] == 4
+    assert manifest["counts"]["closed_early"] == manifest["rejected"]["cut_off"] == 1  # another round would repeat it
 
     button(page, "Download").click()
     page.get_by_role("combobox", name="Contents").select_option("rejected")
@@ -270,7 +270,7 @@ def test_a_batch_without_a_usable_row_looks_failed_and_names_the_cause(api, visi
     with page.expect_download() as started:
         button(page, "JSONL").click()
     lines = list(map(json.loads, started.value.path().read_bytes().splitlines()))
-    assert [(line["rejected"], line["n"]) for line in lines] == [("cut_off", json.loads(lines[0]["output"])["n"])] * 4
+    assert [(line["rejected"], line["n"]) for line in lines] == [("cut_off", json.loads(lines[0]["output"])["n"])]
 
     visit(f"batches/{start_dataset(api, '語' * (CONTEXT_TOKENS // 3), 'long.txt')}")
     expect(page.locator(".title .badge.bad")).to_have_text("All failed")

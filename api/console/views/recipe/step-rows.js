@@ -98,6 +98,7 @@ function cellLines([name, value]) {
   if (Array.isArray(value) && value.length && value.every(isTurn)) {
     return value.flatMap((turn) => cellLines([`${name}: ${turn.role}`, turn.content]));
   }
+  if (value === null && /(^|_)flaw$/.test(name)) return []; // "empty" would read as the name of a flaw
   const text = value === null ? "" : asText(value);
   return [h("dt", { dir: "auto" }, name), h("dd.text", { dir: "auto" }, text.trim() ? text : h("span.muted", "empty"))];
 }

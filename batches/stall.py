@@ -20,7 +20,7 @@ def stall_of(database: Database, connection: Connection, batch: Batch) -> Stall 
         return None
     if batch.trouble:
         return batch.trouble
-    if batch.recipe and batch.now - (recipe_calls.open_since(connection, batch.id) or batch.now) >= QUIET_S:
+    if batch.recipe and (since := recipe_calls.open_since(connection, batch.id)) and batch.now - since >= QUIET_S:
         return {"code": WAITS_FOR_CLIENT, "message": _WAITS_FOR_CLIENT}
     quiet_s = batch.now - max(batch.created_at, batch.in_progress_at or 0, batch.last_finished_at or 0)
     if quiet_s < QUIET_S:

@@ -64,7 +64,7 @@ def test_files_and_their_rows_are_limited(limited):
         assert names(error_of(upload(limited, b"a" * size), 413), "MAX_FILE_SIZE")
     assert names(run_batch(limited, batch_file([SHORT] * 11))["errors"]["data"][0], "MAX_ROWS")
     assert names(run_batch(limited, batch_file([{"prompt": "a" * 20_000}]))["errors"]["data"][0], "MAX_BODY_SIZE")
-    assert names(run_batch(limited, b'{"prompt": "a"}', dataset={"samples": 11})["errors"]["data"][0], "MAX_ROWS")
+    assert names(run_batch(limited, b'{"prompt": "a"}\n' * 2, dataset={"samples": 6})["errors"]["data"][0], "MAX_ROWS")
 
 
 def test_a_full_backlog_is_a_429_until_there_is_room(limited):

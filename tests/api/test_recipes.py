@@ -145,7 +145,7 @@ def test_each_steps_rows_can_be_read_and_agree_with_the_funnel(on_both):
     assert [list(rows[0]["cells"]) for rows in kept.values()][:3] == [
         ["step", "items"],
         ["step", "items", "item"],
-        ["step", "items", "item", "a"],
+        ["step", "items", "item", "a", "a_flaw"],
     ]
     assert {row["cells"]["step"] for row in kept["generate a"]} == {"x" * 2000 + "…"}
     assert [row["cells"] for row in step_rows(on_both, batch["id"])] == [{"item": 1}, {"item": 3}]

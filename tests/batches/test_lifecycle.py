@@ -15,7 +15,7 @@ LEGAL = {
     "validating": {"in_progress", "failed", "cancelling", "deleting"},
     "in_progress": {"finalizing", "cancelling", "deleting"},
     "finalizing": {"completed", "failed", "expired", "deleting"},
-    "cancelling": {"completed", "cancelled", "deleting"},
+    "cancelling": {"completed", "cancelled", "failed", "deleting"},
     "completed": {"validating", "deleting"},
     "expired": {"validating", "deleting"},
     "cancelled": {"validating", "deleting"},

@@ -33,7 +33,14 @@ class Service:
 
 def run(path, rows, rejected=1, file_format="csv"):
     counts = {"cut_off": 0, "closed_early": 0, "failed": 0}
-    manifest = {"batch_id": "batch_1", "counts": counts, "rejected": rejected, "steps": [{}], "input": {}}
+    manifest = {
+        "batch_id": "batch_1",
+        "counts": counts,
+        "rejected": rejected,
+        "steps": [{}],
+        "input": {},
+        "labels_by_step": {},
+    }
     return save(Service(rows), manifest, Output(path, file_format, chat=False, schema_columns=False))
 
 

@@ -76,7 +76,9 @@ def test_only_the_start_of_a_large_file_is_tokenized(tiny_model, monkeypatch):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_a_file_as_windows_saves_it(tiny_model, encoding):
-    assert scored(tiny_model, data=TEXT.replace("\n", "\r\n").encode(encoding)) == scored(tiny_model)
+    text = TEXT + "La crème brûlée était très froide.\n" * 4  # one accented word does not tell a code page
+    saved = text.replace("\n", "\r\n").encode(encoding)
+    assert scored(tiny_model, data=saved) == scored(tiny_model, data=text.encode())
 
 
 @pytest.mark.parametrize(

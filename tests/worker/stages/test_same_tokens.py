@@ -16,6 +16,7 @@ from tests.worker.stages.threads import pipeline, settings_for
 
 FAMILY_NAMES = ["llama3", "mistral", "qwen2", "qwen3", "smollm3", "gemma3", "gpt2-rescaled"]
 FAMILY_NAMES += ["granite", "granite-moe", "granite4-moe", "qwen3-moe", "gemma4-moe", "phi3-longrope", "ministral3"]
+FAMILY_NAMES += ["gemma4-unified"]
 ARCHITECTURES = [*FAMILY_NAMES, "gemma3-with-vision", "codva2", "sam2"]
 THIRDS = ("1/3", "2/3", "3/3")
 SAMPLED = {"max_tokens": 12, "temperature": 1, "logprobs": 5, "ignore_eos": True}

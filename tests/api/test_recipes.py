@@ -1,7 +1,6 @@
 """Recipes over HTTP, on both databases."""
 
 import json
-import secrets
 
 import pytest
 from sqlalchemy import func, insert, select
@@ -9,6 +8,7 @@ from sqlalchemy import func, insert, select
 from promptmill.ledger import leases
 from promptmill.ledger.tables import recipe_rows, workers
 from tests.harness.client import checked
+from tests.harness.seeds import own_seed
 from tests.harness.waiting import wait_until
 
 ROWS = [{"topic": f"topic {index}"} for index in range(12)]
@@ -16,7 +16,7 @@ ASK = {"into": "a", "prompt": "{{ topic }}", "max_tokens": 3}
 
 
 def recipe_of(*steps, **fields):
-    return {"seed": secrets.randbits(40), "steps": list(steps), **fields}
+    return {"seed": own_seed(), "steps": list(steps), **fields}
 
 
 def exported(service, batch_id, **query):

@@ -1,12 +1,12 @@
 """`promptmill compare`, on real services."""
 
 import json
-import secrets
 
 import pytest
 
 from tests.harness.commands import read_lines
 from tests.harness.processes import promptmill
+from tests.harness.seeds import own_seed
 
 ROWS = [{"text": f"[b]text {index}\x1b", "known": "xy"[index % 2]} for index in range(8)]
 
@@ -27,7 +27,7 @@ def test_labels_are_scored_as_a_run_scores_them(cli, write, folder):
 
 
 def test_sides_that_differ_in_nothing_that_matters_give_the_same_samples(cli, write):
-    flags = ("--temperature", 1, "--max-tokens", 6, "--seed", secrets.randbits(40), "--top-k", 0, "--top-k", -1)
+    flags = ("--temperature", 1, "--max-tokens", 6, "--seed", own_seed(), "--top-k", 0, "--top-k", -1)
     rows = [*ROWS, {"text": ""}]
     report = json.loads(cli("compare", write(rows), "--prompt-column", "text", *flags, "--json", code=1).stdout)
     assert (report["same_rows"], report["scores"]) == (8, None)

@@ -2,7 +2,6 @@
 
 import json
 import re
-import secrets
 import shutil
 
 import pytest
@@ -11,6 +10,7 @@ from tokenizers import Tokenizer
 
 from tests.harness.commands import read_lines
 from tests.harness.processes import promptmill
+from tests.harness.seeds import own_seed
 
 DOCS = [
     {"path": f"{name}.md", "text": f"# {name}\n\n" + f"The {name} grows here. " * 6} for name in ("ash", "elm", "fir")
@@ -22,7 +22,7 @@ def recipe():
     """With a seed of its own, so that no test finds another's cells."""
     context = {"context": "{{ passage }}"}
     return {
-        "seed": secrets.randbits(40),
+        "seed": own_seed(),
         "defaults": {"max_tokens": 8, "temperature": 1.0},
         "steps": [
             {"chunk": {"column": "text", "into": "passage", "tokens": 90}},

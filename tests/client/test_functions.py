@@ -2,7 +2,6 @@
 
 import json
 import os
-import secrets
 
 import pydantic
 import pytest
@@ -13,6 +12,7 @@ from promptmill.client.connection import Client
 from promptmill.client.functions.calling import HOPELESS_CALLS, Caller
 from promptmill.client.functions.loading import Functions
 from tests.harness.commands import read_lines
+from tests.harness.seeds import own_seed
 from tests.pipeline.driving import drive
 
 CHECKS = """
@@ -49,7 +49,7 @@ def recipe(folder):
     (folder / "own/beside.py").write_text("FACTOR = 10")
 
     def written(*steps):
-        (folder / "own/r.yaml").write_text(yaml.safe_dump({"seed": secrets.randbits(40), "steps": list(steps)}))
+        (folder / "own/r.yaml").write_text(yaml.safe_dump({"seed": own_seed(), "steps": list(steps)}))
         return "own/r.yaml"
 
     return written

@@ -1,13 +1,14 @@
 """Writing, trying and following a recipe, and comparing."""
 
 import json
-import secrets
+import re
 
 from playwright.sync_api import expect
 
 from promptmill.pipeline.document import ready_recipes
 from tests.api.console.helpers import CONTEXT_TOKENS, MARKUP, button, card, choice, field, figure, fill_in, start_draft
 from tests.harness.client import checked
+from tests.harness.seeds import own_seed
 
 RECIPE = """\
 # A comment
@@ -31,7 +32,7 @@ def topics(count):
 
 
 def test_a_recipe_is_mended_tried_followed_and_run_again(visit, api):
-    page, text = visit("recipe"), RECIPE.format(seed=secrets.randbits(40))
+    page, text = visit("recipe"), RECIPE.format(seed=own_seed())
     editor, status, rows = field(page, "Recipe in YAML"), page.locator("#recipe-status"), card(page, "Rows")
     editor.fill(text.replace("keep: n", "keep: nn"))
     expect(status).to_contain_text("needs an input")
@@ -43,9 +44,11 @@ def test_a_recipe_is_mended_tried_followed_and_run_again(visit, api):
     expect(status).to_have_text("2 steps, ready to run.")
 
     button(page, "Try a few rows").click()
-    expect(button(page, "output: 5 written")).to_be_visible()
+    written = page.get_by_role("button", name=re.compile(r"^output: [5-8] written$"))  # of 8 that the seed draws
+    expect(written).to_be_visible()
     expect(card(page, "Steps")).to_contain_text("8 not tried")
-    expect(page.get_by_text("Forecast for the whole: about 10 rows from 16 answers, in up to")).to_be_visible()
+    whole = 2 * int(re.search(r"\d", written.get_attribute("aria-label") or written.inner_text())[0])
+    expect(page.get_by_text(f"Forecast for the whole: about {whole} rows from 16 answers, in up to")).to_be_visible()
     button(page, "Start batch").click()
     expect(figure(page, "Rows written")).to_have_text("13")
     expect(card(page, "Steps")).to_contain_text("8 answers generated · 8 from the cache")

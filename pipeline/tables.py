@@ -2,14 +2,12 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
 from functools import lru_cache
 
-from promptmill.pipeline.memory import Blocks, scratch_table
+from promptmill.pipeline.memory import Blocks
 from promptmill.pipeline.rows import Flaw, Large, Origin, Rejection, Row
 from promptmill.pipeline.vector_cells import from_base64, to_base64, vectors_among
 
-_SORTING = "CREATE TABLE sorting (position INTEGER PRIMARY KEY, key, row TEXT)"
 _LARGE_CELLS_AT_HAND = 4
 
 _encode = json.JSONEncoder(default=to_base64).encode
@@ -57,14 +55,6 @@ class Table:
 
     def __iter__(self) -> Iterator[Row]:
         return map(self._codec.decode, self._lines())
-
-    def sorted_by(self, key: Callable[[Row], str | float]) -> Iterator[Row]:
-        """Rows with equal keys stay in order."""
-        with closing(scratch_table(_SORTING)) as scratch:
-            keyed = ((key(self._codec.decode(line)), line) for line in self._lines())
-            scratch.executemany("INSERT INTO sorting VALUES (NULL, ?, ?)", keyed)
-            for (line,) in scratch.execute("SELECT row FROM sorting ORDER BY key, position"):
-                yield self._codec.decode(line)
 
     def _lines(self) -> Iterator[str]:
         return (line for block in self._blocks() for line in block.split("\n"))

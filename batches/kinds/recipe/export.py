@@ -122,9 +122,8 @@ class RecipeExport(Export):
 
     def _asked_and_answered(self, reasoning_column: str | None) -> Iterator[Json]:
         needs_line = reasoning_column or self.options.split is not None
-        for row in self._usable(
-            unread=("unwritten",) if needs_line else ("unwritten", "line")
-        ):  # it may hold log-probabilities
+        unread = ("unwritten",) if needs_line else ("unwritten", "line")  # a line may hold log-probabilities
+        for row in self._usable(unread=unread):
             reasoning = {"reasoning": json.loads(row.line).get(reasoning_column)} if reasoning_column else {}
             yield json.loads(row.conversation or "{}") | reasoning
 

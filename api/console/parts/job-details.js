@@ -28,10 +28,9 @@ export function encodingText({ tokens, errors, too_long: tooLong, dimensions }) 
 function textPassages({ texts, pairs }) {
   const others = texts.length - SHOWN_TEXTS;
   return [
-    texts.slice(0, SHOWN_TEXTS).map((text, index) => [
-      userText(text, `text ${index + 1}`),
-      pairs && userText(pairs[index], "paired with"),
-    ]),
+    texts
+      .slice(0, SHOWN_TEXTS)
+      .map((text, index) => [userText(text, `text ${index + 1}`), pairs && userText(pairs[index], "paired with")]),
     others > 0 && h("p.muted", `And ${counted(others, "more text")}`),
   ];
 }
@@ -67,7 +66,9 @@ export function workTokens({ usage, encoding }) {
 /** `streamed` is what each choice has so far, for a job that has not ended. */
 export function jobDetails(job, streamed = []) {
   const answers = job.choices.length ? job.choices : streamed;
-  const settings = Object.entries(job.request).filter(([name]) => !["prompt", "messages", "texts", "pairs"].includes(name));
+  const settings = Object.entries(job.request).filter(
+    ([name]) => !["prompt", "messages", "texts", "pairs"].includes(name),
+  );
   const asFacts = (entries) => facts(entries.map(([name, value]) => [name, asText(value)]));
   return h(
     "div.stack",

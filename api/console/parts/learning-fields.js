@@ -52,7 +52,11 @@ export function learningFields(onChange) {
     others.hidden = !target.value;
     onChange();
   }
-  return h("div.stack", textsField("Learn from", "nothing: ask the model about every row", { hint, onchange: showOthers }), others);
+  return h(
+    "div.stack",
+    textsField("Learn from", "nothing: ask the model about every row", { hint, onchange: showOthers }),
+    others,
+  );
 }
 
 /** Its control holds the ids of uploads, so it is read, written and kept like any other. "lines" takes several. */
@@ -80,10 +84,17 @@ function uploadsField(kind, name, label, hint, attributes) {
 
   async function showNames() {
     const held = control.value;
-    const nameOf = (id) => get(`v1/files/${id}`).then(({ filename }) => filename, () => id);
+    const nameOf = (id) =>
+      get(`v1/files/${id}`).then(
+        ({ filename }) => filename,
+        () => id,
+      );
     const found = await Promise.all(ids().map(nameOf));
     if (held !== control.value) return;
-    patch(names, found.map((filename) => h("bdi.tag", filename)));
+    patch(
+      names,
+      found.map((filename) => h("bdi.tag", filename)),
+    );
     remove.hidden = !held;
   }
 

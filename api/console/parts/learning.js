@@ -24,7 +24,10 @@ export function growthChart(title, growth) {
   return h(
     "div.speed-chart.growth",
     { role: "img", "aria-label": `${title}: ${described}`, title: described },
-    h("div.axis.upright", [1, 0.5, 0].map((level) => h("span", percent(level)))),
+    h(
+      "div.axis.upright",
+      [1, 0.5, 0].map((level) => h("span", percent(level))),
+    ),
     svg(
       "svg",
       { viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": "true" },

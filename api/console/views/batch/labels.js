@@ -87,7 +87,11 @@ export function reportParts({ counts, gold, table, warnings }, canFilter, isScal
       gold?.unmatched_rows > 0 && notice("warn", unmatchedNote(gold)),
     ]),
     h("div.slot", hasKnown && h("dl.figures.accuracy", accuracyFigures(gold))),
-    h("div.label-columns", countList(ranked, counts, canFilter), hasKnown && comparison(table, labels, gold, canFilter)),
+    h(
+      "div.label-columns",
+      countList(ranked, counts, canFilter),
+      hasKnown && comparison(table, labels, gold, canFilter),
+    ),
   ];
 }
 
@@ -122,7 +126,11 @@ function confusionTable(table, labels, gold, canFilter) {
   const heading = (scope, text) => h("th", { scope, dir: "auto" }, text);
   const cell = (known, given) => {
     const rows = table.find((pair) => pair.known === known && pair.given === given)?.rows ?? 0;
-    return h("td", { class: rows > 0 && (known === given ? "good" : "bad") }, pairButton({ known, given, rows }, canFilter));
+    return h(
+      "td",
+      { class: rows > 0 && (known === given ? "good" : "bad") },
+      pairButton({ known, given, rows }, canFilter),
+    );
   };
   const rowsWith = (side, label) => table.reduce((sum, pair) => sum + (pair[side] === label ? pair.rows : 0), 0);
   const share = (side, label) => {

@@ -50,13 +50,15 @@ export function stepLabelCards(path, currentBatch, signal) {
     saveErrors.show(null);
     download(`${path}/${route}`, { step }, filename, signal, () => {}).catch(saveErrors.show);
   });
-  if (deciding.length) poll(refresh, { everyMs: hasEnded(currentBatch()) ? 3000 : 1000, signal, report: errors.showOfPoll });
+  if (deciding.length)
+    poll(refresh, { everyMs: hasEnded(currentBatch()) ? 3000 : 1000, signal, report: errors.showOfPoll });
   return [errors.element, saveErrors.element, cards];
 }
 
 function stepCard(title, step, { scale }, report) {
   const { learning } = report;
-  const save = (route, label) => h("button.small", { type: "button", "data-save": JSON.stringify([route, step]) }, label);
+  const save = (route, label) =>
+    h("button.small", { type: "button", "data-save": JSON.stringify([route, step]) }, label);
   const files = learning && [
     learning.review_rows > 0 && save("review", `Review file, ${counted(learning.review_rows, "row")}`),
     learning.figures && !learning.is_from_file && save("learner", "Learner file"),
@@ -65,9 +67,18 @@ function stepCard(title, step, { scale }, report) {
   return card(title, h("div.actions", files), h("div.stack.padded", parts));
 }
 
-function learnerParts({ figures, decided_by: by, model, certificate, is_from_file: isFromFile, is_measured_here: isHere }) {
+function learnerParts({
+  figures,
+  decided_by: by,
+  model,
+  certificate,
+  is_from_file: isFromFile,
+  is_measured_here: isHere,
+}) {
   const ofModel = model?.gold && { ...(model.gold.calibrated ?? model.gold.plain), rows: model.gold.known_rows };
-  const deciders = Object.entries(DECIDERS).flatMap(([name, words]) => (by[name] ? [`${count(by[name])} ${words}`] : []));
+  const deciders = Object.entries(DECIDERS).flatMap(([name, words]) =>
+    by[name] ? [`${count(by[name])} ${words}`] : [],
+  );
   const measured = figures.accuracy ? "Accuracy" : "Agreement with the model";
   const chart = growthChart(measured, figures.growth);
   const doubt = ({ place, known, likelier, confidence }) =>
@@ -83,13 +94,22 @@ function learnerParts({ figures, decided_by: by, model, certificate, is_from_fil
       figures.agreement && measureFigure("Agreement with the model", figures.agreement),
       ofModel && figure("The model's accuracy", shareOf(ofModel), `on ${counted(ofModel.rows, "row")}`),
       certificate &&
-        figure("Certified agreement", percent(certificate.agreement), `19 times in 20, by ${counted(certificate.sample_rows, "row")}`),
+        figure(
+          "Certified agreement",
+          percent(certificate.agreement),
+          `19 times in 20, by ${counted(certificate.sample_rows, "row")}`,
+        ),
     ),
-    h("p.muted", `Rows: ${deciders.join(", ") || "none yet"}.`, !isHere && " The figures are of the table that the learner was made from."),
+    h(
+      "p.muted",
+      `Rows: ${deciders.join(", ") || "none yet"}.`,
+      !isHere && " The figures are of the table that the learner was made from.",
+    ),
     h(
       "div.label-columns",
       chart && h("div", h("h3", `${measured}, by answers`), chart),
-      figures.doubted.length > 0 && h("div", h("h3", "Known answers that it doubts"), h("ul.confusions", figures.doubted.map(doubt))),
+      figures.doubted.length > 0 &&
+        h("div", h("h3", "Known answers that it doubts"), h("ul.confusions", figures.doubted.map(doubt))),
     ),
   ];
 }

@@ -57,7 +57,8 @@ function answerLines({ choices: [choice], decision, encoding, error }) {
     choice.reasoning && h("small.one-line", { dir: "auto" }, `Reasoning: ${excerpt(choice.reasoning)}`),
     whyEmpty(choice) ? note(whyEmpty(choice)) : text && h("div.clamped", { dir: "auto" }, excerpt(text)),
     choice.tool_calls?.length > 0 && h("div.clamped.mono", excerpt(choice.tool_calls.map(callText).join(", "))),
-    decision?.known && h("small", { class: decision.known !== decision.guess && "bad" }, `Known. Guess: ${decision.guess}`),
+    decision?.known &&
+      h("small", { class: decision.known !== decision.guess && "bad" }, `Known. Guess: ${decision.guess}`),
   ];
 }
 

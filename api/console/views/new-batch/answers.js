@@ -25,17 +25,19 @@ export function answerSettings(onTask) {
   const task = field("choice", "task", "Task", { options: TASKS, onchange: showFields });
   const reasoning = field("choice", "thinking", "Reasoning", { options: THINKING, onchange: showFields });
   const budget = field("number", "budget", "Most tokens of reasoning", { min: 0 });
-  const general = h(
-    "div.stack",
-    modelField(),
-    h("div.field-pair", task, reasoning, budget),
-  );
+  const general = h("div.stack", modelField(), h("div.field-pair", task, reasoning, budget));
   const details = {
     labels: listField("labels", "Labels", "label"),
     scale: field("text", "scale", "Scale", { placeholder: "such as 1-5" }),
   };
   const truncation = field("number", "truncate_prompt_tokens", "Truncate prompt to", { placeholder: "never" });
-  const labelling = h("div.stack", Object.values(details), calibrationFields(), learningFields(showFields), fieldGrid(truncation));
+  const labelling = h(
+    "div.stack",
+    Object.values(details),
+    calibrationFields(),
+    learningFields(showFields),
+    fieldGrid(truncation),
+  );
   const tokens = tokenFields();
   const templating = templateFields();
   const own = [general, labelling, tokens, templating];
@@ -71,10 +73,15 @@ export function answerSettings(onTask) {
 
   showFields();
   return {
-    element: h(
-      "div.stack.padded",
-      [general, labelling, sampling.element, constraint.element, tools.element, tokens, templating],
-    ),
+    element: h("div.stack.padded", [
+      general,
+      labelling,
+      sampling.element,
+      constraint.element,
+      tools.element,
+      tokens,
+      templating,
+    ]),
     read,
     write,
     showColumns(names) {

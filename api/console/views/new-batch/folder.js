@@ -76,7 +76,9 @@ function pathOf(file) {
 
 function listed(tone, messages) {
   const more = messages.length - MOST_LISTED;
-  return [...messages.slice(0, MOST_LISTED), ...(more > 0 ? [`And ${more} more.`] : [])].map((text) => notice(tone, text));
+  return [...messages.slice(0, MOST_LISTED), ...(more > 0 ? [`And ${more} more.`] : [])].map((text) =>
+    notice(tone, text),
+  );
 }
 
 async function rowsOf(documents, signal, onProgress) {

@@ -79,7 +79,9 @@ export function readingFields() {
       field("text", "prompt_column", "Prompt column", auto),
       field("flag", "no_header", "No header"),
       field("flag", "skip_invalid", "Skip bad lines", { "data-of": "upload" }),
-      field("flag", "own_output", "Promptmill wrote it", { hint: "An unchanged CSV or TSV output reads back exactly." }),
+      field("flag", "own_output", "Promptmill wrote it", {
+        hint: "An unchanged CSV or TSV output reads back exactly.",
+      }),
       field("flag", "ignore_row_settings", "Ignore row settings", { hint: "Columns such as temperature are data." }),
       field("flag", "force_row_settings", "Force row settings", { hint: "They are settings, whatever they hold." }),
     ),

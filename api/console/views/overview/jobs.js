@@ -35,7 +35,7 @@ function lookUpForm(errors) {
 
 async function addressOf(id) {
   if (!RUN_ID.test(id)) return `#/${id.startsWith("batch_") ? "batches" : "jobs"}/${id}`;
-  for (let page = { has_more: true }; page.has_more; ) {
+  for (let page = { has_more: true }; page.has_more;) {
     page = await get("v1/batches", { query: { limit: 100, after: page.last_id } });
     const batch = page.data.find(({ run }) => run?.startsWith(id.toLowerCase()));
     if (batch) return `#/batches/${batch.id}`;
@@ -52,8 +52,7 @@ function noJobs() {
 }
 
 function jobItem(job) {
-  const cost =
-    job.usage && job.timings && `${counted(workTokens(job), "token")} · ${duration(job.timings.total_s)}`;
+  const cost = job.usage && job.timings && `${counted(workTokens(job), "token")} · ${duration(job.timings.total_s)}`;
   return h(
     "li.job-item.linked",
     h("a.mono", { href: `#/jobs/${job.id}` }, job.id),

@@ -25,7 +25,10 @@ export function answerBlock(lead, following) {
   function draw() {
     rewrite(reasoning, latest.reasoning ?? "");
     rewrite(text, latest.text);
-    patch(calls, latest.tool_calls?.map((call) => callBlock(call)));
+    patch(
+      calls,
+      latest.tool_calls?.map((call) => callBlock(call)),
+    );
     thinking.hidden = !reasoning.length;
     // It folds once, when the answer begins. After that it is the reader's to open.
     if (!hasBegun && (hasBegun = Boolean(text.length || calls.firstChild))) thinking.open = false;

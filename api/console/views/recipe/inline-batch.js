@@ -67,8 +67,12 @@ export function inlineBatch(title, cards, reword = (message) => message) {
 }
 
 function forecastNotice({ forecast }) {
-  if (!forecast) return notice("warn", "There is no forecast: one step kept no row of the trial, which says little of the whole.");
+  if (!forecast)
+    return notice("warn", "There is no forecast: one step kept no row of the trial, which says little of the whole.");
   const { rows, cells, seconds } = forecast;
   const time = seconds ? `, in up to ${duration(seconds)}` : "";
-  return notice("info", `Forecast for the whole: about ${counted(rows, "row")} from ${counted(cells, "answer")}${time}.`);
+  return notice(
+    "info",
+    `Forecast for the whole: about ${counted(rows, "row")} from ${counted(cells, "answer")}${time}.`,
+  );
 }

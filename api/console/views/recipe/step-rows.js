@@ -67,7 +67,9 @@ function noRows(batch) {
 function branchesBetween(steps, step, later) {
   const names = steps.map(({ name }) => name);
   const between = steps.slice(names.indexOf(step) + 1, names.indexOf(later) + 1 || undefined);
-  return between.some((one) => Object.values(one.rejected).reduce((sum, rows) => sum + rows, one.rows_out) > one.rows_in);
+  return between.some(
+    (one) => Object.values(one.rejected).reduce((sum, rows) => sum + rows, one.rows_out) > one.rows_in,
+  );
 }
 
 function rowLine({ input_row: inputRow, cells, rejection }, { step, rejected }, steps) {

@@ -31,7 +31,11 @@ async function remove(path) {
   const { answers } = review;
   const errors = errorSlot();
   const button = (selector, label, action) =>
-    h(selector, { type: "button", onclick: (event) => whileBusy(event.currentTarget, () => action().catch(fail)) }, label);
+    h(
+      selector,
+      { type: "button", onclick: (event) => whileBusy(event.currentTarget, () => action().catch(fail)) },
+      label,
+    );
   const fail = (error) => {
     const message = "Its answers have changed in another tab, so nothing was deleted. Close this, and look again.";
     errors.show(error.code === "review_has_answers" ? { message } : error);

@@ -40,7 +40,7 @@ export function outbox(reviewId, { onStored, onRefused, onChange }) {
   }
 
   async function sendAll() {
-    for (let answer; (answer = unsent()[0]); ) {
+    for (let answer; (answer = unsent()[0]);) {
       const error = await send(answer).catch((caught) => caught);
       onChange(error ?? null);
       if (error) await new Promise((resolve) => setTimeout(resolve, RETRY_MS));

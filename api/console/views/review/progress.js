@@ -11,14 +11,22 @@ const ABOUT_RANDOM =
   "has not seen it.";
 
 export function reviewHead({ name, rows, dataset, labels, batch_id: batchId }) {
-  const about = [rows !== null && counted(rows, "row"), counted(labels.length, "label"), dataset.encoder.split("/").at(-1)];
+  const about = [
+    rows !== null && counted(rows, "row"),
+    counted(labels.length, "label"),
+    dataset.encoder.split("/").at(-1),
+  ];
   const button = (selector, action, label) => h(selector, { type: "button", "data-action": action }, label);
   return h(
     "header.page-head",
     h(
       "div",
       h("h1", { dir: "auto" }, name),
-      h("p.muted", about.filter(Boolean).join(" · "), batchId && [" · ", h("a", { href: `#/batches/${batchId}` }, "Its last batch")]),
+      h(
+        "p.muted",
+        about.filter(Boolean).join(" · "),
+        batchId && [" · ", h("a", { href: `#/batches/${batchId}` }, "Its last batch")],
+      ),
     ),
     h(
       "div.actions",
@@ -38,7 +46,12 @@ export function progressParts({ answers, skipped, figures, warnings, revision, f
       accuracy ? measureFigure("Accuracy", accuracy) : figure("Accuracy", UNKNOWN, "not measured yet"),
     ),
     h("div.slot", accuracy && growthChart("Accuracy", figures.growth)),
-    h("small.slot", figures && figuresRevision !== revision && `From ${counted(figures.known_answers, "answer")}; it is being measured again.`),
+    h(
+      "small.slot",
+      figures &&
+        figuresRevision !== revision &&
+        `From ${counted(figures.known_answers, "answer")}; it is being measured again.`,
+    ),
     h("small", ABOUT_RANDOM),
     warnings.map((warning) => h("small.warn", withCode(warning))),
   ];
@@ -53,7 +66,11 @@ function answerItem({ row_key, text, label, likelier }) {
   return h(
     "li.review-answer",
     h("span.one-line", { dir: "auto", title: text }, text),
-    h("span", label === null ? h("span.muted", "Skipped") : h("bdi.tag", label), likelier && h("small", " or ", h("bdi", likelier), "?")),
+    h(
+      "span",
+      label === null ? h("span.muted", "Skipped") : h("bdi.tag", label),
+      likelier && h("small", " or ", h("bdi", likelier), "?"),
+    ),
     h("button.link", { type: "button", "data-back": JSON.stringify({ row_key, label }) }, "Take back"),
   );
 }

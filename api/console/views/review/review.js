@@ -114,7 +114,11 @@ export function reviewView(signal, id) {
     patch(lists, answerLists(review));
     patch(
       notices,
-      delay && notice("warn", `Not stored yet: ${counted(unsent.length, "answer")}. This browser keeps them, and sends them once the service is back.`),
+      delay &&
+        notice(
+          "warn",
+          `Not stored yet: ${counted(unsent.length, "answer")}. This browser keeps them, and sends them once the service is back.`,
+        ),
       review.problem && notice("bad", `No more rows can be chosen. ${review.problem}`),
       answers.conflicts().map(conflictNotice),
     );

@@ -69,7 +69,10 @@ function newReviewDraft() {
     try {
       const [file, dataset] = [draft.requiredFile(), { ...readFields(reading), ...readFields(settings) }];
       if (!dataset.learn) throw new ApiError({ message: "Choose the column of `learn`.", param: "learn" });
-      const review = await draft.start({ input_file_id: file.id, name: draft.typedName() || undefined, dataset }, { path: "v1/reviews" });
+      const review = await draft.start(
+        { input_file_id: file.id, name: draft.typedName() || undefined, dataset },
+        { path: "v1/reviews" },
+      );
       markInvalid(view, null);
       location.hash = `#/reviews/${review.id}`;
     } catch (error) {

@@ -59,7 +59,12 @@ export function rowCard(signal, actions) {
     const choice = (label, index) => {
       const key = typed ? index === 0 && "Enter" : keyOf.get(label);
       const isLikeliest = !typed && label === row?.suggestions[0];
-      const attributes = { type: "button", "data-label": label, "aria-keyshortcuts": key, title: isLikeliest && "The likeliest" };
+      const attributes = {
+        type: "button",
+        "data-label": label,
+        "aria-keyshortcuts": key,
+        title: isLikeliest && "The likeliest",
+      };
       return h(isLikeliest ? "button.likeliest" : "button", attributes, key && keyCap(key), h("bdi", label));
     };
     const isNew = typed && !isScale && !found.some((label) => plain(label) === plain(typed));
@@ -78,7 +83,9 @@ export function rowCard(signal, actions) {
   }
 
   function pressKey(event) {
-    const isElsewhere = event.target.closest?.("input, textarea, select, dialog") && !(event.target === search && !search.value && event.key.startsWith("Arrow"));
+    const isElsewhere =
+      event.target.closest?.("input, textarea, select, dialog") &&
+      !(event.target === search && !search.value && event.key.startsWith("Arrow"));
     if (isElsewhere || event.ctrlKey || event.metaKey || event.altKey || event.repeat) return;
     if (event.key === "ArrowLeft") undo.click();
     else if (!row) return;
@@ -93,7 +100,11 @@ export function rowCard(signal, actions) {
   const once = (act) => (value, event) => event.detail < 2 && act(value);
   onPress(choices, "label", once(actions.answer));
   onPress(choices, "new", once(actions.addLabel));
-  onPress(tools, "do", once((action) => actions[action]()));
+  onPress(
+    tools,
+    "do",
+    once((action) => actions[action]()),
+  );
   document.addEventListener("keydown", pressKey, { signal });
   contents.tabIndex = -1;
   return { element, show, showNone, allowUndo: (isAllowed) => (undo.ariaDisabled = String(!isAllowed)) };
@@ -113,7 +124,12 @@ function keysFor(labels, suggestions, isScale) {
 }
 
 function plain(text) {
-  return text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase().replace(/[\s_]+/g, " ").trim();
+  return text
+    .normalize("NFKD")
+    .replace(/\p{M}/gu, "")
+    .toLowerCase()
+    .replace(/[\s_]+/g, " ")
+    .trim();
 }
 
 /** Those with every typed word: the label itself first, then those that begin so. */

@@ -50,6 +50,7 @@ class Manifest(TypedDict):
     balance: NotRequired[list[dict[str, Any]]]  # each value with its share and its rows
     tests_by_step: NotRequired[dict[str, TrialReport]]  # of the judges that have `tests`
     splits: NotRequired[list[SplitFile]]  # with `output.split_by`
+    lineages: NotRequired[dict[str, str]]  # of the written rows, packed, by their split's value or else under ""
     forecast: NotRequired[RecipeForecast | None]  # of a completed dry run
 
 

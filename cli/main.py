@@ -15,6 +15,7 @@ from promptmill.models.errors import ModelError
 COMMANDS = {
     "run": "commands.run",
     "compare": "commands.compare",
+    "verify": "commands.verify",
     "recipe": "commands.recipe",
     **dict.fromkeys(("runs", "clean"), "commands.kept"),
     "serve": "commands.service",

@@ -56,12 +56,12 @@ def refuse_local_flags() -> None:
 
 
 @contextmanager
-def interruptible() -> Iterator[None]:
+def interruptible(farewell: str = "Interrupted. The same command resumes.") -> Iterator[None]:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # as nohup sets it
             signal.signal(number, signal.default_int_handler)
     try:
         yield
     except KeyboardInterrupt:
-        say("\nInterrupted. The same command resumes.")
+        say(f"\n{farewell}")
         raise SystemExit(INTERRUPTED) from None

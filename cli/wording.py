@@ -6,7 +6,7 @@ from promptmill.core.settings import Settings
 
 _FLAGGED = {*Settings.model_fields, "cpus", "layers", "head", "server"}
 _OTHER_NAMES = {"response_format": "schema"}
-_FIELD = re.compile(r"`(?:dataset|export|score)\.(\w+)[^`\s]*`")
+_FIELD = re.compile(r"`(?:dataset|export|score|verify)\.(\w+)[^`\s]*`")
 # In brackets, or before a colon, a message means the variable itself: a remote service's, or one with a bad value.
 _VARIABLE = re.compile(r"(?<!\()\bPROMPTMILL_([A-Z_]+)\b(?![:)=])")
 

@@ -23,9 +23,10 @@ from promptmill.pipeline.survey import file_sha256
 MANIFEST = "manifest.json"
 _TYPED_BYTES = 10 * 2**20
 _RARE_ROWS = 1000  # more are likely to begin early in the file
-_REJECTED, _PARTIAL, _CARD = "rejected.jsonl", "partial.jsonl", "card.md"
+REJECTED, _PARTIAL, _CARD = "rejected.jsonl", "partial.jsonl", "card.md"
 _REPORT = "report.html"
-_ENDINGS = (MANIFEST, _REPORT, _REJECTED, _PARTIAL, _CARD)
+_ENDINGS = (MANIFEST, _REPORT, REJECTED, _PARTIAL, _CARD)
+_SHAPING = ("file_format", "chat", "schema_columns", "drop_cut_off", "keep_cut_off")
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,8 @@ def _is_same_file(path: Path, input_name: str) -> bool:
 def save(client: Client, manifest: Object, output: Output) -> dict[str, str]:
     """Writes the dataset and the files beside it, all or none, and returns them by role.
 
-    The manifest gains `outputs`, by which each file is known when it comes back as an input.
+    The manifest gains `outputs`, by which each file is known when it comes back as an input, and `export`, by which
+    the same files can be written again.
     """
     if awaits_answers(manifest):
         return save_learned(client, manifest, output)
@@ -114,6 +116,7 @@ def save(client: Client, manifest: Object, output: Output) -> dict[str, str]:
             {"name": path.name, "format": downloads[role].file_format, "sha256": file_sha256(staging.temporary(path))}
             for role, path in paths.items()
         ]
+        manifest["export"] = {name: getattr(output, name) for name in _SHAPING}
         paths["manifest"] = output.beside(MANIFEST)
         with staging.open(paths["manifest"]) as stream:
             stream.write(json.dumps(manifest, indent=2, ensure_ascii=False).encode(errors="backslashreplace") + b"\n")
@@ -138,7 +141,7 @@ def _downloads(manifest: Object, output: Output) -> dict[str, _Download]:
             path, own = output.path.with_name(file_name(output.path.name, split["name"])), {"split": split["value"]}
             downloads[f"output {split['name']}"] = _Download(path, output.file_format, "export", query | own)
     if manifest["rejected"] or (output.chat and manifest["counts"]["failed"]):
-        downloads["rejected"] = _Download(output.beside(_REJECTED), "jsonl", "export", {"rows": "rejected", **flaws})
+        downloads["rejected"] = _Download(output.beside(REJECTED), "jsonl", "export", {"rows": "rejected", **flaws})
     if manifest["steps"]:
         downloads["card"] = _Download(output.beside(_CARD), "markdown", "card", of_card)
     if output.report:

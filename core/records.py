@@ -147,6 +147,7 @@ class EndedRow(NamedTuple):
     flaw: str | None
     is_flaw_allowed: bool
     vectors: bytes | None = None  # the cells that `line` only describes
+    lineage: str | None = None  # its place when it met the first model
 
 
 @dataclass

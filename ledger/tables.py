@@ -23,7 +23,7 @@ from sqlalchemy import (
 from promptmill.core.records import ENDED_STATES
 from promptmill.ledger.columns import Json, JsonTally, SafeText
 
-SCHEMA_REVISION = "0005"
+SCHEMA_REVISION = "0006"
 
 metadata = MetaData()
 
@@ -222,7 +222,7 @@ recipe_rows = Table(
     *_each(Integer, "first_step", "stop_step", nullable=False),
     *_each(Text, "unwritten", "conversation"),
     *_each(BigInteger, "input_line", "rank"),
-    *_each(Text, "reason", "detail", "flaw"),
+    *_each(Text, "reason", "detail", "flaw", "lineage"),
     _flag("is_flaw_allowed"),
     Column("vectors", LargeBinary),
 )

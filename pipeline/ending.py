@@ -10,6 +10,7 @@ from promptmill.core.validation import printable
 from promptmill.files.jsonl import parse_json
 from promptmill.files.records import InputError, column_key
 from promptmill.pipeline.checks import REASON_OF_FLAW
+from promptmill.pipeline.lineages import LINEAGE
 from promptmill.pipeline.memory import Seen
 from promptmill.pipeline.plan import Plan
 from promptmill.pipeline.rows import BAD_ROW, Cells, Row, clipped, value_text
@@ -83,6 +84,7 @@ class Ending:
             flaw=flaw.kind if flaw else None,
             is_flaw_allowed=bool(flaw and flaw.is_allowed),
             vectors=packed(vectors) if vectors else None,
+            lineage=row.private.get(LINEAGE),
         )
 
     def _admit(self, row: Row) -> Cells | None:

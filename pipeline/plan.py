@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 from promptmill.core.encoder_requests import DEFAULT_ENCODER
@@ -13,8 +14,9 @@ from promptmill.pipeline.dry_run import Gates
 from promptmill.pipeline.labels.trial import TrialReport
 from promptmill.pipeline.memory import Blocks, Journal
 from promptmill.pipeline.other_files import FileUse
-from promptmill.pipeline.rows import BAD_ROW, EMPTY, READABLE_CHARS, Child, Large, Row, identity
+from promptmill.pipeline.rows import BAD_ROW, EMPTY, READABLE_CHARS, Cells, Child, Large, Row, identity
 from promptmill.pipeline.spec import OUTPUT, Recipe
+from promptmill.pipeline.spot_check import cells_before, only_chosen, outlining, tracing
 from promptmill.pipeline.steps.base import Context, Operation, RowOperation, Step, TableOperation
 from promptmill.pipeline.templates.columns import RowError
 
@@ -59,15 +61,19 @@ class Plan:
         written = _united([written, [recipe.balance] if recipe.balance else [], self.generated_columns])
         self._wanted_from = [_keys(_united([read, written])) for read in self._read_from]
         self._read_by = list(map(_keys, reads))
-        gates = Gates(recipe.dry_run_rows)
+        gates, running = Gates(recipe.dry_run_rows), len(recipe.running_steps)
+        asking = next((index for index, step in enumerate(self.steps) if step.has_cells), len(self.steps))
         for index, step in enumerate(self.steps):
-            own = step.operations(self._context(index, gates))
+            own: list[Operation] = (
+                step.operations(self._context(index, gates)) if index < running else [outlining(self._known(index))]
+            )
+            if index == asking:
+                self._trace(own, index)
             self.operations += own
             self.step_of += [index] * len(own)
             if any(isinstance(operation, TableOperation) for operation in own):
                 gates = Gates(recipe.dry_run_rows)
         self.step_of.append(len(self.steps))
-        asking = next((index for index, step in enumerate(self.steps) if step.has_cells), len(self.steps))
         first = self.first_asking = self.step_of.index(asking)  # an operation, or the end
         if asking < len(self.steps):
             self.operations[first:first], self.step_of[first:first] = self._checks, [asking] * len(self._checks)
@@ -115,6 +121,17 @@ class Plan:
                 return
             row.operation += not (row if is_passed else row.rejected(EMPTY)).rejection
         yield row, splits
+
+    def _trace(self, operations: list[Operation], step: int) -> None:
+        """At the last of the step's operations before any table, where each of a row's `samples` is a row."""
+        *_, (at, asking) = enumerate(takewhile(lambda own: not isinstance(own, TableOperation), operations))
+        assert not isinstance(asking, TableOperation)
+        check = self.recipe.spot_check
+        operations[at] = tracing(only_chosen(check, asking, self._known(step)) if check else asking)
+
+    def _known(self, step: int) -> Callable[[Row], Cells]:
+        output = self.recipe.selection
+        return cells_before(self.steps[step:], output.written_columns if output else None)
 
     def _early_rows(self, step: int, columns: list[str]) -> Iterator[Row]:
         recipe, stop = self.recipe, min(self.step_of.index(step), self.first_asking, self.segments[0].stop)

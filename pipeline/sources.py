@@ -65,6 +65,8 @@ class Sources:
         target, rounds = self._target, position.stop_round
         if position.segment + 1 < len(self._plan.segments):
             return Position(position.segment + 1, position.first_round, rounds)
+        if (check := self._plan.recipe.spot_check) and self._shuffled_segment is not None and rounds < check.rounds:
+            return Position(self._shuffled_segment, rounds, check.rounds)
         if not target.goes_round or target.streams or target.is_exhausted:
             return None
         needed = math.ceil(((target.rows or 0) - written) * rounds / written) if written else rounds

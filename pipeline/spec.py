@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Annotated, Any, NamedTuple, Self, get_args
 
 from pydantic import BaseModel, Field, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from promptmill.core.encoder_requests import DEFAULT_ENCODER
 from promptmill.core.fields import FilledText, JsonObject, Seed, Strict
@@ -17,6 +18,7 @@ from promptmill.files.records import column_key
 from promptmill.pipeline.dataset import Count, InputSpec, TemplateText
 from promptmill.pipeline.dry_run import DRY_RUN_ROWS
 from promptmill.pipeline.other_files import FileUse
+from promptmill.pipeline.spot_check import SpotCheck
 from promptmill.pipeline.steps.asking import Asking
 from promptmill.pipeline.steps.base import Name, Step, Use
 from promptmill.pipeline.steps.call import CallStep
@@ -110,6 +112,7 @@ class Recipe(Strict):
     dry_run: bool | Annotated[int, Field(ge=1, le=MAX_DRAWN_ROWS)] = Field(
         False, description=f"Give only {DRY_RUN_ROWS} rows, or this many, to each step that asks a model."
     )
+    spot_check: SkipJsonSchema[SpotCheck | None] = None  # only `verify` sets it
 
     @model_validator(mode="before")
     @classmethod
@@ -143,6 +146,11 @@ class Recipe(Strict):
             name += f" {seen[name]}" if seen[name] > 1 else ""
             named.append(NamedStep(name, f"recipe.steps[{index}].{kind}", step))
         return named + ([NamedStep(OUTPUT, "recipe.output", self.output)] if self.output else [])
+
+    @property
+    def running_steps(self) -> list[NamedStep]:
+        """A spot check may stop short of those whose models, functions or files it lacks."""
+        return self.named_steps[: self.spot_check.steps if self.spot_check else None]
 
     @property
     def needs_input(self) -> bool:
@@ -204,13 +212,13 @@ class Recipe(Strict):
 
     def models(self, default: str) -> list[str]:
         """Those that it needs a worker for, if only for a tokenizer."""
-        steps, default = [named.step for named in self.named_steps], self.model or default
+        steps, default = [named.step for named in self.running_steps], self.model or default
         language = [model for step in steps for model in step.asks(default) + step.counts_tokens(default)]
         encoders = [needed.model for step in steps for needed in step.encoders(self.encoder or DEFAULT_ENCODER)]
         return list(dict.fromkeys(language + encoders))
 
     def other_files(self) -> list[tuple[NamedStep, FileUse]]:
-        return [(named, other) for named in self.named_steps for other in named.step.other_files()]
+        return [(named, other) for named in self.running_steps for other in named.step.other_files()]
 
     @property
     def leaves_encoder_open(self) -> bool:
@@ -226,7 +234,7 @@ class Recipe(Strict):
 
     def refuse_functions(self) -> None:
         """Raises RequestError if it names any, for whoever cannot run them."""
-        for _, path, step in self.named_steps:
+        for _, path, step in self.running_steps:
             for field, _ in step.functions():
                 cause = "a service never runs your code. Use `promptmill run`, with or without a server, or Python"
                 raise _fault(path, field, cause, "unsupported_parameter")
@@ -269,7 +277,8 @@ class Recipe(Strict):
 
     def fault_at_end(self, state: dict[str, Any]) -> str | None:
         """Why the dataset will not do, by its last checkpoint."""
-        for (_, _, step), account in zip(self.named_steps, () if self.dry_run else state["steps"], strict=False):
+        accounts = () if self.dry_run or self.spot_check else state["steps"]
+        for (_, _, step), account in zip(self.named_steps, accounts, strict=False):
             is_split_by = any(column_key(str(use.column)) == column_key(self.split_by or "") for use in step.writes())
             if fault := step.fault_at_end(account["remarks"], state.get("splits") if is_split_by else None):
                 return fault

@@ -1,6 +1,7 @@
 """How far a recipe with a `target` has got, and with `balance` each value's share of it."""
 
 import math
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -28,12 +29,12 @@ class Target:
     def __init__(self, plan: Plan, balance: dict[str, Any] | None) -> None:
         """`balance` is from the checkpoint."""
         recipe, self._seed = plan.recipe, plan.recipe.seed
-        self.rows = None if recipe.dry_run else recipe.target
-        self.attempts = attempts_allowed(self.rows, recipe.max_attempts)
+        self.rows = None if recipe.dry_run or recipe.spot_check else recipe.target
+        self.attempts = sys.maxsize if recipe.spot_check else attempts_allowed(self.rows, recipe.max_attempts)
         self.goes_round = bool(self.rows) and any(step.draws(recipe.sampling_defaults) for step in plan.steps)
         self.streams = plan.first_asking in range(plan.segments[-1].start, plan.segments[-1].stop + 1)  # to the end
         self.stop_round = 1  # otherwise rows go round a few times, and then on to the table step
-        self._column = recipe.balance if self.rows else None
+        self._column = None if recipe.dry_run else recipe.balance  # a spot check keeps only its order
         # By each value's key: the value, its share, its rows so far, and the place of the row that filled it.
         self.balance: dict[str, Any] | None = balance
         listed = (step.values_of(recipe.balance_column) for step in plan.steps)
@@ -69,7 +70,7 @@ class Target:
         """Passes over the rows of values that have their share. It looks only between waves, so timing has no part."""
         admitted = passed_over = 0
         for row in rows:
-            if row is None or (value := self.value_of(row)) is None:
+            if row is None or not self.rows or (value := self.value_of(row)) is None:
                 admitted += row is not None
                 yield row
                 continue

@@ -68,7 +68,7 @@ def served_models(recipe: Recipe, backend: Backend) -> list[str]:
     if (most_rows := max(recipe.max_attempts or 0, recipe.target or 0, recipe.rows_made())) > settings.max_rows:
         message = over_limit(f"The recipe asks for {most_rows:,} rows", settings.max_rows, "max_rows")
         raise RequestError(message, param="recipe", code="limit_exceeded")
-    for _, path, step in recipe.named_steps:
+    for _, path, step in recipe.running_steps:
         own_model = getattr(step, "model", None)
         try:
             if isinstance(step, Asking):
@@ -86,7 +86,7 @@ def served_models(recipe: Recipe, backend: Backend) -> list[str]:
 
 def check_model_types(recipe: Recipe, backend: Backend) -> None:
     """Raises RequestError if a step's model is not served, or is known to be of the wrong type."""
-    for _, path, step in recipe.named_steps:
+    for _, path, step in recipe.running_steps:
         if isinstance(step, Asking) and step.asks(""):
             with _blamed_on(f"{path}.model" if step.model else "recipe.model"):
                 backend.model_for(step.model or recipe.model or backend.settings.model, "text")

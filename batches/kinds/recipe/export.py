@@ -1,6 +1,7 @@
 """A recipe's ended rows, as they are written out."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import cached_property
@@ -17,6 +18,7 @@ from promptmill.files.records import INPUT_ROW, InputError, column_key
 from promptmill.ledger import files, recipe_rows
 from promptmill.ledger.database import Database
 from promptmill.pipeline.checks import REASON_OF_FLAW
+from promptmill.pipeline.lineages import Packer
 from promptmill.pipeline.rows import value_text
 from promptmill.pipeline.spec import OUTPUT, stored_recipe
 from promptmill.pipeline.split_files import SplitFile, names_of
@@ -78,6 +80,16 @@ class RecipeExport(Export):
     def splits(self) -> list[SplitFile]:
         return split_files(self.batch, not self.drops_flaw(False), not self.drops_flaw(True))
 
+    def lineages(self) -> dict[str, str]:
+        """Empty unless every row has one."""
+        is_split, packers = self._recipe.split_by, defaultdict[str, Packer](Packer)
+        for row in self._rows(unread=("conversation", "unwritten", "vectors", *["line"] * (not is_split))):
+            if not ((row.reason if self.options.chat else row.is_rejected) or self._drops(row)):
+                if row.lineage is None:
+                    return {}
+                packers[self._split_of(row) if is_split else ""].add(row.lineage)
+        return {value: packer.finish() for value, packer in packers.items()}
+
     def typed_input(self, stack: ExitStack) -> IO[bytes] | None:
         with self.database.read() as connection:
             file = files.find(connection, self.batch.input_file_id)
@@ -135,10 +147,10 @@ class RecipeExport(Export):
             return rows_so_far(self.database, self.batch, self._recipe)
         options.setdefault("were_shuffled", self._is_shuffled)
         rows = recipe_rows.in_order(self.database, self.batch.id, self._ended, **options)
-        return rows if self.options.split is None else filter(self._is_in_split, rows)
+        return rows if self.options.split is None else (r for r in rows if self._split_of(r) == self.options.split)
 
-    def _is_in_split(self, row: EndedRow) -> bool:
-        return value_text(Columns(json.loads(row.line)).get(self._recipe.split_by or "")) == self.options.split
+    def _split_of(self, row: EndedRow) -> str:
+        return value_text(Columns(json.loads(row.line)).get(self._recipe.split_by or ""))
 
     def _drops(self, row: EndedRow) -> bool:
         return row.flaw is not None and self.drops_flaw(row.is_flaw_allowed)

@@ -32,7 +32,7 @@ class RecipeKind(BatchKind):
     def __init__(self, batch: Batch) -> None:
         super().__init__(batch)
         self._recipe, self._state, self._tally = batch.recipe or {}, batch.recipe_state or {}, batch.tally or Tally()
-        self._target = None if self._recipe.get("dry_run") else self._recipe.get("target")
+        self._target = None if any(map(self._recipe.get, ("dry_run", "spot_check"))) else self._recipe.get("target")
         self.has_enough_rows = self._tally.accepted == self._target
         self.owes_every_row = batch.dataset is not None and not self._target
         # For its plain fields only. Validating it again would compile its template and schema.
@@ -125,6 +125,8 @@ class RecipeKind(BatchKind):
             manifest["tests_by_step"] = state["trials"]
         if "splits" in state:
             manifest["splits"] = export.splits()
+        if batch.status == "completed" and (lineages := export.lineages()):
+            manifest["lineages"] = lineages
         if balance := state.get("balance"):
             manifest["balance"] = [{name: own[name] for name in ("value", "share", "rows")} for own in balance.values()]
         if self._recipe.get("dry_run") and batch.status == "completed":

@@ -88,7 +88,7 @@ class RecipeRunner:
         """Or else needs none, as a dataset whose rows have all been answered."""
         if not self._pins.are_complete:
             return has_every_job(batch) and batch.ended_rows == batch.total
-        models = [model for named in recipe.named_steps for model in named.step.counts_tokens(recipe.model or "")]
+        models = [model for named in recipe.running_steps for model in named.step.counts_tokens(recipe.model or "")]
         if queues := self._pins.lacking_tokenizers(models):
             with self._write(batch) as (connection, _):
                 for queue in queues:

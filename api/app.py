@@ -66,16 +66,22 @@ class _RestOfPath(PathConverter):
     part_isolating = False
 
 
-def create_app(settings: Settings) -> Flask:
-    """Its `Service` starts threads, so call it after any fork."""
+def app_with_routes() -> Flask:
+    """Enough to describe the routes, but not to answer them."""
     app = _App(__name__, static_folder=None)
-    app.json = _JsonInGivenOrder(app)
     app.url_map.converters["rest"] = _RestOfPath
     app.url_map.merge_slashes = False
-    app.extensions["promptmill"] = Service(settings)
     generating = (jobs, completions, responses, encoders, tokens)
     for module in (*generating, files, batches, rows, datasets, recipes, calls, reviews, status, metrics, console):
         app.register_blueprint(module.routes)
+    return app
+
+
+def create_app(settings: Settings) -> Flask:
+    """Its `Service` starts threads, so call it after any fork."""
+    app = app_with_routes()
+    app.json = _JsonInGivenOrder(app)
+    app.extensions["promptmill"] = Service(settings)
     app.before_request(check_access)
     app.after_request(_add_safety_headers)
     app.after_request(_add_rate_limits)

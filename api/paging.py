@@ -30,7 +30,7 @@ class Deleted(TypedDict):
 
 class Paging(Query):
     after: str | None = Field(None, description="The id of the last item on the page before.")
-    limit: int = Field(20, ge=1, le=100)
+    limit: int = Field(20, ge=1, le=100, description="Most items on a page.")
     order: Literal["asc", "desc"] = Field("desc", description="By time of creation.")
 
     @property

@@ -28,15 +28,19 @@ class ExpiresAfter(Strict):
 class BatchRequest(Nullable):
     input_file_id: str = Field("", description="Required, except with a `recipe` that begins with `sample`.")
     endpoint: Endpoint | None = Field(None, description="Required, except with `dataset`, `recipe` or `compare`.")
-    completion_window: str = Field("none", pattern=_WINDOW, description="Such as 24h, 7d, 90m, or none.")
+    completion_window: str = Field(
+        "none", pattern=_WINDOW, description="The deadline, such as 24h, 7d or 90m; or none."
+    )
     metadata: Metadata | None = Field(None, description="Its `name` names the batch.")
-    output_expires_after: ExpiresAfter | None = None
+    output_expires_after: ExpiresAfter | None = Field(None, description="Delete the result files after its `seconds`.")
     model: FilledText | None = Field(None, description="Runs every line on this model, whichever the lines name.")
     seed: Seed | None = Field(None, description="Each line without a seed gets one derived from this.")
     defaults: Sampling | None = Field(None, description="Sampling fields for the lines that do not set them.")
     dataset: DatasetSpec | None = Field(None, description="Makes the prompts from a file of rows, in any format.")
-    recipe: Annotated[Recipe, BeforeValidator(parse_recipe)] | None = None
-    compare: Comparison | None = Field(None, description="Runs as a recipe, which the service writes.")
+    recipe: Annotated[Recipe, BeforeValidator(parse_recipe)] | None = Field(
+        None, description="Takes the rows through several steps."
+    )
+    compare: Comparison | None = Field(None, description="Answers a few rows in two ways.")
     answers_calls: bool = Field(False, description="This client runs the recipe's functions, and posts the results.")
 
     @model_validator(mode="after")

@@ -66,7 +66,7 @@ class ResponseFormat(Strict):
 
 
 class Sampling(Strict):
-    """How to generate. A field left at None takes the model's own default."""
+    """How to generate. Temperature, filters and `repetition_penalty` default to the model's generation_config.json."""
 
     max_tokens: int | None = Field(None, ge=1, lt=2**31, description="Most tokens to generate.")
     min_tokens: int = Field(0, ge=0, lt=2**31, description="No end token or stop string counts before this many.")
@@ -74,7 +74,9 @@ class Sampling(Strict):
     top_k: int | None = Field(None, ge=-1, lt=2**31, description="Keep the k likeliest tokens; 0 or -1 keeps all.")
     top_p: float | None = Field(None, ge=0, le=1, description="Keep the likeliest tokens that sum to this probability.")
     min_p: float | None = Field(None, ge=0, le=1, description="Drop tokens below this share of the likeliest one.")
-    seed: Seed | None = Field(None, description="Fixes the random choices.")
+    seed: Seed | None = Field(
+        None, description="Fixes the random choices. A job without one gets a fresh one, which is stored."
+    )
     n: int = Field(1, ge=1, description="Independent answers to the prompt.")
     stop: FilledText | list[FilledText] | None = Field(None, description="End before any of these strings.")
     stop_token_ids: list[TokenId] | None = Field(None, description="End at any of these tokens.")
@@ -85,14 +87,23 @@ class Sampling(Strict):
     penalty_add: float = Field(0, ge=0, le=2, description="Added to a token's decaying penalty when it is generated.")
     penalty_decay: float = Field(1, ge=0, le=1, description="Multiplies every decaying penalty after each token.")
     logit_bias: LogitBias | None = Field(None, description="Added to the logits of these token ids.")
-    logprobs: int | None = Field(None, ge=0, le=20, description="Report log-probabilities, with this many rivals.")
+    logprobs: int | None = Field(
+        None,
+        ge=0,
+        le=20,
+        description="Report the model's own log-probabilities, before any sampling, with this many rivals.",
+    )
     prompt_logprobs: bool = Field(False, description="With `logprobs`, report them for the prompt's tokens too.")
-    truncate_prompt_tokens: int | None = Field(None, ge=1, lt=2**31, description="Keep only the prompt's last tokens.")
+    truncate_prompt_tokens: int | None = Field(
+        None, ge=1, lt=2**31, description="Keep only this many of the prompt's last tokens."
+    )
     chat_template_kwargs: JsonObject | None = Field(None, description="Variables for the model's chat template.")
     thinking: ThinkingSetting | None = Field(
         None, description="Whether a model reasons before it answers: on, off, or for at most this many tokens."
     )
-    date: Day | None = Field(None, description=f"Today, for a chat template. In a batch it is {BATCH_DATE} by default.")
+    date: Day | None = Field(
+        None, description=f"Today, for a chat template. Default: {BATCH_DATE} in a batch, or else the job's day in UTC."
+    )
     response_format: ResponseFormat | None = Field(None, description="Answer in JSON, optionally to a schema.")
     regex: FilledText | None = Field(None, description="The whole answer matches this regular expression.")
     choices: list[FilledText] | None = Field(

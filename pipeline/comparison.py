@@ -30,7 +30,7 @@ OWN_FIELDS = {"model", "template", "prompt_column", "system", "labels", "scale",
 class Comparison(Strict):
     """Answers the same rows in two ways, with the same seeds."""
 
-    a: DatasetSpec
+    a: DatasetSpec = Field(description="The first way.")
     b: DatasetSpec = Field(description="What differs from `a`. Null leaves a field of `a` out.")
     gold: FilledText | None = Field(None, description="The column of known answers, to score both sides with.")
     rows: int | None = Field(

@@ -57,12 +57,17 @@ class PromptSpec(Strict):
     """What a step shows its model."""
 
     prompt: TemplateText | None = Field(None, description="The user's turn, with {{ column }} for a row's cells.")
-    messages: Turns | None = Field(None, description="Several turns, in place of `prompt`.")
+    messages: Turns | None = Field(
+        None, description="In place of `prompt`, turns such as `{user: TEMPLATE}` or `{role: user, content: TEMPLATE}`."
+    )
     conversation: FilledText | None = Field(None, description="A column of conversations, in place of `prompt`.")
     prompt_column: FilledText | None = Field(None, description="A column of whole prompts, in place of `prompt`.")
     find_prompt: bool = Field(False, description="Take `prompt`, `messages` or another usual column as the prompt.")
     system: TemplateText | None = Field(None, description="A system prompt; a template too.")
-    context: TemplateText | None = Field(None, description="Goes first in the user's turn, so steps share its work.")
+    context: TemplateText | None = Field(
+        None,
+        description="Goes first in the user's turn. Steps with the same model, `system` and `context` compute it once.",
+    )
     raw: bool = Field(False, description="Send the prompt as it is, without the chat template.")
     replace_final_message: bool = Field(False, description="Drop a last assistant turn, and answer anew.")
     continue_final_message: bool = Field(False, description="Go on writing a last assistant turn.")

@@ -44,7 +44,7 @@ MAX_STEPS = 100
 MAX_TEMPLATES = 500
 MAX_DRAWN_ROWS = 100_000
 OUTPUT = "output"
-_NOT_IN_RECIPES = {
+NOT_IN_RECIPES = {
     "n": "use `samples` for several answers to a row",
     "prompt_logprobs": "a recipe has no column for them",
 }
@@ -59,9 +59,11 @@ class OneStep(Strict):
     decide: Decide | None = None
     embed: Embed | None = None
     classify: Classify | None = None
-    set: Annotated[dict[Name, TemplateText], Field(min_length=1)] | None = Field(None, description="New columns.")
+    set: Annotated[dict[Name, TemplateText], Field(min_length=1)] | None = Field(
+        None, description="Adds columns, each written as `NAME: TEMPLATE`."
+    )
     explode: Explode | None = None
-    keep: Condition | None = Field(None, description="Keeps the rows for which this is true.")
+    keep: Condition | None = Field(None, description="Keeps the rows for which this condition is true.")
     distinct: Distinct | None = None
     pick: Pick | None = None
     group: Group | None = None
@@ -93,14 +95,16 @@ class NamedStep(NamedTuple):
 class Recipe(Strict):
     """Makes a dataset in several steps."""
 
-    model: FilledText | None = Field(None, description="Defaults to the service's model.")
+    model: FilledText | None = Field(None, description="For the steps that name none. Default: the service's.")
     encoder: FilledText | None = Field(None, description="The embedding model. Defaults to the service's.")
     seed: Seed = Field(0, description="Every cell's seed is derived from this one.")
     defaults: Sampling | None = Field(None, description="Sampling fields for the steps that do not set them.")
     input: InputSpec | None = Field(None, description="How to read the input file.")
     draw: int | None = Field(None, ge=1, le=MAX_DRAWN_ROWS, description="Take only this many input rows, at random.")
     draw_first: FilledText | None = Field(None, description="With `draw`, rows that have this column filled go first.")
-    steps: list[OneStep] = Field(min_length=1, max_length=MAX_STEPS)
+    steps: list[OneStep] = Field(
+        min_length=1, max_length=MAX_STEPS, description="They run in this order, and each reads the columns so far."
+    )
     output: Output | None = Field(None, description="What to write. Default: every column.")
     keep_cut_off: bool = Field(False, description="`must_finish: false` for the steps that do not say.")
     reason_column: Name | None = Field(None, description="A rejected row gets its reason here, and no step or detail.")
@@ -339,8 +343,8 @@ def parse_recipe(data: Any) -> Recipe:
     if recipe.defaults and recipe.defaults.tools:
         raise _fault("recipe", "defaults.tools", "give them in a step, which then has a column for the calls")
     for path, sampling in _samplings(recipe):
-        for name in _NOT_IN_RECIPES.keys() & sampling.model_fields_set:
-            raise _fault(path, name, _NOT_IN_RECIPES[name])
+        for name in NOT_IN_RECIPES.keys() & sampling.model_fields_set:
+            raise _fault(path, name, NOT_IN_RECIPES[name])
         if isinstance(sampling, Generate):
             try:
                 sampling.as_dataset(recipe.sampling_defaults).check_tools()

@@ -98,12 +98,12 @@ class DecisionRequest(Nullable):
     model: FilledText | None = Field(None, description="Defaults to the service's model.")
     input: FilledText | Annotated[list[Item], Field(min_length=1)] = Field(description="What every question is about.")
     questions: list[Annotated[Predicate | Choice | Score, Field(discriminator="type")]] = Field(
-        min_length=1, max_length=MAX_QUESTIONS
+        min_length=1, max_length=MAX_QUESTIONS, description="Each is a `predicate`, a `choice` or a `score`."
     )
     # These cannot change an answer, so they are accepted and dropped.
-    safety_identifier: str | None = None
-    prompt_cache_key: str | None = None
-    prompt_cache_options: dict[str, Any] | None = None
+    safety_identifier: str | None = Field(None, description="Without effect.")
+    prompt_cache_key: str | None = Field(None, description="Without effect.")
+    prompt_cache_options: dict[str, Any] | None = Field(None, description="Without effect.")
 
     @classmethod
     def parse(cls, data: Any) -> Self:

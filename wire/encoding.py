@@ -13,9 +13,11 @@ from promptmill.wire.fields import Nullable
 
 
 class EncoderFields(Nullable):
-    model: FilledText | None = Field(None, description="May be left out if only one model here can serve it.")
+    model: FilledText | None = Field(
+        None, description="Default: the service's model if it can serve this, or else the only one that can."
+    )
     truncate: bool = Field(False, description="Cut a text that is too long for the model, instead of refusing it.")
-    user: str | None = None  # it cannot change an answer, so it is accepted and dropped
+    user: str | None = Field(None, description="Without effect.")
 
     def job_fields(self) -> Json:
         """These protocols have no place for one text's error."""

@@ -76,17 +76,18 @@ class SharedFields(Sampling, Nullable):
     model: FilledText | None = Field(None, description="Defaults to the service's model.")
     reasoning_effort: Effort | None = Field(None, description="OpenAI's way to set `thinking`.")
     prompt_logprobs: bool | int = Field(False, description="0 scores the prompt.")  # type: ignore[assignment]
-    stream: bool = False
-    stream_options: StreamOptions | None = None
-    # These cannot change an answer, so they are accepted and dropped.
-    user: str | None = None
-    metadata: Metadata | None = None
-    store: bool | None = None
-    service_tier: str | None = None
-    safety_identifier: str | None = None
-    prompt_cache_key: str | None = None
-    prompt_cache_retention: str | None = None
-    prompt_cache_options: dict[str, Any] | None = None
+    stream: bool = Field(False, description="Send the answer as server-sent events.")
+    stream_options: StreamOptions | None = Field(
+        None, description="With `include_usage`, a last chunk has the token counts."
+    )
+    user: str | None = Field(None, description="Without effect.")
+    metadata: Metadata | None = Field(None, description="Without effect.")
+    store: bool | None = Field(None, description="Without effect.")
+    service_tier: str | None = Field(None, description="Without effect.")
+    safety_identifier: str | None = Field(None, description="Without effect.")
+    prompt_cache_key: str | None = Field(None, description="Without effect.")
+    prompt_cache_retention: str | None = Field(None, description="Without effect.")
+    prompt_cache_options: dict[str, Any] | None = Field(None, description="Without effect.")
 
     @field_validator("prompt_logprobs")
     @classmethod
@@ -122,7 +123,7 @@ class SharedFields(Sampling, Nullable):
 
 
 class ChatRequest(SharedFields):
-    messages: list[ChatMessage] = Field(min_length=1)
+    messages: list[ChatMessage] = Field(min_length=1, description="The conversation.")
     max_completion_tokens: int | None = Field(None, ge=1, lt=2**31, description="Takes the place of `max_tokens`.")
     logprobs: bool = Field(False, description="Report the log-probability of each token.")
     top_logprobs: int | None = Field(None, ge=0, le=20, description="With `logprobs`, report this many rivals.")

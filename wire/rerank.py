@@ -20,8 +20,10 @@ class Document(Nullable):
 
 
 class RerankRequest(EncoderFields):
-    query: FilledText
-    documents: list[str | Document] = Field(min_length=1, max_length=MAX_TEXTS)
+    query: FilledText = Field(description="It must fit the model together with each document.")
+    documents: list[str | Document] = Field(
+        min_length=1, max_length=MAX_TEXTS, description="Texts, or objects with a `text`."
+    )
     top_n: int | None = Field(None, ge=1, description="Give only the best so many. By default, all.")
     return_documents: bool = Field(True, description="Repeat each document's text in its result.")
 

@@ -37,7 +37,9 @@ class Result(Strict):
 
 
 class Results(Strict):
-    results: dict[FilledText, Result] = Field(max_length=MOST_CALLS, description="By the id of each call.")
+    results: dict[FilledText, Result] = Field(
+        max_length=MOST_CALLS, description="By the id of each call, its `value` or its `error`."
+    )
 
 
 class Received(TypedDict):

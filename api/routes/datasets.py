@@ -53,7 +53,7 @@ MEDIA_TYPES: dict[FileFormat, str] = {
 
 
 class PreviewRequest(Strict):
-    dataset: DatasetSpec = Field(default_factory=DatasetSpec)
+    dataset: DatasetSpec = Field(default_factory=DatasetSpec, description="How to read the file and make its prompts.")
     rows: int = Field(5, ge=1, le=50, description="How many rows to show.")
 
 
@@ -69,11 +69,13 @@ class FlawsQuery(Query):
 
 
 class StepQuery(Query):
-    step: Annotated[FilledText, Field(max_length=300)] | None = Field(None, description="Default: the last with one.")
+    step: Annotated[FilledText, Field(max_length=300)] | None = Field(
+        None, description="A step that learns. Default: the last."
+    )
 
 
 class ReviewQuery(StepQuery):
-    format: FileFormat = "csv"
+    format: FileFormat = Field("csv", description="Of the file.")
 
 
 class ReportQuery(FlawsQuery):
@@ -81,7 +83,7 @@ class ReportQuery(FlawsQuery):
 
 
 class ExportQuery(FlawsQuery):
-    format: FileFormat = "jsonl"
+    format: FileFormat = Field("jsonl", description="Of the file.")
     rows: Literal["dataset", "chat", "rejected"] = Field(
         "dataset", description="`chat` gives conversations for fine-tuning; `rejected` the unusable rows, with reasons."
     )

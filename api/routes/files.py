@@ -35,14 +35,24 @@ routes = Blueprint("files", __name__)
 
 
 class Upload(Query):
-    file: bytes
-    purpose: Literal["batch", "assistants", "fine-tune", "vision", "user_data", "evals"]
-    anchor: Literal["created_at"] = Field("created_at", alias="expires_after[anchor]")
-    seconds: int | None = Field(None, ge=1, le=files.MAX_EXPIRY_S, alias="expires_after[seconds]")
+    file: bytes = Field(description="The content.")
+    purpose: Literal["batch", "assistants", "fine-tune", "vision", "user_data", "evals"] = Field(
+        description="As OpenAI's. A batch can read a file of any purpose."
+    )
+    anchor: Literal["created_at"] = Field(
+        "created_at", alias="expires_after[anchor]", description="What the expiry counts from."
+    )
+    seconds: int | None = Field(
+        None,
+        ge=1,
+        le=files.MAX_EXPIRY_S,
+        alias="expires_after[seconds]",
+        description="Delete the file after this long. Default: keep it.",
+    )
 
 
 class DocumentUpload(Query):
-    file: bytes
+    file: bytes = Field(description="The document.")
 
 
 class DocumentObject(TypedDict):
@@ -52,8 +62,8 @@ class DocumentObject(TypedDict):
 
 
 class FilesQuery(Paging):
-    limit: int = Field(10_000, ge=1, le=10_000)
-    purpose: str | None = None
+    limit: int = Field(10_000, ge=1, le=10_000, description="Most files on a page.")
+    purpose: str | None = Field(None, description="Only files with this purpose.")
 
 
 @route(routes, "POST", "/v1/files", form=Upload, reply=FileObject, idempotent=True)

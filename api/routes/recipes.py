@@ -63,7 +63,7 @@ class StepQuery(Query):
     step: str | None = Field(None, description="A step's name. Without it, the dataset's rows or all rejected ones.")
     rejected: bool = Field(False, description="The rows that it rejected, in place of those that it kept.")
     after: int | None = Field(None, ge=0, lt=2**62, description="The last `cursor` of the page before.")
-    limit: int = Field(20, ge=1, le=200)
+    limit: int = Field(20, ge=1, le=200, description="Most rows on a page.")
 
 
 @route(routes, "GET", "/v1/recipes", reply=ReadyRecipes)

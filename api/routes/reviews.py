@@ -32,9 +32,9 @@ routes = Blueprint("reviews", __name__)
 
 
 class RowAnswer(Strict):
-    row_key: FilledText
+    row_key: FilledText = Field(description="From the review's `next_rows`.")
     label: Label | None = Field(None, description="Without this and `skip`, the row's answer is taken back.")
-    skip: bool = False
+    skip: bool = Field(False, description="Pass the row over.")
     replaces: Label | None = Field(None, description="The answer that the row has, if it is to be replaced.")
 
     @model_validator(mode="after")
@@ -45,11 +45,11 @@ class RowAnswer(Strict):
 
 
 class NewLabel(Strict):
-    label: Label
+    label: Label = Field(description="The new label.")
 
 
 class AnswersQuery(Query):
-    format: FileFormat = "csv"
+    format: FileFormat = Field("csv", description="Of the file.")
 
 
 class DeleteQuery(Query):

@@ -37,14 +37,27 @@ routes = Blueprint("rows", __name__)
 
 
 class RowsQuery(Waiting):
-    after: int | None = Field(None, ge=0, lt=2**63, description="The `next_after` of the page before.")
-    limit: int = Field(100, ge=1, le=1000)
-    sort: Literal["ended", "input", "confidence"] = Field("ended", description="`confidence` is that of a label.")
-    order: Literal["asc", "desc"] = "asc"
-    status: EndState | None = None
-    error_code: str | None = None
+    after: int | None = Field(
+        None,
+        ge=0,
+        lt=2**63,
+        description="The `next_after` of the page before, or a row's `cursor`, in the same `sort`.",
+    )
+    limit: int = Field(100, ge=1, le=1000, description="Most rows on a page. A page also ends at 4 MiB.")
+    sort: Literal["ended", "input", "confidence"] = Field(
+        "ended", description="`confidence` puts the least sure labels first, and failed rows last."
+    )
+    order: Literal["asc", "desc"] = Field("asc", description="Of that `sort`.")
+    status: EndState | None = Field(
+        None, description="Only rows that ended so. Give at most one of this, `error_code` and `verdict`."
+    )
+    error_code: str | None = Field(None, description="Only rows that failed with this code.")
     verdict: str | None = Field(None, description="Of a dataset's checks: accepted, or a reason for rejection.")
-    search: str | None = Field(None, max_length=500, description="Text that the row holds, in any letter case.")
+    search: str | None = Field(
+        None,
+        max_length=500,
+        description="Text in a row's prompt, answer, error or cells. Case, accents and spacing do not matter.",
+    )
     label: str | None = Field(None, description="The label that the row was given; beside `known`, the model's own.")
     known: str | None = Field(None, description="The label in the row's `gold` column.")
 

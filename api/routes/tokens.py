@@ -38,19 +38,19 @@ _one_at_a_time = threading.Lock()  # the library takes some hundred bytes for ea
 
 class TokenizeRequest(Nullable):
     model: FilledText | None = Field(None, description="Defaults to the service's model.")
-    prompt: Text | None = None
+    prompt: Text | None = Field(None, description="A text, in place of `messages`.")
     messages: list[ChatMessage] | None = Field(None, min_length=1, description="For the chat template.")
     add_special_tokens: bool | None = Field(None, description="Such as the start token. By default, to a `prompt`.")
-    return_token_strs: bool = False
-    add_generation_prompt: bool = True
-    continue_final_message: bool = False
-    chat_template_kwargs: JsonObject | None = None
-    tools: Tools | None = None
+    return_token_strs: bool = Field(False, description="Give each token's spelling too.")
+    add_generation_prompt: bool = Field(True, description="End `messages` with the start of the assistant's turn.")
+    continue_final_message: bool = Field(False, description="Leave the last message open.")
+    chat_template_kwargs: JsonObject | None = Field(None, description="Variables for the model's chat template.")
+    tools: Tools | None = Field(None, description="Functions for the chat template to show.")
 
 
 class DetokenizeRequest(Nullable):
     model: FilledText | None = Field(None, description="Defaults to the service's model.")
-    tokens: list[TokenId] = Field(max_length=MAX_LENGTH)
+    tokens: list[TokenId] = Field(max_length=MAX_LENGTH, description="Token ids.")
 
 
 class OfModel(Query):

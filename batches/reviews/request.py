@@ -16,12 +16,12 @@ class ReviewSpec(InputSpec):
     """The fields of a dataset that learns from people alone."""
 
     learn: FilledText = Field(description="The column of texts, or a template.")
-    labels: Labels | None = None
+    labels: Labels | None = Field(None, description="The answers to choose from.")
     scale: Scale | None = Field(None, description="In place of `labels`, such as 1-5.")
     gold: FilledText | None = Field(None, description="A column in which some rows have their answer already.")
     known: list[FilledText] = Field([], max_length=100, description="Review files whose answers it begins with.")
     encoder: FilledText | None = Field(None, description="The embedding model. Defaults to the service's.")
-    seed: Seed | None = None
+    seed: Seed | None = Field(None, description="Fixes which rows are drawn.")
 
     @model_validator(mode="after")
     def _has_labels(self) -> Self:
@@ -31,8 +31,8 @@ class ReviewSpec(InputSpec):
 
 
 class ReviewRequest(Strict):
-    input_file_id: FilledText
-    dataset: ReviewSpec
+    input_file_id: FilledText = Field(description="The uploaded table.")
+    dataset: ReviewSpec = Field(description="What to label, and with which labels.")
     name: FilledText | None = Field(None, max_length=MAX_NAME_CHARS, description="Defaults to the file's.")
 
 

@@ -59,12 +59,14 @@ class Asking(PromptSpec, _Filling):
     beside: Name | None = Field(
         None, description="An earlier step's `into`. This one gets the same seeds, and does not see that answer."
     )
-    keep_failed: bool = Field(False, description="A row whose cell fails passes with an empty cell, too.")
-    details: Details = Field([], description="Further columns, such as `seed` and `error`; true gives the usual ones.")
+    keep_failed: bool = Field(False, description="A row whose cell fails passes with an empty cell.")
+    details: Details = Field(
+        [], description="Further columns. True gives `finish_reason`, `seed`, the token counts and `error`."
+    )
     prefix: Annotated[str, Field(max_length=200)] | None = Field(
         None, description="What the names of its further columns begin with. Default: INTO_."
     )
-    rename: dict[Name, Name] = Field({}, description="Whole names for some of its further columns.")
+    rename: dict[Name, Name] = Field({}, description="Whole names for further columns, as in `{flaw: problem}`.")
 
     _DETAILS: ClassVar[tuple[str, ...]] = get_args(Detail)  # those that this kind of step can give
 

@@ -12,14 +12,14 @@ from promptmill.pipeline.steps.generate import Generate
 
 
 class Chaining(Generate):
-    _UNSUITED: ClassVar[tuple[str, ...]] = (
+    UNSUITED: ClassVar[tuple[str, ...]] = (
         *("messages", "conversation", "prompt_column", "find_prompt", "settings_from_columns", "beside", "details"),
         *("replace_final_message", "continue_final_message", "near_duplicates", "logprobs", "tools"),
     )
 
     @model_validator(mode="after")
     def _takes_its_fields(self) -> Self:
-        if unsuited := [name for name in self._UNSUITED if name in self.model_fields_set]:
+        if unsuited := [name for name in self.UNSUITED if name in self.model_fields_set]:
             raise ValueError(f"`{unsuited[0]}` does not go with this kind of step")
         return self
 

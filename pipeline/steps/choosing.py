@@ -51,7 +51,9 @@ class Pick(Step):
 
     group: Annotated[list[Name], OneOrMore, Field(min_length=1, description="The columns that a group shares.")]
     by: Name = Field(description="The column of numbers to rank by.")
-    worst: dict[Name, Name] = Field({}, description="Columns of the lowest row, each with the new name for its copy.")
+    worst: dict[Name, Name] = Field(
+        {}, description="`{answer: rejected}` copies the lowest row's `answer`, and rejects a group with no lower row."
+    )
 
     def reads(self) -> Iterator[Use]:
         yield from (Use("group", name) for name in self.group)

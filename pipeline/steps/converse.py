@@ -24,14 +24,14 @@ _OF_BOTH_SIDES = {*Sampling.model_fields, "into", "model", "attempts", "must_fin
 
 
 class Converse(Chaining):
-    """Puts a list of messages in a new column. Checks and constraints are for the assistant's turns."""
+    """Puts a conversation in a new column. The model plays both sides; checks are for the assistant's turns."""
 
     start: TemplateText | None = Field(None, description="The user's first message. Default: the model writes it.")
     user: TemplateText = Field(description="The system prompt under which the model writes the user's turns.")
     assistant: TemplateText | None = Field(None, description="The system prompt for the assistant's turns.")
     turns: int = Field(3, ge=1, le=100, description="How often each side speaks.")
 
-    _UNSUITED = (*Chaining._UNSUITED, "prompt", "system", "context", "raw")
+    UNSUITED = (*Chaining.UNSUITED, "prompt", "system", "context", "raw")
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:

@@ -32,7 +32,7 @@ Item = TypeVar("Item")
 class Distinct(Step):
     """Keeps the first of the rows that are alike, apart from letter case, spacing and punctuation."""
 
-    column: Name
+    column: Name = Field(description="The column to compare.")
     near: float | None = Field(None, ge=0.3, le=1, description="Also drop rows at least this similar, such as 0.8.")
     meaning: Meaning = Field(
         False, description=f"Also drop rows whose vectors have at least this cosine; true is {DEFAULT_MEANING}."

@@ -37,7 +37,11 @@ class Generate(Sampling, Asking):
 
     model_config = ConfigDict(serialize_by_alias=True)
 
-    schema_: JsonObject | None = Field(None, alias="schema", description="Answer in JSON; `into` holds the value.")
+    schema_: JsonObject | None = Field(
+        None,
+        alias="schema",
+        description="Answer in JSON; `into` holds the value. A recipe file may name a JSON file beside it.",
+    )
     as_text: bool = Field(False, description="`into` holds a JSON answer's text, and not its value.")
     samples: int = Field(1, ge=1, le=MAX_SAMPLES, description="Rows to make of each, with an answer apiece.")
     attempts: int = Field(3, ge=1, le=100, description="Answers to try before a row that fails a check is rejected.")

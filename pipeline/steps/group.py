@@ -27,7 +27,9 @@ class Group(Step):
     keeps_cells = False
 
     columns: Annotated[list[Name], OneOrMore] = Field([], description="Those that a group shares. Default: one group.")
-    collect: dict[Name, Name] = Field({}, description="Columns to gather, each with the name of its list.")
+    collect: dict[Name, Name] = Field(
+        {}, description="`{answer: answers}` gathers each group's `answer` cells into a list, in input order."
+    )
 
     @model_validator(mode="after")
     def _names_each_column_once(self) -> Self:

@@ -97,7 +97,10 @@ Values = Annotated[Any, AfterValidator(_is_column), Field(description=f"It {_FOR
 class Sample(Step):
     """Makes rows, or adds columns to each input row, from lists of values and from ranges."""
 
-    columns: dict[Name, Values] = Field(min_length=1)
+    columns: dict[Name, Values] = Field(
+        min_length=1,
+        description="Each is a list, `{cat: 3, dog: 1}`, `{values: [1, 2], weights: [3, 1]}` or `{min: 1, max: 9}`.",
+    )
     rows: Count | None = Field(None, description="How many rows to make; with an input, for each of its rows.")
     grid: bool = Field(False, description="Make every combination once.")
 

@@ -22,8 +22,8 @@ _LOOKS_FOR_GAPS = re.compile(r"\b(if|or|is|default)\b")
 
 
 class _Splitting(Step):
-    column: Name
-    into: Name
+    column: Name = Field(description="The column to take apart.")
+    into: Name = Field(description="The new column, for each part.")
 
     def reads(self) -> Iterator[Use]:
         yield Use("column", self.column)

@@ -22,7 +22,7 @@ Weight = Annotated[float, Field(gt=0, le=1e12)]
 
 
 class Split(Step):
-    """Names a share for each row, by its `group` columns alone."""
+    """Puts a name such as train or test in a new column. It depends on the row's `group` columns alone."""
 
     into: Name = Field(description="The new column.")
     group: Annotated[list[Name], OneOrMore, Field(min_length=1, description="Rows alike in these stay together.")]

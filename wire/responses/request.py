@@ -92,20 +92,28 @@ class ReasoningOptions(Nullable):
 
 
 class ResponseRequest(SharedFields):
-    input: Text | list[InputItem] = Field(description="A user's turn, or items.")
+    input: Text | list[InputItem] = Field(
+        description="A user's turn, or items: `message`, `function_call`, `function_call_output`, `reasoning`."
+    )
     instructions: Text | None = Field(None, description="A system turn, which a later response does not inherit.")
     previous_response_id: str | None = Field(None, description="Go on from that response's input and output.")
     background: bool = Field(False, description="Answer at once, and go on without the client.")
     store: bool = Field(True, description="If false, the job is deleted once it has been answered.")
-    max_output_tokens: int | None = Field(None, ge=1, lt=2**31)
-    text: TextOptions | None = None
-    reasoning: ReasoningOptions | None = None
-    tools: list[FunctionTool] | None = None  # type: ignore[assignment]
-    tool_choice: Literal["none", "auto", "required"] | ChosenFunctions | None = None  # type: ignore[assignment]
+    max_output_tokens: int | None = Field(None, ge=1, lt=2**31, description="At this limit the status is `incomplete`.")
+    text: TextOptions | None = Field(None, description="Its `format` asks for JSON, optionally to a schema.")
+    reasoning: ReasoningOptions | None = Field(
+        None, description="Its `effort` sets `thinking`. The reasoning comes whole, with no `summary`."
+    )
+    tools: list[FunctionTool] | None = Field(None, description="Functions that the model may call.")  # type: ignore[assignment]
+    tool_choice: Literal["none", "auto", "required"] | ChosenFunctions | None = Field(  # type: ignore[assignment]
+        None, description="Whether it may or must call one, and which."
+    )
     include: list[str] = Field([], description=f"Only `{_LOGPROBS}` adds anything.")
-    top_logprobs: int | None = Field(None, ge=0, le=20)
+    top_logprobs: int | None = Field(
+        None, ge=0, le=20, description="Rivals to report for each token. A stream has them at its end."
+    )
     max_tool_calls: int | None = Field(None, description="Without effect: it counts calls of hosted tools.")
-    truncation: Literal["disabled"] = "disabled"
+    truncation: Literal["disabled"] = Field("disabled", description="A prompt is never cut.")
     storage_routing: JsonObject | None = Field(None, description="Without effect.")
 
     @classmethod

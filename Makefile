@@ -5,7 +5,7 @@ KERNELS := $(shell find models/kernels -type f)
 PIP_INSTALL := $(VENV)/bin/python -m pip install --quiet --constraint constraints.txt
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: demo test test-clients lint check-install check-arm
+.PHONY: demo docs test test-clients lint check-install check-arm
 
 demo: $(VENV)/installed
 	@scripts/install-programs $(VENV) redis
@@ -27,6 +27,9 @@ lint: $(VENV)/installed-dev
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
+
+docs: $(VENV)/installed
+	$(VENV)/bin/python -m scripts.doc_tables
 
 check-install: $(VENV)/installed-dev
 	scripts/check-install $(VENV)

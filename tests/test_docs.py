@@ -3,14 +3,15 @@ import re
 import click
 import pytest
 
-from promptmill.cli.flags.settings import HTTP, SERVICE, default_text
-from promptmill.cli.main import COMMANDS, main
-from promptmill.cli.wording import flag
+from promptmill.cli.main import main
+from scripts.doc_tables.markdown import anchor
+from scripts.doc_tables.pages import FOLDER, pages
 from tests.harness.faults import FAULTS
 from tests.harness.paths import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+MAX_GUIDE_WORDS = 600
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def prose_of(page):
@@ -20,22 +21,25 @@ def prose_of(page):
 def links_in(page):
     """Each as a path and an anchor, which may be empty."""
     found = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose_of(page))
-    return {((page.parent / path).resolve() if path else page, anchor) for path, anchor in found}
+    return {((page.parent / path).resolve() if path else page, place) for path, place in found}
 
 
 def anchors_in(page):
     headings = re.findall(r"^#+ (.*)", prose_of(page), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+    return set(map(anchor, headings))
 
 
 @each_page
 def test_every_link_leads_to_a_file_and_its_heading(page):
     assert [path for path, _ in links_in(page) if not path.exists()] == []
-    assert [(path.name, anchor) for path, anchor in links_in(page) if anchor and anchor not in anchors_in(path)] == []
+    assert [(path.name, place) for path, place in links_in(page) if place and place not in anchors_in(path)] == []
 
 
 def test_the_readme_leads_to_every_page():
-    assert set(PAGES[1:]) <= {path for path, _ in links_in(PAGES[0])}
+    """To a generated one, it may lead through a page that it links."""
+    linked = {path for path, _ in links_in(PAGES[0])} & {*PAGES}
+    tables = {path for page in linked for path, _ in links_in(page) if path.parent == FOLDER}
+    assert set(PAGES[1:]) - linked - tables == set()
 
 
 @each_page
@@ -55,16 +59,15 @@ def test_the_guarantees_name_tests_that_exist_and_every_fault():
     assert {fault.__name__ for fault in FAULTS} <= {name for name, _ in cited}
 
 
-def test_the_deployment_page_gives_every_setting_with_its_default():
-    rows = re.findall(r"^\| `(--[\w-]+)` \|([^|]*)\|", (ROOT / "docs/deployment.md").read_text(), re.MULTILINE)
-    listed = {name: default.strip(" `").replace(",", "") for name, default in rows}
-    assert listed == {flag(name): default_text(name) for name in (*SERVICE, *HTTP)}
+def test_the_generated_pages_are_those_of_the_code():
+    assert {path.name: path.read_text() for path in FOLDER.iterdir()} == pages(), "They are stale: run `make docs`."
 
 
-def test_the_command_line_page_names_every_command_and_flag():
-    page = (ROOT / "docs/cli.md").read_text()
-    commands = [main.get_command(click.Context(main), name) for name in COMMANDS]
-    options = [part for command in commands for part in command.params if isinstance(part, click.Option)]
-    flags = {name for option in options if not option.hidden for name in option.opts}
-    assert set(re.findall(r"`(--?[a-z][\w-]*)", page)) - {"--help", "--version"} == flags
-    assert set(re.findall(r"`(\w+)", page.partition("\nEvery flag")[0])) == set(COMMANDS)
+def test_every_flag_setting_and_field_has_a_meaning():
+    lines = (line for page in FOLDER.iterdir() for line in page.read_text().splitlines())
+    assert [line for line in lines if re.search(r"\| (None)? \|$", line)] == []
+
+
+def test_every_guide_is_short():
+    words = {page.name: len(page.read_text().split()) for page in PAGES if page.parent.name == "guides"}
+    assert {name: count for name, count in words.items() if count >= MAX_GUIDE_WORDS} == {}

@@ -1,12 +1,10 @@
 """/openapi.json against the service itself, with requests that schemathesis makes up from it."""
 
 import os
-import re
 import subprocess
 import sys
 
 from tests.api.helpers import SHORT, batch_file, run_batch, upload
-from tests.harness.paths import ROOT
 
 EXAMPLES_PER_ROUTE = os.environ.get("SCHEMATHESIS_EXAMPLES", "8")
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
@@ -29,13 +27,3 @@ def test_made_up_requests_never_cause_a_500_and_replies_fit_the_schema(start_ser
     result = subprocess.run([*command, "--exclude-method", "DELETE"], cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "Traceback" not in service.log
-
-
-def test_the_reference_lists_every_route(limited):
-    reference = (ROOT / "docs" / "api.md").read_text()
-    routes = [
-        f"{method.upper()} {re.sub(r'{[a-z_]+}', '{id}', path)}"
-        for path, methods in limited.get("/openapi.json")["paths"].items()
-        for method in methods
-    ]
-    assert [route for route in routes if f"`{route}`" not in reference] == []

@@ -4,6 +4,7 @@ import click
 import pytest
 
 from promptmill.cli.main import main
+from promptmill.pipeline.row_settings import SETTING_COLUMNS
 from scripts.doc_tables.markdown import anchor
 from scripts.doc_tables.pages import FOLDER, pages
 from tests.harness.faults import FAULTS
@@ -71,3 +72,8 @@ def test_every_flag_setting_and_field_has_a_meaning():
 def test_every_guide_is_short():
     words = {page.name: len(page.read_text().split()) for page in PAGES if page.parent.name == "guides"}
     assert {name: count for name, count in words.items() if count >= MAX_GUIDE_WORDS} == {}
+
+
+def test_the_columns_that_are_settings_are_all_named():
+    paragraph = (ROOT / "docs/datasets.md").read_text().partition("### Settings in columns\n\n")[2].partition("\n\n")[0]
+    assert set(re.findall(r"`(\w+)`", paragraph)) == SETTING_COLUMNS

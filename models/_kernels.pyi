@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 
 _Array = NDArray[Any]
 
-def fit_grids(groups: _Array, grids: _Array) -> None: ...
-def round_rotated(weights: _Array, guarded: list[int], levels: _Array, scales: _Array) -> None: ...
+def round_rotated(
+    weights: _Array, guarded: list[int], levels: _Array, grids: _Array | None, scales: _Array
+) -> None: ...
 def supported() -> list[str]:
     """The instruction sets that this CPU runs, fastest first."""
 
@@ -24,9 +25,10 @@ class Activation(enum.Enum):
 
 class Format(enum.Enum):
     int8 = 0
-    q8 = 1
-    int4 = 2
-    bf16 = 3
+    int4 = 1
+    q8 = 2
+    q4 = 3
+    bf16 = 4
 
 _Packed = tuple[_Array, Format]
 

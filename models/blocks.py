@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-GROUP_INPUTS = 32  # the weights that share a scale in the packed formats q8 and int4
+GROUP_INPUTS = 32  # the weights that share a scale in the packed formats q8 and q4, or a grid in int4
 # The types that a packed format holds without quantising them again.
-KEPT_FORMATS = {"Q8_0": "q8", "Q5_0": "q8", "Q4_0": "int4", "Q4_1": "int4", "Q4_K": "int4"}
+KEPT_FORMATS = {"Q8_0": "q8", "Q5_0": "q8", "Q4_0": "q4", "Q4_1": "q4", "Q4_K": "q4"}
 
 
 def block_dtype(kind: str, size_bytes: int) -> np.dtype[np.void]:

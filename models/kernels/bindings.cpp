@@ -23,6 +23,8 @@ namespace {
 using Matrix = nb::ndarray<const float, nb::ndim<2>, nb::device::cpu>;
 template <class Item, int Dimensions = 1>
 using Dense = nb::ndarray<const Item, nb::ndim<Dimensions>, nb::c_contig, nb::device::cpu>;
+template <class Item, int Dimensions = 1>
+using Written = nb::ndarray<Item, nb::ndim<Dimensions>, nb::c_contig>;
 
 void require(bool condition, const char* what) {
   if (!condition) throw std::invalid_argument(what);
@@ -48,7 +50,7 @@ void construct_cpu(Cpu* cpu, const std::string& name, int threads) {
   throw std::invalid_argument("this CPU cannot run the kernel " + name);
 }
 
-void sample_rows(Cpu& cpu, Matrix logits, nb::ndarray<uint8_t, nb::ndim<1>, nb::c_contig> records, Dense<uint32_t, 2> masks) {
+void sample_rows(Cpu& cpu, Matrix logits, Written<uint8_t> records, Dense<uint32_t, 2> masks) {
   require(records.size() == logits.shape(0) * sizeof(Draw), "each row of logits needs one draw");
   require(masks.shape(0) == 0 || masks.shape(1) * 32 >= logits.shape(1), "a mask needs a bit for each token");
   Rows rows = rows_of(logits);
@@ -61,21 +63,17 @@ void sample_rows(Cpu& cpu, Matrix logits, nb::ndarray<uint8_t, nb::ndim<1>, nb::
   });
 }
 
-void fit_grids(Dense<float, 2> groups, nb::ndarray<float, nb::shape<-1, 2>, nb::c_contig> grids) {
-  require(groups.shape(1) == kGroupInputs && groups.shape(0) == grids.shape(0), "each group of weights needs one grid");
-  nb::gil_scoped_release unlocked;
-  Grid* out = reinterpret_cast<Grid*>(grids.data());
-  for (size_t group = 0; group < groups.shape(0); ++group) out[group] = fit_grid(groups.data() + group * kGroupInputs);
-}
-
-void round_rotated_rows(Dense<float, 2> weights, std::vector<int> guarded, nb::ndarray<uint8_t, nb::ndim<2>, nb::c_contig> levels,
-                        nb::ndarray<float, nb::ndim<1>, nb::c_contig> scales) {
-  const size_t rows = weights.shape(0), inputs = weights.shape(1), width = rotated_width(int(inputs));
+void round_rotated(Dense<float, 2> weights, std::vector<int> guarded, Written<uint8_t, 2> levels, Written<uint8_t, 2> grids,
+                   Written<float> scales) {
+  const size_t rows = weights.shape(0), inputs = weights.shape(1), width = rotated_width(int(inputs)), grid_bytes = width / kGroupInputs * 2;
   require(levels.shape(0) == rows && levels.shape(1) == width && scales.size() == rows, "each row needs its levels and a scale");
+  require(!grids.is_valid() || grids.size() == rows * grid_bytes, "each group of weights needs one grid");
   for (int input : guarded) require(input >= 0 && size_t(input) < inputs, "there is no such input");
   nb::gil_scoped_release unlocked;
+  const Quantiser quantiser(int(inputs), guarded);
   for (size_t row = 0; row < rows; ++row) {
-    scales.data()[row] = round_rotated(weights.data() + row * inputs, int(inputs), guarded, levels.data() + row * width);
+    uint8_t* own_grids = grids.is_valid() ? grids.data() + row * grid_bytes : nullptr;
+    scales.data()[row] = quantiser.round(weights.data() + row * inputs, levels.data() + row * width, own_grids);
   }
 }
 
@@ -83,7 +81,8 @@ using Packed = std::pair<Dense<uint8_t, 2>, Format>;
 
 size_t panel_bytes(Format format, int inputs) {
   if (format == Format::int8) return kPanelOutputs * (sizeof(float) + rotated_width(inputs));
-  const int group_bytes = format == Format::q8 ? kGroupInputs + 2 : format == Format::int4 ? kGroupInputs / 2 + 4 : 2 * kGroupInputs;
+  if (format == Format::int4) return kPanelOutputs * (sizeof(float) + rotated_width(inputs) / kGroupInputs * (kGroupInputs / 2 + 2));
+  const int group_bytes = format == Format::q8 ? kGroupInputs + 2 : format == Format::q4 ? kGroupInputs / 2 + 4 : 2 * kGroupInputs;
   return size_t(kPanelOutputs) * ceil_div(inputs, kGroupInputs) * group_bytes;
 }
 
@@ -180,8 +179,8 @@ void add_elementwise(Program& program, Matrix a, Matrix b, Matrix out) {
 NB_MODULE(_kernels, module) {
   nb::set_leak_warnings(false);  // an engine may still be alive when the interpreter exits
   module.def("supported", supported_names);
-  module.def("fit_grids", fit_grids, "groups"_a, nb::arg("grids").noconvert());
-  module.def("round_rotated", round_rotated_rows, "weights"_a, "guarded"_a, nb::arg("levels").noconvert(), nb::arg("scales").noconvert());
+  module.def("round_rotated", round_rotated, "weights"_a, "guarded"_a, nb::arg("levels").noconvert(), nb::arg("grids").noconvert().none(),
+             nb::arg("scales").noconvert());
 
   nb::enum_<Activation>(module, "Activation")
       .value("identity", Activation::identity)
@@ -194,8 +193,9 @@ NB_MODULE(_kernels, module) {
       .value("rough_gelu", Activation::rough_gelu);
   nb::enum_<Format>(module, "Format")
       .value("int8", Format::int8)
-      .value("q8", Format::q8)
       .value("int4", Format::int4)
+      .value("q8", Format::q8)
+      .value("q4", Format::q4)
       .value("bf16", Format::bf16);
 
   nb::class_<Cpu>(module, "Cpu")

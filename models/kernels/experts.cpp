@@ -41,9 +41,9 @@ void multiply_all(Cpu& cpu, std::vector<Product>& products, const Following& fol
     }
   }
   char* staged = cpu.staged_inputs.reserve(staged_bytes);
-  pool.run(int(tiles.size()), [&](int task, int thread) {
+  pool.run(int(tiles.size()), [&](int task, int) {
     const auto [product, tile] = tiles[task];
-    cpu.stage_tile(product->linear, product->rows, tile, staged + product->staged_at, thread);
+    cpu.kernels_for(product->linear.panels).stage_tile(product->linear, product->rows, tile, staged + product->staged_at);
   });
 
   const int panels = products[0].linear.panels.count, tasks = task_count(products);
@@ -55,7 +55,8 @@ void multiply_all(Cpu& cpu, std::vector<Product>& products, const Following& fol
     if (task == own_begin) pool.upcoming(thread) = {};
     if (task + 1 == own_end) pool.upcoming(thread) = following(thread);
     kernels.multiply_panel(product.linear, product.rows, 0, ceil_div(product.rows, kernels.tile_rows), task % panels,
-                           staged + product.staged_at, weights_of(products, next_task, product.linear.panels.bytes_each));
+                           staged + product.staged_at, weights_of(products, next_task, product.linear.panels.bytes_each),
+                           cpu.panel_scratch(product.linear.panels, thread));
   });
 }
 

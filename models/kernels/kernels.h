@@ -1,7 +1,8 @@
 // The arguments of every kernel, and the table through which one instruction set offers them.
 //
 // Reproducibility rule: each output element is summed in one fixed order. That order never depends on
-// how many rows there are, which tile a row falls in, or which thread runs it.
+// how many rows there are, which tile a row falls in, which thread runs it, or the instruction set. Floats meet only in
+// the operations that IEEE 754 defines to the bit, and never in a function of the system's library.
 #pragma once
 
 #include <cstddef>
@@ -38,7 +39,7 @@ struct Rows {
 
 enum class Activation { identity, silu, gelu, gelu_tanh, relu, sigmoid, tanh, rough_gelu };
 
-enum class Format { int8, q8, int4, bf16, count };
+enum class Format { int8, int4, q8, q4, bf16, count };
 
 // A packed matrix. models/ops/packing.py writes it.
 struct Panels {
@@ -62,10 +63,9 @@ struct Linear {
 struct LinearKernels {
   int tile_rows;
   size_t (*staged_tile_bytes)(int width);
-  // `scratch` holds rotated_width(inputs) floats.
-  void (*stage_tile)(const Linear&, int rows, int tile, char* staged, float* scratch);
-  // Fetches the upcoming weights while it multiplies.
-  void (*multiply_panel)(const Linear&, int rows, int first_tile, int end_tile, int panel, const char* staged, Upcoming);
+  void (*stage_tile)(const Linear&, int rows, int tile, char* staged);
+  // Fetches the upcoming weights while it multiplies. `scratch` holds twice a panel's bytes.
+  void (*multiply_panel)(const Linear&, int rows, int first_tile, int end_tile, int panel, const char* staged, Upcoming, char* scratch);
 };
 
 // Normalises each run of `span` columns: RMS norm, or layer norm when `centered`.

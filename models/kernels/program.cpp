@@ -8,7 +8,7 @@
 #include <stdexcept>
 #include <utility>
 
-#include "rotation.h"
+#include "scalar_math.h"
 
 namespace promptmill {
 namespace {
@@ -36,7 +36,7 @@ void attend_densely(const DenseAttention& op, int row, std::vector<float>& weigh
       weights[entry] = dot / std::sqrt(float(op.head_width));
     }
     float peak = *std::max_element(weights.begin(), weights.end()), total = 0;
-    for (float& weight : weights) total += weight = std::exp(weight - peak);
+    for (float& weight : weights) total += weight = portable_exp(weight - peak);
     for (int entry = 0; entry < entries; ++entry) {
       float share = weights[entry] / total;
       for (int i = head; i < head_end; ++i) op.out[row][i] += share * op.values[row][entry * width + i];
@@ -45,11 +45,6 @@ void attend_densely(const DenseAttention& op, int row, std::vector<float>& weigh
 }
 
 }  // namespace
-
-void Cpu::stage_tile(const Linear& op, int rows, int tile, char* staged, int thread) {
-  float* rotated = reinterpret_cast<float*>(scratch[thread].reserve(rotated_width(op.x.width) * sizeof(float)));
-  kernels_for(op.panels).stage_tile(op, rows, tile, staged, rotated);
-}
 
 double Cpu::peak_multiply_adds_per_s() {
   constexpr int kTasksEach = 200, kRounds = 50'000;
@@ -68,15 +63,15 @@ void Program::run(Placement placement, int wanted_rows) {
     if (placement.tokens == 0) return;
     if (call < calls_.size()) calls_[call](placement);
   }
-  if (!waiting_.empty()) run_rows(waiting_, placement, kRowsPerTask, [](int, int, int) {});
+  if (!waiting_.empty()) run_rows(waiting_, placement, kRowsPerTask, [](int) {});
 }
 
 template <class Then>
 void Program::run_rows(const RowSteps& steps, const Placement& placement, int rows_per_task, Then then) {
-  cpu_.pool.run(ceil_div(placement.tokens, rows_per_task), [&](int task, int thread) {
+  cpu_.pool.run(ceil_div(placement.tokens, rows_per_task), [&](int task, int) {
     const int first = task * rows_per_task, end = std::min(placement.tokens, first + rows_per_task);
     for (const RowStep& step : steps) step(first, end, placement);
-    then(first, end, thread);
+    then(first);
   });
 }
 
@@ -90,7 +85,7 @@ void Program::add_rowwise(Body body) {
 void Program::add_call(std::function<void(const Placement&)> call) {
   if (!waiting_.empty()) {
     calls_.push_back([this, steps = std::exchange(waiting_, {})](const Placement& placement) {
-      run_rows(steps, placement, kRowsPerTask, [](int, int, int) {});
+      run_rows(steps, placement, kRowsPerTask, [](int) {});
     });
   }
   calls_.push_back(call);
@@ -209,8 +204,7 @@ void Program::run_linear(size_t index, const RowSteps& before, const Placement& 
   ThreadPool& pool = cpu_.pool;
   const int rows = placement.tokens, tiles = ceil_div(rows, kernels.tile_rows);
   char* staged = cpu_.staged_inputs.reserve(tiles * kernels.staged_tile_bytes(op.x.width));
-  run_rows(before, placement, kernels.tile_rows,
-           [&](int first, int, int thread) { cpu_.stage_tile(op, rows, first / kernels.tile_rows, staged, thread); });
+  run_rows(before, placement, kernels.tile_rows, [&](int first) { kernels.stage_tile(op, rows, first / kernels.tile_rows, staged); });
 
   const int parts = parts_of(op, rows), tasks = parts * op.panels.count;
   pool.run(tasks, [&](int task, int thread) {
@@ -222,7 +216,8 @@ void Program::run_linear(size_t index, const RowSteps& before, const Placement& 
       upcoming = first_weights(index + 1, rows, thread);
       pool.upcoming(thread) = first_weights(index + 1, rows, thread, kIdleFetchBytes);
     }
-    kernels.multiply_panel(op, rows, tiles * part / parts, tiles * (part + 1) / parts, panel, staged, upcoming);
+    kernels.multiply_panel(op, rows, tiles * part / parts, tiles * (part + 1) / parts, panel, staged, upcoming,
+                           cpu_.panel_scratch(op.panels, thread));
   });
 }
 

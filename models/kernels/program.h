@@ -28,7 +28,7 @@ struct Cpu {
 
   const LinearKernels& kernels_for(const Panels& panels) const { return kernels.linear[int(panels.format)]; }
 
-  void stage_tile(const Linear& op, int rows, int tile, char* staged, int thread);
+  char* panel_scratch(const Panels& panels, int thread) { return scratch[thread].reserve(2 * panels.bytes_each); }
   double peak_multiply_adds_per_s();
 
   const Kernels& kernels;

@@ -3,67 +3,80 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
-#include "rotation.h"
+#include "isa/hadamard.h"  // as plain C++, so Floats has four lanes
+#include "scalar_math.h"
 
 namespace promptmill {
 namespace {
 
-typedef float Four __attribute__((vector_size(16)));
-constexpr int kFours = kGroupInputs / 4;
-constexpr float kTopLevel = 15, kRounder = 0x1.8p23f;
+constexpr int kGroupVectors = kGroupInputs / kLanes;
+constexpr float kTopLevel = 127, kTopNibble = 15;
 
-float sum(Four x) { return (x[0] + x[1]) + (x[2] + x[3]); }
+template <class Number>
+Number whole(Number x) { return (x + kRounder) - kRounder; }
 
-template <class To, class From>
-To same_bits(From from) {
-  To to;
-  std::memcpy(&to, &from, sizeof to);
-  return to;
-}
+// The levels that a group's weights may take.
+struct Grid {
+  float step = 1, lowest = -kTopLevel, steps = 2 * kTopLevel;
 
-struct Fit {
-  Grid grid;
-  float explained;  // the weights' squares less the errors'
+  bool holds(float level) const { return lowest <= level && level <= lowest + step * steps; }
+  Floats nearest(Floats x) const { return whole(minimum(maximum((x - lowest) * (1 / step), Floats{}), splat(steps))) * step + lowest; }
 };
 
-// `x` has a mean of 0.
-Fit refit(const Four (&x)[kFours], Grid grid) {
-  const float inverse = 1 / grid.scale, start = -grid.offset * inverse;
-  Four levels = {}, squares = {}, products = {};
-  for (Four part : x) {
-    Four level = part * inverse + start;
-    level = level > 0 ? level : 0;
-    level = ((level < kTopLevel ? level : kTopLevel) + kRounder) - kRounder;
-    levels += level, squares += level * level, products += level * part;
+// Tries grids of 16 levels with several steps and shifts, moves each by its mean error, and keeps the best.
+Grid fit_grid(const float* weights) {
+  const auto [least, greatest] = std::minmax_element(weights, weights + kGroupInputs);
+  const float middle = (*least + *greatest) / 2, usual_step = whole((*greatest - *least) / 15.3f);
+  Grid best{1, -8, kTopNibble};  // if there is a NaN
+  float least_error = kInfinity;
+  for (float change : {0, -1, 1}) {
+    const float step = std::clamp(usual_step + change, 1.0f, 16.0f);
+    auto within_a_byte = [step](float lowest) { return std::clamp(whole(lowest), -kTopLevel, kTopLevel - step * kTopNibble); };
+    for (float shift : {0.0f, -0.2f, 0.2f, -0.4f, 0.4f}) {
+      const Grid grid{step, within_a_byte(middle - step * (kTopNibble / 2 + shift)), kTopNibble};
+      Floats errors = {}, squares = {};
+      for (int v = 0; v < kGroupVectors; ++v) {
+        const Floats x = load<Floats>(weights + v * kLanes), error = x - grid.nearest(x);
+        errors += error, squares += error * error;
+      }
+      const float total = lane_sum(errors)[0], move = within_a_byte(grid.lowest + total / kGroupInputs) - grid.lowest;
+      const float error = lane_sum(squares)[0] + move * (move * kGroupInputs - 2 * total);
+      if (error < least_error) least_error = error, best = {step, grid.lowest + move, kTopNibble};
+    }
   }
-  const float mean_level = sum(levels) / kGroupInputs, covariance = sum(products);
-  const float scale = covariance / (sum(squares) - mean_level * sum(levels));
-  return {{scale, -scale * mean_level}, scale * covariance};
+  return best;
 }
 
-// The error in one input's weight is a signed sum of all the errors in its span. Rounding a few near ties the other
-// way cancels that sum, and hardly adds to the rest.
-void cancel_error(const float* exact, float* rounded, int span, int input) {
+// The error in one input's weight is a signed sum of the errors in its stretch. Rounding a few near ties the other way
+// cancels that sum, and hardly adds to the rest. It does so for the first `count` of the guarded inputs together.
+void cancel_errors(const std::vector<float>& exact, const std::vector<Grid>& grids, const std::vector<std::vector<float>>& signs,
+                   int count, std::vector<float>& rounded) {
   constexpr float kNearTie = 0.4f;
-  auto sign = [input](int i) { return __builtin_parity(i & input) ? -1.0f : 1.0f; };
-  float error = 0;
-  for (int i = 0; i < span; ++i) error += sign(i) * (rounded[i] - exact[i]);
-  for (int i = 0; i < span && std::abs(error) > 0.5f; ++i) {
-    const float own = rounded[i] - exact[i], step = own > 0 ? -1 : 1;
-    if (std::abs(own) > kNearTie && sign(i) * step * error < 0 && std::abs(rounded[i] + step) <= 127) {
-      rounded[i] += step, error += sign(i) * step;
-    }
+  std::vector<float> errors(count);
+  for (int input = 0; input < count; ++input) {
+    Floats sums = {};
+    for (size_t i = 0; i < exact.size(); i += kLanes) sums += load<Floats>(&signs[input][i]) * (load<Floats>(&rounded[i]) - load<Floats>(&exact[i]));
+    errors[input] = lane_sum(sums)[0];
+  }
+  for (size_t i = 0; i < exact.size(); ++i) {
+    const Grid& grid = grids[i / kGroupInputs];
+    const float own = rounded[i] - exact[i];
+    if (!(std::abs(own) > kNearTie * grid.step)) continue;
+    const float move = own > 0 ? -grid.step : grid.step;
+    float growth = 0;  // of the errors' squares
+    for (int input = 0; input < count; ++input) growth += signs[input][i] * move * (2 * errors[input] + signs[input][i] * move);
+    if (growth >= 0 || !grid.holds(rounded[i] + move)) continue;
+    rounded[i] += move;
+    for (int input = 0; input < count; ++input) errors[input] += signs[input][i] * move;
   }
 }
 
 float longest_strand(const std::vector<float>& x) {
   float most = 0;
   for (size_t first = 0; first < x.size(); first += kGroupInputs) {
-    Four parts[kFours], squares = {};
-    std::memcpy(parts, &x[first], sizeof parts);
-    for (Four part : parts) squares += part * part;
+    Floats squares = {};
+    for (int v = 0; v < kGroupVectors; ++v) squares += load<Floats>(&x[first + v * kLanes]) * load<Floats>(&x[first + v * kLanes]);
     most = std::max({most, squares[0] + squares[1], squares[2] + squares[3]});
   }
   return std::sqrt(most);
@@ -71,48 +84,55 @@ float longest_strand(const std::vector<float>& x) {
 
 }  // namespace
 
-// Tries grids of several spacings and shifts, refits each by least squares, and keeps the best.
-Grid fit_grid(const float* weights) {
-  Four x[kFours], total = {};
-  std::memcpy(x, weights, sizeof x);
-  for (Four part : x) total += part;
-  const float mean = sum(total) / kGroupInputs;
-  for (Four& part : x) part -= mean;
-  const auto [lowest, highest] = std::minmax_element(weights, weights + kGroupInputs);
-  const float range = *highest - *lowest, middle = *lowest + range / 2 - mean;
-
-  Fit best{{range / kTopLevel, *lowest - mean}, 0};
-  auto attempt = [&](Grid grid) {
-    const Fit fit = refit(x, grid);
-    if (fit.explained > best.explained) best = fit;  // never a NaN, which equal weights give
-  };
-  for (float steps : {14.4f, 14.8f, 15.2f, 15.6f, 16.0f, 16.5f}) {
-    for (float shift : {-0.3f, 0.0f, 0.3f}) attempt({range / steps, middle - range / steps * (kTopLevel / 2 + shift)});
+Quantiser::Quantiser(int inputs, const std::vector<int>& guarded) : inputs_(inputs) {
+  for (int input : guarded) {
+    std::vector<float> alone(inputs);
+    alone[input] = 1;
+    guarded_signs_.push_back(rotated(alone.data()));
   }
-  attempt(best.grid);
-  return {best.grid.scale, best.grid.offset + mean};
 }
 
-float round_rotated(const float* weights, int inputs, const std::vector<int>& guarded, uint8_t* levels) {
-  const int width = rotated_width(inputs), span = rotation_span(inputs);
-  std::vector<float> x(width), next(width);
-  for (int i = 0; i < inputs; ++i) x[i] = weights[i] * kSignFlips.signs[i & (span - 1)];
-  // Sums of neighbours to the first half and differences to the second, log2(span) times over, is Hadamard's matrix.
-  for (int size = 1; size < span; size *= 2, x.swap(next)) {
-    for (int first = 0; first < width; first += span) {
-      const float* from = &x[first];
-      float *sums = &next[first], *differences = sums + span / 2;
-      for (int i = 0; i < span / 2; ++i) sums[i] = from[2 * i] + from[2 * i + 1], differences[i] = from[2 * i] - from[2 * i + 1];
+// In the order of the inputs' levels: see isa/rotated_inputs.h.
+std::vector<float> Quantiser::rotated(const float* weights) const {
+  std::vector<float> row(rotated_width(inputs_));
+  for (int first = 0; first < inputs_; first += kMostStretchInputs) {
+    const RotatedStretch stretch(weights + first, inputs_ - first);
+    const float *x = reinterpret_cast<const float*>(stretch.values), factor = inverse_gain(stretch.width);
+    for (int span = 0; span < stretch.width; span += kSpanInputs) {
+      for (int quad = 0; quad < kBlockFloats; ++quad) {
+        for (int block = 0; block < kSpanBlocks; ++block) row[first + span + 4 * quad + block] = x[span + block * kBlockFloats + quad] * factor;
+      }
     }
   }
+  return row;
+}
+
+float Quantiser::round(const float* weights, uint8_t* levels, uint8_t* grid_bytes) const {
+  const std::vector<float> x = rotated(weights);
+  const int width = int(x.size());
   int32_t peak_bits = 0;  // as integers, a NaN is the largest. It makes the scale NaN, which the sampler reports.
   for (float value : x) peak_bits = std::max(peak_bits, same_bits<int32_t>(value) & 0x7fffffff);
-  const float scale = std::max({same_bits<float>(peak_bits) / 127, longest_strand(x) / kMostWeightLength, 1e-18f}), inverse = 1 / scale;
-  std::vector<float>& rounded = next;
-  for (int i = 0; i < width; ++i) x[i] *= inverse, rounded[i] = (x[i] + kRounder) - kRounder;
-  for (int input : guarded) cancel_error(&x[input / span * span], &rounded[input / span * span], span, input % span);
-  for (int i = 0; i < width; ++i) levels[i] = uint8_t(same_bits<uint32_t>(rounded[i] + kRounder) + 128);
-  return scale / span;  // rotating both sides multiplies their product by the span
+  float scale = std::max({same_bits<float>(peak_bits) / kTopLevel, longest_strand(x) / kMostWeightLength, 1e-18f});
+
+  std::vector<float> exact(width), rounded(width);
+  std::vector<Grid> grids(width / kGroupInputs);
+  for (;; scale *= 1.02f) {  // 4-bit rounding can make a strand too long
+    for (int i = 0; i < width; ++i) exact[i] = x[i] * (1 / scale);
+    for (int first = 0; first < width; first += kGroupInputs) {
+      const Grid grid = grids[first / kGroupInputs] = grid_bytes ? fit_grid(&exact[first]) : Grid{};
+      for (int i = first; i < first + kGroupInputs; i += kLanes) store(&rounded[i], grid.nearest(load<Floats>(&exact[i])));
+    }
+    for (int count = int(guarded_signs_.size()); count > 0; count /= 4) cancel_errors(exact, grids, guarded_signs_, count, rounded);
+    if (!std::isfinite(scale) || longest_strand(rounded) <= kMostRoundedWeightLength) break;
+  }
+
+  for (int first = 0; first < width; first += kGroupInputs) {
+    const Grid grid = grids[first / kGroupInputs];
+    const float origin = grid_bytes ? grid.lowest : -128;
+    for (int i = first; i < first + kGroupInputs; ++i) levels[i] = uint8_t(int((rounded[i] - origin) * (1 / grid.step) + 0.5f));
+    if (grid_bytes) *grid_bytes++ = uint8_t(grid.step), *grid_bytes++ = uint8_t(grid.lowest + 128);
+  }
+  return scale;
 }
 
 }  // namespace promptmill

@@ -6,16 +6,21 @@
 
 namespace promptmill {
 
-// A 4-bit weight is scale * level + offset.
-struct Grid {
-  float scale, offset;
+// Rotates rows of weights as rotation.h says, and rounds them. The result is the same on every CPU.
+class Quantiser {
+ public:
+  // The weights of the `guarded` inputs come out almost exact, the first one's most of all.
+  Quantiser(int inputs, const std::vector<int>& guarded);
+
+  // Writes a row's levels, offset by 128, and returns their scale. With `grids` it writes 4-bit values instead, and for
+  // each group the two bytes that make levels of them: the step and the lowest level.
+  float round(const float* weights, uint8_t* levels, uint8_t* grids) const;
+
+ private:
+  std::vector<float> rotated(const float* weights) const;
+
+  int inputs_;
+  std::vector<std::vector<float>> guarded_signs_;  // each guarded input alone, rotated
 };
-
-// The grid that fits one group of weights with little squared error. It is the same on every CPU.
-Grid fit_grid(const float* weights);
-
-// Rotates one row of weights as rotation.h says, rounds it to levels that are offset by 128, and returns their scale.
-// The weights of the `guarded` inputs come out almost exact. It is the same on every CPU.
-float round_rotated(const float* weights, int inputs, const std::vector<int>& guarded, uint8_t* levels);
 
 }  // namespace promptmill

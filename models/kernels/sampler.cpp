@@ -5,6 +5,8 @@
 #include <numeric>
 #include <vector>
 
+#include "scalar_math.h"
+
 namespace promptmill {
 namespace {
 
@@ -72,7 +74,7 @@ class Distribution {
   // A draw is in the top-p nucleus if the likelier tokens do not fill it. If it is not, neither is anything less
   // likely, so the next draw is made from the likelier tokens alone.
   int sample_all(const Draw& draw, Random& random) const {
-    float floor = std::nextafter(peak + std::log(draw.min_p) / sharpness_, -INFINITY);
+    float floor = std::nextafter(peak + float(portable_log(draw.min_p)) / sharpness_, -INFINITY);
     std::vector<float> masses = block_masses(floor);
     if (draw.top_p >= 1) return pick_above(floor, masses, random);
     double nucleus = draw.top_p * total_of(draw.min_p > 0 ? block_masses(-INFINITY) : masses);
@@ -87,7 +89,7 @@ class Distribution {
   }
 
  private:
-  float weight_of(int token) const { return std::exp((logits_[token] - peak) * sharpness_); }
+  float weight_of(int token) const { return portable_exp((logits_[token] - peak) * sharpness_); }
   int block_end(int block) const { return std::min(count_, (block + 1) * kLogitBlock); }
 
   int pick_above(float floor, const std::vector<float>& masses, Random& random) const {
@@ -143,7 +145,7 @@ int sample(const Kernels& kernels, const float* logits, int count, const Draw& d
 
 float log_normalizer(const Kernels& kernels, const float* logits, int count) {
   Distribution distribution(kernels, logits, count, 1);
-  return distribution.peak + float(std::log(total_of(distribution.block_masses(-INFINITY))));
+  return distribution.peak + float(portable_log(total_of(distribution.block_masses(-INFINITY))));
 }
 
 }  // namespace promptmill

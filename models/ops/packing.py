@@ -10,20 +10,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from promptmill.models.bfloat16 import as_floats, bfloat16_bits
-from promptmill.models.blocks import GROUP_INPUTS, KEPT_FORMATS, kept_groups, kind_of
+from promptmill.models.blocks import GROUP_INPUTS, KEPT_FORMATS, kept_groups
 from promptmill.models.weight import Weight
 
-# [row][group][byte]: the group's values, and then its scale and offset, if it has them. In int8 a row is one group.
+# [row][group][byte]: the group's values, and then its scale and offset, if it has them. A rotated row is one group: its
+# values, in int4 their grids, and its scale.
 Groups = NDArray[np.uint8]
-LAYOUT_VERSION = 3  # raise it with any change here, so that cached files are packed again
+LAYOUT_VERSION = 4  # raise it with any change here, so that cached files are packed again
 PANEL_OUTPUTS = 32
 _HALF_PANEL = PANEL_OUTPUTS // 2
-_BYTES_PER_WEIGHT = {"int4": 1 / 2 + 4 / GROUP_INPUTS, "int8": 1, "q8": 1 + 2 / GROUP_INPUTS, "bf16": 2}
-_LEAST_SPAN = 64  # kLeastSpan in models/kernels/rotation.h
+_GRID_BYTES = 2
+_GROUP_BYTES = {"int8": 32, "int4": 16 + _GRID_BYTES, "q8": 32 + 2, "q4": 16 + 4, "bf16": 64}
+_ROTATED_FORMATS = ("int8", "int4")
+_SPAN_INPUTS = 64  # kSpanInputs in models/kernels/rotation.h
 _ROW_SCALE_BYTES = 4
 # Under int4, these stay in 8 bits: they do the most harm for their size.
 _SENSITIVE = re.compile("embed|wte|head|v_proj")
-_LEAST_SCALE = np.finfo(np.float16).smallest_subnormal
 _MOST_MASSIVE_INPUTS, _MASSIVE_RATIO = 8, 4
 _PANELS_AT_ONCE = 4  # their floats stay in the CPU's cache
 
@@ -33,7 +35,7 @@ class Matrix:
     """The weights of one linear layer: `parts` stacked or, when gated, a gate and an up matrix interleaved."""
 
     parts: tuple[Weight, ...]
-    format: str  # a precision, or q8 for the levels and scales of a GGUF file
+    format: str  # a precision, or q8 or q4 for the levels and scales of a GGUF file
     gated: bool = False
 
     @property
@@ -43,14 +45,14 @@ class Matrix:
     @property
     def packed_shape(self) -> tuple[int, int]:
         panels = -(-self.outputs // (_HALF_PANEL if self.gated else PANEL_OUTPUTS))
-        row_bytes = int(_padded(self.parts[0].shape[1], self.format) * _BYTES_PER_WEIGHT[self.format])
-        return panels, PANEL_OUTPUTS * (row_bytes + (_ROW_SCALE_BYTES if self.format == "int8" else 0))
+        row_bytes = _padded(self.parts[0].shape[1], self.format) // GROUP_INPUTS * _GROUP_BYTES[self.format]
+        return panels, PANEL_OUTPUTS * (row_bytes + (_ROW_SCALE_BYTES if self.format in _ROTATED_FORMATS else 0))
 
     def pack(self, out: NDArray[np.uint8]) -> None:
         """Only a few panels are ever held in floats."""
         stored = [part.read() for part in self.parts]
-        rounder = partial(_as_int8, _massive_inputs(stored)) if self.format == "int8" else _ROUNDERS.get(self.format)
-        in_groups = partial(_groups, format=self.format, rounder=rounder)
+        guarded = _massive_inputs(stored) if self.format in _ROTATED_FORMATS else []
+        in_groups = partial(_groups, format=self.format, guarded=guarded)
         for first in range(0, len(out), _PANELS_AT_ONCE):
             target = out[first : first + _PANELS_AT_ONCE]
             if self.gated:
@@ -72,11 +74,11 @@ def format_of(weight: Weight, precision: str) -> str:
 
 
 def packed_bytes_per_weight(precision: str) -> float:
-    return _BYTES_PER_WEIGHT[precision]
+    return _GROUP_BYTES[precision] / GROUP_INPUTS
 
 
 def _padded(inputs: int, format: str) -> int:
-    return inputs + -inputs % (_LEAST_SPAN if format == "int8" else GROUP_INPUTS)
+    return inputs + -inputs % (_SPAN_INPUTS if format in _ROTATED_FORMATS else GROUP_INPUTS)
 
 
 def _rows(stacked: list[NDArray[Any]], first: int, count: int, in_groups: Callable[[NDArray[Any]], Groups]) -> Groups:
@@ -89,13 +91,15 @@ def _rows(stacked: list[NDArray[Any]], first: int, count: int, in_groups: Callab
     return np.concatenate([*pieces, np.zeros((count - filled, *pieces[0].shape[1:]), np.uint8)])
 
 
-def _groups(stored: NDArray[Any], format: str, rounder: Callable[[NDArray[np.float32]], Groups] | None) -> Groups:
-    if rounder is None or KEPT_FORMATS.get(kind_of(stored)) == format:
+def _groups(stored: NDArray[Any], format: str, guarded: list[int]) -> Groups:
+    if format in KEPT_FORMATS.values():
         return kept_groups(stored)
     values = as_floats(stored)
     padded = np.zeros((len(values), _padded(values.shape[1], format)), np.float32)
     padded[:, : values.shape[1]] = values
-    return rounder(padded.reshape(len(values), -1, GROUP_INPUTS))
+    if format == "bf16":
+        return bfloat16_bits(padded.reshape(len(values), -1, GROUP_INPUTS)).view(np.uint8)
+    return _rotated(padded, format, guarded)
 
 
 def _interleaved(stacked: NDArray[Any]) -> NDArray[Any]:
@@ -113,33 +117,16 @@ def _massive_inputs(stacked: list[NDArray[Any]]) -> list[int]:
         for first in range(0, len(part), _PANELS_AT_ONCE * PANEL_OUTPUTS):
             peaks = np.fmax(peaks, np.abs(as_floats(part[first : first + _PANELS_AT_ONCE * PANEL_OUTPUTS])).max(axis=0))
     largest = np.argsort(-peaks, kind="stable")[:_MOST_MASSIVE_INPUTS]
-    return [int(column) for column in largest[::-1] if peaks[column] > _MASSIVE_RATIO * np.median(peaks)]
+    return [int(column) for column in largest if peaks[column] > _MASSIVE_RATIO * np.median(peaks)]
 
 
-def _as_int8(guarded: list[int], values: NDArray[np.float32]) -> Groups:
+def _rotated(rows: NDArray[np.float32], format: str, guarded: list[int]) -> Groups:
     from promptmill.models._kernels import round_rotated  # an install without a compiler lacks it
 
-    rows = values.reshape(len(values), -1)
     levels, scales = np.empty(rows.shape, np.uint8), np.empty(len(rows), np.float32)
-    round_rotated(rows, guarded, levels, scales)
-    return np.concatenate([levels, scales[:, None].view(np.uint8)], axis=1)[:, None]
-
-
-def _as_int4(values: NDArray[np.float32]) -> Groups:
-    from promptmill.models._kernels import fit_grids
-
-    grids = np.empty((*values.shape[:2], 2), np.float32)
-    fit_grids(values.reshape(-1, GROUP_INPUTS), grids.reshape(-1, 2))
-    with np.errstate(invalid="ignore", over="ignore"):
-        grids[..., 0] = np.maximum(grids[..., 0], _LEAST_SCALE)
-        rounded = grids.astype(np.float16)
-        scales, offsets = np.split(rounded.astype(np.float32), 2, axis=2)
-        levels = np.rint(((values - offsets) / scales).clip(0, 15)).astype(np.uint8)
-    return np.concatenate([levels, rounded.view(np.uint8)], axis=2)
-
-
-def _as_bf16(values: NDArray[np.float32]) -> Groups:
-    return bfloat16_bits(values).view(np.uint8)
+    grids = np.empty((len(rows), rows.shape[1] // GROUP_INPUTS * _GRID_BYTES if format == "int4" else 0), np.uint8)
+    round_rotated(rows, guarded, levels, grids if grids.size else None, scales)
+    return np.concatenate([levels, grids, scales[:, None].view(np.uint8)], axis=1)[:, None]
 
 
 def _panels(rows: Groups, format: str) -> NDArray[np.uint8]:
@@ -147,17 +134,28 @@ def _panels(rows: Groups, format: str) -> NDArray[np.uint8]:
     if format == "bf16":
         halves = blocks.view(np.uint16).reshape(*blocks.shape[:2], 2, _HALF_PANEL, GROUP_INPUTS)
         return _block_bytes(halves.transpose(0, 1, 4, 3, 2))
-    if format == "int8":
-        quads, scales = np.split(blocks.view(np.uint32), [-1], axis=3)
-        return np.concatenate([_block_bytes(scales), _block_bytes(quads.swapaxes(2, 3))], axis=2)
+    if format in _ROTATED_FORMATS:
+        words, scales = np.split(blocks.view(np.uint32), [-1], axis=3)
+        groups = _block_bytes(words.swapaxes(2, 3)) if format == "int8" else _int4_groups(words[:, 0].view(np.uint8))
+        return np.concatenate([_block_bytes(scales), groups], axis=2)
     quads, grids = blocks[..., :GROUP_INPUTS].view(np.uint32), blocks[..., GROUP_INPUTS:].view(np.uint16)
-    if format == "int4":
-        quads = quads[:, :, :_HALF_PANEL] | quads[:, :, _HALF_PANEL:] << np.uint32(4)
-    return np.concatenate([_block_bytes(quads.swapaxes(2, 3)), _block_bytes(grids.swapaxes(2, 3))], axis=2)
+    values = _nibbles(quads) if format == "q4" else quads
+    return np.concatenate([_block_bytes(values.swapaxes(2, 3)), _block_bytes(grids.swapaxes(2, 3))], axis=2)
+
+
+def _int4_groups(rows: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """From [panel][output][values, and then grids]."""
+    panels, groups = len(rows), rows.shape[2] // (GROUP_INPUTS + _GRID_BYTES)
+    values, grids = np.split(rows, [groups * GROUP_INPUTS], axis=2)
+    quads = values.view(np.uint32).reshape(panels, PANEL_OUTPUTS, groups, -1).swapaxes(1, 2)
+    halves = grids.view(np.uint16).reshape(panels, 2, _HALF_PANEL, groups).transpose(0, 3, 2, 1)
+    parts = [_block_bytes(_nibbles(quads).swapaxes(2, 3)), _block_bytes(halves)]
+    return np.concatenate(parts, axis=2).reshape(panels, 1, -1)
+
+
+def _nibbles(quads: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    return quads[:, :, :_HALF_PANEL] | quads[:, :, _HALF_PANEL:] << np.uint32(4)
 
 
 def _block_bytes(blocks: NDArray[Any]) -> NDArray[np.uint8]:
     return np.ascontiguousarray(blocks).view(np.uint8).reshape(*blocks.shape[:2], -1)
-
-
-_ROUNDERS = {"int4": _as_int4, "bf16": _as_bf16}

@@ -9,9 +9,9 @@ def family(tmp_path_factory):
     from tests.models.families import FAMILIES, sized, write_model
 
     @functools.cache
-    def written(name):
+    def written(name, **more_changes):
         folder = tmp_path_factory.mktemp(name)
         model_type, changes = FAMILIES[name]
-        return folder, write_model(folder, sized(model_type, **changes))
+        return folder, write_model(folder, sized(model_type, **changes | more_changes))
 
     return written

@@ -42,25 +42,30 @@ OUTLINE float softmax(float* scores, float query_scale, const Reach reach, const
   for (int i = end - kPageTokens; i < end; i += kLanes) {
     store(scores + i, select(lane_numbers() + i < reach.end, load<Floats>(scores + i), splat(-kInfinity)));
   }
-  Floats peak = splat(-kInfinity), total = {}, scaled_total = {}, scaled_peak = {};
+  Floats peak = splat(-kInfinity), scaled_peak = {};
   for (int low = first, high = end - kLanes; low <= high; low += kLanes, high -= kLanes) {  // two at once halve the wait
     peak = maximum(maximum(load<Floats>(scores + low), load<Floats>(scores + high)), peak);
   }
   peak = lane_maximum(peak);
-  for (unsigned i = first; i < unsigned(end); i += kLanes) {
-    const Floats weights = rough_power_of_two((load<Floats>(scores + i) - peak) * (query_scale * kLog2OfE));
-    const Floats scaled = weights * load<Floats>(cache.value_scales(reach.pages[i / kPageTokens]) + i % kPageTokens);
-    store(scores + i, scaled);
-    total += weights, scaled_total += scaled, scaled_peak = maximum(scaled, scaled_peak);
+  static_assert(kPageTokens == kBlockFloats);
+  BlockSum total, scaled_total;
+  for (int page = reach.first_page(); page < reach.end_page(); ++page) {
+    UNROLLED for (int v = 0; v < kBlockVectors; ++v) {
+      float* own = scores + page * kPageTokens + v * kLanes;
+      const Floats weights = rough_power_of_two((load<Floats>(own) - peak) * (query_scale * kLog2OfE));
+      const Floats scaled = weights * load<Floats>(cache.value_scales(reach.pages[page]) + v * kLanes);
+      store(own, scaled);
+      total.parts[v] += weights, scaled_total.parts[v] += scaled, scaled_peak = maximum(scaled, scaled_peak);
+    }
   }
-  const Floats level = maximum(lane_maximum(scaled_peak) * (1 / kTopWeightLevel), lane_sum(scaled_total) * (1 / kMostWeightLevels));
+  const Floats level = maximum(lane_maximum(scaled_peak) * (1 / kTopWeightLevel), scaled_total.total() * (1 / kMostWeightLevels));
   const Floats inverse = splat(1 / level[0]);
   for (unsigned i = first; i < unsigned(end); i += kLanes) {
     const Floats rounding = load<Floats>(kRoundings + i % kPageTokens);
     const Ints levels = __builtin_convertvector(multiply_add(load<Floats>(scores + i), inverse, rounding), Ints);
     store_factors(reinterpret_cast<Factor*>(scores) + i, levels);
   }
-  return level[0] / lane_sum(total)[0];
+  return level[0] / total.total()[0];
 }
 
 // Attends with `heads` query heads, from `first_head`, of each of the tile's tokens.
@@ -92,7 +97,7 @@ void attend_heads(const Attention& op, const Placement& placement, const HeadCac
     scale = scale_by_length(query.values, width);
     for (int i = 0; i < cache.channels; i += kLanes) {
       store_factors(reinterpret_cast<Factor*>(row) + i, nearest(load_some(query.values + i, width - i), splat(1 / scale)));
-      store(row + cache.channels + i, PairSums{});
+      store(row + cache.channels + i, Ints{});
     }
   });
   const float score_scale = op.level_bytes == 1 ? op.scale / kRotatedHead : op.scale;
@@ -101,7 +106,7 @@ void attend_heads(const Attention& op, const Placement& placement, const HeadCac
   for (int s = 0; s < span_count; ++s) add_span_values(op, spans[s], cache, prefetch);
   each_query([&](int t, int column, float* row, float& scale) {
     float* out = op.out[first_token + t] + column;
-    for (int i = 0; i < width; i += kLanes) store_some(out + i, width - i, as_floats(load<PairSums>(row + cache.channels + i)) * scale);
+    for (int i = 0; i < width; i += kLanes) store_some(out + i, width - i, as_floats(load<Ints>(row + cache.channels + i)) * scale);
   });
 }
 

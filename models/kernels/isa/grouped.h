@@ -1,4 +1,4 @@
-// The formats that are multiplied one block of 32 outputs by 32 inputs at a time.
+// `bf16` and the formats of GGUF files, which are multiplied one block of 32 outputs by 32 inputs at a time.
 #pragma once
 
 #include "levels.h"
@@ -6,6 +6,12 @@
 
 namespace promptmill {
 namespace {
+
+INLINE float peak_of(const Floats (&x)[kGroupVectors]) {
+  Floats peak = splat(1e-20f);
+  UNROLLED for (Floats part : x) peak = larger_magnitude(part, peak);
+  return lane_peak(peak)[0];
+}
 
 // Returns the sum of the levels.
 INLINE int32_t quantise(const Floats (&x)[kGroupVectors], float scale, int8_t (&values)[kQuads][4]) {
@@ -26,8 +32,8 @@ INLINE void add_scaled(const Ints (&dots)[R][2], const Half* weight_scales, cons
     Floats scales = widen(load<Halfs>(weight_scales + half * kHalfPanel));
     Floats rounder_share = scales * -kRounder;  // exact, as a scale has 11 significant bits
     UNROLLED for (int row = 0; row < R; ++row) {
-#ifdef ISA_plain
-      Floats scaled = ((Floats)dots[row][half] - kRounder) * scales;  // no fused multiply-add to keep it exact
+#ifdef NO_FUSED_MULTIPLY_ADD
+      Floats scaled = ((Floats)dots[row][half] - kRounder) * scales + 0.0f;  // the same bits, sooner
 #else
       Floats scaled = multiply_add((Floats)dots[row][half], scales, rounder_share);
 #endif
@@ -51,8 +57,14 @@ struct Q8 {
     int32_t start;  // of the integer sums; it cancels the weights' offset
   };
 
+  // With short sums, four products meet in 16 bits. As weights reach 255, those inputs of one sign may add up to 128,
+  // of which rounding can add 2. Every CPU rounds so, to get the same bits.
   static INLINE void stage(const Floats (&x)[kGroupVectors], Inputs& staged) {
-    staged.scale = input_scale<kShortSums>(x, kGroupVectors);
+    Floats sums[kGroupVectors], reaches[kGroupVectors];
+    UNROLLED for (int v = 0; v < kGroupVectors; ++v) sums[v] = x[v], reaches[v] = magnitude(x[v]);
+    add_partners<1>(sums), add_partners<4>(sums), add_partners<1>(reaches), add_partners<4>(reaches);
+    UNROLLED for (int v = 0; v < kGroupVectors; ++v) reaches[v] = 0.5f * (reaches[v] + magnitude(sums[v]));
+    staged.scale = peak_of(reaches) * (1 / 126.0f);
     int32_t total = quantise(x, staged.scale, staged.values);
     staged.start = kRounderBits - (kDotsOffsetWeights ? 128 * total : 0);
   }
@@ -73,8 +85,8 @@ struct Q8 {
   }
 };
 
-// A weight is scale * level + offset, with levels from 0 to 15. No sum of them can overflow 16 bits.
-struct Int4 {
+// Its Q4_0, Q4_1 or Q4_K weights: scale * level + offset, with levels from 0 to 15. No sum of them can overflow 16 bits.
+struct Q4 {
   static constexpr int kTileRows = kGroupedTileRows;
 
   struct Weights {
@@ -88,7 +100,7 @@ struct Int4 {
   };
 
   static INLINE void stage(const Floats (&x)[kGroupVectors], Inputs& staged) {
-    staged.scale = input_scale<false>(x, kGroupVectors);
+    staged.scale = peak_of(x) * (1 / 127.0f);
     staged.total = staged.scale * quantise(x, staged.scale, staged.values);
   }
 
@@ -123,7 +135,10 @@ struct Bf16 {
     float values[kGroupInputs];
   };
 
-  static INLINE void stage(const Floats (&x)[kGroupVectors], Inputs& staged) { memcpy(staged.values, x, sizeof x); }
+  // An input keeps 16 significant bits, so that its product with a weight's 8 is exact.
+  static INLINE void stage(const Floats (&x)[kGroupVectors], Inputs& staged) {
+    UNROLLED for (int v = 0; v < kGroupVectors; ++v) store(staged.values + v * kLanes, ((Words)x[v] + 0x80) & 0xffffff00);
+  }
 
   template <int R>
   static INLINE void accumulate(const Weights& weights, int column, const Inputs* inputs, Floats (&sums)[R][2]) {
@@ -132,8 +147,8 @@ struct Bf16 {
       Floats first = (Floats)(pairs << 16), second = (Floats)(pairs & 0xffff0000);
       UNROLLED for (int row = 0; row < R; ++row) {
         Floats x = splat(inputs[row].values[input]);
-        sums[row][0] = multiply_add(first, x, sums[row][0]);
-        sums[row][1] = multiply_add(second, x, sums[row][1]);
+        sums[row][0] = exact_multiply_add(first, x, sums[row][0]);
+        sums[row][1] = exact_multiply_add(second, x, sums[row][1]);
       }
     }
   }
@@ -142,12 +157,12 @@ struct Bf16 {
 // Inputs are staged as [group][row].
 template <class Block>
 struct Grouped {
-  static constexpr int kTileRows = Block::kTileRows;
+  static constexpr int kTileRows = Block::kTileRows, kMostVectorRows = kTileRows;
   using Inputs = typename Block::Inputs[kTileRows];
 
   static size_t staged_tile_bytes(int width) { return ceil_div(width, kGroupInputs) * sizeof(Inputs); }
 
-  static INLINE void stage(const float* x, int width, int row, char* tile, float*) {
+  static INLINE void stage(const float* x, int width, int row, char* tile) {
     for (int first = 0; first < width; first += kGroupInputs) {
       Floats parts[kGroupVectors];
       UNROLLED for (int v = 0; v < kGroupVectors; ++v) parts[v] = load_some(x + first + v * kLanes, width - first - v * kLanes);

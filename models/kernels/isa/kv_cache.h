@@ -59,12 +59,11 @@ INLINE int common_end_page(const Reach& a, const Reach& b) {
 
 // Of a query or a key.
 INLINE float scale_by_length(const float* x, int width) {
-  Floats squares = splat(1e-24f);
-  for (int i = 0; i < width; i += kLanes) {
+  const Floats squares = ordered_sum(width, [=](Floats sum, int i) INLINE_LAMBDA {
     const Floats part = load_some(x + i, width - i);
-    squares = multiply_add(part, part, squares);
-  }
-  return __builtin_sqrtf(lane_sum(squares)[0]) * (1 / kLengthInLevels);
+    return multiply_add(part, part, sum);
+  });
+  return __builtin_sqrtf(squares[0] + 1e-23f) * (1 / kLengthInLevels);
 }
 
 // It stays finite, even after a NaN, because masked positions are multiplied by 0 and not skipped.
@@ -77,11 +76,12 @@ INLINE float scale_by_peak(const float* x, int width) {
 
 // A query or a key as it is rounded. A few channels are often far larger than the rest, which 8 bits would then lose.
 struct RotatedIfNeeded {
+  static_assert(kRotatedHead == kSpanInputs);
   Floats rotated[kRotatedHead / kLanes];
   const float* values;
 
   INLINE RotatedIfNeeded(const Attention& op, const float* x) : values(op.level_bytes == 1 ? reinterpret_cast<float*>(rotated) : x) {
-    if (op.level_bytes == 1) rotate_span<kRotatedHead>(x, kRotatedHead, rotated);
+    if (op.level_bytes == 1) begin_rotation(x, kRotatedHead, rotated);
   }
 };
 

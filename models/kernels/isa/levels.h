@@ -1,4 +1,4 @@
-// Rounds inputs to 8 bits, and multiplies them with 8-bit weights.
+// Multiplies 8-bit inputs with 8-bit weights.
 #pragma once
 
 #include "vector_math.h"
@@ -8,29 +8,13 @@ namespace {
 
 constexpr int kGroupVectors = kGroupInputs / kLanes;
 constexpr int kQuads = kGroupInputs / 4;
-constexpr int32_t kWeightOffsetBits = kDotsOffsetWeights ? 0 : int32_t(0x80808080);
-constexpr int kMostStretchGroups = 32;  // one scale for a whole wide row would fail the quality gate
+constexpr int32_t kByteSignBits = int32_t(0x80808080), kWeightOffsetBits = kDotsOffsetWeights ? 0 : kByteSignBits;
 
 typedef uint8_t GroupWeights[kQuads][kPanelOutputs][4];
 
 // As indices, GCC would give each quad a pointer of its own, and run out of registers.
 INLINE Ints weight_quads(const GroupWeights& weights, int quad, int output) {
   return load<Ints>(reinterpret_cast<const char*>(weights) + 4 * ptrdiff_t(output) + quad * sizeof weights[0]) ^ kWeightOffsetBits;
-}
-
-// With ShortSums, four products meet in 16 bits. As weights reach 255, those inputs of one sign may add up to 128,
-// of which rounding can add 2. That is coarser, but speeds the products up 1.5 times.
-template <bool ShortSums>
-INLINE float input_scale(const Floats* x, int vectors) {
-  auto over_four = [](Floats each) {
-    Floats pairs = each + swap_lanes<1>(each);
-    return pairs + swap_lanes<4>(pairs);
-  };
-  Floats peak = splat(1e-20f);
-  for (int v = 0; v < vectors; ++v) {
-    peak = larger_magnitude(ShortSums ? 0.5f * (over_four(magnitude(x[v])) + magnitude(over_four(x[v]))) : x[v], peak);
-  }
-  return lane_peak(peak)[0] * (ShortSums ? 1 / 126.0f : 1 / 127.0f);
 }
 
 // Adds the products of one row's inputs with the weights of each half of a panel.

@@ -12,11 +12,11 @@ namespace promptmill {
 namespace {
 
 template <class Layout>
-void stage_tile(const Linear& op, int rows, int tile, char* staged, float* scratch) {
+void stage_tile(const Linear& op, int rows, int tile, char* staged) {
   const int first_row = tile * Layout::kTileRows;
   staged += tile * Layout::staged_tile_bytes(op.x.width);
   for (int row = first_row; row < smaller(first_row + Layout::kTileRows, rows); ++row) {
-    Layout::stage(op.x[op.x_rows ? op.x_rows[row] : row], op.x.width, row - first_row, staged, scratch);
+    Layout::stage(op.x[op.x_rows ? op.x_rows[row] : row], op.x.width, row - first_row, staged);
   }
 }
 
@@ -77,9 +77,14 @@ INLINE void fetch_outputs(const Linear& op, int first_row, int rows, int panel) 
   }
 }
 
-template <class Layout, int R = Layout::kTileRows>
+template <class Layout, int R = Layout::kMostVectorRows>
 void multiply_tile(int rows, const char* panel, int column, int width, const char* tile, WeightPrefetch& shared_prefetch,
                    Floats (*out)[2]) {
+#ifdef ISA_amx
+  if constexpr (R == Layout::kMostVectorRows && R < Layout::kTileRows) {  // int4 has been unpacked by now
+    if (rows > R) return multiply_matrices(rows, panel, width, tile, shared_prefetch, out);
+  }
+#endif
   if constexpr (R > 1) {
     if (rows < R) return multiply_tile<Layout, R - 1>(rows, panel, column, width, tile, shared_prefetch, out);
   }
@@ -88,21 +93,11 @@ void multiply_tile(int rows, const char* panel, int column, int width, const cha
   shared_prefetch = prefetch;
 }
 
-#ifdef ISA_amx
-template <>
-void multiply_tile<Int8>(int rows, const char* panel, int column, int width, const char* tile, WeightPrefetch& prefetch, Floats (*out)[2]) {
-  if (rows > kMostVectorRows) return multiply_matrices(rows, panel, width, tile, prefetch, out);
-  multiply_tile<Int8, kMostVectorRows>(rows, panel, column, width, tile, prefetch, out);
-}
-#endif
-
 template <class Layout>
-void multiply_panel(const Linear& op, int rows, int first_tile, int end_tile, int panel, const char* staged,
-                    Upcoming upcoming) {
+void multiply_tiles(const Linear& op, int rows, int first_tile, int end_tile, int panel, const char* staged, const char* weights,
+                    WeightPrefetch prefetch) {
   const int width = op.x.width;
   const size_t tile_bytes = Layout::staged_tile_bytes(width);
-  const char* weights = op.panels.data + panel * op.panels.bytes_each;
-  WeightPrefetch prefetch({weights, op.panels.bytes_each}, upcoming, ceil_div(width, kGroupInputs), end_tile - first_tile);
   for (int tile = first_tile; tile < end_tile; ++tile) {
     const int first_row = tile * Layout::kTileRows, tile_rows = smaller(Layout::kTileRows, rows - first_row);
     fetch_outputs(op, first_row, tile_rows, panel);
@@ -115,8 +110,25 @@ void multiply_panel(const Linear& op, int rows, int first_tile, int end_tile, in
 }
 
 template <class Layout>
-constexpr LinearKernels linear_kernels() {
-  return {Layout::kTileRows, Layout::staged_tile_bytes, stage_tile<Layout>, multiply_panel<Layout>};
+void multiply_panel(const Linear& op, int rows, int first_tile, int end_tile, int panel, const char* staged, Upcoming upcoming, char*) {
+  const char* weights = op.panels.data + panel * op.panels.bytes_each;
+  const WeightPrefetch prefetch({weights, op.panels.bytes_each}, upcoming, ceil_div(op.x.width, kGroupInputs), end_tile - first_tile);
+  multiply_tiles<Layout>(op, rows, first_tile, end_tile, panel, staged, weights, prefetch);
+}
+
+// A few rows unpack the weights as they meet them. For more, that is done once.
+void multiply_int4_panel(const Linear& op, int rows, int first_tile, int end_tile, int panel, const char* staged, Upcoming upcoming,
+                         char* scratch) {
+  if (rows <= Int4::kMostVectorRows) return multiply_panel<Int4>(op, rows, first_tile, end_tile, panel, staged, upcoming, scratch);
+  const char* weights = op.panels.data + panel * op.panels.bytes_each;
+  WeightPrefetch prefetch({weights, op.panels.bytes_each}, upcoming, ceil_div(op.x.width, kGroupInputs), 1 + end_tile - first_tile);
+  unpack_panel(weights, op.x.width, prefetch, scratch);
+  multiply_tiles<Int8>(op, rows, first_tile, end_tile, panel, staged, scratch, prefetch);
+}
+
+template <class Layout>
+constexpr LinearKernels linear_kernels(decltype(LinearKernels::multiply_panel) multiply = multiply_panel<Layout>) {
+  return {Layout::kTileRows, Layout::staged_tile_bytes, stage_tile<Layout>, multiply};
 }
 
 }  // namespace

@@ -1,8 +1,7 @@
-// Dot products of 16-bit levels, two to a lane. x86 has an instruction for them. Other CPUs are faster in floats.
+// Dot products of 16-bit levels, two to a lane. They are exact.
 //
 //   as_pairs(short_pairs(from))         two cached levels, of 8 or 16 bits, for each lane
 //   store_factors(to, levels)           keeps what they are to be multiplied with
-//   store_factor_pairs(to, a, b)        likewise, taking the lanes of a and b in turn
 //   dot_pairs(sums, pairs, factors)     adds to each lane its pair's dot product with two such factors
 #pragma once
 
@@ -54,16 +53,29 @@ INLINE void store_every_other(Level* to, Ints levels) {
 #endif
 }
 
-#if defined(FAMILY_avx512) || defined(FAMILY_avx2)
-
 typedef int16_t Factor;
-typedef Ints Pairs, PairSums;
+INLINE void store_factors(Factor* to, Ints levels) { store(to, low_shorts(levels)); }
+
+#ifdef __aarch64__
+
+struct Pairs {
+  int16x4_t first, second;
+};
+
+INLINE Pairs as_pairs(Ints shorts) { return {vmovn_s32((int32x4_t)shorts), vshrn_n_s32((int32x4_t)shorts, 16)}; }
+
+INLINE Ints dot_pairs(Ints sums, const Pairs& pairs, const Factor* two) {
+  const int16x4_t factors = vreinterpret_s16_s32(vdup_n_s32(load<int32_t>(two)));
+  return (Ints)vmlal_lane_s16(vmlal_lane_s16((int32x4_t)sums, pairs.first, factors, 0), pairs.second, factors, 1);
+}
+
+#else
+
+typedef Ints Pairs;
 
 INLINE Pairs as_pairs(Ints shorts) { return shorts; }
-INLINE void store_factors(Factor* to, Ints levels) { store(to, low_shorts(levels)); }
-INLINE void store_factor_pairs(Factor* to, Ints first, Ints second) { store(to, paired(first, second)); }
 
-INLINE PairSums dot_pairs(PairSums sums, Pairs pairs, const Factor* two) {
+INLINE Ints dot_pairs(Ints sums, Pairs pairs, const Factor* two) {
   const Ints factors = splat(load<int32_t>(two));
 #if defined(ISA_avx512_vnni)
   asm("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(pairs), "v"(factors));
@@ -71,29 +83,14 @@ INLINE PairSums dot_pairs(PairSums sums, Pairs pairs, const Factor* two) {
   asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sums) : "x"(pairs), "x"(factors));
 #elif defined(ISA_avx512)
   keep_in_register(sums += (Ints)_mm512_madd_epi16((__m512i)pairs, (__m512i)factors));
-#else
+#elif defined(ISA_avx2)
   keep_in_register(sums += (Ints)_mm256_madd_epi16((__m256i)pairs, (__m256i)factors));
+#elif defined(__SSE2__)
+  sums += (Ints)_mm_madd_epi16((__m128i)pairs, (__m128i)factors);
+#else
+  sums += ((Ints)((Words)pairs << 16) >> 16) * two[0] + (pairs >> 16) * two[1];
 #endif
   return sums;
-}
-
-#else
-
-typedef float Factor;
-typedef Floats PairSums;
-struct Pairs {
-  Floats first, second;
-};
-
-INLINE Pairs as_pairs(Ints shorts) { return {as_floats((Ints)((Words)shorts << 16) >> 16), as_floats(shorts >> 16)}; }
-INLINE void store_factors(Factor* to, Ints levels) { store(to, as_floats(levels)); }
-INLINE void store_factor_pairs(Factor* to, Ints first, Ints second) {
-  const Floats even = as_floats(first), odd = as_floats(second);
-  store(to, Floats{even[0], odd[0], even[1], odd[1]}), store(to + kLanes, Floats{even[2], odd[2], even[3], odd[3]});
-}
-
-INLINE PairSums dot_pairs(PairSums sums, const Pairs& pairs, const Factor* two) {
-  return multiply_add(pairs.second, splat(two[1]), multiply_add(pairs.first, splat(two[0]), sums));
 }
 
 #endif

@@ -7,8 +7,6 @@
 namespace promptmill {
 namespace {
 
-constexpr int kMostVectorRows = 2;
-
 // Registers 0 to 3 are the sums, 4 and 5 the inputs, and 6 and 7 the halves of the panel.
 template <bool BothHalves>
 INLINE void dot_matrices(const Stretch& stretch, const GroupWeights* weights, int groups, WeightPrefetch& prefetch, Ints (*dots)[2]) {

@@ -17,14 +17,13 @@ void route(const Routing& op, int row, float* scratch, int32_t* experts, float* 
   const float* logits = op.logits[row];
   const float peak = logits[first_largest(logits, count)];
   float *scores = scratch, *merits = scratch + count;
-  Floats totals = {};
-  for (int i = 0; i < count; i += kLanes) {
+  const Floats totals = ordered_sum(count, [&](Floats sum, int i) INLINE_LAMBDA {
     Floats x = load_some(logits + i, count - i, -kInfinity);
     Floats score = op.sigmoid ? activated(x, Activation::sigmoid) : softmax_weight(x - peak);
     store_some(scores + i, count - i, score);
-    totals += score;
-  }
-  const float total = op.sigmoid ? 1 : lane_sum(totals)[0];
+    return sum + score;
+  });
+  const float total = op.sigmoid ? 1 : totals[0];
   for (int i = 0; i < count; ++i) {
     scores[i] /= total;
     merits[i] = op.bias ? scores[i] + op.bias[i] : logits[i];

@@ -9,16 +9,12 @@ namespace {
 void norm_span(const Norm& op, const float* x, float* out) {
   const int span = op.span;
   Floats mean = {};
-  if (op.centered) {
-    for (int i = 0; i < span; i += kLanes) mean += load_some(x + i, span - i);
-    mean = lane_sum(mean) / float(span);
-  }
-  Floats squares = {};
-  for (int i = 0; i < span; i += kLanes) {
-    Floats deviation = load_some(x + i, span - i, mean[0]) - mean;
-    squares = multiply_add(deviation, deviation, squares);
-  }
-  float inverse_rms = 1 / __builtin_sqrtf(lane_sum(squares)[0] / span + op.epsilon);
+  if (op.centered) mean = ordered_sum(span, [=](Floats sum, int i) INLINE_LAMBDA { return sum + load_some(x + i, span - i); }) / float(span);
+  const Floats squares = ordered_sum(span, [=](Floats sum, int i) INLINE_LAMBDA {
+    const Floats deviation = load_some(x + i, span - i, mean[0]) - mean;
+    return multiply_add(deviation, deviation, sum);
+  });
+  float inverse_rms = 1 / __builtin_sqrtf(squares[0] / span + op.epsilon);
   for (int i = 0; i < span; i += kLanes) {
     Floats y = (load_some(x + i, span - i) - mean) * inverse_rms * load_some(op.gain + i, span - i);
     store_some(out + i, span - i, op.bias ? y + load_some(op.bias + i, span - i) : y);
@@ -70,12 +66,10 @@ void block_maxima(const float* logits, int count, float* maxima) {
 
 void block_masses(const float* logits, int count, float peak, float sharpness, float floor, float* masses) {
   for (int block = 0; block < count; block += kLogitBlock) {
-    Floats mass = {};
-    UNROLLED for (int i = 0; i < kLogitBlock; i += kLanes) {
+    *masses++ = ordered_sum(kLogitBlock, [=](Floats sum, int i) INLINE_LAMBDA {
       Floats x = load_some(logits + block + i, count - block - i, -kInfinity);
-      mass += select(x > floor, softmax_weight((x - peak) * sharpness), Floats{});
-    }
-    *masses++ = lane_sum(mass)[0];
+      return sum + select(x > floor, softmax_weight((x - peak) * sharpness), Floats{});
+    })[0];
   }
 }
 

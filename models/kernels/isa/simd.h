@@ -16,10 +16,16 @@
 #include <immintrin.h>
 #elif defined(ISA_neon_i8mm) || defined(ISA_neon_dot)
 #define FAMILY_neon
+#endif
+
+#if defined(__aarch64__)
 #include <arm_neon.h>
+#elif defined(__SSE2__)
+#include <emmintrin.h>
 #endif
 
 #define INLINE inline __attribute__((always_inline))
+#define INLINE_LAMBDA __attribute__((always_inline))
 #define OUTLINE __attribute__((noinline))  // inside a larger function, GCC would spill the sums
 #define UNROLLED _Pragma("GCC unroll 32")
 
@@ -59,6 +65,7 @@ constexpr int kLanes = 4, kRotatedTileRows = 4, kGroupedTileRows = 4, kBf16TileR
 typedef float Floats __attribute__((vector_size(4 * kLanes)));
 typedef int32_t Ints __attribute__((vector_size(4 * kLanes)));
 typedef uint32_t Words __attribute__((vector_size(4 * kLanes)));
+typedef uint16_t ShortWords __attribute__((vector_size(4 * kLanes)));
 typedef Half Halfs __attribute__((vector_size(2 * kLanes)));
 typedef int8_t Bytes __attribute__((vector_size(kLanes)));
 
@@ -93,12 +100,12 @@ INLINE void keep_in_register(Ints& x) {
 }
 
 // Each ISA supplies:
-//   multiply_add(a, b, c)    a * b + c
+//   multiply_add(a, b, c)    a * b + c, rounded once
 //   maximum, minimum(a, b)   b when a is NaN
 //   widen(x)                 from binary16 to float32
 //   dot_quads(sums, w, a)    adds to each lane the dot product of its weight bytes and activation bytes
 //   pair_dots(w, a)          with short sums: in each 16 bits, the dot product of two bytes. It saturates.
-//   widen_sums(x, factors)   with short sums: in each lane, the dot product of two 16-bit numbers
+//   widen_sums(x)            with short sums: in each lane, the sum of two 16-bit numbers
 //   low_bytes(x)             each lane's value as an int8
 // Weights are stored as value + 128. With kDotsOffsetWeights the dot product takes them so; else it takes the value.
 #if defined(FAMILY_avx512)
@@ -109,9 +116,8 @@ INLINE Floats maximum(Floats a, Floats b) { return _mm512_max_ps(a, b); }
 INLINE Floats minimum(Floats a, Floats b) { return _mm512_min_ps(a, b); }
 INLINE Floats widen(Halfs x) { return _mm512_cvtph_ps((__m256i)x); }
 #ifdef SHORT_SUMS
-INLINE Floats square_root(Floats x) { return _mm512_sqrt_ps(x); }
 INLINE Ints pair_dots(Ints weights, Ints inputs) { return (Ints)_mm512_maddubs_epi16((__m512i)weights, (__m512i)inputs); }
-INLINE Ints widen_sums(Ints x, Ints factors) { return (Ints)_mm512_madd_epi16((__m512i)x, (__m512i)factors); }
+INLINE Ints widen_sums(Ints x) { return (Ints)_mm512_madd_epi16((__m512i)x, (__m512i)splat(0x10001)); }
 #else
 INLINE Ints dot_quads(Ints sums, const Quads& weights, const Quads& inputs) {
   // With the intrinsic, GCC copies every accumulator to another register and back.
@@ -133,9 +139,8 @@ INLINE Bytes low_bytes(Ints x) {  // GCC's own conversion goes lane by lane
   return load<Bytes>(&bytes);
 }
 #ifdef SHORT_SUMS
-INLINE Floats square_root(Floats x) { return _mm256_sqrt_ps(x); }
 INLINE Ints pair_dots(Ints weights, Ints inputs) { return (Ints)_mm256_maddubs_epi16((__m256i)weights, (__m256i)inputs); }
-INLINE Ints widen_sums(Ints x, Ints factors) { return (Ints)_mm256_madd_epi16((__m256i)x, (__m256i)factors); }
+INLINE Ints widen_sums(Ints x) { return (Ints)_mm256_madd_epi16((__m256i)x, (__m256i)splat(0x10001)); }
 #else
 INLINE Ints dot_quads(Ints sums, const Quads& weights, const Quads& inputs) {
   asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(weights[0]), "x"(inputs[0]));
@@ -165,7 +170,27 @@ INLINE Ints dot_square(Ints sums, Ints rows, Ints columns) {
 #else
 
 constexpr bool kDotsOffsetWeights = false;
-INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return a * b + c; }
+#ifdef __FP_FAST_FMAF
+INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
+  UNROLLED for (int lane = 0; lane < kLanes; ++lane) c[lane] = __builtin_fmaf(a[lane], b[lane], c[lane]);
+  return c;
+}
+#else
+#define NO_FUSED_MULTIPLY_ADD
+// In doubles the product is exact. An inexact sum is then rounded to its odd neighbour, which no float is near a tie with.
+OUTLINE Floats multiply_add(Floats a, Floats b, Floats c) {
+  typedef double Doubles __attribute__((vector_size(16)));
+  typedef uint64_t Bits __attribute__((vector_size(16)));
+  UNROLLED for (int i = 0; i < kLanes; i += 2) {
+    const Doubles product = Doubles{a[i], a[i + 1]} * Doubles{b[i], b[i + 1]}, addend = {c[i], c[i + 1]};
+    const Doubles sum = product + addend, taken = sum - product, lost = (product - (sum - taken)) + (addend - taken);
+    const Bits is_too_large = (Bits)(lost * sum < 0), is_inexact = is_too_large | (Bits)(lost * sum > 0);
+    const Doubles odd = (Doubles)(((Bits)sum + is_too_large) | (is_inexact & 1));
+    c[i] = float(odd[0]), c[i + 1] = float(odd[1]);
+  }
+  return c;
+}
+#endif
 INLINE Floats maximum(Floats a, Floats b) { return select(a > b, a, b); }
 INLINE Floats minimum(Floats a, Floats b) { return select(a < b, a, b); }
 
@@ -177,8 +202,7 @@ INLINE Floats widen(Halfs x) {
 
 INLINE Ints dot_quads(Ints sums, const Quads& weights, const Quads& inputs) {
   typedef int16_t Pairs __attribute__((vector_size(4 * kLanes)));
-  typedef uint16_t PairBits __attribute__((vector_size(4 * kLanes)));
-  auto low = [](Ints x) { return (Pairs)((PairBits)x << 8) >> 8; };
+  auto low = [](Ints x) { return (Pairs)((ShortWords)x << 8) >> 8; };
   auto high = [](Ints x) { return (Pairs)x >> 8; };
   Ints pairs = (Ints)(low(weights[0]) * low(inputs[0]) + high(weights[0]) * high(inputs[0]));
   return sums + (pairs >> 16) + ((Ints)((Words)pairs << 16) >> 16);
@@ -186,13 +210,19 @@ INLINE Ints dot_quads(Ints sums, const Quads& weights, const Quads& inputs) {
 
 #endif
 
-#ifdef SHORT_SUMS
-INLINE Ints add_shorts(Ints a, Ints b) {
-  typedef uint16_t Wrapping __attribute__((vector_size(4 * kLanes)));
-  return (Ints)((Wrapping)a + (Wrapping)b);
+// The same as multiply_add where the product is exact, and fast on every CPU.
+INLINE Floats exact_multiply_add(Floats a, Floats b, Floats c) {
+#ifdef NO_FUSED_MULTIPLY_ADD
+  return a * b + c;
+#else
+  return multiply_add(a, b, c);
+#endif
 }
+
+#ifdef SHORT_SUMS
+INLINE Ints add_shorts(Ints a, Ints b) { return (Ints)((ShortWords)a + (ShortWords)b); }
 INLINE Ints dot_quads(Ints sums, const Quads& weights, const Quads& inputs) {
-  sums += widen_sums(add_shorts(pair_dots(weights[0], inputs[0]), pair_dots(weights[1], inputs[1])), splat(0x10001));
+  sums += widen_sums(add_shorts(pair_dots(weights[0], inputs[0]), pair_dots(weights[1], inputs[1])));
   asm("" : "+v"(sums));  // or GCC regroups the additions and runs out of registers
   return sums;
 }

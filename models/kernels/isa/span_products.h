@@ -10,7 +10,7 @@ constexpr int kMostVectorQueries = 6;
 
 // Adds to sums[q][v] the dot product of kPageTokens of query q's factors with as many levels from cached[v].
 template <class Level, int Q, int V>
-INLINE void accumulate_run(PairSums (&sums)[Q][V], const Factor* factors, ptrdiff_t factor_stride,
+INLINE void accumulate_run(Ints (&sums)[Q][V], const Factor* factors, ptrdiff_t factor_stride,
                            const Level* const (&cached)[V], ptrdiff_t first, ptrdiff_t cached_stride) {
   UNROLLED for (int step = 0; step < kPageTokens / 2; ++step) {
     Pairs parts[V];
@@ -42,12 +42,12 @@ OUTLINE void score(const Span& span, const HeadCache& cache, PagePrefetch& prefe
   for (; position + V * kLanes <= span.end_page * kPageTokens; position += V * kLanes) {
     const Level* keys[V];
     const float* scales[V];
-    PairSums sums[Q][V];
+    Ints sums[Q][V];
     UNROLLED for (int v = 0; v < V; ++v) {
       const unsigned first = position + v * kLanes;
       keys[v] = cache.keys<Level>(span.pages[first / kPageTokens]) + 2 * (first % kPageTokens);
       scales[v] = cache.key_scales(span.pages[first / kPageTokens]) + first % kPageTokens;
-      UNROLLED for (int q = 0; q < Q; ++q) sums[q][v] = PairSums{};
+      UNROLLED for (int q = 0; q < Q; ++q) sums[q][v] = Ints{};
     }
     for (int channel = 0; channel < cache.channels; channel += kPageTokens) {
       prefetch.advance();
@@ -70,9 +70,9 @@ OUTLINE void add_values(const Span& span, const HeadCache& cache, PagePrefetch& 
   float* outputs = span.rows + cache.channels;
   const Factor* weights = span.factors(2 * cache.channels);
   for (; channel + V * kLanes <= cache.channels; channel += V * kLanes) {
-    PairSums sums[Q][V];
+    Ints sums[Q][V];
     UNROLLED for (int q = 0; q < Q; ++q) {
-      UNROLLED for (int v = 0; v < V; ++v) sums[q][v] = load<PairSums>(outputs + q * span.stride + channel + v * kLanes);
+      UNROLLED for (int v = 0; v < V; ++v) sums[q][v] = load<Ints>(outputs + q * span.stride + channel + v * kLanes);
     }
     for (int page = span.first_page; page < span.end_page; ++page) {
       const Level* values[V];

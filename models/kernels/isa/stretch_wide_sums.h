@@ -1,7 +1,8 @@
 // A stretch of rotated inputs, for CPUs that add products of bytes straight into 32 bits. See rotated.h.
 #pragma once
 
-#include "levels.h"
+#include "rotated_inputs.h"
+#include "rotated_weights.h"
 #include "weight_prefetch.h"
 
 namespace promptmill {
@@ -20,32 +21,31 @@ struct alignas(kCacheLineBytes) Stretch {
   }
   INLINE const int8_t* inputs(int group, int input, int row) const { return reinterpret_cast<const int8_t*>(this) + place(group, input, row); }
 
-  INLINE void stage(const Floats* rotated, int groups, int row) {
-    const float scale = input_scale<false>(rotated, groups * kGroupVectors);
-    const Floats inverse = splat(1 / scale);
-    Ints total = {};
-    for (int group = 0; group < groups; ++group, rotated += kGroupVectors) {
-      UNROLLED for (int i = 0; i < kGroupInputs; i += kLanes) {
-        const Ints levels = nearest(rotated[i / kLanes], inverse);
-        store(reinterpret_cast<char*>(this) + place(group, i, row), low_bytes(levels));
-        total += levels;
+  INLINE void stage(const RotatedStretch& rotated, Floats inverse_scale, int row) {
+    constexpr int kPieceInputs = kRunInputs < sizeof(Ints) ? kRunInputs : sizeof(Ints);
+    Ints offsets = {};
+    for (unsigned first = 0; first < unsigned(rotated.width); first += sizeof(Ints)) {
+      const Quads quads = {rounded_quads(rotated, first, inverse_scale)};
+      UNROLLED for (unsigned i = 0; i < sizeof(Ints); i += kPieceInputs) {
+        char* piece = reinterpret_cast<char*>(this) + place((first + i) / kGroupInputs, (first + i) % kGroupInputs, row);
+        memcpy(piece, reinterpret_cast<const char*>(quads) + i, kPieceInputs);
       }
+      if (kDotsOffsetWeights) offsets = dot_quads(offsets, Quads{splat(kByteSignBits)}, quads);
     }
-    scales[row] = scale;
-    starts[row] = kDotsOffsetWeights ? -128 * lane_sum(total)[0] : 0;
+    starts[row] = -lane_sum(offsets)[0];
   }
 
 #ifdef ISA_neon_i8mm
   // Each sum is two rows by two outputs. An odd last row is paired with whatever lies beside it.
-  template <int R>
-  INLINE void dot(const GroupWeights* weights, int column, int groups, WeightPrefetch& prefetch, Ints (&dots)[R][2]) const {
+  template <int R, class Weights>
+  INLINE void dot(const Weights* weights, int column, int groups, WeightPrefetch& prefetch, Ints (&dots)[R][2]) const {
     Ints squares[(R + 1) / 2][2][2] = {};
     for (int group = 0; group < groups; ++group) {
       prefetch.advance();
+      const Columns<Weights> columns(weights[group], column);
       _Pragma("GCC unroll 1") for (int run = 0; run < kGroupInputs / kRunInputs; ++run) {
         UNROLLED for (int half = 0; half < 2; ++half) {
-          const Ints first = weight_quads(weights[group], 2 * run, column + half * kHalfPanel);
-          const Ints second = weight_quads(weights[group], 2 * run + 1, column + half * kHalfPanel);
+          const Ints first = columns.quads(2 * run, half), second = columns.quads(2 * run + 1, half);
           const Ints low_outputs = {first[0], second[0], first[1], second[1]}, high_outputs = {first[2], second[2], first[3], second[3]};
           UNROLLED for (int row = 0; row < R; row += 2) {
             Ints(&pair)[2] = squares[row / 2][half];
@@ -64,14 +64,14 @@ struct alignas(kCacheLineBytes) Stretch {
     }
   }
 #else
-  template <int R>
-  INLINE void dot(const GroupWeights* weights, int column, int groups, WeightPrefetch& prefetch, Ints (&dots)[R][2]) const {
+  template <int R, class Weights>
+  INLINE void dot(const Weights* weights, int column, int groups, WeightPrefetch& prefetch, Ints (&dots)[R][2]) const {
     UNROLLED for (int row = 0; row < R; ++row) dots[row][0] = dots[row][1] = splat(starts[row]);
     for (int group = 0; group < groups; ++group) {
       prefetch.advance();
+      const Columns<Weights> columns(weights[group], column);
       UNROLLED for (int quad = 0; quad < kQuads; ++quad) {
-        const Quads first = {weight_quads(weights[group], quad, column)};
-        const Quads second = {weight_quads(weights[group], quad, column + kHalfPanel)};
+        const Quads first = {columns.quads(quad, 0)}, second = {columns.quads(quad, 1)};
         UNROLLED for (int row = 0; row < R; ++row) add_dots(first, second, inputs(group, 4 * quad, row), dots[row]);
       }
     }

@@ -13,7 +13,8 @@ namespace promptmill::ISA {
 
 extern const Kernels table = {
     NAME_OF(ISA),
-    {linear_kernels<Int8>(), linear_kernels<Grouped<Q8>>(), linear_kernels<Grouped<Int4>>(), linear_kernels<Grouped<Bf16>>()},
+    {linear_kernels<Int8>(), linear_kernels<Int4>(multiply_int4_panel), linear_kernels<Grouped<Q8>>(), linear_kernels<Grouped<Q4>>(),
+     linear_kernels<Grouped<Bf16>>()},
     norm, rotary, activate, store_keys_values, tile_queries, attend, attend_text, route, convolve, advance_strip,
     mask_logits, block_maxima, block_masses,
 #ifdef ISA_amx

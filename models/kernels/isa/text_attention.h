@@ -16,9 +16,9 @@ static_assert(kLanes % kTextTileRows == 0 && kTextPadding % kTextTileQueries == 
 // sums[row][v] is the dot product of `steps` vectors of pairs with as many pairs of the row's factors.
 template <int V>
 INLINE void multiply_pairs(const Ints* pairs, ptrdiff_t pair_step, const Factor* factors, ptrdiff_t factor_step,
-                           ptrdiff_t factor_row, int steps, PairSums (&sums)[kTextTileRows][V]) {
+                           ptrdiff_t factor_row, int steps, Ints (&sums)[kTextTileRows][V]) {
   UNROLLED for (int row = 0; row < kTextTileRows; ++row) {
-    UNROLLED for (int v = 0; v < V; ++v) sums[row][v] = PairSums{};
+    UNROLLED for (int v = 0; v < V; ++v) sums[row][v] = Ints{};
   }
   _Pragma("GCC unroll 2") for (int step = 0; step < steps; ++step, pairs += pair_step, factors += factor_step) {
     Pairs parts[V];
@@ -132,7 +132,7 @@ class TextHead {
     UNROLLED for (Floats& peak : own_peaks) peak = splat(-kInfinity);
     for (int key = first_key; key < end_key; key += kTextTileRows) {
       fetch_a_token();
-      PairSums sums[kTextTileRows][V];
+      Ints sums[kTextTileRows][V];
       multiply_pairs(query_pairs_, 2, keys_ + size_t(key) * channels_, 2, channels_, ceil_div(width_, 2), sums);
       Floats(*scores)[2] = scores_ + key;
       UNROLLED for (int row = 0; row < kTextTileRows; ++row) {
@@ -176,7 +176,7 @@ class TextHead {
       const float* roundings = kRoundings + key % kPageTokens;
       UNROLLED for (int v = 0; v < V; ++v) {
         auto level = [&](int i) { return __builtin_convertvector(multiply_add(scores[key + i][v], factors[v], splat(roundings[i])), Ints); };
-        store_factor_pairs(weights + 2 * v * kLanes, level(0), level(1));
+        store(weights + 2 * v * kLanes, paired(level(0), level(1)));
       }
     }
   }
@@ -187,7 +187,7 @@ class TextHead {
     for (int channel = 0; channel < out.width; channel += 2 * kLanes) {
       const Ints* pairs = value_pairs_ + size_t(first_key / 2) * vectors + channel / kLanes;
       for (int query = 0; first + query < end; query += kTextTileRows) {
-        PairSums sums[kTextTileRows][2];
+        Ints sums[kTextTileRows][2];
         multiply_pairs(pairs, vectors, weights_ + 2 * query, 2 * kTextTileQueries, 2, (end_key - first_key) / 2, sums);
         UNROLLED for (int row = 0; row < kTextTileRows; ++row) {
           if (first + query + row >= end) break;

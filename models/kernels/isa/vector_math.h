@@ -49,9 +49,41 @@ INLINE Vector fold_lanes(Vector x, Combine combine) {
   return x;
 }
 
+// Of floats, it depends on the vector width: see ordered_sum.
 template <class Vector>
 INLINE Vector lane_sum(Vector x) { return fold_lanes(x, [](Vector a, Vector b) { return a + b; }); }
 INLINE Floats lane_maximum(Floats x) { return fold_lanes(x, [](Floats a, Floats b) { return maximum(a, b); }); }
+
+// Adds to each element the one whose number differs by the bit `Distance`, whether or not it is in the same vector.
+template <int Distance, int Vectors>
+INLINE void add_partners(Floats (&x)[Vectors]) {
+  UNROLLED for (int v = 0; v < Vectors; ++v) {
+    if constexpr (Distance < kLanes) x[v] += swap_lanes<Distance>(x[v]);
+    else if (!(v & Distance / kLanes)) x[v + Distance / kLanes] = x[v] += x[v + Distance / kLanes];
+  }
+}
+
+// A sum over floats has one order at every vector width: each place of a block has a partial sum, and then halves are added.
+constexpr int kBlockFloats = 16, kBlockVectors = kBlockFloats / kLanes;
+
+struct BlockSum {
+  Floats parts[kBlockVectors] = {};
+
+  INLINE Floats total() {
+    add_partners<8>(parts), add_partners<4>(parts), add_partners<2>(parts), add_partners<1>(parts);
+    return parts[0];
+  }
+};
+
+// add(sum, i) returns `sum` plus the terms from i on. It is called up to the end of the last block.
+template <class Add>
+INLINE Floats ordered_sum(int count, Add add) {
+  BlockSum sum;
+  for (int block = 0; block < count; block += kBlockFloats) {
+    UNROLLED for (int v = 0; v < kBlockVectors; ++v) sum.parts[v] = add(sum.parts[v], block + v * kLanes);
+  }
+  return sum.total();
+}
 
 // `peak` is no less than 0. A NaN counts as the largest, so that it shows in whatever is scaled by the result.
 INLINE Floats larger_magnitude(Floats x, Floats peak) {
@@ -71,7 +103,7 @@ INLINE Ints nearest(Floats x, Floats factor) { return (Ints)multiply_add(x, fact
 INLINE Floats moderate_exponential(Floats x) {
   Floats rounded = multiply_add(x, splat(kLog2OfE), splat(kRounder));
   Floats n = rounded - kRounder;
-  Floats r = multiply_add(n, splat(-0.693359375f), x);  // ln 2 in two parts; this product is exact
+  Floats r = exact_multiply_add(n, splat(-0.693359375f), x);  // ln 2 in two parts
   r = multiply_add(n, splat(2.12194440e-4f), r);
   constexpr float kTerms[] = {1 / 120.0f, 1 / 24.0f, 1 / 6.0f, 0.5f, 1, 1};
   Floats series = splat(1 / 720.0f);

@@ -57,12 +57,12 @@ def unpacked(matrix):
     quads, grids = values.reshape(panels, groups, 8, -1, 4), grids.copy().view(np.float16).astype(np.float32)
     levels = quads - np.float32(128) if matrix.format == "q8" else np.concatenate([quads & 15, quads >> 4], axis=3)
     grids = grids.reshape(panels, groups, -1, 1, 32, 1)
-    weights = levels * grids[:, :, 0] + (grids[:, :, 1] if matrix.format == "int4" else 0)
+    weights = levels * grids[:, :, 0] + (grids[:, :, 1] if matrix.format == "q4" else 0)
     return weights.transpose(0, 3, 1, 2, 4).reshape(panels * 32, groups * 32)
 
 
 @pytest.mark.parametrize(
-    ("kind", "format"), [("Q8_0", "q8"), ("Q5_0", "q8"), ("Q4_0", "int4"), ("Q4_1", "int4"), ("Q4_K", "int4")]
+    ("kind", "format"), [("Q8_0", "q8"), ("Q5_0", "q8"), ("Q4_0", "q4"), ("Q4_1", "q4"), ("Q4_K", "q4")]
 )
 def test_packing_keeps_the_levels(kind, format):
     ggml_type = gguf.GGMLQuantizationType[kind]
@@ -141,6 +141,6 @@ def test_an_adapter_merges_into_8_bits(tmp_path):
     path = write_gguf(folder, tmp_path / "rounded.gguf", "Q4_0")
     weights = read_weights(resolve_model(str(path), None, tmp_path, str(adapter)))
     merged, other = (weights.take(f"{name}.weight", 64, 64) for name in (module, module.replace("0", "1")))
-    assert (format_of(merged, "int4"), format_of(other, "int4")) == ("int8", "int4")
+    assert (format_of(merged, "int4"), format_of(other, "int4")) == ("int8", "q4")
     rounded, exact = (logits_of(path, PROMPT, precision, adapter=str(adapter)) for precision in ("int4", "fp32"))
     assert relative_error(rounded, exact) < 0.05

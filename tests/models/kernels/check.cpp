@@ -122,12 +122,12 @@ class Block {
   Panels random_panels(int inputs, int outputs, bool gated) {
     const int panels = ceil_div(outputs, gated ? kHalfPanel : kPanelOutputs), groups = ceil_div(inputs, kGroupInputs);
     if (format_ == Format::int8) return random_rotated_panels(inputs, panels);
-    const int level_halfs = kPanelOutputs * kGroupInputs / (format_ == Format::int4 ? 4 : 2);
-    const int block_halfs = format_ == Format::bf16 ? 2 * level_halfs : level_halfs + (format_ == Format::int4 ? 2 : 1) * kPanelOutputs;
+    const int level_halfs = kPanelOutputs * kGroupInputs / (format_ == Format::q4 ? 4 : 2);
+    const int block_halfs = format_ == Format::bf16 ? 2 * level_halfs : level_halfs + (format_ == Format::q4 ? 2 : 1) * kPanelOutputs;
     std::vector<Half>& weights = weights_.emplace_back(panels * groups * block_halfs);
     for (size_t i = 0; i < weights.size(); ++i) {
       const int after_levels = int(i % block_halfs) - level_halfs;
-      const Half exponent = after_levels >= kPanelOutputs ? 0xb000 : format_ == Format::int4 ? 0x2400 : 0x1800;
+      const Half exponent = after_levels >= kPanelOutputs ? 0xb000 : format_ == Format::q4 ? 0x2400 : 0x1800;
       weights[i] = format_ == Format::bf16 ? 0x3d80 | (random_() & 0x807f) : after_levels >= 0 ? exponent | (random_() & 0x3ff) : random_();
     }
     return {reinterpret_cast<char*>(weights.data()), groups * block_halfs * sizeof(Half), panels, format_};
@@ -212,14 +212,14 @@ std::vector<int> samples(const Kernels& kernels, std::vector<float> logits) {
 int main(int argc, char** argv) {
   const Kernels &kernels = *supported_kernels().front(), &plain = *supported_kernels().back();
   bool passed = argc == 2 && !strcmp(argv[1], kernels.name);
-  for (Format format : {Format::int8, Format::q8, Format::int4, Format::bf16}) {
+  for (Format format : {Format::int8, Format::q8, Format::q4, Format::bf16}) {
     const std::vector<float> expected = Block(plain, format, 1).logits(kTokens), got = Block(kernels, format, 1).logits(kTokens);
     bool same_bits = true;
     for (int threads : {1, 2, 3, 5}) {
       for (int chunk_tokens : {1, 7, 16}) same_bits &= Block(kernels, format, threads).logits(chunk_tokens) == got;
     }
     const bool same_samples = samples(kernels, expected) == samples(plain, expected);
-    const bool rounds_unlike_reference = format == Format::q8 || format == Format::int4;
+    const bool rounds_unlike_reference = format == Format::q8 || format == Format::q4;
     const double reference_error = std::max(Block(kernels, format, 1).reference_error(), Block(kernels, format, 2).encoder_error());
     const double plain_error = relative_error(got, expected);
     printf("%s, format %d: %g from the reference, %g from plain, same bits %d, same samples %d\n", kernels.name,

@@ -58,7 +58,7 @@ inline double text_attention(const TextAttention& op, const Run& text, int token
 inline double weight(const char* panel, Format format, int slot, int input) {
   const int group = input / 32, i = input % 32;
   auto number = [](Half x) { return (x >> 15 ? -1 : 1) * std::ldexp(1 + (x & 1023) / 1024.0, (x >> 10 & 31) - 15); };
-  if (format == Format::int4) {
+  if (format == Format::q4) {
     const auto* block = reinterpret_cast<const uint8_t*>(panel) + group * (32 * 16 + 64 * sizeof(Half));
     const Half* scales = reinterpret_cast<const Half*>(block + 32 * 16);
     return (block[(i / 4 * 16 + slot % 16) * 4 + i % 4] >> slot / 16 * 4 & 15) * number(scales[slot]) + number(scales[32 + slot]);
@@ -74,21 +74,23 @@ inline double weight(const char* panel, Format format, int slot, int input) {
   return value;
 }
 
-// As `int8` takes a row with one scale: rotated, by the definition of Hadamard's matrix, and rounded.
+// As `int8` takes a row with one scale: rotated, by the definition of Hadamard's matrix, and rounded. Its width is a power of two.
 inline const std::vector<double>& rotated_and_rounded(const float* x, int width) {
   static std::map<std::vector<float>, std::vector<double>> known;  // emulation is slow
   std::vector<double>& row = known[{x, x + width}];
   if (!row.empty()) return row;
   row.resize(rotated_width(width));
-  const int span = rotation_span(width);
-  double peak = 0;
   for (int i = 0; i < int(row.size()); ++i) {
-    for (int j = i / span * span; j < std::min(width, (i / span + 1) * span); ++j) {
-      row[i] += x[j] * kSignFlips.signs[j % span] * (__builtin_parity(i & j % span) ? -1 : 1);
-    }
-    peak = std::max(peak, std::abs(row[i]));
+    const int place = i / 64 * 64 + i % 4 * 16 + i % 64 / 4;
+    for (int j = 0; j < width; ++j) row[i] += x[j] * kSignFlips.signs[j] * (__builtin_parity(place & j) ? -1 : 1) / std::sqrt(row.size());
   }
-  for (double& value : row) value = std::round(value / peak * 127) * peak / 127;
+  double scale = 0;
+  for (size_t i = 0; i < row.size(); i += 2) {
+    double squares = 0;
+    for (size_t j = i / 32 * 32 + i % 4; j < i / 32 * 32 + 32; j += 4) squares += row[j] * row[j] + row[j + 1] * row[j + 1];
+    scale = std::max({scale, (std::abs(row[i]) + std::abs(row[i + 1])) / 127, std::sqrt(squares) / kMostInputLength});
+  }
+  for (double& value : row) value = std::round(value / scale) * scale;
   return row;
 }
 

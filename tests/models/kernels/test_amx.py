@@ -1,25 +1,14 @@
 """The matrix unit's sums are exact, so it gives the vector unit's bits."""
 
-import numpy as np
 import pytest
 
 from promptmill.models.ops.choice import native_kernels
-from tests.models.kernels.test_linear import product
 from tests.models.running import engine_for, generate, random_ids
 from tests.models.test_reproducibility import sampled
 from tests.tiny_models import write_tiny_llama
 
 pytestmark = pytest.mark.skipif("amx" not in native_kernels(), reason="needs a CPU with AMX")
 KERNELS = ("amx", "avx512_vnni")
-
-
-@pytest.mark.parametrize("width", [40, 576, 1100, 2560])
-def test_products(tmp_path, width):
-    random = np.random.default_rng(width)
-    weights = random.normal(size=(77, width)).astype(np.float32)
-    for rows in (1, 2, 3, 16, 17, 32, 33, 83):
-        inputs = random.normal(size=(rows, width)).astype(np.float32)
-        assert np.array_equal(*(product(tmp_path, "int8", kernel, inputs, ("up", weights)) for kernel in KERNELS))
 
 
 @pytest.mark.parametrize("window", [None, 41])

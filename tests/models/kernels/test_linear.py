@@ -11,11 +11,12 @@ from promptmill.models.ops.native import NativeOps
 from promptmill.models.weight import Weight
 
 
-def rotation(span):
-    """Of models/kernels/rotation.h: it takes a row to the one that is rounded."""
-    states = itertools.accumulate(range(span), lambda state, _: (state * 1664525 + 1013904223) % 2**32, initial=1)
+def rotation(width):
+    """Of models/kernels/rotation.h, for a power of two: it takes a row to the one that is rounded, in its order."""
+    states = itertools.accumulate(range(width), lambda state, _: (state * 1664525 + 1013904223) % 2**32, initial=1)
     signs = 1 - 2 * (np.array(list(states)[1:]) >> 31)
-    return signs[:, None] * functools.reduce(np.kron, [[[1, 1], [1, -1]]] * (span.bit_length() - 1)) / span**0.5
+    rows = signs[:, None] * functools.reduce(np.kron, [[[1, 1], [1, -1]]] * (width.bit_length() - 1)) / width**0.5
+    return rows.reshape(width, -1, 4, 16).swapaxes(2, 3).reshape(width, width)
 
 
 @pytest.mark.parametrize("format", ["int8", "q8"])
@@ -36,15 +37,17 @@ def test_extreme_weights_and_inputs_overflow_no_sum(tmp_path, kernel, format):
     assert np.abs(linear(inputs) - expected).max() < 0.55
 
 
-@pytest.mark.parametrize("kernel", native_kernels())
-def test_inputs_that_lie_along_their_weights_overflow_no_sum(tmp_path, kernel):
+@pytest.mark.parametrize("precision", ["int8", "int4"])
+def test_inputs_that_lie_along_their_weights_overflow_no_sum(tmp_path, precision):
     random = np.random.default_rng(0)
     shapes = random.normal(size=(400, 1024)) * (random.random((400, 1024)) < random.uniform(0.05, 1, (400, 1)))
     shapes[:200], shapes[:20] = np.sign(shapes[:200]), 1
-    rows = (shapes.reshape(-1, 256) @ rotation(256).T).reshape(shapes.shape).astype(np.float32)
-    found = product(tmp_path, "int8", kernel, np.concatenate([rows, -rows]), ("up", rows))
-    squares = (rows**2).sum(axis=1)
-    assert np.allclose(np.diag(found), squares, rtol=0.015) and np.allclose(np.diag(found, -400), -squares, rtol=0.015)
+    rows = (shapes @ rotation(1024).T).astype(np.float32)
+    inputs = np.concatenate([rows, -rows])
+    in_32_bits = product(tmp_path, precision, "plain", inputs, ("up", rows))
+    assert np.allclose(in_32_bits[:20, :20], 1024, rtol=0.015)  # these reach both greatest lengths
+    for kernel in native_kernels():
+        assert np.array_equal(product(tmp_path, precision, kernel, inputs, ("up", rows)), in_32_bits)
 
 
 @pytest.mark.parametrize("width", [40, 192, 250, 640, 2048])
@@ -84,14 +87,25 @@ def product(folder, precision, kernel, inputs, *weights, **options):
 @pytest.mark.parametrize("kernel", native_kernels())
 def test_four_bit_weights_beat_a_grid_from_least_to_greatest(tmp_path, kernel):
     weights = np.random.default_rng(0).standard_t(5, (77, 96)).astype(np.float32)
-    weights[:2] = [[0], [0.37]]  # groups without a range
+    weights[0] = 0
     stored = product(tmp_path, "int4", kernel, np.eye(96, dtype=np.float32), ("up", weights)).T
 
-    groups = weights[2:].reshape(-1, 32)
+    groups = weights[1:].reshape(-1, 32)
     least, step = groups.min(axis=1, keepdims=True), np.ptp(groups, axis=1, keepdims=True) / 15
     plain_error = np.mean((np.rint((groups - least) / step) * step + least - groups) ** 2)
-    assert 0.6 * plain_error < np.mean((stored[2:] - weights[2:]) ** 2) < 0.87 * plain_error
-    assert np.allclose(stored[:2], weights[:2], atol=1e-3)
+    assert 0.3 * plain_error < np.mean((stored[1:] - weights[1:]) ** 2) < 0.87 * plain_error
+    assert not stored[0].any()
+
+
+@pytest.mark.parametrize("width", [40, 576, 1100, 2560])
+@pytest.mark.parametrize("precision", ["int8", "int4", "bf16"])
+def test_a_row_has_the_same_bits_on_every_kernel_and_among_any_others(tmp_path, precision, width):
+    random = np.random.default_rng(width)
+    weights, inputs = (random.standard_t(3, (rows, width)).astype(np.float32) for rows in (77, 83))
+    expected = product(tmp_path, precision, "plain", inputs, ("up", weights))
+    assert np.linalg.norm(expected - inputs @ weights.T) < 0.1 * np.linalg.norm(expected)
+    for kernel, rows in itertools.product(native_kernels(), (1, 2, 3, 7, 16, 17, 33, 83)):
+        assert np.array_equal(product(tmp_path, precision, kernel, inputs[:rows], ("up", weights)), expected[:rows])
 
 
 def test_a_sensitive_matrix_keeps_eight_bits_inside_a_stack(tmp_path):

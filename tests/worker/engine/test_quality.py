@@ -6,13 +6,11 @@ import numpy as np
 import pytest
 
 from promptmill.core.engine_settings import EngineSettings
-from promptmill.models.ops.choice import native_kernels
 from promptmill.worker.engine.scoring import Scorer
 from tests.worker.engine.driving import SMOL
 
 PROSE_AND_CODE = [(Path(__file__).parent / "texts" / name).read_text() for name in ("prose.txt", "code.txt")]
 WINDOW_TOKENS = 512
-KERNELS = sorted({*native_kernels()[:3], "avx2"} & set(native_kernels()))  # avx2 rounds its inputs more coarsely
 
 
 def log_probabilities(windows, **settings):
@@ -32,9 +30,9 @@ def reference(windows):
     return log_probabilities(windows, precision="fp32")
 
 
-@pytest.mark.parametrize(("precision", "kernel"), [("bf16", None), *(("int8", kernel) for kernel in KERNELS)])
-def test_close_to_fp32(windows, reference, precision, kernel):
-    native = log_probabilities(windows, precision=precision, kernel=kernel)
+@pytest.mark.parametrize("precision", ["bf16", "int8"])
+def test_close_to_fp32(windows, reference, precision):
+    native = log_probabilities(windows, precision=precision)
     targets = np.concatenate([window[1:] for window in windows])
     mean_kl = (np.exp(reference) * (reference - native)).sum(axis=1).mean()
     perplexity_ratio = np.exp((reference - native)[range(len(targets)), targets].mean())

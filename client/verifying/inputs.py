@@ -202,7 +202,7 @@ def _find(file: KnownFile, given: list[Path], folders: list[Path]) -> Path | Non
 
 
 def _reading(claims: Claims, given: Given) -> dict[str, Any]:
-    """The file may have another name by now. Documents reach the service as UTF-8, so no manifest has their encoding."""
+    """The file may have another name by now. A copy is sent as UTF-8, so no manifest has its encoding."""
     if claims.input.filename == FILENAME or claims.is_openai:
         return {"encoding": given.encoding} if given.encoding else {}
     return {"input_format": claims.input.format} if claims.input.format else {}

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from os.path import commonprefix
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -150,7 +150,8 @@ def _around_difference(found: Any, expected: Any) -> tuple[str, str]:
             (found[key], expected[key]) for key in keys if identity(found[key]) != identity(expected[key])
         )
     if isinstance(found, str) and isinstance(expected, str):
-        start = len(commonprefix([found, expected])) - _CONTEXT_CHARS
+        pairs = enumerate(zip_longest(found, expected))
+        start = next(at for at, (own, due) in pairs if own != due) - _CONTEXT_CHARS
         if start > _CONTEXT_CHARS:
             found, expected = f"...{found[start:]}", f"...{expected[start:]}"
     return shown(found), shown(expected)

@@ -8,6 +8,7 @@ from typing import Annotated, NamedTuple, Self
 from pydantic import AfterValidator
 
 from promptmill.core.fields import MAX_LABELS, Text
+from promptmill.core.portable_math import exp
 
 YES_NO = ["yes", "no"]
 _NOT_CHOSEN = -1e6  # far below any log-probability that is measured
@@ -51,9 +52,9 @@ class Decision(NamedTuple):
     @classmethod
     def of(cls, labels: Sequence[str], label_logprobs: Sequence[float]) -> Self:
         peak = max(label_logprobs)
-        weights = [math.exp(logprob - peak) for logprob in label_logprobs]
+        weights = [exp(logprob - peak) for logprob in label_logprobs]
         total = math.fsum(weights)
-        return cls(labels, [weight / total for weight in weights], min(1.0, total * math.exp(peak)))
+        return cls(labels, [weight / total for weight in weights], min(1.0, total * exp(peak)))
 
     @property
     def confidence(self) -> float:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from promptmill.models.bfloat16 import as_floats
 from promptmill.models.checkpoint import NON_TEXT_PARTS
@@ -19,6 +20,7 @@ from promptmill.models.weight import Weight
 _HEAD = "lm_head.weight"
 _EMBEDDINGS = ("embed_tokens.weight", "wte.weight")
 _ROWS_AT_ONCE = 1024
+_FLOAT64_BITS = 53
 _FACTOR = re.compile(r"(.+)\.lora_(A|B|embedding_A|embedding_B|magnitude_vector)(?:\.weight)?")
 # Other ways to begin take a part out of the base weights, which the adapter then does not hold.
 _PLAIN_BEGINNINGS = (True, False, "gaussian", "eva", "orthogonal")
@@ -109,17 +111,27 @@ def _adapted(weight: Weight, module: str, factors: dict[str, Weight], config: Co
 def _merge(
     weight: Weight, is_transposed: bool, scale: float, down: Weight, up: Weight, lengths: Weight | None = None
 ) -> Tensor:
-    """In float64, so that the order of a CPU's sums does not show in the result."""
     stored, result = weight.read(), np.empty(weight.shape, np.float32)
     source, target = (stored.T, result.T) if is_transposed else (stored, result)
-    right, left = down.floats().astype(np.float64) * scale, up.floats().astype(np.float64)
+    right, left = _on_grid(down.floats().T.astype(np.float64) * scale).T, _on_grid(up.floats().astype(np.float64))
     for first in range(0, len(source), _ROWS_AT_ONCE):
         rows = slice(first, first + _ROWS_AT_ONCE)
         values = as_floats(source[rows]) + left[rows] @ right
         if lengths:
-            values *= lengths.floats()[rows, None] / np.linalg.norm(values, axis=1, keepdims=True)
+            values *= lengths.floats()[rows, None] / np.sqrt(np.square(values).sum(axis=1, keepdims=True))
         target[rows] = values
     return result
+
+
+def _on_grid(rows: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Rounds each row so that the product of two is exact in float64, in whichever order a BLAS adds it up.
+
+    At a rank of 256, 22 bits of the row's largest number are left.
+    """
+    bits = (_FLOAT64_BITS - (rows.shape[1] - 1).bit_length()) // 2
+    steps = np.ldexp(1.0, np.frexp(np.abs(rows).max(axis=1, keepdims=True))[1] - bits)
+    rounded: NDArray[np.float64] = np.rint(rows / steps) * steps
+    return rounded
 
 
 def _alpha(module: str, config: Config) -> float:

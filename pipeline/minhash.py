@@ -1,6 +1,7 @@
 """Near-duplicate texts, by MinHash over runs of five characters, with banding to find the candidates."""
 
 import hashlib
+import math
 import zlib
 from typing import NamedTuple
 
@@ -33,7 +34,7 @@ class NearDuplicates:
 
     def __init__(self, threshold: float) -> None:
         self._threshold = threshold
-        self._band = max(size for size in range(1, 17) if 1 - (1 - threshold**size) ** (_HASHES // size) >= _RECALL)
+        self._band = max(size for size in range(1, 17) if _recall(threshold, size) >= _RECALL)
         self._signatures = bytearray()  # the low 16 bits of each hash
         self._texts = 0
         # An entry is a band's hash, with a text's number in its low bits. Each run is sorted, and larger than the next.
@@ -98,3 +99,9 @@ def _signature(text: str) -> NDArray[np.uint64]:
         np.min([((_FACTORS | 1) * piece + _OFFSETS).min(axis=1) for piece in pieces], 0) >> 32
     )
     return signature
+
+
+def _recall(similarity: float, band_hashes: int) -> float:
+    """The chance that two such texts share a band. `**` could round otherwise on another machine."""
+    in_one_band = math.prod([similarity] * band_hashes)
+    return 1 - math.prod([1 - in_one_band] * (_HASHES // band_hashes))

@@ -1,6 +1,5 @@
 """Reranking, in the shape that Cohere, Jina, vLLM and llama.cpp share."""
 
-import math
 from typing import NotRequired
 
 from pydantic import Field
@@ -9,6 +8,7 @@ from typing_extensions import TypedDict
 from promptmill.core.encoder_requests import MAX_TEXTS, ScoresRequest
 from promptmill.core.fields import FilledText
 from promptmill.core.outcomes import RequestError, ScoresOutcome
+from promptmill.core.portable_math import sigmoid
 from promptmill.core.records import Job
 from promptmill.wire.encoding import EncoderFields, EncoderUsage, encoder_usage
 from promptmill.wire.fields import Nullable
@@ -62,7 +62,7 @@ def ranking(job: Job, request: RerankRequest) -> Ranking:
     outcome, texts = job.result_as(ScoresOutcome), request.texts
     scores, truncated, results = [score for (score,) in outcome.scores], set(outcome.too_long), []
     for index in sorted(range(len(scores)), key=lambda index: -scores[index])[: request.top_n]:
-        result = Ranked(index=index, relevance_score=_sigmoid(scores[index]) if outcome.are_logits else scores[index])
+        result = Ranked(index=index, relevance_score=sigmoid(scores[index]) if outcome.are_logits else scores[index])
         if request.return_documents:
             result["document"] = {"text": texts[index]}
         if index in truncated:
@@ -70,7 +70,3 @@ def ranking(job: Job, request: RerankRequest) -> Ranking:
         results.append(result)
     reply_id = "rerank-" + job.id.removeprefix("job_")
     return {"id": reply_id, "model": job.model, "results": results, "usage": encoder_usage(outcome)}
-
-
-def _sigmoid(logit: float) -> float:
-    return math.exp(min(logit, 0)) / (1 + math.exp(-abs(logit)))

@@ -2,6 +2,7 @@
 
 import json
 import math
+from decimal import Decimal
 from functools import lru_cache
 from itertools import islice, product
 
@@ -75,7 +76,7 @@ def number(parts: list[Part], kind: str) -> Keywords:
         rules = [{name: value} for name, value in bounds if abs(value) <= _LARGEST_INTEGER]
     elif kind == "number" and 0 < most - least < 1:
         # Where both ends have the same whole part, llguidance lets that through even if it is out of range.
-        margin = 10.0 ** (math.floor(math.log10(most - least)) - _MARGIN_DIGITS)
+        margin = float(f"1e{Decimal(repr(most - least)).adjusted() - _MARGIN_DIGITS}")
         rules += [{"minimum": least + margin}] * (("exclusiveMinimum", least) in bounds and least % 1 == 0)
         rules += [{"maximum": most - margin}] * (("exclusiveMaximum", most) in bounds and most % 1 == 0)
     steps = [{"multipleOf": step} for step in values_of(parts, "multipleOf")]

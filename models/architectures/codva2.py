@@ -1,6 +1,5 @@
 """CodVa-2: differential attention in alternating local and global layers, a two-branch feed-forward, an input gate."""
 
-import math
 from datetime import datetime
 from functools import cached_property
 from itertools import pairwise
@@ -8,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from promptmill.core.portable_math import exp, sigmoid
 from promptmill.models.architectures.base import Embedding, Transformer, lookup
 from promptmill.models.architectures.codva2_sizes import configured_sizes, sizes_of_tensors
 from promptmill.models.architectures.rotary import plain_frequencies
@@ -116,7 +116,7 @@ class CodVa2(Transformer):
         query_norm, key_norm, out_norm = (self._norm(ops, f"{at}{x}_norm", head_width) for x in ("q", "k", "out"))
         rotate = ops.rotary(self.frequencies)
         attend = ops.attention(2 * self.sizes.groups, head_width, window)
-        lambda1, lambda2 = (np.exp(self.weights.take(f"{at}lambda{n}").floats().item()) for n in (1, 2))
+        lambda1, lambda2 = (exp(self.weights.take(f"{at}lambda{n}").floats().item()) for n in (1, 2))
         minus_lambda = np.array([-(lambda1 - lambda2 + 0.5)], np.float32)
         merge = ops.linear(self._matrix(at + "wo", width, branch_width))
 
@@ -136,7 +136,7 @@ class CodVa2(Transformer):
         *hidden, last = (self._matrix(f"{at}reason.{2 * n}", o, i) for n, (i, o) in enumerate(deep_widths))
         deep_layers = [*(ops.linear(matrix, activation="silu") for matrix in hidden), ops.linear(last)]
         merge = self.weights.vector(at + "merge", width).tolist()
-        wide_share = np.array([(1 + math.tanh(x / 2)) / 2 for x in merge], np.float32)  # the sigmoid
+        wide_share = np.array([sigmoid(x) for x in merge], np.float32)
         deep_share = 1 - wide_share
 
         def forward(x: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Gemma 3: Llama with norms after each branch and on each head, and local layers between the global ones."""
 
+import math
 from functools import cached_property
 
 import numpy as np
@@ -33,7 +34,7 @@ class Gemma3(OffsetNorms):
         super().__init__(source)
         config = self.config
         self.activation = configured_activation(config, "hidden_activation")
-        self.attention_scale = config.positive("query_pre_attn_scalar", 256) ** -0.5
+        self.attention_scale = 1 / math.sqrt(config.positive("query_pre_attn_scalar", 256))
         self.windows = configured_windows(config, self._layer_types)
         config.one_of("attn_logit_softcapping", None)  # transformers reads it, and then ignores it
         config.one_of("use_bidirectional_attention", False)
@@ -44,7 +45,7 @@ class Gemma3(OffsetNorms):
         return super().vocabulary(tokenizer).without_added_tokens_from(self.vocab_size)
 
     def embedding(self, ops: Ops) -> Embedding:
-        embed, scale = super().embedding(ops), np.float32(self.width**0.5)
+        embed, scale = super().embedding(ops), np.float32(math.sqrt(self.width))
         return lambda token_ids, positions: embed(token_ids, positions) * scale
 
     def layer(self, ops: Ops, index: int) -> Layer:

@@ -2,6 +2,7 @@
 layer, upper layers that attend to a lower one's keys and values, keys that serve as values, and experts.
 """
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 
@@ -53,12 +54,12 @@ class Gemma4(Llama):
 
     def embedding(self, ops: Ops) -> Embedding:
         """The layers' inputs follow the token's embedding, in further columns."""
-        embed, scale = super().embedding(ops), np.float32(self.width**0.5)
+        embed, scale = super().embedding(ops), np.float32(math.sqrt(self.width))
         if not self.input_width:
             return lambda token_ids, positions: embed(token_ids, positions) * scale
         rows = self.config.size("vocab_size_per_layer_input", 262144, least=self.vocab_size)
         table = self.weight("model.embed_tokens_per_layer.weight", rows, self.layer_count * self.input_width)
-        inputs, input_scale = lookup(ops, table), np.float32((self.input_width / 2) ** 0.5)
+        inputs, input_scale = lookup(ops, table), np.float32(math.sqrt(self.input_width / 2))
         return lambda token_ids, at: np.hstack([embed(token_ids, at) * scale, inputs(token_ids) * input_scale])
 
     def layer(self, ops: Ops, index: int) -> Layer:
@@ -130,7 +131,9 @@ class Gemma4(Llama):
     def _experts(self, ops: Ops, at: str) -> Callable[[Tensor, Tensor], Tensor]:
         """The result takes the layer's stream, and what the dense feed-forward made of it."""
         count, chosen = expert_counts(self.config, "num_experts", "top_k_experts")
-        router_norm = ops.norm(self.weights.vector(at + "router.scale", self.width) * self.width**-0.5, self.epsilon)
+        router_norm = ops.norm(
+            self.weights.vector(at + "router.scale", self.width) / math.sqrt(self.width), self.epsilon
+        )
         route = ops.precise_linear(self.weight(at + "router.proj.weight", count, self.width))
         experts = stored_experts(self, at + "experts.", count, self.config.size("moe_intermediate_size"))
         routing = Routing(chosen, scales=self.weights.vector(at + "router.per_expert_scale", count))
@@ -143,7 +146,7 @@ class Gemma4(Llama):
         projections = self.weight("model.per_layer_model_projection.weight", self.layer_count * width, self.width)
         project = ops.linear(projections.rows(first, width))
         # The projection is divided by the root of the model's width before this norm, and by that of 2 after it.
-        gain = self.weights.vector("model.per_layer_projection_norm.weight", width) * 0.5**0.5
+        gain = self.weights.vector("model.per_layer_projection_norm.weight", width) * math.sqrt(0.5)
         norm = ops.norm(gain, self.epsilon * self.width)
         gate = ops.linear(
             self.weight(at + "per_layer_input_gate.weight", width, self.width), activation=self.activation

@@ -1,5 +1,6 @@
 """GPT-2: learned positions, layer norms, biases everywhere, and matrices stored [in, out]."""
 
+import math
 from functools import cached_property
 
 import numpy as np
@@ -29,7 +30,7 @@ class Gpt2(Transformer):
         self.epsilon = config.number("layer_norm_epsilon", 1e-5)
         self.activation = configured_activation(config, "activation_function")
         self.tied = config.flag("tie_word_embeddings", True)
-        self.scale = self.head_width**-0.5 if config.flag("scale_attn_weights", True) else 1.0
+        self.scale = 1 / math.sqrt(self.head_width) if config.flag("scale_attn_weights", True) else 1.0
         self.scales_by_depth = config.flag("scale_attn_by_inverse_layer_idx", False)
         config.one_of("add_cross_attention", False)
         config.one_of("is_causal", True)

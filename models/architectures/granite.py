@@ -31,7 +31,7 @@ class Granite(Llama):
         # stream, and with their epsilon scaled alike they give the same result.
         branch_scale = config.positive("residual_multiplier", 1)
         self.embedding_scale = np.float32(config.positive("embedding_multiplier", 1) / branch_scale)
-        self.epsilon /= branch_scale**2
+        self.epsilon /= branch_scale * branch_scale
 
     def embedding(self, ops: Ops) -> Embedding:
         embed = super().embedding(ops)

@@ -1,9 +1,11 @@
 """Qwen3.5: most layers mix tokens by a convolution and the gated delta rule, and every few by gated attention."""
 
+import math
 from functools import cached_property
 
 import numpy as np
 
+from promptmill.core.portable_math import exp_each
 from promptmill.models.architectures.feed_forward import (
     expert_counts,
     feed_forward,
@@ -68,12 +70,13 @@ class Qwen35(OffsetNorms):
         convolve = ops.convolution(taps.floats()[:, 0].T, self.activation)
         # Keys get length 1, and queries length key_width ** -0.5.
         query_norm, key_norm = (
-            ops.norm(np.full(key_width, key_width**power, np.float32), _LENGTH_EPSILON / key_width)
-            for power in (-1, -0.5)
+            ops.norm(np.full(key_width, 1 / divisor, np.float32), _LENGTH_EPSILON / key_width)
+            for divisor in (key_width, math.sqrt(key_width))
         )
         control = ops.precise_linear(*(self.weight(f"{at}in_proj_{name}.weight", heads, self.width) for name in "ba"))
         step_bias = self.weights.vector(at + "dt_bias", heads)
-        recall = ops.delta_rule(np.exp(self.weights.vector(at + "A_log", heads)), key_width, value_width)
+        rates = exp_each(self.weights.vector(at + "A_log", heads)).astype(np.float32)
+        recall = ops.delta_rule(rates, key_width, value_width)
         norm = ops.norm(self.weights.vector(at + "norm.weight", value_width), self.epsilon)
         gate = ops.linear(self.weight(at + "in_proj_z.weight", all_values, self.width), activation="silu")
         merge = ops.linear(self.weight(at + "out_proj.weight", self.width, all_values))

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from promptmill.core.portable_math import log, power
 from promptmill.models.architectures.windows import FULL, SLIDING
 from promptmill.models.config import MOST_TOKENS, Config
 from promptmill.models.errors import ModelError
@@ -17,7 +18,7 @@ def plain_frequencies(theta: float, head_width: int) -> Tensor:
     if head_width % 2 or not head_width:
         raise ModelError(f"The model's heads turn {head_width} channels, and rotary positions need an even number.")
     exponents = np.arange(0, head_width, 2, dtype=np.float32) / np.float32(head_width)
-    return np.reciprocal(theta ** exponents.astype(np.float64), dtype=np.float32)
+    return np.reciprocal(np.array([power(theta, exponent) for exponent in exponents.tolist()], np.float32))
 
 
 def rope_section(config: Config) -> Config:
@@ -87,10 +88,10 @@ def _yarn(frequencies: Tensor, config: Config, rope: Config, theta: float, head_
         raise rope.error("rope_theta", "must be more than 1")
 
     def channel_with(turns: float) -> float:
-        return len(frequencies) * math.log(trained_tokens / (2 * math.pi * turns)) / math.log(theta)
+        return len(frequencies) * log(trained_tokens / (2 * math.pi * turns)) / log(theta)
 
     def gain(weight: float) -> float:
-        return 1 + 0.1 * weight * math.log(max(factor, 1))
+        return 1 + 0.1 * weight * log(max(factor, 1))
 
     first, last = channel_with(rope.number("beta_fast", 0) or 32), channel_with(rope.number("beta_slow", 0) or 1)
     if rope.flag("truncate", True):
@@ -106,7 +107,7 @@ def _longrope(frequencies: Tensor, config: Config, rope: Config, head_width: int
     """Each channel is slowed by a factor of its own, from one list for short texts and another for long ones."""
     trained_tokens, factor = _stretch(config, rope)
     short, long = (frequencies / rope.positives(name, len(frequencies)) for name in ("short_factor", "long_factor"))
-    amplitude = rope.positive("attention_factor", math.sqrt(1 + math.log(max(factor, 1)) / math.log(trained_tokens)))
+    amplitude = rope.positive("attention_factor", math.sqrt(1 + log(max(factor, 1)) / log(trained_tokens)))
     return Rotation(tuple(short), head_width, amplitude, short_tokens=trained_tokens, long_frequencies=tuple(long))
 
 

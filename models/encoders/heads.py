@@ -1,5 +1,6 @@
 """What follows the last layer: the pooling, and then sentence-transformers' modules or a classifier."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from posixpath import join
@@ -121,7 +122,7 @@ def classifying_head(source: ModelSource, family: Family, ops: Ops) -> Head:
 
 
 def unit_length(ops: Ops, width: int) -> Layer:
-    return ops.norm(np.full(width, width**-0.5, np.float32), 1e-30)
+    return ops.norm(np.full(width, 1 / math.sqrt(width), np.float32), 1e-30)
 
 
 def _short(class_path: str) -> str:

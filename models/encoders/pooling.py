@@ -10,7 +10,7 @@ from promptmill.models.ops.interface import Tensor
 
 def _weighted_mean(rows: Tensor, first: int) -> Tensor:
     weights = np.arange(first + 1, first + len(rows) + 1, dtype=np.float32)
-    mean: Tensor = (rows * weights[:, None]).sum(axis=0) / weights.sum()
+    mean: Tensor = (rows * weights[:, None]).sum(axis=0) / np.float32(weights.sum(dtype=np.int64))
     return mean
 
 

@@ -1,5 +1,6 @@
 """The config.json that a GGUF file stands for. What the file has no key for is as llama.cpp assumes it."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -196,7 +197,7 @@ def _gemma4(file: _File) -> Fields:
 
 def _granite(file: _File) -> Fields:
     """Granite 4 without Mamba layers is filed under the older names, and only its tensors tell it apart."""
-    fields: Fields = {"attention_multiplier": file.head_width**-0.5} | file.optional(
+    fields: Fields = {"attention_multiplier": 1 / math.sqrt(file.head_width)} | file.optional(
         attention_multiplier="attention.scale",
         embedding_multiplier="embedding_scale",
         residual_multiplier="residual_scale",

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from promptmill.core.portable_math import log_each
 from promptmill.models.bfloat16 import as_floats
 from promptmill.models.blocks import GROUP_INPUTS, KEPT_FORMATS, in_groups, kind_of
 from promptmill.models.errors import ModelError
@@ -87,7 +88,7 @@ class _Undoing:
         if self._architecture.startswith(("gemma3", "qwen35")) and kind.endswith("norm") and kind != "ssm_norm":
             return _computed(weight, lambda gains: gains - 1)
         if kind == "ssm_a":
-            return _computed(weight, lambda rates: np.log(np.maximum(-rates, np.finfo(np.float32).tiny)))
+            return _computed(weight, _log_of_rates)
         if kind in ("ssm_conv1d", "shortconv.conv") and len(weight.shape) == 2:
             return weight.derived("taps", (weight.shape[0], 1, weight.shape[1]), lambda taps: taps[:, None])
         if kind == "ffn_gate_inp_shexp" and len(weight.shape) == 1:
@@ -138,6 +139,11 @@ def _in_column_order(weight: Weight, order: Order, moves_whole_groups: bool) -> 
 
     ordered = weight.derived("ordered", weight.shape, reorder)
     return ordered if moves_whole_groups else ordered.without_levels()
+
+
+def _log_of_rates(negated: NDArray[np.float32]) -> NDArray[np.float32]:
+    limits = np.finfo(np.float32)
+    return log_each((-negated).clip(limits.tiny, limits.max)).astype(np.float32)
 
 
 def _computed(weight: Weight, change: Callable[[NDArray[np.float32]], NDArray[Any]]) -> Weight:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from promptmill.core.portable_math import cos_and_sin, log_each
 from promptmill.models.ops.cache import reserve_memory
 
 _POSITIONS_AT_ONCE = 256
@@ -63,10 +64,10 @@ class Angles:
     def _fill(self, first: int) -> None:
         positions = np.arange(first, first + _POSITIONS_AT_ONCE)
         for rotation, table in self._tables.items():
-            growth = 1 + rotation.growth * np.log1p(positions // rotation.growth_tokens)
+            growth = 1 + rotation.growth * log_each(1 + positions // rotation.growth_tokens)
             variants = [rotation.frequencies, rotation.long_frequencies or rotation.frequencies]
             for variant, frequencies in enumerate(variants[: self._rows_per_position]):
                 # The product is rounded to float32, as it was in training.
-                angles = np.outer(positions.astype(np.float32), np.array(frequencies, np.float32)).astype(np.float64)
-                waves = np.concatenate([np.cos(angles), np.sin(angles)], axis=1)
+                angles = np.outer(positions.astype(np.float32), np.array(frequencies, np.float32))
+                waves = np.concatenate(cos_and_sin(angles), axis=1)
                 table[positions * self._rows_per_position + variant] = waves * rotation.amplitude * growth[:, None]

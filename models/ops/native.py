@@ -1,5 +1,6 @@
 """The `int4`, `int8` and `bf16` back end: every operation is a kernel of models/kernels/."""
 
+import math
 from collections.abc import Callable, Sequence
 from itertools import accumulate, groupby, pairwise
 from pathlib import Path
@@ -106,7 +107,7 @@ class NativeOps(Ops):
         arena, padded_width = self.cache.arena_for(window), head_width + -head_width % PAGE_TOKENS
         level_bytes = 1 if self.precision != "bf16" and plain_keys and head_width == _ROTATED_HEAD else 2
         cache = arena.reserve(kv_heads * PAGE_TOKENS * (2 * level_bytes * padded_width + _KV_SCALE_BYTES))
-        settings = (window, arena is self.cache.window_pages, scale or head_width**-0.5, level_bytes)
+        settings = (window, arena is self.cache.window_pages, scale or 1 / math.sqrt(head_width), level_bytes)
 
         def attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
             tensors, by_head = [queries, keys, values], cache().reshape(len(cache()), kv_heads, -1)
@@ -117,7 +118,13 @@ class NativeOps(Ops):
     def text_attention(
         self, head_width: int, before: int = MOST_TEXT_TOKENS, after: int = MOST_TEXT_TOKENS, bias: Tensor | None = None
     ) -> Attention:
-        settings = (bias, head_width, min(before, MOST_TEXT_TOKENS), min(after, MOST_TEXT_TOKENS), head_width**-0.5)
+        settings = (
+            bias,
+            head_width,
+            min(before, MOST_TEXT_TOKENS),
+            min(after, MOST_TEXT_TOKENS),
+            1 / math.sqrt(head_width),
+        )
         return lambda *inputs: self._call(Program.text_attention, inputs[0].shape[1], [*inputs], *inputs, *settings)
 
     def dense_attention(

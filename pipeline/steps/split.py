@@ -1,12 +1,12 @@
 """`split`: the name of a share, such as train or test, for each row."""
 
-import math
 from collections.abc import Collection, Iterator
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from promptmill.core.fields import Seed
+from promptmill.core.portable_math import log
 from promptmill.core.validation import shown
 from promptmill.files.records import InputError
 from promptmill.pipeline.labels.gold import spelling_key
@@ -86,7 +86,7 @@ class Split(Step):
         """By rendezvous hashing, so the shares' order has no part, and a new weight moves as few groups as it can."""
 
         def distance(name: str) -> float:
-            return -math.log((int(identity(seed, group, name)[:13], 16) + 1) / 16**13) / self.shares[name]
+            return -log((int(identity(seed, group, name)[:13], 16) + 1) / 16**13) / self.shares[name]
 
         return min(self.shares, key=distance)
 

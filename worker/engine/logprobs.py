@@ -18,9 +18,16 @@ class Report(NamedTuple):
 
 def report_on(logprobs: Tensor, token_id: int, top_count: int) -> Report:
     top_count = min(top_count, len(logprobs))
-    top = np.argpartition(logprobs, -top_count)[-top_count:].tolist() if top_count else []
+    top = _likeliest(logprobs, top_count) if top_count else []
     own, *values = as_reported(logprobs[[token_id, *top]])
     return Report(own, sorted(zip(top, values, strict=True), key=lambda pair: (-pair[1], pair[0])))
+
+
+def _likeliest(logprobs: Tensor, count: int) -> list[int]:
+    """Of equals, the lowest ids. Which ones `argpartition` takes depends on the CPU."""
+    near = np.flatnonzero(~(logprobs < np.partition(logprobs, -count)[-count]))
+    token_ids: list[int] = near[np.argsort(-logprobs[near], kind="stable")[:count]].tolist()
+    return token_ids
 
 
 def as_reported(logprobs: Tensor) -> list[float]:

@@ -9,6 +9,7 @@ import transformers
 
 from promptmill.core.outcomes import RequestError
 from promptmill.models.ops.choice import choose_ops, native_kernels
+from promptmill.worker.engine.logprobs import report_on
 from promptmill.worker.engine.sampling import NO_MASK, NO_TOKEN, SamplingPlan, pick
 from tests.tiny_models import write_tiny_llama
 from tests.worker.engine.driving import add, answer, drain, engine_for, generate, task, watch_logits
@@ -148,3 +149,9 @@ def test_an_unknown_token_id_is_refused(engine, fields):
     with pytest.raises(RequestError, match="the last is 267") as refusal:
         engine.prepare(task(0, **{"prompt": "hi", **fields}))
     assert refusal.value.param in fields
+
+
+def test_of_equally_likely_tokens_the_lowest_ids_are_reported():
+    logprobs = np.full(3000, -9, np.float32)
+    logprobs[[2500, 40]] = -1, -2
+    assert report_on(logprobs, 7, 5) == (-9, [(2500, -1), (40, -2), (0, -9), (1, -9), (2, -9)])

@@ -4,9 +4,8 @@ import math
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from promptmill.core.outcomes import Choice
+from promptmill.core.portable_math import exp_each
 from promptmill.core.requests import JobRequest
 from promptmill.models.text_format import TextFormat
 from promptmill.worker.engine.answers.decisions.weighing import Weighing
@@ -46,7 +45,7 @@ class WeighedAnswer(Answer):
 
     def conclude(self) -> None:
         tree, winner, log_weights = self.weighing.tree, self.weighing.winner(), self.weighing.log_weights()
-        self._mass = math.exp(min(0, np.logaddexp.reduce(log_weights)))
+        self._mass = min(1.0, math.fsum(exp_each(log_weights).tolist()))
         if self._is_decision:
             self._log_weights = log_weights.round(_DECIMALS).tolist()
         else:

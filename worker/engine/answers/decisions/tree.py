@@ -6,6 +6,8 @@ from itertools import accumulate, chain
 import numpy as np
 from numpy.typing import NDArray
 
+from promptmill.core.portable_math import exp_each, log_each
+
 Spelling = tuple[int, ...]
 _LEAST_SHARE = 1e-9  # float32 cannot tell how little a longer label leaves of a shorter one
 
@@ -34,10 +36,16 @@ class _Groups:
         self.lists = lists
         self._flat = np.fromiter(chain.from_iterable(lists), np.intp)
         self._starts = np.array([0, *accumulate(map(len, lists[:-1]))])
+        self._owners = np.repeat(np.arange(len(lists)), list(map(len, lists)))
 
     def reduce(self, operation: np.ufunc, values: NDArray[np.generic]) -> NDArray[np.float64]:
         reduced: NDArray[np.float64] = operation.reduceat(values[self._flat], self._starts)
         return reduced
+
+    def log_sums(self, logs: NDArray[np.float64]) -> NDArray[np.float64]:
+        peaks = self.reduce(np.maximum, logs)
+        shares = exp_each(logs[self._flat] - peaks[self._owners])
+        return peaks + log_each(np.bincount(self._owners, shares))
 
 
 class LabelTree:
@@ -83,9 +91,9 @@ class LabelTree:
         spelled = self._paths.reduce(np.add, logprobs)
         if len(self._longer):
             is_whole = self._paths.reduce(np.logical_and, known)[self._longer]
-            shares = np.exp(spelled[self._longer] - spelled[self._shorter]) * is_whole
-            spelled += np.log(np.maximum(1 - np.bincount(self._shorter, shares, len(spelled)), _LEAST_SHARE))
-        return self._spellings.reduce(np.logaddexp, spelled)
+            shares = exp_each(spelled[self._longer] - spelled[self._shorter]) * is_whole
+            spelled += log_each(np.maximum(1 - np.bincount(self._shorter, shares, len(spelled)), _LEAST_SHARE))
+        return self._spellings.log_sums(spelled)
 
     def _grow(self, spellings: list[Spelling]) -> list[list[_Node]]:
         """Numbers the edges, and returns the nodes along each spelling."""

@@ -1,10 +1,12 @@
 """One answer's progress through a label tree. It goes in rounds, so batching cannot change what is computed."""
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
 
+from promptmill.core.portable_math import exp_each, log_each
 from promptmill.core.requests import Sampling
 from promptmill.worker.engine.answers.decisions.tree import LabelTree, Stretch
 
@@ -58,9 +60,9 @@ class ChoiceDraw(Weighing):
         self._filters = temperature > 0 and (self._top_k < len(tree.written) or self._top_p < 1 or self._min_p > 0)
         self._followed = _FIRST_ROUND_CHOICES
         bias = {int(token_id): offset for token_id, offset in (request.logit_bias or {}).items()}
-        self._bias = np.array([sum(bias.get(token, 0) for token in own) for own in tree.written]) if bias else 0
-        uniform = ((np.random.PCG64(stream).random_raw(len(tree.written)) >> np.uint64(12)) + 0.5) * 2.0**-52
-        self._noise = -np.log(-np.log(uniform)) * temperature
+        self._bias = np.array([math.fsum(bias.get(token, 0) for token in own) for own in tree.written]) if bias else 0
+        uniform = ((np.random.PCG64(stream).random_raw(len(tree.written)) >> np.uint64(12)) + 0.5) / 2**52
+        self._noise = -log_each(-log_each(uniform)) * temperature
 
     def next_round(self) -> list[Stretch]:
         if self._filters:  # they depend on every weight
@@ -79,7 +81,8 @@ class ChoiceDraw(Weighing):
         scores: NDArray[np.float64] = biased + self._noise
         if self._filters:
             ranked = np.argsort(-biased, kind="stable")
-            weights = np.exp((biased[ranked[: self._top_k]] - biased.max()) / self._temperature)
-            kept = (weights.cumsum() - weights < self._top_p * weights.sum()) & (weights >= self._min_p)
+            weights = exp_each((biased[ranked[: self._top_k]] - biased.max()) / self._temperature)
+            totals = weights.cumsum()
+            kept = (totals - weights < self._top_p * totals[-1]) & (weights >= self._min_p)
             scores[ranked[max(1, int(kept.sum())) :]] = -np.inf
         return scores

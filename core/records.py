@@ -256,10 +256,10 @@ class Batch(BatchStanding):
     def notices(self) -> list[str]:
         kernels, revisions = [one for one in self.kernels or () if one != HOSTED], self.arithmetic_revisions or []
         notices = [HOSTED_NOTICE] * (HOSTED in (self.kernels or ()))
-        if len(kernels) > 1:
+        if len(kernels) > 1 and any(map(depends_on_kernel, revisions)):
             notices.append(
-                f"This batch's rows ran on different kernels ({', '.join(kernels)}), so another run can give"
-                " other answers. To avoid that, give all workers the same PROMPTMILL_KERNEL."
+                f"This batch's rows ran on different kernels ({', '.join(kernels)}), which rounded differently in an"
+                " earlier version of Promptmill, so another run can give other answers."
             )
         if len(revisions) > 1:
             notices.append(
@@ -280,8 +280,13 @@ class File:
     expires_at: float | None
 
 
+def depends_on_kernel(arithmetic_revision: int | None) -> bool:
+    """Since revision 3, every kernel gives the same bits."""
+    return (arithmetic_revision or 0) < 3
+
+
 class Variant(NamedTuple):
-    """Only workers of one variant share a batch. On one kernel and arithmetic revision they give the same tokens."""
+    """Only workers of one variant share a batch. On one arithmetic revision they give the same tokens."""
 
     model: str
     commit: str

@@ -1,3 +1,3 @@
-"""Raise this with any change after which the same request and seed can give other tokens on the same kernel."""
+"""Raise this with any change after which the same request and seed can give other tokens."""
 
 ARITHMETIC_REVISION = 3

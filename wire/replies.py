@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, NotRequired, cast
 from typing_extensions import TypedDict
 
 from promptmill.core.outcomes import Choice, Completion, TokenLogprob, ToolCall
-from promptmill.core.records import Job, JobError
+from promptmill.core.records import Job, JobError, depends_on_kernel
 
 _TextEnding = Literal["stop", "length"]
 _ChatEnding = Literal[_TextEnding, "tool_calls"]
@@ -85,7 +85,8 @@ def failure_status(error: JobError) -> int:
 def fingerprint(job: Job) -> str:
     """Equal fingerprints, requests and seeds give equal answers."""
     revision = "" if job.arithmetic_revision == 1 else f"-r{job.arithmetic_revision}"
-    return f"{job.commit!s:.12}-{job.precision}-{job.kernel}{revision}"
+    kernel = f"-{job.kernel}" if depends_on_kernel(job.arithmetic_revision) else ""
+    return f"{job.commit!s:.12}-{job.precision}{kernel}{revision}"
 
 
 def usage(jobs: Sequence[Job], *, without_answer: bool = False) -> Usage:

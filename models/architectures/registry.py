@@ -132,5 +132,8 @@ def _from_plugin(plugin: EntryPoint, source: ModelSource) -> Model:
     if not (isinstance(architecture, type) and issubclass(architecture, Transformer | Stateful)):
         raise ModelError(f"{origin} is not a subclass of Transformer or Stateful.")
     model: Model = architecture(source)
-    model.notices.append(f"{origin} comes from another package, so Promptmill's tests do not cover it.")
+    model.notices.append(
+        f"{origin} comes from another package, so Promptmill's tests do not cover it. "
+        "What it computes outside `Ops` can differ between CPUs."
+    )
     return model

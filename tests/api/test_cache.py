@@ -70,3 +70,15 @@ def test_cells_under_way_that_differ_only_in_their_limit_get_their_own_answers(o
     recipe = {"steps": [{"generate": step | {"settings_from_columns": True}}]}
     batch = on_sqlite.batch_result(on_sqlite.submit_recipe(recipe, rows))
     assert [row["long_completion_tokens"] for row in on_sqlite.file_lines(batch["output_file_id"])] == [16, 2]
+
+
+def test_a_cache_and_a_fingerprint_hold_for_another_kernel(on_sqlite, start_service):
+    def run(service):
+        batch = service.batch_result(service.submit_recipe(recipe, [{"topic": "here"}, {"topic": "there"}]))
+        reply = service.post("/v1/completions", model=service.model, prompt="a", max_tokens=1)
+        return batch["recipe"]["steps"][0]["reused"], reply["system_fingerprint"]
+
+    recipe = {"seed": 1, "steps": [{"generate": {"into": "a", "prompt": "Travel {{ topic }}", "max_tokens": 3}}]}
+    reused, fingerprint = run(on_sqlite)
+    elsewhere = start_service(kernel="plain", cell_database=on_sqlite.settings.data_dir / "promptmill.db")
+    assert (reused, run(elsewhere)) == (0, (2, fingerprint))

@@ -66,8 +66,8 @@ def test_a_full_disk_is_named_and_loses_no_row(start_service):
         service.close()
 
 
-def test_a_worker_with_another_template_is_kept_out_and_one_with_another_kernel_is_noted(
-    tiny_model, redis_server, offline, tmp_path
+def test_a_worker_with_another_template_is_kept_out_and_one_with_another_kernel_goes_on(
+    tiny_model, redis_server, tmp_path
 ):
     def start_worker(**own):
         variables = environment(**shared, **SMALL, max_batch=1, **own)
@@ -94,7 +94,6 @@ def test_a_worker_with_another_template_is_kept_out_and_one_with_another_kernel_
 
         if kernel != "plain":
             start_worker(kernel="plain")
-            [notice] = wait_until(lambda: api.batch(batch_id)["notices"], "the notice", every_s=0.1)
-            assert f"different kernels ({', '.join(sorted([kernel, 'plain']))})" in notice
-            assert "different kernels" in offline("status", batch_id, "--server", api.url).stdout
-            assert notice in api.get(f"/v1/batches/{batch_id}/manifest")["notices"]
+            manifest = f"/v1/batches/{batch_id}/manifest"
+            wait_until(lambda: api.get(manifest)["kernel"] == f"{kernel}, plain", "its first row", every_s=0.1)
+            assert api.batch(batch_id)["notices"] == []

@@ -61,6 +61,8 @@ def test_a_batch_that_the_first_release_began_is_pinned_to_the_next_workers_toke
             assert compare_metadata(MigrationContext.configure(connection), metadata) == []
             assert batches.find(connection, begun["id"]).kernels == ["plain"]
             assert batches.find(connection, begun["id"]).arithmetic_revisions == [1]
+            batches.note_arithmetic(connection, [begun["id"]], "avx2", 1)
+            assert "different kernels (avx2, plain)" in batches.find(connection, begun["id"]).notices[0]
             assert not outbox.has_rows_for(connection, variant._replace(commit="def"), "queue")
             assert len(outbox.send_slice(connection, variant, "a queue", 1)) == 1
             assert outbox.has_rows_for(connection, variant, "queue")

@@ -38,10 +38,6 @@ def _report_for_all(own: Loaded, members: list[Member]) -> None:
     own.ops.notices += [f"From {stage}: {notice}" for stage in members[1:] for notice in stage.notices]
     if len({member.kernel for member in members}) > 1:
         own.ops.kernel = "+".join(member.kernel for member in members)
-        own.ops.notices.append(
-            f"The stages run different kernels ({own.ops.kernel}), so their tokens may differ from one machine's. "
-            "See PROMPTMILL_KERNEL."
-        )
 
 
 class HeadRunner:

@@ -1,4 +1,7 @@
-"""Each of a recipe's models is pinned to the variant of one worker, since a cell's key depends on that."""
+"""Each of a recipe's models is pinned to the variant of one worker, since a cell's key depends on that.
+
+A pin also names that worker's kernel, which is only reported: every kernel gives the same answers.
+"""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -45,7 +48,9 @@ class Pins:
             batches.note_arithmetic(connection, [batch.id], pin["kernel"], pin["arithmetic_revision"])
 
     def of(self, model: str) -> Json | None:
-        return self._pins.get(model)
+        """What decides its answers."""
+        pin = self._pins.get(model)
+        return pin and {name: value for name, value in pin.items() if name != "kernel"}
 
     def queue_of(self, model: str) -> str | None:
         return bulk_queue(_variant(self._pins[model])) if model in self._pins else None
@@ -54,10 +59,10 @@ class Pins:
         return {name: self._pins[model][name] for name in _OF_A_JOB}
 
     def has_run(self, job: BatchJob) -> bool:
-        """Workers that round otherwise, or that cap the context elsewhere, share the queue but not the key."""
+        """Workers with another revision, other libraries or another context size share the queue but not the key."""
         if job.worker_id not in self._workers:
             self._note_workers()
-        worker, pin = self._workers.get(job.worker_id), self._pins.get(job.model)
+        worker, pin = self._workers.get(job.worker_id), self.of(job.model)
         return bool(worker and pin and all(getattr(worker, name) == value for name, value in pin.items()))
 
     def lacking_tokenizers(self, models: Sequence[str]) -> list[str]:

@@ -138,7 +138,7 @@ def test_the_head_reports_for_its_stages(deep_model):
     with pipeline(deep_model, on_stages={"kernel": "plain", "kv_memory": "32KiB"}) as engine:
         assert engine.info.kernel == f"{native_kernels()[0]}+plain"
         assert engine.info.context_tokens == 112
-    for words in ("The plain C++ kernels", "different kernels", "capped at 112"):
+    for words in ("The plain C++ kernels", "capped at 112"):
         assert any(words in notice for notice in engine.info.notices)
 
 

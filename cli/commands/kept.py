@@ -51,18 +51,23 @@ def runs(settings: Settings, as_json: bool) -> None:
 def clean(settings: Settings, ids: tuple[str, ...], older_than: str | None, everything: bool, yes: bool) -> None:
     """Remove past runs, cached cells, converted documents and packed weights.
 
-    `promptmill runs` lists each ID. Inputs, outputs and whatever is in use are left alone.
+    `promptmill runs` lists each ID, and the ID `runs` stands for every run. Inputs, outputs and whatever is in use
+    are left alone.
     """
     if bool(ids) + (older_than is not None) + everything != 1:
         raise BadInput("Say what to remove in one way: ids from `promptmill runs`, --older-than 30d, or --all.")
     found = find_kept(settings, TERMINAL, 0 if older_than is None else _age_s(older_than))
-    chosen = list(dict.fromkeys(named(found, name) for name in ids)) if ids else found
+    chosen = list(dict.fromkeys(kept for name in ids for kept in _meant(found, name))) if ids else found
     unused = [kept for kept in chosen if not _stays(kept, kept.reason_to_stay())]
     if not unused:
         say("There is nothing to remove.")
     elif not (_is_agreed(unused, yes) and _remove(unused)):
         raise SystemExit(INCOMPLETE)
     raise SystemExit(INCOMPLETE if ids and unused != chosen else 0)
+
+
+def _meant(found: list[Kept], name: str) -> list[Kept]:
+    return [kept for kept in found if isinstance(kept, Run)] if name == "runs" else [named(found, name)]
 
 
 def _age_s(text: str) -> float:

@@ -70,7 +70,7 @@ def test_every_flag_setting_and_field_has_a_meaning():
 
 
 def test_every_guide_is_short():
-    words = {page.name: len(page.read_text().split()) for page in PAGES if page.parent.name == "guides"}
+    words = {page.name: len(page.read_text().split()) for page in PAGES if page.parent == ROOT / "docs/guides"}
     assert {name: count for name, count in words.items() if count >= MAX_GUIDE_WORDS} == {}
 
 

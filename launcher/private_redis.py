@@ -1,11 +1,15 @@
 """A Redis for one service alone: on a Unix socket, and without persistence, since SQL has everything."""
 
+import os
+import platform
 import shutil
 import socket
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 LONGEST_SOCKET_PATH = 100  # bytes; the kernel's limit is 104 or 108
+_FROM_CONDA = "conda install -c conda-forge redis-server"
 
 
 def find_server() -> str | None:
@@ -17,14 +21,25 @@ def find_server() -> str | None:
 
 
 def install_command() -> str:
-    for tool, command in (
-        ("brew", "brew install redis"),
-        ("apt-get", "sudo apt-get install redis-server"),
-        ("dnf", "sudo dnf install valkey"),
-    ):
+    """For this system. A conda environment's own comes first, since it needs no root."""
+    if Path(sys.prefix, "conda-meta").is_dir():
+        return _FROM_CONDA
+    for tool, command in {
+        "brew": "brew install redis",
+        "apt-get": "sudo apt-get update && sudo apt-get install -y redis-server",  # a container has no package lists
+        "dnf": f"sudo dnf install -y {'redis' if _predates_valkey() else 'valkey'}",
+        "pacman": "sudo pacman -S valkey",
+        "zypper": "sudo zypper install -y redis",
+    }.items():
         if shutil.which(tool):
-            return command
-    return "conda install -c conda-forge redis-server"
+            return command.replace("sudo ", "") if os.geteuid() == 0 else command
+    return _FROM_CONDA
+
+
+def _predates_valkey() -> bool:
+    with suppress(OSError):
+        return platform.freedesktop_os_release().get("PLATFORM_ID") in ("platform:el8", "platform:el9")
+    return False
 
 
 def server_command(server: str, socket_path: Path) -> list[str]:

@@ -1,4 +1,6 @@
 import os
+import platform
+import re
 import signal
 import socket
 import sys
@@ -84,8 +86,31 @@ def test_without_redis_a_private_service_still_works_and_says_so(no_redis, tiny_
 
 
 def test_without_redis_serve_names_the_command_that_installs_it(no_redis, tmp_path):
-    with pytest.raises(SetupError, match="install"), LocalService(Settings(data_dir=tmp_path), public=True):
+    command = re.escape(f"`{private_redis.install_command()}`")
+    with pytest.raises(SetupError, match=command), LocalService(Settings(data_dir=tmp_path), public=True):
         pass
+
+
+@pytest.mark.parametrize(
+    ("files", "system", "user", "command"),
+    [
+        (["apt-get"], None, 1000, "sudo apt-get update && sudo apt-get install -y redis-server"),
+        (["apt-get"], None, 0, "apt-get update && apt-get install -y redis-server"),
+        (["apt-get", "conda-meta/history"], None, 1000, "conda install -c conda-forge redis-server"),
+        (["dnf"], "platform:el9", 1000, "sudo dnf install -y redis"),
+        (["dnf"], "platform:f42", 1000, "sudo dnf install -y valkey"),
+        ([], None, 1000, "conda install -c conda-forge redis-server"),
+    ],
+)
+def test_the_command_that_installs_redis_suits_the_system(monkeypatch, tmp_path, files, system, user, command):
+    for name in files:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(sys, "prefix", str(tmp_path))
+    monkeypatch.setattr(os, "geteuid", lambda: user)
+    monkeypatch.setattr(platform, "freedesktop_os_release", lambda: {"PLATFORM_ID": system})
+    assert private_redis.install_command() == command
 
 
 def test_a_model_that_cannot_load_stops_the_service(tmp_path):

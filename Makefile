@@ -1,11 +1,12 @@
 PYTHON ?= python3
 VENV := .venv
 CLIENTS_VENV := build/clients
+WHEEL_VENV := build/wheel-tools
 KERNELS := $(shell find models/kernels -type f)
 PIP_INSTALL := $(VENV)/bin/python -m pip install --quiet --constraint constraints.txt
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: demo docs test test-clients lint check-install check-arm
+.PHONY: demo docs wheel test test-clients lint check-install check-arm
 
 demo: $(VENV)/installed
 	@scripts/install-programs $(VENV) redis
@@ -31,8 +32,14 @@ lint: $(VENV)/installed-dev
 docs: $(VENV)/installed
 	$(VENV)/bin/python -m scripts.doc_tables
 
-check-install: $(VENV)/installed-dev
-	scripts/check-install $(VENV)
+# The wheel is built from the source archive, which proves that complete. auditwheel names the oldest glibc that runs it.
+wheel: $(WHEEL_VENV)/installed
+	rm -rf build/wheel dist/promptmill-*.whl
+	PROMPTMILL_REQUIRE_NATIVE=1 SKBUILD_CMAKE_DEFINE=EVERY_KERNEL=ON $(WHEEL_VENV)/bin/python -m build --quiet --outdir build/wheel
+	PATH="$(CURDIR)/$(WHEEL_VENV)/bin:$$PATH" auditwheel repair --wheel-dir dist build/wheel/*.whl
+
+check-install: $(VENV)/installed-dev wheel
+	scripts/check-install $(VENV) dist/promptmill-*.whl
 
 # It needs cmake, qemu-user and g++-aarch64-linux-gnu, but no Python.
 check-arm:
@@ -61,4 +68,9 @@ $(VENV)/installed-dev: pyproject.toml $(KERNELS) | $(VENV)/bin/python
 $(CLIENTS_VENV)/installed: tests/clients/requirements.txt
 	$(PYTHON) -m venv $(CLIENTS_VENV)
 	$(CLIENTS_VENV)/bin/python -m pip install --quiet --no-compile --requirement $<
+	@touch $@
+
+$(WHEEL_VENV)/installed:
+	$(PYTHON) -m venv $(WHEEL_VENV)
+	$(WHEEL_VENV)/bin/python -m pip install --quiet 'build>=1.4' 'auditwheel>=6' patchelf
 	@touch $@

@@ -43,11 +43,19 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   endif()
 endif()
 
+option(EVERY_KERNEL "Fail where the compiler is too old for one of the kernels" OFF)
+if(EVERY_KERNEL AND NOT ((compiles_avx_vnni AND compiles_amx) OR compiles_i8mm))
+  message(FATAL_ERROR "A wheel with every kernel needs x86-64 or ARM, and GCC 11 or Clang 12 or newer. Set CXX.")
+endif()
+
 # A cross-compiled check includes this folder for the `kernels` library alone.
 if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
   find_package(nanobind CONFIG REQUIRED)
-  nanobind_add_module(_kernels NOMINSIZE bindings.cpp)
+  if(SKBUILD_SABI_VERSION)  # A build by hand, without pip, is for one Python and needs no package.
+    set(stable_abi BACKEND_MODULE nanobind_backend)
+  endif()
+  nanobind_add_module(_kernels NOMINSIZE ${stable_abi} bindings.cpp)
   target_link_libraries(_kernels PRIVATE kernels)
   install(TARGETS _kernels LIBRARY DESTINATION promptmill/models)
 endif()

@@ -21,7 +21,7 @@ test: $(VENV)/installed-dev
 
 test-clients: $(VENV)/installed-dev $(CLIENTS_VENV)/installed
 	@scripts/install-programs $(VENV) redis
-	$(VENV)/bin/python -m tests.clients.run $(CLIENTS_VENV)/bin/python
+	$(VENV)/bin/python -m tests.clients.run $(CLIENTS_VENV)/bin/python $(PYTEST_ARGS)
 
 lint: $(VENV)/installed-dev
 	$(VENV)/bin/ruff check
@@ -64,10 +64,10 @@ $(VENV)/installed-dev: pyproject.toml $(KERNELS) | $(VENV)/bin/python
 	PROMPTMILL_REQUIRE_NATIVE=1 $(PIP_INSTALL) --editable '.[dev]'
 	@touch $@ $(VENV)/installed
 
-# The client libraries pin versions of their own, so they stay out of $(VENV).
-$(CLIENTS_VENV)/installed: tests/clients/requirements.txt
-	$(PYTHON) -m venv $(CLIENTS_VENV)
-	$(CLIENTS_VENV)/bin/python -m pip install --quiet --no-compile --requirement $<
+# The client libraries pin versions of their own, so they stay out of $(VENV). pip takes a minute over them.
+$(CLIENTS_VENV)/installed: tests/clients/requirements.txt | $(VENV)/installed-dev
+	$(PYTHON) -m venv --without-pip $(CLIENTS_VENV)
+	$(VENV)/bin/uv pip install --quiet --python $(CLIENTS_VENV) --requirement $<
 	@touch $@
 
 $(WHEEL_VENV)/installed:

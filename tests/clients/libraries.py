@@ -1,6 +1,7 @@
 """Each library as its own introduction uses it. Only OPENAI_BASE_URL and the model differ, and temperature is 0.
 
 run.py runs this in a venv that has the libraries and no Promptmill.
+CI runs those marked `short`, one for each library.
 """
 
 import asyncio
@@ -88,6 +89,7 @@ class TestOpenAI:
         with openai.OpenAI() as opened:
             yield opened
 
+    @pytest.mark.short
     def test_parsing(self, client):
         chat = client.chat.completions.parse(messages=user(PERSON), response_format=Person, **GREEDY)
         assert chat.choices[0].message.parsed == MARIA
@@ -117,6 +119,7 @@ class TestInstructor:
         client = instructor.from_provider(f"openai/{MODEL}", **({"mode": instructor.Mode[mode]} if mode else {}))
         assert client.create(messages=user(PERSON), response_model=Person, temperature=0).model_dump() == dict(MARIA)
 
+    @pytest.mark.short
     def test_partial_objects(self):
         import instructor
 
@@ -138,6 +141,7 @@ class TestPydanticAI:
     def test_a_tool_loop(self, provider):
         assert_tool_was_used(self.agent(provider, tools=[get_temperature]).run_sync(WEATHER).output)
 
+    @pytest.mark.short
     def test_a_streamed_tool_loop(self, provider):
         async def run():
             async with self.agent(provider, tools=[get_temperature]).run_stream(WEATHER) as result:
@@ -154,6 +158,7 @@ class TestLangChain:
 
         return ChatOpenAI(**GREEDY, **options)
 
+    @pytest.mark.short
     def test_structured_output(self, model):
         assert model.with_structured_output(Person).invoke(PERSON) == MARIA
 
@@ -169,6 +174,7 @@ class TestLangChain:
 class TestLiteLLM:
     settings = GREEDY | {"model": f"openai/{MODEL}"}
 
+    @pytest.mark.short
     def test_a_stream_a_schema_and_a_response(self):
         import litellm
 
@@ -191,6 +197,7 @@ class TestAgentsSDK:
         # What stands before the first slash names the provider.
         return Agent(name="Helper", model=f"openai/{MODEL}", model_settings=ModelSettings(temperature=0), **options)
 
+    @pytest.mark.short
     def test_output_type(self):
         from agents import Runner
 
@@ -234,6 +241,7 @@ class TestEmbeddings:
         model = OpenAIEmbeddings(model=ENCODER, check_embedding_ctx_length=False)
         self.assert_finds_the_bill(model.embed_query(self.question), model.embed_documents(list(self.passages)))
 
+    @pytest.mark.short
     def test_llama_index(self):
         from llama_index.embeddings.openai_like import OpenAILikeEmbedding
 

@@ -10,6 +10,8 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
+from huggingface_hub import snapshot_download
+
 from promptmill.core.encoder_requests import DEFAULT_ENCODER
 from tests.harness.service import Service
 
@@ -27,6 +29,7 @@ NOTHING_LEAVES = {
 
 
 def main(python, *arguments):
+    snapshot_download(MODEL, allow_patterns="*.safetensors")  # on a slow line, that outlasts the wait for a worker
     with (
         tempfile.TemporaryDirectory() as folder,
         closing(Service(Path(folder), model=MODEL, encoders=[DEFAULT_ENCODER])) as service,

@@ -354,6 +354,7 @@ def parse_recipe(data: Any) -> Recipe:
     _check_conditions(recipe)
     _check_balance(recipe)
     _check_partners(recipe)
+    _check_renaming(recipe)
     validate(_Storable, {"recipe": data})
     return recipe
 
@@ -394,6 +395,16 @@ def _check_partners(recipe: Recipe) -> None:
             if step.beside and step.beside not in asked:
                 raise _fault(path, "beside", f"no earlier `generate` or `decide` has `into: {step.beside}`")
             asked.add(step.into)
+
+
+def _check_renaming(recipe: Recipe) -> None:
+    for _, path, step in recipe.named_steps:
+        if isinstance(step, Asking):
+            known = list(dict.fromkeys([*step.further_columns(), *step.details]))
+            for name in (name for name in step.rename if name not in known):
+                others = f"It has {', '.join(known)}" if known else "It has none"
+                cause = f"the step has no further column `{name}`.{suggestion(name, known)} {others}"
+                raise _fault(path, f"rename.{name}", cause)
 
 
 def _is_sought(use: Use) -> bool:

@@ -61,7 +61,8 @@ def recipe_of(spec: DatasetSpec, summary: InputSummary | None = None) -> Recipe:
         return Recipe.model_validate(recipe)
     while any(column_key(prefix + name) in taken for name in _added(spec, step["details"])):
         prefix += "gen_"
-    renamed = {name: own for name in _NAMED_APART if (own := free_name(prefix + name, taken)) != prefix + name}
+    apart = ["reasoning", *(["guess"] * bool(step.get("gold")) if spec.label_list else ["flaw"])]
+    renamed = {name: own for name in apart if (own := free_name(prefix + name, taken)) != prefix + name}
     naming = {"prefix": prefix} | ({"rename": renamed} if renamed else {})
     recipe["steps"] = [{kind: {"into": f"{prefix}output", **prompt_fields(spec), **step, **naming}}]
     recipe["steps"] += _by_meaning(spec, f"{prefix}output")

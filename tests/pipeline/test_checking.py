@@ -36,6 +36,8 @@ def check(folder):
         (ASK + "  - keep: b\n  - set: {b: x}\n", ["line 5", "no earlier step"]),
         (ASK + "  - set: {A: x}\n", ["line 5", "overwrite the column `a`"]),
         (ASK.replace("into: a", "into: topic"), ["line 3", "overwrite the column `Topic`"]),
+        (ASK + "      rename:\n        flow: problem\n", ["line 6", "no further column `flow`. Did you mean `flaw`"]),
+        (ASK + "      rename: {seed: luck}\n", ["line 5", "It has flaw."]),
         (ASK + "      samples: many\n", ["line 5", "must be an integer"]),
         (ASK + "      n: 2\n", ["line 5", "`samples`"]),
         (ASK + "      tool_choice: required\n", ["line 2", "no `tools`"]),

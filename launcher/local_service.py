@@ -162,6 +162,7 @@ class LocalService:
             self._start_redis(server)
         # The socket stays open here, so that requests wait for a restarted API instead of being refused.
         api = self._start_part("API", self.settings, ["--listen-fd", str(listener.fileno())], listener.fileno())
+        api.on_given_up = listener.close  # or those requests would wait for ever
         if not self._public:
             api.stop_signal = signal.SIGKILL  # its one client has finished, and gunicorn would wait for it
         shares, stages = self._shares(), self.settings.stages

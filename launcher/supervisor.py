@@ -31,6 +31,7 @@ class Child:
         self.trouble: str | None = None  # why its last start failed, in one line
         self.is_given_up = False
         self.stop_signal = signal.SIGTERM
+        self.on_given_up: Callable[[], None] = lambda: None
         self._command = command
         self._environment = environment
         self._fds = fds
@@ -147,6 +148,7 @@ class Supervisor:
                 child.trouble = f"The {child.name} cannot start: it {child.cause_of_death()}. {child.last_line}".strip()
             if not child.was_ready and (was_refused or deaths >= FAILED_STARTS):
                 child.is_given_up = True
+                child.on_given_up()
                 return
             with suppress(OSError):
                 print(f"The {child.name} {child.cause_of_death()}; starting it again.", file=self._output, flush=True)

@@ -89,6 +89,14 @@ def test_the_chosen_rows_do_not_depend_on_the_workers(folder, settings, cli):
     assert result.stdout == cli("run", "-", "-o", "-", *flags, input=prompts).stdout
 
 
+def test_an_api_that_cannot_start_ends_the_run_with_its_cause(folder, write, settings, monkeypatch):
+    (folder / "gunicorn.py").write_text("raise SystemExit('Error: This install is broken.')")
+    (folder / "r.yaml").write_text("steps: [keep: prompt != 'x']")
+    monkeypatch.setenv("PYTHONPATH", str(folder))
+    result = promptmill("run", write([{"prompt": "Hi"}]), "--recipe", "r.yaml", "-o", "out.jsonl", settings=settings)
+    assert (result.returncode, result.stderr.splitlines()[-1]) == (3, "Error: This install is broken.")
+
+
 def test_a_model_that_cannot_load_is_one_line(folder, write, settings):
     (folder / "empty").mkdir()
     result = promptmill("run", write([{"prompt": "Hi"}]), "-o", "out.jsonl", "--model", "empty", settings=settings)

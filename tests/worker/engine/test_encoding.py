@@ -1,5 +1,6 @@
 """An encoder's engine, in this process."""
 
+import json
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -78,6 +79,17 @@ def test_a_bad_text_fails_alone_and_the_outcome_reads_back(engine):
     with pytest.raises(RequestError, match="602 tokens") as refusal:
         run(engine, texts=["a", "the " * 600], all_or_nothing=True)
     assert refusal.value.param == "texts[1]"
+
+
+def test_a_text_that_the_tokenizer_refuses_or_empties_fails_alone(tmp_path):
+    path = write_tiny_encoder(tmp_path / "model") / "tokenizer.json"
+    tokenizer = json.loads(path.read_text()) | {"post_processor": None}
+    tokenizer["model"]["unk_token"] = "[ABSENT]"
+    path.write_text(json.dumps(tokenizer))
+    engine = engine_of(path.parent)
+    outcome = run(engine, texts=[TEXTS[0], "a ☃", "\u200b", TEXTS[1]])
+    assert {index: error.code for index, error in outcome.errors.items()} == {1: "invalid_text", 2: "empty_text"}
+    assert outcome.vector(0) + outcome.vector(3) == run(engine, texts=TEXTS[:2]).vectors
 
 
 def test_a_text_of_mostly_spaces_is_not_taken_for_a_long_one(engine):

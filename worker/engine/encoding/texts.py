@@ -6,6 +6,7 @@ from promptmill.core.encoder_requests import ScoresRequest, VectorsRequest
 from promptmill.core.outcomes import RequestError, TextError
 from promptmill.models.encoders.encoder import Encoder
 from promptmill.models.encoders.tokens import Tokens
+from promptmill.models.errors import first_line
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _AMPLE_CHARS_PER_TOKEN = 64
@@ -31,10 +32,9 @@ class Texts:
         for index, text in enumerate(texts):
             if error := self._fault(text):
                 self.fail(index, error)
-        sound = [text for index, text in enumerate(texts) if index not in self.errors]
-        tokenized = iter(encoder.tokenize(sound, self._prompt))
+        tokenized = self._tokenized({index: text for index, text in enumerate(texts) if index not in self.errors})
         for index in range(len(texts)):
-            own = [] if index in self.errors else self._fitted(index, next(tokenized))
+            own = self._fitted(index, tokenized[index]) if index in tokenized else []
             self.sequences += own
             self.edges.append(len(self.sequences))
             self.tokens.append(sum(map(len, own)))
@@ -43,6 +43,19 @@ class Texts:
         if self._request.all_or_nothing:
             raise RequestError(error.message, param=f"texts[{index}]", code=error.code)
         self.errors[index] = error
+
+    def _tokenized(self, texts: dict[int, Text]) -> dict[int, Tokens]:
+        """One without a token for unknown characters refuses a text that has any, and all that came with it."""
+        try:
+            return dict(zip(texts, self._encoder.tokenize([*texts.values()], self._prompt), strict=True))
+        except Exception as error:
+            if type(error) is not Exception:  # the library raises nothing narrower, so this is not its doing
+                raise
+            cause = first_line(error)
+        if len(texts) != 1:
+            return {at: own for index, text in texts.items() for at, own in self._tokenized({index: text}).items()}
+        self.fail(next(iter(texts)), TextError("invalid_text", f"The model's tokenizer cannot read the text: {cause}"))
+        return {}
 
     def _fault(self, text: Text) -> TextError | None:
         """Of those that show without tokenizing all of it."""
@@ -61,7 +74,10 @@ class Texts:
         return None
 
     def _fitted(self, index: int, tokens: Tokens) -> list[Tokens]:
-        if len(tokens) <= self._encoder.max_tokens:
+        if not (length := len(tokens)):  # the model puts no special tokens around it
+            self.fail(index, TextError("empty_text", "The text has no character that the model reads."))
+            return []
+        if length <= self._encoder.max_tokens:
             return [tokens]
         if self._request.too_long == "refuse":
             is_pair = isinstance(self._request, ScoresRequest) and self._request.pairs

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tokenizers import Tokenizer
 
+from promptmill.models.encoders.words import KnownWords, reads_words_alone
 from promptmill.models.errors import ModelError
 from promptmill.models.long_text import SLICE_CHARS, encode_in_slices
 
@@ -86,6 +87,7 @@ class Reader:
     def __init__(self, tokenizer: Tokenizer, origin: str) -> None:
         self.tokenizer = tokenizer
         self._single, self._pair = _frame(tokenizer, origin, is_pair=False), _frame(tokenizer, origin, is_pair=True)
+        self._encode_together = KnownWords(self._read).encode if reads_words_alone(tokenizer) else self._read
 
     def tokenize(self, texts: Sequence[Text], prompt: str) -> list[Tokens]:
         """The prompt is read together with its text, since its last space may belong to the text's first token."""
@@ -117,7 +119,7 @@ class Reader:
                 run_chars += len(text)
         return results + self._encode_together(run)
 
-    def _encode_together(self, texts: list[str]) -> list[list[int]]:
+    def _read(self, texts: list[str]) -> list[list[int]]:
         return [encoding.ids for encoding in self.tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
 
 

@@ -43,6 +43,10 @@ class Export(ABC):
     @abstractmethod
     def dataset_rows(self) -> Iterator[Json]: ...
 
+    def dataset_lines(self) -> Iterator[Json | str]:
+        """The same rows. One that is stored as it is written may come as its JSON, in ASCII."""
+        return self.dataset_rows()
+
     @abstractmethod
     def rejected_rows(self) -> Iterator[Json]: ...
 

@@ -193,7 +193,7 @@ class BatchWork:
 
     def _store(self, filename: str, results: ResultLines) -> str | None:
         """The JSON is ASCII, because some clients also split lines at U+2028."""
-        lines = ((row if isinstance(row, str) else f"{row_text(row, to_json)}\n").encode() for row in results)
+        lines = (f"{row if isinstance(row, str) else row_text(row, to_json)}\n".encode() for row in results)
         first = next(lines, None)
         return None if first is None else files.store(self._database, chain([first], lines), filename, "batch_output")
 

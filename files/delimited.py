@@ -44,7 +44,7 @@ def _without_markdown(rows: Iterator[Cells | BadLine]) -> Iterator[Cells | BadLi
         if isinstance(row, BadLine):
             yield row
         elif not _MARKDOWN_RULE.fullmatch("|".join(row.values)):
-            yield row._replace(values=[value.strip() for value in row.values])
+            yield Cells(row.line, [value.strip() for value in row.values])
 
 
 def read_head(lines: Iterator[str], reading: Reading) -> list[str]:
@@ -106,7 +106,7 @@ def _rows(
         )
         try:
             values = next(reader)
-            if _may_have_swallowed_rows(source.taken, values, delimiter):
+            if len(source.taken) > 1 and _may_have_swallowed_rows(source.taken, values, delimiter):
                 _doubt_quotes(number, number + len(source.taken) - 1, delimiter, reading)
         except StopIteration:
             return
@@ -128,7 +128,7 @@ def _rows(
 
 def _may_have_swallowed_rows(lines: list[str], values: list[str], delimiter: str) -> bool:
     """Whether each line of one row would be a whole row without the quotes."""
-    if len(lines) == 1 or len(values) == 1:
+    if len(values) == 1:
         return False
     return all(line.count(delimiter) == len(values) - 1 and not line.startswith(delimiter) for line in lines)
 

@@ -3,8 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import chain, islice, pairwise
-from typing import NamedTuple
 
 from promptmill.files.records import (
     MAX_COLUMNS,
@@ -27,7 +27,8 @@ _UNIT = re.compile(
 _NUMBER = re.compile(r"[-+]?\d[\d.,\s]*")
 
 
-class Cells(NamedTuple):
+@dataclass(slots=True)
+class Cells:
     line: int
     values: list[str]
     faults: tuple[tuple[int, str], ...] = ()  # cells that hold no value: their indexes, and what is wrong
@@ -115,6 +116,7 @@ def table_records(rows: Iterator[Cells | BadLine], reading: Reading) -> Iterator
     body = sample[start + 1 :]
     if not reading.no_header and body and _are_units(body[0], body[1:]):
         reading.notice(f"Line {body.pop(0).line} holds the columns' units, and was skipped.")
+    are_named = all(map(str.strip, names))
     for row in chain(body, rows):
         if isinstance(row, BadLine):
             yield row
@@ -123,7 +125,7 @@ def table_records(rows: Iterator[Cells | BadLine], reading: Reading) -> Iterator
         else:
             if _TOTAL.fullmatch(row.values[0]) and row.extent > 1:
                 reading.notice(f"Line {row.line} looks like a total, but was read as a row.", topic="total")
-            yield _record(row, names, reading)
+            yield _record(row, names, are_named, reading)
 
 
 def _are_units(row: Cells | BadLine, below: Sequence[Cells | BadLine]) -> bool:
@@ -154,7 +156,7 @@ def _column_names(header: Cells, reading: Reading) -> list[str]:
     return list(names)
 
 
-def _record(row: Cells, names: list[str], reading: Reading) -> Record | BadLine:
+def _record(row: Cells, names: list[str], are_named: bool, reading: Reading) -> Record | BadLine:
     if len(row.values) > len(names) and row.extent > len(names):
         advice = "put quotes around cells that hold the separator, or see `dataset.delimiter` and `dataset.header_row`"
         return BadLine(row.line, f"{row.extent} cells, but the header has {len(names)}; {advice}", "too_many_cells")
@@ -163,8 +165,10 @@ def _record(row: Cells, names: list[str], reading: Reading) -> Record | BadLine:
         if reading.uses(name):
             return BadLine(row.line, fault, "bad_cell", name)
         reading.notice(f"The column {name!r}, which the prompt does not use, has errors or formulas without a value.")
-    values = row.values + [""] * (len(names) - len(row.values))
-    pairs = zip(names, values, strict=False)
-    fields = {name.strip() or f"column_{len(name)}": value for name, value in pairs if name.strip() or value.strip()}
+    values = row.values if len(row.values) >= len(names) else row.values + [""] * (len(names) - len(row.values))
+    fields = dict(zip(names, values))  # noqa: B905 (the keyword takes as long as the rest)
+    if not are_named:
+        pairs = ((name, value) for name, value in fields.items() if name.strip() or value.strip())
+        fields = {name.strip() or f"column_{len(name)}": value for name, value in pairs}
     record = Record(row.line, fields)
     return as_text(record, reading) if has_undecoded_bytes("".join(row.values)) else record

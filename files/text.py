@@ -8,6 +8,7 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -100,7 +101,7 @@ def _decoded_pieces(stream: Any, reading: Reading, max_chars: int) -> Iterator[s
         errors = "surrogatepass" if marked.startswith(("utf-16", "utf-32")) else "surrogateescape"
         text = io.TextIOWrapper(source, encoding or "utf-8", errors, newline="")
         try:
-            for piece in (pieces := iter(lambda: text.readline(max_chars), "")):
+            for piece in (pieces := iter(partial(text.readline, max_chars), "")):
                 if encoding or piece.isascii():
                     yield piece
                     continue
@@ -118,7 +119,7 @@ def text_lines(stream: Any, reading: Reading) -> Iterator[str]:
     for number, line in enumerate(text_pieces(stream, reading, MAX_ROW_CHARS + 1), 1):
         if is_cut or len(line) > MAX_ROW_CHARS:
             raise OverLimit(f"line {number - is_cut} is longer than the limit of {MAX_ROW_CHARS:,} characters")
-        is_cut = not line.endswith(("\n", "\r"))
+        is_cut = line[-1] not in "\r\n"
         if line != _DOS_END_OF_FILE:
             yield line.removeprefix("\ufeff")  # on any line, since files get concatenated
 

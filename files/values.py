@@ -10,12 +10,23 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+JSON_TYPES = frozenset({str, int, float, bool, type(None), list, dict})
 _MISSING = ("NAType", "NaTType", "MaskedConstant")
 _SHOWN_AS_TEXT = ("Period", "Interval", "Fraction", "complex")
 
 
 def is_vector(value: Any) -> bool:
-    return type(value).__name__ == "ndarray" and value.ndim == 1 and value.dtype == "float32"
+    return type(value).__name__ == "ndarray" and value.ndim == 1 and value.dtype.char == "f" and value.dtype.isnative
+
+
+def as_vector(data: bytes, number: str = "<f4") -> Any:
+    import numpy as np  # a service that meets no vector starts without it
+
+    return np.frombuffer(data, number)
+
+
+def has_vectors(cells: Mapping[str, Any]) -> bool:
+    return not JSON_TYPES.issuperset(map(type, cells.values())) and any(map(is_vector, cells.values()))
 
 
 def is_narrow_float(dtype: Any) -> bool:
@@ -58,6 +69,13 @@ def as_json(value: Any) -> Any:
 json_text = json.JSONEncoder(ensure_ascii=False, default=as_json).encode
 
 
+def json_encoder(*, sort_keys: bool = False, default: Callable[[Any], Any] | None = None) -> Callable[[Any], str]:
+    """As `json.dumps`, for values without cycles. That sets its encoder up anew each time, which outweighs a row."""
+    given = json.JSONEncoder(default=default).default, json.encoder.encode_basestring_ascii, None, ": ", ", "
+    pieces = json.encoder.c_make_encoder(None, *given, sort_keys, False, True)  # type: ignore[attr-defined]
+    return lambda value: "".join(pieces(value, 0))
+
+
 def vector_text(vector: Any) -> str:
     """Its JSON, with the shortest decimals, and without a Python object for each."""
     import numpy as np
@@ -68,7 +86,7 @@ def vector_text(vector: Any) -> str:
 
 def row_text(row: dict[str, Any], encode: Callable[[Any], str] = json_text) -> str:
     """Its JSON by `encode`, which is spared the vectors."""
-    if not any(type(cell) is not str and is_vector(cell) for cell in row.values()):
+    if not has_vectors(row):
         return encode(row)
     members = (
         f"{encode(name)}: {vector_text(cell) if is_vector(cell) else encode(cell)}" for name, cell in row.items()

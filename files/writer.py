@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import pickle
 import re
 import tempfile
@@ -11,7 +12,7 @@ from typing import IO, Any, Literal
 
 from promptmill.files.own_csv import guarded
 from promptmill.files.records import INPUT_ROW, require_extra
-from promptmill.files.values import is_vector, json_text, row_text, vector_text
+from promptmill.files.values import as_vector, has_vectors, is_vector, json_text, row_text, vector_text
 
 FileFormat = Literal["jsonl", "json", "csv", "tsv", "xlsx", "parquet"]
 Row = dict[str, Any]
@@ -24,8 +25,9 @@ def cell_text(value: Any) -> str:
     return value if isinstance(value, str) else json_text(value)
 
 
-def json_line(row: Row) -> bytes:
-    text = row_text(row)
+def json_line(row: Row | str) -> bytes:
+    """Text is a row as `json.dumps` has written it, which differs only in what it escapes."""
+    text = row_text(row) if not isinstance(row, str) else json_text(json.loads(row)) if "\\u" in row else row
     if text.isascii():
         return f"{text}\n".encode()
     return _LINE_BOUNDARY.sub(lambda match: f"\\u{ord(match[0]):04x}", text).encode() + b"\n"
@@ -64,8 +66,10 @@ def _write_table(
             if file_format != "parquet":
                 row = {name: _flat(value) for name, value in row.items()}
                 is_ascii = is_ascii and all(value.isascii() for value in row.values() if isinstance(value, str))
+            elif has_vectors(row):  # an array would take ten times as long to pickle
+                row = {name: value.tobytes() if is_vector(value) else value for name, value in row.items()}
             names.update(dict.fromkeys(row))
-            pickle.dump(row, spool, pickle.HIGHEST_PROTOCOL)  # as JSON, a vector would be spelled out
+            pickle.dump(row, spool, pickle.HIGHEST_PROTOCOL)
         names.pop(INPUT_ROW, None)
         spooled_bytes = spool.tell()
 
@@ -74,7 +78,7 @@ def _write_table(
             while spool.tell() < spooled_bytes:
                 chunk, end = [], min(spooled_bytes, spool.tell() + _CHUNK_BYTES)
                 while spool.tell() < end:
-                    chunk.append(pickle.load(spool))
+                    chunk.append(_with_vectors(pickle.load(spool)))
                 yield chunk
 
         if file_format == "parquet":
@@ -92,6 +96,12 @@ def _write_table(
             writer = csv.writer(text, delimiter="\t" if file_format == "tsv" else ",", quoting=csv.QUOTE_NONNUMERIC)
             writer.writerows([guarded(value) for value in row] for row in _cells(list(names), replay))
             text.detach()
+
+
+def _with_vectors(row: Row) -> Row:
+    if bytes not in map(type, row.values()):
+        return row
+    return {name: as_vector(value) if type(value) is bytes else value for name, value in row.items()}
 
 
 def _cells(names: list[str], chunks: Callable[[], Iterator[list[Row]]]) -> Iterator[list[Any]]:

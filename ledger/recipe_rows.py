@@ -2,21 +2,23 @@
 
 from array import array
 from collections.abc import Iterator, Sequence
+from itertools import count, repeat
+from operator import itemgetter
 from typing import Any
 
 from sqlalchemy import Connection, Select, bindparam, delete, func, null, select
 
-from promptmill.core.records import EndedRow
+from promptmill.core.records import EndedRow, Json
 from promptmill.ledger import pages
 from promptmill.ledger.columns import StoredBytes
 from promptmill.ledger.database import Database
 from promptmill.ledger.tables import recipe_rows
 
-_PAGE_ROWS = 500
+_PAGE_ROWS, _LISTED_ROWS = 2000, 500
 _ROW = recipe_rows.c
 _OF_BATCH = _ROW.batch_id == bindparam("batch")
 _IN_RANGE = (_OF_BATCH, _ROW.position >= bindparam("start"), _ROW.position < bindparam("stop"))
-_SIZES = select(_ROW.position, StoredBytes(_ROW.line) + func.coalesce(StoredBytes(_ROW.vectors), 0)).where(*_IN_RANGE)
+_SIZE = StoredBytes(_ROW.line) + func.coalesce(StoredBytes(_ROW.vectors), 0)
 _BY_RANK = (_ROW.rank.nulls_first(), _ROW.position)
 _AMONG = (_OF_BATCH, _ROW.position.in_(bindparam("positions", expanding=True)))
 
@@ -27,9 +29,12 @@ def put(connection: Connection, batch_id: str, start: int, rows: Sequence[EndedR
         span = {"batch": batch_id, "start": start, "stop": start + len(rows)}
         connection.execute(delete(recipe_rows).where(*_IN_RANGE), span)
         # Straight to the driver, since SQLAlchemy would spend longer on each row than a recipe without a model does.
-        marks = ", ".join(["?" if connection.dialect.name == "sqlite" else "%s"] * (2 + len(EndedRow._fields)))
-        statement = f"INSERT INTO recipe_rows (batch_id, position, {', '.join(EndedRow._fields)}) VALUES ({marks})"
-        connection.exec_driver_sql(statement, [(batch_id, position, *row) for position, row in enumerate(rows, start)])
+        # SQLite's is slow to take a None, and most columns hold nothing else.
+        every = zip(EndedRow._fields, zip(*rows, strict=True), strict=True)
+        filled = {name: cells for name, cells in every if cells.count(None) < len(rows)}
+        marks = ", ".join(["?" if connection.dialect.name == "sqlite" else "%s"] * (2 + len(filled)))
+        statement = f"INSERT INTO recipe_rows (batch_id, position, {', '.join(filled)}) VALUES ({marks})"
+        connection.exec_driver_sql(statement, list(zip(repeat(batch_id), count(start), *filled.values())))
 
 
 def in_order(
@@ -51,50 +56,54 @@ def in_order(
 
 
 def written_lines(database: Database, batch_id: str, stop: int, *, were_shuffled: bool) -> Iterator[str]:
-    """In input order, each with its line break."""
+    """In input order."""
     found = _in_order(database, select(_ROW.line), [~_ROW.is_rejected], batch_id, stop, were_shuffled)
-    return (f"{line}\n" for (line,) in found)
+    return map(itemgetter(0), found)
 
 
 def _in_order(
     database: Database, columns: Select[Any], wanted: list[Any], batch_id: str, stop: int, were_shuffled: bool
 ) -> Iterator[Any]:
-    query, sizes = columns.where(*wanted), _SIZES.where(*wanted)
-    ranged, listed = query.where(*_IN_RANGE).order_by(_ROW.position), query.where(*_AMONG).order_by(*_BY_RANK)
-    for positions in _pages((_shuffled_back if were_shuffled else _sizes)(database, sizes, batch_id, stop)):
-        page = {"batch": batch_id, "start": positions[0], "stop": positions[-1] + 1, "positions": positions}
+    if were_shuffled:
+        query = columns.where(*wanted, *_AMONG).order_by(*_BY_RANK)
+        parts = _shuffled_back(database, select(_ROW.position, _SIZE).where(*_IN_RANGE, *wanted), batch_id, stop)
+    else:
+        query = columns.where(*wanted, *_IN_RANGE).order_by(_ROW.position)
+        total = select(func.sum(_SIZE)).where(*_IN_RANGE, *wanted)
+        parts = _spans(database, total, batch_id, range(stop), _PAGE_ROWS)
+    for part in parts:
         with database.read() as connection:
-            found = connection.execute(listed if were_shuffled else ranged, page).all()
+            found = connection.execute(query, part).all()
         yield from found
 
 
-def _sizes(database: Database, sizes: "Select[Any, int]", batch_id: str, stop: int) -> Iterator[Sequence[int]]:
-    for start in range(0, stop, 10 * _PAGE_ROWS):
-        span = {"batch": batch_id, "start": start, "stop": min(stop, start + 10 * _PAGE_ROWS)}
+def _spans(database: Database, total: Select[Any], batch_id: str, positions: range, rows: int) -> Iterator[Json]:
+    """Of so many rows each, or of fewer where those would not fit in a page."""
+    for start in positions[::rows]:
+        own = range(start, min(start + rows, positions.stop))
         with database.read() as connection:
-            found = connection.execute(sizes.order_by(_ROW.position), span).all()
-        yield from found
+            size_bytes = connection.scalar(total, span := {"batch": batch_id, "start": start, "stop": own.stop}) or 0
+        if size_bytes > pages.PAGE_BYTES and len(own) > 1:
+            yield from _spans(database, total, batch_id, own, len(own) * pages.PAGE_BYTES // size_bytes or 1)
+        elif size_bytes:
+            yield span
 
 
-def _shuffled_back(database: Database, query: "Select[Any, int]", batch_id: str, stop: int) -> Iterator[Sequence[int]]:
+def _shuffled_back(database: Database, query: "Select[Any, int]", batch_id: str, stop: int) -> Iterator[Json]:
     positions, sizes = array("q"), array("q")
     with database.read() as connection:
         ranked = query.order_by(*_BY_RANK)
         for position, size in connection.execute(ranked, {"batch": batch_id, "start": 0, "stop": stop}):
             positions.append(position)
             sizes.append(size)
-    return zip(positions, sizes, strict=True)
-
-
-def _pages(sizes: Iterator[Sequence[int]]) -> Iterator[list[int]]:
     page, page_bytes = list[int](), 0
-    for position, size_bytes in sizes:
-        if page and (len(page) == _PAGE_ROWS or page_bytes + size_bytes > pages.PAGE_BYTES):
-            yield page
+    for position, size_bytes in zip(positions, sizes, strict=True):
+        if page and (len(page) == _LISTED_ROWS or page_bytes + size_bytes > pages.PAGE_BYTES):
+            yield {"batch": batch_id, "positions": page}
             page, page_bytes = [], 0
         page.append(position)
         page_bytes += size_bytes
-    yield from [page] if page else []
+    yield from [{"batch": batch_id, "positions": page}] if page else []
 
 
 def page(

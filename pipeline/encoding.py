@@ -4,9 +4,9 @@ from collections.abc import Generator
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from promptmill.core.outcomes import Encoding, VectorsOutcome
+from promptmill.files.values import as_vector
 from promptmill.pipeline.cells import Answer, Cell
 from promptmill.pipeline.rows import Rejection, Row
-from promptmill.pipeline.vector_cells import as_vector
 
 if TYPE_CHECKING:
     import numpy as np

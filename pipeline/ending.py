@@ -9,6 +9,7 @@ from promptmill.core.records import ACCEPTED, SURPLUS, EndedRow, Json
 from promptmill.core.validation import printable
 from promptmill.files.jsonl import parse_json
 from promptmill.files.records import InputError, column_key
+from promptmill.files.values import json_encoder
 from promptmill.pipeline.checks import REASON_OF_FLAW
 from promptmill.pipeline.lineages import LINEAGE
 from promptmill.pipeline.memory import Seen
@@ -23,6 +24,8 @@ from promptmill.pipeline.vector_cells import described, packed, vectors_among
 
 _FLAW_COUNTS = ("flawed_rows", "written_flaws", "allowed_flaws")  # of all ended rows, and of those written
 
+_encode = json_encoder()
+
 
 class Ending:
     def __init__(self, plan: Plan, target: Target, verdicts: dict[str, int], state: Json) -> None:
@@ -30,7 +33,7 @@ class Ending:
         self._plan, self._target, output = plan, target, plan.recipe.selection
         self._write = output.writer(plan.environment.has_decimal_commas) if output else None
         self._marks = set(map(column_key, output.written_columns)) if output else None
-        self._generated = plan.generated_columns
+        self._generated, self._split_by = plan.generated_columns, plan.recipe.split_by
         self._seen = Seen(plan.journal(OUTPUT, "rows")) if target.rows and self._generated else None
         self._late_columns = [column for column in plan.recipe.late_columns() if not output]
         self.verdicts, self._found_columns = Counter(verdicts), set(state.get("late_columns", ()))
@@ -46,7 +49,8 @@ class Ending:
     def end(self, row: Row) -> EndedRow:
         """A row that has passed every step may still be rejected here."""
         written = None if row.rejection else self._admit(row)
-        cells, flaw = row.cells, min(row.flaws, key=lambda flaw: flaw.is_allowed, default=None)
+        cells, origin, rejection = row.cells, row.origin, row.rejection
+        flaw = min(row.flaws, key=lambda flaw: flaw.is_allowed) if row.flaws else None
         if row.large and (written is None or self._write):
             cells = cells | {name: large.beginning for name, large in row.large.items()}
         unwritten = None
@@ -55,34 +59,34 @@ class Ending:
                 written = cells | written
             elif others := {name: cell for name, cell in cells.items() if name not in written}:
                 unwritten = json.dumps(clipped(_described(others)))
-        self.verdicts[row.rejection.reason if row.rejection else ACCEPTED] += 1
+        self.verdicts[rejection.reason if rejection else ACCEPTED] += 1
         if flaw:
             self._flawed.update({one.kind for one in row.flaws})
             (self._allowed if flaw.is_allowed else self._strict)[flaw.kind] += written is not None
-        if written is not None and (value := self._split_value(row)) is not None:
-            self._splits.setdefault(value, [0, 0, 0])[1 + flaw.is_allowed if flaw else 0] += 1
+        if written is not None and (column := self._split_by):
+            self._splits.setdefault(_split_value(row, column), [0, 0, 0])[1 + flaw.is_allowed if flaw else 0] += 1
             if len(self._splits) > MAX_SPLITS:
-                column = self._plan.recipe.split_by
                 raise InputError(f"`{column}` has more than the limit of {MAX_SPLITS} values for `output.split_by`")
-        self._found_columns.update(name for name in self._late_columns if name in cells)
+        if self._late_columns:
+            self._found_columns |= cells.keys() & self._late_columns
         step_of, conversation = self._plan.step_of, row.private.get(CONVERSATION)
         line = cells if written is None else written
         vectors = vectors_among(line)
-        detail = (row.rejection.detail or row.rejection.note) if row.rejection else None
+        detail = (rejection.detail or rejection.note) if rejection else None
         return EndedRow(
             is_rejected=written is None,
-            input_row=row.origin.position if row.origin else None,
-            input_line=row.origin.line if row.origin else None,
+            input_row=origin.position if origin else None,
+            input_line=origin.line if origin else None,
             rank=row.rank,
-            line=json.dumps(_described(line) if vectors else line),
+            line=_encode(_described(line) if vectors else line),
             unwritten=unwritten,
             conversation=json.dumps(conversation) if conversation and written is not None else None,
-            first_step=step_of[max(0, row.listed_from - 1)],
+            first_step=step_of[row.listed_from - 1 if row.listed_from else 0],
             stop_step=step_of[row.operation] + (written is not None and self._write is not None),
-            reason=row.rejection.reason if row.rejection else row.private.get(FAILURE),
+            reason=rejection.reason if rejection else row.private.get(FAILURE),
             detail=detail and printable(detail),
             flaw=flaw.kind if flaw else None,
-            is_flaw_allowed=bool(flaw and flaw.is_allowed),
+            is_flaw_allowed=flaw.is_allowed if flaw else False,
             vectors=packed(vectors) if vectors else None,
             lineage=row.private.get(LINEAGE),
         )
@@ -90,7 +94,8 @@ class Ending:
     def _admit(self, row: Row) -> Cells | None:
         """The cells to write. With None, the row has its rejection."""
         try:
-            self._split_value(row)
+            if self._split_by:
+                _split_value(row, self._split_by)
             written = self._write(row.cells) if self._write else row.cells
             reason = "empty_turn" if written is None else self._objection(row)
         except RowError as error:
@@ -99,14 +104,6 @@ class Ending:
         if reason:
             row.rejected(reason)
         return None if reason else written
-
-    def _split_value(self, row: Row) -> str | None:
-        """Raises RowError."""
-        if (column := self._plan.recipe.split_by) is None:
-            return None
-        if len(value := value_text(row.cell(column))) > MAX_VALUE_CHARS:
-            raise RowError(f"`{column}` has more than the limit of {MAX_VALUE_CHARS} characters for `output.split_by`")
-        return value
 
     def _objection(self, row: Row) -> str | None:
         for flaw in row.flaws:
@@ -125,6 +122,13 @@ class Ending:
                 return reason
         self._target.count(row)
         return None
+
+
+def _split_value(row: Row, column: str) -> str:
+    """Raises RowError."""
+    if len(value := value_text(row.cell(column))) > MAX_VALUE_CHARS:
+        raise RowError(f"`{column}` has more than the limit of {MAX_VALUE_CHARS} characters for `output.split_by`")
+    return value
 
 
 def _described(cells: Cells) -> Cells:

@@ -8,8 +8,8 @@ Only the front of the line moves, which keeps memory flat.
 import json
 import time
 from collections import defaultdict, deque
-from dataclasses import asdict, dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, cast
 
 from promptmill.core.records import ACCEPTED, EndedRow, Json
 from promptmill.pipeline.cells import Answer, Call, Cell
@@ -21,7 +21,7 @@ from promptmill.pipeline.rows import BAD_ROW, EMPTY, NOT_TRIED, Child, Row, Spen
 from promptmill.pipeline.shuffling import check_rows_made
 from promptmill.pipeline.sources import Position, Sources, table_name
 from promptmill.pipeline.spec import Recipe
-from promptmill.pipeline.steps.base import Run, TableOperation, Wait
+from promptmill.pipeline.steps.base import RowOperation, Run, Wait
 from promptmill.pipeline.target import NOTHING_DRAWS, Target
 from promptmill.pipeline.templates.columns import RowError
 
@@ -32,6 +32,7 @@ _CHECKPOINT_CHARS = 2**20
 _CHARS_PER_PLACE = 8192  # a longer row takes several places in the window
 _MOVE_S = 0.2  # then what has been asked for is sent, so that the workers need not wait for a full window
 _AT_THE_END = 10**9
+_NONE_AHEAD = _AT_THE_END + 1
 
 
 @dataclass(slots=True)
@@ -76,6 +77,7 @@ class Flow:
     def __init__(self, recipe: Recipe, environment: Environment, verdicts: dict[str, int], state: Json) -> None:
         """`verdicts` and `state` are those of the last checkpoint, or empty."""
         self.plan = plan = Plan(recipe, environment)
+        self._operations = cast(list[RowOperation], plan.operations)  # a row stops ahead of any other
         self._target = Target(plan, json.loads(json.dumps(state.get("balance"))))
         self._funnel, self._ending = Funnel(plan, state), Ending(plan, self._target, verdicts, state)
         self._next, self._chars = Checkpoint(), 0
@@ -99,7 +101,7 @@ class Flow:
 
     def move(self) -> Moved:
         """Raises InputError if the recipe cannot go on."""
-        line, ahead, slowest = self._line, list[_Task](), _AT_THE_END + 1
+        line, ahead, slowest = self._line, list[_Task](), _NONE_AHEAD
         room, deadline, has_more = self._window(), time.monotonic() + _MOVE_S, False
         while room > 0 and not (has_more or self.is_done) and (line or self._add_source()):
             task = line.popleft()
@@ -143,16 +145,17 @@ class Flow:
     def _advance(self, task: _Task, slowest: int) -> bool:
         """Takes the row as far as it can go. False if it has left the line, or has put itself back."""
         row = task.row
-        while not task.unanswered and (task.wait is None or _is_over(task, slowest)):
-            if task.run is None:
+        if task.unanswered or (task.wait is not None and not _is_over(task, slowest)):
+            return True
+        while True:
+            if (run := task.run) is None:
                 if row.rejection or row.operation == self._stop:
                     task.progress = _AT_THE_END
                     return True
-                operation = self.plan.operations[row.operation]
-                assert not isinstance(operation, TableOperation)
-                task.run, task.progress, task.children = operation(row), 2 * row.operation, 0
+                run = task.run = self._operations[row.operation](row)
+                task.progress, task.children = 2 * row.operation, 0
             try:
-                item, task.reply = task.run.send(task.reply), None
+                item, task.reply = run.send(task.reply), None
             except StopIteration:
                 if task.children or task.is_source:
                     return False
@@ -164,19 +167,22 @@ class Flow:
             if item is row:
                 task.run, task.reply = None, None
                 row.operation += not row.rejection
-            elif item is Wait.OTHERS_MOVED:
-                self._has_paused_rows = True
-                break
-            elif isinstance(item, Wait):
+            elif type(item) is Wait:
+                if item is Wait.OTHERS_MOVED:
+                    self._has_paused_rows = True
+                    return True
                 task.wait = item
-            elif isinstance(item, Cell | list):
+                if not _is_over(task, slowest):
+                    return True
+            elif isinstance(item, (Cell, list)):
                 self._ask(task, item)
+                if task.unanswered:
+                    return True
             else:
                 self._line.appendleft(task)
                 if item is not None:
                     self._adopt(task, item)
                 return False
-        return True
 
     def _ask(self, task: _Task, cells: Cell | list[Cell]) -> None:
         task.progress |= 1
@@ -198,7 +204,7 @@ class Flow:
         if last and (item.place < last[: len(item.place)] or item.place[: len(last)] == last):
             return  # it ended before the checkpoint
         if item.place not in self._ended_ahead:
-            self._line.appendleft(_Task(item, progress=2 * item.operation))
+            self._line.appendleft(_Task(item, None, False, 2 * item.operation))
 
     def _end(self, row: Row) -> None:
         target, verdicts, is_last = self._target, self._ending.verdicts, self._stop == len(self.plan.operations)
@@ -207,7 +213,7 @@ class Flow:
             return
         self._rows_in_segment += 1
         check_rows_made(self._rows_in_segment, self.plan.environment.max_rows)
-        self._position.place = list(row.place)
+        self._position.place = row.place
         if not (row.rejection or is_last):
             text = self._sources.codec.encode(row)
             self._table_lines[table_name(self._position.segment + 1, row.round)].append(text)
@@ -242,7 +248,7 @@ class Flow:
                 self._begin(position)
         checkpoint.verdicts = dict(verdicts)
         checkpoint.state = self._funnel.accounts() | self._ending.accounts()
-        checkpoint.state |= {"position": asdict(self._position), "is_done": self.is_done}
+        checkpoint.state |= {"position": json.loads(json.dumps(vars(self._position))), "is_done": self.is_done}
         checkpoint.state["shortfall_causes"] = self._shortfall_causes()
         checkpoint.state["balance"] = json.loads(json.dumps(self._target.balance))
         return checkpoint
@@ -269,7 +275,9 @@ def _count(row: Row, answer: Answer) -> None:
 def _is_over(task: _Task, slowest: int) -> bool:
     """Whether its wait is, given the least progress of the rows ahead."""
     begun = task.progress | 1
-    if slowest < (_AT_THE_END + 1 if task.wait is Wait.EARLIER_ENDED else begun + (task.wait is Wait.EARLIER_LEFT)):
+    if slowest != _NONE_AHEAD and (
+        task.wait is Wait.EARLIER_ENDED or slowest < begun + (task.wait is Wait.EARLIER_LEFT)
+    ):
         return False
     task.wait, task.progress = None, begun
     return True

@@ -33,10 +33,7 @@ class Asked(NamedTuple):
     answers: int
 
 
-class Entry(NamedTuple):
-    record: Record | None  # None if its line cannot be read
-    fault: BadLine | None
-    asked: Asked | None
+Entry = tuple[Record | None, BadLine | None, Asked | None]  # it has no record if its line cannot be read
 
 
 def reading_for(recipe: Recipe) -> Reading:
@@ -54,25 +51,22 @@ def reading_for(recipe: Recipe) -> Reading:
 def entries(recipe: Recipe, path: Path, filename: str, reading: Reading, *, asks: bool = True) -> Iterator[Entry]:
     """Up to the limit. With `asks`, a row of which the leading step can make no request is a bad line too."""
     spec, step, counted = recipe.input or InputSpec(), recipe.leading_step if asks else None, 0
-    prompts, costly_rows = None, 0
+    prompts, costly_rows, limit = None, 0, spec.limit
     for record in read_records(path, filename, reading):
-        if isinstance(record, BadLine):
-            entry = Entry(None, record, None)
-        elif step:
+        fault, asked = record if isinstance(record, BadLine) else None, None
+        if step and isinstance(record, Record):
             prompts = prompts or Prompts(step, step.settings(recipe.sampling_defaults), reading.separator == ";")
             try:
-                entry = Entry(record, None, asked_of(step, prompts, record))
+                asked = asked_of(step, prompts, record)
             except RowError as error:
-                entry = Entry(record, BadLine.of(error, record.line), None)
+                fault = BadLine.of(error, record.line)
                 if (costly_rows := costly_rows + isinstance(error, TooMuchWork)) > _MOST_COSTLY_ROWS:
                     raise OverLimit(
                         f"the template takes too many operations on over {_MOST_COSTLY_ROWS} rows"
                     ) from None
-        else:
-            entry = Entry(record, None, None)
-        yield entry
-        counted += not (entry.fault and spec.skip_invalid)
-        if counted == spec.limit:
+        yield record if isinstance(record, Record) else None, fault, asked
+        counted += not (fault and spec.skip_invalid)
+        if counted == limit:
             return
 
 
@@ -104,7 +98,7 @@ def input_rows(recipe: Recipe, path: Path | None, filename: str, has_bad_lines: 
         return ((position, record) for position, (record, fault, _) in found if record and not fault)
 
     drawn = _drawn(recipe, valid()) if recipe.draw else None
-    taken = (entry for entry in valid() if drawn is None or entry[0] in drawn)
+    taken = valid() if drawn is None else (entry for entry in valid() if entry[0] in drawn)
     for number, (position, (line, cells)) in islice(enumerate(taken), start, None):
         yield Row(cells, Origin(position, number, line), chars=len(str(cells)))
 

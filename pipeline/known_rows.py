@@ -1,11 +1,14 @@
 """The rows that later ones must not repeat, each with enough to name it."""
 
+import os
+import tempfile
+import weakref
+from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from promptmill.files.writer import cell_text
-from promptmill.pipeline.memory import scratch_table
 from promptmill.pipeline.repeats import Look, Repeats
 from promptmill.pipeline.rows import Rejection
 
@@ -13,9 +16,7 @@ if TYPE_CHECKING:
     from promptmill.pipeline.vector_search import Codes, Query
 
 SAME_MEANING = "same_meaning"
-_NAMES = "CREATE TABLE names (number INTEGER PRIMARY KEY, place TEXT, text BLOB)"
 _QUOTED_CHARS = 200
-_NAMES_PER_WRITE = 1024
 
 
 @dataclass(slots=True)
@@ -29,8 +30,10 @@ class Newcomer:
 
 class KnownRows:
     def __init__(self, near: float | None, meaning: float | None) -> None:
-        self._repeats, self._names, self._count = Repeats(near), scratch_table(_NAMES), 0
-        self._unstored: list[tuple[int, str, bytes]] = []  # names, since one statement for each would be slow
+        self._repeats = Repeats(near)
+        # The rows' places and beginnings, end to end, in a file so that they take no memory.
+        self._names, self._edges = tempfile.TemporaryFile(), array("Q", [0])  # noqa: SIM115
+        weakref.finalize(self, self._names.close)
         self._vectors = None
         if meaning:
             from promptmill.pipeline.vector_search import VectorSearch
@@ -59,17 +62,10 @@ class KnownRows:
             self._vectors.add(newcomer.query)
         text = "" if newcomer.value is None else cell_text(newcomer.value)
         quoted = f"{text[:_QUOTED_CHARS]}…" if len(text) > _QUOTED_CHARS else text
-        self._unstored.append((self._count, place, quoted.encode(errors="replace")))
-        self._count += 1
-        if len(self._unstored) == _NAMES_PER_WRITE:
-            self._store_names()
-
-    def _store_names(self) -> None:
-        self._names.executemany("INSERT INTO names VALUES (?, ?, ?)", self._unstored)
-        self._unstored.clear()
+        self._edges.append(self._edges[-1] + self._names.write(f"{place}\0{quoted}".encode("utf-8", "replace")))
 
     def _naming(self, number: int, likeness: str) -> str:
-        if self._unstored:
-            self._store_names()
-        place, text = self._names.execute("SELECT place, text FROM names WHERE number = ?", (number,)).fetchone()
-        return f"Repeats {place}{likeness}: {text.decode()}"
+        self._names.flush()
+        start, end = self._edges[number : number + 2]
+        place, _, text = os.pread(self._names.fileno(), end - start, start).decode().partition("\0")
+        return f"Repeats {place}{likeness}: {text}"

@@ -2,8 +2,9 @@
 
 import json
 import sqlite3
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 from promptmill.pipeline.repeats import Repeats
@@ -15,8 +16,9 @@ KEPT = "kept "  # a journal whose name begins so outlasts the run, for the user 
 
 _SCRATCH_KIB = 16_384  # in memory, of each
 _COUNTS = "CREATE TABLE counts (key INTEGER PRIMARY KEY, times INTEGER)"
-_COUNT_IF_NEW = "INSERT OR IGNORE INTO counts VALUES (?, 0)"
-_COUNT = "INSERT INTO counts VALUES (?, 0) ON CONFLICT (key) DO UPDATE SET times = times + 1"
+_ADD = "INSERT INTO counts VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET times = times + excluded.times"
+_RECENT_KEYS = 2**15
+_MARK_BYTES = 2**22
 
 
 class Journal:
@@ -47,19 +49,36 @@ class Journal:
 
 
 class Counts:
-    """How often each digest has come before."""
+    """How often each digest has come before. Older ones are in a temporary file, so memory stays flat."""
 
     def __init__(self, journal: Journal) -> None:
-        self._journal, self._scratch = journal, scratch_table(_COUNTS)
-        self._scratch.executemany(_COUNT, ((key,) for key in journal.earlier()))
+        self._journal, self._recent = journal, Counter[int]()
+        self._older: sqlite3.Connection | None = None
+        self._marks = bytearray()  # a bit for each older key, by which most new ones need no look at the file
+        earlier = journal.earlier()
+        while keys := list(islice(earlier, _RECENT_KEYS)):
+            self._recent.update(keys)
+            self._store_recent()
 
     def earlier(self, row: Row, digest: str) -> int:
         key = int(digest[:15] or "0", 16) + row.round
         self._journal.add(row, key)
-        if self._scratch.execute(_COUNT_IF_NEW, (key,)).rowcount:  # most are, and RETURNING is slow
-            return 0
-        times: int = self._scratch.execute(f"{_COUNT} RETURNING times", (key,)).fetchone()[0]
+        times = self._recent.get(key, 0)
+        self._recent[key] = times + 1
+        if self._older and self._marks[(key >> 3) % _MARK_BYTES] >> (key & 7) & 1:
+            times += sum(self._older.execute("SELECT times FROM counts WHERE key = ?", (key,)).fetchone() or ())
+        if len(self._recent) >= _RECENT_KEYS:
+            self._store_recent()
         return times
+
+    def _store_recent(self) -> None:
+        if self._older is None:
+            self._older, self._marks = scratch_table(_COUNTS), bytearray(_MARK_BYTES)
+        keys, marks = sorted(self._recent), self._marks  # in order, they go in several times as fast
+        self._older.executemany(_ADD, zip(keys, map(self._recent.get, keys), strict=True))
+        for key in keys:
+            marks[(key >> 3) % _MARK_BYTES] |= 1 << (key & 7)
+        self._recent.clear()
 
 
 class Seen:

@@ -91,14 +91,16 @@ class Plan:
 
     def child(self, parent: Row, index: int, child: Child) -> Row:
         """Children share their parent's cells."""
-        if index == 0 and any(map(_may_be_long, parent.cells.values())):
+        if index == 0 and _may_have_long_cells(parent):
             self._lighten(parent)
         sample, notes, parent.notes = parent.sample if child.sample is None else child.sample, parent.notes, []
-        own = (parent.flaws, parent.skipped, parent.private, notes, (*parent.place, index), parent.rank)
-        row = Row(parent.cells | child.cells, parent.origin, parent.round, sample, None, *own, large=parent.large)
-        row.operation = row.counted_from = row.listed_from = parent.operation + 1
+        cells, place, operation = parent.cells | child.cells, (*parent.place, index), parent.operation + 1
+        row = Row(cells, parent.origin, parent.round, sample, None, parent.flaws, parent.skipped, parent.private, notes)
+        row.place, row.rank, row.operation, row.large = place, parent.rank, operation, parent.large
         if index == 0:
             row.counted_from, row.listed_from, row.chars = parent.counted_from, parent.listed_from, parent.chars
+        else:
+            row.counted_from = row.listed_from = operation
         return row
 
     def through(self, row: Row, stop: int, splits: str = "") -> Iterator[tuple[Row, str]]:
@@ -188,8 +190,11 @@ class Plan:
         return self.journals[name]
 
 
-def _may_be_long(cell: Any) -> bool:
-    return len(cell) > _SHORT_CHARS if type(cell) is str else isinstance(cell, list | dict)
+def _may_have_long_cells(row: Row) -> bool:
+    for cell in row.cells.values():
+        if len(cell) > _SHORT_CHARS if type(cell) is str else isinstance(cell, (list, dict)):
+            return True
+    return False
 
 
 def _columns_read(step: Step) -> list[str] | None:

@@ -5,7 +5,8 @@ import json
 import re
 import unicodedata
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from promptmill.files.jsonl import parse_json
 
@@ -18,14 +19,16 @@ _OTHER_FORMS = re.compile("[\uff01-\uffee\ufb00-\ufb06…]+")
 _TYPOGRAPHY = str.maketrans("“”„‘’。、", '"""\'\'.,', "\u00ad\u200b\ufeff¿¡")
 _IN_QUOTES = re.compile(r"""(["'])([^"]*)\1[.!?]?""")
 _SENTENCE_PUNCTUATION = re.compile(
-    r"""(?!(?<=[\d)])!|(?<=\b[a-z])!)"""  # 5! and n! are factorials
-    r"""(?:(?<=[^\s.,;:!?])[.,;:!?]++(?=["')]*+(?:\s|$))|(?<=\w\s)[.!?]++$|(?<=[\u3040-\u9fff])[.,;:!?]++)"""
+    r"""[.,;:!?]"""  # ahead of what it looks back at, so that the search can skip to the next mark
+    r"""(?<![\d)]!)(?<!\b[a-z]!)"""  # 5! and n! are factorials
+    r"""(?:(?<=[^\s.,;:!?].)[.,;:!?]*+(?=["')]*+(?:\s|$))|(?<=\w\s[.!?])[.!?]*+$|(?<=[\u3040-\u9fff].)[.,;:!?]*+)"""
 )
 _OPENS_BLOCK = re.compile(r":[ \t\r]*\n[ \t]+\S")
 _INDENT = re.compile(r"\n([ \t]*+)(?=\S)")
 
 
-class Look(NamedTuple):
+@dataclass(slots=True)
+class Look:
     """What `Repeats` makes of a value."""
 
     reason: str | None  # None if it is new
@@ -52,9 +55,9 @@ class Repeats:
         return look.reason
 
     def look(self, value: Any) -> Look:
-        plain = _normalised_value(value)
+        plain = normalised(value) if isinstance(value, str) else _normalised_value(value)
         whole = f"={plain}" if isinstance(plain, str) else json.dumps(plain, sort_keys=True, ensure_ascii=False)
-        digest = hashlib.blake2b(whole.encode(errors="replace"), digest_size=16).digest()
+        digest = hashlib.blake2b(whole.encode("utf-8", "replace"), digest_size=16).digest()
         # Only the values: keys are the same in every answer, and would make all of them look alike.
         signed = self._similar.signed(_values(plain)) if self._similar else None
         if digest in self._seen:
@@ -85,6 +88,8 @@ def normalised(text: str) -> str:
         text = _OTHER_FORMS.sub(lambda form: unicodedata.normalize("NFKC", form[0]), text).translate(_TYPOGRAPHY)
         text = unicodedata.normalize("NFC", text)
     text = text.lower().strip()
+    if text.replace(" ", "").isalnum():  # words alone
+        return " ".join(text.split())
     if quoted := _IN_QUOTES.fullmatch(text):
         text = quoted[2]
     if _OPENS_BLOCK.search(text):  # in Python and YAML, an indent has a meaning

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Self
 
 from promptmill.core.seeds import SPREADSHEET_SEEDS
+from promptmill.files.values import json_encoder
 from promptmill.files.writer import cell_text
 from promptmill.pipeline.templates.columns import ABSENT, find_cell, no_such_column
 from promptmill.pipeline.vector_cells import to_base64
@@ -21,7 +22,7 @@ NOT_TRIED = "not_tried"  # the reason for the rows that a dry run leaves out
 TRIED = "tried"  # the remark on those that it lets through to a model
 READABLE_CHARS = 2000
 
-_encode = json.JSONEncoder(sort_keys=True, check_circular=False, default=to_base64).encode
+_encode = json_encoder(sort_keys=True, default=to_base64)
 
 
 class Rejection(NamedTuple):
@@ -107,7 +108,8 @@ class Row:
         return identity(found) if found else ""
 
 
-class Child(NamedTuple):
+@dataclass(slots=True)
+class Child:
     """A new row with its parent's cells, and these too."""
 
     cells: Cells

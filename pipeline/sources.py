@@ -1,7 +1,7 @@
 """Where the rows of each segment come from, round after round."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 
@@ -24,7 +24,7 @@ class Position:
     first_round: int = 0  # with `stop_round`, those that go through the tables together
     stop_round: int = 1
     first_row: int = 0  # input rows before this one are left out of a shuffled `first_round`
-    place: list[int] | None = None  # of the last row that ended in the segment
+    place: Sequence[int] | None = None  # of the last row that ended in the segment
 
 
 def table_name(segment: int, round_: int) -> str:

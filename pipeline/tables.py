@@ -4,13 +4,14 @@ import json
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 
+from promptmill.files.values import json_encoder
 from promptmill.pipeline.memory import Blocks
 from promptmill.pipeline.rows import Flaw, Large, Origin, Rejection, Row
 from promptmill.pipeline.vector_cells import from_base64, to_base64, vectors_among
 
 _LARGE_CELLS_AT_HAND = 4
 
-_encode = json.JSONEncoder(default=to_base64).encode
+_encode = json_encoder(default=to_base64)
 
 
 class Codec:

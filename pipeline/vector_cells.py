@@ -4,20 +4,14 @@ import json
 from binascii import a2b_base64, b2a_base64
 from typing import Any
 
-from promptmill.files.values import is_vector
+from promptmill.files.values import as_vector, has_vectors, is_vector
 
 _NUMBER = "<f4"
 _SHOWN_NUMBERS = 3
 
 
-def as_vector(data: bytes, number: str = _NUMBER) -> Any:
-    import numpy as np  # a service that meets no vector starts without it
-
-    return np.frombuffer(data, number)
-
-
 def vectors_among(cells: dict[str, Any]) -> dict[str, Any]:
-    return {name: cell for name, cell in cells.items() if type(cell) is not str and is_vector(cell)}
+    return {name: cell for name, cell in cells.items() if is_vector(cell)} if has_vectors(cells) else {}
 
 
 def to_base64(array: Any) -> str:

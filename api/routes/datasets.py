@@ -26,7 +26,7 @@ from promptmill.batches.report.page import report_page
 from promptmill.core.fields import FilledText, Strict, Text
 from promptmill.core.records import ENDED_STATUSES, Batch
 from promptmill.files.records import InputError, column_key
-from promptmill.files.writer import FileFormat, write_rows
+from promptmill.files.writer import FileFormat, json_line, write_rows
 from promptmill.ledger import files
 from promptmill.pipeline.card import dataset_card
 from promptmill.pipeline.dataset import DatasetSpec
@@ -132,7 +132,10 @@ def export_batch(batch_id: str, query: ExportQuery) -> Response:
             export = kind.export(service().database, query.options())
             source = export.typed_input(stack) if query.format == "parquet" and query.rows != "chat" else None
             columns = ["messages"] if query.rows == "chat" else export.columns
-            write_rows(spool, query.format, _rows(export, query), columns, source)
+            if (query.format, query.rows) == ("jsonl", "dataset"):
+                spool.writelines(map(json_line, export.dataset_lines()))
+            else:
+                write_rows(spool, query.format, _rows(export, query), columns, source)
     except InputError as error:
         spool.close()
         raise ApiError(400, f"Cannot export: {error}.", param="format", code="export_failed") from None

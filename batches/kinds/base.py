@@ -20,7 +20,7 @@ from promptmill.ledger.database import Database
 from promptmill.pipeline.funnel import RecipeProgress
 from promptmill.queueing.backend import Backend
 
-ResultLines = Iterable[Json | str]  # text is a whole line, as ASCII JSON
+ResultLines = Iterable[Json | str]  # text is a row's JSON, in ASCII
 
 
 class DatasetProgress(TypedDict):

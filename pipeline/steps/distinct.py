@@ -3,7 +3,7 @@
 from collections.abc import Generator, Iterable, Iterator
 from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from pydantic import Field, model_validator
 
@@ -70,57 +70,53 @@ class Distinct(Step):
         return [*gate, _Sieve(self, context).run]
 
 
-class _Entrant(NamedTuple):
-    """A row on its way through. `newcomers` has one for each of the sieve's sets of known rows."""
-
-    value: Any
-    newcomers: list[Newcomer]
-
-
 class _Sieve:
     def __init__(self, step: Distinct, context: Context) -> None:
         self._step, self._context, self._model = step, context, step.model or context.encoder
+        self._column = step.column
         self._threshold = DEFAULT_MEANING if step.meaning is True else step.meaning or None
         self._journal = context.journal("values")
         self._kept = KnownRows(step.near, self._threshold)
         self._known: list[KnownRows] = []  # once it has been read: the other file's, if any, and then the kept rows
-        self._unsearched: list[tuple[_Entrant, Any]] = []  # each with its vector
+        # Of each row: its value, its vector, and a list that gets a newcomer for each of `_known`.
+        self._unsearched: list[tuple[Any, Any, list[Newcomer]]] = []
 
     def run(self, row: Row) -> Run:
-        if are_skipped(row, [self._step.column]):
+        if row.skipped and are_skipped(row, [self._column]):
             yield row
             return
-        entrant = _Entrant(row.cell(self._step.column), [])
+        value = row.cell(self._column)
+        newcomers: list[Newcomer] = []
         if self._threshold:
-            found = yield from vector_of(row, self._model, wording(entrant.value))
+            found = yield from vector_of(row, self._model, wording(value))
             if isinstance(found, Rejection):
                 row.rejection = found
                 yield row
                 return
-            self._unsearched.append((entrant, found))
+            self._unsearched.append((value, found, newcomers))
             yield Wait.OTHERS_MOVED
         yield Wait.EARLIER_LEFT
         if not self._known:
             yield from self._read_known()
-        if self._threshold and not entrant.newcomers:
+        if self._threshold and not newcomers:
             self._search()
-        *others, own = entrant.newcomers or [Newcomer(entrant.value) for _ in self._known]
-        if others and (repeat := self._known[0].repetition(others[0])):
+        own, first = newcomers[-1] if newcomers else Newcomer(value), self._known[0]
+        if first is not self._kept and (repeat := first.repetition(newcomers[0] if newcomers else Newcomer(value))):
             row.rejection = repeat._replace(reason=IN_OTHER_FILE)
         elif repeat := self._kept.repetition(own):
             row.rejection = repeat
         else:
             self._kept.add(own, place := f"line {row.origin.line}" if row.origin else AN_EARLIER_ROW)
-            self._journal.add(row, [own.value, place, own.query and to_base64(own.query.codes)])
+            self._journal.add(row, (value, place, own.query and to_base64(own.query.codes)))
         yield row
 
     def _search(self) -> None:
         """For all the rows that have their vectors by now. Which those are changes no result."""
-        (entrants, vectors), self._unsearched = zip(*self._unsearched, strict=True), []
-        values, codes = [entrant.value for entrant in entrants], _as_codes(vectors)
+        (values, vectors, lists), self._unsearched = zip(*self._unsearched, strict=True), []
+        codes = _as_codes(vectors)
         for known in self._known:
-            for entrant, newcomer in zip(entrants, known.newcomers(values, codes, are_compared=True), strict=True):
-                entrant.newcomers.append(newcomer)
+            for newcomers, newcomer in zip(lists, known.newcomers(values, codes, are_compared=True), strict=True):
+                newcomers.append(newcomer)
 
     def _read_known(self) -> Run:
         """The other file, and the rows that were kept before the checkpoint."""

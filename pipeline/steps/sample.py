@@ -53,6 +53,7 @@ class _Column:
             self.weights = list(accumulate(numbers))
 
     def at(self, share: float) -> Any:
+        """From 0 up to 1."""
         if self.values is None:
             return self._low + share * (self._high - self._low)
         if self.weights:
@@ -79,11 +80,6 @@ def _product(lists: list[Sequence[Any]]) -> Iterator[list[Any]]:
             number, index = divmod(number, len(choices))
             values.append(choices[index])
         yield values[::-1]
-
-
-def _share(*parts: Any) -> float:
-    """From 0 up to 1."""
-    return int(identity(*parts)[:13], 16) / 16**13
 
 
 def _is_column(given: Any) -> Any:
@@ -131,7 +127,7 @@ class Sample(Step):
 
     def operations(self, context: Context) -> list[Operation]:
         columns = {name: _Column(given) for name, given in self.columns.items()}
-        copies = Counts(context.journal("rows"))
+        copies, rows, seed = Counts(context.journal("rows")), self.rows, context.seed
 
         def combine(_: Row) -> Run:
             for values in _product([column.each_once() for column in columns.values()]):
@@ -143,7 +139,10 @@ class Sample(Step):
             source = row.content(context.read_later)
             source = identity(source, "copy", copy) if (copy := copies.earlier(row, source)) else source
             source = identity(source, "round", row.round) if row.round else source
-            for own in (identity(source, index) for index in range(self.rows)) if self.rows else [source]:
-                yield Child({name: column.at(_share(context.seed, own, name)) for name, column in columns.items()})
+            for index in range(rows or 1):
+                own, cells = identity(source, index) if rows else source, {}
+                for name, column in columns.items():
+                    cells[name] = column.at(int(identity(seed, own, name)[:13], 16) / 16**13)
+                yield Child(cells)
 
         return [combine if self.grid else draw]

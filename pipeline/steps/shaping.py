@@ -123,7 +123,7 @@ class Set(Step):
 
         def run(row: Row) -> Run:
             for name, formula in formulas.items():
-                if are_skipped(row, needed[name]):
+                if row.skipped and are_skipped(row, needed[name]):
                     skip(row, [name])
                 elif not (row.large and name in unread):  # it might copy a whole document into each of its pieces
                     cell = row.cells[name] = formula.value(row.cells)

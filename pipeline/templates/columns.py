@@ -7,7 +7,7 @@ from typing import Any
 from promptmill.core.outcomes import RequestError
 from promptmill.core.validation import printable, suggestion
 from promptmill.files.records import column_key
-from promptmill.files.values import as_json, is_vector
+from promptmill.files.values import JSON_TYPES, as_json, is_vector
 
 ABSENT: Any = object()
 _SHOWN_COLUMNS = 20
@@ -35,10 +35,11 @@ class Columns(Mapping[str, Any]):
 
 def find_cell(cells: Mapping[str, Any], name: str) -> Any:
     """ABSENT if there is no such column. Raises RowError if there are several. A vector is given as a list."""
-    cell = cells.get(name, ABSENT)
-    if cell is ABSENT and isinstance(name, str) and (column := _spelling(name, tuple(cells))) is not None:
+    if (cell := cells.get(name, ABSENT)) is ABSENT:
+        if not isinstance(name, str) or (column := _spelling(name, tuple(cells))) is None:
+            return ABSENT
         cell = cells[column]
-    return as_json(cell) if type(cell) is not str and is_vector(cell) else cell
+    return as_json(cell) if type(cell) not in JSON_TYPES and is_vector(cell) else cell
 
 
 @lru_cache(maxsize=256)

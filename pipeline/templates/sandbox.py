@@ -68,7 +68,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
             "fromjson": lambda text: self.pay(json.loads(self.read(text))),
             # A filter that takes the context is never run while the template is compiled.
             "$pay": pass_context(lambda _, value: self.pay(value)),
-            "$print": pass_context(lambda _, value: self.pay(value if type(value) is str else _printed(value))),
+            "$print": self._print,
             "$turns": pass_context(lambda _, items: self._turns(items)),
         }
         self.tests |= {  # given text, the % in Jinja's own would format it
@@ -152,6 +152,12 @@ class Sandbox(ImmutableSandboxedEnvironment):
         if sign == "*":
             self._charge(len(left) * max(right, 0))
         return left + right if sign == "+" else left * right
+
+    @pass_context
+    def _print(self, _: Context, value: Any) -> str:
+        text = value if type(value) is str else _printed(value)
+        self._charge(len(text), 1 + len(text) // _CHARS_PER_OPERATION)
+        return text
 
     def _join(self, items: Any, separator: Any = "") -> str:
         texts = [self.pay(_printed(item)) for item in items]

@@ -8,7 +8,7 @@ import pytest
 
 from promptmill.files.reader import read_records
 from promptmill.files.records import InputError, Reading
-from promptmill.files.writer import write_rows
+from promptmill.files.writer import json_line, write_rows
 from tests.files.samples import TOOLS
 
 FORMULAS = ["=1+1", "+cmd", "- a list", "@SUM(A1)", "\t=1"]
@@ -29,6 +29,11 @@ def test_text_is_never_a_formula_in_a_workbook(tmp_path):
 def test_text_is_never_a_formula_in_csv(tmp_path):
     with written(tmp_path, "csv", [{"=name": text} for text in [*FORMULAS, "-5", -5]]).open() as stream:
         assert [row[0] for row in csv.reader(stream)] == [*(f"'{text}" for text in ["=name", *FORMULAS]), "-5", "-5"]
+
+
+@pytest.mark.parametrize("cell", ["plain", 'a "b"\n\\', "é\u2028\x7f\x00😀", "C:\\users", [1.5, None, {"é": True}]])
+def test_a_stored_row_is_written_as_the_row_itself(cell):
+    assert json_line(json.dumps({"cell": cell})) == json_line({"cell": cell})
 
 
 def test_a_json_line_holds_no_line_boundary(tmp_path):

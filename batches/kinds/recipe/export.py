@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import compress
 from typing import IO, Any, NamedTuple
 
@@ -46,6 +46,12 @@ def split_files(batch: Batch, with_flaws: bool = True, with_allowed_flaws: bool 
     rows = {value: sum(compress(own, (True, with_flaws, with_allowed_flaws))) for value, own in counts.items()}
     files = (SplitFile(value=value, name=name, rows=rows[value]) for value, name in names_of(counts).items())
     return sorted((file for file in files if file["rows"]), key=lambda file: (-file["rows"], file["name"]))
+
+
+@lru_cache(maxsize=1)
+def _names_of_why(columns: tuple[str, ...]) -> list[str]:
+    taken = set(map(column_key, columns))
+    return [free_name(name, taken) for name in ("step", "reason", "detail")]
 
 
 class RecipeExport(Export):
@@ -103,9 +109,8 @@ class RecipeExport(Export):
         return self._with_fields(self._line(row) for row in self._rows() if not (row.is_rejected or self._drops(row)))
 
     def dataset_lines(self) -> Iterator[Json | str]:
-        """Without options. Most are stored as they are written."""
         has_vectors = any(step.embed for step in self._recipe.steps)  # a stored line only describes them
-        if has_vectors or self._late_columns or self.reads_jobs or self.options.split is not None:
+        if has_vectors or self._late_columns or self.reads_jobs or self.options != ExportOptions():
             return self.dataset_rows()
         return recipe_rows.written_lines(self.database, self.batch.id, self._ended, were_shuffled=self._is_shuffled)
 
@@ -178,9 +183,8 @@ class RecipeExport(Export):
                 else {}
             )
             return line | {self._recipe.reason_column: reason} | repeats
-        step, taken = self._step_names[row.stop_step] if row.is_rejected else OUTPUT, set(map(column_key, line))
-        why = {"step": step, "reason": reason, "detail": row.detail}
-        return {free_name(name, taken): value for name, value in why.items()} | line
+        step = self._step_names[row.stop_step] if row.is_rejected else OUTPUT
+        return dict(zip(_names_of_why(tuple(line)), (step, reason, row.detail), strict=True)) | line
 
     def _with_fields(self, lines: Iterator[Json]) -> Iterator[Json]:
         step = self._leading

@@ -84,7 +84,7 @@ def _spans(database: Database, total: Select[Any], batch_id: str, positions: ran
         with database.read() as connection:
             size_bytes = connection.scalar(total, span := {"batch": batch_id, "start": start, "stop": own.stop}) or 0
         if size_bytes > pages.PAGE_BYTES and len(own) > 1:
-            yield from _spans(database, total, batch_id, own, len(own) * pages.PAGE_BYTES // size_bytes or 1)
+            yield from _spans(database, total, batch_id, own, int(len(own) * pages.PAGE_BYTES / size_bytes) or 1)
         elif size_bytes:
             yield span
 

@@ -26,7 +26,7 @@ from promptmill.pipeline.target import NOTHING_DRAWS, Target
 from promptmill.pipeline.templates.columns import RowError
 
 WINDOW_ROWS = 4096
-CHECKPOINT_ROWS = 1000  # the most in one, since other writers wait while it is stored
+CHECKPOINT_ROWS = 2000  # the most in one, since other writers wait while it is stored
 ENDED_AHEAD = "places that ended ahead"  # blocks of those in the first segment that lie beyond the checkpoint
 _CHECKPOINT_CHARS = 2**20
 _CHARS_PER_PLACE = 8192  # a longer row takes several places in the window

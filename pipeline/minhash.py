@@ -41,12 +41,6 @@ class NearDuplicates:
         self._runs: list[NDArray[np.uint64]] = []
         self._unsorted: dict[int, list[int]] = {}
 
-    def add_if_new(self, text: str) -> bool:
-        """False if the estimated Jaccard similarity to an earlier text reaches the threshold."""
-        if (signed := self.signed(text)).like is None:
-            self.add(signed)
-        return signed.like is None
-
     def signed(self, text: str) -> Signed:
         signature = _signature(text)
         mixed = (signature * (_FACTORS[:, 0] | 1) + _OFFSETS[:, 0])[: _HASHES // self._band * self._band]

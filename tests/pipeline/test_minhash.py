@@ -21,6 +21,12 @@ def alike_texts(count, seed=0):
     return [" ".join(text) for text in texts]
 
 
+def add_if_new(index, text):
+    if (signed := index.signed(text)).like is None:
+        index.add(signed)
+    return signed.like is None
+
+
 @pytest.mark.parametrize("threshold", [0.5, 0.8, 1])
 def test_verdicts_are_those_of_comparing_every_pair(threshold):
     texts = alike_texts(1500) + alike_texts(30)
@@ -28,7 +34,7 @@ def test_verdicts_are_those_of_comparing_every_pair(threshold):
     for signature in map(minhash._signature, texts):
         expected.append(not ((kept == signature).mean(axis=1) >= threshold).any())
         kept = np.vstack([kept, signature]) if expected[-1] else kept
-    assert [index.add_if_new(text) for text in texts] == expected
+    assert [add_if_new(index, text) for text in texts] == expected
 
 
 def test_comparisons_and_memory_for_each_text_stay_flat(monkeypatch):
@@ -37,7 +43,7 @@ def test_comparisons_and_memory_for_each_text_stay_flat(monkeypatch):
     look_up = index._look_up
     index._look_up = lambda bands: candidates.append(len((found := look_up(bands))[1])) or found
     tracemalloc.start()
-    verdicts = [index.add_if_new(text) for text in texts]
+    verdicts = [add_if_new(index, text) for text in texts]
     index._sort()
     held_bytes = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()

@@ -61,7 +61,7 @@ class Checkpoint:
     """To be stored in one transaction, before the flow moves again."""
 
     rows: list[EndedRow] = field(default_factory=list)
-    sources: list[Row] = field(default_factory=list)  # what each of those was made of
+    slots: list[tuple[int, int]] = field(default_factory=list)  # of each of those
     blocks: list[tuple[str, str]] = field(default_factory=list)  # each with its name
     verdicts: dict[str, int] = field(default_factory=dict)
     state: Json = field(default_factory=dict)
@@ -125,6 +125,7 @@ class Flow:
     def _begin(self, position: Position) -> None:
         self._position, self._rounds, self._rows_in_segment = position, self._sources.of(position), 0
         self._stop = self.plan.segments[position.segment].stop
+        self._is_last = self._stop == len(self._operations)
         self._resume_after = tuple(position.place) if position.place else None
         ahead = Journal(self.plan.environment.blocks(ENDED_AHEAD) if position.segment == 0 else None)
         self._ended_ahead = set(map(tuple, ahead.earlier()))
@@ -137,25 +138,25 @@ class Flow:
         return False
 
     def _window(self) -> int:
-        verdicts = self._ending.verdicts
-        if not (self._target.rows and self._stop == len(self.plan.operations)):
+        if not (self._target.rows and self._is_last):
             return WINDOW_ROWS
+        verdicts = self._ending.verdicts
         return self._target.rows_to_begin(verdicts[ACCEPTED], verdicts.total(), WINDOW_ROWS)
 
     def _advance(self, task: _Task, slowest: int) -> bool:
         """Takes the row as far as it can go. False if it has left the line, or has put itself back."""
-        row = task.row
         if task.unanswered or (task.wait is not None and not _is_over(task, slowest)):
             return True
+        row, run, reply, task.reply = task.row, task.run, task.reply, None
         while True:
-            if (run := task.run) is None:
-                if row.rejection or row.operation == self._stop:
+            if run is None:
+                if row.rejection or (operation := row.operation) == self._stop:
                     task.progress = _AT_THE_END
                     return True
-                run = task.run = self._operations[row.operation](row)
-                task.progress, task.children = 2 * row.operation, 0
+                run = task.run = self._operations[operation](row)
+                task.progress = 2 * operation
             try:
-                item, task.reply = run.send(task.reply), None
+                item = run.send(reply)
             except StopIteration:
                 if task.children or task.is_source:
                     return False
@@ -164,20 +165,27 @@ class Flow:
                 if task.is_source or task.children:
                     raise
                 item = row.rejected(BAD_ROW, str(error))
+            reply = None
             if item is row:
-                task.run, task.reply = None, None
+                run = task.run = None
                 row.operation += not row.rejection
-            elif type(item) is Wait:
+                task.children = 0
+            elif isinstance(item, Wait):
                 if item is Wait.OTHERS_MOVED:
                     self._has_paused_rows = True
                     return True
                 task.wait = item
                 if not _is_over(task, slowest):
                     return True
+            elif type(item) is Child and item.is_only:
+                run = task.run = None
+                if self._has_ended(self.plan.child(row, 0, item)):
+                    return False
             elif isinstance(item, (Cell, list)):
                 self._ask(task, item)
                 if task.unanswered:
                     return True
+                reply, task.reply = task.reply, None
             else:
                 self._line.appendleft(task)
                 if item is not None:
@@ -199,15 +207,20 @@ class Flow:
         if isinstance(item, Child):
             item = self.plan.child(parent, index, item)
         else:
-            item.place, item.notes, parent.notes = (*parent.place, index), parent.notes + item.notes, []
-        last = self._resume_after
-        if last and (item.place < last[: len(item.place)] or item.place[: len(last)] == last):
-            return  # it ended before the checkpoint
-        if item.place not in self._ended_ahead:
+            item.place = (*parent.place, index)
+            if parent.notes:
+                item.notes, parent.notes = parent.notes + item.notes, []
+        if not self._has_ended(item):
             self._line.appendleft(_Task(item, None, False, 2 * item.operation))
 
+    def _has_ended(self, row: Row) -> bool:
+        """Before the checkpoint."""
+        if (last := self._resume_after) and (row.place < last[: len(row.place)] or row.place[: len(last)] == last):
+            return True
+        return row.place in self._ended_ahead
+
     def _end(self, row: Row) -> None:
-        target, verdicts, is_last = self._target, self._ending.verdicts, self._stop == len(self.plan.operations)
+        target, verdicts, is_last = self._target, self._ending.verdicts, self._is_last
         if target.rows and is_last and row.round and verdicts.total() >= target.attempts:
             self.is_done = True  # unless the user has set the limit, every input row has had its chance
             return
@@ -220,7 +233,7 @@ class Flow:
             self._chars += len(text) + _CHECKPOINT_CHARS // (4 * CHECKPOINT_ROWS)
         elif not (row.rejection and row.rejection.reason == NOT_TRIED):
             self._next.rows.append(ended := self._ending.end(row))
-            self._next.sources.append(row)
+            self._next.slots.append(row.slot)
             self._chars += len(ended.line) + len(ended.unwritten or "") + len(ended.conversation or "")
             self._chars += len(ended.vectors or b"")
         self._funnel.count(row)

@@ -93,8 +93,12 @@ class Plan:
         """Children share their parent's cells."""
         if index == 0 and _may_have_long_cells(parent):
             self._lighten(parent)
-        sample, notes, parent.notes = parent.sample if child.sample is None else child.sample, parent.notes, []
+        sample = parent.sample if child.sample is None else child.sample
         cells, place, operation = parent.cells | child.cells, (*parent.place, index), parent.operation + 1
+        if child.is_only:
+            parent.cells, parent.sample, parent.place, parent.operation = cells, sample, place, operation
+            return parent
+        notes, parent.notes = parent.notes, []
         row = Row(cells, parent.origin, parent.round, sample, None, parent.flaws, parent.skipped, parent.private, notes)
         row.place, row.rank, row.operation, row.large = place, parent.rank, operation, parent.large
         if index == 0:

@@ -85,6 +85,11 @@ class Row:
     large: dict[str, Large] | None = None
     chars: int = 0  # roughly what it holds that its siblings do not
 
+    @property
+    def slot(self) -> tuple[int, int]:
+        """Which answer to which row it is."""
+        return self.origin.number if self.origin else 0, self.sample
+
     def cell(self, column: str) -> Any:
         """Raises RowError."""
         if (cell := find_cell(self.cells, column)) is ABSENT:
@@ -114,6 +119,7 @@ class Child:
 
     cells: Cells
     sample: int | None = None
+    is_only: bool = False  # nothing follows it, so the parent can become it
 
 
 def clipped(cells: Cells) -> Cells:

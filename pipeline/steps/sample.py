@@ -143,6 +143,6 @@ class Sample(Step):
                 own, cells = identity(source, index) if rows else source, {}
                 for name, column in columns.items():
                     cells[name] = column.at(int(identity(seed, own, name)[:13], 16) / 16**13)
-                yield Child(cells)
+                yield Child(cells, None, not rows)
 
         return [combine if self.grid else draw]

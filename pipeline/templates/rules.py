@@ -93,11 +93,14 @@ class Rules(NodeTransformer):
             return lambda first, second: swapped(second, first)
         pair, read = Pair(name_of(left), name_of(right), self._decimal_comma), self._sandbox.read
         if order := ORDERS.get(sign):
+            comma = self._decimal_comma
 
             def ordered(first: Any, second: Any) -> bool | None:
-                if is_missing(read(first)) or is_missing(read(second)):
+                if (one := as_number(read(first), comma)) is None and is_missing(first):
                     return None
-                return order(*pair.in_order(first, second))
+                if (other := as_number(read(second), comma)) is None and is_missing(second):
+                    return None
+                return order(*pair.in_order(first, second)) if one is None or other is None else order(one, other)
 
             return ordered
         holds = self._equality(pair, right) if sign in ("eq", "ne") else self._membership(pair, left, right)

@@ -156,7 +156,10 @@ class Sandbox(ImmutableSandboxedEnvironment):
     @pass_context
     def _print(self, _: Context, value: Any) -> str:
         text = value if type(value) is str else _printed(value)
-        self._charge(len(text), 1 + len(text) // _CHARS_PER_OPERATION)
+        self._chars_left -= (chars := len(text))
+        self._operations_left -= 1 + chars // _CHARS_PER_OPERATION
+        if self._chars_left < 0 or self._operations_left < 0:
+            self._settle()
         return text
 
     def _join(self, items: Any, separator: Any = "") -> str:
@@ -223,6 +226,10 @@ class Sandbox(ImmutableSandboxedEnvironment):
     def _charge(self, chars: int, operations: int = 1) -> None:
         self._chars_left -= chars
         self._operations_left -= operations
+        if self._chars_left < 0 or self._operations_left < 0:
+            self._settle()
+
+    def _settle(self) -> None:
         if self._chars_left < 0:
             raise SecurityError(f"it makes more than the limit of {MAX_CHARS:,} characters")
         if self._operations_left < 0 and self._unclaimed_cells is not None:  # few rows need their cells measured

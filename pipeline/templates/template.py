@@ -8,6 +8,7 @@ from jinja2.visitor import NodeTransformer
 
 from promptmill.core.validation import printable
 from promptmill.files.records import InputError, OverLimit
+from promptmill.files.values import JSON_TYPES
 from promptmill.pipeline.templates.columns import ABSENT, Columns, RowError, find_cell, is_blank, no_such_column
 from promptmill.pipeline.templates.mistakes import check_names, explain_syntax
 from promptmill.pipeline.templates.rules import WHOLE_ROW, Rules, looked_up
@@ -67,7 +68,7 @@ class Template:
         """The text, or the value of a formula."""
         variables = self._constants.copy()
         for name in self._variables:
-            if (cell := find_cell(row, name)) is not ABSENT:
+            if type(cell := row.get(name, ABSENT)) in JSON_TYPES or (cell := find_cell(row, name)) is not ABSENT:
                 variables[name] = cell
         cells: Iterable[Any] = variables.values()
         if self._names_row:

@@ -116,8 +116,6 @@ class Pair:
         """Both as one kind of value, for < and >. Raises RowError."""
         comma = self._decimal_comma
         first, second = as_number(left, comma), as_number(right, comma)
-        if first is not None and second is not None:
-            return first, second
         if first is not None or second is not None:
             return number_in(self._left, left, decimal_comma=comma), number_in(self._right, right, decimal_comma=comma)
         if (start := _as_date(left)) and (end := _as_date(right)):

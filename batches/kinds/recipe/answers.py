@@ -77,7 +77,7 @@ class Answers:
         new: dict[str, Wanted] = {}
         for ask in asks:
             key = cell_key(pin, ask.cell.request) if (pin := self._pins.of(ask.cell.model)) else None
-            slot = row_slot(ask.row) if self._lists_rows else f"{key} {ask.cell.max_tokens}"
+            slot = row_slot(*ask.row.slot) if self._lists_rows else f"{key} {ask.cell.max_tokens}"
             if slot not in self._waiting:
                 new[slot] = Wanted(ask, slot, key)
             self._waiting.setdefault(slot, []).append(ask)
@@ -159,6 +159,6 @@ def answer_of(job: BatchJob) -> Answer:
     return Answer(job.result if job.outcome else None, error, job.state, not (error or job.attempt), job.seed)
 
 
-def row_slot(row: Row) -> str:
+def row_slot(number: int, sample: int) -> str:
     """Of the job of a dataset's row."""
-    return f"{row.origin.number if row.origin else 0} {row.sample}"
+    return f"{number} {sample}"

@@ -215,8 +215,8 @@ class _Run:
     def _store_verdicts(self, connection: Connection, checkpoint: Checkpoint) -> None:
         if self._state.get("retries", 0) != self._tally.retries:
             rows.clear_verdicts(connection, self._batch.id)
-        ended = zip(checkpoint.sources, checkpoint.rows, strict=True)
-        rows.store_verdicts(connection, self._batch.id, {row_slot(row): own.reason or ACCEPTED for row, own in ended})
+        ended = zip(checkpoint.slots, checkpoint.rows, strict=True)
+        rows.store_verdicts(connection, self._batch.id, {row_slot(*at): own.reason or ACCEPTED for at, own in ended})
         if self.flow.is_done:
             rows.mark_surplus(connection, self._batch.id)
 

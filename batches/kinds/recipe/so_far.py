@@ -45,7 +45,7 @@ def rows_so_far(database: Database, batch: Batch, recipe: Recipe) -> Iterator[En
             scratch.executemany("INSERT INTO blocks VALUES (?, ?)", checkpoint.blocks)
             yield from (row for row in checkpoint.rows if row.reason != _UNANSWERED.state)
             with database.read() as connection:
-                jobs = rows.in_slots(connection, batch.id, [row_slot(ask.row) for ask in asks])
+                jobs = rows.in_slots(connection, batch.id, [row_slot(*ask.row.slot) for ask in asks])
             answers = {job.slot: answer_of(job) for job in jobs if job.finished_at is not None}
             for ask in asks:
-                flow.answer(ask, answers.get(row_slot(ask.row), _UNANSWERED))
+                flow.answer(ask, answers.get(row_slot(*ask.row.slot), _UNANSWERED))

@@ -18,6 +18,7 @@ from promptmill.client.inputs.rows import Input
 from promptmill.client.recipes import as_plain_recipe, checked_recipe
 from promptmill.client.reporting import Reporter
 from promptmill.client.verifying.claims import CannotCheck, Claims, KnownFile, Pin
+from promptmill.core.encoder_requests import DEFAULT_ENCODER
 from promptmill.core.engine_settings import Precision
 from promptmill.core.outcomes import RequestError
 from promptmill.core.providers import HOSTED
@@ -28,7 +29,7 @@ from promptmill.models.errors import ModelError
 from promptmill.models.identity import weights_identity
 from promptmill.pipeline.dataset import DatasetSpec
 from promptmill.pipeline.document import Document
-from promptmill.pipeline.spec import Recipe, parse_recipe
+from promptmill.pipeline.spec import parse_recipe
 from promptmill.pipeline.survey import file_sha256
 
 
@@ -164,9 +165,11 @@ def _stop_at_obstacle(
 ) -> str | None:
     """Makes the recipe end before the first step that cannot run, and gives the steps before it their files."""
     recipe, described = parse_recipe(data), iter(claims.input.other_files)
-    folders = [output.parent, Path(given.input_name or "").parent]
+    default, folders = recipe.model or settings.model, [output.parent, Path(given.input_name or "").parent]
     for index, (name, _, step) in enumerate(recipe.named_steps):
-        causes = [_obstacle_of(model, settings, pins) for model in _models_of(recipe, index, claims.model)]
+        models = step.asks(default) + step.counts_tokens(default)
+        models += [needed.model for needed in step.encoders(recipe.encoder or DEFAULT_ENCODER)]
+        causes = [_obstacle_of(model, settings, pins) for model in models]
         for _, function in step.functions() if given.functions_folder is None else ():
             causes.append(f"calls {function}. If you trust that code, `verify.functions` runs it.")
         for use in step.other_files():
@@ -182,12 +185,6 @@ def _stop_at_obstacle(
             data["spot_check"] = {"steps": index}
             return obstacle
     return None
-
-
-def _models_of(recipe: Recipe, index: int, default: str) -> list[str]:
-    return recipe.model_construct(steps=recipe.steps[index : index + 1], encoder=recipe.encoder).models(
-        recipe.model or default
-    )
 
 
 def _find(file: KnownFile, given: list[Path], folders: list[Path]) -> Path | None:

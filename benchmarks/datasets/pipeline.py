@@ -17,7 +17,7 @@ from sqlalchemy import delete
 
 from benchmarks.datasets.memory import peaks_of_run, write
 from benchmarks.service.common import conclude, running_service, stored_rows, workspace
-from promptmill.batches.kinds.recipe.pins import unpinned
+from promptmill.batches.kinds.recipe.pins import deciding, unpinned
 from promptmill.cli.bench.workloads import WORKLOADS
 from promptmill.core.outcomes import Choice, TextOutcome, Usage, stored_outcome
 from promptmill.ledger import cells, leases, tables
@@ -159,7 +159,7 @@ def fill_cache(service, rows):
     """With made-up answers, since even a tiny model would take many minutes. Returns their keys."""
     with service.database.read() as connection:
         (worker,) = leases.live_workers(connection)
-    pin = {name: getattr(worker, name) for name in unpinned("")}
+    pin = deciding({name: getattr(worker, name) for name in unpinned("")})
     keys = [cell_key(pin, {"temperature": 0.0, "prompt": str(number), "as_user_turn": True}) for number in range(rows)]
     outcome = stored_outcome(TextOutcome([Choice("a", [1], "length")], Usage(2, 1)))
     stored = (cells.StoredCell(key, 1, 1, outcome) for key in sorted(keys))

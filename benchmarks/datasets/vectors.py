@@ -1,8 +1,10 @@
 """`promptmill run --embed` to Parquet against the bare encoder, and then `distinct` by meaning on the stored vectors.
 
-python -m benchmarks.datasets.vectors [--rows N] [--only-embed]
+python -m benchmarks.datasets.vectors [--rows N] [--only-embed] [--distinct-rows N]
 
 The texts are about 50 tokens of random words, so nearly every row is kept, which is the most work for `distinct`.
+With --distinct-rows, `distinct` gets that many other texts, whose vectors are put in the cache without the hour that a
+million would take. They are drawn from a normal distribution with the mean and the covariance of the embedded ones.
 """
 
 import json
@@ -10,21 +12,29 @@ import random
 import subprocess
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
+from itertools import islice
 from pathlib import Path
 
 import click
+import numpy as np
 import psutil
+import pyarrow.parquet as pq
 from tokenizers import Tokenizer
 
 from benchmarks.service.common import conclude
 from benchmarks.service.embeddings import TARGET_SHARE, bare_s
+from promptmill.batches.kinds.recipe.pins import deciding
+from promptmill.batches.kinds.recipe.texts import keying
+from promptmill.core.data_folder import DATABASE_FILE
 from promptmill.core.encoder_requests import DEFAULT_ENCODER
 from promptmill.core.settings import Settings
+from promptmill.ledger import cells
+from promptmill.ledger.database import Database
 from promptmill.models.source import resolve_model
 from tests.harness.processes import PROMPTMILL, environment
 
-WORDS, BARE_TEXTS, MOST_MB = 48, 4096, 2000
+WORDS, BARE_TEXTS, REAL_VECTORS, MOST_MB = 48, 4096, 4000, 2000
 RECIPE = {"steps": [{"distinct": {"column": "text", "meaning": True}}]}
 
 
@@ -33,6 +43,11 @@ def random_texts(settings, count, seed):
     words = sorted(word for word in Tokenizer.from_file(str(path)).get_vocab() if word.isalpha() and word.isascii())
     chance = random.Random(seed)
     return (" ".join(chance.choices(words, k=WORDS)) for _ in range(count))
+
+
+def write_texts(folder, settings, count, seed):
+    with (folder / "rows.txt").open("w") as file:
+        file.writelines(f"{text}\n" for text in random_texts(settings, count, seed))
 
 
 def run(folder, *arguments):
@@ -53,10 +68,27 @@ def run(folder, *arguments):
     return time.perf_counter() - began, peak_mb, json.loads(printed)
 
 
+def store_drawn_vectors(folder, pin):
+    """For the lines of rows.txt."""
+    real = next(pq.ParquetFile(folder / "out.parquet").iter_batches(REAL_VECTORS, columns=["embedding"]))[0]
+    real, chance = np.stack(real.to_numpy(zero_copy_only=False)), np.random.default_rng(0)
+    mean, spread = real.mean(axis=0), np.linalg.qr(real - real.mean(axis=0), "r") / len(real) ** 0.5
+    key_of, database = keying(deciding(pin), "vectors"), Database(folder / "data" / DATABASE_FILE)
+    with (folder / "rows.txt").open() as lines, closing(database):
+        keys = iter(sorted(key_of(line.strip(), None) for line in lines))
+        while group := list(islice(keys, 5000)):
+            drawn = mean + chance.standard_normal((len(group), len(spread)), np.float32) @ spread
+            drawn = (drawn / np.linalg.norm(drawn, axis=1, keepdims=True)).astype("<f4")
+            new = zip(group, drawn, strict=True)
+            with database.write() as connection:
+                cells.add(connection, [cells.StoredCell(key, 0, 0, [WORDS, False], own.tobytes()) for key, own in new])
+
+
 @click.command(help=__doc__)
 @click.option("--rows", default=100_000)
 @click.option("--only-embed", is_flag=True)
-def main(rows, only_embed):
+@click.option("--distinct-rows", type=int)
+def main(rows, only_embed, distinct_rows):
     settings, peaks_mb = Settings(model=DEFAULT_ENCODER), []
     threads = psutil.cpu_count(logical=True)
     bare_rate = BARE_TEXTS / bare_s(settings, threads, list(random_texts(settings, BARE_TEXTS, 0)))
@@ -64,18 +96,22 @@ def main(rows, only_embed):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for count in (rows // 10, rows):
-            with (folder / "rows.txt").open("w") as file:
-                file.writelines(f"{text}\n" for text in random_texts(settings, count, count))
-            embed_s, peak_mb, _ = run(folder, "--embed", "text", "-o", "out.parquet")
+            write_texts(folder, settings, count, count)
+            embed_s, peak_mb, manifest = run(folder, "--embed", "text", "-o", "out.parquet")
             share = count / embed_s / bare_rate
             peaks_mb.append(peak_mb)
             print(f"Embedding {count:,} rows: {embed_s:.1f} s, {share:.0%} of that speed, {peak_mb:,.0f} MB")
         goals = {f"{TARGET_SHARE:.0%} of the engine's speed": share >= TARGET_SHARE}
         goals["flat memory"] = peaks_mb[1] <= 1.25 * peaks_mb[0]
+        if distinct_rows:
+            write_texts(folder, settings, distinct_rows, "drawn")
+            store_drawn_vectors(folder, *manifest["models"])
+            embed_s *= distinct_rows / rows
         if not only_embed:
             (folder / "distinct.yaml").write_text(json.dumps(RECIPE))
             seconds, peak_mb, manifest = run(folder, "--recipe", "distinct.yaml", "-o", "out.jsonl")
             (step,) = manifest["steps"]
+            assert not step["generated"]
             print(
                 f"distinct kept {step['rows_out']:,}, of {step['reused']:,} stored: {seconds:.1f} s, {peak_mb:,.0f} MB"
             )

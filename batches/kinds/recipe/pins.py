@@ -22,6 +22,11 @@ def unpinned(model: str) -> Json:
     return dict.fromkeys(_FIELDS) | {"model": model}
 
 
+def deciding(pin: Json) -> Json:
+    """What of it a cell's key covers."""
+    return {name: value for name, value in pin.items() if name != "kernel"}
+
+
 class Pins:
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -50,7 +55,7 @@ class Pins:
     def of(self, model: str) -> Json | None:
         """What decides its answers."""
         pin = self._pins.get(model)
-        return pin and {name: value for name, value in pin.items() if name != "kernel"}
+        return pin and deciding(pin)
 
     def queue_of(self, model: str) -> str | None:
         return bulk_queue(_variant(self._pins[model])) if model in self._pins else None

@@ -22,6 +22,7 @@ _JOBS_AT_ONCE = 32
 _WAY = {"too_long": "windows"}
 
 Answered = Iterator[tuple[Ask, Answer]]
+Keying = Callable[[str, str | None], str]  # from a text and its pair to their cell's key
 
 
 class Pack(NamedTuple):
@@ -34,7 +35,7 @@ class Pack(NamedTuple):
 class Texts:
     def __init__(self, backend: Backend, batch_id: str, pins: Pins, save: Callable[[StoredCell], None]) -> None:
         self._backend, self._batch_id, self._pins, self._save = backend, batch_id, pins, save
-        self._hashes: dict[tuple[str, str], Any] = {}  # by model and kind
+        self._keying: dict[tuple[str, str], Keying] = {}  # by model and kind
         self.forget_asks()
 
     def forget_asks(self) -> None:
@@ -136,14 +137,22 @@ class Texts:
 
     def _key(self, cell: Cell) -> str:
         request = cell.request
-        if (shared := self._hashes.get(way := (cell.model, request["kind"]))) is None:
+        if (key_of := self._keying.get(way := (cell.model, request["kind"]))) is None:
             pin = self._pins.of(cell.model)
             assert pin is not None
-            beginning = cell_key(pin, {"kind": request["kind"], **_WAY})
-            shared = self._hashes[way] = hashlib.blake2b(beginning.encode(), digest_size=20)
-        digest, text = shared.copy(), request["text"]
-        digest.update(f"{len(text)} {text}{request.get('pair') or ''}".encode(errors="surrogatepass"))
-        return str(digest.hexdigest())
+            key_of = self._keying[way] = keying(pin, request["kind"])
+        return key_of(request["text"], request.get("pair"))
+
+
+def keying(pin: Json, kind: str) -> Keying:
+    shared = hashlib.blake2b(cell_key(pin, {"kind": kind, **_WAY}).encode(), digest_size=20)
+
+    def key_of(text: str, pair: str | None) -> str:
+        digest = shared.copy()
+        digest.update(f"{len(text)} {text}{pair or ''}".encode(errors="surrogatepass"))
+        return digest.hexdigest()
+
+    return key_of
 
 
 def _outcome(value: list[Any], vector: bytes | None) -> VectorsOutcome | ScoresOutcome:

@@ -4,9 +4,7 @@ from typing import Any
 
 from typing_extensions import TypedDict
 
-from promptmill.core.records import (
-    JobError,
-)
+from promptmill.core.records import JobError
 from promptmill.core.validation import shown
 from promptmill.wire.replies import failure_status
 

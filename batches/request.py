@@ -41,6 +41,7 @@ class BatchRequest(Nullable):
         None, description="Takes the rows through several steps."
     )
     compare: Comparison | None = Field(None, description="Answers a few rows in two ways.")
+    dry_run: bool = Field(False, description="With `dataset`: try a few rows as a recipe would, for a forecast.")
     answers_calls: bool = Field(False, description="This client runs the recipe's functions, and posts the results.")
 
     @model_validator(mode="after")
@@ -54,11 +55,15 @@ class BatchRequest(Nullable):
         given = [name for name in ("compare", "dataset", "recipe") if getattr(self, name)]
         if len(given) > 1:
             raise RequestError(f"Give `{given[0]}` or `{given[1]}`, not both.", param=given[0])
+        if self.dry_run and not self.dataset:
+            raise RequestError("`dry_run` needs `dataset`. A recipe has its own, inside it.", param="dry_run")
         if self.compare:
             self.recipe = self.compare.recipe
         if self.dataset:
             self.dataset = self.dataset.with_seed()
             self.recipe = recipe_of(self.dataset)
+        if self.dry_run and self.recipe:
+            self.recipe = self.recipe.model_copy(update={"dry_run": True})
         return self
 
 

@@ -19,6 +19,7 @@ class Input(TypedDict):
 
 class Setup(TypedDict):
     request: Json
+    dataset: Json | None  # of a batch that was given one, and runs it as a plain recipe
     input: Input
     notices: list[str]
 
@@ -28,6 +29,7 @@ def setup_of(connection: Connection, batch: Batch) -> Setup:
     summary = InputSummary.of(batch)
     return {
         "request": _request(batch),
+        "dataset": (batch.recipe_state or {}).get("dataset"),
         "input": {
             "filename": file.filename if file else summary.filename or None,
             "is_available": file is not None,

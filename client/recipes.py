@@ -7,8 +7,6 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import reduce
-from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -93,10 +91,8 @@ class RecipeInput(Input):
         return [self.summary.sha256, self.summary.filename, self.batch_fields(model), *others]
 
     def with_other_files(self, body: dict[str, Any], upload: Callable[[Path, str], str]) -> dict[str, Any]:
-        for named, use in self.recipe.other_files():
-            if use.file in self.other_files:
-                (fields,) = body["recipe"]["steps"][self.recipe.named_steps.index(named)].values()
-                reduce(getitem, use.field[:-1], fields)[use.field[-1]] = upload(*self.other_files[use.file])
+        if ids := {name: upload(*found) for name, found in self.other_files.items()}:
+            body["recipe"]["steps"] = self.recipe.with_files(ids)["steps"]
         return body
 
 

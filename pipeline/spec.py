@@ -3,7 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import getitem
 from typing import Annotated, Any, NamedTuple, Self, get_args
 
 from pydantic import BaseModel, Field, model_validator
@@ -223,6 +224,14 @@ class Recipe(Strict):
 
     def other_files(self) -> list[tuple[NamedStep, FileUse]]:
         return [(named, other) for named in self.running_steps for other in named.step.other_files()]
+
+    def with_files(self, ids: dict[str, str]) -> dict[str, Any]:
+        """As given, with an upload's id in place of each of these names of other files."""
+        given = self.as_given()
+        for named, use in self.other_files():
+            (fields,) = given["steps"][self.named_steps.index(named)].values()
+            reduce(getitem, use.field[:-1], fields)[use.field[-1]] = ids.get(use.file, use.file)
+        return given
 
     @property
     def leaves_encoder_open(self) -> bool:

@@ -50,7 +50,7 @@ function showView() {
   document.title = `${title} · Promptmill`;
   outlet.replaceChildren(view(visit.signal, ...pattern.exec(location.hash).slice(1)));
   for (const link of document.querySelectorAll(".top nav a")) {
-    link.ariaCurrent = link.hash === (location.hash || "#/") ? "page" : null;
+    link.ariaCurrent = link.text === title ? "page" : null;
   }
 }
 

@@ -12,6 +12,7 @@ from promptmill.api.bodies import json_body
 from promptmill.api.connections import client_check
 from promptmill.api.errors import ApiError, not_found
 from promptmill.api.paging import Deleted, Page, Paging, page
+from promptmill.api.routes.files import visible_file
 from promptmill.api.routing import Waiting, route
 from promptmill.api.service import service
 from promptmill.api.submission import idempotency_key
@@ -21,10 +22,7 @@ from promptmill.batches.kinds.registry import kind_for
 from promptmill.batches.request import BatchChange, BatchRequest
 from promptmill.batches.setup import Setup, setup_of
 from promptmill.core.limits import backlog_is_full
-from promptmill.core.records import (
-    ENDED_STATUSES,
-    Batch,
-)
+from promptmill.core.records import ENDED_STATUSES, Batch
 from promptmill.ledger import batches, files, idempotency, leases
 from promptmill.ledger.database import Connection
 from promptmill.queueing.follower import IDLE_S
@@ -43,8 +41,8 @@ def create_batch(body: BatchRequest) -> BatchObject:
     with api.database.write() as connection:
         if batch_ids := idempotency.recall(connection, key):
             return batch_view(connection, visible_batch(connection, batch_ids[0]))
-        if body.input_file_id and files.find(connection, body.input_file_id) is None:
-            raise not_found("file", body.input_file_id, "input_file_id")
+        if body.input_file_id:
+            visible_file(connection, body.input_file_id, "input_file_id")
         check_backlog(connection, columns.get("model"))
         batch_id = lifecycle.create(connection, body, **columns)
         idempotency.remember(connection, key, [batch_id])
@@ -67,8 +65,7 @@ def get_batch(batch_id: str, query: Waiting) -> BatchObject:
     """Get a batch, or wait for it to end."""
     with closing(looks(query.wait)) as moments:
         for is_last in moments:
-            with service().database.read() as connection:
-                batch = visible_batch(connection, batch_id)
+            batch = read_batch(batch_id)
             if is_last or batch.status in ENDED_STATUSES:
                 break
     with service().database.read() as connection:
@@ -139,6 +136,11 @@ def visible_batch(connection: Connection, batch_id: str) -> Batch:
     if batch is None or batch.deleted:
         raise not_found("batch", batch_id)
     return batch
+
+
+def read_batch(batch_id: str) -> Batch:
+    with service().database.read() as connection:
+        return visible_batch(connection, batch_id)
 
 
 def looks(wait_s: float) -> Generator[bool]:

@@ -10,9 +10,10 @@ from typing import Annotated, Any, Literal
 from flask import Blueprint, Response, send_file
 from pydantic import Field
 
-from promptmill.api.errors import ApiError, not_found
+from promptmill.api.errors import ApiError
 from promptmill.api.labels import Labels, not_labelled
-from promptmill.api.routes.batches import looks, visible_batch
+from promptmill.api.routes.batches import looks, read_batch, visible_batch
+from promptmill.api.routes.files import visible_file
 from promptmill.api.routing import Query, route
 from promptmill.api.service import service
 from promptmill.api.views import BatchObject, batch_view
@@ -114,9 +115,7 @@ def preview_file(file_id: str, body: PreviewRequest) -> Preview:
     """Show a file's columns and its first prompts."""
     database = service().database
     with database.read() as connection:
-        file = files.find(connection, file_id)
-    if file is None:
-        raise not_found("file", file_id)
+        file = visible_file(connection, file_id)
     with files.spooled(database, file_id) as path:
         return preview(path, file.filename, body.dataset, body.rows)
 
@@ -138,7 +137,7 @@ def export_batch(batch_id: str, query: ExportQuery) -> Response:
                 write_rows(spool, query.format, _rows(export, query), columns, source)
     except InputError as error:
         spool.close()
-        raise ApiError(400, f"Cannot export: {error}.", param="format", code="export_failed") from None
+        raise _cannot_export(error) from None
     size_bytes = spool.tell()
     spool.seek(0)
     name = f"{export.batch.id}{'' if query.rows == 'dataset' else '.' + query.rows}.{query.format}"
@@ -179,7 +178,7 @@ def review_file(stem: str, file_format: FileFormat, rows: list[dict[str, Any]]) 
     try:
         write_rows(content := BytesIO(), file_format, rows, () if rows else OWN_COLUMNS)
     except InputError as error:
-        raise ApiError(400, f"Cannot export: {error}.", param="format", code="export_failed") from None
+        raise _cannot_export(error) from None
     content.seek(0)
     return send_file(content, MEDIA_TYPES[file_format], True, f"{stem}.review.{file_format}")
 
@@ -227,6 +226,10 @@ def _check_can_recalibrate(batch: Batch, body: CalibrationSpec) -> None:
         raise ApiError(400, f"Invalid `gold`: {no_such_column(body.gold, columns)}", param="gold", code="invalid_value")
 
 
+def _cannot_export(error: InputError) -> ApiError:
+    return ApiError(400, f"Cannot export: {error}.", param="format", code="export_failed")
+
+
 def _rows(export: Export, query: ExportQuery) -> Iterator[dict[str, Any]]:
     if query.rows == "chat":
         return export.conversations()
@@ -237,8 +240,7 @@ def _kind(batch_id: str) -> BatchKind:
     """A batch whose rows are being written anew, after another calibration, is waited for."""
     with closing(looks(_REWRITE_WAIT_S)) as moments:
         for is_last in moments:
-            with service().database.read() as connection:
-                batch = visible_batch(connection, batch_id)
+            batch = read_batch(batch_id)
             if batch.status in ENDED_STATUSES or not (batch.completed_at or batch.cancelled_at):
                 break
             if is_last:

@@ -86,7 +86,7 @@ def upload_file() -> FileObject:
             return file_view(earlier)
         files.publish(connection, file_id, form.seconds)
         idempotency.remember(connection, key, [file_id])
-        return file_view(_file(connection, file_id))
+        return file_view(visible_file(connection, file_id))
 
 
 @route(routes, "GET", "/v1/files", query=FilesQuery, reply=Page[FileObject])
@@ -100,14 +100,14 @@ def list_files(query: FilesQuery) -> Page[FileObject]:
 def get_file(file_id: str) -> FileObject:
     """Describe a file."""
     with service().database.read() as connection:
-        return file_view(_file(connection, file_id))
+        return file_view(visible_file(connection, file_id))
 
 
 @route(routes, "GET", "/v1/files/<file_id>/content", reply="application/octet-stream")
 def download_file(file_id: str) -> Response:
     """Download a file."""
     with service().database.read() as connection:
-        file = _file(connection, file_id)
+        file = visible_file(connection, file_id)
     response = Response(files.read_chunks(service().database, file_id), mimetype="application/octet-stream")
     response.content_length = file.bytes
     response.headers["Content-Disposition"] = f"attachment; filename*=UTF-8''{quote(file.filename, safe='')}"
@@ -118,7 +118,7 @@ def download_file(file_id: str) -> Response:
 def delete_file(file_id: str) -> Deleted:
     """Delete a file. A batch that is using it goes on."""
     with service().database.write() as connection:
-        _file(connection, file_id)
+        visible_file(connection, file_id)
         files.hide(connection, file_id)
         idempotency.forget(connection, file_id)
     service().coordinator.tidy_soon()
@@ -143,9 +143,9 @@ def read_document() -> DocumentObject:
     return {"object": "document", "text": document.text, "notices": document.notices}
 
 
-def _file(connection: Connection, file_id: str) -> File:
+def visible_file(connection: Connection, file_id: str, param: str | None = None) -> File:
     if (file := files.find(connection, file_id)) is None:
-        raise not_found("file", file_id)
+        raise not_found("file", file_id, param)
     return file
 
 

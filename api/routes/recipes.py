@@ -8,9 +8,10 @@ from flask import Blueprint
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from promptmill.api.errors import ApiError, not_found
+from promptmill.api.errors import ApiError
 from promptmill.api.past_runs import own_input
-from promptmill.api.routes.batches import visible_batch
+from promptmill.api.routes.batches import read_batch
+from promptmill.api.routes.files import visible_file
 from promptmill.api.routing import Query, route
 from promptmill.api.service import service
 from promptmill.batches.kinds.recipe.admission import served_models
@@ -44,6 +45,12 @@ class RecipeText(TypedDict):
 class CheckRequest(Strict):
     text: Text = Field(max_length=_MAX_TEXT_CHARS, description="A recipe in YAML.")
     input_file_id: str = Field("", description="Also check the recipe against this file's first rows.")
+    files: dict[Text, Text] = Field({}, description="The id of an upload for each other file that the text names.")
+
+
+class NamedFile(TypedDict):
+    name: str  # as the text has it
+    filename: str | None  # of its upload; None if there is none
 
 
 class RecipeFault(TypedDict):
@@ -57,6 +64,7 @@ class RecipeCheck(TypedDict):
     needs_input: bool | None  # None if the recipe cannot be read
     columns: list[str]  # of the input
     notices: list[str]
+    files: list[NamedFile]  # those that its steps read
 
 
 class StepQuery(Query):
@@ -76,7 +84,7 @@ def list_recipes() -> ReadyRecipes:
 def check_recipe(body: CheckRequest) -> RecipeCheck:
     """Turn a recipe's YAML into JSON, or say at which line it is wrong."""
     file_id = own_input(body.input_file_id)
-    found = RecipeCheck(recipe=None, error=None, needs_input=None, columns=[], notices=[])
+    found = RecipeCheck(recipe=None, error=None, needs_input=None, columns=[], notices=[], files=[])
     try:
         document = recipe_from_text(body.text, _NAME)
     except InputError as error:
@@ -85,6 +93,9 @@ def check_recipe(body: CheckRequest) -> RecipeCheck:
         recipe = parse_recipe(document.data)
         found["needs_input"] = recipe.needs_input
         recipe.refuse_functions()
+        if names := dict.fromkeys(use.file for _, use in recipe.other_files()):
+            found["files"] = [{"name": name, "filename": _filename(body.files.get(name, name))} for name in names]
+            recipe = parse_recipe(recipe.with_files(body.files))
         served_models(recipe, service())
         report = _first_rows(recipe, file_id) if file_id or not recipe.needs_input else None
     except RequestError as error:
@@ -118,19 +129,20 @@ def get_comparison(batch_id: str) -> ComparisonReport:
 
 
 def _recipe_batch(batch_id: str) -> Batch:
-    with service().database.read() as connection:
-        batch = visible_batch(connection, batch_id)
-    if batch.recipe is None:
+    if (batch := read_batch(batch_id)).recipe is None:
         raise ApiError(404, "The batch runs no recipe.", code="recipe_not_found")
     return batch
+
+
+def _filename(file_id: str) -> str | None:
+    with service().database.read() as connection:
+        return file.filename if (file := files.find(connection, file_id)) else None
 
 
 def _first_rows(recipe: Recipe, file_id: str) -> InputReport:
     database, spec = service().database, recipe.input or InputSpec()
     with database.read() as connection:
-        file = files.find(connection, file_id)
-    if file_id and file is None:
-        raise not_found("file", file_id, "input_file_id")
+        file = visible_file(connection, file_id, "input_file_id") if file_id else None
     few = spec.model_copy(update={"limit": min(spec.limit or CHECKED_ROWS, CHECKED_ROWS)})
     with files.spooled(database, file_id) if file else nullcontext() as path:
         return check_input(recipe.model_copy(update={"input": few}), path, file.filename if file else "")

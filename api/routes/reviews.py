@@ -12,6 +12,7 @@ from promptmill.api.past_runs import own_input
 from promptmill.api.review_views import AnsweredRow, ListedReview, ReviewObject, answered_view, listed_view, review_view
 from promptmill.api.routes.batches import check_backlog, visible_batch
 from promptmill.api.routes.datasets import MEDIA_TYPES, review_file
+from promptmill.api.routes.files import visible_file
 from promptmill.api.routing import Query, route
 from promptmill.api.service import service
 from promptmill.api.submission import idempotency_key
@@ -22,7 +23,6 @@ from promptmill.batches.reviews import changes
 from promptmill.batches.reviews.request import MAX_NAME_CHARS, ReviewRequest, labels_of
 from promptmill.core.fields import FilledText, Label, Strict
 from promptmill.core.ids import new_id
-from promptmill.core.records import File
 from promptmill.files.writer import FileFormat
 from promptmill.ledger import files, idempotency, reviews
 from promptmill.ledger.database import Connection
@@ -61,15 +61,15 @@ def create_review(body: ReviewRequest) -> ReviewObject:
     """Start a review of an uploaded table."""
     api, file_id, key = service(), own_input(body.input_file_id), idempotency_key(json_body())
     with api.database.read() as connection:
-        file = _file(connection, file_id, "input_file_id")
+        file = visible_file(connection, file_id, "input_file_id")
         for known_id in body.dataset.known:
-            _file(connection, known_id, "dataset.known")
+            visible_file(connection, known_id, "dataset.known")
     dataset = changes.admitted_dataset(body.dataset, file, api)
     imported = changes.imported_rows(api.database, body.dataset.known, labels_of(dataset))
     with api.database.write() as connection:
         if not (review_ids := idempotency.recall(connection, key)):
             review_ids, name = [new_id("review_")], body.name or file.filename[-MAX_NAME_CHARS:]
-            _file(connection, file_id, "input_file_id")
+            visible_file(connection, file_id, "input_file_id")
             reviews.add(connection, id=review_ids[0], name=name, input_file_id=file_id, dataset=dataset)
             reviews.add_rows(connection, review_ids[0], imported)
             idempotency.remember(connection, key, review_ids)
@@ -172,9 +172,3 @@ def _review(connection: Connection, review_id: str) -> Review:
     if (review := reviews.find(connection, review_id)) is None:
         raise not_found("review", review_id)
     return review
-
-
-def _file(connection: Connection, file_id: str, param: str) -> File:
-    if (file := files.find(connection, file_id)) is None:
-        raise not_found("file", file_id, param)
-    return file

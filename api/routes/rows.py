@@ -10,7 +10,7 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from promptmill.api.labels import Labels, not_labelled
-from promptmill.api.routes.batches import looks, visible_batch
+from promptmill.api.routes.batches import looks, read_batch, visible_batch
 from promptmill.api.routing import Query, Waiting, route
 from promptmill.api.service import service
 from promptmill.api.views import JobObject, job_view
@@ -20,12 +20,7 @@ from promptmill.batches.labelled import LabelledJobs, RowLabel
 from promptmill.batches.listing import InputWalk, RankedWalk, Test, Walk, containing
 from promptmill.batches.summary import Summary, summary_of
 from promptmill.core.outcomes import DecisionOutcome, RequestError, stored_outcome
-from promptmill.core.records import (
-    ENDED_STATUSES,
-    Batch,
-    BatchJob,
-    EndState,
-)
+from promptmill.core.records import ENDED_STATUSES, Batch, BatchJob, EndState
 from promptmill.core.validation import shown
 from promptmill.ledger import rows
 from promptmill.pipeline.checks import VERDICTS
@@ -93,8 +88,7 @@ def list_rows(batch_id: str, query: RowsQuery) -> RowsPage:
     database = service().database
     with closing(looks(query.wait)) as moments:
         for is_last in moments:
-            with database.read() as connection:
-                batch = visible_batch(connection, batch_id)  # first: once it has ended, no row can follow the page
+            batch = read_batch(batch_id)  # first: once it has ended, no row can follow the page
             labels = Labels(batch)
             labelled = labels.jobs() if labels.are_weighed or query.label or query.known else None
             tests = list(_tests(query, batch, labelled))
@@ -114,8 +108,7 @@ def list_rows(batch_id: str, query: RowsQuery) -> RowsPage:
 @route(routes, "GET", "/v1/batches/<batch_id>/labels", query=LabelsQuery, reply=LabelsReply)
 def report_labels(batch_id: str, query: LabelsQuery) -> LabelsReply:
     """Count a batch's rows by label, and compare them with the known answers."""
-    with service().database.read() as connection:
-        labels = Labels(batch := visible_batch(connection, batch_id))
+    labels = Labels(batch := read_batch(batch_id))
     if labels.are_weighed:
         survey = labels.survey()
         return {**survey.report, "table": survey.table}

@@ -23,6 +23,9 @@ class Chaining(Generate):
             raise ValueError(f"`{unsuited[0]}` does not go with this kind of step")
         return self
 
+    def further_columns(self) -> list[str]:
+        return [name for name in super().further_columns() if name != "tool_calls"]
+
     def _together(
         self, ask: Asker, row: Row, asked: list[tuple[Prompt, Seeds]]
     ) -> Generator[Any, Any, list[Row] | Rejection]:

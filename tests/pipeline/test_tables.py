@@ -169,6 +169,7 @@ def test_each_side_of_a_conversation_has_its_own_system_prompt(tmp_path):
     assert drive(tmp_path, given, ROWS[:1], model=cutting("Be b.")).rejected[0][:2] == ("output", "cut_off")
     unopened = drive(tmp_path, {"steps": [{"converse": {"into": "chat", "user": "Ask.", "samples": 2}}]}, ROWS[:1])
     assert len(unopened.requests) == 12 and unopened.rows[0]["chat"] != unopened.rows[1]["chat"]
+    assert "chat_tool_calls" not in unopened.rows[0]
 
 
 def test_timing_and_kills_change_nothing(tmp_path):

@@ -1,6 +1,7 @@
 // Building and updating elements. A string child is always text: nothing here can parse markup.
 
 const SVG_NAMESPACE = "http://www.w3.org/2000/svg";
+const TYPING_PAUSE_MS = 300;
 
 /** `h("a.button", { href, onclick }, "Text")`. Null, undefined and false attributes and children are left out. */
 export function h(selector, ...contents) {
@@ -33,15 +34,30 @@ export function onPress(parent, name, handle) {
   });
 }
 
-/** Runs one action of a button at a time. Unlike `disabled`, `aria-disabled` leaves the focus where it is. */
-export async function whileBusy(button, action) {
-  if (button.ariaDisabled === "true") return;
-  button.ariaDisabled = "true";
-  try {
-    await action();
-  } finally {
-    button.ariaDisabled = null;
+/** It runs one `action` at a time. Unlike `disabled`, `aria-disabled` leaves the focus where it is. */
+export function busyButton(selector, label, action) {
+  const button = h(selector, { type: "button", onclick: press }, label);
+  async function press() {
+    if (button.ariaDisabled === "true") return;
+    button.ariaDisabled = "true";
+    try {
+      await action();
+    } finally {
+      button.ariaDisabled = null;
+    }
   }
+  return button;
+}
+
+/** The result calls `act` once typing has paused. Its `cancel` forgets a call that is waiting. */
+export function afterTyping(act) {
+  let timer;
+  const cancel = () => clearTimeout(timer);
+  function wait() {
+    cancel();
+    timer = setTimeout(act, TYPING_PAUSE_MS);
+  }
+  return Object.assign(wait, { cancel });
 }
 
 /** Tokens can arrive faster than a page can be laid out, so however often the result is called, `draw` waits. */

@@ -18,6 +18,11 @@ export function counted(number, noun) {
   return `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 }
 
+export function percent(share) {
+  if (share === null) return UNKNOWN;
+  return share > 0 && share < 0.005 ? "<1%" : `${Math.round(100 * share)}%`;
+}
+
 export function rate(perS) {
   return perS > 0 && perS < 10 ? perS.toFixed(1) : count(perS);
 }
@@ -42,6 +47,11 @@ export function moment(unixS) {
 export function size(bytes) {
   const power = Math.min(3, Math.floor(Math.log10(bytes || 1) / 3));
   return `${Number((bytes / 1000 ** power).toPrecision(3))} ${["bytes", "kB", "MB", "GB"][power]}`;
+}
+
+/** A name without the ending of an input file. */
+export function withoutEnding(name) {
+  return name.replace(/(\.(jsonl?|ndjson|csv|tsv|tab|txt|xlsx|parquet))?(\.gz)?$/i, "");
 }
 
 /** `context_length_exceeded` as "Context length exceeded". */

@@ -18,6 +18,10 @@ export function hasEnded(batch) {
   return ["completed", "failed", "expired", "cancelled"].includes(batch.status);
 }
 
+export function isInterrupted(batch) {
+  return batch.stall?.code === "run_interrupted";
+}
+
 /** Adds `settings`, which are fetched again only when the batch has moved on. */
 export async function withSettings(batch) {
   if (batch.stall && !batch.run && !WAITING_ITS_TURN.includes(batch.stall.code)) noteStall();
@@ -51,8 +55,8 @@ export function inputNameOf({ input: { filename } }) {
   return filename === FOLDER_FILENAME ? "A folder of documents" : filename;
 }
 
-export function isTrial({ metadata, settings }) {
-  return Boolean(metadata?.shortened || settings.request.recipe?.dry_run);
+export function isTrial({ settings }) {
+  return Boolean(settings.request.recipe?.dry_run);
 }
 
 /** Of a step, the rows whose answer failed but which went on. */
@@ -77,7 +81,7 @@ export function shortfallOf(batch) {
 }
 
 export function statusBadge(batch) {
-  if (batch.stall?.code === "run_interrupted") return badge("cancelled", "Interrupted");
+  if (isInterrupted(batch)) return badge("cancelled", "Interrupted");
   if (batch.stall) return badge("stalled", WAITING_ITS_TURN.includes(batch.stall.code) ? "Waiting" : "Stalled");
   const [shortfall, sides] = [shortfallOf(batch), failedSides(batch)];
   if (shortfall && sides.length) return badge("failed", sides.length > 1 ? "All failed" : `Side ${sides[0]} failed`);

@@ -35,6 +35,11 @@ export function userText(text, label) {
   return h("div.passage", label && h("span.label", label), h("div.text", { dir: "auto" }, text));
 }
 
+/** One of a pager's. The parent handles `data-turn` through `onPress`. */
+export function turnButton(label, canTurn, turn = label) {
+  return h("button.small", { "data-turn": turn, "aria-disabled": String(!canTurn) }, label);
+}
+
 /** Like a group of radio buttons. The parent handles `data-NAME` through `onPress`. */
 export function switches(name, options, chosen) {
   return options.map(([value, label]) =>

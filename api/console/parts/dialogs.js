@@ -17,8 +17,8 @@ export function openDialog(title, ...body) {
 }
 
 /** Resolves to whether the user agreed. */
-export function confirmDialog(title, explanation, action) {
-  const agree = h("button.danger", { type: "button", onclick: () => dialog.close("agreed") }, action);
+export function confirmDialog(title, explanation, action, tone = "danger") {
+  const agree = h(`button.${tone}`, { type: "button", onclick: () => dialog.close("agreed") }, action);
   const dialog = openDialog(title, h("p.muted", explanation), h("div.actions", agree));
   return new Promise((resolve) => dialog.addEventListener("close", () => resolve(dialog.returnValue === "agreed")));
 }

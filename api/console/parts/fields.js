@@ -83,6 +83,11 @@ export function fieldGrid(...fields) {
   return h("div.field-grid", fields);
 }
 
+/** Of fields that another form shares, those that mean nothing here or stand elsewhere. */
+export function leaveOut(parent, names) {
+  for (const name of names) parent.querySelector(`[name=${name}]`).closest(".field").remove();
+}
+
 /** The fields inside `parent` that are filled in and not hidden. The rest are left to the service's defaults. */
 export function readFields(parent) {
   const given = (control) => !control.closest("[hidden]") && (control.value !== "" || control.validity.badInput);

@@ -1,10 +1,8 @@
 // A learner's figures, as a review and a batch both show them.
 
 import { h, svg } from "../lib/dom.js";
-import { count, counted } from "../lib/format.js";
+import { count, counted, percent } from "../lib/format.js";
 import { figure } from "./blocks.js";
-
-const percent = (share) => `${Math.round(100 * share)}%`;
 
 export function shareOf({ accuracy, margin }) {
   return `${percent(accuracy)} ± ${percent(margin)}`;

@@ -3,9 +3,10 @@
 // - A draft lasts as long as the tab. Text that no batch has kept is replaced only after asking.
 // - A field that is about the file is emptied when another file takes its place.
 // - A result belongs to the draft that made it, and is marked as old while the draft differs from that.
+// - A trial is a result that lasts until the next trial or start. Its answers stay in the cache.
 // - An error goes at the next edit.
 
-import { ApiError, get, post } from "../lib/api.js";
+import { ApiError, get, post, send } from "../lib/api.js";
 import { confirmDialog } from "../parts/dialogs.js";
 import { field, setTyped } from "../parts/fields.js";
 import { controlsOf, keepForm, typedIn, typedValues } from "../parts/kept-form.js";
@@ -15,6 +16,7 @@ import { filePicker } from "./new-batch/file-picker.js";
 export const MAX_NAME_CHARS = 512;
 export const TRIAL_PREFIX = "Trial of ";
 const NAME_FIELD = "batch_name";
+const UNNAMED = "Recipe"; // nothing else runs without a file
 
 export function nameField() {
   return field("text", NAME_FIELD, "Name", { placeholder: "the file's", maxlength: MAX_NAME_CHARS });
@@ -33,6 +35,7 @@ export function keptDraft(name, { onFile, result, ...pickerOptions }) {
   let notes; // file, lastFile, keptValues and result, beside the view's own
 
   const naming = () => view.querySelector(`[name=${NAME_FIELD}]`);
+  const typedName = () => naming().value.trim();
   const isText = (control) => !control.options && control.type !== "checkbox";
   const isUnkept = (control) =>
     controlsOf(view).some(([key, one]) => one === control && one.value.trim() && one.value !== notes.keptValues?.[key]);
@@ -115,29 +118,60 @@ export function keptDraft(name, { onFile, result, ...pickerOptions }) {
     return true;
   }
 
-  /** Creates a batch, or what `path` holds. With `isResult`, it is followed in the view. One that `isTemporary` keeps nothing. */
-  async function start(request, { isResult = false, isTemporary = false, path = "v1/batches" } = {}) {
-    const [body, values, madeFrom] = [JSON.stringify(request), typedValues(view), contents()];
+  async function create(path, request) {
+    const body = JSON.stringify(request);
     // Pressing again after a lost reply finds the same batch. `randomUUID` would need HTTPS.
     if (body !== unanswered.body) unanswered = { body, key: crypto.getRandomValues(new Uint32Array(4)).join("-") };
-    const batch = await post(path, request, { headers: { "Idempotency-Key": unanswered.key } });
+    const created = await post(path, request, { headers: { "Idempotency-Key": unanswered.key } });
     unanswered = {};
-    if (!isTemporary) {
-      notes.keptValues = values;
-      picker.keepFile();
+    if (notes.result?.isTrial) {
+      send("DELETE", `v1/batches/${notes.result.batchId}`).catch(console.warn);
+      notes.result = null;
+      result.clear();
     }
-    if (isResult) {
-      notes.result = { batchId: batch.id, contents: madeFrom };
-      result.follow(batch.id);
-      result.element.scrollIntoView({ block: "start" });
-      noteChange();
-    }
+    return created;
+  }
+
+  /** Creates a batch, or what `path` holds, which keeps the draft's text and file. */
+  async function start(request, path = "v1/batches") {
+    const values = typedValues(view);
+    const created = await create(path, request);
+    notes.keptValues = values;
+    picker.keepFile();
+    return created;
+  }
+
+  /** Creates a batch that is followed in the view. */
+  async function startResult(request, { isTrial = false } = {}) {
+    const madeFrom = contents();
+    const batch = await (isTrial ? create("v1/batches", request) : start(request));
+    notes.result = { batchId: batch.id, contents: madeFrom, isTrial };
+    result.follow(batch.id);
+    result.element.scrollIntoView({ block: "start" });
+    noteChange();
+    return batch;
+  }
+
+  /** Tries the request, or runs it whole and goes to its batch. Either is named after the draft. */
+  async function run(request, isTrial) {
+    const name = typedName();
+    const title = isTrial ? (TRIAL_PREFIX + (name || file?.filename || UNNAMED)).slice(0, MAX_NAME_CHARS) : name;
+    const named = {
+      input_file_id: file?.id,
+      ...request,
+      ...((title || !file) && { metadata: { name: title || UNNAMED } }),
+    };
+    if (isTrial) return startResult(named, { isTrial });
+    const batch = await start(named);
+    location.hash = `#/batches/${batch.id}`;
     return batch;
   }
 
   /** `message` is the error's, in the view's words. */
   function fail(error, message = error.message) {
-    if (error.code === "file_not_found" && file) loseFile(file.filename);
+    // A step's other file can be missing too.
+    const isInputGone = error.code === "file_not_found" && error.status === 404;
+    if (isInputGone && file) loseFile(file.filename);
     else errors.show({ code: error.code, message });
   }
 
@@ -150,6 +184,8 @@ export function keptDraft(name, { onFile, result, ...pickerOptions }) {
     markAsKept,
     replace,
     start,
+    startResult,
+    run,
     fail,
     noteChange,
     notes: () => notes,
@@ -158,7 +194,9 @@ export function keptDraft(name, { onFile, result, ...pickerOptions }) {
       if (!file) throw new ApiError({ message: "Choose a file first, and let its upload finish." });
       return file;
     },
-    typedName: () => naming().value.trim(),
+    typedName,
+    /** Whether that batch is the result of the draft as it stands. */
+    hasMade: (batch) => notes.result?.batchId === batch.id && notes.result.contents === contents(),
     /** Unless the user has typed one. */
     suggestName(suggested) {
       if (isUnkept(naming())) return;
@@ -166,10 +204,6 @@ export function keptDraft(name, { onFile, result, ...pickerOptions }) {
       markAsKept(naming());
     },
   };
-}
-
-export function trialName(name) {
-  return (TRIAL_PREFIX + name).slice(0, MAX_NAME_CHARS);
 }
 
 /** Null if it is gone, or if there never was one. */

@@ -48,7 +48,7 @@ def admitted_columns(request: BatchRequest, backend: Backend) -> Json:
     state |= {"compare": request.compare.as_given()} if request.compare else {}
     state |= {"other_files": described} if (described := described_files(recipe, backend.database)) else {}
     given = dataset and dataset.model_dump(mode="json", exclude_unset=True)
-    if given and dataset and dataset.needs_encoder:
+    if given and dataset and (dataset.needs_encoder or request.dry_run):
         state["dataset"], given = given | {"encoder": recipe.encoder}, None
     return {
         "endpoint": request.endpoint or CHAT,

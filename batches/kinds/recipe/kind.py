@@ -76,6 +76,7 @@ class RecipeKind(BatchKind):
     def _recipe_columns(self, dataset: Json | None, summary: InputSummary, recipe: Recipe, state: Json) -> Json:
         if dataset is not None:
             recipe = recipe_of(DatasetSpec.model_validate(dataset | {"model": self.batch.model}), summary)
+            recipe = recipe.model_copy(update={"dry_run": True}) if self._recipe.get("dry_run") else recipe
         state = self._state | state | {"columns": recipe.columns_written(summary.columns)}
         state["keeps_input_columns"] = recipe.keeps_input_columns
         return {"recipe": recipe.as_given(), "recipe_state": state}

@@ -45,9 +45,9 @@ def choice(page, label):
     return page.get_by_role("combobox", name=label)
 
 
-def start_draft(page, how="Start batch"):
+def start_draft(page):
     """Returns the batch's id."""
-    button(page, how).click()
+    button(page, "Start batch").click()
     page.wait_for_url(re.compile("#/batches/"))
     return page.url.rpartition("/")[2]
 

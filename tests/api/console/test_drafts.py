@@ -25,10 +25,10 @@ def prepare(page, view):
     fill_in(page, {"Labels": "x, y"})
     field(page, "Template").first.fill("{{ topic }}")
     field(page, "Template").last.fill("On {{ topic }}")
-    return field(page, "Template").last, button(page, "Compare" if view == "compare" else "Start batch")
+    return field(page, "Template").last, button(page, "Compare" if view == "compare" else "Try a few rows")
 
 
-@pytest.mark.parametrize("view", ["recipe", "compare"])
+@pytest.mark.parametrize("view", ["new", "recipe", "compare"])
 def test_a_draft_outlasts_a_reload_and_its_result_is_old_while_it_differs(visit, view):
     page = visit(view)
     (text, start), old = prepare(page, view), page.get_by_text("is old: the draft has changed")
@@ -47,7 +47,7 @@ def test_a_draft_outlasts_a_reload_and_its_result_is_old_while_it_differs(visit,
     expect(old).to_be_hidden()
     upload(page, "second.csv")
     expect(old).to_be_visible()
-    if view == "compare":
+    if view != "recipe":
         expect(choice(page, "Known answers")).to_have_value("")
 
 
@@ -89,7 +89,7 @@ def test_typing_is_replaced_only_after_asking(visit):
     expect(field(page, "Name")).to_have_value("Typed")
 
 
-def test_running_a_trial_again_keeps_it_and_starts_the_whole_under_its_own_name(api, visit):
+def test_running_a_trial_again_keeps_it_and_starts_the_whole_under_its_own_name(visit):
     page = visit("recipe")
     text, start = prepare(page, "recipe")
     start.click()
@@ -97,4 +97,5 @@ def test_running_a_trial_again_keeps_it_and_starts_the_whole_under_its_own_name(
     button(page, "Run again").click()
     expect(text).to_have_value(RECIPE)
     expect(page.locator(".inline-batch .title .badge").first).to_have_text("Completed")
-    assert api.batch(start_draft(page))["metadata"] == {"name": "first.csv"}
+    start_draft(page)
+    expect(page.get_by_role("heading", level=1)).to_have_text("first.csv")

@@ -1,4 +1,5 @@
 import json
+import time
 from collections import Counter
 
 from playwright.sync_api import expect
@@ -15,6 +16,7 @@ from tests.api.console.helpers import (
     start_dataset,
     start_draft,
 )
+from tests.harness.waiting import wait_until
 
 LABELS = ["1", "2", MARKUP]
 
@@ -69,7 +71,7 @@ def test_a_calibration_control_sends_only_its_own_change_and_shows_what_is_store
         return dataset.get("gold"), dataset.get("calibrate")
 
     batch_id = start_dataset(api, "prompt,team\na,x\nb,y\n", labels=["x", "y"])
-    path = f"/v1/batches/{api.batch_result(batch_id)['id']}"
+    path, ended_at = f"/v1/batches/{batch_id}", api.batch_result(batch_id)["completed_at"]
     page = visit(f"batches/{batch_id}")
     expect(card(page, "Labels")).to_contain_text("Rows by label")
     with page.route(f"**{path}", lambda route: route.abort()):  # so that it does not see the other tab's change
@@ -80,5 +82,7 @@ def test_a_calibration_control_sends_only_its_own_change_and_shows_what_is_store
     assert stored() == ("team", True)
 
     api.batch_result(batch_id)
+    wait_until(lambda: time.time() > ended_at + 1)  # the times are in whole seconds
     api.post(f"{path}/calibration", gold="team")
     expect(field(page, "Calibrate")).not_to_be_checked()
+    assert api.batch_result(batch_id)["completed_at"] == ended_at

@@ -150,9 +150,9 @@ def test_running_again_changes_only_what_was_changed(api, visit, given):
     assert request(start_draft(page)) == first | {"metadata": {"name": "rows.csv (2)"}}
 
 
-def test_a_trial_has_a_name_reasoning_and_the_choices_that_are_shown(api, visit):
+def test_a_trial_has_a_forecast_a_name_reasoning_and_the_choices_that_are_shown(api, visit):
     page = visit("new")
-    choose(page, "rows.txt", "a prompt\n" * 9)
+    choose(page, "rows.txt", "a prompt\n" * 24)
     answer_format(page).select_option("choices")
     choice(page, "Reasoning").select_option("budget")
     fill_in(page, {"Choices": "positive", "Most tokens of reasoning": 3, "Name": "Moods"})
@@ -161,15 +161,19 @@ def test_a_trial_has_a_name_reasoning_and_the_choices_that_are_shown(api, visit)
         fill_in(page, {"Choices": typed})
         assert card(page, "3. Answers").locator(".tag").all_text_contents() == ["positive", "negative"]
     expect(card(page, "3. Answers")).not_to_contain_text("Only one?")
-    batch = api.batch_result(start_draft(page, "Try 5 rows"))
+    button(page, "Try a few rows").click()
+    expect(page.get_by_text("Forecast for the whole: about 24 rows from 24 answers")).to_be_visible()
+    page.get_by_role("link", name="Open as a batch").click()
     expect(page.get_by_role("heading", level=1)).to_have_text("Trial of Moods")
-    asked = [row["request"] for row in api.get(f"/v1/batches/{batch['id']}/rows")["data"]]
-    assert [(each["choices"], each["thinking"]) for each in asked] == [(["positive", "negative"], 3)] * 5
-    expect(card(page, "Settings")).to_contain_text("rows.txt, 5 rows from its start")
+    asked = [row["request"] for row in api.get(f"/v1/batches/{page.url.rpartition('/')[2]}/rows")["data"]]
+    assert [(each["choices"], each["thinking"]) for each in asked] == [(["positive", "negative"], 3)] * 8
 
     button(page, "Run again").click()
     expect(field(page, "Name")).to_have_value("Moods")
-    expect(field(page, "First rows only")).to_have_value("")
+    expect(field(page, "Seed")).to_have_value("")
+    fill_in(page, {"First rows only": 2})
+    start_draft(page)
+    expect(card(page, "Settings")).to_contain_text("rows.txt, 2 rows from its start")
 
 
 def test_bad_lines_stop_a_start_or_are_listed_with_the_notices(api, visit):
@@ -280,3 +284,5 @@ def test_a_row_of_the_same_meaning_shows_which_one_it_repeats(encoder_service, p
     button(page, "distinct: 3 rejected").click()
     expect(card(page, "Rows")).to_contain_text(re.compile(r"Repeats line 2 \(cosine [\d.]+\): the cat sat on the dog"))
     expect(card(page, "Rows").locator(".badge.failed")).to_have_count(0)
+    button(page, "Run again").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("New batch")

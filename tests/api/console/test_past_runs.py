@@ -1,10 +1,12 @@
 import re
 import shutil
 
+import pytest
 from playwright.sync_api import expect
 
-from tests.api.console.helpers import button, field
-from tests.harness.runs import stored_run
+from tests.api.console.helpers import button, field, figure
+from tests.harness.runs import change, stored_run
+from tests.release.stored.samples import restore_run
 
 
 def test_a_run_of_the_first_release_is_opened_read_and_deleted(api, visit):
@@ -24,5 +26,24 @@ def test_a_run_of_the_first_release_is_opened_read_and_deleted(api, visit):
         button(page, "Delete batch").click()
         page.wait_for_url(re.compile("#/$"))
         assert not folder.exists()
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.mark.parametrize("kind", ["dataset", "finished-labels"])
+def test_a_run_is_retried_or_calibrated_in_a_copy(api, visit, kind):
+    folder = restore_run("0.2.0", kind, api.settings.data_dir)
+    try:
+        change(folder, f"UPDATE batches SET model = '{api.model}'")
+        [run] = [batch for batch in api.get("/v1/batches", limit=100, order="asc")["data"] if batch["run"]]
+        page, before = visit(f"batches/{run['id']}"), api.get(f"/v1/batches/{run['id']}/settings")
+        (button(page, "Retry") if kind == "dataset" else field(page, "Calibrate")).click()
+        button(page, "Start the copy").click()
+        page.wait_for_url(lambda url: run["id"] not in url)
+        expect(figure(page, "Rows completed")).to_have_text(str(before["input"]["rows"]))
+        copied = api.get(f"/v1/batches/{page.url.rpartition('/')[2]}/settings")["request"]["dataset"]
+        given = before["request"]["dataset"]
+        assert copied == given | ({} if kind == "dataset" else {"calibrate": not given.get("calibrate")})
+        assert api.get(f"/v1/batches/{run['id']}/settings") == before
     finally:
         shutil.rmtree(folder, ignore_errors=True)

@@ -6,6 +6,7 @@ import re
 from playwright.sync_api import expect
 
 from promptmill.pipeline.document import ready_recipes
+from promptmill.pipeline.spec import OneStep
 from tests.api.console.helpers import CONTEXT_TOKENS, MARKUP, button, card, choice, field, figure, fill_in, start_draft
 from tests.harness.client import checked
 from tests.harness.seeds import own_seed
@@ -88,6 +89,43 @@ def test_a_decide_step_shows_its_accuracy_and_a_trial_without_a_forecast_says_so
     gold = api.get(f"/v1/batches/{api.batch_result(start_draft(page))['id']}/labels")["gold"]
     expect(figure(page, "Accuracy")).to_have_text(f"{gold['plain']['accuracy']:.0%}")
     expect(card(page, "Labels")).to_contain_text("on 12 known rows")
+
+
+def add_step(page, name):
+    button(page, "Add a step").click()
+    button(page.get_by_role("dialog"), name).click()
+
+
+def test_every_step_can_be_added_and_a_file_that_one_reads_is_asked_for(encoder_service, page):
+    def choose_other(text):
+        file = {"name": "held-out.csv", "mimeType": "text/csv", "buffer": text.encode()}
+        field(page, "File for test.csv").set_input_files(file)
+
+    page.goto(f"{encoder_service.url}/#/recipe")
+    editor, status = field(page, "Recipe in YAML"), page.locator("#recipe-status")
+    upload(page, [{"My text": f"the cat sat on the dog {n}", "score": n} for n in range(3)])
+    expect(page.get_by_role("group", name="Columns")).to_contain_text("My text")
+    button(page, "Add a step").click()
+    names = page.locator("[data-step]").all_inner_texts()
+    page.keyboard.press("Escape")
+    assert {name.partition(":")[0] for name in names} == OneStep.model_fields.keys() - {"call"}
+    last = ["pick", "set", "explode", "group", "reduce"]  # each reads what the one before has made
+    for name in sorted(names, key=lambda name: [name.partition(":")[0] == kind for kind in last[::-1]]):
+        add_step(page, name)
+    expect(status).to_contain_text("The recipe reads test.csv. Choose it")
+    choose_other("My text\nTHE CAT sat on the dog 1\n")
+    expect(status).to_have_text(f"{len(names)} steps, ready to run.")
+
+    editor.fill("steps:\n- keep: score < 9\n\nseed: 1\n")
+    add_step(page, "distinct: none of another file")
+    button(page, "Try a few rows").click()
+    button(page, "distinct: 1 rejected").click()
+    expect(card(page, "Rows")).to_contain_text("Repeats line 2 of held-out.csv")
+    page.reload()
+    choose_other("Other\nx\n")
+    expect(page.get_by_text("This trial is old")).to_be_visible()
+    button(page, "Try a few rows").click()
+    expect(page.locator(".inline-batch .notice.bad")).to_contain_text(re.compile("held-out.csv.*My text"))
 
 
 def test_each_split_can_be_downloaded(visit):

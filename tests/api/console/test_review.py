@@ -129,7 +129,7 @@ def test_a_new_batch_learns_from_a_review_file_and_gives_the_next(api, visit):
     choose(page, "tickets.csv", as_csv(TABLE))
     choice(page, "Task").select_option("labels")
     choice(page, "Learn from").select_option("text")
-    expect(button(page, "Try 5 rows")).to_be_hidden()
+    expect(button(page, "Try a few rows")).to_be_hidden()
     fill_in(page, {"Rows to review": 20})
     start_draft(page)
     with page.expect_download() as saved:

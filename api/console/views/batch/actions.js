@@ -8,13 +8,14 @@ import { field, readFields } from "../../parts/fields.js";
 import { errorSlot } from "../../parts/notices.js";
 import { compareDraftFrom } from "../compare/compare.js";
 import { MAX_NAME_CHARS, TRIAL_PREFIX } from "../draft.js";
-import { draftFrom } from "../new-batch/new-batch.js";
+import { batchDraftFrom, draftFrom } from "../new-batch/new-batch.js";
 import { recipeDraftFrom } from "../recipe/recipe.js";
+import { goOnInCopy } from "./copy.js";
 import { openDownloads } from "./downloads.js";
 
 export const ACTIONS = {
   download: openDownloads,
-  retry: (path) => post(`${path}/retry`),
+  retry: (path, batch) => (batch.run ? goOnInCopy(batch) : post(`${path}/retry`)),
   again: (_, batch) => toDraft(batch, isTrial(batch) ? draftNameOf(batch) : nextName(nameOf(batch))),
   edit: (_, batch) => toDraft(batch, draftNameOf(batch)),
   skip: (_, batch) => draftFrom(batch.settings, draftNameOf(batch), { skip_invalid: true }),
@@ -28,7 +29,8 @@ function draftNameOf(batch) {
 }
 
 function toDraft(batch, name) {
-  if (!batch.recipe) return draftFrom(batch.settings, name);
+  const { dataset } = batch.settings;
+  if (!batch.recipe || (dataset && !dataset.embed)) return batchDraftFrom(batch, name);
   return batch.recipe.is_comparison ? compareDraftFrom(batch) : recipeDraftFrom(batch, name);
 }
 

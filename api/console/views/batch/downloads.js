@@ -1,22 +1,21 @@
 // The dialog that saves a batch's rows.
 
 import { isAbort } from "../../lib/api.js";
-import { h, whileBusy } from "../../lib/dom.js";
-import { counted, size } from "../../lib/format.js";
+import { busyButton, h } from "../../lib/dom.js";
+import { counted, size, withoutEnding } from "../../lib/format.js";
 import { download } from "../../lib/transfer.js";
-import { datasetOf, hasChecks, hasEnded, nameOf } from "../../parts/batch-facts.js";
+import { datasetOf, hasChecks, hasEnded, isLabelled, nameOf } from "../../parts/batch-facts.js";
 import { openDialog } from "../../parts/dialogs.js";
 import { field, readFields } from "../../parts/fields.js";
 import { errorSlot, notice } from "../../parts/notices.js";
 
 const FORMATS = { jsonl: "JSONL", json: "JSON", csv: "CSV", tsv: "TSV", xlsx: "Excel", parquet: "Parquet" };
-const INPUT_EXTENSION = /(\.(jsonl?|ndjson|csv|tsv|tab|txt|xlsx|parquet))?(\.gz)?$/i;
 const APOSTROPHE_NOTE =
   "In CSV and TSV, text that begins with =, +, - or @ gets an apostrophe in front, so that a spreadsheet does not " +
   "run it. JSONL, JSON and Parquet keep every cell exact.";
 
 export function stemOf(batch) {
-  return nameOf(batch).replace(INPUT_EXTENSION, "") || batch.id;
+  return withoutEnding(nameOf(batch)) || batch.id;
 }
 
 export function openDownloads(path, batch) {
@@ -47,7 +46,7 @@ export function openDownloads(path, batch) {
 
   function offerFor(rows) {
     split.hidden = rows === "rejected" || splits.length === 0;
-    schemaColumns.hidden = rows === "chat" || Boolean(batch.recipe);
+    schemaColumns.hidden = rows === "chat" || Boolean(batch.recipe) || isLabelled(batch) || isOfVectors(batch);
     dropCutOff.hidden = rows !== "rejected";
     keepCutOff.hidden = rows !== "chat";
   }
@@ -80,7 +79,7 @@ export function openDownloads(path, batch) {
     return save("export", { ...query, split: chosen.value }, `${name}.${chosen.name}.${format}`);
   }
 
-  const button = (label, action) => h("button", { onclick: (event) => whileBusy(event.currentTarget, action) }, label);
+  const button = (label, action) => busyButton("button", label, action);
   const dialog = openDialog(
     "Download",
     !hasEnded(batch) && notice("info", "The batch has not ended. You get the rows so far, in input order."),
@@ -102,10 +101,17 @@ export function openDownloads(path, batch) {
   dialog.addEventListener("close", () => closed.abort());
 }
 
-/** A recipe has them only in a column of that name. */
-function hasConversations({ recipe, settings: { request, input } }) {
-  if (!request.recipe) return !recipe;
+function isOfVectors({ endpoint }) {
+  return endpoint === "/v1/embeddings";
+}
+
+/** A recipe has them in a column of that name, or as the prompts and answers of a first step with `details`. */
+function hasConversations(batch) {
+  const { request, input } = batch.settings;
+  if (!request.recipe) return !batch.recipe && !isOfVectors(batch);
   const { output, steps } = request.recipe;
+  const { details = [], when } = steps[0].generate ?? steps[0].decide ?? {};
+  if ((details === true || details.length > 0) && !when) return true;
   const made = steps.flatMap((step) => [...Object.keys(step.set ?? {}), Object.values(step)[0]?.into]);
   return Boolean(output?.messages) || (output?.columns ?? [...input.columns, ...made]).includes("messages");
 }

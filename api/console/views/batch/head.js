@@ -5,7 +5,7 @@ import { compact, count, counted, duration, moment, rate } from "../../lib/forma
 import {
   hasChecks,
   hasEnded,
-  isLabelled,
+  isInterrupted,
   keptFailures,
   nameOf,
   progressBar,
@@ -48,7 +48,7 @@ function buttons(batch) {
     button("button", "remove", "Delete"),
     h("span.slot", !wasRefused(batch) && button(again, "again", "Run again")),
     h("span.slot", canCancel && button("button", "cancel", "Cancel")),
-    h("span.slot", batch.can_retry && !batch.run && button("button", "retry", "Retry")),
+    h("span.slot", (batch.can_retry || isInterrupted(batch)) && button("button", "retry", "Retry")),
     h("span.slot", endedRows > 0 && button(download, "download", "Download")),
   ];
 }
@@ -56,7 +56,8 @@ function buttons(batch) {
 function adviceFor(batch) {
   const { status } = batch;
   if (batch.stall) return ["warn", batch.stall.message];
-  if (batch.run && batch.can_retry) return ["info", "The command that made this run tries its other rows again."];
+  if (batch.run && batch.can_retry)
+    return ["info", "The command that made this run tries its other rows again. Retry does so here, in a copy."];
   if (batch.errors && !wasRefused(batch)) return ["warn", `${batch.errors.data[0].message} Finished rows are kept.`];
   if (status === "validating") return ["info", "Every line of the file is being checked. Rows start once it passes."];
   if (status === "expired") return ["warn", "The completion window ended first. Retry runs the remaining rows."];
@@ -89,10 +90,11 @@ function rowFigures(batch) {
 function figures(batch) {
   const { progress, usage, request_counts: counts } = batch;
   const endedAt = batch.completed_at ?? batch.cancelled_at ?? batch.expired_at ?? batch.failed_at;
-  const rowsPerS = progress.working_s ? counts.completed / progress.working_s : null;
+  const rows = batch.recipe?.input_rows_done ?? counts.completed;
+  const rowsPerS = progress.working_s ? rows / progress.working_s : null;
   return [
     rowFigures(batch),
-    isLabelled(batch) && !usage.output_tokens
+    rows > 0 && !usage.output_tokens
       ? figure("Rows a second", rate(rowsPerS), `${compact(usage.input_tokens)} tokens read`)
       : figure("Tokens a second", rate(progress.tokens_per_s), `${compact(usage.output_tokens)} written`),
     hasEnded(batch)

@@ -2,7 +2,7 @@
 
 import { get, post } from "../../lib/api.js";
 import { h, onPress, patch } from "../../lib/dom.js";
-import { count, counted } from "../../lib/format.js";
+import { count, counted, percent } from "../../lib/format.js";
 import { poll } from "../../lib/poll.js";
 import { datasetOf, hasEnded, isLabelled, versionOf } from "../../parts/batch-facts.js";
 import { card, figure } from "../../parts/blocks.js";
@@ -11,7 +11,7 @@ import { readFields, writeFields } from "../../parts/fields.js";
 import { errorSlot, loading, notice } from "../../parts/notices.js";
 import { calibrationFields, offerGold } from "../new-batch/answers.js";
 import { inDraftTerms } from "../new-batch/new-batch.js";
-import { percent } from "./row.js";
+import { goOnInCopy } from "./copy.js";
 
 const REDRAW_MS = 3000;
 const MOST_IN_A_TABLE = 12;
@@ -22,7 +22,7 @@ export function labelsCard(path, currentBatch, signal, filterRows, onChange) {
   const [errors, changeErrors] = [errorSlot(), errorSlot()];
   const body = h("div.stack", loading());
   const isWeighed = isLabelled(currentBatch());
-  const controls = isWeighed && !currentBatch().run && calibrationFields(); // only its command changes a run
+  const controls = isWeighed && calibrationFields();
   let shown = { version: null, timeMs: -Infinity };
   let changing = Promise.resolve();
   let changesUnderWay = 0;
@@ -39,12 +39,16 @@ export function labelsCard(path, currentBatch, signal, filterRows, onChange) {
   }
 
   /** The route replaces both settings, so the one that was not changed here is read first. */
+  async function store(name, value) {
+    if (currentBatch().status !== "in_progress") await get(path, { query: { wait: 60 } }); // for an earlier change
+    const { gold, calibrate } = (await get(`${path}/settings`)).request.dataset;
+    await post(`${path}/calibration`, { gold, calibrate, [name]: value });
+  }
+
   async function recalibrate(name, value) {
     changeErrors.show(null);
     try {
-      if (currentBatch().status !== "in_progress") await get(path, { query: { wait: 60 } }); // for an earlier change
-      const { gold, calibrate } = (await get(`${path}/settings`)).request.dataset;
-      await post(`${path}/calibration`, { gold, calibrate, [name]: value });
+      await (currentBatch().run ? goOnInCopy(currentBatch(), { [name]: value }) : store(name, value));
     } catch (error) {
       changeErrors.show(error);
     }
@@ -71,7 +75,7 @@ export function labelsCard(path, currentBatch, signal, filterRows, onChange) {
   showStored();
   poll(refresh, { everyMs: 250, signal, report: errors.showOfPoll });
   onPress(body, "filter", filterRows);
-  const note = controls && h("span.muted", "Changing these runs no row again");
+  const note = controls && !currentBatch().run && h("span.muted", "Changing these runs no row again");
   return card("Labels", note, errors.element, h("div.stack.padded", tools, changeErrors.element, body));
 }
 

@@ -2,7 +2,7 @@
 
 import { get } from "../../lib/api.js";
 import { h, onPress, patch } from "../../lib/dom.js";
-import { count, counted } from "../../lib/format.js";
+import { count, counted, percent } from "../../lib/format.js";
 import { poll } from "../../lib/poll.js";
 import { download } from "../../lib/transfer.js";
 import { hasEnded, versionOf } from "../../parts/batch-facts.js";
@@ -11,7 +11,6 @@ import { growthChart, measureFigure, shareOf } from "../../parts/learning.js";
 import { errorSlot } from "../../parts/notices.js";
 import { stemOf } from "./downloads.js";
 import { reportParts } from "./labels.js";
-import { percent } from "./row.js";
 
 const DECIDERS = { known: "known", model: "by the model", learner: "by the learner" };
 const ENDINGS = { review: "review.csv", learner: "learner.safetensors" };

@@ -2,7 +2,7 @@
 
 import { get } from "../../lib/api.js";
 import { h, patch } from "../../lib/dom.js";
-import { count, duration, excerpt, UNKNOWN, words } from "../../lib/format.js";
+import { count, duration, excerpt, percent, words } from "../../lib/format.js";
 import { poll } from "../../lib/poll.js";
 import { datasetOf, isLabelled, versionOf } from "../../parts/batch-facts.js";
 import { badge } from "../../parts/blocks.js";
@@ -14,12 +14,6 @@ import { inDraftTerms } from "../new-batch/new-batch.js";
 
 const LONG_OPENING_CHARS = 40;
 export const ROW_REFRESH_MS = 1000;
-
-export function percent(share) {
-  if (share === null) return "not given";
-  if (share === null) return UNKNOWN;
-  return share > 0 && share < 0.005 ? "<1%" : `${Math.round(100 * share)}%`;
-}
 
 export function rowTable(rows, batch) {
   const names = ["Row", "Prompt", ...(isLabelled(batch) ? ["Label", "Sure"] : ["Answer", "Tokens"]), "Status"];

@@ -1,16 +1,15 @@
 // A batch's ended rows. Only one page is ever held, and pages go by cursor, so size does not matter.
 
 import { get } from "../../lib/api.js";
-import { h, onPress, patch } from "../../lib/dom.js";
+import { afterTyping, h, onPress, patch } from "../../lib/dom.js";
 import { words } from "../../lib/format.js";
 import { poll } from "../../lib/poll.js";
 import { hasChecks, hasEnded, isLabelled, shortfallOf, versionOf } from "../../parts/batch-facts.js";
-import { card, switches } from "../../parts/blocks.js";
+import { card, switches, turnButton } from "../../parts/blocks.js";
 import { emptyState, errorSlot, loading } from "../../parts/notices.js";
 import { openRow, rowTable } from "./row.js";
 
 const PAGE_ROWS = 20;
-const TYPING_PAUSE_MS = 250;
 const FIRST = { isBackward: false };
 const [ALL, ACCEPTED] = ["", "verdict=accepted"];
 const STATUSES = ["status=completed", "status=failed", "status=cancelled"];
@@ -43,7 +42,6 @@ export function rowsCard(path, currentBatch, signal) {
   let shown = { rows: [] };
   let isPaused = false;
   let isSortChosen = false;
-  let typingTimer;
 
   /** Until the user chooses an order, it is the one that suits the batch as it is now. */
   function followBatch() {
@@ -85,10 +83,7 @@ export function rowsCard(path, currentBatch, signal) {
       (!hasEnded(batch) || (isPaused && shown.version !== versionOf(batch))) &&
         h("button.small.live", toggle, isLive ? "Live" : "Paused"),
     );
-    const turn = (label, index) => {
-      const canTurn = index < 2 ? shown.hasBefore : shown.hasAfter;
-      return h("button.small", { "data-turn": TURNS[index], "aria-disabled": String(!canTurn) }, label);
-    };
+    const turn = (label, index) => turnButton(label, index < 2 ? shown.hasBefore : shown.hasAfter, TURNS[index]);
     patch(pager, SORTS[wanted.sort].turns.map(turn));
     pager.hidden = !shown.hasBefore && !shown.hasAfter;
   }
@@ -117,10 +112,10 @@ export function rowsCard(path, currentBatch, signal) {
     isSortChosen = true;
     want({ sort: sort.value });
   });
-  search.addEventListener("input", () => {
-    clearTimeout(typingTimer);
-    typingTimer = setTimeout(() => want({ search: search.value.trim() }), TYPING_PAUSE_MS);
-  });
+  search.addEventListener(
+    "input",
+    afterTyping(() => want({ search: search.value.trim() })),
+  );
   // Rows must not move from under someone who is reaching for one.
   table.addEventListener("focusin", pause);
   table.addEventListener("mousedown", pause);

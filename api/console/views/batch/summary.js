@@ -18,6 +18,7 @@ const HISTOGRAMS = [
   ["prefill_s", "Reading the prompt", duration],
   ["decode_s", "Writing the answer", duration],
 ];
+const OF_WRITING = ["completion_tokens", "decode_s"]; // a label is weighed, and not written
 // What each means, and what would help.
 const REJECTIONS = {
   cut_off: ["The answer ran into the token limit.", "Raise `max_tokens`, or ask for a shorter answer."],
@@ -61,7 +62,8 @@ export function summaryCards(path, currentBatch, signal, filterRows) {
 function spreadCard(summary, batch) {
   const isSample = summary.sampled_rows < batch.request_counts.completed;
   const note = `${isSample ? "A sample of" : "From"} ${counted(summary.sampled_rows, "row")}`;
-  const charts = HISTOGRAMS.map(([name, title, shown]) => histogram(title, summary.histograms[name], shown));
+  const fitting = HISTOGRAMS.filter(([name]) => batch.usage.output_tokens > 0 || !OF_WRITING.includes(name));
+  const charts = fitting.map(([name, title, shown]) => histogram(title, summary.histograms[name], shown));
   return card("Lengths and timings", h("span.muted", note), h("div.histograms.padded", charts));
 }
 

@@ -1,13 +1,14 @@
 // Two prompts or two models over the same few rows. The form stays above the result, ready for the next change.
 
 import { ApiError, post } from "../../lib/api.js";
-import { h, onPress, patch, whileBusy } from "../../lib/dom.js";
+import { busyButton, h, onPress, patch } from "../../lib/dom.js";
 import { watchMonitor } from "../../lib/monitor.js";
 import { card } from "../../parts/blocks.js";
 import {
   field,
   inFormTerms,
   languageModels,
+  leaveOut,
   markInvalid,
   modelField,
   offer,
@@ -41,7 +42,7 @@ function newDraft() {
   );
   const draft = keptDraft("compare", { onFile: showColumns, result });
   const columns = h("div.tags.slot", { role: "group", "aria-label": "Columns" });
-  const [reading, answers] = [readingFields(), answerSettings(() => {})];
+  const [reading, answers] = [readingFields(), answerSettings(() => {}, { isCompared: true })];
   const scoring = h(
     "div.field-pair",
     field("number", "rows", "Rows", { placeholder: "20", min: 1, hint: "Drawn from the whole file." }),
@@ -53,7 +54,7 @@ function newDraft() {
   let lastTemplate = a.querySelector("[name=template]");
 
   leaveOut(reading, ["ignore_row_settings", "force_row_settings"]);
-  leaveOut(answers.element, ["model", "gold", "calibrate", "logprobs", "prompt_logprobs"]);
+  leaveOut(answers.element, ["model", "logprobs", "prompt_logprobs"]);
   reading.querySelector(".field-grid").prepend(field("number", "limit", "First rows only", { placeholder: "all" }));
   answers.element.querySelector("[name=seed]").placeholder = "0";
 
@@ -95,7 +96,7 @@ function newDraft() {
     try {
       const file = draft.requiredFile();
       const name = `Comparison on ${file.filename}`.slice(0, MAX_NAME_CHARS);
-      await draft.start({ input_file_id: file.id, metadata: { name }, compare: read() }, { isResult: true });
+      await draft.startResult({ input_file_id: file.id, metadata: { name }, compare: read() });
     } catch (error) {
       const side = { a, b }[/^compare\.([ab])\./.exec(error.param)?.[1]];
       const control = (side && markInvalid(side, error)) || markInvalid(view, error);
@@ -116,7 +117,7 @@ function newDraft() {
     columns,
     h("div.pair.top-aligned", card("Settings of A", null, a), card("Settings of B", null, b)),
   );
-  const compare = h("button.primary.large", { type: "button", onclick: () => whileBusy(compare, start) }, "Compare");
+  const compare = busyButton("button.primary.large", "Compare", start);
   const view = h(
     "div.stack",
     h(
@@ -137,11 +138,6 @@ function newDraft() {
   onPress(columns, "column", (name) => insertColumn(lastTemplate, name));
   draft.attach(view);
   return { visit: draft.visit, fillFrom: (fileId, given) => draft.replace(fileId, null, () => write(given)) };
-}
-
-/** Of a new batch's fields, those that mean nothing here or stand elsewhere. */
-function leaveOut(parent, names) {
-  for (const name of names) parent.querySelector(`[name=${name}]`).closest(".field").remove();
 }
 
 function judgeField() {

@@ -2,7 +2,7 @@
 
 import { get } from "../../lib/api.js";
 import { h, onPress, patch } from "../../lib/dom.js";
-import { count, counted, words } from "../../lib/format.js";
+import { count, counted, percent, words } from "../../lib/format.js";
 import { asText } from "../../lib/json.js";
 import { poll } from "../../lib/poll.js";
 import { failedSides, hasEnded } from "../../parts/batch-facts.js";
@@ -11,7 +11,6 @@ import { meter } from "../../parts/charts.js";
 import { emptyState, errorSlot, loading, notice } from "../../parts/notices.js";
 import { draftFrom, inDraftTerms } from "../new-batch/new-batch.js";
 
-const percent = new Intl.NumberFormat("en", { style: "percent" }).format;
 const isWrong = (answer) => answer.match === "wrong";
 const FILTERS = {
   All: () => true,

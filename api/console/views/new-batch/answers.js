@@ -20,7 +20,7 @@ const THINKING = [
 const TOOL_MODES = ["auto", "required", "none"];
 
 /** `onTask` is told whether rows are labelled, and whether by a learner, whenever that may have changed. */
-export function answerSettings(onTask) {
+export function answerSettings(onTask, { isCompared = false } = {}) {
   const [sampling, constraint, tools] = [samplingControls(), constraintControls(), toolControls()];
   const task = field("choice", "task", "Task", { options: TASKS, onchange: showFields });
   const reasoning = field("choice", "thinking", "Reasoning", { options: THINKING, onchange: showFields });
@@ -34,8 +34,7 @@ export function answerSettings(onTask) {
   const labelling = h(
     "div.stack",
     Object.values(details),
-    calibrationFields(),
-    learningFields(showFields),
+    !isCompared && [calibrationFields(), learningFields(showFields)],
     fieldGrid(truncation),
   );
   const tokens = tokenFields();
@@ -52,7 +51,7 @@ export function answerSettings(onTask) {
     // Labels are weighed, so only the reasoning before them is sampled.
     sampling.element.hidden = isLabelling && !["on", "budget"].includes(thinking);
     truncation.parentElement.hidden = !sampling.element.hidden;
-    onTask(isLabelling, isLabelling && Boolean(labelling.querySelector("[name=learn]").value));
+    onTask(isLabelling, isLabelling && Boolean(labelling.querySelector("[name=learn]")?.value));
   }
 
   function read() {

@@ -1,18 +1,16 @@
 // From a file to a running batch, with a preview of the prompts on the way.
 
 import { ApiError, isAbort, post } from "../../lib/api.js";
-import { h, whileBusy } from "../../lib/dom.js";
-import { parseJson } from "../../lib/json.js";
+import { afterTyping, busyButton, h } from "../../lib/dom.js";
 import { card } from "../../parts/blocks.js";
 import { controlAt, inFormTerms, labelOf, markInvalid, readFields, writeFields } from "../../parts/fields.js";
-import { keptDraft, nameField, trialName } from "../draft.js";
+import { keptDraft, nameField } from "../draft.js";
+import { funnelCards } from "../recipe/funnel.js";
+import { inlineBatch } from "../recipe/inline-batch.js";
 import { previewPane } from "./preview.js";
 import { batchSettings } from "./settings.js";
 
 const PREVIEW_ROWS = 3;
-const TRIAL_ROWS = 5;
-const TYPING_PAUSE_MS = 250;
-const SHORTENED = ["limit", "samples", "target", "max_attempts"];
 
 let built;
 const theDraft = () => (built ??= newDraft());
@@ -22,12 +20,17 @@ export function newBatchView() {
 }
 
 /** Replaces the draft with a batch's `settings`, and shows it. `changes` are to its dataset. */
-export async function draftFrom({ request }, name, changes) {
-  const { dataset, model, seed, defaults, metadata } = request;
-  const beforeTrial = metadata?.shortened && parseJson(metadata.shortened);
-  const settings = { ...(dataset ?? { model, seed, ...defaults }), ...beforeTrial, ...changes };
+export async function draftFrom({ request, dataset = null }, name, changes) {
+  const { model, seed, defaults } = request;
+  const settings = { ...(dataset ?? request.dataset ?? { model, seed, ...defaults }), ...changes };
   const given = Object.fromEntries(Object.entries(settings).filter(([, value]) => value !== null));
   if (await theDraft().fillFrom(request.input_file_id, given, name)) location.hash = "#/new";
+}
+
+/** A trial's draft is shown as it is, since the trial has a seed that the draft may leave open. */
+export async function batchDraftFrom(batch, name) {
+  if (theDraft().hasMade(batch)) location.hash = "#/new";
+  else await draftFrom(batch.settings, name);
 }
 
 /** So that a batch speaks of its settings as the form did. */
@@ -41,17 +44,19 @@ export function labelInDraft(name) {
 }
 
 function newDraft() {
-  const draft = keptDraft("batch", { onFile: useFile, takesOpenAi: true });
-  const preview = previewPane((message) => inFormTerms(view, message, { isAboutFile: true }), skipBadLines);
-  const starter = (selector, label, isTrial) => {
-    const button = h(selector, { type: "button", onclick: () => whileBusy(button, () => startBatch(isTrial)) }, label);
-    return button;
-  };
-  const trial = starter("button.large", `Try ${TRIAL_ROWS} rows`, true);
+  const aboutFile = (message) => inFormTerms(view, message, { isAboutFile: true });
+  const result = inlineBatch("Trial", funnelCards, aboutFile);
+  const draft = keptDraft("batch", { onFile: useFile, result, takesOpenAi: true });
+  const preview = previewPane(aboutFile, skipBadLines);
+  const trial = busyButton("button.large", "Try a few rows", () => startBatch(true));
   let openAiEndpoint = null; // set for an OpenAI batch file, whose lines are requests already
   // A learner needs more rows than a trial has.
   const settings = batchSettings((isLearning) => (trial.hidden = isLearning || openAiEndpoint !== null));
-  const starters = h("div.starters", trial, starter("button.primary.large", "Start batch", false));
+  const starters = h(
+    "div.starters",
+    trial,
+    busyButton("button.primary.large", "Start batch", () => startBatch(false)),
+  );
   const form = h(
     "div.stack",
     card("1. File", null, h("div.stack.padded", draft.picker.element, settings.reading)),
@@ -59,7 +64,7 @@ function newDraft() {
   );
   let isNewFile = false;
   let previewing = new AbortController();
-  let typingTimer;
+  const previewSoon = afterTyping(refreshPreview);
 
   function useFile() {
     isNewFile = true;
@@ -96,7 +101,7 @@ function newDraft() {
 
   async function refreshPreview() {
     const file = draft.file();
-    clearTimeout(typingTimer);
+    previewSoon.cancel();
     previewing.abort();
     const { signal } = (previewing = new AbortController());
     if (!file) return preview.showNothing();
@@ -123,10 +128,8 @@ function newDraft() {
   }
 
   function batchRequest(isTrial) {
-    const [file, dataset, name] = [draft.requiredFile(), readSettings(), draft.typedName()];
-    const metadata = isTrial ? trialMetadata(name || file.filename, dataset) : name && { name };
-    const common = { input_file_id: file.id, ...(metadata && { metadata }) };
-    if (openAiEndpoint === null) return { ...common, dataset: isTrial ? shortened(dataset) : dataset };
+    const [common, dataset] = [{ input_file_id: draft.requiredFile().id }, readSettings()];
+    if (openAiEndpoint === null) return { ...common, dataset, dry_run: isTrial || undefined };
     if (openAiEndpoint === "/v1/embeddings") return { ...common, endpoint: openAiEndpoint }; // the form is for text
     const { model, seed, ...defaults } = dataset;
     return { ...common, endpoint: openAiEndpoint, model, seed, defaults };
@@ -139,19 +142,14 @@ function newDraft() {
       const request = batchRequest(isTrial);
       if (preview.isBlocked())
         throw new ApiError({ message: "The batch was not started. The preview says what to fix." });
-      const batch = await draft.start(request);
-      location.hash = `#/batches/${batch.id}`;
+      await draft.run(request, isTrial);
     } catch (error) {
       draft.fail(error, inFormTerms(view, error.message));
       if (error.param) markInvalid(view, error)?.focus();
     }
   }
 
-  form.addEventListener("input", (event) => {
-    if (event.target.type === "file") return;
-    clearTimeout(typingTimer);
-    typingTimer = setTimeout(refreshPreview, TYPING_PAUSE_MS);
-  });
+  form.addEventListener("input", ({ target }) => target.type !== "file" && previewSoon());
   const view = h(
     "div.stack",
     h(
@@ -163,21 +161,10 @@ function newDraft() {
       ),
     ),
     h("div.new-batch", form, h("div.stack.beside", preview.element, nameField(), draft.errors.element, starters)),
+    result.element,
   );
   draft.attach(view);
-  return { view, visit: draft.visit, fillFrom };
-}
-
-/** It notes what the trial has changed, so that running it again runs the whole. */
-function trialMetadata(name, dataset) {
-  const whole = Object.fromEntries(SHORTENED.map((field) => [field, dataset[field] ?? null]));
-  return { name: trialName(name), shortened: JSON.stringify(whole) };
-}
-
-function shortened({ max_attempts: _, ...dataset }) {
-  const few = (most = Infinity) => Math.min(most, TRIAL_ROWS);
-  const { limit, samples, target } = dataset;
-  return { ...dataset, limit: few(limit), samples: samples && few(samples), target: target && few(target) };
+  return { view, visit: draft.visit, hasMade: draft.hasMade, fillFrom };
 }
 
 function endpointOf(preview) {

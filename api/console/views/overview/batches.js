@@ -1,7 +1,5 @@
-import { get } from "../../lib/api.js";
-import { h, onPress, patch } from "../../lib/dom.js";
+import { h } from "../../lib/dom.js";
 import { count, duration, excerpt, moment, rate } from "../../lib/format.js";
-import { poll } from "../../lib/poll.js";
 import {
   datasetOf,
   nameOf,
@@ -11,36 +9,14 @@ import {
   wasRefused,
   withSettings,
 } from "../../parts/batch-facts.js";
-import { card } from "../../parts/blocks.js";
-import { emptyState, errorSlot, loading, withCode } from "../../parts/notices.js";
+import { newestFirstCard } from "../../parts/newest-first.js";
+import { emptyState, withCode } from "../../parts/notices.js";
 
 const PAGE_BATCHES = 8;
 
 export function batchesCard(signal) {
-  const errors = errorSlot();
-  const [list, pager] = [h("div", loading()), h("div.actions")];
-  const cursors = []; // the last id of each page before this one
-  let page = null;
-
-  async function refresh() {
-    const after = cursors.at(-1);
-    const found = await get("v1/batches", { query: { limit: PAGE_BATCHES, after }, signal });
-    const batches = await Promise.all(found.data.map(withSettings));
-    if (after !== cursors.at(-1)) return;
-    page = found;
-    patch(list, batches.length ? h("ul.list", batches.map(batchItem)) : noBatches());
-    const turn = (label, canTurn) =>
-      h("button.small", { "data-turn": label, "aria-disabled": String(!canTurn) }, label);
-    patch(pager, (page.has_more || after) && [turn("Newer", after), turn("Older", page.has_more)]);
-  }
-
-  const refreshNow = poll(refresh, { everyMs: 2000, signal, report: errors.showOfPoll });
-  onPress(pager, "turn", (direction) => {
-    if (direction === "Newer") cursors.pop();
-    else if (cursors.at(-1) !== page.last_id) cursors.push(page.last_id);
-    refreshNow();
-  });
-  return card("Batches", pager, errors.element, list);
+  const item = (batch) => withSettings(batch).then(batchItem);
+  return newestFirstCard("Batches", "v1/batches", signal, { limit: PAGE_BATCHES, item, none: noBatches });
 }
 
 function noBatches() {

@@ -44,6 +44,12 @@ export function recipeEditor(onInput) {
       [area.value, faultyLine] = [text, null];
       draw();
     },
+    /** As if it were typed, so that Undo takes it back. */
+    insert(place, text) {
+      area.focus();
+      area.setSelectionRange(place, place);
+      document.execCommand("insertText", false, text);
+    },
     mark(line) {
       faultyLine = line;
       draw();

@@ -1,16 +1,20 @@
 // A recipe's steps, with how many rows each kept and rejected, beside the rows of the chosen one.
 
 import { h, onPress, patch } from "../../lib/dom.js";
-import { count, counted, words } from "../../lib/format.js";
+import { count, counted, percent, words } from "../../lib/format.js";
 import { poll } from "../../lib/poll.js";
 import { card } from "../../parts/blocks.js";
 import { meter } from "../../parts/charts.js";
-import { stepRowsCard } from "./step-rows.js";
+import { stepRowsCard, verbOf } from "./step-rows.js";
 
 const UNTRIED = "not_tried";
+const TRIED = "tried";
+const OF_AN_ENCODER = /^(embed|classify|distinct)\b/;
 const REMARKS = {
   cut_off: "cut off at the token limit",
   closed_early: "closed early to fit the token limit",
+  chopped: "with a text that ran up to its schema's length",
+  missing_value: "passed over for a missing value",
   truncated: "with a truncated prompt",
   long_text: "too long for the encoder, and read in windows",
   low_mass: "where the model would rather give none of the labels",
@@ -73,12 +77,26 @@ function stepLine(step, most, chosen) {
       h(
         "div.switches",
         rejected > 0 && choice("rejected", step.name, rejected, "rejected"),
-        step.isEnd ? choice("kept", "", step.rows_out, "written") : choice("kept", step.name, step.rows_out, "kept"),
+        step.isEnd
+          ? choice("kept", "", step.rows_out, "written")
+          : choice("kept", step.name, step.rows_out, verbOf(step.name).toLowerCase()),
       ),
     ),
     meter(`Rows of ${step.name}`, most, { good: step.rows_out, warn: rejected }),
     !step.isEnd && h("small", details(step).join(" · ")),
     !step.isEnd && h("small.warn.slot", warnings(step).join(" · ")),
+    step.trial && testList(step.trial),
+  );
+}
+
+function testList({ accuracy, threshold, scores }) {
+  const shown = (given) => (typeof given === "number" ? given.toFixed(2) : given);
+  const line = ({ known, given }) => h("li", h("bdi", known), " got ", h("bdi", shown(given)));
+  return h(
+    "details.tests",
+    h("summary", `${percent(accuracy)} right on ${counted(scores.length, "test")}`),
+    threshold !== null && h("small", `The model's ${shown(threshold)} now counts as 0.5.`),
+    h("ol", scores.map(line)),
   );
 }
 
@@ -87,8 +105,10 @@ const isShare = (remark) => remark.startsWith("in ");
 function details(step) {
   return [
     `${count(step.rows_in)} in`,
-    step.trial && `${Math.round(100 * step.trial.accuracy)}% right on ${counted(step.trial.scores.length, "test")}`,
-    step.generated > 0 && `${counted(step.generated, "answer")} generated`,
+    step.generated > 0 &&
+      (OF_AN_ENCODER.test(step.name)
+        ? `${counted(step.generated, "text")} read`
+        : `${counted(step.generated, "answer")} generated`),
     step.reused > 0 && `${count(step.reused)} from the cache`,
     ...Object.entries(step.remarks).map(([remark, rows]) => isShare(remark) && `${count(rows)} ${remark}`),
     ...Object.entries(step.rejected).map(([reason, rows]) => `${count(rows)} ${words(reason).toLowerCase()}`),
@@ -99,7 +119,7 @@ function warnings({ failed, remarks }) {
   return [
     ...Object.entries(failed).map(([reason, rows]) => `${count(rows)} kept empty: ${words(reason).toLowerCase()}`),
     ...Object.entries(remarks)
-      .filter(([remark]) => !isShare(remark))
+      .filter(([remark]) => !isShare(remark) && remark !== TRIED)
       .map(([remark, rows]) => `${count(rows)} ${REMARKS[remark] ?? remark}`),
   ];
 }

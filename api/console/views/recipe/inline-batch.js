@@ -4,7 +4,7 @@ import { get } from "../../lib/api.js";
 import { fill, h, patch } from "../../lib/dom.js";
 import { counted, duration } from "../../lib/format.js";
 import { poll } from "../../lib/poll.js";
-import { hasEnded, statusBadge, wasRefused, withSettings } from "../../parts/batch-facts.js";
+import { hasEnded, isTrial, statusBadge, wasRefused, withSettings } from "../../parts/batch-facts.js";
 import { errorSlot, notice } from "../../parts/notices.js";
 import { fileNotices } from "../batch/settings.js";
 
@@ -43,7 +43,7 @@ export function inlineBatch(title, cards, reword = (message) => message) {
           body,
           cards(path, () => batch, signal),
         );
-      if (batch.status === "completed" && batch.settings.request.recipe?.dry_run)
+      if (batch.status === "completed" && isTrial(batch))
         head.append(forecastNotice(await get(`${path}/manifest`, { signal })));
       if (hasEnded(batch)) ended.abort();
     }

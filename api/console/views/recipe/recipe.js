@@ -1,16 +1,17 @@
 // From a ready recipe to a running one, checked as it is typed.
 
-import { ApiError, get, isAbort, post, send } from "../../lib/api.js";
-import { fill, h, onPress, patch, whileBusy } from "../../lib/dom.js";
+import { ApiError, get, isAbort, post } from "../../lib/api.js";
+import { afterTyping, busyButton, fill, h, onPress, patch } from "../../lib/dom.js";
 import { counted } from "../../lib/format.js";
 import { card } from "../../parts/blocks.js";
 import { emptyState, errorSlot, notice, withCode } from "../../parts/notices.js";
-import { keptDraft, nameField, trialName } from "../draft.js";
+import { keptDraft, nameField } from "../draft.js";
 import { recipeEditor } from "./editor.js";
 import { funnelCards } from "./funnel.js";
 import { inlineBatch } from "./inline-batch.js";
+import { newStepButton } from "./new-step.js";
+import { otherFiles } from "./other-files.js";
 
-const TYPING_PAUSE_MS = 400;
 const KEPT_TEXTS = 10;
 const ENCODER_LINES = /^ *meaning: true\n|^( *)learn:\n(\1 .*\n)+/m;
 const MODEL_LINE = /^( *model: )(\S+)$/gm;
@@ -30,35 +31,47 @@ export async function recipeDraftFrom(batch, name) {
 
 function newDraft() {
   const readyErrors = errorSlot();
-  const editor = recipeEditor(() => {
-    clearTimeout(typingTimer);
-    typingTimer = setTimeout(check, TYPING_PAUSE_MS);
-  });
+  const checkSoon = afterTyping(check);
+  const [editor, others] = [recipeEditor(checkSoon), otherFiles(check)];
   const trial = inlineBatch("Trial", funnelCards);
-  const draft = keptDraft("recipe", { onFile: check, result: trial });
+  const draft = keptDraft("recipe", { onFile: useFile, result: trial });
   const [ready, swapped] = [h("div.ready-recipes"), h("div.slot")];
   const status = h("div.stack", { id: "recipe-status", role: "status" });
   const aboutInput = h("div.stack.slot");
   let checking = new AbortController();
-  let typingTimer;
+  let columns = []; // of the input, as last found
 
   /** Resolves to the recipe if it is ready to run. */
   async function check() {
-    clearTimeout(typingTimer);
+    checkSoon.cancel();
     checking.abort();
     const { signal } = (checking = new AbortController());
     const [text, file] = [editor.read(), draft.file()];
     try {
-      const found = text.trim() ? await post("v1/recipes/check", { text, input_file_id: file?.id }, { signal }) : {};
+      const request = { text, input_file_id: file?.id, files: others.read() };
+      const found = text.trim() ? await post("v1/recipes/check", request, { signal }) : {};
+      // While the text cannot be read, nothing is known of its files.
+      if (found.needs_input !== null) others.show(found.files ?? []);
+      if (found.columns?.length) columns = found.columns;
       const lacksInput = found.needs_input && !file;
       editor.mark(found.error?.line);
       patch(status, statusOf(found, lacksInput));
-      patch(aboutInput, inputFacts(found), file && found.needs_input === false && unneededInput());
+      patch(aboutInput, inputFacts({ ...found, columns }), file && found.needs_input === false && unneededInput());
       return lacksInput ? null : found.recipe;
     } catch (error) {
       if (error.code === "file_not_found") draft.fail(error);
       else if (!isAbort(error)) patch(status, notice("bad", error.message));
     }
+  }
+
+  /** A first step needs the columns before there is a recipe to check. */
+  async function useFile(file) {
+    columns = [];
+    check();
+    const found = file && (await post(`v1/files/${file.id}/preview`, { rows: 1 }).catch(() => null)); // the check tells why
+    if (!found || file !== draft.file() || columns.length) return;
+    columns = found.columns;
+    if (!editor.read().trim()) patch(aboutInput, inputFacts({ columns }));
   }
 
   function write(text) {
@@ -94,33 +107,27 @@ function newDraft() {
   async function start(isTrial) {
     draft.errors.show(null);
     try {
-      const [text, recipe, notes] = [editor.read(), await check(), draft.notes()];
+      const [typed, recipe, notes] = [{ text: editor.read(), files: others.read() }, await check(), draft.notes()];
       if (!recipe) throw new ApiError({ message: "Nothing was started." });
-      const name = draft.typedName() || draft.file()?.filename || "Recipe";
-      const request = {
-        input_file_id: draft.file()?.id,
-        metadata: { name: isTrial ? trialName(name) : name },
-        recipe: { ...recipe, dry_run: isTrial || undefined },
-      };
-      const earlierTrial = notes.result;
-      const batch = await draft.start(request, { isResult: isTrial, isTemporary: isTrial });
-      // Its answers stay in the cache, where the next trial and the whole run find them.
-      if (earlierTrial) send("DELETE", `v1/batches/${earlierTrial.batchId}`).catch(console.warn);
-      // The service keeps no comments.
-      notes.startedTexts = [[batch.id, text], ...(notes.startedTexts ?? [])].slice(0, KEPT_TEXTS);
-      if (isTrial) return;
-      notes.result = null;
-      trial.clear();
-      location.hash = `#/batches/${batch.id}`;
+      const batch = await draft.run({ recipe: { ...recipe, dry_run: isTrial || undefined } }, isTrial);
+      // The service keeps no comments, and has ids in place of the files' names.
+      notes.started = [[batch.id, typed], ...(notes.started ?? [])].slice(0, KEPT_TEXTS);
     } catch (error) {
       draft.fail(error);
     }
   }
 
   async function fillFrom(batch, stored, name) {
-    const text = new Map(draft.notes().startedTexts).get(batch.id) ?? stored.replace(/^dry_run: true\n/m, "");
-    const isTheDraft = text === editor.read() && batch.id === draft.notes().result?.batchId;
-    return isTheDraft || draft.replace(batch.input_file_id, name, () => write(text));
+    const { text, files = {} } = new Map(draft.notes().started).get(batch.id) ?? {
+      text: stored.replace(/^dry_run: true\n/m, ""),
+    };
+    return (
+      draft.hasMade(batch) ||
+      draft.replace(batch.input_file_id, name, () => {
+        others.write(files);
+        write(text);
+      })
+    );
   }
 
   function showReady({ data }) {
@@ -135,12 +142,10 @@ function newDraft() {
     fill(ready, data.map(button));
   }
 
-  const starter = (selector, label, isTrial) =>
-    h(selector, { type: "button", onclick: (event) => whileBusy(event.currentTarget, () => start(isTrial)) }, label);
   const starters = h(
     "div.starters",
-    starter("button", "Try a few rows", true),
-    starter("button.primary", "Start batch"),
+    busyButton("button", "Try a few rows", () => start(true)),
+    busyButton("button.primary", "Start batch", () => start(false)),
   );
   const view = h(
     "div.stack",
@@ -151,11 +156,16 @@ function newDraft() {
     h(
       "div.new-batch",
       card("1. Start from", null, h("div.stack.padded", readyErrors.element, ready, swapped)),
-      card("2. Input", null, h("div.stack.padded", draft.picker.element, aboutInput, nameField())),
+      card("2. Input", null, h("div.stack.padded", draft.picker.element, aboutInput, others.element, nameField())),
     ),
     h(
       "div.new-batch",
-      card("3. Steps", null, editor.element, h("footer.stack.recipe-bar", status, draft.errors.element, starters)),
+      card(
+        "3. Steps",
+        newStepButton(editor, () => columns),
+        editor.element,
+        h("footer.stack.recipe-bar", status, draft.errors.element, starters),
+      ),
       h("div.stack.recipe-trial", trial.element, h("div.card", noTrial())),
     ),
   );
@@ -167,12 +177,18 @@ function newDraft() {
   return { visit: draft.visit, fillFrom };
 }
 
-function statusOf({ recipe, error }, lacksInput) {
+function statusOf({ recipe, error, files = [] }, lacksInput) {
+  const lacking = files.filter(({ filename }) => filename === null).map(({ name }) => name);
+  if (lacking.length)
+    return h(
+      "p.warn",
+      `The recipe reads ${lacking.join(" and ")}. Choose ${lacking.length > 1 ? "them" : "it"} under Input.`,
+    );
   if (error) {
     const goTo = error.line && h("button.small", { type: "button", "data-fault": true }, `Go to line ${error.line}`);
     return h("div.recipe-fault", notice("bad", error.message), goTo);
   }
-  if (!recipe) return h("p.muted", "Choose a ready recipe, or type one.");
+  if (!recipe) return h("p.muted", "Choose a ready recipe, add a step, or type.");
   if (lacksInput) return h("p.warn", "The recipe needs an input. Choose a file or a folder.");
   return h("p.good", `${counted(recipe.steps.length, "step")}, ready to run.`);
 }

@@ -6,11 +6,17 @@ import { count, words } from "../../lib/format.js";
 import { asText } from "../../lib/json.js";
 import { poll } from "../../lib/poll.js";
 import { hasEnded } from "../../parts/batch-facts.js";
-import { badge, card } from "../../parts/blocks.js";
+import { badge, card, turnButton } from "../../parts/blocks.js";
 import { emptyState, errorSlot, loading, notice } from "../../parts/notices.js";
 
 const PAGE_ROWS = 10;
 const REPEATS = ["duplicate", "near_duplicate", "same_meaning", "in_other_file"]; // their detail is no error
+const BOOKKEEPING = /^(gen_)*(finish_reason|seed|prompt_tokens|completion_tokens)$/; // which a dataset adds to each row
+
+/** A step's name begins with its kind. Some pass on other rows than came in. */
+export function verbOf(step) {
+  return /^(sample|chunk|explode|group)\b/.test(step) ? "Made" : "Kept";
+}
 
 export function stepRowsCard(path, currentBatch, signal) {
   const errors = errorSlot();
@@ -30,15 +36,12 @@ export function stepRowsCard(path, currentBatch, signal) {
     if (asked !== wanted) return;
     shown = { ...page, asked, version, status: batch.status };
     const { step, rejected } = asked.query;
-    caption.textContent = step ? `${rejected ? "Rejected" : "Kept"} by ${step}` : "As written";
-    const lines = page.data.map((row) => rowLine(row, asked.query, batch.recipe.steps));
-    const isPartial = step && batch.recipe.steps.some((other) => other.rejected.not_tried);
-    if (isPartial && lines.length && !page.has_more)
-      lines.push(h("li.muted", "A trial lists only the rows that it tried."));
+    caption.textContent = step ? `${rejected ? "Rejected" : verbOf(step)} by ${step}` : "As written";
+    const lines = page.data.map((row) => rowLine(row, asked.query, batch));
+    const omission = step && !rejected && !page.has_more && omissionAfter(step, batch.recipe.steps, lines.length);
+    if (omission) lines.push(h("li.muted", omission));
     patch(list, lines.length ? h("ul.list", lines) : noRows(batch));
-    const turn = (label, canTurn) =>
-      h("button.small", { "data-turn": label, "aria-disabled": String(!canTurn) }, label);
-    patch(pager, turn("Previous", asked.cursors.length > 0), turn("Next", page.has_more));
+    patch(pager, turnButton("Previous", asked.cursors.length > 0), turnButton("Next", page.has_more));
     pager.hidden = !asked.cursors.length && !page.has_more;
   }
 
@@ -57,6 +60,17 @@ export function stepRowsCard(path, currentBatch, signal) {
   return { element, show: want };
 }
 
+/** Why a list has fewer rows than its step's count. */
+function omissionAfter(step, steps, listedRows) {
+  const later = steps.slice(steps.findIndex(({ name }) => name === step) + 1);
+  const group = later.find(({ name, rows_in: rowsIn }) => /^group\b/.test(name) && rowsIn > 0);
+  if (group)
+    return `Rows that went into “${group.name}” are not stored one by one. Its own rows hold what it collected.`;
+  return (
+    listedRows > 0 && steps.some(({ rejected }) => rejected.not_tried) && "A trial lists only the rows that it tried."
+  );
+}
+
 function noRows(batch) {
   return hasEnded(batch)
     ? emptyState("No such rows", "Press a step's count to see where the rows went.")
@@ -72,7 +86,8 @@ function branchesBetween(steps, step, later) {
   );
 }
 
-function rowLine({ input_row: inputRow, cells, rejection }, { step, rejected }, steps) {
+function rowLine({ input_row: inputRow, cells, rejection }, { step, rejected }, { recipe: { steps }, settings }) {
+  const isShown = ([name]) => !settings.dataset || !BOOKKEEPING.test(name) || settings.input.columns.includes(name);
   const whose = rejection && branchesBetween(steps, step, rejection.step) ? "Its first row was" : "Later";
   const isError = rejection?.detail && !REPEATS.includes(rejection.reason);
   const later = rejection
@@ -86,7 +101,7 @@ function rowLine({ input_row: inputRow, cells, rejection }, { step, rejected }, 
       rejected ? badge(isError ? "failed" : "rejected", words(rejection.reason)) : later,
     ),
     rejected && rejection.detail && (isError ? notice("bad", rejection.detail) : repeated(rejection.detail)),
-    h("dl.cells", Object.entries(cells).flatMap(cellLines)),
+    h("dl.cells", Object.entries(cells).filter(isShown).flatMap(cellLines)),
   );
 }
 
@@ -100,7 +115,8 @@ function cellLines([name, value]) {
   if (Array.isArray(value) && value.length && value.every(isTurn)) {
     return value.flatMap((turn) => cellLines([`${name}: ${turn.role}`, turn.content]));
   }
-  if (value === null && /(^|_)flaw$/.test(name)) return []; // "empty" would read as the name of a flaw
-  const text = value === null ? "" : asText(value);
+  if (value === null && /(^|_)(flaw|error)$/.test(name)) return []; // "empty" would read as the name of one
+  const isTexts = Array.isArray(value) && value.every((item) => typeof item === "string");
+  const text = isTexts ? value.map((item) => `• ${item}`).join("\n") : asText(value ?? "");
   return [h("dt", { dir: "auto" }, name), h("dd.text", { dir: "auto" }, text.trim() ? text : h("span.muted", "empty"))];
 }

@@ -1,8 +1,8 @@
 // What the buttons of a review do. Each action takes the review's path, and the review.
 
 import { get, post, send } from "../../lib/api.js";
-import { h, whileBusy } from "../../lib/dom.js";
-import { counted } from "../../lib/format.js";
+import { busyButton, h } from "../../lib/dom.js";
+import { counted, withoutEnding } from "../../lib/format.js";
 import { download } from "../../lib/transfer.js";
 import { openDialog } from "../../parts/dialogs.js";
 import { errorSlot, notice } from "../../parts/notices.js";
@@ -13,8 +13,7 @@ const visitKey = crypto.getRandomValues(new Uint32Array(4)).join("-");
 let startedBatches = 0;
 
 function saveAnswers(path, { name }) {
-  const filename = `${name.replace(/\.(jsonl?|ndjson|csv|tsv|txt|xlsx|parquet)(\.gz)?$/i, "")}.review.csv`;
-  return download(`${path}/answers`, {}, filename, new AbortController().signal, () => {});
+  return download(`${path}/answers`, {}, `${withoutEnding(name)}.review.csv`, new AbortController().signal, () => {});
 }
 
 /** Pressing again after a lost reply finds the same batch. */
@@ -30,12 +29,7 @@ async function remove(path) {
   const review = await get(path);
   const { answers } = review;
   const errors = errorSlot();
-  const button = (selector, label, action) =>
-    h(
-      selector,
-      { type: "button", onclick: (event) => whileBusy(event.currentTarget, () => action().catch(fail)) },
-      label,
-    );
+  const button = (selector, label, action) => busyButton(selector, label, () => action().catch(fail));
   const fail = (error) => {
     const message = "Its answers have changed in another tab, so nothing was deleted. Close this, and look again.";
     errors.show(error.code === "review_has_answers" ? { message } : error);

@@ -1,14 +1,14 @@
 // The reviews that the service holds, beside the form that starts one.
 
-import { ApiError, get, isAbort, post } from "../../lib/api.js";
-import { h, onPress, patch, whileBusy } from "../../lib/dom.js";
+import { ApiError, isAbort, post } from "../../lib/api.js";
+import { busyButton, h } from "../../lib/dom.js";
 import { counted, moment } from "../../lib/format.js";
-import { poll } from "../../lib/poll.js";
 import { card } from "../../parts/blocks.js";
-import { field, inFormTerms, listField, markInvalid, readFields } from "../../parts/fields.js";
+import { field, inFormTerms, leaveOut, listField, markInvalid, readFields } from "../../parts/fields.js";
 import { encoderField, knownFilesField, offerTexts, textsField } from "../../parts/learning-fields.js";
 import { shareOf } from "../../parts/learning.js";
-import { emptyState, errorSlot, loading } from "../../parts/notices.js";
+import { newestFirstCard } from "../../parts/newest-first.js";
+import { emptyState } from "../../parts/notices.js";
 import { keptDraft, nameField } from "../draft.js";
 import { goldField, offerGold } from "../new-batch/answers.js";
 import { readingFields } from "../new-batch/settings.js";
@@ -33,7 +33,7 @@ export function reviewsView(signal) {
 function newReviewDraft() {
   const draft = keptDraft("review", { onFile: findColumns });
   const reading = readingFields();
-  for (const name of OF_A_PROMPT) reading.querySelector(`[name=${name}]`).closest(".field").remove();
+  leaveOut(reading, OF_A_PROMPT);
   const settings = h(
     "div.stack",
     textsField("Texts", "choose a column"),
@@ -45,7 +45,7 @@ function newReviewDraft() {
       h("div.stack", goldField("A column in which some rows have their answer."), knownFilesField(), encoderField()),
     ),
   );
-  const start = h("button.primary.large", { type: "button", onclick: () => whileBusy(start, create) }, "Start review");
+  const start = busyButton("button.primary.large", "Start review", create);
   const parts = [draft.picker.element, reading, settings, nameField(), draft.errors.element, start];
   const view = card("New review", null, h("div.stack.padded", parts));
   let finding = new AbortController();
@@ -71,7 +71,7 @@ function newReviewDraft() {
       if (!dataset.learn) throw new ApiError({ message: "Choose the column of `learn`.", param: "learn" });
       const review = await draft.start(
         { input_file_id: file.id, name: draft.typedName() || undefined, dataset },
-        { path: "v1/reviews" },
+        "v1/reviews",
       );
       markInvalid(view, null);
       location.hash = `#/reviews/${review.id}`;
@@ -87,26 +87,8 @@ function newReviewDraft() {
 }
 
 function reviewsCard(signal) {
-  const [errors, list, pager] = [errorSlot(), h("div", loading()), h("div.actions")];
-  const cursors = []; // the last id of each page before this one
-
-  async function refresh() {
-    const after = cursors.at(-1);
-    const page = await get("v1/reviews", { query: { limit: PAGE_REVIEWS, after }, signal });
-    if (after !== cursors.at(-1)) return;
-    const none = emptyState("No reviews yet", "A review keeps its answers until you delete it.");
-    patch(list, page.data.length ? h("ul.list", page.data.map(reviewItem)) : none);
-    const turn = (label, to) => h("button.small", { "data-turn": to }, label);
-    patch(pager, after && turn("Newer", "back"), page.has_more && turn("Older", page.last_id));
-  }
-
-  const refreshNow = poll(refresh, { everyMs: 3000, signal, report: errors.showOfPoll });
-  onPress(pager, "turn", (to) => {
-    if (to === "back") cursors.pop();
-    else if (to !== cursors.at(-1)) cursors.push(to);
-    refreshNow();
-  });
-  return card("Reviews", pager, errors.element, list);
+  const none = () => emptyState("No reviews yet", "A review keeps its answers until you delete it.");
+  return newestFirstCard("Reviews", "v1/reviews", signal, { limit: PAGE_REVIEWS, item: reviewItem, none });
 }
 
 function reviewItem({ id, name, created_at: createdAt, rows, answers, figures }) {

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import closing
+from functools import partial
 
 import openai
 from prometheus_client.parser import text_string_to_metric_families
@@ -12,7 +13,7 @@ from promptmill.ledger import transitions
 from promptmill.ledger.database import Database
 from promptmill.ledger.tables import batches, jobs, models
 from promptmill.queueing.dispatch import Dispatcher
-from tests.harness.client import Client, checked
+from tests.harness.client import JOB_ENDS, Client, checked
 from tests.harness.processes import PROMPTMILL, Process, environment
 from tests.harness.service import Service, api_url
 from tests.harness.waiting import wait_until
@@ -48,8 +49,11 @@ class HoldingService(Service):
         """One at a time, so that they end in the given order."""
         job_ids = self.row_ids(batch_id)
         for index in indexes:
-            self.release_jobs([job_ids[index]])
-            self.result(job_ids[index])
+            wait_until(partial(self._has_run, job_ids[index]), f"row {index}")
+
+    def _has_run(self, job_id):
+        self.release_jobs([job_id])  # each time, since a message that is slow to arrive is recalled
+        return self.get(f"/v1/jobs/{job_id}", wait=1)["status"] in JOB_ENDS
 
     def release_batch(self, batch_id):
         self.change_batch(batch_id, model=self.model)

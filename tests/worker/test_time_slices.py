@@ -2,7 +2,7 @@
 
 import math
 import multiprocessing
-import tempfile
+import os
 
 import pytest
 
@@ -11,9 +11,11 @@ from promptmill.worker.time_slices import TimeSlices
 
 
 class Side:
-    def __init__(self, fd):
+    def __init__(self, path, long_slice_s):
         self._pipe, theirs = multiprocessing.Pipe()
-        self.process = multiprocessing.get_context("fork").Process(target=self._obey, args=(fd, theirs), daemon=True)
+        # After the engine's tests, this process may be too large to fork.
+        context = multiprocessing.get_context("spawn")
+        self.process = context.Process(target=self._obey, args=(path, long_slice_s, theirs), daemon=True)
         self.process.start()
 
     def __call__(self, order):
@@ -21,25 +23,23 @@ class Side:
         return self._pipe.recv()
 
     @staticmethod
-    def _obey(fd, pipe):
-        own = TimeSlices(fd)
+    def _obey(path, long_slice_s, pipe):
+        time_slices.SHORT_SLICE_S, time_slices.LONG_SLICE_S = 0, long_slice_s
+        own = TimeSlices(os.open(path, os.O_RDWR | os.O_CREAT))
         orders = {"bulk": lambda: own.may_step(lambda: False), "urgent": lambda: own.may_step(lambda: True)}
         while order := pipe.recv():
             pipe.send((orders.get(order) or getattr(own, order))())
 
 
 @pytest.fixture
-def sides(monkeypatch):
+def sides(tmp_path):
     started = []
 
     def start(long_slice_s):
-        monkeypatch.setattr(time_slices, "SHORT_SLICE_S", 0)
-        monkeypatch.setattr(time_slices, "LONG_SLICE_S", long_slice_s)
-        started.extend(Side(file.fileno()) for _ in range(2))
+        started.extend(Side(tmp_path / "slices", long_slice_s) for _ in range(2))
         return started
 
-    with tempfile.TemporaryFile() as file:
-        yield start
+    yield start
     for side in started:
         side.process.kill()
         side.process.join()

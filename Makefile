@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 CLIENTS_VENV := build/clients
 WHEEL_VENV := build/wheel-tools
+ARM_PYTHON := build/arm-python
 KERNELS := $(shell find models/kernels -type f)
 PIP_INSTALL := $(VENV)/bin/python -m pip install --quiet --constraint constraints.txt
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
@@ -41,14 +42,9 @@ wheel: $(WHEEL_VENV)/installed
 check-install: $(VENV)/installed-dev wheel
 	scripts/check-install $(VENV) dist/promptmill-*.whl
 
-# It needs cmake, qemu-user and g++-aarch64-linux-gnu, but no Python.
-check-arm:
-	cmake -S tests/models/kernels -B build/arm --log-level=WARNING \
-		-DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++
-	cmake --build build/arm
-	qemu-aarch64 -cpu max build/arm/check neon_i8mm
-	qemu-aarch64 -cpu neoverse-n1 build/arm/check neon_dot
-	qemu-aarch64 -cpu cortex-a53 build/arm/check plain
+# It needs Debian or Ubuntu, with cmake, qemu-user and g++-aarch64-linux-gnu.
+check-arm: $(ARM_PYTHON)/installed
+	scripts/check-arm $(VENV) $(ARM_PYTHON)
 
 $(VENV)/bin/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.12")'
@@ -69,6 +65,9 @@ $(CLIENTS_VENV)/installed: tests/clients/requirements.txt | $(VENV)/installed-de
 	$(PYTHON) -m venv --without-pip $(CLIENTS_VENV)
 	$(VENV)/bin/uv pip install --quiet --python $(CLIENTS_VENV) --requirement $<
 	@touch $@
+
+$(ARM_PYTHON)/installed: scripts/install-arm-python $(VENV)/installed-dev
+	scripts/install-arm-python $(VENV) $(ARM_PYTHON)
 
 $(WHEEL_VENV)/installed:
 	$(PYTHON) -m venv $(WHEEL_VENV)

@@ -82,7 +82,7 @@ class Sources:
                 yield row
             self._small_input = read if chars <= _SMALL_INPUT_CHARS and not start else None
         else:
-            yield from (Row(dict(row.cells), row.origin) for row in self._small_input)
+            yield from (Row(dict(row.cells), row.origin) for row in self._small_input[start:])
 
     def _entering(self, segment: int, stored_round: int, start: int, round_: int | None = None) -> Run:
         plan, first = self._plan, self._plan.segments[segment].start

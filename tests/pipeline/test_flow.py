@@ -8,6 +8,8 @@ import pytest
 from promptmill.core.outcomes import RequestError
 from promptmill.pipeline import flow
 from promptmill.pipeline.inputs import input_rows
+from promptmill.pipeline.plan import Environment
+from promptmill.pipeline.rows import Row
 from promptmill.pipeline.spec import parse_recipe
 from tests.pipeline.driving import answer_to, count_words, drive
 
@@ -250,3 +252,14 @@ def test_a_step_beside_another_has_its_seeds_and_does_not_see_its_answer(tmp_pat
     assert other == one | {"top_k": 2}
     with pytest.raises(RequestError, match="has `into: topic`"):
         parse_recipe({"steps": [{"generate": first | {"beside": "topic"}}]})
+
+
+def test_a_later_round_goes_on_behind_its_first_rows():
+    """As a migrated batch does. The earlier rounds have read the input by then."""
+    recipe = parse_recipe({"model": "m", "steps": [{"generate": ASK}], "target": 100})
+    environment = Environment(lambda start: map(Row, map(dict, TOPICS[start:5])), True, False, 1000, lambda _: ())
+    position = {"first_round": 1, "stop_round": 2, "first_row": 3}
+    resumed, asks = flow.Flow(recipe, environment, {}, {"position": position}), []
+    while not any(ask.row.round > 1 for ask in asks):
+        asks += resumed.move().asks
+    assert sorted(ask.row.cells["topic"] for ask in asks if ask.row.round == 1) == ["topic 3", "topic 4"]

@@ -19,7 +19,9 @@ class Cell(NamedTuple):
 
     @property
     def max_tokens(self) -> int:
-        return int(self.request.get("max_tokens", ANY_LIMIT))
+        """A row's own may be anything. No cached answer serves it then, and its job is refused."""
+        limit = self.request.get("max_tokens", ANY_LIMIT)
+        return limit if type(limit) is int else -1
 
 
 class Call(Cell):
@@ -70,5 +72,6 @@ def limits_served(request: dict[str, Any], outcome: Completion) -> tuple[int, in
 
 
 def _thinks(request: dict[str, Any]) -> bool:
-    switch = (request.get("chat_template_kwargs") or {}).get("enable_thinking")
+    given = request.get("chat_template_kwargs")  # a row's own may be anything
+    switch = isinstance(given, dict) and given.get("enable_thinking")
     return request.get("thinking", "on" if switch else "off") not in ("off", 0)

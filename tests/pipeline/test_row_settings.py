@@ -7,7 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from promptmill.core.requests import Sampling
+from promptmill.pipeline.cells import Cell
 from promptmill.pipeline.row_settings import row_settings
+from tests.pipeline.driving import drive
 
 OF_THE_FIRST_RELEASE = {
     *("max_tokens", "min_tokens", "temperature", "top_k", "top_p", "min_p", "seed", "n", "stop", "stop_token_ids"),
@@ -88,3 +90,21 @@ def test_a_setting_on_a_few_lines_of_requests_needs_no_notice(check, plan):
     assert [request.temperature for request in plan(rows, temperature=0)] == [0, 0, 0.9]
     assert check([row | {"temperature": 1} for row in rows])[2].summary.notices
     assert check("prompt,temperature\na,\nb,\nc,0.9\n")[2].summary.notices
+
+
+@pytest.mark.parametrize(
+    ("kind", "own"),
+    [
+        ("generate", {"max_tokens": "lots"}),
+        ("generate", {"max_tokens": [5]}),
+        ("decide", {"chat_template_kwargs": "on"}),
+    ],
+)
+def test_an_unchecked_setting_gets_as_far_as_its_job_which_is_refused(tmp_path, kind, own):
+    def refusing(request):
+        assert Cell("m", request).max_tokens < 0 or kind == "decide"  # so no cached answer serves it
+        return {"code": "invalid_value", "message": "Refused."}
+
+    step = {"into": "a", "prompt": "{{ topic }}", "settings_from_columns": True}
+    run = drive(tmp_path, {"steps": [{kind: step}]}, [{"topic": "t"} | own], model=refusing)
+    assert [reason for _, reason, *_ in run.rejected] == ["invalid_value"]

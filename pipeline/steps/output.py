@@ -10,7 +10,7 @@ from promptmill.pipeline.conversations import as_messages
 from promptmill.pipeline.prompts import Turn, Turns
 from promptmill.pipeline.rows import Cells, Row
 from promptmill.pipeline.steps.base import Name, OneOrMore, Step, Use, uses
-from promptmill.pipeline.templates.columns import Columns, is_blank
+from promptmill.pipeline.templates.columns import Columns, RowError, is_blank
 from promptmill.pipeline.templates.template import Template
 
 _TURNS, _NAME = TypeAdapter[list[Turn]](Turns), TypeAdapter[str](Name)
@@ -93,6 +93,8 @@ class Output(Step):
                 if is_blank(conversation := Row(cells).cell(self.messages)) or conversation == []:
                     return None
                 messages = as_messages(self.messages, conversation)
+                if not all("role" in turn for turn in messages):
+                    raise RowError(f"`{self.messages}` has a turn without a `role`")
             if any(map(_says_nothing, messages)):
                 return None
             first = ({"messages": messages} if messages else {}) | ({"tools": [*tools.values()]} if tools else {})

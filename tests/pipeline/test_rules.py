@@ -288,3 +288,10 @@ def test_a_dry_run_draws_from_the_whole_file_and_fills_each_step(tmp_path):
     assert 100 < forecast_of(run.steps, None, 1)["rows"] < 300
     steps[1] = {"keep": "false"}
     assert forecast_of(drive(tmp_path, {"steps": steps, "dry_run": True}, rows).steps, None, 1) is None
+
+
+def test_a_turn_without_a_role_costs_only_its_row(tmp_path):
+    rows = [{"chat": [{"content": "Hi"}]}, {"chat": [{"role": "user", "content": "Hi"}]}]
+    run = drive(tmp_path, {"steps": [{"set": {"n": "1"}}], "output": {"messages": "chat"}}, rows)
+    assert run.rows == [{"messages": rows[1]["chat"]}]
+    assert [own[:3] for own in run.rejected] == [("output", "bad_row", "`chat` has a turn without a `role`")]

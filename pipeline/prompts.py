@@ -102,6 +102,10 @@ class PromptSpec(Strict):
     def needs_prompt(self) -> bool:
         return True
 
+    @property
+    def has_prompt(self) -> bool:
+        return any(getattr(self, name) for name in SOURCES)
+
     def templates(self) -> Iterator[tuple[str, str]]:
         """Each with its field."""
         yield from ((name, source) for name in ("system", "context", "prompt") if (source := getattr(self, name)))

@@ -20,7 +20,7 @@ from promptmill.pipeline.learning.review_file import KNOWN
 from promptmill.pipeline.learning.tally import Decided, LearningTally
 from promptmill.pipeline.learning.teacher import Teacher
 from promptmill.pipeline.other_files import FileUse
-from promptmill.pipeline.prompts import SOURCES, Prompt
+from promptmill.pipeline.prompts import Prompt
 from promptmill.pipeline.rows import BAD_ROW, MISSING_VALUE, Cells, Rejection, Row
 from promptmill.pipeline.steps.asking import USUAL_DETAILS, Seeds, safely
 from promptmill.pipeline.steps.base import (
@@ -93,10 +93,6 @@ class Decide(Testable):
     @property
     def needs_prompt(self) -> bool:
         return not self.learn
-
-    @property
-    def has_prompt(self) -> bool:
-        return any(getattr(self, name) for name in SOURCES)
 
     @property
     def has_open_labels(self) -> bool:

@@ -42,7 +42,7 @@ class Testable(Asking):
 
     @model_validator(mode="after")
     def _has_usable_tests(self) -> Self:
-        if not self.tests:
+        if not (self.tests and self.has_prompt):  # the step's own check refuses tests without a prompt
             return self
         if len(set(self._known_labels())) < 2:
             raise ValueError("`tests` need rows with different answers, for the judge to tell apart")

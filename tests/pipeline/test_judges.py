@@ -75,6 +75,7 @@ def test_a_test_that_gets_an_error_stops_the_run(tmp_path):
         ({"tests": [*TESTS, {"row": {"worth": 1}, "is": "maybe"}]}, "test 5 `is` .maybe."),
         ({"tests": [*TESTS, {"row": {"wort": 1}, "is": "no"}]}, "in test 5, there is no column `worth`"),
         ({"calibrate": True}, "not both"),
+        ({"prompt": None, "learn": "worth", "gold": "known"}, "`tests` needs a prompt"),
     ],
 )
 def test_tests_are_checked_with_the_recipe(fields, message):

@@ -96,7 +96,7 @@ class LabelledJobs:
         return self._labeller.verdict(_weights(job), (job.fields or {}) if self._shows_known else {})
 
     def _jobs(self) -> Iterator[BatchJob]:
-        return rows.in_input_order(self._database, self._batch.id, 0, self._batch.total, logprobs=False)
+        return rows.in_input_order(self._database, self._batch.id, self._batch.total, logprobs=False)
 
 
 def _weights(job: BatchJob) -> list[float]:

@@ -34,10 +34,10 @@ _LATEST_SINCE = select(func.count(), func.min(_LATEST.c.finished_at), func.min(_
 
 
 def in_input_order(
-    database: Database, batch_id: str, start: int, stop: int, *, logprobs: bool = True, unfinished: bool = False
+    database: Database, batch_id: str, stop: int, *, logprobs: bool, unfinished: bool = False
 ) -> Iterator[BatchJob]:
     """Holds no connection between pages. Without `logprobs`, outcomes may lack theirs."""
-    query = _IN_ORDER if logprobs else _BRIEFLY_IN_ORDER
+    query, start = _IN_ORDER if logprobs else _BRIEFLY_IN_ORDER, 0
     while start < stop:
         page_stop = min(stop, start + PAGE_ROWS)
         with database.read() as connection:
@@ -59,16 +59,9 @@ def in_last_slots(connection: Connection, batch_id: str, above: str, below: str 
     return read(connection, BatchJob, query, batch_id=batch_id)
 
 
-def in_finish_order(
-    connection: Connection,
-    batch_id: str,
-    after_seq: int | None,
-    limit: int,
-    ascending: bool = True,
-    only: Filter | None = None,
-) -> list[BatchJob]:
+def in_finish_order(connection: Connection, batch_id: str, after_seq: int, limit: int) -> list[BatchJob]:
     """Their outcomes may lack log-probabilities."""
-    return read(connection, BatchJob, without_logprobs(_after(after_seq, limit, ascending, only)), batch_id=batch_id)
+    return read(connection, BatchJob, without_logprobs(_after(after_seq, limit, True, None)), batch_id=batch_id)
 
 
 def page_in_finish_order(

@@ -104,7 +104,7 @@ def add_rows(connection: Connection, batch_id: str, model: str, rows: Sequence[N
         return
     shared = {"batch_id": batch_id, "state": "pending"}
     new: list[dict[str, Any]] = [
-        _new_job(row.request, row.model or model, row.job_id)
+        _new_job(row.request, row.model or model)
         | shared
         | {"row_index": row.row_index, "custom_id": row.custom_id, "fields": row.fields, "bound_queue": row.bound_queue}
         | {"slot": row.slot, "cell_key": row.cell_key}
@@ -198,7 +198,7 @@ def end_rows(
     return len(rows)
 
 
-def retry_rows(connection: Connection, batch_id: str, after_seq: int, through_seq: int) -> int:
+def retry_rows(connection: Connection, batch_id: str, after_seq: int, through_seq: int) -> None:
     """failed or cancelled -> pending, for the rows in a short range of `finish_seq`. They get a new one on ending."""
     chosen = (
         jobs.c.batch_id == batch_id,
@@ -208,14 +208,12 @@ def retry_rows(connection: Connection, batch_id: str, after_seq: int, through_se
         jobs.c.request != {},  # a row refused at ingest has nothing to run
     )
     undone: Counter[str] = Counter()
-    rows = connection.execute(select(jobs.c.state, BRIEF_OUTCOME).where(*chosen)).all()
-    for row in rows:
+    for row in connection.execute(select(jobs.c.state, BRIEF_OUTCOME).where(*chosen)).all():
         undone.subtract(_counts(row.state, row.outcome))
     cleared = dict.fromkeys(_OF_ONE_RUN)
     fresh = {"state": "pending", "crashes": 0, "rescued": False, "cancel_requested": False}
     connection.execute(update(jobs).where(*chosen).values(cleared | fresh))
     _count(connection, batch_id, undone)
-    return len(rows)
 
 
 def _ending_at_once(job_id: str, row: NewJob) -> Ending | None:
@@ -224,10 +222,10 @@ def _ending_at_once(job_id: str, row: NewJob) -> Ending | None:
     return Ending(job_id, 0, "failed", error=row.error) if row.error else None
 
 
-def _new_job(request: Request | None, model: str, job_id: str | None = None) -> dict[str, Any]:
+def _new_job(request: Request | None, model: str) -> dict[str, Any]:
     seed = new_seed() if request is None or request.seed is None else request.seed
     stored = {} if request is None else request.model_dump(exclude_unset=True)
-    return {"id": job_id or new_id("job_"), "model": model, "seed": seed, "request": stored}
+    return {"id": new_id("job_"), "model": model, "seed": seed, "request": stored}
 
 
 def _few_of(batch_id: str) -> ColumnElement[bool]:

@@ -37,14 +37,14 @@ def conversation_of(request: Mapping[str, Any], prompt_text: str | None, answer:
     return {"messages": [*asked, last]} | ({"tools": request["tools"]} if request.get("tools") else {})
 
 
-def as_tools(cell: Any, column: str = "tools") -> list[dict[str, Any]]:
+def as_tools(cell: Any) -> list[dict[str, Any]]:
     """A row's own tools as a request has them, yet to be validated. A blank cell has none."""
-    tools = None if is_blank(cell) else _decoded(column, cell, "an array of tools")
+    tools = None if is_blank(cell) else _decoded("tools", cell, "an array of tools")
     tools = tools.get("tools", [tools]) if isinstance(tools, dict) else tools or []
     if not (isinstance(tools, list) and all(isinstance(tool, dict) for tool in tools)):
-        message = f'`{column}` must be an array of {{"name", "parameters"}} objects, not {shown(cell)}'
-        raise RowError(message, param=column)
-    return [_tool(column, tool) for tool in (_without_nulls(tools) if _is_padded(tools) else tools)]
+        message = f'`tools` must be an array of {{"name", "parameters"}} objects, not {shown(cell)}'
+        raise RowError(message, param="tools")
+    return list(map(_tool, _without_nulls(tools) if _is_padded(tools) else tools))
 
 
 def alpaca_messages(row: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -107,11 +107,12 @@ def _call(call: dict[str, Any]) -> dict[str, Any]:
     return named | {"type": "function", "function": {"name": function.get("name"), "arguments": cell_text(arguments)}}
 
 
-def _tool(column: str, tool: dict[str, Any]) -> dict[str, Any]:
+def _tool(tool: dict[str, Any]) -> dict[str, Any]:
     given = tool["function"] if isinstance(tool.get("function"), dict) else tool
     function = {"parameters" if key in _SCHEMA_KEYS else key: item for key, item in given.items()}
     if "parameters" in function:
-        function["parameters"] = _decoded(column, function["parameters"], "tools whose `parameters` are a JSON schema")
+        expected = "tools whose `parameters` are a JSON schema"
+        function["parameters"] = _decoded("tools", function["parameters"], expected)
     kind = function.pop("type", None) or tool.get("type") or "function"
     return {"type": kind, "function": function}
 

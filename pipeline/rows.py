@@ -100,8 +100,8 @@ class Row:
         """A remark, a Rejection that was waived, the Spent of its cells, or something for the step's report."""
         self.notes.append((self.operation, note))
 
-    def rejected(self, reason: str, detail: str | None = None, code: str | None = None) -> Self:
-        self.rejection = Rejection(reason, detail, code)
+    def rejected(self, reason: str, detail: str | None = None) -> Self:
+        self.rejection = Rejection(reason, detail)
         return self
 
     def content(self, columns: list[str] | None) -> str:

@@ -83,7 +83,7 @@ class Storage:
         changes = ", ".join(f"{name} = :{name}" for name in columns)
         self.run(f"UPDATE batches SET {changes} WHERE id = :batch", **{n: json.dumps(v) for n, v in columns.items()})
 
-    def ended_jobs(self, stop: int, *, logprobs: bool = False) -> Iterator[Job]:
+    def ended_jobs(self, stop: int, *, logprobs: bool) -> Iterator[Job]:
         """In input order."""
         outcome = "outcome" if logprobs else "COALESCE(brief_outcome, outcome)"
         columns = f"finished_at, state, seed, verdict, custom_id, fields, request, {outcome}, error"

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterator
 from functools import cached_property
-from typing import Annotated, Any, ClassVar, Literal, Self, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -68,7 +68,7 @@ class Asking(PromptSpec, _Filling):
     )
     rename: dict[Name, Name] = Field({}, description="Whole names for further columns, as in `{flaw: problem}`.")
 
-    _DETAILS: ClassVar[tuple[str, ...]] = get_args(Detail)  # those that this kind of step can give
+    _DETAILS: ClassVar[tuple[str, ...]]  # those that this kind of step can give
 
     @model_validator(mode="after")
     def _has_such_details(self) -> Self:

@@ -41,7 +41,7 @@ class JobExport(Export):
 
     def jobs(self, *, logprobs: bool = True) -> Iterator[BatchJob]:
         """Those that have ended, in input order."""
-        return rows.in_input_order(self.database, self.batch.id, 0, self.batch.total, logprobs=logprobs)
+        return rows.in_input_order(self.database, self.batch.id, self.batch.total, logprobs=logprobs)
 
     def flaws(self, job: BatchJob) -> list[FlawKind]:
         schema = schema_in(job.request)

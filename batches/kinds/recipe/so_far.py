@@ -21,7 +21,7 @@ _BLOCKS = "CREATE TABLE blocks (name TEXT, data TEXT); CREATE INDEX by_name ON b
 
 def rows_of_jobs(database: Database, batch: Batch, start: int) -> Iterator[Row]:
     """The input rows that have a job, from the number `start` on. So a retry or a calibration needs no input file."""
-    for job in rows.in_input_order(database, batch.id, 0, batch.total, logprobs=False, unfinished=True):
+    for job in rows.in_input_order(database, batch.id, batch.total, logprobs=False, unfinished=True):
         number, sample = map(int, (job.slot or "").split())
         if sample == 0 and number >= start:
             yield Row(job.fields or {}, Origin(number, number, int(job.custom_id.split("-")[1])))

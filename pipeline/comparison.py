@@ -21,9 +21,11 @@ from promptmill.pipeline.translation import dataset_notices, given_fields, misfi
 DEFAULT_ROWS = 20
 MAX_ROWS = 1000
 COLUMNS = {"a": "compared_a", "b": "compared_b"}
-SHARED_FIELDS = {"seed", "ignore_row_settings", "force_row_settings", *InputSpec.model_fields}
+SHARED_FIELDS = {
+    *("seed", "ignore_row_settings", "force_row_settings", "replace_final_message", "continue_final_message"),
+    *InputSpec.model_fields,
+}
 _SAMPLING_FIELDS = Sampling.model_fields.keys() - {"seed", "n", "logprobs", "prompt_logprobs"}
-SHARED_FIELDS |= {"replace_final_message", "continue_final_message"}
 OWN_FIELDS = {"model", "template", "prompt_column", "system", "labels", "scale", *_SAMPLING_FIELDS}
 
 

@@ -23,7 +23,8 @@ from promptmill.pipeline.steps.base import (
 )
 from promptmill.pipeline.steps.generate import Generate
 from promptmill.pipeline.tables import Table
-from promptmill.pipeline.templates.formulas import Predicate, number_in
+from promptmill.pipeline.templates.formulas import Predicate
+from promptmill.pipeline.templates.values import number_in
 
 _GROUPS = "CREATE TABLE groups (key TEXT PRIMARY KEY, extremes TEXT) WITHOUT ROWID"
 

@@ -17,9 +17,6 @@ from promptmill.pipeline.templates.mistakes import TemplateMistake
 from promptmill.pipeline.templates.rules import Rules
 from promptmill.pipeline.templates.sandbox import RESULT, as_json
 from promptmill.pipeline.templates.template import ACCEPTED_EARLIER, MAX_TEMPLATE_CHARS, Template
-from promptmill.pipeline.templates.values import number_in, truth_in
-
-__all__ = ["Condition", "Formula", "Predicate", "number_in", "truth_in"]
 
 _LONE_EXPRESSION = re.compile(r"\s*\{\{-?((?:(?!\{\{|\}\}).)*?)-?\}\}\s*", re.DOTALL)
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")

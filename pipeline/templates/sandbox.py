@@ -19,10 +19,10 @@ from promptmill.files.records import OverLimit
 
 RESULT = "the_result_of_this_expression"
 MAX_CHARS = 2**22  # for all that one rendering computes and prints
-# Counted and not timed, so that every machine accepts the same templates. What a row leaves unspent is saved up.
+# Counted and not timed, so that every machine accepts the same templates.
 _OPERATIONS_PER_ROW = 20_000
 _MAX_SPARE_OPERATIONS = 1_000_000 - _OPERATIONS_PER_ROW
-_OPERATIONS_PER_CELL_CHAR = 4  # for a row that has a budget of its own, in place of savings
+_OPERATIONS_PER_CELL_CHAR = 4  # what a row earns beyond that, up to the spare ones
 _CHARS_PER_OPERATION = 128
 _MAX_NUMBER_BITS = 256
 _SMALL = frozenset({int, float, bool, type(None)})

@@ -15,7 +15,8 @@ from promptmill.client.python.tables import as_table
 from promptmill.files.reader import read_records
 from promptmill.files.records import Reading
 from promptmill.pipeline.templates.columns import RowError
-from promptmill.pipeline.templates.formulas import Formula, Predicate, number_in
+from promptmill.pipeline.templates.formulas import Formula, Predicate
+from promptmill.pipeline.templates.values import number_in
 
 CELLS = {
     "n": [-3, 0, 1, 2, 9, 10, 100],

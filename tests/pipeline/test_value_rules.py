@@ -5,8 +5,9 @@ from collections.abc import Mapping
 import pytest
 
 from promptmill.pipeline.templates.columns import RowError
-from promptmill.pipeline.templates.formulas import Formula, Predicate, number_in, truth_in
+from promptmill.pipeline.templates.formulas import Formula, Predicate
 from promptmill.pipeline.templates.template import Template
+from promptmill.pipeline.templates.values import number_in, truth_in
 
 BIG = 2**53
 

@@ -124,9 +124,8 @@ class RecipeExport(Export):
         """Both the usable rows and the others, as they ended. Input order would take memory for each."""
         for row in self._rows(were_shuffled=False, unread=("conversation",)):
             reason = row.reason or (REASON_OF_FLAW[row.flaw or ""] if self._drops(row) else None)
-            step = self._step_names[row.stop_step] if row.is_rejected else OUTPUT
             cells, unwritten = json.loads(row.line), json.loads(row.unwritten or "{}")
-            yield AccountedRow(cells, unwritten, row.input_row, step, reason, row.detail)
+            yield AccountedRow(cells, unwritten, row.input_row, self._step_of(row), reason, row.detail)
 
     def conversations(self) -> Iterator[Json]:
         if fault := self._recipe.chat_fault(self.columns):
@@ -157,6 +156,9 @@ class RecipeExport(Export):
     def _split_of(self, row: EndedRow) -> str:
         return value_text(Columns(json.loads(row.line)).get(self._recipe.split_by or ""))
 
+    def _step_of(self, row: EndedRow) -> str:
+        return self._step_names[row.stop_step] if row.is_rejected else OUTPUT
+
     def _drops(self, row: EndedRow) -> bool:
         return row.flaw is not None and self.drops_flaw(row.is_flaw_allowed)
 
@@ -183,8 +185,7 @@ class RecipeExport(Export):
                 else {}
             )
             return line | {self._recipe.reason_column: reason} | repeats
-        step = self._step_names[row.stop_step] if row.is_rejected else OUTPUT
-        return dict(zip(_names_of_why(tuple(line)), (step, reason, row.detail), strict=True)) | line
+        return dict(zip(_names_of_why(tuple(line)), (self._step_of(row), reason, row.detail), strict=True)) | line
 
     def _with_fields(self, lines: Iterator[Json]) -> Iterator[Json]:
         step = self._leading

@@ -120,7 +120,11 @@ def open_recipe(recipe: Path | dict[str, Any]) -> Document:
 
 @contextmanager
 def checked_recipe(
-    document: Document, input_name: str | None, reporter: Reporter, functions: Functions | None = None
+    document: Document,
+    input_name: str | None,
+    reporter: Reporter,
+    functions: Functions | None = None,
+    cache_dir: Path | None = None,
 ) -> Iterator[RecipeInput]:
     """`input_name` is a file, a folder, - for standard input, or None for a recipe that begins with `sample`.
 
@@ -148,7 +152,9 @@ def checked_recipe(
         yield replace(check(None, "", parsed.input or InputSpec(), None)[0], functions=own_functions)
     else:
         is_chunked = any(step.chunk and step.chunk.column == "text" for step in parsed.steps)
-        with read_input(input_name, parsed.input or InputSpec(), check, reporter, is_chunked=is_chunked) as checked:
+        with read_input(
+            input_name, parsed.input or InputSpec(), check, reporter, cache_dir, is_chunked=is_chunked
+        ) as checked:
             yield replace(checked, functions=own_functions)
 
 
@@ -182,7 +188,9 @@ def as_plain_recipe(checking: AbstractContextManager[Input], *, dry_run: bool) -
 
 
 @contextmanager
-def checked_comparison(given: dict[str, Any], input_name: str, reporter: Reporter) -> Iterator[ComparisonInput]:
+def checked_comparison(
+    given: dict[str, Any], input_name: str, reporter: Reporter, cache_dir: Path | None = None
+) -> Iterator[ComparisonInput]:
     def check(path: Path, filename: str, spec: InputSpec, _: Path) -> tuple[ComparisonInput, InputReport]:
         recipe = comparison.recipe.model_copy(update={"input": spec})
         report = comparison.check_input(path, filename, spec)
@@ -194,7 +202,7 @@ def checked_comparison(given: dict[str, Any], input_name: str, reporter: Reporte
 
     try:
         comparison = validate(Comparison, given)
-        with read_input(input_name, comparison.recipe.input or InputSpec(), check, reporter) as checked:
+        with read_input(input_name, comparison.recipe.input or InputSpec(), check, reporter, cache_dir) as checked:
             yield checked
     except RequestError as error:
         raise BadInput(error.message) from None

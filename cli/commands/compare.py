@@ -71,7 +71,7 @@ def compare(
     destination = checked_output(output, None, False, as_json, inputs=sources) if output else None
     destination = with_report(destination, report, report_by)
     given = {"a": a, "b": b, "gold": gold, "rows": rows, "judge": judge, "judge_task": judge_task}
-    with interruptible(), checked_comparison(given, input_name, TERMINAL) as checked:
+    with interruptible(), checked_comparison(given, input_name, TERMINAL, settings.cache_dir) as checked:
         if destination:
             checked.check_report(destination.report_by)
         with service_for(checked, settings, server, api_key, is_kept=True) as (client, settings, run_id):

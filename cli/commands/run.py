@@ -70,7 +70,9 @@ def run(
     if keep_cut_off and flags["target"] and not flags["recipe"]:
         raise BadInput("--keep-cut-off does not go with --target, which counts only whole answers.")
     functions = None if print_recipe else Functions()
-    checking = input_from_flags(input_name, flags, functions, dry_run=dry_run, keep_cut_off=keep_cut_off)
+    checking = input_from_flags(
+        input_name, flags, functions, settings.cache_dir, dry_run=dry_run, keep_cut_off=keep_cut_off
+    )
     sources = list(filter(None, [input_name, *map(flags.get, ("template", "template_file", "schema", "recipe"))]))
     where = (output_format, schema_columns, as_json, drop_cut_off, keep_cut_off)
     destination = checked_output(output, *where, inputs=sources) if output and not print_recipe else None

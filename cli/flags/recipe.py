@@ -1,6 +1,7 @@
 """`--recipe`, and what the other flags mean beside it."""
 
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any
 
 import click
@@ -27,7 +28,11 @@ recipe_option = click.option("--recipe", metavar="FILE", help="Take the rows thr
 
 
 def input_from_flags(
-    input_name: str | None, flags: dict[str, Any], functions: Functions | None = None, **switches: bool
+    input_name: str | None,
+    flags: dict[str, Any],
+    functions: Functions | None = None,
+    cache_dir: Path | None = None,
+    **switches: bool,
 ) -> AbstractContextManager[Input]:
     """A flag replaces the recipe's own value; a sampling flag, its default. `switches` are only a recipe's."""
     given = {name: value for name, value in flags.items() if name != "recipe" and value is not None and value != ()}
@@ -37,7 +42,7 @@ def input_from_flags(
         context = click.get_current_context()
         if "embed" in given and context.get_parameter_source("model") is ParameterSource.COMMANDLINE:
             given.setdefault("encoder", context.params["model"])  # no other model is loaded
-        checking = checked_input(input_name, spec := spec_from_flags(given), TERMINAL)
+        checking = checked_input(input_name, spec := spec_from_flags(given), TERMINAL, cache_dir)
         return as_plain_recipe(checking, dry_run=switches.get("dry_run", False)) if spec.needs_encoder else checking
     if unused := sorted(given.keys() - {*_RECIPE_FIELDS, *_SECTIONS}):
         raise BadInput(f"{flag(unused[0])} does not go with --recipe; it belongs in a step.")
@@ -49,4 +54,4 @@ def input_from_flags(
         document.override([name], value)
     for name, value in spec_from_flags(given).model_dump(mode="json", exclude_unset=True).items():
         document.override([_SECTIONS[name], name], value)
-    return checked_recipe(document, input_name, TERMINAL, functions)
+    return checked_recipe(document, input_name, TERMINAL, functions, cache_dir)

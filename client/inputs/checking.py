@@ -29,10 +29,12 @@ Checked = TypeVar("Checked", bound=Input)
 Spec = TypeVar("Spec", bound=InputSpec)
 
 
-def checked_input(name: str, spec: DatasetSpec, reporter: Reporter) -> AbstractContextManager[Input]:
+def checked_input(
+    name: str, spec: DatasetSpec, reporter: Reporter, cache_dir: Path | None = None
+) -> AbstractContextManager[Input]:
     if spec.seed is None:
         spec = spec.model_copy(update={"seed": DEFAULT_SEED})
-    return read_input(name, spec, _check, reporter)
+    return read_input(name, spec, _check, reporter, cache_dir)
 
 
 @contextmanager
@@ -41,6 +43,7 @@ def read_input(
     spec: Spec,
     check: Callable[[Path, str, Spec, Path], tuple[Checked, InputReport]],
     reporter: Reporter,
+    cache_dir: Path | None,
     *,
     is_chunked: bool = False,
 ) -> Iterator[Checked]:
@@ -51,7 +54,7 @@ def read_input(
         try:
             if name != "-" and holds_documents(Path(name), spec.input_format, is_chunked=is_chunked):
                 path = Path(folder, FILENAME)
-                pack_documents(Path(name), path, spec.encoding, spec.skip_invalid, reporter)
+                pack_documents(Path(name), path, spec.encoding, spec.skip_invalid, reporter, cache_dir)
                 spec = spec.model_copy(update={"encoding": None}) if spec.encoding else spec  # the copy is UTF-8
             else:
                 path = _as_regular_file(name, Path(folder))

@@ -26,11 +26,22 @@ def holds_documents(path: Path, input_format: str | None, *, is_chunked: bool = 
     return kind is not None and (is_chunked or suffix_of(path.name) not in (".txt", ""))
 
 
-def pack_documents(source: Path, target: Path, encoding: str | None, skip_invalid: bool, reporter: Reporter) -> None:
-    """Writes a row with `path` and `text` for each document, in path order."""
+def pack_documents(
+    source: Path,
+    target: Path,
+    encoding: str | None,
+    skip_invalid: bool,
+    reporter: Reporter,
+    cache_dir: Path | None = None,
+) -> None:
+    """Writes a row with `path` and `text` for each document, in path order.
+
+    A client that has no settings, as that of a running service, gives no `cache_dir`.
+    """
     documents, left_out = _documents(source)
     notices, faults = [], []
-    cache_dir = Path(os.environ.get("PROMPTMILL_CACHE_DIR") or EngineSettings.model_fields["cache_dir"].default)
+    usual = os.environ.get("PROMPTMILL_CACHE_DIR") or EngineSettings.model_fields["cache_dir"].default
+    cache_dir = cache_dir or Path(usual)
     with target.open("wb") as rows, DocumentReader(cache_dir, encoding) as reader, reporter.progress() as show:
         for done, (name, path, kind) in enumerate(documents):
             show(done, len(documents), "reading documents")

@@ -57,7 +57,7 @@ def start(model: PathName | None = None, *, data_dir: PathName | None = None, **
         client = stack.enter_context(private_service(chosen, None, notices.reporter, needs_model=needs_model))
         wait_until_started(client)
         own_encoder = os.fspath(encoder) if encoder else default_encoder(chosen)
-        return Mill(client, chosen.model, notices, stack.pop_all(), own_encoder)
+        return Mill(client, chosen.model, notices, stack.pop_all(), own_encoder, chosen.cache_dir)
 
 
 def connect(url: str, api_key: str | None = None) -> "Mill":
@@ -73,9 +73,16 @@ class Mill:
     """From `start` or `connect`. It closes after a `with` block, or else when it is collected or Python exits."""
 
     def __init__(
-        self, client: Client, model: str, notices: Notices, resources: ExitStack, encoder: str | None = None
+        self,
+        client: Client,
+        model: str,
+        notices: Notices,
+        resources: ExitStack,
+        encoder: str | None = None,
+        cache_dir: Path | None = None,
     ) -> None:
         self._client, self._model, self._encoder, self._notices = client, model, encoder, notices
+        self._cache_dir = cache_dir
         self._close = weakref.finalize(self, _close_unless_forked, resources, os.getpid())
         self._results: defaultdict[str, set[int]] = defaultdict(set)  # by call, a hash of each row's new cells
         self._last_learned: Object | None = None  # the manifest of the last call with `learn`
@@ -134,9 +141,8 @@ class Mill:
             )
             functions.load(document := open_recipe(given))
             if rows is None or isinstance(rows, str | os.PathLike):
-                with checked_recipe(
-                    document, None if rows is None else str(user_path(rows)), self._client.reporter, functions
-                ) as checked:
+                name = None if rows is None else str(user_path(rows))
+                with checked_recipe(document, name, self._client.reporter, functions, self._cache_dir) as checked:
                     result, manifest = self._rows_of(checked)
             else:
                 table = as_table(rows)
@@ -159,7 +165,8 @@ class Mill:
         functions.load(document := open_recipe(as_recipe(given)))
         recipe = _parsed(document, None)
         if isinstance(rows, str | os.PathLike):
-            with checked_recipe(document, str(user_path(rows)), self._client.reporter) as checked:
+            path = str(user_path(rows))
+            with checked_recipe(document, path, self._client.reporter, cache_dir=self._cache_dir) as checked:
                 found = input_rows(recipe, checked.path, checked.summary.filename, bool(checked.summary.invalid_rows))
                 rows = [row.cells for row in found]
         table, made, results = as_table(rows), recipe.columns_made(), self._results[identity(document.data)]

@@ -79,11 +79,11 @@ def repeat_of(claims: Claims, output: Path, given: Given, settings: Settings, re
         if "steps" in claims.settings:
             data = _renamed(claims.settings, claims.model, model)
             obstacle = _stop_at_obstacle(data, claims, output, given, settings, pins)
-            checking = _as_recipe(data, claims, given, reporter)
+            checking = _as_recipe(data, claims, given, reporter, settings.cache_dir)
         elif cause := _obstacle_of(model, settings, pins):
             raise CannotCheck(f"It {cause}")
         else:
-            checking = _as_dataset(claims, model, given, reporter)
+            checking = _as_dataset(claims, model, given, reporter, settings.cache_dir)
     except RequestError as error:
         raise BadInput(f"The manifest's `settings` are not valid: {error.message}") from None
     with checking as checked:
@@ -205,13 +205,19 @@ def _reading(claims: Claims, given: Given) -> dict[str, Any]:
     return {"input_format": claims.input.format} if claims.input.format else {}
 
 
-def _as_recipe(data: dict[str, Any], claims: Claims, given: Given, reporter: Reporter) -> AbstractContextManager[Input]:
+def _as_recipe(
+    data: dict[str, Any], claims: Claims, given: Given, reporter: Reporter, cache_dir: Path
+) -> AbstractContextManager[Input]:
     data["input"] = data.get("input", {}) | _reading(claims, given)
     document = Document(None, data, folder=given.functions_folder or Path())
-    return checked_recipe(document, given.input_name, reporter, Functions() if given.functions_folder else None)
+    return checked_recipe(
+        document, given.input_name, reporter, Functions() if given.functions_folder else None, cache_dir
+    )
 
 
-def _as_dataset(claims: Claims, model: str, given: Given, reporter: Reporter) -> AbstractContextManager[Input]:
+def _as_dataset(
+    claims: Claims, model: str, given: Given, reporter: Reporter, cache_dir: Path
+) -> AbstractContextManager[Input]:
     own = (
         {"seed": claims.seed, "limit": claims.input.rows, "skip_invalid": True}
         if claims.is_openai
@@ -220,5 +226,5 @@ def _as_dataset(claims: Claims, model: str, given: Given, reporter: Reporter) ->
     spec = validate(DatasetSpec, claims.settings | own | _reading(claims, given))
     if spec.needs_encoder:  # it could name any file
         raise RequestError("A dataset that needs an encoder is recorded as its recipe.")
-    checking = checked_input(given.input_name or "", spec, reporter)
+    checking = checked_input(given.input_name or "", spec, reporter, cache_dir)
     return checking if claims.is_openai else as_plain_recipe(checking, dry_run=False)

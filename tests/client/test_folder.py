@@ -1,10 +1,13 @@
 """A folder of documents as the input."""
 
 import gzip
+import signal
 import sys
 
 import pytest
+from click.testing import CliRunner
 
+from promptmill.cli.main import main
 from promptmill.client.errors import BadInput
 from promptmill.client.inputs.checking import checked_input
 from promptmill.client.recipes import checked_recipe
@@ -97,3 +100,11 @@ def test_without_the_extra_nothing_is_skipped(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "liteparse", None)
     with pytest.raises(BadInput, match=r"b\.pdf: .* pip install 'promptmill\[documents\]'"):
         read(tmp_path, {"a.md": b"good", "b.pdf": pdf("")}, skip_invalid=True)
+
+
+def test_a_converted_document_is_kept_where_the_flag_says(tmp_path, monkeypatch):
+    monkeypatch.setattr(signal, "signal", lambda *_: None)  # `run` sets handlers for its whole process
+    (page := tmp_path / "a.html").write_text("<p>Hello</p>")
+    flags = ["--template", "{{ text }}", "--print-recipe", "--cache-dir", str(tmp_path / "cache")]
+    assert CliRunner().invoke(main, ["run", str(page), *flags]).exit_code == 0
+    assert len(list((tmp_path / "cache/documents").iterdir())) == 1

@@ -150,8 +150,9 @@ def _column_names(header: Cells, reading: Reading) -> list[str]:
         if name in names and column_key(name) in reading.wanted:
             raise InputError(f"line {header.line}: two columns are named {name!r}; rename one")
         if name in names:
-            reading.notice(f"Two columns are named {name!r}; the later one is kept as '{name}_{number}'.")
-            name = f"{name}_{number}"
+            while name in names:
+                name = f"{name}_{number}"
+            reading.notice(f"Two columns are named {value.strip()!r}; the later one is kept as '{name}'.")
         names[name or " " * number] = None  # a blank of its own for each column without a name
     return list(names)
 

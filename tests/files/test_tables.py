@@ -145,3 +145,9 @@ def test_the_rule_of_a_markdown_table_is_no_row(read, edge):
 def test_only_a_row_of_units_is_skipped_below_the_header(read, line, is_a_row):
     rows, notices = read("a.csv", f"item,weight,price\n{line}\nrice,2,3.50\noats,,1\n", "item")
     assert (len(rows), "Line 2 holds the columns' units" in notices) == (2 + is_a_row, not is_a_row)
+
+
+def test_a_repeated_column_is_not_given_the_name_of_another(read):
+    rows, notices = read("a.csv", "a_3,a,a,prompt,note\n1,2,3,Hi,\n", "prompt")
+    assert rows == [{"a_3": "1", "a": "2", "a_3_3": "3", "prompt": "Hi", "note": ""}]
+    assert "kept as 'a_3_3'" in notices

@@ -35,13 +35,13 @@ _SEEDS = 10**6
 def verify(
     dataset: Path, given: Given, settings: Settings, reporter: Reporter, rows: int | None, seed: int | None
 ) -> Findings:
-    """`rows` is the size of the sample, or None for all. It writes only to a temporary folder and the weight cache."""
-    output, claims = find_claims(dataset)
+    """`rows` is the size of the sample, or None for all. It writes only to a temporary folder and the cache folder."""
     findings, quiet = Findings(), reporter._replace(note=lambda text: None)
     settings = settings.replace(database_url=None, redis_url=None, cell_database=None)  # they would hold answers
-    if not any(path.is_file() for path in claims.files(output).values()):
-        raise BadInput(f"There is no file {next(iter(claims.files(output).values()))}.")
     try:
+        output, claims = find_claims(dataset)
+        if not any(path.is_file() for path in claims.files(output).values()):
+            raise BadInput(f"There is no file {next(iter(claims.files(output).values()))}.")
         with ExitStack() as stack:
             check_repeatable(claims)
             repeat = stack.enter_context(repeat_of(claims, output, given, settings, quiet))

@@ -9,6 +9,7 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
+from promptmill.client.verifying.claims import CannotCheck
 from promptmill.core.validation import shown
 from promptmill.files.jsonl import parse_json
 from promptmill.files.reader import read_records
@@ -52,9 +53,13 @@ class Form:
             yield {UNREADABLE: f"{error.message.partition('; leave out')[0]}, so no later row is read"}
 
     def as_if_written(self, rows: Iterable[Cells]) -> Iterator[Cells]:
-        """A row without cells stays, though a table would lose it."""
+        """A row without cells stays, though a table would lose it. Raises CannotCheck."""
         with tempfile.NamedTemporaryFile(prefix="promptmill-") as file:
-            write_rows(file, self.file_format, (row | {"\u2400": "row"} for row in rows), ["\u2400"])
+            try:
+                write_rows(file, self.file_format, (row | {"\u2400": "row"} for row in rows), ["\u2400"])
+            except InputError:  # as when a row was left out for its length
+                cause = f"A sample needs the rows that were left out too, and {self.file_format} cannot hold them."
+                raise CannotCheck(f"{cause} `verify.all` does without.") from None
             file.flush()
             for row in self.read(Path(file.name)):
                 yield {name: cell for name, cell in row.items() if name != "\u2400"}

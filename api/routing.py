@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeVar
+from typing import Any, TypeVar
 
 from flask import Blueprint, request
 from pydantic import BaseModel, ConfigDict, Field
@@ -14,7 +14,6 @@ from promptmill.core.validation import validate
 View = TypeVar("View", bound=Callable[..., Any])
 
 MAX_WAIT_S = 600
-Wait = Annotated[float, Field(ge=0, le=MAX_WAIT_S, description="Seconds to wait for a change before answering.")]
 
 
 class Query(BaseModel):
@@ -24,7 +23,7 @@ class Query(BaseModel):
 
 
 class Waiting(Query):
-    wait: Wait = 0
+    wait: float = Field(0, ge=0, le=MAX_WAIT_S, description="Seconds to wait for a change before answering.")
 
 
 @dataclass(frozen=True)

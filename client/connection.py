@@ -4,7 +4,7 @@ import json
 import re
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 from urllib.parse import quote
@@ -12,7 +12,7 @@ from urllib.parse import quote
 import httpx
 from httpx_sse import EventSource, ServerSentEvent, SSEError
 
-from promptmill.client.errors import BadInput, NoService
+from promptmill.client.errors import BadInput, NoService, PromptmillError
 from promptmill.client.reporting import Reporter
 from promptmill.core.records import ENDED_STATUSES
 
@@ -24,6 +24,7 @@ Object = dict[str, Any]
 OUTAGE_PATIENCE_S = 120
 _SILENT_RETRIES_S = 3
 _RETRY_PAUSE_S = 0.5
+_CANCEL_WAIT_S = 10
 _SPLIT_PASSWORD = re.compile(r"(\w+://)?+[^/?#:]*:[^/?#]*[/?#].*@")
 _TEMPORARY = (429, 502, 503, 504)
 
@@ -88,6 +89,12 @@ class Client:
 
     def delete(self, path: str) -> Object:
         return self._json("DELETE", path)
+
+    def give_up(self, path: str) -> None:
+        """Cancels a batch if it can, and waits for its end, by which its finished cells are in the cache."""
+        with suppress(PromptmillError):
+            self.post(f"{path}/cancel")
+            self.get(path, wait=_CANCEL_WAIT_S)
 
     def upload(self, path: Path, filename: str, key: str) -> Object:
         with path.open("rb") as stream:

@@ -17,6 +17,7 @@ from promptmill.client.inputs.rows import Input
 from promptmill.client.outputs import Output, check_output
 from promptmill.client.paths import user_path
 from promptmill.client.reporting import Reporter
+from promptmill.core.data_folder import DATABASE_FILE
 from promptmill.core.outcomes import RequestError
 from promptmill.core.requests import Sampling
 from promptmill.core.settings import Settings
@@ -108,7 +109,7 @@ class ComparisonInput(RecipeInput):
 
 def sharing_cells(settings: Settings) -> Settings:
     """For a private service, which then uses the data folder's cache and not one of its own."""
-    return settings if settings.database_url else settings.replace(cell_database=settings.data_dir / "promptmill.db")
+    return settings if settings.database_url else settings.replace(cell_database=settings.data_dir / DATABASE_FILE)
 
 
 def open_recipe(recipe: Path | dict[str, Any]) -> Document:

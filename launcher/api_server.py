@@ -7,6 +7,7 @@ import resource
 import socket
 import sys
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -34,7 +35,6 @@ class ApiServer(BaseApplication):  # type: ignore[misc]
         self._settings = settings
         self._url = url_of(listener)
         self._fd = listener.detach()
-        self._closed = threading.Event()
         super().__init__()
 
     def run(self) -> None:
@@ -71,14 +71,12 @@ class ApiServer(BaseApplication):  # type: ignore[misc]
         say_ready("The API", self._url)
         return app
 
-    def close(self) -> None:
-        self._closed.set()
-
     def _recover(self) -> None:
         """Workers do this too, but there may be none left."""
         dispatcher = Dispatcher(Database(self._settings.database_location), self._settings.redis_location)
         trouble = Trouble("recovery_failed", "Lost jobs cannot be requeued")
-        while not self._closed.wait(RECOVER_S):
+        while True:
+            time.sleep(RECOVER_S)
             try:
                 dispatcher.recover()
             except UNAVAILABLE as error:
@@ -88,5 +86,4 @@ class ApiServer(BaseApplication):  # type: ignore[misc]
 
     def _on_exit(self, arbiter: Any, worker: Any) -> None:
         if worker.pid == os.getpid() and worker.booted:
-            self.close()
             os._exit(os.EX_OK)  # Python would wait for the streams' threads

@@ -13,9 +13,7 @@ from promptmill.api.errors import ApiError, job_failure
 from promptmill.api.routing import route
 from promptmill.api.service import service
 from promptmill.core.live_text import Token
-from promptmill.core.records import (
-    Job,
-)
+from promptmill.core.records import Job
 from promptmill.core.requests import Request
 from promptmill.ledger import jobs
 from promptmill.ledger.database import UNAVAILABLE

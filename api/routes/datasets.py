@@ -95,9 +95,15 @@ class ExportQuery(FlawsQuery):
 
     def options(self) -> ExportOptions:
         is_chat = self.rows == "chat" or (self.of_chat and self.rows == "rejected")
-        options = replace(super().options(), chat=is_chat, flat=self.format not in ("jsonl", "json"))
-        options = replace(options, base64_vectors=self.base64_vectors)
-        return replace(options, schema_columns=self.schema_columns, input_rows=self.input_rows, split=self.split)
+        return replace(
+            super().options(),
+            chat=is_chat,
+            flat=self.format not in ("jsonl", "json"),
+            base64_vectors=self.base64_vectors,
+            schema_columns=self.schema_columns,
+            input_rows=self.input_rows,
+            split=self.split,
+        )
 
 
 class CardQuery(FlawsQuery):

@@ -14,9 +14,7 @@ from promptmill.api.routing import Waiting, route
 from promptmill.api.service import service
 from promptmill.api.views import JobObject, JobStatus, job_view
 from promptmill.core.live_text import Token
-from promptmill.core.records import (
-    Job,
-)
+from promptmill.core.records import Job
 from promptmill.core.requests import JobRequest
 from promptmill.ledger import jobs
 from promptmill.queueing.follower import Done, Idle

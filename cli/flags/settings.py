@@ -67,6 +67,6 @@ def _load(given: dict[str, Any], refusal: type[Exception]) -> Settings:
         return Settings(**given)
     except ValidationError as error:
         fault = error.errors()[0]
-        name = str(fault["loc"][0]) if fault["loc"] else ""
+        name = str(fault["loc"][0])
         source = flag(name) if name in given else f"PROMPTMILL_{name.upper()}"
-        raise refusal(f"{source}: {fault['msg']}." if name else fault["msg"]) from None
+        raise refusal(f"{source}: {fault['msg']}.") from None

@@ -4,12 +4,12 @@ import json
 import sys
 import time
 from collections import Counter, deque
-from contextlib import nullcontext, redirect_stdout, suppress
+from contextlib import nullcontext, redirect_stdout
 
 from pydantic import ValidationError
 
 from promptmill.client.connection import Client, Object, batch_path
-from promptmill.client.errors import BadInput, PromptmillError
+from promptmill.client.errors import BadInput
 from promptmill.client.functions.loading import Function, Functions, adapted, traceback_of
 from promptmill.core.validation import printable
 from promptmill.files.values import as_json
@@ -18,7 +18,6 @@ HOPELESS_CALLS = 20  # a function whose first calls all fail stops the run
 _TURN_S = 0.5  # then the results so far are handed in, and progress is shown
 _ERROR_CHARS = 1000
 _RESULTS_BYTES = 2**20
-_CANCEL_WAIT_S = 10
 _SAYS_NO = (ValueError, AssertionError)  # as pydantic's validators do
 
 
@@ -46,9 +45,7 @@ class Caller:
         finally:
             self._hand_in(results)
         if hopeless:
-            with suppress(PromptmillError):
-                self._client.post(f"{self._path}/cancel")
-                self._client.get(self._path, wait=_CANCEL_WAIT_S)  # by its end, the finished cells are in the cache
+            self._client.give_up(self._path)
             raise BadInput(
                 f"The run has stopped, since a function's first {HOPELESS_CALLS} calls all failed. {hopeless}\n"
                 "Mend it, or catch the exception in it, and run again. The model's answers so far are kept."

@@ -24,7 +24,6 @@ _EXPLAINED_ROWS = 10
 class Lengths:
     """Of the rows that the model takes; those that it refuses are listed apart."""
 
-    rows: int = 0
     answers: int = 0
     tokens: int = 0  # counting each row once
     longest: int = 0
@@ -40,7 +39,6 @@ class Lengths:
             if len(self.refusals) < _EXPLAINED_ROWS:
                 self.refusals.append(f"line {row.line}: {error.message}")
             return False
-        self.rows += 1
         self.answers += row.answers
         self.tokens += len(prompt.token_ids)
         self.longest = max(self.longest, len(prompt.token_ids))

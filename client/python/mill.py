@@ -8,7 +8,7 @@ import warnings
 import weakref
 from collections import defaultdict
 from collections.abc import Mapping
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, Self, TypeVar, overload
@@ -40,7 +40,6 @@ Dicts = list[dict[str, Any]]
 
 _POSITION = "promptmill: input row"
 _OWN_FORMAT = {"input_format": "jsonl", "encoding": "utf-8"}
-_CANCEL_WAIT_S = 10
 
 
 def start(model: PathName | None = None, *, data_dir: PathName | None = None, **settings: Any) -> "Mill":
@@ -212,9 +211,7 @@ class Mill:
             batch = follow(client, batch, warn_of_thinking=checked.leaves_thinking_open, functions=checked.functions)
         finally:
             if batch["status"] not in ENDED_STATUSES:
-                with suppress(PromptmillError):
-                    client.post(f"{path}/cancel")
-                    client.get(path, wait=_CANCEL_WAIT_S)  # by its end, the finished cells are in the cache
+                client.give_up(path)
         if batch["status"] != "completed":
             ending = f"{batch['id']} ended as {batch['status']}. The same call goes on from there."
             raise PromptmillError(" ".join([*error_lines(batch), ending]))

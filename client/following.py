@@ -41,7 +41,7 @@ def follow(
     with client.reporter.progress() as show:
         while batch["status"] not in ENDED_STATUSES:
             doing = batch["status"]
-            if doing == "in_progress" and batch.get("recipe") and not batch["recipe"]["models"]:
+            if doing == "in_progress" and batch["recipe"] and not batch["recipe"]["models"]:
                 doing = ", ".join(pace(batch)) or "starting"
             elif doing == "in_progress":
                 doing = workers.look() or ", ".join(pace(batch, workers.tokens_per_s)) or "generating"
@@ -49,7 +49,7 @@ def follow(
                     has_told_failure = True
                     _tell_first_failure(client, batch)
             # A private service knows more of its own workers than the batch does.
-            stall = batch.get("stall")
+            stall = batch["stall"]
             if stall and not (
                 (caller and stall["code"] == WAITS_FOR_CLIENT) or client.is_starting() or client.trouble()
             ):
@@ -121,13 +121,13 @@ def wait_for_workers(client: Client, model: str) -> list[Object]:
 
 
 def tell_of_thinking(client: Client, workers: list[Object]) -> None:
-    if any(worker.get("thinks_by_default") for worker in workers):
+    if any(worker["thinks_by_default"] for worker in workers):
         client.reporter.note(_THINKS_BY_DEFAULT)
 
 
 def _tell_notices(client: Client, workers_or_batches: list[Object]) -> None:
     for found in workers_or_batches:
-        for notice in found.get("notices", ()):
+        for notice in found["notices"]:
             client.reporter.note(notice)
 
 
@@ -147,7 +147,7 @@ def workers_for(client: Client, model: str | None) -> list[Object]:
 
 def refuse_if_failed(batch: Object) -> None:
     """Where it has no rows, so that an earlier output is left as it is."""
-    for error in (batch.get("errors") or {}).get("data", []):
+    for error in (batch["errors"] or {}).get("data", []):
         if error["code"] == CANNOT_LEARN:
             raise BadInput(error["message"])
     if batch["status"] == "failed" and not batch["in_progress_at"]:
@@ -155,7 +155,7 @@ def refuse_if_failed(batch: Object) -> None:
 
 
 def error_lines(batch: Object) -> list[str]:
-    errors = (batch.get("errors") or {}).get("data", [])
+    errors = (batch["errors"] or {}).get("data", [])
     return [f"line {error['line']}: {error['message']}" if error["line"] else error["message"] for error in errors]
 
 
@@ -166,21 +166,21 @@ def stop_notice(manifest: Object) -> str | None:
 
 def rows_done(batch: Object) -> tuple[int, int]:
     """With a target, only accepted rows count."""
-    if recipe := batch.get("recipe"):
+    if recipe := batch["recipe"]:
         return (
             (recipe["rows"], recipe["target"])
             if recipe["target"]
             else (recipe["input_rows_done"], recipe["input_rows"])
         )
-    dataset, counts = batch.get("dataset") or {}, batch["request_counts"]
+    dataset, counts = batch["dataset"] or {}, batch["request_counts"]
     if dataset.get("target"):
         return dataset["accepted"], dataset["target"]
     return counts["completed"] + counts["failed"], counts["total"]
 
 
 def pace(batch: Object, live_tokens_per_s: float | None = None) -> list[str]:
-    dataset, progress, parts = batch.get("dataset") or {}, batch["progress"], []
-    if steps := (batch.get("recipe") or {}).get("steps"):
+    dataset, progress, parts = batch["dataset"] or {}, batch["progress"], []
+    if steps := (batch["recipe"] or {}).get("steps"):
         parts.append(" > ".join(f"{step['name']} {step['rows_out']:,}" for step in steps))
     elif rejected := sum(dataset.get("rejected", {}).values()):
         parts.append(f"{rejected:,} rejected")

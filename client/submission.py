@@ -71,7 +71,7 @@ def _is_dead_end(client: Client, batch: Object) -> bool:
     """It was refused, perhaps under limits that have since changed, or was begun on weights that are not served now."""
     if batch["status"] == "failed" and not batch["can_retry"]:
         return True
-    pins = batch["recipe"]["models"] if batch.get("recipe") else [batch]
+    pins = batch["recipe"]["models"] if batch["recipe"] else [batch]
     if len(pins) > 1:  # a run's id covers only the first
         wait_until_started(client)
     return any(_is_stranded(client, pin) for pin in pins)
@@ -105,6 +105,6 @@ def _resume(client: Client, batch: Object, is_labelled: bool) -> Object:
     elif done:
         client.reporter.say(f"Resuming: {done:,} of {counted(total, 'row')} already done.")
     # A batch that has mixed revisions says so itself.
-    if batch["status"] == "completed" and len(revisions := batch.get("arithmetic_revisions") or []) == 1:
+    if batch["status"] == "completed" and len(revisions := batch["arithmetic_revisions"] or []) == 1:
         _tell_if_older(client, *revisions)
     return batch

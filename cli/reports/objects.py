@@ -105,14 +105,14 @@ def _job_lines(job: Object) -> Iterator[str]:
 
 def _standing(batch: Object) -> str:
     done, total = rows_done(batch)
-    waiting = [worded(f"waiting: {stall['message']}")] if (stall := batch.get("stall")) else []
+    waiting = [worded(f"waiting: {stall['message']}")] if (stall := batch["stall"]) else []
     return ", ".join([batch["status"], f"{done:,}/{total:,} rows", *pace(batch), *waiting])
 
 
 def _batch_lines(batch: Object) -> Iterator[str]:
     yield f"{batch['id']}  {_standing(batch)}"
-    yield from map(worded, batch.get("notices", ()))
+    yield from map(worded, batch["notices"])
     yield from map(worded, error_lines(batch))
     if batch["can_retry"]:
-        retry = "the same `promptmill run` command" if batch.get("run") else "`promptmill retry`"
+        retry = "the same `promptmill run` command" if batch["run"] else "`promptmill retry`"
         yield f"`promptmill results` names the errors, and {retry} runs those rows again."

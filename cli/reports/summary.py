@@ -54,7 +54,7 @@ def _summarise(manifest: Object, written: dict[str, str]) -> int:
     for line in funnel_lines(manifest["steps"]) if is_recipe else ():
         say(line)
     work = f": {counted(counts['completion_tokens'], 'token')}{speed}"
-    if not counts["completion_tokens"] and (manifest.get("labels") or counts["prompt_tokens"]):  # as for vectors
+    if not counts["completion_tokens"] and (manifest["labels"] or counts["prompt_tokens"]):  # as for vectors
         work = f" in {duration(timings['generating_s'])}"
     say(f"{counted(good, 'row')}{of_all} {'accepted' if 'accepted' in counts else 'completed'}{work}.")
     if reused and not is_recipe:

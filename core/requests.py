@@ -277,8 +277,9 @@ class JobRequest(Sampling):
         if self.messages is None:
             return self.model_copy(update={"prompt": f"{self.prompt}{text}"})
         *earlier, last = self.messages
-        if last.role == "user":
-            return self.model_copy(update={"messages": [*earlier, Message(role="user", content=last.content + text)]})
+        if last.role == "user" or self.continue_final_message:
+            longer = Message(role=last.role, content=last.content + text)
+            return self.model_copy(update={"messages": [*earlier, longer]})
         return self.model_copy(update={"messages": [*self.messages, Message(role="user", content=text.lstrip())]})
 
 

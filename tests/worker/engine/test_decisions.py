@@ -104,6 +104,16 @@ def test_a_continued_turn_is_weighed_as_raw_text(engine):
     assert first.choices == second.choices
 
 
+def test_a_question_goes_on_from_a_continued_turn(engine):
+    def prompt_ids(begun, text):
+        turns = [{"role": "user", "content": "Which?"}, {"role": "assistant", "content": begun}]
+        questions = [{"text": text, "labels": ["a", "b"]}]
+        job = engine.prepare(task(0, messages=turns, continue_final_message=True, questions=questions))
+        return job.prompt.token_ids
+
+    assert prompt_ids("It", " is") == prompt_ids("It is", "")
+
+
 def test_labels_of_one_token_need_no_further_step(engine):
     [outcome] = generate(engine, [asking("ab", prompt="Which?", as_user_turn=True)])
     assert (engine.load().steps, outcome.usage.completion_tokens) == (1, 0)

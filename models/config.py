@@ -77,7 +77,7 @@ class Config:
 
     def one_of(self, name: str, *supported: Any) -> Any:
         """The first value is the default. Any other setting would change the arithmetic, so it is refused."""
-        value = self._get(name, supported[0]) if name in self.fields else supported[0]
+        value = self.fields.get(name, supported[0])
         if value not in supported:
             raise self.error(name, f"is not supported (supported: {', '.join(map(json.dumps, supported))})")
         return value

@@ -26,7 +26,7 @@ class Mailbox:
         self._messages: deque[bytes] = deque(maxlen=MAILBOX_MESSAGES)
         self._filled = threading.Event()
 
-    def put(self, message: bytes = LOOK_AGAIN) -> None:
+    def put(self, message: bytes) -> None:
         if self._wants_text or message == LOOK_AGAIN:
             self._messages.append(message)
             self._filled.set()

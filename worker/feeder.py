@@ -62,9 +62,9 @@ class Feeder:
         with self._database.read() as connection:
             if not tokenizers.is_asked_for(connection, queue := bulk_queue(self._variant)):
                 return
-        if shared := self._engine.shared_tokenizer():
-            with self._database.write() as connection:
-                tokenizers.hand_over(connection, queue, *shared)
+        shared = self._engine.shared_tokenizer()
+        with self._database.write() as connection:
+            tokenizers.hand_over(connection, queue, *shared)
 
     def _slice_rows(self) -> int:
         rows = max(self._loop.rows_per_s * SLICE_S, self._loop.free_slots / 8)

@@ -1,7 +1,6 @@
 """A loaded encoder. It reads each text once, and gives a vector, each label's probability, or a score."""
 
 from collections.abc import Callable, Sequence
-from itertools import accumulate, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -88,17 +87,6 @@ class Encoder:
         if not sequences:
             return np.empty((0, self.dimensions), np.float32)
         return np.ascontiguousarray(self._head(self._runner.pooled(sequences)))
-
-    def run_whole(self, sequences: Sequence[Tokens]) -> Tensor:
-        """As `run`, but a long sequence goes in windows."""
-        windows = list(map(self.windows, sequences))
-        results = self.run([window for own in windows for window in own])
-        edges = list(accumulate(map(len, windows), initial=0))
-        whole = results[edges[:-1]]
-        for row, (first, end) in enumerate(pairwise(edges)):
-            if end - first > 1:
-                whole[row] = self.combined(results[first:end])
-        return whole
 
     def combined(self, results: Tensor) -> Tensor:
         """Of one text's windows, which are of about one length: their mean, or their best score."""

@@ -160,17 +160,17 @@ class Ops(ABC):
     ) -> Tensor:
         """Row r attends to the first visible[r] of the keys and values that lie end to end in its own row."""
 
+    @abstractmethod
     def experts(self, experts: Sequence[Expert], routing: Routing, activation: Activation) -> Mixture:
         """Gated feed-forwards, of which the logits choose a few for each row. A tie goes to the earlier expert."""
-        raise NotImplementedError
 
+    @abstractmethod
     def convolution(self, taps: Tensor, activation: Activation = "identity") -> Layer:
         """Column c at position p becomes the sum over t of taps[t, c] * x[p - len(taps) + 1 + t, c], activated."""
-        raise NotImplementedError
 
+    @abstractmethod
     def delta_rule(self, rates: Tensor, key_width: int, value_width: int) -> DeltaRule:
         """The gated delta rule, with a rate for each value head; see DeltaRule in models/kernels/kernels.h."""
-        raise NotImplementedError
 
     @abstractmethod
     def activate(self, x: Tensor, activation: Activation) -> Tensor: ...

@@ -159,11 +159,10 @@ def test_a_prompts_last_space_does_not_repeat_the_first_word_in_every_window():
 
 def test_a_long_text_gets_the_mean_of_its_windows(load, folder):
     encoder = load(folder)
-    short, long, *halves = encoder.tokenize(["a dog", "cat " * 20 + "sat " * 20, "cat " * 20, "sat " * 20])
+    long, *halves = encoder.tokenize(["cat " * 20 + "sat " * 20, "cat " * 20, "sat " * 20])
     mean = encoder.run(halves).mean(axis=0)
-    whole = encoder.run_whole([long, short])
-    np.testing.assert_allclose(whole[0], mean / np.linalg.norm(mean), atol=1e-6)
-    assert whole[1].tolist() == encoder.run([short])[0].tolist()
+    whole = encoder.combined(encoder.run(encoder.windows(long)))
+    np.testing.assert_allclose(whole, mean / np.linalg.norm(mean), atol=1e-6)
 
 
 def test_a_score_has_the_activation_that_the_files_name(load, tmp_path):

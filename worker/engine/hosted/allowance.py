@@ -9,7 +9,7 @@ from promptmill.worker.engine.hosted.faults import Barred
 
 
 class Allowance:
-    def __init__(self, most_requests: int, fd: int | None = None) -> None:
+    def __init__(self, most_requests: int, fd: int | None) -> None:
         """Without a file, the count is this worker's own."""
         if fd is None:
             with tempfile.TemporaryFile() as file:

@@ -48,10 +48,6 @@ class Sender:
         self._barred: Barred | None = None
         self._barred_until = 0.0
 
-    @property
-    def waiting(self) -> int:
-        return len(self._line)
-
     async def send(self, caller: Caller, route: str, body: Json, read: Callable[[Json], Read]) -> Read:
         """`read` raises Mishap for a reply that makes no sense. This raises only RequestError."""
         mishaps: list[Mishap] = []

@@ -17,6 +17,7 @@ from pydantic_core import CoreSchema
 _Value = TypeVar("_Value")
 MAX_LABELS = 1000
 MAX_LABEL_CHARS = 1000
+SURROGATE = re.compile("[\ud800-\udfff]")
 UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 

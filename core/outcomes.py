@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 from typing_extensions import TypedDict
 
 FinishReason = Literal["stop", "length", "tool_calls", "cancelled"]
+LOWEST_LOGPROB = -9999.0  # OpenAI's stand-in for minus infinity, which JSON lacks
 
 
 class RequestError(Exception):

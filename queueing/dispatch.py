@@ -67,7 +67,7 @@ class Dispatcher:
         queue = bulk_queue(variant)
         with self._filling:
             with self._database.read() as connection:
-                if not outbox.has_rows_for(connection, variant, bulk_queue(variant)):
+                if not outbox.has_rows_for(connection, variant, queue):
                     return False
             length = self._length(queue)
             if length is None or length > workers:

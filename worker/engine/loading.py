@@ -1,6 +1,5 @@
 """Builds an engine from its settings. A model that cannot be used raises ModelError."""
 
-import os
 from dataclasses import replace
 
 from promptmill.core.engine_settings import EngineSettings
@@ -16,6 +15,7 @@ from promptmill.models.readers.tokenizer_files import TOKENIZER_FILE
 from promptmill.models.residency import lock_in_memory
 from promptmill.models.source import ADAPTER_CONFIG, resolve_model, resolve_tokenizer
 from promptmill.models.text_format import TextFormat, lacking_settings
+from promptmill.worker.cpus import allowed_cpus
 from promptmill.worker.engine.engine import LanguageEngine
 from promptmill.worker.engine.layer_stack import LayerStack
 from promptmill.worker.engine.prompt import PromptEncoder
@@ -89,7 +89,7 @@ def open_model(settings: EngineSettings) -> tuple[Model, TextFormat]:
 
 
 def open_ops(model: Model, precision: str, settings: EngineSettings) -> Ops:
-    threads = settings.threads or _usable_cpus()
+    threads = settings.threads or len(allowed_cpus())
     return choose_ops(precision, settings.kernel, threads, packed_folder(settings.cache_dir), model.source.identity)
 
 
@@ -98,7 +98,3 @@ def _require_row_for_each_token(model: Model, text: TextFormat) -> None:
         raise ModelError(
             f"The tokenizer has {text.vocabulary.size} tokens, but {model.source.name} has only {model.vocab_size}."
         )
-
-
-def _usable_cpus() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

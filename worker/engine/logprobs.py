@@ -4,11 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from promptmill.core.outcomes import TokenLogprob, TopLogprob
+from promptmill.core.outcomes import LOWEST_LOGPROB, TokenLogprob, TopLogprob
 from promptmill.models.ops.interface import Tensor
 from promptmill.models.vocabulary import Vocabulary
-
-_LOWEST = -9999.0  # OpenAI's stand-in for minus infinity, which JSON lacks
 
 
 class Report(NamedTuple):
@@ -31,7 +29,7 @@ def _likeliest(logprobs: Tensor, count: int) -> list[int]:
 
 
 def as_reported(logprobs: Tensor) -> list[float]:
-    finite: list[float] = np.fmin(np.fmax(logprobs, _LOWEST), 0).tolist()
+    finite: list[float] = np.fmin(np.fmax(logprobs, LOWEST_LOGPROB), 0).tolist()
     return finite
 
 

@@ -1,16 +1,14 @@
 """A member of a pipeline after the head. It holds no jobs: only its layers, and their part of the KV pages."""
 
 import logging
-import time
 from collections.abc import Callable
 from contextlib import closing
 from typing import NoReturn
 
 from promptmill.core.engine_settings import EngineSettings
 from promptmill.models.architectures.registry import find_architecture
-from promptmill.models.residency import touch
 from promptmill.models.source import resolve_model
-from promptmill.worker.engine.idling import KEEP_WARM_EVERY_S
+from promptmill.worker.engine.idling import Idling
 from promptmill.worker.engine.sampling import Picks, pick
 from promptmill.worker.stages.address import Address
 from promptmill.worker.stages.errors import PipelineBroken
@@ -30,7 +28,7 @@ class Stage:
             resolve_model(settings.model, settings.revision, settings.cache_dir, settings.adapter)
         )
         self._model, self._ops, self._stack, self.member = load_member(model, layers, settings, is_head=False)
-        self._keep_warm = settings.keep_warm
+        self._idling = Idling(self._ops, settings.keep_warm)
 
     def serve(self, head: Address, on_joined: Callable[[], None], on_progress: Callable[[], None]) -> None:
         """Joins the head's pipeline, and returns when that breaks. Raises ModelError if the head refuses.
@@ -47,14 +45,11 @@ class Stage:
                 log.warning("The pipeline broke: %s", error)
 
     def _relay(self, ring: Ring, terms: Terms, on_progress: Callable[[], None]) -> NoReturn:
-        used_at = time.monotonic()
         while True:
             if message := ring.receive(_IDLE_S):
                 ring.send(self._run(message, terms))
-                used_at = time.monotonic()
-            elif self._keep_warm and time.monotonic() - used_at > KEEP_WARM_EVERY_S:
-                touch(self._ops.resident)
-                used_at = time.monotonic()
+            else:
+                self._idling.rest(makes_room=False)
             on_progress()
 
     def _run(self, message: bytes, terms: Terms) -> bytes:

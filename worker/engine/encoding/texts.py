@@ -1,14 +1,12 @@
 """Turns a request's texts into the sequences that an encoder reads. This is done on other threads than the engine's."""
 
-import re
-
 from promptmill.core.encoder_requests import ScoresRequest, VectorsRequest
+from promptmill.core.fields import SURROGATE
 from promptmill.core.outcomes import RequestError, TextError
 from promptmill.models.encoders.encoder import Encoder
 from promptmill.models.encoders.tokens import Tokens
 from promptmill.models.errors import first_line
 
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _AMPLE_CHARS_PER_TOKEN = 64
 
 Text = str | tuple[str, str]
@@ -64,7 +62,7 @@ class Texts:
         for name, part in parts.items():
             if not part or part.isspace():
                 return TextError("empty_text", f"The {name} is empty.")
-            if not part.isascii() and (found := _SURROGATE.search(part)):
+            if not part.isascii() and (found := SURROGATE.search(part)):
                 message = f"The {name} has a lone surrogate at position {found.start()}, which is not valid text."
                 return TextError("invalid_text", message)
             if len(part) > ample_chars and self._request.too_long == "refuse":

@@ -1,17 +1,16 @@
 """A request for vectors. A text that the provider refuses fails alone."""
 
-import re
 import struct
 from functools import partial
 
 from promptmill.core.encoder_requests import VectorsRequest
+from promptmill.core.fields import SURROGATE
 from promptmill.core.outcomes import RequestError, TextError, Usage, VectorsOutcome
 from promptmill.core.records import Json
 from promptmill.worker.engine.hosted.faults import Mishap, Refusal
 from promptmill.worker.engine.hosted.replies import EmbeddingsReply, read_reply
 from promptmill.worker.engine.hosted.sender import Caller, Sender
 
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _REFUSALS_OF_ANY_TEXT = 8
 
 
@@ -29,7 +28,7 @@ class Embedding:
         for index, text in enumerate(request.texts):
             if not text.strip():
                 self._fail(index, "empty_text", "The text is empty.")
-            elif _SURROGATE.search(text):
+            elif SURROGATE.search(text):
                 self._fail(index, "invalid_text", "The text has a lone surrogate, which is not valid text.")
 
     async def run(self, caller: Caller) -> VectorsOutcome:

@@ -5,11 +5,9 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, FiniteFloat, ValidationError
 
-from promptmill.core.outcomes import Usage
+from promptmill.core.outcomes import LOWEST_LOGPROB, Usage
 from promptmill.core.records import Json
 from promptmill.worker.engine.hosted.faults import Mishap
-
-NEVER = -9999.0  # OpenAI's log-probability of a token that cannot come
 
 
 def _in_parts(content: Any) -> Any:
@@ -26,8 +24,8 @@ Text = Annotated[str, BeforeValidator(_in_parts), AfterValidator(_storable)]
 Count = Annotated[int, Field(ge=0, lt=2**31), BeforeValidator(lambda count: count or 0)]
 Logprob = Annotated[
     float,
-    BeforeValidator(lambda own: NEVER if own is None else own),
-    AfterValidator(lambda own: min(0, max(NEVER, own))),
+    BeforeValidator(lambda own: LOWEST_LOGPROB if own is None else own),
+    AfterValidator(lambda own: min(0, max(LOWEST_LOGPROB, own))),
 ]
 
 

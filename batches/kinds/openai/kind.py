@@ -115,7 +115,7 @@ class OpenAIKind(BatchKind):
 
         output: ResultLines = islice(lines(True), batch.completed)
         if batch.endpoint == EMBEDDINGS:
-            output = (f"{json_of_floats(line).decode()}\n" for line in output)
+            output = (json_of_floats(line).decode() for line in output)
         return output, lines(False) if batch.completed < batch.total else ()
 
     def manifest(self, database: Database, options: ExportOptions) -> Manifest:

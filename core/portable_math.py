@@ -5,6 +5,7 @@ arithmetic revision. NumPy is imported where it is used, since commands start wi
 """
 
 import math
+from decimal import Context, Decimal
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -16,8 +17,15 @@ _LN2 = tuple(map(float.fromhex, ["0x1.62e42feep-1", "0x1.a39ef35793c76p-33"]))
 _HALF_PI = tuple(map(float.fromhex, ["0x1.921fbp+0", "0x1.5110bp-22", "0x1.18469898cc517p-44"]))
 _LEAST_POWER, _MOST_POWER = -750.0, 709.0  # of e: below is 0, and above counts as infinite
 _ROOT_OF_HALF = math.sqrt(0.5)
+_STEPS = 128  # between two powers of 2
+_STEP = tuple(part / _STEPS for part in _LN2)
+_DIGITS = Context(prec=30)
+# With each step's power in two parts, `exp` nearly always gives the nearest float, as the maths libraries do.
+_POWERS = [_DIGITS.exp(_DIGITS.multiply(_DIGITS.ln(2), Decimal(step / _STEPS))) for step in range(_STEPS)]
+_HIGH = list(map(float, _POWERS))
+_LOW = [float(_DIGITS.subtract(exact, Decimal(high))) for exact, high in zip(_POWERS, _HIGH, strict=True)]
 # Taylor series, from the highest power down
-_EXP = [1 / math.factorial(n) for n in reversed(range(14))]
+_EXPM1 = [1 / math.factorial(n) for n in reversed(range(1, 7))]
 _ATANH = [1 / (2 * n + 1) for n in reversed(range(11))]
 _COS, _SIN = ([(1, -1)[n % 2] / math.factorial(2 * n + odd) for n in reversed(range(9))] for odd in (0, 1))
 
@@ -25,8 +33,9 @@ _COS, _SIN = ([(1, -1)[n % 2] / math.factorial(2 * n + odd) for n in reversed(ra
 def exp(x: float) -> float:
     if not _LEAST_POWER <= x <= _MOST_POWER:
         return 0.0 if x < 0 else x * math.inf
-    twos = round(x / _LN2[0])
-    return math.ldexp(_series(_EXP, _remainder(x, twos, _LN2)), twos)
+    steps = round(x / _STEP[0])
+    twos, step = divmod(steps, _STEPS)
+    return math.ldexp(_times_exp(_HIGH[step], _LOW[step], _remainder(x, steps, _STEP)), twos)
 
 
 def log(x: float) -> float:
@@ -48,8 +57,9 @@ def exp_each(values: "ArrayLike") -> "NDArray[float64]":
 
     x = np.asarray(values, np.float64)
     within = x.clip(_LEAST_POWER, _MOST_POWER)
-    twos = np.rint(np.fmax(within, _LEAST_POWER) / _LN2[0])  # of a NaN too
-    powers = np.ldexp(_series(_EXP, _remainder(within, twos, _LN2)), twos.astype(np.int32))
+    steps = np.rint(np.fmax(within, _LEAST_POWER) / _STEP[0])  # of a NaN too
+    twos, step = np.divmod(steps.astype(np.int32), _STEPS)
+    powers = np.ldexp(_times_exp(np.take(_HIGH, step), np.take(_LOW, step), _remainder(within, steps, _STEP)), twos)
     return np.where(x > _MOST_POWER, np.inf, powers)
 
 
@@ -71,6 +81,10 @@ def cos_and_sin(angles: "ArrayLike") -> "tuple[NDArray[float64], NDArray[float64
     cos, sin = _series(_COS, square), _series(_SIN, square) * rest
     is_odd, sign = quadrant & 1 == 1, 1 - (quadrant & 2)
     return np.where(is_odd, -sin, cos) * sign, np.where(is_odd, cos, sin) * sign
+
+
+def _times_exp(high: Any, low: Any, small: Any) -> Any:
+    return high + (low + high * (small * _series(_EXPM1, small)))
 
 
 def _log(fraction: Any, twos: Any) -> Any:

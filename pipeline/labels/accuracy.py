@@ -48,9 +48,8 @@ class Scorecard:
     def add(self, decision: Decision, known: str) -> None:
         given, confidence = decision.label, decision.confidence
         self._count(known, given, 1)
-        self._overconfidence[min(int(confidence * _CONFIDENCE_BINS), _CONFIDENCE_BINS - 1)] += confidence - (
-            given == known
-        )
+        own_bin = min(int(confidence * _CONFIDENCE_BINS), _CONFIDENCE_BINS - 1)
+        self._overconfidence[own_bin] += confidence - (given == known)
         if self._is_scale:
             self._distance += abs(decision.expected_score - float(known))
 

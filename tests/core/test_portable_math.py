@@ -4,6 +4,7 @@ import ast
 import hashlib
 import math
 import re
+from decimal import Decimal
 
 import numpy as np
 import pytest
@@ -33,6 +34,10 @@ def test_values():
     assert [sigmoid(x) for x in (-800, -2, 0, 800)] == pytest.approx([0, 1 / (1 + math.exp(2)), 0.5, 1], rel=1e-15)
 
 
+def test_exp_nearly_always_gives_the_nearest_float():
+    assert sum(exp(x) != float(Decimal(x).exp()) for x in POWERS.tolist()) < len(POWERS) / 100
+
+
 def test_a_number_and_an_array_give_the_same_bits():
     assert list(map(exp, POWERS.tolist())) == exp_each(POWERS).tolist()
     assert list(map(log, POSITIVE.tolist())) == log_each(POSITIVE).tolist()
@@ -50,7 +55,7 @@ def test_edges():
 
 def test_bits():
     results = np.concatenate([exp_each(POWERS), log_each(POSITIVE), *cos_and_sin(ANGLES)])
-    assert hashlib.sha256(results.tobytes()).hexdigest()[:16] == "5675f1ed8ac582f6"
+    assert hashlib.sha256(results.tobytes()).hexdigest()[:16] == "971fecbcfafe1006"
 
 
 def test_nothing_that_decides_an_answer_calls_the_maths_library():

@@ -45,9 +45,9 @@ def choice(page, label):
     return page.get_by_role("combobox", name=label)
 
 
-def start_draft(page):
+def start_draft(page, how="Start batch"):
     """Returns the batch's id."""
-    button(page, "Start batch").click()
+    button(page, how).click()
     page.wait_for_url(re.compile("#/batches/"))
     return page.url.rpartition("/")[2]
 

@@ -43,7 +43,8 @@ def test_a_run_is_retried_or_calibrated_in_a_copy(api, visit, kind):
         expect(figure(page, "Rows completed")).to_have_text(str(before["input"]["rows"]))
         copied = api.get(f"/v1/batches/{page.url.rpartition('/')[2]}/settings")["request"]["dataset"]
         given = before["request"]["dataset"]
-        assert copied == given | ({} if kind == "dataset" else {"calibrate": not given.get("calibrate")})
+        assert bool(copied.pop("calibrate", False)) == (bool(given.get("calibrate")) != (kind == "finished-labels"))
+        assert copied == {name: value for name, value in given.items() if name != "calibrate"}
         assert api.get(f"/v1/batches/{run['id']}/settings") == before
     finally:
         shutil.rmtree(folder, ignore_errors=True)

@@ -13,7 +13,7 @@ import { newStepButton } from "./new-step.js";
 import { otherFiles } from "./other-files.js";
 
 const KEPT_TEXTS = 10;
-const ENCODER_LINES = /^ *meaning: true\n|^( *)learn:\n(\1 .*\n)+/m;
+const ENCODER_LINES = /^ *meaning: true\n|, by: decided_by|^( *)learn:\n(\1 .*\n)+/gm;
 const MODEL_LINE = /^( *model: )(\S+)$/gm;
 
 let built;
@@ -84,7 +84,7 @@ function newDraft() {
   async function useReady({ name, text }) {
     const models = (await get("v1/models")).data;
     const served = models.map((model) => model.id);
-    const lacksEncoder = ENCODER_LINES.test(text) && !models.some((model) => model.encoder);
+    const lacksEncoder = text.search(ENCODER_LINES) >= 0 && !models.some((model) => model.encoder);
     const lacking = new Set();
     const runnable = text.replace(MODEL_LINE, (line, key, model) => {
       if (served.includes(model)) return line;

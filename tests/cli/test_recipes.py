@@ -182,7 +182,7 @@ def test_split_files_load_by_their_card_and_pass_through_a_chat_template(make, f
     ]
     output = {"messages": "chat", "columns": ["page"], "split_by": "kind"}
     recipe = {
-        "defaults": {"max_tokens": 6, "regex": "[a-z]{3}"},
+        "defaults": {"max_tokens": 6, "regex": "[a-z]{3}", "temperature": 0},
         "keep_cut_off": True,
         "steps": steps,
         "output": output,

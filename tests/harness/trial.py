@@ -26,12 +26,12 @@ RECIPE = {
     "defaults": {"max_tokens": 80, "regex": "[a-z]{60}", "temperature": 1.0},
     "steps": [
         {"chunk": {"column": "text", "into": "piece", "tokens": 70}},
-        {"generate": {**_ASKING, "into": "a", "samples": 3, "must_match": "^[a-p]", "attempts": 2}},
+        {"generate": {**_ASKING, "into": "a", "samples": 3, "must_match": "^[a-k]", "attempts": 2}},
         {"distinct": {"column": "a"}},
         {"generate": {**_ASKING, "into": "b", "prompt": "{{ a }}"}},
         {"decide": {"into": "score", "prompt": "{{ b }}"}},
         {"pick": {"group": "name", "by": "score", "worst": {"b": "worse"}}},
-        {"generate": {"into": "c", "prompt": "{{ worse }}"}},
+        {"generate": {"into": "c", "prompt": "{{ worse }}", "max_tokens": 260, "regex": "[a-z]{240}"}},
     ],
 }
 

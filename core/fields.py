@@ -8,6 +8,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     GetCoreSchemaHandler,
@@ -84,3 +85,6 @@ class Strict(BaseModel):
     def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
         _stop_lists_at_first_fault(schema := handler(source))
         return schema
+
+
+OneOrMore = BeforeValidator(lambda own: [own] if isinstance(own, str) else own, str | list[str])

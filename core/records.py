@@ -117,7 +117,6 @@ class NewJob(NamedTuple):
     custom_id: str | None = None
     fields: Json | None = None
     error: JobError | None = None  # the row is stored as failed and never runs
-    job_id: str | None = None  # by default a new one
     model: str | None = None  # by default the batch's
     bound_queue: str | None = None  # for a batch of several variants
     slot: str | None = None  # by which a recipe finds its job again

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice, pairwise
 
@@ -157,6 +157,13 @@ def _column_names(header: Cells, reading: Reading) -> list[str]:
     return list(names)
 
 
+def _spare_name(number: int, taken: Container[str]) -> str:
+    name = f"column_{number}"
+    while name in taken:
+        name += f"_{number}"
+    return name
+
+
 def _record(row: Cells, names: list[str], are_named: bool, reading: Reading) -> Record | BadLine:
     if len(row.values) > len(names) and row.extent > len(names):
         advice = "put quotes around cells that hold the separator, or see `dataset.delimiter` and `dataset.header_row`"
@@ -170,6 +177,6 @@ def _record(row: Cells, names: list[str], are_named: bool, reading: Reading) -> 
     fields = dict(zip(names, values))  # noqa: B905 (the keyword takes as long as the rest)
     if not are_named:
         pairs = ((name, value) for name, value in fields.items() if name.strip() or value.strip())
-        fields = {name.strip() or f"column_{len(name)}": value for name, value in pairs}
+        fields = {name.strip() or _spare_name(len(name), fields): value for name, value in pairs}
     record = Record(row.line, fields)
     return as_text(record, reading) if has_undecoded_bytes("".join(row.values)) else record

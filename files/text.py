@@ -12,6 +12,7 @@ from functools import partial
 from itertools import chain, islice
 from typing import Any
 
+from promptmill.core.fields import SURROGATE
 from promptmill.files.records import (
     MAX_ROW_CHARS,
     BadLine,
@@ -32,11 +33,10 @@ _DOS_END_OF_FILE = "\x1a"
 _MAX_BLANK_LINES = 1_100_000  # an Excel sheet can be saved with all of its 1,048,576 rows
 _SAMPLE_CHARS = 2**18
 _WORD = re.compile('[^ \t\r\n,;"]+')
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def has_undecoded_bytes(text: str) -> bool:
-    return not text.isascii() and _SURROGATE.search(text) is not None
+    return not text.isascii() and SURROGATE.search(text) is not None
 
 
 def not_text(line: int) -> BadLine:
@@ -47,7 +47,7 @@ def as_text(record: Record, reading: Reading) -> Record | BadLine:
     """No output can hold undecoded bytes or half of a surrogate pair, so an unused field gets U+FFFD for them."""
     fields: dict[str, Any] = {}
     for name, value in record.fields.items():
-        written, count = _SURROGATE.subn("\ufffd", json.dumps({name: value}, ensure_ascii=False))
+        written, count = SURROGATE.subn("\ufffd", json.dumps({name: value}, ensure_ascii=False))
         if count and reading.uses(name):
             return not_text(record.line)
         if count:

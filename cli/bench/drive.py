@@ -91,8 +91,9 @@ def as_batch(client: Client, bodies: list[Body]) -> Reading:
     while batch["status"] not in ENDED_STATUSES:
         batch = client.get(batch_path(batch["id"]), wait=30)
     if batch["request_counts"]["completed"] != len(bodies):
-        [first_failure] = client.get(f"{batch_path(batch['id'])}/rows", status="failed", limit=1)["data"]
-        raise NoService(f"The model cannot run this workload: {first_failure['error']['message']}")
+        failed = client.get(f"{batch_path(batch['id'])}/rows", status="failed", limit=1)["data"]
+        cause = failed[0]["error"]["message"] if failed else f"Its batch ended as {batch['status']}."
+        raise NoService(f"The model cannot run this workload: {cause}")
     results = io.BytesIO()
     client.download(f"/v1/files/{batch['output_file_id']}/content", results)
     seconds = time.perf_counter() - started

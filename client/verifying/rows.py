@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 from promptmill.client.verifying.claims import CannotCheck
 from promptmill.core.validation import shown
@@ -65,7 +66,9 @@ class Form:
                 yield {name: cell for name, cell in row.items() if name != "\u2400"}
 
     def digest(self, row: Cells) -> str:
-        """Without the fitted numbers."""
+        """Without the fitted numbers. A row that cannot be read is like no other."""
+        if UNREADABLE in row:
+            return uuid4().hex
         return identity({name: "fitted" if self._fit(name, cell) is not None else cell for name, cell in row.items()})
 
     def contrast(self, found: Cells, expected: Cells) -> str | None:

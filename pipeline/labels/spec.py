@@ -2,14 +2,13 @@
 
 from typing import Annotated
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from promptmill.core.decisions import Scale, scale_labels
-from promptmill.core.fields import FilledText, Labels, Strict
+from promptmill.core.fields import FilledText, Labels, OneOrMore, Strict
 
 DEFAULT_ASK = 500
 MAX_CHOSEN_ROWS = 20_000
-_ONE_OR_MORE = BeforeValidator(lambda own: [own] if isinstance(own, str) else own, str | list[str])
 
 
 class CalibrationSpec(Strict):
@@ -31,7 +30,7 @@ class LearningSpec(Strict):
     review: int | None = Field(
         None, ge=1, le=MAX_CHOSEN_ROWS, description="Write a review file with this many rows for a person to answer."
     )
-    known: Annotated[list[FilledText], _ONE_OR_MORE] = Field(
+    known: Annotated[list[FilledText], OneOrMore] = Field(
         [], max_length=100, description="Review files that have been filled in."
     )
     learner: FilledText | None = Field(None, description="Label by this learner file of an earlier run.")

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Protocol
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from promptmill.core.fields import FilledText, Strict
 from promptmill.files.records import column_key
@@ -200,9 +200,4 @@ def skip(row: Row, columns: list[str]) -> Row:
     return row
 
 
-def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
 Name = Annotated[FilledText, Field(max_length=200)]
-OneOrMore = BeforeValidator(_as_list, json_schema_input_type=str | list[str])

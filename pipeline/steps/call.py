@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from promptmill.core.fields import FilledText
+from promptmill.core.fields import FilledText, OneOrMore
 from promptmill.files.values import as_json
 from promptmill.pipeline.cells import Answer, Call
 from promptmill.pipeline.rows import Cells, Rejection, Row
-from promptmill.pipeline.steps.base import Context, Name, OneOrMore, Operation, Run, Step, Use, are_skipped, skip
+from promptmill.pipeline.steps.base import Context, Name, Operation, Run, Step, Use, are_skipped, skip
 
 FUNCTION_FAILED = "function_failed"
 

@@ -7,13 +7,13 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from promptmill.core.fields import OneOrMore
 from promptmill.files.records import column_key
 from promptmill.pipeline.memory import scratch_table
 from promptmill.pipeline.rows import MISSING_VALUE, Flaw, Row, identity
 from promptmill.pipeline.steps.base import (
     Context,
     Name,
-    OneOrMore,
     Operation,
     Run,
     Step,

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self, get_args
 
 from pydantic import ConfigDict, Field, model_validator
 
-from promptmill.core.fields import JsonObject
+from promptmill.core.fields import JsonObject, OneOrMore
 from promptmill.core.outcomes import Choice, Completion
 from promptmill.core.requests import CONSTRAINTS, Sampling
 from promptmill.core.validation import validate
@@ -19,7 +19,7 @@ from promptmill.pipeline.memory import Seen
 from promptmill.pipeline.prompts import Prompt, Prompts
 from promptmill.pipeline.rows import Cells, Child, Flaw, FlawKind, Rejection, Row
 from promptmill.pipeline.steps.asking import Asker, Asking, Detail, Seeds, safely
-from promptmill.pipeline.steps.base import Context, OneOrMore, Operation, RowOperation, Run, Use, Wait
+from promptmill.pipeline.steps.base import Context, Operation, RowOperation, Run, Use, Wait
 from promptmill.pipeline.steps.call import FunctionNames, refusal
 from promptmill.pipeline.templates.columns import RowError
 

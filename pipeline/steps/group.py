@@ -9,11 +9,12 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
+from promptmill.core.fields import OneOrMore
 from promptmill.files.records import column_key
 from promptmill.pipeline.checks import REASON_OF_FLAW
 from promptmill.pipeline.memory import scratch_table
 from promptmill.pipeline.rows import Flaw, Origin, Row, identity, value_text
-from promptmill.pipeline.steps.base import Context, Name, OneOrMore, Operation, Run, Step, TableOperation, Use
+from promptmill.pipeline.steps.base import Context, Name, Operation, Run, Step, TableOperation, Use
 from promptmill.pipeline.tables import Table
 
 COUNT = "count"

@@ -5,11 +5,12 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, PrivateAttr, TypeAdapter, ValidationInfo, model_validator
 
+from promptmill.core.fields import OneOrMore
 from promptmill.files.records import column_key
 from promptmill.pipeline.conversations import as_messages
 from promptmill.pipeline.prompts import Turn, Turns
 from promptmill.pipeline.rows import Cells, Row
-from promptmill.pipeline.steps.base import Name, OneOrMore, Step, Use, uses
+from promptmill.pipeline.steps.base import Name, Step, Use, uses
 from promptmill.pipeline.templates.columns import Columns, RowError, is_blank
 from promptmill.pipeline.templates.template import Template
 

@@ -5,14 +5,14 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from promptmill.core.fields import Seed
+from promptmill.core.fields import OneOrMore, Seed
 from promptmill.core.portable_math import log
 from promptmill.core.validation import shown
 from promptmill.files.records import InputError
 from promptmill.pipeline.labels.gold import spelling_key
 from promptmill.pipeline.rows import Row, identity, value_text
 from promptmill.pipeline.split_files import MAX_SPLITS
-from promptmill.pipeline.steps.base import Context, Name, OneOrMore, Operation, Run, Step, Use, once
+from promptmill.pipeline.steps.base import Context, Name, Operation, Run, Step, Use, once
 from promptmill.pipeline.templates.columns import RowError
 
 _FEW_GROUPS = 100  # with no more, a seed that suits them is sought

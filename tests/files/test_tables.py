@@ -151,3 +151,8 @@ def test_a_repeated_column_is_not_given_the_name_of_another(read):
     rows, notices = read("a.csv", "a_3,a,a,prompt,note\n1,2,3,Hi,\n", "prompt")
     assert rows == [{"a_3": "1", "a": "2", "a_3_3": "3", "prompt": "Hi", "note": ""}]
     assert "kept as 'a_3_3'" in notices
+
+
+def test_nor_is_a_column_without_a_name(read):
+    rows, _ = read("a.csv", "prompt,,column_2\nHi,1,2\n", "prompt")
+    assert rows == [{"prompt": "Hi", "column_2_2": "1", "column_2": "2"}]

@@ -53,13 +53,15 @@ struct alignas(kCacheLineBytes) Stretch {
         }
       }
       UNROLLED for (int row = 0; row < R; ++row) {
-        UNROLLED for (int half = 0; half < 2; ++half) dots[row][half] += widen_sums(sums[row][half]);
+        UNROLLED for (int half = 0; half < 2; ++half) add_in_memory(dots[row][half], widen_sums(sums[row][half]));
       }
-      asm("" : "+m"(dots));  // the registers are for `sums`
     }
   }
 
  private:
+  // The registers are for `sums`. Left to itself, GCC keeps a second copy of each total, which costs a tenth of the speed.
+  static INLINE void add_in_memory(Ints& total, Ints more) { asm("vpaddd %0, %1, %1\n\tvmovups %1, %0" : "+m"(total), "+v"(more)); }
+
   // Both products are issued before either sum, which is 3% faster on Zen 3 than the compiler's order.
   static INLINE void add_both(Ints (&sums)[2], Ints first, Ints second) {
     keep_in_register(first), keep_in_register(second);

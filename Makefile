@@ -3,11 +3,13 @@ VENV := .venv
 CLIENTS_VENV := build/clients
 WHEEL_VENV := build/wheel-tools
 ARM_PYTHON := build/arm-python
+QUICK_TESTS := core files ledger pipeline wire api/test_completions.py models/kernels/test_linear.py \
+	worker/engine/test_sampling.py test_docs.py
 KERNELS := $(shell find models/kernels -type f)
 PIP_INSTALL := $(VENV)/bin/python -m pip install --quiet --constraint constraints.txt
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: demo docs wheel test test-clients lint check-install check-arm
+.PHONY: demo docs wheel test test-quick test-clients lint check-install check-arm
 
 demo: $(VENV)/installed
 	@scripts/install-programs $(VENV) redis
@@ -19,6 +21,10 @@ demo: $(VENV)/installed
 test: $(VENV)/installed-dev
 	@scripts/install-programs $(VENV) redis postgres chromium
 	$(VENV)/bin/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+
+test-quick: $(VENV)/installed-dev
+	@scripts/install-programs $(VENV) redis
+	$(VENV)/bin/pytest --quick --numprocesses 2 --dist loadfile $(addprefix tests/,$(QUICK_TESTS))
 
 test-clients: $(VENV)/installed-dev $(CLIENTS_VENV)/installed
 	@scripts/install-programs $(VENV) redis

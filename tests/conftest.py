@@ -17,6 +17,23 @@ from tests.harness.servers import PostgresServer, RedisServer  # noqa: E402
 from tests.harness.service import SMOL_MODEL, Service  # noqa: E402
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--quick", action="store_true", help="Leave out tests that need Postgres or a real model's service."
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_slow(item):
+        parameters = getattr(item, "callspec", None) and item.callspec.params.values()
+        needs_postgres = any(isinstance(value, str) and value == "postgres" for value in parameters or ())
+        return needs_postgres or {"postgres_server", "smol_service"} & set(item.fixturenames)
+
+    if config.getoption("quick"):
+        config.hook.pytest_deselected(items=list(filter(is_slow, items)))
+        items[:] = [item for item in items if not is_slow(item)]
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
     with without_collecting():

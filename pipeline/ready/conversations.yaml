@@ -5,13 +5,22 @@ target: 100
 steps:
   - sample:
       columns:
-        topic: [cooking rice, a first budget, sleeping better, growing tomatoes, a job interview, the planets, a flat tyre,
-                learning Spanish, backing up a laptop, earthquakes, starting to swim, a weekend trip, training a puppy]
+        # A small model gives sound advice, but makes up figures.
+        topic: [planning meals, a first budget, sleeping better, growing tomatoes, a job interview, public speaking,
+                making friends, studying for exams, tidying a home, working from home, starting to swim, a weekend trip,
+                training a puppy, writing a diary, learning the guitar]
         person: [a curious teenager, a busy parent, a university student, a retired nurse, a complete beginner]
   - generate:
       into: opening
-      prompt: Write one short, specific question about {{ topic }} that {{ person }} might ask. Write only the question.
+      messages:  # a small model follows examples better than rules, and the rows share their work
+        - system: You write one short, specific question that a person might ask about a topic.
+        - user: "Topic: making tea. Asked by a night nurse."
+        - assistant: How do I keep green tea from tasting bitter?
+        - user: "Topic: the sea. Asked by a young sailor."
+        - assistant: Why are there two high tides a day?
+        - user: "Topic: {{ topic }}. Asked by {{ person }}."
       temperature: 0.9
+      min_p: 0.05
       max_tokens: 40
       regex: '(How|What|Why|Which|When|Can|Should) [^\n?"]{15,140}\?'
       must_finish: true
@@ -20,13 +29,17 @@ steps:
       into: chat
       start: "{{ opening }}"
       user: >-
-        You are {{ person }}, and you are asking an assistant about {{ topic }}.
-        Each of your messages is one short follow-up question that has not been answered yet.
-      assistant: You are a helpful assistant. Answer in two or three plain sentences.
+        You write the user's side of a chat. The user's next message is always one short, new question, which asks for
+        more on a detail of the assistant's last answer. It never repeats an earlier question.
+      assistant: You are a helpful assistant. Answer in one or two plain sentences, without lists.
       turns: 3
       temperature: 0.7
-      max_tokens: 160
+      min_p: 0.1
+      max_tokens: 100
+      must_not_match: '\n'
       must_finish: true
+  - keep: chat | map(attribute='content') | unique | list | length == chat | length  # no turn is repeated
+  - keep: "'?' in chat[2].content and '?' in chat[4].content"
 output:
   messages: chat
   columns: [topic, person]

@@ -4,85 +4,129 @@ model: HuggingFaceTB/SmolLM2-1.7B-Instruct
 steps:
   - split: {into: split, group: path, shares: {train: 9, test: 1}}
   - chunk: {column: text, into: passage, tokens: 250}
-  - keep: passage | wordcount >= 40
+  - keep: passage | wordcount >= 40 and '. ' in passage  # a table of contents has no sentences
+  # The answer comes first. A judge then checks that the question, put to the passage, leads back to it.
+  - generate:
+      into: answer
+      system: &reading Answer in one full sentence, using only the text.
+      context: &passage "Text:\n{{ passage }}"
+      prompt: State one specific fact from this text in one short sentence. Name its subject in full.
+      samples: 2
+      temperature: 0.6
+      min_p: 0.1
+      max_tokens: 48
+      regex: '[A-Z][^\n?]{20,200}\.'
+      must_not_match: '(?i)^(it|they|he|she|you)\b|\b(this|these|text|passage|the (given|document|section|author))\b'
+      must_finish: true
+  - distinct: {column: answer, near: 0.5}
   - generate:
       into: question
-      context: &passage "Text:\n{{ passage }}"
-      prompt: >-
-        Write one short quiz question about a single fact in this text. Name the subject in the question,
-        so that it makes sense to someone who has not seen the text. Write only the question.
-      samples: 3
-      temperature: 0.8
-      max_tokens: 40
-      regex: '(What|Why|How|When|Where|Which|Who) [^\n?,]{15,120}\?'
-      must_not_match: '(?i)\b(text|passage|document|author)\b'
+      messages:
+        - system: You write the quiz question that a fact answers. The question names its subject, and hides the answer.
+        - user: The Suez Canal was opened in 1869.
+        - assistant: When was the Suez Canal opened?
+        - user: The tar command packs many files into one archive.
+        - assistant: What does the tar command do?
+        - user: A standard piano has 88 keys.
+        - assistant: How many keys does a standard piano have?
+        - user: Bread rises because yeast gives off carbon dioxide.
+        - assistant: Why does bread rise?
+        - user: "{{ answer }}"
+      temperature: 0
+      max_tokens: 32
+      regex: '(What|Why|How|When|Where|Which|Who) [^\n?]{10,140}\?'
+      must_not_match: '(?i)the name of|"'
       must_finish: true
   - distinct:
       column: question
       near: 0.6
       meaning: true
+  # A small model agrees with most answers that it is shown beside a passage. It does better to answer, and compare.
   - generate:
-      into: answer
+      into: key
+      system: *reading
       context: *passage
-      prompt: "Answer in one or two full sentences, using only these facts.\nQuestion: {{ question }}"
-      temperature: 0.3
-      max_tokens: 96
-      must_not_match: '(?i)\b(the|this) (text|passage)\b'
-      must_finish: true
+      prompt: "Question: {{ question }}"
+      temperature: 0
+      max_tokens: 48
+      must_finish: false
   - decide:
       into: grounded
-      context: *passage
-      prompt: |-
-        Question: {{ question }}
-        A student answered: {{ answer }}
-
-        According to the text, is the student's answer correct? Yes or no?
+      messages:
+        - system: You check a student's answer against the answer key. Reply Yes or No.
+        - user: |-
+            Question: When did the shop open?
+            Key: The shop opened in March 1990.
+            Student: 1990
+            Does the student match the key?
+        - assistant: "Yes"
+        - user: |-
+            Question: Who leads the choir?
+            Key: Maria Lind leads the choir.
+            Student: Tom Berg leads the choir.
+            Does the student match the key?
+        - assistant: "No"
+        - user: |-
+            Question: How many rooms has the inn?
+            Key: The inn has 12 rooms.
+            Student: 40
+            Does the student match the key?
+        - assistant: "No"
+        - user: |-
+            Question: Why was the match put off?
+            Key: Heavy snow fell.
+            Student: It was put off because of the snow.
+            Does the student match the key?
+        - assistant: "Yes"
+        - user: |-
+            Question: What covers the roof?
+            Key: It is covered with copper.
+            Student: the old tower
+            Does the student match the key?
+        - assistant: "No"
+        - user: |-
+            Question: {{ question }}
+            Key: {{ key }}
+            Student: {{ answer }}
+            Does the student match the key?
       tests:
         - is: yes
           row: &mill
             question: Who built the mill at Orsby?
+            key: The mill at Orsby was built in 1820 by Anna Keel.
             answer: Anna Keel built the mill.
-            passage: >-
-              The mill at Orsby was built in 1820 by Anna Keel. It ground barley until a flood broke its wheel in 1911.
-              Since 1975 it has been a museum, which opens on Saturdays.
-        - {is: no, row: {<<: *mill, answer: King George built the mill.}}
-        - {is: yes, row: {<<: *mill, question: "Why did the mill stop?", answer: A flood broke its wheel.}}
-        - {is: no, row: {<<: *mill, question: "Why did the mill stop?", answer: It burned down in a war.}}
+        - {is: no, row: {<<: *mill, answer: Napoleon built it in 1805.}}
+        - is: yes
+          row: &stop
+            question: Why did the mill stop?
+            key: The mill stopped in 1911, when a flood broke its wheel.
+            answer: flood damage
+        - {is: no, row: {<<: *stop, answer: It burned down in a war.}}
         - is: yes
           row: &backup
             question: How long is a backup copy kept?
-            answer: Each copy is kept for thirty days.
-            passage: >-
-              The backup runs every night at two. It copies only the files that have changed, and keeps each copy for
-              thirty days. If the disk is full, it sends an email to the administrator and stops.
-        - {is: no, row: {<<: *backup, answer: Each copy is kept for five years.}}
-        - {is: yes, row: {<<: *backup, question: "Which files are backed up?", answer: Only those that have changed.}}
-        - {is: no, row: {<<: *backup, question: "Which files are backed up?", answer: It runs every night at two.}}
+            key: Each backup copy is kept for thirty days.
+            answer: 30 days
+        - {is: no, row: {<<: *backup, answer: The backup runs every night at two.}}
         - is: yes
           row: &frog
             question: What do the marsh frog's tadpoles eat?
-            answer: They feed on algae.
-            passage: >-
-              The marsh frog lays its eggs in shallow ponds in May. The tadpoles feed on algae, while the adults hunt
-              insects at dusk. In winter the frogs rest in the mud at the bottom of the pond.
-        - {is: no, row: {<<: *frog, answer: They eat small fish and seeds.}}
-        - {is: yes, row: {<<: *frog, question: "Where do marsh frogs spend the winter?", answer: In the mud of the pond.}}
-        - {is: no, row: {<<: *frog, question: "Where do marsh frogs spend the winter?", answer: They move to the hills.}}
+            key: The tadpoles feed on algae in shallow ponds.
+            answer: They eat algae.
+        - {is: no, row: {<<: *frog, answer: insects}}
         - is: yes
           row: &bridge
             question: How long is the Tarn bridge?
-            answer: The Tarn bridge is 420 metres long.
-            passage: >-
-              The Tarn bridge is 420 metres long and stands on nine piers. Lorries have been banned from it since 2004,
-              and now take the tunnel. Cyclists cross for free, but cars pay three euros.
+            key: The Tarn bridge is 420 metres long.
+            answer: It has a length of 420 metres.
         - {is: no, row: {<<: *bridge, answer: The Tarn bridge is 900 metres long.}}
-        - {is: yes, row: {<<: *bridge, question: "Who crosses the Tarn bridge for free?", answer: Cyclists do.}}
-        - {is: no, row: {<<: *bridge, question: "Who crosses the Tarn bridge for free?", answer: Cars cross for free.}}
-        - {is: yes, row: {<<: *bridge, question: "How many piers has the Tarn bridge?", answer: Nine.}}
-        - {is: no, row: {<<: *bridge, question: "Who designed the Tarn bridge?", answer: Eiffel designed it in 1880.}}
-        - {is: yes, row: {<<: *mill, question: "What is the mill today?", answer: A museum.}}
-        - {is: no, row: {<<: *mill, question: "When was the mill built?", answer: The mill was built in 1975.}}
-  - keep: grounded >= 0.5
+        - is: yes
+          row: &toll
+            question: Who crosses the Tarn bridge for free?
+            key: Cyclists cross for free, but cars pay three euros.
+            answer: cyclists
+        - {is: no, row: {<<: *toll, answer: lorries and buses}}
+  - keep: grounded >= 0.58  # real wrong answers are closer than those of the tests
   - set: {source: "{{ path }}", page: "{{ passage_page }}"}
 output:
   messages: [{user: "{{ question }}"}, {assistant: "{{ answer }}"}]

@@ -219,6 +219,13 @@ def test_a_step_whose_cells_were_all_skipped_is_skipped_too(tmp_path):
     assert run.steps[0]["remarks"] == {"missing_value": 1} and not run.requests
 
 
+def test_pick_makes_the_same_groups_as_group(tmp_path):
+    rows = [{"g": key, "s": score} for score, key in enumerate([7, "7", " 7", "a", "A", None, ""])]
+    picked = drive(tmp_path, {"steps": [{"pick": {"group": "g", "by": "s"}}]}, rows).rows
+    grouped = drive(tmp_path, {"steps": [{"group": {"columns": "g", "collect": {"s": "all"}}}]}, rows).rows
+    assert [row["s"] for row in picked] == [max(row["all"]) for row in grouped] == [2, 3, 4, 6]
+
+
 def test_numbers_are_exact_in_pick_and_may_have_a_decimal_comma_beside_semicolons(tmp_path):
     rows = [{"g": 1, "s": score} for score in (2**53, 2**53 + 1, None)]
     run = drive(tmp_path, {"steps": [{"pick": {"group": "g", "by": "s"}}]}, rows)

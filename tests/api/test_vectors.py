@@ -13,7 +13,11 @@ import pytest
 
 import promptmill
 from promptmill.cli.messages import INCOMPLETE
+from promptmill.models.encoders.encoder import load_encoder
+from promptmill.models.source import resolve_model
 from tests.harness.client import checked
+from tests.harness.commands import read_lines
+from tests.models.encoders.tiny import write_tiny_encoder
 
 LONG = "the cat sat on the dog " * 20
 
@@ -78,6 +82,23 @@ def test_classify_gives_a_cross_encoders_score(client, encoder_service):
     assert [row["reason"] for row in lines(client, batch, rows="rejected")] == ["empty_text"]
 
 
+def test_classify_gives_a_classifiers_likeliest_class(offline, folder):
+    (model := folder / "classifier").mkdir()
+    write_tiny_encoder(model, task="classify")
+    texts = ["a cat", "my card", "the dog sat on"]
+    (folder / "rows.txt").write_text("\n".join(texts))
+    (folder / "r.yaml").write_text(
+        json.dumps({"steps": [{"classify": {"text": "text", "into": "mood", "model": str(model)}}]})
+    )
+    offline("run", "rows.txt", "--recipe", "r.yaml", "-o", "out.jsonl")
+    encoder = load_encoder(resolve_model(str(model), None, folder), "int8", None, 1, folder / "packed")
+    expected = [
+        (encoder.labels[row.argmax()], pytest.approx(row.max(), abs=1e-4))
+        for row in encoder.run(encoder.tokenize(texts))
+    ]
+    assert [(row["mood"], row["mood_confidence"]) for row in read_lines(folder / "out.jsonl")] == expected
+
+
 def test_the_wrong_type_of_model_is_refused_at_once(client, encoder_service):
     embedder, model = encoder_service.embedder, client.get("/v1/models")["data"][0]["id"]
     for fields, step, param, cause in [
@@ -101,6 +122,8 @@ def test_python_frames_get_float32(client):
             mill.embed(kind(rows), "text") for kind in (list, pd.DataFrame, pl.DataFrame, pa.Table.from_pylist)
         )
         assert list(mill.embed(frame, "text").columns) == ["text", "embedding"]
+        with pytest.raises(promptmill.PromptmillError, match="embedding"):
+            mill.embed([{"text": "my card", "embedding": [0.5, 0.5]}], "text")
     assert (dicts[1]["embedding"], dicts[2]["embedding"].dtype) == (None, np.float32)
     assert (polars["embedding"].dtype, table["embedding"].type) == (
         pl.Array(pl.Float32, 48),

@@ -154,10 +154,17 @@ def _check_replaceable(path: Path, manifest: Object) -> None:
     """`results` is not told where the input is, so it is known by its content. A split's name is known only now."""
     try:
         _check_writable(path, [])
-        if path.is_file() and os.access(path, os.R_OK) and file_sha256(path) == manifest["input"].get("sha256"):
+        if path.is_file() and os.access(path, os.R_OK) and file_sha256(path) in _hashes_read(manifest):
             raise InputError("that would overwrite the batch's input")
     except (OSError, InputError) as error:
         raise cannot_write(path, error) from None
+
+
+def _hashes_read(manifest: Object) -> set[str]:
+    """Of the input, and of the files that steps name, such as a test set."""
+    return {
+        file["sha256"] for file in (manifest["input"], *manifest["input"].get("other_files", ())) if "sha256" in file
+    }
 
 
 def _earlier_files(output: Output, manifest: Object, new: set[Path]) -> Iterator[Path]:
@@ -169,7 +176,7 @@ def _earlier_files(output: Output, manifest: Object, new: set[Path]) -> Iterator
         own = {name, *(file_name(name, split["name"]) for split in earlier.get("splits", ()))}
         for file in (file for file in earlier["outputs"] if file["name"] in own):
             path = output.beside(MANIFEST).with_name(file["name"])
-            is_spare = path not in new and file["sha256"] != manifest["input"].get("sha256")
+            is_spare = path not in new and file["sha256"] not in _hashes_read(manifest)
             if is_spare and path.is_file() and file_sha256(path) == file["sha256"]:
                 yield path
 
@@ -197,7 +204,7 @@ def _learned_downloads(manifest: Object, output: Output) -> dict[str, _Download]
             path = output.beside(f"{infix}{LEARNER_ENDING}")
             downloads[f"{infix}learner"] = _Download(path, "safetensors", "learner", {"step": step})
         if own["review_rows"]:
-            path = review_path(output.beside(f"{infix}review"), own["review_columns"])
+            path = review_path(output.beside(f"{infix}review"), own["review_columns"], _hashes_read(manifest))
             downloads[f"{infix}review"] = _Download(path, "csv", "review", {"step": step})
     return downloads
 

@@ -37,6 +37,7 @@ from promptmill.pipeline.rows import Cells, Rejection, Row
 from promptmill.pipeline.steps.base import Context, Run
 from promptmill.pipeline.steps.encoding import text_reader
 from promptmill.pipeline.tables import Table
+from promptmill.pipeline.templates.columns import is_blank
 
 REVIEW, LEARNER = f"{KEPT}review", f"{KEPT}learner"  # the purposes of journals
 CANNOT_LEARN = "cannot_learn"  # the code of a batch's error
@@ -194,7 +195,8 @@ class Learning:
 
     def _to_review(self, course: Course, texts: Texts, learner: Learner | None) -> list[Cells]:
         choices = course.to_review(self._spec.review, learner) if self._spec.review else []
-        if rows := [review_row(self._shown(texts.cells(row)), texts.keys[row], drawn) for row, drawn in choices]:
+        shown = zip(self._shown([texts.cells(row) for row, _ in choices]), choices, strict=True)
+        if rows := [review_row(cells, texts.keys[row], drawn) for cells, (row, drawn) in shown]:
             self._review.add_now(rows)
         return rows
 
@@ -209,10 +211,13 @@ class Learning:
     def _text_of(self, cells: Cells) -> str:
         return self._read(Row(cells))
 
-    def _shown(self, cells: Cells) -> Cells:
-        """Without the gold column, in which a person might put the answers."""
+    def _shown(self, rows: list[Cells]) -> list[Cells]:
+        """Without the gold column or an empty one, in which a person might put the answers."""
         gold = self._gold and column_key(self._gold.column)
-        return {name: cell for name, cell in cells.items() if column_key(name) != gold and not is_vector(cell)}
+        filled = {name for row in rows for name, cell in row.items() if not (is_vector(cell) or is_blank(cell))}
+        return [
+            {name: cell for name, cell in row.items() if name in filled and column_key(name) != gold} for row in rows
+        ]
 
 
 def _asked(teacher: Teacher, row: Row) -> Generator[Cell, Any, tuple[Decision, Decider] | Rejection]:

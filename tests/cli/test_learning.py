@@ -50,11 +50,21 @@ def test_the_review_loop_never_loses_an_answer(cli, write, folder):
     assert "Invalid --learner" in cli(*command, "--learner", source, code=2).stderr
 
 
+def test_answers_in_the_wrong_column_are_not_lost(cli, write, folder):
+    rows, review = [row | {"team": None} for row in ROWS], folder / "out.jsonl.review.csv"
+    command = ["run", write(rows), "-o", "out.jsonl", "--learn", "text", "--review", 15]
+    cli(*command)
+    assert "team" not in review.read_text()
+    review.write_bytes(edited := review.read_bytes().replace(b'"x"', b'"my own answer"'))
+    cli(*command, "--known", review.name)
+    assert review.read_bytes() == edited and (folder / "out.jsonl.review-2.csv").exists()
+
+
 def test_a_file_that_may_hold_somebodys_work_is_passed_over(tmp_path):
     columns, stem = ["text", "known", "row_key"], tmp_path / "review"
     for text, name in (("text,known,row_key\na,,k\n", ""), ("text,known,row_key,mine\na,,k,x\n", "-2"), ("\0", "-2")):
         (tmp_path / "review.csv").write_text(text)
-        assert review_path(stem, columns).name == f"review{name}.csv"
+        assert review_path(stem, columns, set()).name == f"review{name}.csv"
 
 
 def test_over_http_files_are_ids_and_a_model_can_teach(encoder_service):

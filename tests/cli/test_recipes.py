@@ -205,6 +205,18 @@ def test_split_files_load_by_their_card_and_pass_through_a_chat_template(make, f
     assert refusal.status_code == 400 and "../B c" in refusal.text
 
 
+def test_a_test_set_is_neither_replaced_nor_removed(make, cli, write, folder):
+    rows, split = [{"q": "a", "part": "train"}, {"q": "b", "part": "test"}], {"output": {"split_by": "part"}}
+    make({"steps": [{"distinct": {"column": "q"}}]} | split, rows)
+    kept = (test_set := folder / "out.test.jsonl").read_bytes()
+    against = {"steps": [{"distinct": {"column": "q", "against": {"file": test_set.name}}}]}
+    (folder / "r.yaml").write_text(json.dumps(against | split))
+    source = write([*rows, {"q": "c", "part": "test"}])
+    assert "would overwrite" in cli("run", source, "--recipe", "r.yaml", "-o", "out.jsonl", code=2).stderr
+    make(against, rows)
+    assert test_set.read_bytes() == kept and read_lines(folder / "out.jsonl") == rows[:1]
+
+
 def test_a_share_that_ends_empty_fails_the_run_and_keeps_its_rows(make):
     recipe = {"steps": [{"split": {"into": "part", "group": "path"}}], "output": {"split_by": "part"}}
     manifest = make(recipe, DOCS[:1], code=1)

@@ -15,10 +15,10 @@ steps:
       temperature: 0.6
       min_p: 0.1
       max_tokens: 48
-      regex: '[A-Z][^\n?]{20,200}\.'
-      must_not_match: '(?i)^(it|they|he|she|you)\b|\b(this|these|text|passage|the (given|document|section|author))\b'
+      regex: '[A-Z][^\n?]{20,}\.'
+      must_not_match: '(?i)^(it|they|he|she|you)\b|\b(this|these|text|passage|the (given|following|document|section|author)|role in)\b'
       must_finish: true
-  - distinct: {column: answer, near: 0.5}
+  - distinct: {column: answer, near: 0.5, meaning: true}
   - generate:
       into: question
       messages:
@@ -34,8 +34,8 @@ steps:
         - user: "{{ answer }}"
       temperature: 0
       max_tokens: 32
-      regex: '(What|Why|How|When|Where|Which|Who) [^\n?]{10,140}\?'
-      must_not_match: '(?i)the name of|"'
+      regex: '(What|Why|How|When|Where|Which|Who) [^\n?]{10,}\?'
+      must_not_match: '(?i)the name of|significance|main point|"|\band (what|how|why)\b'
       must_finish: true
   - distinct:
       column: question

@@ -18,7 +18,7 @@ from promptmill.pipeline.labels.accuracy import margin
 @click.option("--model", default="HuggingFaceTB/SmolLM2-1.7B-Instruct")
 @click.option("--ask", default=400)
 @click.option("--rows", default=5000, help="To choose from.")
-@click.option("--test-rows", default=500)
+@click.option("--test-rows", default=2000, help="With 500, chance moves the gap by 1.5 points.")
 def main(data, model, ask, rows, test_rows):
     """DATA has news.csv, with the columns text and category."""
     drawn = random.Random(0).sample(read(data / "news.csv"), rows + test_rows)

@@ -41,9 +41,7 @@ steps:
   - keep: chat | map(attribute='content') | unique | list | length == chat | length  # no turn is repeated
   - keep: "'?' in chat[2].content and '?' in chat[4].content"
   # A user who asks the assistant about itself has forgotten which side it is.
-  - keep: >-
-      ' you' not in (chat[2].content ~ chat[4].content)
-      | replace('Can you', '') | replace('Could you', '') | replace('you recommend', '') | replace('you suggest', '')
+  - keep: not (' you' in (chat[2].content ~ chat[4].content) | replace('Can you', '') | replace('Could you', '') | replace('you recommend', '') | replace('you suggest', ''))
 output:
   messages: chat
   columns: [topic, person]

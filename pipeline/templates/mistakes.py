@@ -22,7 +22,7 @@ _PLAIN_WORDS = {
     r"(?:unexpected|got) 'end of (?:print statement|statement block)'": "the expression is empty or breaks off",
     r"got 'string'": "a quote is missing, or an operator before a text in quotes",
     r"got '(AND|OR|NOT|IN|IS)'": r"write `\1` in lower case",
-    r"expected token .*, got '(.*)'": r"`\1` is out of place (a space in a column's name is written as _)",
+    r"expected token .*, got '(.*)'": r"`\1` is out of place (is a quote missing? A space in a column's name is _)",
     r"Encountered unknown tag '(\w+)'": r"the tag `\1` is unknown, or out of place",
     r"unexpected (?:char )?'(.+?)'": r"`\1` is out of place",
 }

@@ -1,3 +1,4 @@
+import gc
 import tracemalloc
 from collections import namedtuple
 
@@ -115,6 +116,7 @@ def test_memory_does_not_grow_with_the_known_rows(monkeypatch):
 
     def peak_bytes(rows):
         fields = {"labels": list("abc"), "gold": "known", "calibrate": True}
+        gc.collect()  # it empties Python's free lists, which then fill up within 2,500 rows
         tracemalloc.start()
         report = labeller(lambda: simulated(rows, "abc", skill=3, bias=5), **fields).report()
         peak = tracemalloc.get_traced_memory()[1]
@@ -123,7 +125,8 @@ def test_memory_does_not_grow_with_the_known_rows(monkeypatch):
         assert report["gold"]["calibrated"]["accuracy"] > 0.9
         return peak
 
-    assert peak_bytes(200) * 1.5 > peak_bytes(2000)
+    peak_bytes(200)  # the first fit imports its libraries
+    assert peak_bytes(2500) * 1.5 > peak_bytes(7500)
 
 
 @pytest.mark.parametrize(

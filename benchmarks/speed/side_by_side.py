@@ -129,7 +129,7 @@ def main() -> None:
     parser.add_argument(
         "--drop-below", type=float, default=0, metavar="SHARE", help="of the fastest peer: a peer's only round"
     )
-    parser.add_argument("--json", type=Path, help="also write the medians here, for chart.py")
+    parser.add_argument("--json", type=Path, help="also write the medians here")
     arguments = parser.parse_args()
     chosen = dict(item.partition("=")[::2] for item in arguments.workloads)
     engine_names = {engine.split()[0] for engine in arguments.engines}

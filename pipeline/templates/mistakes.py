@@ -9,7 +9,8 @@ from promptmill.pipeline.templates.sandbox import METHODS, Sandbox
 
 # Filters that take the name of another filter or of a test, and which of their arguments that is.
 _NAMING = {"map": 0, "select": 0, "reject": 0, "selectattr": 1, "rejectattr": 1}
-_UNCLOSED_TAG = re.compile(r"\{\{(?!\{)(?:(?!\}\}|\{[{%]).)*+(?!\}\})|\{%(?:(?!%\}|\{[{%]).)*+(?!%\})", re.DOTALL)
+# Debian 12's Python 3.11.2 gets possessive repeats of a group wrong.
+_UNCLOSED_TAG = re.compile(r"(?:\{\{(?!\{)(?:(?!\}\}|\{[{%]).)*|\{%(?:(?!%\}|\{[{%]).)*)(?=\{[{%]|\Z)", re.DOTALL)
 _BLOCK_TAG = re.compile(r"\{%[-+]?\s*(end)?(if|for)\b")
 _PLAIN_WORDS = {
     r"got '='": "to compare, write == in place of =",

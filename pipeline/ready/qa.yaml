@@ -18,7 +18,10 @@ steps:
       regex: '[A-Z][^\n?]{20,}\.'
       must_not_match: '(?i)^(it|they|he|she|you)\b|\b(this|these|text|passage|the (given|following|document|section|author)|role in)\b'
       must_finish: true
-  - distinct: {column: answer, near: 0.5, meaning: true}
+  - distinct:
+      column: answer
+      near: 0.5
+      meaning: true
   - generate:
       into: question
       messages:

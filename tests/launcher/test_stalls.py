@@ -58,10 +58,19 @@ def test_a_full_disk_is_named_and_loses_no_row(start_service):
         assert service.batch_result(batch_id)["request_counts"] == {"total": 50, "completed": 50, "failed": 0}
 
         rows = [{"text": f"{number:01000}"} for number in range(8000)]
-        batch_id = service.submit_recipe({"steps": [{"keep": "text is defined"}]}, rows)
-        wait_until(lambda: service.batch(batch_id)["status"] == "in_progress", every_s=0.005)
-        with disk.full():
-            assert "full" in wait_until(lambda: service.batch(batch_id)["stall"], "the cause")["message"]
+
+        def stalled_or_ended():
+            batch = service.batch(batch_id)
+            return batch if batch["stall"] or batch["status"] == "completed" else None
+
+        for _ in range(5):  # a batch may end before the disk is full
+            batch_id = service.submit_recipe({"steps": [{"keep": "text is defined"}]}, rows)
+            wait_until(lambda own=batch_id: service.batch(own)["status"] != "validating", every_s=0.005)
+            with disk.full():
+                stall = wait_until(stalled_or_ended, "the cause")["stall"]
+            if stall:
+                break
+        assert "full" in stall["message"]
         assert service.file_lines(service.batch_result(batch_id)["output_file_id"]) == rows
         service.close()
 

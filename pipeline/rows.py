@@ -141,5 +141,9 @@ def identity(*parts: Any) -> str:
     return hashlib.blake2b(_encode(parts).encode(), digest_size=16).hexdigest()
 
 
+def group_key(cells: list[Any]) -> str:
+    return identity(list(map(value_text, cells)))
+
+
 def seed_of(*parts: Any) -> int:
     return int(identity(*parts), 16) % SPREADSHEET_SEEDS

@@ -10,7 +10,7 @@ from pydantic import Field
 from promptmill.core.fields import OneOrMore
 from promptmill.files.records import column_key
 from promptmill.pipeline.memory import scratch_table
-from promptmill.pipeline.rows import MISSING_VALUE, Flaw, Row, identity, value_text
+from promptmill.pipeline.rows import MISSING_VALUE, Flaw, Row, group_key
 from promptmill.pipeline.steps.base import (
     Context,
     Name,
@@ -103,7 +103,7 @@ class Pick(Step):
         return [admit, TableOperation(pick)]
 
     def _group_of(self, row: Row) -> str:
-        return identity([value_text(row.cell(name)) for name in self.group])
+        return group_key([row.cell(name) for name in self.group])
 
     def _marks_of_other_answers(self, earlier_steps: list[Step]) -> set[str]:
         """Of the answers that no copy holds, not even by way of a step such as `set`."""

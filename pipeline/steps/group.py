@@ -13,7 +13,7 @@ from promptmill.core.fields import OneOrMore
 from promptmill.files.records import column_key
 from promptmill.pipeline.checks import REASON_OF_FLAW
 from promptmill.pipeline.memory import scratch_table
-from promptmill.pipeline.rows import Flaw, Origin, Row, identity, value_text
+from promptmill.pipeline.rows import Flaw, Origin, Row, group_key
 from promptmill.pipeline.steps.base import Context, Name, Operation, Run, Step, TableOperation, Use
 from promptmill.pipeline.tables import Table
 
@@ -69,7 +69,7 @@ class Group(Step):
         def group(table: Table) -> Run:
             with closing(scratch_table(_MEMBERS)) as scratch:
                 for row in table:
-                    key = identity([value_text(row.cells[name]) for name in self.columns])
+                    key = group_key([row.cells[name] for name in self.columns])
                     member = json.dumps([row.cells, row.flaws, row.origin, row.rank, row.round])
                     scratch.execute("INSERT INTO members VALUES (NULL, ?, ?, ?)", (key, row.rank, member))
                     yield None

@@ -7,12 +7,12 @@ The rows go through the recipe's own judging steps. It exits with 1 if either sh
 """
 
 import json
-import sys
 from pathlib import Path
 
 import click
 
 import promptmill
+from benchmarks.service.common import conclude
 from promptmill.pipeline.document import ready_recipes, recipe_from_text
 
 TARGET = 0.8
@@ -54,7 +54,7 @@ def main(file, skip, most, model, server, output):
             print(json.dumps(row, ensure_ascii=False), file=output)
     for name, own in zip(("Right answers kept", "Wrong answers rejected"), hits.values(), strict=True):
         print(f"{name}: {sum(own)} of {len(own)}, {sum(own) / len(own):.0%}")
-    sys.exit(any(sum(own) / len(own) < TARGET for own in hits.values()))
+    conclude({f"{TARGET:.0%} on both": all(sum(own) / len(own) >= TARGET for own in hits.values())})
 
 
 if __name__ == "__main__":

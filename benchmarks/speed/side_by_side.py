@@ -12,7 +12,6 @@ encoders.
 
 import argparse
 import itertools
-import json
 import os
 import statistics
 from collections.abc import Callable, Iterator
@@ -129,7 +128,6 @@ def main() -> None:
     parser.add_argument(
         "--drop-below", type=float, default=0, metavar="SHARE", help="of the fastest peer: a peer's only round"
     )
-    parser.add_argument("--json", type=Path, help="also write the medians here")
     arguments = parser.parse_args()
     chosen = dict(item.partition("=")[::2] for item in arguments.workloads)
     engine_names = {engine.split()[0] for engine in arguments.engines}
@@ -140,16 +138,14 @@ def main() -> None:
     if "baseline" in engine_names and not arguments.baseline:
         parser.error("the engine `baseline` needs --baseline")
 
-    medians, numbers = {}, itertools.count(10)
+    numbers = itertools.count(10)
     with ExitStack() as stack:
         field = Field(engines(Settings(model=arguments.model), arguments.peers.resolve(), arguments.baseline), stack)
         for name, rows in chosen.items():
             workload = WORKLOADS[name].with_rows(int(rows) if rows else arguments.rows)
             measures = {engine: field.ready(engine, name) for engine in arguments.engines}
             rounds = [edition(workload, next(numbers)) for _ in range(arguments.rounds)]
-            medians[name] = run_rounds(name, measures, rounds, arguments.drop_below)
-            if arguments.json:
-                arguments.json.write_text(json.dumps(medians))
+            run_rounds(name, measures, rounds, arguments.drop_below)
 
 
 if __name__ == "__main__":

@@ -37,7 +37,7 @@ std::vector<const Kernels*> supported_kernels() {
   const bool has_avx512 = __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq");
   const bool has_avx512_vnni = has_avx512 && __builtin_cpu_supports("avx512vnni");
 #ifdef HAS_amx
-  if (has_avx512_vnni && __builtin_cpu_supports("avx512vbmi") && may_use_amx()) found.push_back(&amx::table);
+  if (has_avx512_vnni && may_use_amx()) found.push_back(&amx::table);
 #endif
   if (has_avx512_vnni) found.push_back(&avx512_vnni::table);
 #ifdef HAS_avx_vnni

@@ -164,7 +164,7 @@ struct Kernels {
   void (*activate)(const float* x, float* out, int width, Activation);
   void (*store_keys_values)(const Attention&, const Placement&, int kv_head, int first_token, int end_token);
   int (*tile_queries)(const Attention&);  // that share one pass over a page
-  // `scratch` holds tile_queries rows of `scratch_stride` floats: two padded heads, a score for each position, and a spare line.
+  // `scratch` holds tile_queries rows of `scratch_stride` floats: two padded heads, and a score for each position.
   void (*attend)(const Attention&, const Placement&, int kv_head, int first_token, int end_token, bool follows_previous,
                  float* scratch, int scratch_stride);
   void (*attend_text)(const TextAttention&, const Run& text, int head, float* scratch);

@@ -237,8 +237,7 @@ void Program::attention(const Attention& op, bool has_window_pages) {
 void Program::run_attention(const Attention& op, const Placement& placement) {
   const int tokens = placement.tokens;
   const int longest = *std::max_element(placement.positions, placement.positions + tokens) + 1;
-  // The spare page is for the matrix unit, which loads the weights of several pages at once.
-  const int stride = 2 * round_up(op.head_width, kPageTokens) + round_up(longest, kPageTokens) + kPageTokens;
+  const int stride = 2 * round_up(op.head_width, kPageTokens) + round_up(longest, kPageTokens);
   const int tile_queries = cpu_.kernels.tile_queries(op);
   for (Cpu::Scratch& scratch : cpu_.scratch) {
     scratch.reserve(size_t(tile_queries) * stride * sizeof(float));

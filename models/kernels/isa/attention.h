@@ -21,21 +21,24 @@ constexpr int kMostTileQueries = kMostVectorQueries;
 
 int tile_queries(const Attention& op) { return op.level_bytes == 1 ? kMostTileQueries : kMostVectorQueries; }
 
-INLINE void score_span(const Attention& op, const Span& span, const HeadCache& cache, PagePrefetch& prefetch) {
+template <class Levels>
+INLINE void score_span(const Span& span, const HeadCache& cache, PagePrefetch& prefetch) {
 #ifdef ISA_amx
   if (span.queries > kMostVectorQueries) return score_matrices(span, cache, prefetch);
 #endif
-  (op.level_bytes == 1 ? score<int8_t> : score<int16_t>)(span, cache, prefetch, span.first_page * kPageTokens);
+  score<Levels>(span, cache, prefetch, span.first_page * kPageTokens);
 }
 
-INLINE void add_span_values(const Attention& op, const Span& span, const HeadCache& cache, PagePrefetch& prefetch) {
+template <class Levels>
+INLINE void add_span_values(const Span& span, const HeadCache& cache, PagePrefetch& prefetch) {
 #ifdef ISA_amx
   if (span.queries > kMostVectorQueries) return add_value_matrices(span, cache, prefetch);
 #endif
-  (op.level_bytes == 1 ? add_values<int8_t> : add_values<int16_t>)(span, cache, prefetch, 0);
+  add_values<Levels>(span, cache, prefetch, 0);
 }
 
 // Turns scores into the factors of the values' levels, zero outside the reach. Returns the scale of their sums.
+template <class Levels>
 OUTLINE float softmax(float* scores, float query_scale, const Reach reach, const HeadCache cache) {
   const int first = reach.first_page() * kPageTokens, end = reach.end_page() * kPageTokens;
   for (int position = first; position < reach.begin; ++position) scores[position] = -kInfinity;
@@ -52,23 +55,25 @@ OUTLINE float softmax(float* scores, float query_scale, const Reach reach, const
   for (int page = reach.first_page(); page < reach.end_page(); ++page) {
     UNROLLED for (int v = 0; v < kBlockVectors; ++v) {
       float* own = scores + page * kPageTokens + v * kLanes;
-      const Floats weights = rough_power_of_two((load<Floats>(own) - peak) * (query_scale * kLog2OfE));
+      const Floats weights = rough_softmax_weight((load<Floats>(own) - peak) * (query_scale * kLog2OfE));
       const Floats scaled = weights * load<Floats>(cache.value_scales(reach.pages[page]) + v * kLanes);
       store(own, scaled);
       total.parts[v] += weights, scaled_total.parts[v] += scaled, scaled_peak = maximum(scaled, scaled_peak);
     }
   }
-  const Floats level = maximum(lane_maximum(scaled_peak) * (1 / kTopWeightLevel), scaled_total.total() * (1 / kMostWeightLevels));
+  const float most_weight = Levels::most_weight(reach.end - reach.begin);
+  const Floats level = maximum(lane_maximum(scaled_peak) * (1 / Levels::kTopWeight), scaled_total.total() * (1 / most_weight));
   const Floats inverse = splat(1 / level[0]);
   for (unsigned i = first; i < unsigned(end); i += kLanes) {
     const Floats rounding = load<Floats>(kRoundings + i % kPageTokens);
     const Ints levels = __builtin_convertvector(multiply_add(load<Floats>(scores + i), inverse, rounding), Ints);
-    store_factors(reinterpret_cast<Factor*>(scores) + i, levels);
+    Levels::store_weights(reinterpret_cast<char*>(scores), i, levels);
   }
   return level[0] / total.total()[0];
 }
 
 // Attends with `heads` query heads, from `first_head`, of each of the tile's tokens.
+template <class Levels>
 void attend_heads(const Attention& op, const Placement& placement, const HeadCache& cache, PagePrefetch& prefetch,
                   int first_token, int tokens, int first_head, int heads, float* scratch, int stride) {
   const int queries = tokens * heads, width = op.head_width;
@@ -94,16 +99,16 @@ void attend_heads(const Attention& op, const Placement& placement, const HeadCac
   };
   each_query([&](int t, int column, float* row, float& scale) {
     const RotatedIfNeeded query(op, op.queries[first_token + t] + column);
-    scale = scale_by_length(query.values, width);
-    for (int i = 0; i < cache.channels; i += kLanes) {
-      store_factors(reinterpret_cast<Factor*>(row) + i, nearest(load_some(query.values + i, width - i), splat(1 / scale)));
-      store(row + cache.channels + i, Ints{});
-    }
+    scale = Levels::query_scale(query.values, width);
+    Levels::store_query(reinterpret_cast<char*>(row), query.values, width, splat(1 / scale));
+    for (int i = 0; i < cache.channels; i += kLanes) store(row + cache.channels + i, Ints{});
   });
   const float score_scale = op.level_bytes == 1 ? op.scale / kRotatedHead : op.scale;
-  for (int s = 0; s < span_count; ++s) score_span(op, spans[s], cache, prefetch);
-  each_query([&](int t, int, float* row, float& scale) { scale = softmax(row + 2 * cache.channels, scale * score_scale, reaches[t], cache); });
-  for (int s = 0; s < span_count; ++s) add_span_values(op, spans[s], cache, prefetch);
+  for (int s = 0; s < span_count; ++s) score_span<Levels>(spans[s], cache, prefetch);
+  each_query([&](int t, int, float* row, float& scale) {
+    scale = softmax<Levels>(row + 2 * cache.channels, scale * score_scale, reaches[t], cache);
+  });
+  for (int s = 0; s < span_count; ++s) add_span_values<Levels>(spans[s], cache, prefetch);
   each_query([&](int t, int column, float* row, float& scale) {
     float* out = op.out[first_token + t] + column;
     for (int i = 0; i < width; i += kLanes) store_some(out + i, width - i, as_floats(load<Ints>(row + cache.channels + i)) * scale);
@@ -117,8 +122,8 @@ void attend(const Attention& op, const Placement& placement, int kv_head, int fi
   PagePrefetch prefetch(op, placement, cache, first_token, end_token, follows_previous);
   const int heads_at_once = ceil_div(group, ceil_div(group, tile_queries(op)));
   for (int head = 0; head < group; head += heads_at_once) {
-    attend_heads(op, placement, cache, prefetch, first_token, tokens, kv_head * group + head,
-                 smaller(heads_at_once, group - head), scratch, scratch_stride);
+    (op.level_bytes == 1 ? attend_heads<ByteLevels> : attend_heads<ShortLevels>)(
+        op, placement, cache, prefetch, first_token, tokens, kv_head * group + head, smaller(heads_at_once, group - head), scratch, scratch_stride);
   }
 }
 

@@ -1,20 +1,16 @@
 // Keys and values in their pages: levels of 8 or 16 bits, with a scale for each position of each head.
 #pragma once
 
+#include "cached_levels.h"
 #include "hadamard.h"
-#include "pairs.h"
 
 namespace promptmill {
 namespace {
 
-// Queries and 16-bit keys are scaled to this length, so no level overflows 16 bits and no dot product overflows 32.
-constexpr float kLengthInLevels = 32760;
+constexpr int kLaneBytes = 4;
 
-template <class Level>
-constexpr float kTopLevel = sizeof(Level) == 1 ? 127 : 4095;
-
-// One KV head's part of the cache. In a page it has keys as [pair of channels][position][2], values as
-// [pair of positions][channel][2], and then the scales of both.
+// One KV head's part of the cache. In a page it has keys as [lane of channels][position][level of the lane], values as
+// [lane of positions][channel][level of the lane], and then the scales of both.
 struct HeadCache {
   char* first_page;
   ptrdiff_t page_stride;
@@ -26,10 +22,8 @@ struct HeadCache {
         channels(round_up(op.head_width, kPageTokens)), values_at(channels * kPageTokens * op.level_bytes),
         scales_at(2 * values_at) {}
 
-  template <class Level = char>
-  INLINE Level* keys(int page) const { return reinterpret_cast<Level*>(first_page + page * page_stride); }
-  template <class Level>
-  INLINE Level* values(int page) const { return reinterpret_cast<Level*>(keys(page) + values_at); }
+  INLINE char* keys(int page) const { return first_page + page * page_stride; }
+  INLINE char* values(int page) const { return keys(page) + values_at; }
   INLINE float* key_scales(int page) const { return reinterpret_cast<float*>(keys(page) + scales_at); }
   INLINE float* value_scales(int page) const { return key_scales(page) + kPageTokens; }
 };
@@ -57,23 +51,6 @@ INLINE int common_end_page(const Reach& a, const Reach& b) {
   return page;
 }
 
-// Of a query or a key.
-INLINE float scale_by_length(const float* x, int width) {
-  const Floats squares = ordered_sum(width, [=](Floats sum, int i) INLINE_LAMBDA {
-    const Floats part = load_some(x + i, width - i);
-    return multiply_add(part, part, sum);
-  });
-  return __builtin_sqrtf(squares[0] + 1e-23f) * (1 / kLengthInLevels);
-}
-
-// It stays finite, even after a NaN, because masked positions are multiplied by 0 and not skipped.
-template <class Level>
-INLINE float scale_by_peak(const float* x, int width) {
-  Floats peak = splat(1e-10f);
-  for (int i = 0; i < width; i += kLanes) peak = larger_magnitude(load_some(x + i, width - i), peak);
-  return minimum(lane_peak(peak), splat(1e30f))[0] * (1 / kTopLevel<Level>);
-}
-
 // A query or a key as it is rounded. A few channels are often far larger than the rest, which 8 bits would then lose.
 struct RotatedIfNeeded {
   static_assert(kRotatedHead == kSpanInputs);
@@ -85,27 +62,27 @@ struct RotatedIfNeeded {
   }
 };
 
-template <class Level>
+template <class Levels>
 INLINE void store_key(const HeadCache& cache, int page, int slot, const float* key, int width) {
-  const float scale = sizeof(Level) == 1 ? scale_by_peak<Level>(key, width) : scale_by_length(key, width);
+  const float scale = Levels::key_scale(key, width);
   store(cache.key_scales(page) + slot, scale);
-  Level* keys = cache.keys<Level>(page) + 2 * slot;
+  char* to = cache.keys(page) + kLaneBytes * slot;
   for (int channel = 0; channel < cache.channels; channel += kLanes) {
-    const Ints rounded = nearest(load_some(key + channel, width - channel), splat(1 / scale));
-    Level levels[kLanes];
-    if constexpr (sizeof(Level) == 1) store(levels, low_bytes(rounded));
-    if constexpr (sizeof(Level) == 2) store(levels, low_shorts(rounded));
-    UNROLLED for (int i = 0; i < kLanes; i += 2) memcpy(keys + (channel + i) * kPageTokens, levels + i, 2 * sizeof(Level));
+    const auto levels = Levels::narrowed(nearest(load_some(key + channel, width - channel), splat(1 / scale))) ^ Levels::kKeyOffset;
+    UNROLLED for (unsigned byte = 0; byte < sizeof levels; byte += kLaneBytes, to += kLaneBytes * kPageTokens) {
+      memcpy(to, reinterpret_cast<const char*>(&levels) + byte, kLaneBytes);
+    }
   }
 }
 
-template <class Level>
+template <class Levels>
 INLINE void store_value(const HeadCache& cache, int page, int slot, const float* value, int width) {
-  const float scale = scale_by_peak<Level>(value, width);
+  const float scale = finite_peak(value, width) * (1 / Levels::kTopValue);
   store(cache.value_scales(page) + slot, scale);
-  Level* values = cache.values<Level>(page) + slot / 2 * 2 * cache.channels + slot % 2;
+  const int place = slot % Levels::kPerLane;
+  auto* values = reinterpret_cast<typename Levels::Level*>(cache.values(page)) + (slot - place) * cache.channels + place;
   for (int channel = 0; channel < cache.channels; channel += kLanes) {
-    store_every_other(values + 2 * channel, nearest(load_some(value + channel, width - channel), splat(1 / scale)));
+    store_in_lanes(values + Levels::kPerLane * channel, nearest(load_some(value + channel, width - channel), splat(1 / scale)));
   }
 }
 
@@ -120,8 +97,8 @@ void store_keys_values(const Attention& op, const Placement& placement, int kv_h
     }
     const RotatedIfNeeded key(op, op.keys[token] + kv_head * width);
     const float* value = op.values[token] + kv_head * width;
-    op.level_bytes == 1 ? store_key<int8_t>(cache, page, slot, key.values, width) : store_key<int16_t>(cache, page, slot, key.values, width);
-    op.level_bytes == 1 ? store_value<int8_t>(cache, page, slot, value, width) : store_value<int16_t>(cache, page, slot, value, width);
+    op.level_bytes == 1 ? store_key<ByteLevels>(cache, page, slot, key.values, width) : store_key<ShortLevels>(cache, page, slot, key.values, width);
+    op.level_bytes == 1 ? store_value<ByteLevels>(cache, page, slot, value, width) : store_value<ShortLevels>(cache, page, slot, value, width);
   }
 }
 

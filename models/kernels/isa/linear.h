@@ -34,6 +34,12 @@ INLINE void finish_whole_tile(const Linear& op, int first_row, int rows, int fir
   }
 }
 
+// Likewise in a language model: a SiLU gate, no residual, and no ragged edge.
+INLINE void finish_gated_tile(const Linear& op, int first_row, int rows, int first, Floats (*sums)[2]) {
+  const Rows out = op.out;
+  for (int row = 0; row < rows; ++row) store(out[first_row + row] + first, activated(sums[row][0], Activation::silu) * sums[row][1]);
+}
+
 // Applies the bias, activation, gate and residual to a tile's sums.
 void finish_tile(const Linear& op, int first_row, int rows, int panel, int column, Floats (*sums)[2]) {
   if (op.bias && !op.gated && (panel + 1) * kPanelOutputs <= op.out.width) {
@@ -46,9 +52,10 @@ void finish_tile(const Linear& op, int first_row, int rows, int panel, int colum
     for (int row = 0; row < rows; ++row) sums[row][half] += bias;
   }
   const Activation activation = op.activation;
-  if (op.gated && activation == Activation::silu) {  // the usual case, without a choice in its loop
-    for (int row = 0; row < rows; ++row) sums[row][0] = activated(sums[row][0], Activation::silu) * sums[row][1];
-  } else if (op.gated) {
+  if (op.gated && activation == Activation::silu && !op.residual.data && (panel + 1) * kHalfPanel <= op.out.width) {
+    return finish_gated_tile(op, first_row, rows, panel * kHalfPanel + column, sums);
+  }
+  if (op.gated) {
     for (int row = 0; row < rows; ++row) sums[row][0] = activated(sums[row][0], activation) * sums[row][1];
   } else if (activation != Activation::identity) {
     for (int row = 0; row < rows; ++row) {
@@ -70,6 +77,7 @@ void finish_tile(const Linear& op, int first_row, int rows, int panel, int colum
 INLINE void fetch_outputs(const Linear& op, int first_row, int rows, int panel) {
   for (int half = 0, halves = op.gated ? 1 : 2; half < halves; ++half) {
     const int first = (panel * halves + half) * kHalfPanel;
+    if (op.bias) __builtin_prefetch(op.bias + panel * kPanelOutputs + half * kHalfPanel);
     for (int row = first_row; row < first_row + rows; ++row) {
       __builtin_prefetch(op.out[row] + first, 1, 3);
       if (op.residual.data) __builtin_prefetch(op.residual[row] + first, 0, 3);

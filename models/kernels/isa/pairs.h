@@ -1,6 +1,6 @@
 // Dot products of 16-bit levels, two to a lane. They are exact.
 //
-//   as_pairs(short_pairs(from))         two cached levels, of 8 or 16 bits, for each lane
+//   as_pairs(shorts)                    two levels for each lane
 //   store_factors(to, levels)           keeps what they are to be multiplied with
 //   dot_pairs(sums, pairs, factors)     adds to each lane its pair's dot product with two such factors
 #pragma once
@@ -11,8 +11,6 @@ namespace promptmill {
 namespace {
 
 typedef int16_t Shorts __attribute__((vector_size(2 * kLanes)));
-typedef int8_t BytePairs __attribute__((vector_size(2 * kLanes)));
-typedef int16_t ShortPairs __attribute__((vector_size(4 * kLanes)));
 
 // A query's weights add up to no more than kMostWeightLevels. That leaves their sums with values a bit to spare.
 constexpr float kTopWeightLevel = 32766, kMostWeightLevels = 1 << 18;
@@ -28,28 +26,6 @@ INLINE Shorts low_shorts(Ints x) {
   return (Shorts)_mm_packs_epi32(_mm256_castsi256_si128((__m256i)x), _mm256_extracti128_si256((__m256i)x, 1));
 #else
   return __builtin_convertvector(x, Shorts);
-#endif
-}
-
-INLINE Ints short_pairs(const int16_t* from) { return load<Ints>(from); }
-INLINE Ints short_pairs(const int8_t* from) {
-#if defined(FAMILY_avx512)
-  return (Ints)_mm512_cvtepi8_epi16(load<__m256i>(from));
-#elif defined(FAMILY_avx2)
-  return (Ints)_mm256_cvtepi8_epi16(load<__m128i>(from));
-#else
-  return (Ints)__builtin_convertvector(load<BytePairs>(from), ShortPairs);
-#endif
-}
-
-// Another thread may be writing the levels between.
-template <class Level>
-INLINE void store_every_other(Level* to, Ints levels) {
-#ifdef FAMILY_avx512
-  if constexpr (sizeof(Level) == 1) _mm256_mask_storeu_epi8(to, 0x55555555, (__m256i)low_shorts(levels));
-  if constexpr (sizeof(Level) == 2) _mm512_mask_storeu_epi16(to, 0x55555555, (__m512i)levels);
-#else
-  UNROLLED for (int lane = 0; lane < kLanes; ++lane) to[2 * lane] = Level(levels[lane]);
 #endif
 }
 

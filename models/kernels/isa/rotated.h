@@ -31,7 +31,7 @@ struct RotatedTile {
   static void stage(const float* x, int width, int row, char* tile) {
     for (int first = 0; first < width; first += kMostStretchInputs, tile += stretch_bytes(width)) {
       const RotatedStretch rotated(x + first, width - first);
-      const float scale = least_scale(rotated);
+      const float scale = least_scale(rotated, x + first);
       Stretch& stretch = *reinterpret_cast<Stretch*>(tile);
       stretch.stage(rotated, splat(1 / scale), row);
       stretch.scales[row] = scale * inverse_gain(rotated.width);

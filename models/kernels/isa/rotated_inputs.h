@@ -11,14 +11,16 @@ namespace {
 
 // A strand has a greatest length (rotation.h). And a pair meets weights of up to 255 in a 16-bit sum that saturates,
 // so its magnitudes may add up to 128, of which rounding can add 1.
-INLINE float least_scale(const RotatedStretch& stretch) {
+// Nothing here waits for memory, so it fetches what follows `x`, the stretch's source.
+INLINE float least_scale(const RotatedStretch& stretch, const float* x) {
   Floats pairs = splat(1e-18f), squares = {};
   for (int pair = 0; pair < stretch.width / (2 * kBlockFloats); ++pair) {
     const Floats *first = stretch.values + 2 * pair * kBlockVectors, *second = first + kBlockVectors;
+    fetch_ahead_of(x + 2 * pair * kBlockFloats), fetch_ahead_of(x + (2 * pair + 1) * kBlockFloats);
     Floats strands[kBlockVectors];
     UNROLLED for (int v = 0; v < kBlockVectors; ++v) {
       pairs = larger_magnitude(magnitude(first[v]) + magnitude(second[v]), pairs);
-      strands[v] = first[v] * first[v] + second[v] * second[v];
+      strands[v] = multiply_add(first[v], first[v], second[v] * second[v]);
     }
     add_partners<4>(strands), add_partners<2>(strands), add_partners<1>(strands);
     UNROLLED for (Floats strand : strands) squares = maximum(strand, squares);

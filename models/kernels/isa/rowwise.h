@@ -8,6 +8,7 @@ namespace {
 
 void norm_span(const Norm& op, const float* x, float* out) {
   const int span = op.span;
+  const float *gain = op.gain, *bias = op.bias;
   Floats mean = {};
   if (op.centered) mean = ordered_sum(span, [=](Floats sum, int i) INLINE_LAMBDA { return sum + load_some(x + i, span - i); }) / float(span);
   const Floats squares = ordered_sum(span, [=](Floats sum, int i) INLINE_LAMBDA {
@@ -16,8 +17,9 @@ void norm_span(const Norm& op, const float* x, float* out) {
   });
   float inverse_rms = 1 / __builtin_sqrtf(squares[0] / span + op.epsilon);
   for (int i = 0; i < span; i += kLanes) {
-    Floats y = (load_some(x + i, span - i) - mean) * inverse_rms * load_some(op.gain + i, span - i);
-    store_some(out + i, span - i, op.bias ? y + load_some(op.bias + i, span - i) : y);
+    fetch_ahead_of(x + i);
+    Floats y = (load_some(x + i, span - i) - mean) * inverse_rms * load_some(gain + i, span - i);
+    store_some(out + i, span - i, bias ? y + load_some(bias + i, span - i) : y);
   }
 }
 
@@ -33,6 +35,7 @@ void rotary(const Rotary& op, int row, int angle_row) {
     const float* x = op.x[row] + head;
     float* out = op.out[row] + head;
     for (int i = 0; i < half; i += kLanes) {
+      fetch_ahead_of(x + i), fetch_ahead_of(x + half + i);
       Floats first = load_some(x + i, half - i), second = load_some(x + half + i, half - i);
       Floats cosine = load_some(cosines + i, half - i), sine = load_some(sines + i, half - i);
       store_some(out + i, half - i, first * cosine - second * sine);
@@ -58,6 +61,7 @@ void block_maxima(const float* logits, int count, float* maxima) {
   for (int block = 0; block < count; block += kLogitBlock) {
     Floats peak = splat(-kInfinity);
     UNROLLED for (int i = 0; i < kLogitBlock; i += kLanes) {
+      fetch_ahead_of(logits + block + i);
       peak = maximum(load_some(logits + block + i, count - block - i, -kInfinity), peak);
     }
     *maxima++ = lane_maximum(peak)[0];

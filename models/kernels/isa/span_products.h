@@ -8,19 +8,6 @@ namespace {
 
 constexpr int kMostVectorQueries = 6;
 
-// Adds to sums[q][v] the dot product of kPageTokens of query q's factors with as many levels from cached[v].
-template <class Level, int Q, int V>
-INLINE void accumulate_run(Ints (&sums)[Q][V], const Factor* factors, ptrdiff_t factor_stride,
-                           const Level* const (&cached)[V], ptrdiff_t first, ptrdiff_t cached_stride) {
-  UNROLLED for (int step = 0; step < kPageTokens / 2; ++step) {
-    Pairs parts[V];
-    UNROLLED for (int v = 0; v < V; ++v) parts[v] = as_pairs(short_pairs(cached[v] + first + step * cached_stride));
-    UNROLLED for (int q = 0; q < Q; ++q) {
-      UNROLLED for (int v = 0; v < V; ++v) sums[q][v] = dot_pairs(sums[q][v], parts[v], factors + q * factor_stride + 2 * step);
-    }
-  }
-}
-
 // Some queries' rows of scratch, and the pages that all of them read. A row is: query, output, scores.
 struct Span {
   float* rows;
@@ -28,30 +15,46 @@ struct Span {
   const int32_t* pages;
   int first_page, end_page;
 
-  INLINE const Factor* factors(int column) const { return reinterpret_cast<const Factor*>(rows + column); }
-  INLINE ptrdiff_t factor_stride() const { return stride * ptrdiff_t(sizeof(float) / sizeof(Factor)); }
+  INLINE const char* factors(int column) const { return reinterpret_cast<const char*>(rows + column); }
+  INLINE ptrdiff_t row_bytes() const { return stride * ptrdiff_t(sizeof(float)); }
 };
 
+// Adds to sums[q][v] the dot product of kPageTokens of query q's factors with as many levels from cached[v].
+template <class Levels, auto Dot, int FactorBytes, int Q, int V>
+INLINE void accumulate_run(Ints (&sums)[Q][V], const char* factors, ptrdiff_t row_bytes, const char* const (&cached)[V],
+                           ptrdiff_t first_byte, ptrdiff_t step_bytes) {
+  UNROLLED for (int step = 0; step < kPageTokens / Levels::kPerLane; ++step) {
+    typename Levels::Lane lanes[V];
+    UNROLLED for (int v = 0; v < V; ++v) lanes[v] = Levels::lane(cached[v] + first_byte + step * step_bytes);
+    UNROLLED for (int q = 0; q < Q; ++q) {
+      const char* own = factors + q * row_bytes + step * Levels::kPerLane * FactorBytes;
+      UNROLLED for (int v = 0; v < V; ++v) sums[q][v] = Dot(sums[q][v], lanes[v], own);
+    }
+  }
+}
+
 // A score still lacks its query's scale.
-template <class Level, int Q = kMostVectorQueries, int V = kAttentionVectors>
+template <class Levels, int Q = kMostVectorQueries, int V = kAttentionVectors>
 OUTLINE void score(const Span& span, const HeadCache& cache, PagePrefetch& prefetch, int position) {
   if constexpr (Q > 1 && V == kAttentionVectors) {
-    if (span.queries < Q) return score<Level, Q - 1>(span, cache, prefetch, position);
+    if (span.queries < Q) return score<Levels, Q - 1>(span, cache, prefetch, position);
   }
+  constexpr int kLevelBytes = sizeof(typename Levels::Level);
   float* scores = span.rows + 2 * cache.channels;
   for (; position + V * kLanes <= span.end_page * kPageTokens; position += V * kLanes) {
-    const Level* keys[V];
+    const char* keys[V];
     const float* scales[V];
     Ints sums[Q][V];
     UNROLLED for (int v = 0; v < V; ++v) {
       const unsigned first = position + v * kLanes;
-      keys[v] = cache.keys<Level>(span.pages[first / kPageTokens]) + 2 * (first % kPageTokens);
+      keys[v] = cache.keys(span.pages[first / kPageTokens]) + kLaneBytes * (first % kPageTokens);
       scales[v] = cache.key_scales(span.pages[first / kPageTokens]) + first % kPageTokens;
-      UNROLLED for (int q = 0; q < Q; ++q) sums[q][v] = Ints{};
+      UNROLLED for (int q = 0; q < Q; ++q) sums[q][v] = Levels::first_sum(span.factors(q * span.stride));
     }
-    for (int channel = 0; channel < cache.channels; channel += kPageTokens) {
+    for (int byte = 0; byte < cache.channels * kLevelBytes; byte += kPageTokens * kLevelBytes) {
       prefetch.advance();
-      accumulate_run(sums, span.factors(0) + channel, span.factor_stride(), keys, channel * kPageTokens, 2 * kPageTokens);
+      accumulate_run<Levels, Levels::dot_keys, kLevelBytes>(sums, span.factors(0) + byte, span.row_bytes(), keys, byte * kPageTokens,
+                                                            kLaneBytes * kPageTokens);
     }
     const ptrdiff_t stride = span.stride;
     UNROLLED for (int v = 0; v < V; ++v) {
@@ -59,32 +62,52 @@ OUTLINE void score(const Span& span, const HeadCache& cache, PagePrefetch& prefe
       UNROLLED for (int q = 0; q < Q; ++q) store(scores + q * stride + position + v * kLanes, as_floats(sums[q][v]) * scale);
     }
   }
-  if constexpr (V > 1) score<Level, Q, V - 1>(span, cache, prefetch, position);
+  if constexpr (V > 1) score<Levels, Q, V - 1>(span, cache, prefetch, position);
 }
 
-template <class Level, int Q = kMostVectorQueries, int V = kAttentionVectors>
+// Of a page's weights, for any of Q queries.
+template <int Q>
+INLINE bool has_high_digits(const char* weights, ptrdiff_t row_bytes) {
+  Ints any = {};
+  UNROLLED for (int q = 0; q < Q; ++q) {
+    UNROLLED for (int v = 0; v < kBlockVectors; ++v) any |= load<Ints>(weights + q * row_bytes + v * sizeof(Ints));
+  }
+  return any_set(any & (lane_numbers() % 4 == ByteLevels::kHighDigitsAt / kLaneBytes));
+}
+
+template <class Levels, int Q = kMostVectorQueries, int V = kAttentionVectors>
 OUTLINE void add_values(const Span& span, const HeadCache& cache, PagePrefetch& prefetch, int channel) {
   if constexpr (Q > 1 && V == kAttentionVectors) {
-    if (span.queries < Q) return add_values<Level, Q - 1>(span, cache, prefetch, channel);
+    if (span.queries < Q) return add_values<Levels, Q - 1>(span, cache, prefetch, channel);
   }
   float* outputs = span.rows + cache.channels;
-  const Factor* weights = span.factors(2 * cache.channels);
+  auto weights = [row = span.factors(2 * cache.channels)](int page) { return row + page * kPageTokens * Levels::kWeightBytes; };
   for (; channel + V * kLanes <= cache.channels; channel += V * kLanes) {
-    Ints sums[Q][V];
-    UNROLLED for (int q = 0; q < Q; ++q) {
-      UNROLLED for (int v = 0; v < V; ++v) sums[q][v] = load<Ints>(outputs + q * span.stride + channel + v * kLanes);
+    Ints sums[Q][V] = {};
+    auto add_page = [&](int page, int digits_at) INLINE_LAMBDA {
+      const char* values[V];
+      UNROLLED for (int v = 0; v < V; ++v) values[v] = cache.values(span.pages[page]) + kLaneBytes * (channel + v * kLanes);
+      accumulate_run<Levels, Levels::dot_values, Levels::kWeightBytes>(sums, weights(page) + digits_at, span.row_bytes(), values, 0,
+                                                                       kLaneBytes * cache.channels);
+    };
+    if constexpr (Levels::kPerLane == ByteLevels::kPerLane) {
+      for (int page = span.first_page; page < span.end_page; ++page) {
+        if (has_high_digits<Q>(weights(page), span.row_bytes())) add_page(page, ByteLevels::kHighDigitsAt);
+      }
+      UNROLLED for (int q = 0; q < Q; ++q) {
+        UNROLLED for (Ints& sum : sums[q]) sum = (Ints)((Words)sum << ByteLevels::kDigitBits);
+      }
     }
     for (int page = span.first_page; page < span.end_page; ++page) {
-      const Level* values[V];
-      UNROLLED for (int v = 0; v < V; ++v) values[v] = cache.values<Level>(span.pages[page]) + 2 * (channel + v * kLanes);
       prefetch.advance();
-      accumulate_run(sums, weights + page * kPageTokens, span.factor_stride(), values, 0, 2 * cache.channels);
+      add_page(page, 0);
     }
     UNROLLED for (int q = 0; q < Q; ++q) {
-      UNROLLED for (int v = 0; v < V; ++v) store(outputs + q * span.stride + channel + v * kLanes, sums[q][v]);
+      float* own = outputs + q * span.stride + channel;
+      UNROLLED for (int v = 0; v < V; ++v) store(own + v * kLanes, load<Ints>(own + v * kLanes) + sums[q][v]);
     }
   }
-  if constexpr (V > 1) add_values<Level, Q, V - 1>(span, cache, prefetch, channel);
+  if constexpr (V > 1) add_values<Levels, Q, V - 1>(span, cache, prefetch, channel);
 }
 
 }  // namespace

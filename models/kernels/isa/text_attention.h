@@ -35,7 +35,7 @@ class TextHead {
       : op_(op), tokens_(text.end_token - text.first_token), width_(op.head_width), channels_(round_up(width_, kTextPadding)),
         queries_(part(op.queries, text, head)), out_(part(op.out, text, head)), bias_(op.bias.data ? op.bias[head] : nullptr),
         token_to_fetch_(text.first_token), end_to_fetch_((head + 1) * width_ < op.keys.width ? text.end_token : 0),
-        next_column_((head + 1) * width_) {
+        next_column_((head + 1) * width_), tokens_each_fetch_(ceil_div(kTextTileRows * kTextTileQueries, tokens_)) {
     const size_t padded_tokens = round_up(tokens_, kTextPadding);
     auto take = [&scratch](size_t floats) { return (scratch += floats) - floats; };
     query_pairs_ = reinterpret_cast<Ints*>(take(channels_ / 2 * kTextTileQueries));
@@ -47,8 +47,10 @@ class TextHead {
     const int kv_head = head / (op.queries.width / op.keys.width);
     const Rows keys = part(op.keys, text, kv_head), values = part(op.values, text, kv_head);
     const float top_level = int(__builtin_sqrtf(2e9f / larger(width_, 2)));  // no dot product overflows 32 bits
-    const float key_scale = peak_of(keys) / top_level;
-    query_scale_ = peak_of(queries_) / top_level, value_scale_ = peak_of(values) / kTopValueLevel;
+    float peaks[3];
+    find_peaks({queries_, keys, values}, peaks);
+    const float key_scale = peaks[1] / top_level;
+    query_scale_ = peaks[0] / top_level, value_scale_ = peaks[2] / kTopValueLevel;
     score_scale_ = query_scale_ * key_scale * (op.scale * kLog2OfE);
     store_keys_and_values(keys, splat(1 / key_scale), values, splat(1 / value_scale_));
   }
@@ -76,23 +78,27 @@ class TextHead {
     return token < tokens_ ? nearest(load_some(x[token] + channel, x.width - channel), inverse_scale) : Ints{};
   }
 
-  INLINE float peak_of(const Rows x) const {
-    Floats peak = splat(1e-12f);
+  // In one pass, since a token's three parts lie together and far from the next token's.
+  INLINE void find_peaks(const Rows (&parts)[3], float (&peaks)[3]) const {
+    Floats own[] = {splat(1e-12f), splat(1e-12f), splat(1e-12f)};
     for (int token = 0; token < tokens_; ++token) {
-      for (int i = 0; i < x.width; i += kLanes) peak = larger_magnitude(load_some(x[token] + i, x.width - i), peak);
+      for (int i = 0; i < width_; i += kLanes) {
+        UNROLLED for (int part = 0; part < 3; ++part) own[part] = larger_magnitude(load_some(parts[part][token] + i, width_ - i), own[part]);
+      }
     }
-    return lane_peak(peak)[0];
+    UNROLLED for (int part = 0; part < 3; ++part) peaks[part] = lane_peak(own[part])[0];
   }
 
   // A head's part of each row lies far from the next, so the CPU does not fetch the following head's by itself.
-  INLINE void fetch_a_token() {
-    if (token_to_fetch_ >= end_to_fetch_) return;
-    for (int column = next_column_; column < next_column_ + width_; column += kCacheLineBytes / sizeof(float)) {
-      __builtin_prefetch(op_.queries[token_to_fetch_] + column, 0, 2);
-      __builtin_prefetch(op_.keys[token_to_fetch_] + column, 0, 2);
-      __builtin_prefetch(op_.values[token_to_fetch_] + column, 0, 2);
+  INLINE void fetch_tokens() {
+    const int end = smaller(end_to_fetch_, token_to_fetch_ + tokens_each_fetch_);
+    for (; token_to_fetch_ < end; ++token_to_fetch_) {
+      for (int column = next_column_; column < next_column_ + width_; column += kCacheLineBytes / sizeof(float)) {
+        __builtin_prefetch(op_.queries[token_to_fetch_] + column, 0, 2);
+        __builtin_prefetch(op_.keys[token_to_fetch_] + column, 0, 2);
+        __builtin_prefetch(op_.values[token_to_fetch_] + column, 0, 2);
+      }
     }
-    ++token_to_fetch_;
   }
 
   // Keys are [key][channel], and values [pair of keys][channel][2].
@@ -131,7 +137,7 @@ class TextHead {
     Floats own_peaks[V];
     UNROLLED for (Floats& peak : own_peaks) peak = splat(-kInfinity);
     for (int key = first_key; key < end_key; key += kTextTileRows) {
-      fetch_a_token();
+      fetch_tokens();
       Ints sums[kTextTileRows][V];
       multiply_pairs(query_pairs_, 2, keys_ + size_t(key) * channels_, 2, channels_, ceil_div(width_, 2), sums);
       Floats(*scores)[2] = scores_ + key;
@@ -165,7 +171,7 @@ class TextHead {
     Floats(*scores)[2] = scores_;
     Floats totals[V] = {}, factors[V];
     for (int key = first_key; key < end_key; ++key) {
-      UNROLLED for (int v = 0; v < V; ++v) totals[v] += scores[key][v] = rough_power_of_two(scores[key][v] - peaks[v]);
+      UNROLLED for (int v = 0; v < V; ++v) totals[v] += scores[key][v] = rough_softmax_weight(scores[key][v] - peaks[v]);
     }
     UNROLLED for (int v = 0; v < V; ++v) {
       factors[v] = minimum(kMostWeightLevels / totals[v], splat(kTopWeightLevel));
@@ -204,7 +210,7 @@ class TextHead {
   const int tokens_, width_, channels_;
   const Rows queries_, out_;
   const float* const bias_;
-  int token_to_fetch_, end_to_fetch_, next_column_;
+  int token_to_fetch_, end_to_fetch_, next_column_, tokens_each_fetch_;
   float query_scale_, score_scale_, value_scale_;
   Ints *query_pairs_, *value_pairs_;
   Floats (*scores_)[2];

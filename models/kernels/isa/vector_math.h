@@ -25,9 +25,13 @@ INLINE void store_some(float* to, int available, Floats x) {
   if (available > 0) memcpy(to, &copy, available * sizeof(float));
 }
 
+// Weights push a step's rows out of the core's own caches, and the CPU is slow to fetch them back by itself.
+INLINE void fetch_ahead_of(const float* x) { __builtin_prefetch(x + 1024); }
+
 INLINE Ints lane_numbers() {
-  static const int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-  return load<Ints>(numbers);
+  Ints numbers;
+  UNROLLED for (int lane = 0; lane < kLanes; ++lane) numbers[lane] = lane;
+  return numbers;
 }
 
 template <int Distance, class Vector>
@@ -54,6 +58,14 @@ template <class Vector>
 INLINE Vector lane_sum(Vector x) { return fold_lanes(x, [](Vector a, Vector b) { return a + b; }); }
 INLINE Floats lane_maximum(Floats x) { return fold_lanes(x, [](Floats a, Floats b) { return maximum(a, b); }); }
 
+INLINE bool any_set(Ints x) {
+#ifdef FAMILY_avx512
+  return _mm512_test_epi32_mask((__m512i)x, (__m512i)x);
+#else
+  return fold_lanes(x, [](Ints a, Ints b) { return a | b; })[0];
+#endif
+}
+
 // Adds to each element the one whose number differs by the bit `Distance`, whether or not it is in the same vector.
 template <int Distance, int Vectors>
 INLINE void add_partners(Floats (&x)[Vectors]) {
@@ -78,11 +90,19 @@ struct BlockSum {
 // add(sum, i) returns `sum` plus the terms from i on. It is called up to the end of the last block.
 template <class Add>
 INLINE Floats ordered_sum(int count, Add add) {
-  BlockSum sum;
-  for (int block = 0; block < count; block += kBlockFloats) {
-    UNROLLED for (int v = 0; v < kBlockVectors; ++v) sum.parts[v] = add(sum.parts[v], block + v * kLanes);
+  constexpr int kSums = 4;  // take the blocks in turn, so that no addition waits for the last one
+  BlockSum sums[kSums];
+  for (int first = 0; first < count; first += kSums * kBlockFloats) {
+    UNROLLED for (int s = 0; s < kSums; ++s) {
+      const int block = first + s * kBlockFloats;
+      if (block >= count) break;
+      UNROLLED for (int v = 0; v < kBlockVectors; ++v) sums[s].parts[v] = add(sums[s].parts[v], block + v * kLanes);
+    }
   }
-  return sum.total();
+  UNROLLED for (int v = 0; v < kBlockVectors; ++v) {
+    sums[0].parts[v] = (sums[0].parts[v] + sums[1].parts[v]) + (sums[2].parts[v] + sums[3].parts[v]);
+  }
+  return sums[0].total();
 }
 
 // `peak` is no less than 0. A NaN counts as the largest, so that it shows in whatever is scaled by the result.
@@ -118,16 +138,19 @@ INLINE Floats softmax_weight(Floats below_peak) {
   return below_peak > -50.0f ? moderate_exponential(below_peak) : Floats{};
 }
 
-// Likewise 2^x, within 3 parts in a million: for weights that are then rounded to 15 bits.
-INLINE Floats rough_power_of_two(Floats below_peak) {
-  const Floats rounded = below_peak + kRounder, fraction = below_peak - (rounded - kRounder);
+// 2^x within 3 parts in a million, from -126 to 127.
+INLINE Floats rough_power_of_two(Floats x) {
+  const Floats rounded = x + kRounder, fraction = x - (rounded - kRounder);
   constexpr float kTerms[] = {0.05590643f, 0.24024099f, 0.69312419f, 1};
   Floats series = splat(0.00958285f);
   UNROLLED for (float term : kTerms) series = multiply_add(series, fraction, splat(term));
-  return below_peak > -64.0f ? (Floats)((Words)series + ((Words)rounded << 23)) : Floats{};
+  return (Floats)((Words)series + ((Words)rounded << 23));
 }
 
-INLINE Floats times_sigmoid(Floats factor, Floats x) { return factor / (1.0f + moderate_exponential(maximum(minimum(-x, splat(50.0f)), splat(-87.0f)))); }
+// Like softmax_weight, in powers of two: for weights that are then rounded to 15 bits.
+INLINE Floats rough_softmax_weight(Floats below_peak) { return below_peak > -64.0f ? rough_power_of_two(below_peak) : Floats{}; }
+
+INLINE Floats times_sigmoid(Floats factor, Floats x) { return factor / (1.0f + rough_power_of_two(maximum(minimum(x * -kLog2OfE, splat(72.0f)), splat(-72.0f)))); }
 
 // log(1 + e^x) as max(x, 0) + log(1 + y) with y = e^-|x|. That log is 2 atanh(y / (2 + y)), whose series is short.
 INLINE Floats softplus(Floats x) {

@@ -57,6 +57,14 @@ def test_a_long_text_keeps_its_precision(tmp_path, kernel, case):
     assert np.abs(attended(tmp_path, kernel, *inputs, wanted) - expected).max() < 0.01
 
 
+@pytest.mark.parametrize("case", [flat, sink])
+@pytest.mark.parametrize("kernel", native_kernels())
+def test_so_it_does_with_an_eight_bit_cache(tmp_path, kernel, case):
+    inputs, wanted = case(np.random.default_rng(0), 33_000), [32_999, 0, 200, 2_000]
+    expected = [exact(*inputs, token) for token in wanted]
+    assert np.abs(attended(tmp_path, kernel, *inputs, wanted, "int8", plain_keys=True) - expected).max() < 0.02
+
+
 @pytest.mark.parametrize("kernel", native_kernels())
 def test_eight_bit_keys_survive_a_large_channel(tmp_path, kernel):
     queries, keys, values = np.random.default_rng(0).normal(size=(3, 300, WIDTH))

@@ -54,6 +54,10 @@ class Export(ABC):
     def conversations(self) -> Iterator[Json]:
         """The usable rows, in the form that chat fine-tuning takes."""
 
+    def lineages(self) -> dict[str, str]:
+        """For the manifest. It is empty unless every row has one."""
+        return {}
+
     def typed_input(self, stack: ExitStack) -> IO[bytes] | None:
         """The Parquet input whose columns the rows have, if it is still there. From here on, each row names its own."""
         return None

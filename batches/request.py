@@ -22,7 +22,7 @@ _UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 class ExpiresAfter(Strict):
     anchor: Literal["created_at"] = "created_at"
-    seconds: int = Field(ge=1, le=MAX_EXPIRY_S)
+    seconds: int = Field(ge=0, le=MAX_EXPIRY_S)
 
 
 class BatchRequest(Nullable):
@@ -32,7 +32,9 @@ class BatchRequest(Nullable):
         "none", pattern=_WINDOW, description="The deadline, such as 24h, 7d or 90m; or none."
     )
     metadata: Metadata | None = Field(None, description="Its `name` names the batch.")
-    output_expires_after: ExpiresAfter | None = Field(None, description="Delete the result files after its `seconds`.")
+    output_expires_after: ExpiresAfter | None = Field(
+        None, description="Delete the result files after its `seconds`. With 0, none are written."
+    )
     model: FilledText | None = Field(None, description="Runs every line on this model, whichever the lines name.")
     seed: Seed | None = Field(None, description="Each line without a seed gets one derived from this.")
     defaults: Sampling | None = Field(None, description="Sampling fields for the lines that do not set them.")

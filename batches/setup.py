@@ -46,7 +46,7 @@ def _request(batch: Batch) -> Json:
     """With the model and the seed that the service chose, so that it gives the same rows."""
     request: Json = {name: getattr(batch, name) for name in ("endpoint", "completion_window", "metadata", "recipe")}
     request["input_file_id"] = batch.input_file_id or None
-    request["output_expires_after"] = batch.output_expires_s and {"seconds": batch.output_expires_s}
+    request["output_expires_after"] = None if batch.output_expires_s is None else {"seconds": batch.output_expires_s}
     if batch.dataset is not None:
         request |= {"recipe": None, "dataset": batch.dataset | {"model": batch.model}}
     elif compare := (batch.recipe_state or {}).get("compare"):

@@ -175,7 +175,7 @@ class BatchWork:
         file_ids: dict[str, str | None] = {}
         try:
             # A batch that is given up has one more try at its files, as they may not be what kept failing.
-            if self._failures.faults <= MOST_FAULTS:
+            if self._failures.faults <= MOST_FAULTS and batch.output_expires_s != 0:
                 for role, lines in zip(("output", "error"), kind_of(batch).result_lines(self._database), strict=True):
                     file_ids[f"{role}_file_id"] = self._store(f"{batch.id}_{role}.jsonl", lines)
             with self._write(batch) as (connection, _):

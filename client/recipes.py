@@ -85,7 +85,9 @@ class RecipeInput(Input):
         metadata = {"recipe_sha256": hashlib.sha256(json.dumps(given).encode()).hexdigest()}
         if self.functions:
             metadata["functions_sha256"] = self.functions.digest
-        return {"recipe": given, "metadata": metadata} | ({"answers_calls": True} if self.functions else {})
+        fields = {"recipe": given, "metadata": metadata} | ({"answers_calls": True} if self.functions else {})
+        # This client reads exports, and a result file with the vectors as JSON would double what is stored.
+        return fields | ({"output_expires_after": {"seconds": 0}} if self.recipe.embeds else {})
 
     def identity(self, model: str) -> list[Any]:
         others = [sha256 for _, sha256 in self.other_files.values()]

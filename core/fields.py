@@ -79,7 +79,8 @@ def _stop_lists_at_first_fault(schema: Any) -> None:
 class Strict(BaseModel):
     """Refuses unknown fields and wrong types, so that no parameter is silently ignored."""
 
-    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+    # A process uses few of them, and building all would take a quarter of its start.
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, defer_build=True)
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:

@@ -234,6 +234,11 @@ class Recipe(Strict):
         return given
 
     @property
+    def embeds(self) -> bool:
+        """Whether its rows get vectors."""
+        return any(step.embed for step in self.steps)
+
+    @property
     def leaves_encoder_open(self) -> bool:
         """Whether a step needs one that nothing names."""
         return any(not needed.model for named in self.named_steps for needed in named.step.encoders(self.encoder or ""))

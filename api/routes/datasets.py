@@ -155,7 +155,12 @@ def export_batch(batch_id: str, query: ExportQuery) -> Response:
 @route(routes, "GET", "/v1/batches/<batch_id>/manifest", query=FlawsQuery, reply=Manifest)
 def batch_manifest(batch_id: str, query: FlawsQuery) -> Manifest:
     """Describe how a batch's rows were made, with counts and timings."""
-    return _kind(batch_id).manifest(service().database, query.options())
+    kind, database = _kind(batch_id), service().database
+    manifest = kind.manifest(database, query.options())
+    # They take a pass over all rows, which a card or a report does without.
+    if kind.batch.status == "completed" and (lineages := kind.export(database, query.options()).lineages()):
+        manifest["lineages"] = lineages
+    return manifest
 
 
 @route(routes, "GET", "/v1/batches/<batch_id>/card", query=CardQuery, reply=("text/markdown",))

@@ -20,7 +20,7 @@ from promptmill.models.ops.interface import Compiled, Layer, Ops, Placement, Ten
 
 BLOCK_TOKENS = 256  # a longer text is a block by itself
 _LAST_BLOCK_TOKENS = 64  # with fewer, a product would wait for its weights
-_LEAST_BUSY_SHARE = 0.8  # about what threads achieve on one block together
+_SPEED_TOGETHER = 0.8  # of threads on one block, against that on a block each
 
 
 class Block(NamedTuple):
@@ -52,9 +52,9 @@ class BlockRunner:
             for block in waiting:
                 run(compiled, block.texts)
 
-        # The largest go first. Where there are too few to share out, all threads work on one together.
+        # The largest go first. All threads work together on those that would not share out evenly.
         blocks = sorted(_blocks(lengths, self._ops.threads), key=lambda block: block.tokens)
-        while blocks and (not self._on_one_thread or _busy_share(blocks, self._ops.threads) < _LEAST_BUSY_SHARE):
+        for _ in range(_best_together(blocks, self._ops.threads) if self._on_one_thread else len(blocks)):
             run(self._on_all_threads, blocks.pop().texts)
         if blocks:
             waiting = reversed(blocks)
@@ -90,9 +90,14 @@ def _blocks(lengths: list[int], threads: int) -> list[Block]:
     return [*blocks, Block(tokens, slice(first, len(lengths)))] if tokens else blocks
 
 
-def _busy_share(blocks: list[Block], threads: int) -> float:
-    """Of the threads' time, if each takes the last block that is left whenever it is free."""
-    ends = [0] * threads
-    for block in reversed(blocks):
-        heapq.heapreplace(ends, ends[0] + block.tokens)
-    return sum(ends) / (threads * max(ends))
+def _best_together(blocks: list[Block], threads: int) -> int:
+    """With how many of the last blocks on all threads everything ends soonest."""
+    lengths = [block.tokens for block in reversed(blocks)]
+
+    def duration(together: int) -> float:
+        ends = [0] * threads
+        for tokens in lengths[together:]:
+            heapq.heapreplace(ends, ends[0] + tokens)
+        return sum(lengths[:together]) / (threads * _SPEED_TOGETHER) + max(ends)
+
+    return min(range(min(len(blocks), threads - 1) + 1), key=duration)

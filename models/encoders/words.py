@@ -3,8 +3,9 @@
 Reading takes a thirtieth of a small encoder's time, and looking up a tenth of that.
 """
 
-from collections.abc import Callable
-from itertools import chain, filterfalse
+from array import array
+from collections.abc import Callable, Iterable
+from typing import cast
 
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
@@ -26,16 +27,25 @@ def reads_words_alone(tokenizer: Tokenizer) -> bool:
 
 
 class KnownWords:
-    """Several threads may use it at once."""
+    """Several threads may use it at once.
+
+    The layers push it out of the CPU's caches, so a word is looked up only once, and its ids are one object.
+    """
 
     def __init__(self, encode: Encode) -> None:
-        self._encode, self._known = encode, dict[str, list[int]]()
+        self._encode, self._known = encode, dict[str, bytes]()
 
     def encode(self, texts: list[str]) -> list[list[int]]:
         if len(self._known) > _MOST_WORDS:
             self._known = {}  # not cleared, since another thread may be reading it
         known, words = self._known, [text.split(" ") for text in texts]
-        unknown = list(set(filterfalse(known.__contains__, chain.from_iterable(words))))
-        new = dict(zip(unknown, self._encode(unknown), strict=True))
+        found = [list(map(known.get, own)) for own in words]
+        unknown = {word for own, ids in zip(words, found, strict=True) if None in ids for word in _lacking(own, ids)}
+        new = {word: array("i", ids).tobytes() for word, ids in zip(unknown, self._encode([*unknown]), strict=True)}
         known.update({word: ids for word, ids in new.items() if len(word) <= _LONGEST_WORD_CHARS})
-        return [[token for word in own for token in (new[word] if word in new else known[word])] for own in words]
+        filled = (map(new.get, own, ids) for own, ids in zip(words, found, strict=True))
+        return [array("i", b"".join(cast(Iterable[bytes], ids))).tolist() for ids in filled]
+
+
+def _lacking(words: list[str], found: list[bytes | None]) -> Iterable[str]:
+    return (word for word, ids in zip(words, found, strict=True) if ids is None)

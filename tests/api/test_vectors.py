@@ -174,3 +174,13 @@ def test_run_embeds_without_a_language_model(offline, folder, tiny_encoder):
     assert [model["model"] for model in manifest["models"]] == [str(tiny_encoder)]
     assert manifest["rejected"] == {"empty_text": 1, "duplicate": 1}
     assert pq.read_table(folder / "out.parquet")["id"].to_pylist() == ["1", "4"]
+
+
+def test_a_batch_can_do_without_result_files(encoder_service):
+    client, recipe = encoder_service, {"steps": [{"embed": {"text": "q", "model": encoder_service.embedder}}]}
+    body = {"input_file_id": client._upload(['{"q": "a dog"}\n', '{"q": " "}\n']), "recipe": recipe}
+    batches = (client.post("/v1/batches", **body, output_expires_after={"seconds": seconds}) for seconds in (60, 0))
+    kept, bare = (client.get(f"/v1/batches/{batch['id']}", wait=60) for batch in batches)
+    assert (bare["status"], bare["output_file_id"], bare["error_file_id"]) == ("completed", None, None)
+    assert [client.http.get(f"/v1/batches/{bare['id']}/export").json()] == client.file_lines(kept["output_file_id"])
+    assert client.get(f"/v1/batches/{bare['id']}/settings")["request"]["output_expires_after"] == {"seconds": 0}

@@ -87,7 +87,6 @@ class RecipeExport(Export):
         return split_files(self.batch, not self.drops_flaw(False), not self.drops_flaw(True))
 
     def lineages(self) -> dict[str, str]:
-        """Empty unless every row has one."""
         is_split, packers = self._recipe.split_by, defaultdict[str, Packer](Packer)
         for row in self._rows(unread=("conversation", "unwritten", "vectors", *["line"] * (not is_split))):
             if not ((row.reason if self.options.chat else row.is_rejected) or self._drops(row)):
@@ -109,7 +108,7 @@ class RecipeExport(Export):
         return self._with_fields(self._line(row) for row in self._rows() if not (row.is_rejected or self._drops(row)))
 
     def dataset_lines(self) -> Iterator[Json | str]:
-        has_vectors = any(step.embed for step in self._recipe.steps)  # a stored line only describes them
+        has_vectors = self._recipe.embeds  # a stored line only describes them
         if has_vectors or self._late_columns or self.reads_jobs or self.options != ExportOptions():
             return self.dataset_rows()
         return recipe_rows.written_lines(self.database, self.batch.id, self._ended, were_shuffled=self._is_shuffled)

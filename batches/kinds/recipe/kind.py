@@ -126,8 +126,6 @@ class RecipeKind(BatchKind):
             manifest["tests_by_step"] = state["trials"]
         if "splits" in state:
             manifest["splits"] = export.splits()
-        if batch.status == "completed" and (lineages := export.lineages()):
-            manifest["lineages"] = lineages
         if balance := state.get("balance"):
             manifest["balance"] = [{name: own[name] for name in ("value", "share", "rows")} for own in balance.values()]
         if self._recipe.get("dry_run") and batch.status == "completed":

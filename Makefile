@@ -9,6 +9,10 @@ KERNELS := $(shell find models/kernels -type f)
 PIP_INSTALL := $(VENV)/bin/python -m pip install --quiet --constraint constraints.txt
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
+# Several tests run at once, so a library's idle threads must not spin.
+test test-quick: export OMP_WAIT_POLICY := passive
+test test-quick: export OPENBLAS_NUM_THREADS := 1
+
 .PHONY: demo docs wheel test test-quick test-clients lint check-install check-arm
 
 demo: $(VENV)/installed

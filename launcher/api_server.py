@@ -26,7 +26,6 @@ from promptmill.queueing.dispatch import RECOVER_S, Dispatcher
 # A thread that holds the database's write lock needs the GIL back after each row. At Python's default of 5 ms, one
 # that parses a large file beside it would stretch that write past the workers' leases.
 SWITCH_INTERVAL_S = 0.0005
-NEW_OBJECTS_PER_COLLECTION = 10_000  # at Python's default, the rows under way are looked through again and again
 SPARE_THREADS = 32  # for short requests, when every stream is taken
 GRACEFUL_S = 1  # streams would go on for ever, and their clients can resume
 
@@ -69,7 +68,6 @@ class ApiServer(BaseApplication):  # type: ignore[misc]
         app = create_app(self._settings)
         threading.Thread(target=self._recover, name="recovery", daemon=True).start()
         gc.freeze()  # full collections then skip the libraries' objects
-        gc.set_threshold(NEW_OBJECTS_PER_COLLECTION)
         say_ready("The API", self._url)
         return app
 

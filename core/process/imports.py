@@ -4,6 +4,8 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_NEW_OBJECTS_PER_COLLECTION = 10_000  # at Python's default, the rows under way are looked through again and again
+
 
 @contextmanager
 def without_collecting() -> Iterator[None]:
@@ -13,4 +15,5 @@ def without_collecting() -> Iterator[None]:
         yield
     finally:
         gc.freeze()
+        gc.set_threshold(_NEW_OBJECTS_PER_COLLECTION)
         gc.enable()

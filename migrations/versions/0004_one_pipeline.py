@@ -3,8 +3,6 @@
 import sqlalchemy as sa
 from alembic import op
 
-from promptmill.migrations.one_pipeline.batches import convert_batches
-
 revision = "0004"
 down_revision = "0003"
 
@@ -54,4 +52,7 @@ def upgrade() -> None:
     op.create_index(
         "jobs_by_slot", "jobs", ["batch_id", "slot"], unique=True, sqlite_where=has_slot, postgresql_where=has_slot
     )
-    convert_batches(op.get_bind())
+    if op.get_bind().scalar(sa.text("SELECT 1 FROM batches LIMIT 1")):  # a new database is spared the slow import
+        from promptmill.migrations.one_pipeline.batches import convert_batches
+
+        convert_batches(op.get_bind())

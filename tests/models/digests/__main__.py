@@ -1,8 +1,10 @@
 """Keeps the digests that every CPU and kernel must give, in stored.txt.
 
-python -m tests.models.digests store                after a change that is meant to give other bits
-python -m tests.models.digests write FOLDER         the models, for `check`
-python -m tests.models.digests check FOLDER KERNEL  KERNEL must be the fastest that this CPU runs
+python -m tests.models.digests store                       after a change that is meant to give other bits
+python -m tests.models.digests write FOLDER                the models, for `check`
+python -m tests.models.digests check FOLDER KERNEL [TURN]  KERNEL must be the fastest that this CPU runs
+
+With TURN, from 0 to 2, each family is checked in one precision, and the three turns together cover all.
 """
 
 import sys
@@ -29,10 +31,10 @@ def store():
         print("Unless only the tests' models or requests did, the next release needs a new ARITHMETIC_REVISION.")
 
 
-def check(folder, kernel):
+def check(folder, kernel, turn=None):
     if native_kernels()[:1] != [kernel]:
         sys.exit(f"This CPU should get the kernel {kernel}, but runs {native_kernels()}.")
-    cases = cases_in(Path(folder))
+    cases = cases_in(Path(folder), turn)
     if faults := differences(cases, kernel):
         sys.exit("\n".join(faults))
     print(f"{kernel} gives the stored digests in {len(cases)} cases.")
@@ -45,5 +47,7 @@ match sys.argv[1:]:
         write(folder)
     case ["check", folder, kernel]:
         check(folder, kernel)
+    case ["check", folder, kernel, "0" | "1" | "2" as turn]:
+        check(folder, kernel, int(turn))
     case _:
         sys.exit(__doc__)

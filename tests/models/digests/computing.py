@@ -15,6 +15,7 @@ _TEXT = "The cat sat on my card, and was charged twice for it in the winter of 1
 _SAMPLED = {"temperature": 0.9, "logprobs": 5, "ignore_eos": True, "max_tokens": 4}
 _PENALTIES = {"repetition_penalty": 1.3, "frequency_penalty": 0.7, "presence_penalty": 0.1, "logit_bias": {"70": 2.7}}
 _LABELS = ["no", "not", "none", "yes", "yesterday"]
+_TRYING_KERNELS = ("wide", "long", "gguf-Q8_0", "gguf-Q4_0")
 _REQUESTS = {
     # The first passes the tiny models' windows, and the length at which their rotary positions change.
     "text": [{"prompt": list(range(5, 250, 5)), **_SAMPLED}, {"prompt": [9, 8, 7], **_SAMPLED, "max_tokens": 2}],
@@ -32,14 +33,15 @@ _REQUESTS = {
 }
 
 
-def cases_in(root):
-    """By `NAME/PRECISION`. An encoder has no int4."""
-    return {
-        f"{name}/{precision}": case | {"precision": precision}
-        for name, case in json.loads((root / "cases.json").read_text()).items()
-        for precision in ("int8", "int4", "bf16")
-        if (case["kind"], precision) != ("encoder", "int4")
-    }
+def cases_in(root, turn=None):
+    """By `NAME/PRECISION`. With `turn`, a model has only one precision, unless it is there to try the kernels."""
+    cases = {}
+    for number, (name, case) in enumerate(json.loads((root / "cases.json").read_text()).items()):
+        precisions = ["int8", "bf16"] if case["kind"] == "encoder" else ["int8", "int4", "bf16"]
+        if turn is not None and name not in _TRYING_KERNELS:
+            precisions = [precisions[(number + turn) % len(precisions)]]
+        cases |= {f"{name}/{precision}": case | {"precision": precision} for precision in precisions}
+    return cases
 
 
 def digests_of(case, kernel):

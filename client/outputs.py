@@ -1,18 +1,20 @@
 """Where a dataset goes: checked before the work, and written so that no reader ever sees half a file."""
 
 import gzip
+import hashlib
 import json
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from io import BytesIO
+from itertools import count
 from pathlib import Path
 from typing import IO, NamedTuple, cast
 
 from promptmill.client.connection import Client, Object, batch_path
 from promptmill.client.reporting import Reporter
-from promptmill.client.review_files import review_path
 from promptmill.client.staging import Staging, cannot_write, temporary_name
 from promptmill.core.validation import printable
 from promptmill.files.records import InputError, require_extra
@@ -26,6 +28,7 @@ _RARE_ROWS = 1000  # more are likely to begin early in the file
 REJECTED, _PARTIAL, _CARD = "rejected.jsonl", "partial.jsonl", "card.md"
 _REPORT = "report.html"
 _ENDINGS = (MANIFEST, _REPORT, REJECTED, _PARTIAL, _CARD)
+_NO_MANIFEST = (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError)  # from reading an old one
 _SHAPING = ("file_format", "chat", "schema_columns", "drop_cut_off", "keep_cut_off")
 
 
@@ -102,7 +105,7 @@ def save(client: Client, manifest: Object, output: Output) -> dict[str, str]:
     """
     if awaits_answers(manifest):
         return save_learned(client, manifest, output)
-    downloads = _downloads(manifest, output)
+    downloads = _downloads(manifest, output) | _learned_downloads(client, manifest, output)
     for download in downloads.values():
         if download.path and output.is_file:
             _check_replaceable(download.path, manifest)
@@ -147,14 +150,14 @@ def _downloads(manifest: Object, output: Output) -> dict[str, _Download]:
     if output.report:
         by = {"by": output.report_by} if output.report_by else {}
         downloads["report"] = _Download(output.beside(_REPORT), "html", "report", flaws | by)
-    return downloads | _learned_downloads(manifest, output)
+    return downloads
 
 
 def _check_replaceable(path: Path, manifest: Object) -> None:
     """`results` is not told where the input is, so it is known by its content. A split's name is known only now."""
     try:
         _check_writable(path, [])
-        if path.is_file() and os.access(path, os.R_OK) and file_sha256(path) in _hashes_read(manifest):
+        if _sha256_if_readable(path) in _hashes_read(manifest):
             raise InputError("that would overwrite the batch's input")
     except (OSError, InputError) as error:
         raise cannot_write(path, error) from None
@@ -169,7 +172,7 @@ def _hashes_read(manifest: Object) -> set[str]:
 
 def _earlier_files(output: Output, manifest: Object, new: set[Path]) -> Iterator[Path]:
     """Those that the last run wrote under this name, such as a split that is gone, if nobody has changed them."""
-    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+    with suppress(*_NO_MANIFEST):
         earlier = json.loads(output.beside(MANIFEST).read_bytes())
         name = output.path.name if output.path else ""
         # A manifest that was copied here names another dataset's files.
@@ -183,7 +186,7 @@ def _earlier_files(output: Output, manifest: Object, new: set[Path]) -> Iterator
 
 def save_learned(client: Client, manifest: Object, output: Output) -> dict[str, str]:
     """Only the learners and the review files."""
-    downloads = _learned_downloads(manifest, output)
+    downloads = _learned_downloads(client, manifest, output)
     with Staging() as staging:
         for download in downloads.values():
             _fetch(client, manifest, download, staging)
@@ -195,7 +198,7 @@ def _fetch(client: Client, manifest: Object, download: _Download, staging: Stagi
         client.download(f"{batch_path(manifest['batch_id'])}/{download.route}", sink, **download.query)
 
 
-def _learned_downloads(manifest: Object, output: Output) -> dict[str, _Download]:
+def _learned_downloads(client: Client, manifest: Object, output: Output) -> dict[str, _Download]:
     learned = {step: own["learning"] for step, own in manifest["labels_by_step"].items() if "learning" in own}
     downloads = {}
     for number, (step, own) in enumerate(learned.items() if output.is_file else (), 1):
@@ -204,9 +207,24 @@ def _learned_downloads(manifest: Object, output: Output) -> dict[str, _Download]
             path = output.beside(f"{infix}{LEARNER_ENDING}")
             downloads[f"{infix}learner"] = _Download(path, "safetensors", "learner", {"step": step})
         if own["review_rows"]:
-            path = review_path(output.beside(f"{infix}review"), own["review_columns"], _hashes_read(manifest))
+            path = _review_path(client, manifest, output, step, infix)
             downloads[f"{infix}review"] = _Download(path, "csv", "review", {"step": step})
     return downloads
+
+
+def _review_path(client: Client, manifest: Object, output: Output, step: str, infix: str) -> Path:
+    """The first of review.csv, review-2.csv and so on that holds nobody's work, since any cell may be an answer."""
+    client.download(f"{batch_path(manifest['batch_id'])}/review", content := BytesIO(), step=step)
+    untouched = {hashlib.sha256(content.getvalue()).hexdigest()}
+    with suppress(*_NO_MANIFEST):
+        untouched |= {file["sha256"] for file in json.loads(output.beside(MANIFEST).read_bytes())["outputs"]}
+    untouched -= _hashes_read(manifest)
+    paths = (output.beside(f"{infix}review{f'-{number}' * (number > 1)}.csv") for number in count(1))
+    return next(path for path in paths if not path.exists() or _sha256_if_readable(path) in untouched)
+
+
+def _sha256_if_readable(path: Path) -> str | None:
+    return file_sha256(path) if path.is_file() and os.access(path, os.R_OK) else None
 
 
 def awaits_answers(manifest: Object) -> bool:

@@ -27,7 +27,6 @@ class Findings(TypedDict):
     model: LabelReport | None  # of the rows that it answered before the others were labelled
     certificate: Certificate | None
     review_rows: int
-    review_columns: list[str]
     warnings: list[str]
 
 

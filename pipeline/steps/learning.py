@@ -177,7 +177,6 @@ class Learning:
             "model": of_model,
             "certificate": certificate,
             "review_rows": len(to_review),
-            "review_columns": list(dict.fromkeys(name for row in to_review for name in row)),
             "warnings": [*course.warnings, *(made.about.figures["warnings"] if made else ())],
         }
 

@@ -4,7 +4,6 @@ import json
 import pytest
 
 import promptmill
-from promptmill.client.review_files import review_path
 from tests.api.helpers import error_of
 from tests.harness.commands import read_lines
 
@@ -56,15 +55,19 @@ def test_answers_in_the_wrong_column_are_not_lost(cli, write, folder):
     cli(*command)
     assert "team" not in review.read_text()
     review.write_bytes(edited := review.read_bytes().replace(b'"x"', b'"my own answer"'))
-    cli(*command, "--known", review.name)
+    cli(*command)
     assert review.read_bytes() == edited and (folder / "out.jsonl.review-2.csv").exists()
 
 
-def test_a_file_that_may_hold_somebodys_work_is_passed_over(tmp_path):
-    columns, stem = ["text", "known", "row_key"], tmp_path / "review"
-    for text, name in (("text,known,row_key\na,,k\n", ""), ("text,known,row_key,mine\na,,k,x\n", "-2"), ("\0", "-2")):
-        (tmp_path / "review.csv").write_text(text)
-        assert review_path(stem, columns, set()).name == f"review{name}.csv"
+def test_a_review_file_that_nobody_has_touched_is_replaced(cli, write, folder):
+    rows = [row | {"team": row["truth"] if number < 12 else None} for number, row in enumerate(ROWS)]
+    command = ["run", write(rows), "-o", "out.jsonl", "--learn", "text"]
+    for _ in range(2):  # it waits for answers, so there is no manifest
+        cli(*command[:3], "waits.jsonl", *command[4:], "--review", 15)
+    for count in (3, 5):
+        cli(*command, "--gold", "team", "--review", count)
+    assert {path.name for path in folder.glob("*.csv")} == {"waits.jsonl.review.csv", "out.jsonl.review.csv"}
+    assert len((folder / "out.jsonl.review.csv").read_text().splitlines()) == 6
 
 
 def test_over_http_files_are_ids_and_a_model_can_teach(encoder_service):

@@ -56,6 +56,10 @@ class RecipeInput(Input):
         return [Sampling.model_construct(**step.settings(self.recipe.sampling_defaults)) for step in steps]
 
     @property
+    def embeds(self) -> bool:
+        return self.recipe.embeds
+
+    @property
     def asks_for_reasoning(self) -> bool:
         return any(sampling.asks_for_reasoning for sampling in self._samplings)
 
@@ -85,9 +89,7 @@ class RecipeInput(Input):
         metadata = {"recipe_sha256": hashlib.sha256(json.dumps(given).encode()).hexdigest()}
         if self.functions:
             metadata["functions_sha256"] = self.functions.digest
-        fields = {"recipe": given, "metadata": metadata} | ({"answers_calls": True} if self.functions else {})
-        # This client reads exports, and a result file with the vectors as JSON would double what is stored.
-        return fields | ({"output_expires_after": {"seconds": 0}} if self.recipe.embeds else {})
+        return {"recipe": given, "metadata": metadata} | ({"answers_calls": True} if self.functions else {})
 
     def identity(self, model: str) -> list[Any]:
         others = [sha256 for _, sha256 in self.other_files.values()]

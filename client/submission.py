@@ -41,6 +41,8 @@ def submit_input(client: Client, checked: Input, model: str, run_id: str | None 
     if checked.summary.sha256:  # a recipe may have no file
         file = client.upload(checked.path, checked.summary.filename, digest(checked.identity(model)))
         body = {"input_file_id": file["id"], **body}
+    if checked.embeds:  # this client reads exports, and a result file with vectors would double what is stored
+        body["output_expires_after"] = {"seconds": 0}
     if checked.asks_for_reasoning:  # it is refused at once if the model cannot, which only a worker knows
         wait_until_started(client)
     key = digest(body, run_id)

@@ -59,6 +59,10 @@ class Input:
         return bool(self.models(""))
 
     @property
+    def embeds(self) -> bool:
+        return self.spec.embed is not None
+
+    @property
     def asks_for_reasoning(self) -> bool:
         return self.spec.asks_for_reasoning
 

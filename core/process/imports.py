@@ -9,7 +9,7 @@ _NEW_OBJECTS_PER_COLLECTION = 10_000  # at Python's default, the rows under way 
 
 @contextmanager
 def without_collecting() -> Iterator[None]:
-    """For imports in a process of our own. What exists by then is left out of every later collection."""
+    """For imports in a process of our own. What exists by then is left out of later collections, which get rarer."""
     gc.disable()
     try:
         yield

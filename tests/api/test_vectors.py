@@ -12,7 +12,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import promptmill
+from promptmill.batches.past_runs import PastRuns
 from promptmill.cli.messages import INCOMPLETE
+from promptmill.core.settings import Settings
 from promptmill.models.encoders.encoder import load_encoder
 from promptmill.models.source import resolve_model
 from tests.harness.client import checked
@@ -174,6 +176,7 @@ def test_run_embeds_without_a_language_model(offline, folder, tiny_encoder):
     assert [model["model"] for model in manifest["models"]] == [str(tiny_encoder)]
     assert manifest["rejected"] == {"empty_text": 1, "duplicate": 1}
     assert pq.read_table(folder / "out.parquet")["id"].to_pylist() == ["1", "4"]
+    assert PastRuns(Settings().data_dir).holding(manifest["batch_id"]).file_ids[1:] == (None, None)
 
 
 def test_a_batch_can_do_without_result_files(encoder_service):

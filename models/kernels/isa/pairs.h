@@ -12,7 +12,7 @@ namespace {
 
 typedef int16_t Shorts __attribute__((vector_size(2 * kLanes)));
 
-// A query's weights add up to no more than kMostWeightLevels. That leaves their sums with values a bit to spare.
+// In 16 bits, a query's weights add up to no more than kMostWeightLevels. That leaves their sums with values a bit to spare.
 constexpr float kTopWeightLevel = 32766, kMostWeightLevels = 1 << 18;
 // Each position of a page rounds its weight up from another fraction. So the many tiny weights of a long text keep their sum.
 alignas(kCacheLineBytes) constexpr float kRoundings[kPageTokens] = {

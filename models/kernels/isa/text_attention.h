@@ -35,7 +35,7 @@ class TextHead {
       : op_(op), tokens_(text.end_token - text.first_token), width_(op.head_width), channels_(round_up(width_, kTextPadding)),
         queries_(part(op.queries, text, head)), out_(part(op.out, text, head)), bias_(op.bias.data ? op.bias[head] : nullptr),
         token_to_fetch_(text.first_token), end_to_fetch_((head + 1) * width_ < op.keys.width ? text.end_token : 0),
-        next_column_((head + 1) * width_), tokens_each_fetch_(ceil_div(kTextTileRows * kTextTileQueries, tokens_)) {
+        next_column_((head + 1) * width_), tokens_each_fetch_(ceil_div(kTextTileRows * kTextTileQueries, larger(tokens_, 1))) {
     const size_t padded_tokens = round_up(tokens_, kTextPadding);
     auto take = [&scratch](size_t floats) { return (scratch += floats) - floats; };
     query_pairs_ = reinterpret_cast<Ints*>(take(channels_ / 2 * kTextTileQueries));

@@ -147,7 +147,7 @@ INLINE Floats rough_power_of_two(Floats x) {
   return (Floats)((Words)series + ((Words)rounded << 23));
 }
 
-// Like softmax_weight, in powers of two: for weights that are then rounded to 15 bits.
+// Like softmax_weight, in powers of two: for weights that are then rounded to 15 bits or fewer.
 INLINE Floats rough_softmax_weight(Floats below_peak) { return below_peak > -64.0f ? rough_power_of_two(below_peak) : Floats{}; }
 
 INLINE Floats times_sigmoid(Floats factor, Floats x) { return factor / (1.0f + rough_power_of_two(maximum(minimum(x * -kLog2OfE, splat(72.0f)), splat(-72.0f)))); }

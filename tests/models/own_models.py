@@ -33,6 +33,10 @@ class LastOnly(GruModel):
         return super().forward(token_ids)[:, -1]
 
 
+class NeedsMore(nn.Linear):
+    """No checkpoint gives its arguments."""
+
+
 class OneAttention(Transformer):
     """The example in docs/own-models.md."""
 

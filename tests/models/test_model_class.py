@@ -68,7 +68,7 @@ def test_the_defaults_of_a_bare_checkpoint(settings, module, tmp_path):
         ("tests.models.own_models:Absent", "no attribute 'Absent'"),
         ("tests.models.own_models:lookup", "not a subclass of torch.nn.Module"),
         ("tests.models.own_models:LastOnly", "returns shape [1, 300]"),
-        ("torch.nn:Linear", "in_features"),
+        ("tests.models.own_models:NeedsMore", "in_features"),
         (None, "see PROMPTMILL_MODEL_CLASS"),
     ],
 )

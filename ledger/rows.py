@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
-from sqlalchemy import Connection, Select, bindparam, case, func, select, update
+from sqlalchemy import Connection, Select, bindparam, case, func, null, select, update
 
 from promptmill.core.records import SURPLUS, BatchJob, JobError
 from promptmill.ledger.database import Database
@@ -60,8 +60,10 @@ def in_last_slots(connection: Connection, batch_id: str, above: str, below: str 
 
 
 def in_finish_order(connection: Connection, batch_id: str, after_seq: int, limit: int) -> list[BatchJob]:
-    """Their outcomes may lack log-probabilities."""
-    return read(connection, BatchJob, without_logprobs(_after(after_seq, limit, True, None)), batch_id=batch_id)
+    """For counting: they lack their vectors, and may lack their log-probabilities."""
+    query = without_logprobs(_after(after_seq, limit, True, None))
+    columns = (null() if column is jobs.c.vectors else column for column in query.selected_columns)
+    return read(connection, BatchJob, query.with_only_columns(*columns), batch_id=batch_id)
 
 
 def page_in_finish_order(

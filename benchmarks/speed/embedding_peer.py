@@ -24,7 +24,8 @@ from tokenizers import Tokenizer
 Inputs = dict[str, np.ndarray]
 Infer = Callable[[Inputs], np.ndarray]  # gives the last layer's states; several threads call it at once
 BATCH_TOKENS = (256, 1024)
-CHECKED_TEXTS = 16
+CALIBRATION_TEXTS, CHECKED_TEXTS = 64, 16
+TRIES = 3  # of each setting, in turns, since the machine's speed drifts
 
 
 def torch_model(model: str) -> Any:
@@ -130,7 +131,7 @@ def main() -> None:
     path = folder / f"{Path(model).name}.{name}{suffix}"
     if not path.with_suffix(".npz").exists():
         with redirect_stdout(sys.stderr):
-            convert(model, batches(tokenizer, sample, 256), path)
+            convert(model, batches(tokenizer, sample[:CALIBRATION_TEXTS], 256), path)
             [checked] = batches(tokenizer, sample[:CHECKED_TEXTS], 2**20)
             exact = vectors(lambda inputs: torch_model(model)(**as_tensors(inputs)).numpy(), checked)
             np.savez(path.with_suffix(".npz"), exact=exact, **checked)
@@ -142,7 +143,7 @@ def main() -> None:
         list(pool.map(lambda inputs: vectors(infer, inputs), batches(tokenizer, texts, batch_tokens)))
         return time.perf_counter() - started
 
-    best = min(itertools.product(engines, BATCH_TOKENS), key=lambda own: min(seconds(sample, *own) for _ in range(2)))
+    _, best = min((seconds(sample, *own), own) for own in [*itertools.product(engines, BATCH_TOKENS)] * TRIES)
     checked = dict(np.load(path.with_suffix(".npz")))
     cosine = (checked.pop("exact") * vectors(engines[1][0], checked)).sum(axis=1).mean()
     print(f"{best[0]} streams, batches of {best[1]} tokens; mean cosine with fp32 {cosine:.4f}", flush=True)

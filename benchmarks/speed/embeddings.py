@@ -107,7 +107,7 @@ def main() -> None:
     for name in arguments.workloads:
         case = CASES[name]
         settings, rows = Settings(model=case.model), round(case.rows * arguments.scale)
-        threads, sample = settings.threads or len(os.sched_getaffinity(0)), workload_of(case, max(12, rows // 16), 0)
+        threads, sample = settings.threads or len(os.sched_getaffinity(0)), workload_of(case, max(12, rows // 2), 0)
         with ExitStack() as stack:
             measures = {"int8": stack.enter_context(service(settings))}
             if arguments.bare:

@@ -64,6 +64,7 @@ def test_from_a_file_to_a_label_for_every_row(api, visit):
     answer(page)
     expect(card(page, "Row")).to_contain_text("Drawn at random")
     expect(page.locator(".likeliest")).to_have_count(0)
+    expect(figure(page, "Answers")).to_have_text("28")  # or the list could move under the click
     button(page.get_by_role("listitem").filter(has_text="Skipped"), "Take back").click()
     expect(row_text(page)).to_have_text(skipped)
 

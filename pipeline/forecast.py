@@ -1,5 +1,6 @@
 """What a recipe's dry run says of the whole."""
 
+import math
 from typing import Any
 
 from typing_extensions import TypedDict
@@ -17,7 +18,7 @@ class RecipeForecast(TypedDict):
     cells: int
     prompt_tokens: int
     generated_tokens: int
-    seconds: float | None  # None if every cell came from the cache
+    seconds: float | None  # rounded up to a tenth; None if every cell came from the cache
     steps: list[dict[str, Any]]
 
 
@@ -47,6 +48,6 @@ def forecast_of(accounts: list[StepAccount], target: int | None, generating_s: f
         "cells": sum(step["cells"] for step in steps),
         "prompt_tokens": sum(step["prompt_tokens"] for step in steps),
         "generated_tokens": sum(step["generated_tokens"] for step in steps),
-        "seconds": round(generating_s * work / timed_work, 1) if timed_work else None,
+        "seconds": math.ceil(10 * generating_s * work / timed_work) / 10 if timed_work else None,
         "steps": steps,
     }

@@ -293,6 +293,7 @@ def test_a_dry_run_draws_from_the_whole_file_and_fills_each_step(tmp_path):
     run = drive(tmp_path, {"steps": steps, "dry_run": True}, rows)
     assert run.steps[2]["generated"] == 8 < run.steps[0]["generated"] <= 32
     assert 100 < forecast_of(run.steps, None, 1)["rows"] < 300
+    assert forecast_of(run.steps, None, 0.0001)["seconds"] == 0.1  # 0 would be shown as no time at all
     steps[1] = {"keep": "false"}
     assert forecast_of(drive(tmp_path, {"steps": steps, "dry_run": True}, rows).steps, None, 1) is None
 

@@ -69,7 +69,7 @@ def test_an_answer_goes_into_a_pipe_and_does_not_replace_it(cli, folder):
 def test_a_cancelled_batch_keeps_its_rows_and_a_retry_runs_the_rest(cli, write, folder, service):
     rows = [{"prompt": "Quick", "max_tokens": 1}] + [{"prompt": f"Row {number}"} for number in range(400)]
     batch_id = cli("submit", write(rows), "--max-tokens", 150, "--ignore-eos").stdout.strip()
-    (first,) = wait_until(lambda: service.get(f"/v1/batches/{batch_id}/rows", limit=1)["data"])
+    (first,) = wait_until(lambda: service.get(f"/v1/batches/{batch_id}/rows", limit=1)["data"], every_s=0.01)
 
     assert json.loads(cli("cancel", batch_id, "--json").stdout)["status"] in ("cancelling", "cancelled")
     cli("status", batch_id, "--wait", code=1)

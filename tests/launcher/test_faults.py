@@ -35,7 +35,7 @@ def suffer(rig, fault):
     for _ in range(MOST_STRIKES):
         rig.wait_until_whole()
         trial = rig.begin()
-        wait_until(trial.running_rows, "rows to be running")
+        wait_until(lambda trial=trial: trial.running_rows() or trial.has_ended(), "rows to be running")
         struck_at = time.time()
         disturbed = faults.strike(rig, fault, random.Random(fault.__name__))
         harm = damage(trial.results(), rig.undisturbed)

@@ -34,6 +34,7 @@ def test_a_flood_of_jobs_does_not_starve_a_batch(service):
         worker.suspend()  # so that the flood builds up, however fast the worker is
     flood = [service.submit(**ROW) for _ in range(200)]
     batch_id = service.submit_batch([ROW] * 2)
+    wait_until(lambda: len(read_rows(service.database, batch_id)) == 2, "the batch's rows")
     worker.resume()
     service.batch_result(batch_id)
     service.result(flood[-1])

@@ -224,6 +224,7 @@ def test_rows_arrive_live_and_the_batch_can_be_cancelled_and_retried(api, visit)
 
 
 def test_an_open_row_follows_a_retry(api, visit):
+    wait_until(lambda: not api.workers()[0]["load"].get("waiting"), "an earlier test's rows to go")
     busy = start_dataset(api, "prompt\nhello\n", samples=64, **ENDLESS)
     wait_until(lambda: api.workers()[0]["load"].get("waiting"), "a full worker")
     batch_id = start_dataset(api, "prompt\nhello\n", "People v1.final", max_tokens=1)

@@ -1,4 +1,5 @@
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from playwright.sync_api import expect
 from sqlalchemy import update
@@ -37,7 +38,13 @@ def test_a_cancel_a_wait_a_retry_and_a_hard_kill_lose_no_row_and_count_no_pause(
     def completed():
         return api.batch(batch_id)["request_counts"]["completed"]
 
-    wait_until(completed, "a row")
+    def killed_after_a_row():
+        with api.database.write():  # so that no row ends between the look and the kill
+            if has_a_row := completed() > kept:
+                api.process.kill()
+        return has_a_row
+
+    wait_until(completed, "a row", every_s=0.01)
     api.post(f"{path}/cancel")
     api.batch_result(batch_id)
     most_working_s, kept = time.monotonic() - began, completed()
@@ -49,9 +56,10 @@ def test_a_cancel_a_wait_a_retry_and_a_hard_kill_lose_no_row_and_count_no_pause(
     expect(figure(page, "Failed or cancelled")).to_have_text(str(ROWS - kept))
     expect(card(page, "Errors and rejections").get_by_role("button")).to_have_text([f"{ROWS - kept} rows"])
     began = time.monotonic()
-    button(page, "Retry").click()
-    wait_until(lambda: completed() > kept, "a row of the retry")
-    api.process.kill()
+    with ThreadPoolExecutor() as pool:  # a slow browser could return from the click after the retry has ended
+        killing = pool.submit(wait_until, killed_after_a_row, "a row of the retry")
+        button(page, "Retry").click()
+    killing.result()
     most_working_s += time.monotonic() - began
     expect(page.locator("#banner")).to_contain_text("does not answer")
     with api.database.read() as connection:

@@ -31,7 +31,7 @@ def test_it_shows_the_worker_the_queue_the_speed_and_a_running_batch(api, visit)
 
 def test_two_workers_are_shown_whole_and_an_outage_is_marked_until_it_is_over(page, tiny_model, tmp_path):
     with closing(Service(tmp_path, model=tiny_model, workers=2, port=free_port())) as service:
-        start_dataset(service, "prompt\nhello\n", samples=2000, max_tokens=100, ignore_eos=True)
+        start_dataset(service, "prompt\nhello\n", samples=2000, max_tokens=1900, ignore_eos=True)
         page.goto(service.url)
         workers, lines = card(page, "Workers"), page.locator(".speed-chart .line")
         expect(figure(page, "Speed")).to_have_text(POSITIVE)

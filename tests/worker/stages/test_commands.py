@@ -24,10 +24,17 @@ def test_run(deep_model, tmp_path):
 def test_serve_forms_the_pipeline_again_after_its_head_is_killed(start_service, deep_model):
     service = start_service(model=deep_model, stages=2)
     [head] = [process for process in service.process.family() if process.pid == service.workers()[0]["pid"]]
-    job_id = service.submit(**REQUEST)
-    wait_until(lambda: service.get(f"/v1/jobs/{job_id}")["status"] == "running", "the job", every_s=0)
-    head.kill()
-    job = service.result(job_id)
+
+    def killed_in_mid_job():
+        job_id = service.submit(**REQUEST)
+        next(service.stream(job_id))
+        with service.database.write():  # so that the job cannot end between the look and the kill
+            if service.get(f"/v1/jobs/{job_id}")["status"] != "running":
+                return None
+            head.kill()
+        return job_id
+
+    job = service.result(wait_until(killed_in_mid_job, "a job to be caught running"))
     assert job["attempt"] == 2
     assert job["choices"][0]["token_ids"] == answer(engine_for(deep_model), **REQUEST).token_ids
     assert service.log.count("The stage is ready") == 2

@@ -170,7 +170,7 @@ class Mill:
                 rows = [row.cells for row in found]
         table, made, results = as_table(rows), recipe.columns_made(), self._results[identity(document.data)]
         # A notebook's cell that is run again hands in its own result.
-        hashes = _hashes if kind != "embed" else _first_hash
+        hashes = _hashes if kind != "embed" else _vector_hashes
         is_repeat = fields.get("samples", 1) == 1 and {*made} <= {*table.columns} and hashes(table, made) <= results
         own = [name for name in table.columns if not (is_repeat and name in made)]
         _parsed(document, own if len(table) else None)
@@ -258,9 +258,9 @@ def _hashes(table: Table, columns: list[str]) -> set[int]:
     return {hash(repr(cells)) for cells in table.records(columns)} if len(table) else set()
 
 
-def _first_hash(table: Table, columns: list[str]) -> set[int]:
-    """Spelling out every vector would take longer than making it."""
-    return _hashes(as_table(table.rebuilt([0], {}, columns)), columns) if len(table) else set()
+def _vector_hashes(table: Table, columns: list[str]) -> set[int]:
+    rows = zip(*map(table.vectors, columns), strict=True) if len(table) else ()
+    return {hash(tuple(cell.tobytes() if hasattr(cell, "tobytes") else repr(cell) for cell in row)) for row in rows}
 
 
 def _with_warning(result: Rows, manifest: Object | None) -> Rows:

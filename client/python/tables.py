@@ -32,6 +32,10 @@ class Table(ABC):
     @abstractmethod
     def _values(self, column: str) -> list[Any]: ...
 
+    def vectors(self, column: str) -> Iterable[Any]:
+        """Its cells, with vectors left as arrays. Spelling out their numbers would take longer than making them."""
+        return self._values(column)
+
     @abstractmethod
     def rebuilt(self, positions: list[int], added: Columns, columns: list[str]) -> Any:
         """The rows at these positions, with `columns`, each of which is either their own or in `added`."""
@@ -103,6 +107,9 @@ class _Polars(Table):
         series = self._rows[column]
         return _polars_values(series.to_list(), series.dtype)
 
+    def vectors(self, column: str) -> Iterable[Any]:
+        return (cell.to_numpy() if hasattr(cell, "to_numpy") else cell for cell in self._rows[column])
+
     def rebuilt(self, positions: list[int], added: Columns, columns: list[str]) -> Any:
         import polars as pl
 
@@ -124,6 +131,10 @@ class _Arrow(Table):
     def _values(self, column: str) -> list[Any]:
         return _arrow_values(self._rows.select([column]))
 
+    def vectors(self, column: str) -> Iterable[Any]:
+        holds_vectors = getattr(self._rows[column].type, "value_type", None) == "float32"
+        return list(self._rows[column].to_numpy()) if holds_vectors else self._values(column)
+
     def rebuilt(self, positions: list[int], added: Columns, columns: list[str]) -> Any:
         import pyarrow as pa
 
@@ -141,7 +152,13 @@ class _Arrow(Table):
 
 class _Dataset(Table):
     def _values(self, column: str) -> list[Any]:
-        return _arrow_values(self._rows.select_columns(column).with_format("arrow")[:])
+        return _arrow_values(self._in_arrow(column))
+
+    def vectors(self, column: str) -> Iterable[Any]:
+        return _Arrow(self._in_arrow(column), [column]).vectors(column)
+
+    def _in_arrow(self, column: str) -> Any:
+        return self._rows.select_columns(column).with_format("arrow")[:]
 
     def rebuilt(self, positions: list[int], added: Columns, columns: list[str]) -> Any:
         dataset = self._rows.remove_columns([name for name in added if name in self._labels]).select(positions)

@@ -10,10 +10,12 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from datasets import Dataset
 
 import promptmill
 from promptmill.batches.past_runs import PastRuns
 from promptmill.cli.messages import INCOMPLETE
+from promptmill.client.python.tables import as_table
 from promptmill.core.settings import Settings
 from promptmill.models.encoders.encoder import load_encoder
 from promptmill.models.source import resolve_model
@@ -123,9 +125,6 @@ def test_python_frames_get_float32(client):
         dicts, frame, polars, table = (
             mill.embed(kind(rows), "text") for kind in (list, pd.DataFrame, pl.DataFrame, pa.Table.from_pylist)
         )
-        assert list(mill.embed(frame, "text").columns) == ["text", "embedding"]
-        with pytest.raises(promptmill.PromptmillError, match="embedding"):
-            mill.embed([{"text": "my card", "embedding": [0.5, 0.5]}], "text")
     assert (dicts[1]["embedding"], dicts[2]["embedding"].dtype) == (None, np.float32)
     assert (polars["embedding"].dtype, table["embedding"].type) == (
         pl.Array(pl.Float32, 48),
@@ -133,6 +132,18 @@ def test_python_frames_get_float32(client):
     )
     for vector in (dicts[2]["embedding"], frame["embedding"][2], polars["embedding"][2], table["embedding"][2].values):
         assert np.array_equal(vector, expected)
+
+
+@pytest.mark.filterwarnings("ignore::promptmill.PromptmillWarning")
+@pytest.mark.parametrize("kind", [list, pd.DataFrame, pl.DataFrame, pa.Table.from_pylist, Dataset.from_list])
+def test_a_mill_replaces_its_own_vectors_only_while_all_are_unchanged(client, kind):
+    with promptmill.connect(client.url) as mill:
+        own = as_table(mill.embed(kind([{"text": "my card"}, {"text": ""}, {"text": "a dog"}]), "text"))
+        assert as_table(mill.embed(own.rebuilt([2, 1, 0], {}, own.columns), "text")).columns == ["text", "embedding"]
+        first, failed, last = own.vectors("embedding")
+        for vectors in ([first, failed, -last], [[0.5, 0.5]] * 3, ["mine"] * 3):
+            with pytest.raises(promptmill.PromptmillError, match="embedding"):
+                mill.embed(own.rebuilt([0, 1, 2], {"embedding": vectors}, own.columns), "text")
 
 
 def test_a_dataset_embeds_or_rejects_the_same_meaning(client):

@@ -10,6 +10,7 @@ import pytest
 from promptmill.core.engine_settings import EngineSettings
 from promptmill.core.outcomes import EngineTimings, RequestError, read_outcome, stored_outcome
 from promptmill.core.requests import read_request
+from promptmill.models.encoders.heads import SETTINGS_FILE
 from promptmill.models.source import resolve_model
 from promptmill.worker.engine.encoding.loading import load_encoder_engine
 from promptmill.worker.engine.interface import Finished, Started, Task
@@ -90,6 +91,14 @@ def test_a_text_that_the_tokenizer_refuses_or_empties_fails_alone(tmp_path):
     outcome = run(engine, texts=[TEXTS[0], "a ☃", "\u200b", TEXTS[1]])
     assert {index: error.code for index, error in outcome.errors.items()} == {1: "invalid_text", 2: "empty_text"}
     assert outcome.vector(0) + outcome.vector(3) == run(engine, texts=TEXTS[:2]).vectors
+
+
+@pytest.mark.parametrize("too_long", ["truncate", "windows"])
+def test_a_prompt_that_fills_the_context_is_named(tmp_path, too_long):
+    model = write_tiny_encoder(tmp_path / "model")
+    (model / SETTINGS_FILE).write_text(json.dumps({"prompts": {"query": LONG}}))
+    (error,) = run(engine_of(model), texts=["a cat"], input_type="query", too_long=too_long).errors.values()
+    assert (error.code, "The prompt leaves no room" in error.message) == ("context_length_exceeded", True)
 
 
 def test_a_text_of_mostly_spaces_is_not_taken_for_a_long_one(engine):

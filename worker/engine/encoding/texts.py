@@ -81,12 +81,15 @@ class Texts:
             is_pair = isinstance(self._request, ScoresRequest) and self._request.pairs
             self.fail(index, self._too_long(f"The {'pair' if is_pair else 'text'} has {len(tokens):,}"))
             return []
+        is_split = self._request.too_long == "windows"
+        try:
+            sequences = self._encoder.windows(tokens) if is_split else [self._encoder.truncated(tokens)]
+        except ValueError as error:  # the model's own prompt fills its context
+            self.fail(index, TextError("context_length_exceeded", str(error)))
+            return []
         self.too_long.append(index)
-        if self._request.too_long == "windows":
-            return self._encoder.windows(tokens)
-        kept = self._encoder.truncated(tokens)
-        self.truncated_tokens += len(tokens) - len(kept)
-        return [kept]
+        self.truncated_tokens += 0 if is_split else length - len(sequences[0])
+        return sequences
 
     def _too_long(self, count: str) -> TextError:
         return TextError(

@@ -259,8 +259,9 @@ def _hashes(table: Table, columns: list[str]) -> set[int]:
 
 
 def _vector_hashes(table: Table, columns: list[str]) -> set[int]:
-    rows = zip(*map(table.vectors, columns), strict=True) if len(table) else ()
-    return {hash(tuple(cell.tobytes() if hasattr(cell, "tobytes") else repr(cell) for cell in row)) for row in rows}
+    """Spelling out every vector would take longer than making it."""
+    cells = table.vectors(*columns) if len(table) else ()
+    return {hash(cell.tobytes() if hasattr(cell, "tobytes") else str(cell is None)) for cell in cells}
 
 
 def _with_warning(result: Rows, manifest: Object | None) -> Rows:

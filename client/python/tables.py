@@ -33,7 +33,7 @@ class Table(ABC):
     def _values(self, column: str) -> list[Any]: ...
 
     def vectors(self, column: str) -> Iterable[Any]:
-        """Its cells, with vectors left as arrays. Spelling out their numbers would take longer than making them."""
+        """An array for a vector of float32, None for an empty cell, and anything else for the rest. Converts none."""
         return self._values(column)
 
     @abstractmethod
@@ -75,6 +75,11 @@ class _Pandas(Table):
             return list(short_decimals(numbers))
         return [None if is_missing else cell for cell, is_missing in zip(series.tolist(), series.isna(), strict=True)]
 
+    def vectors(self, column: str) -> Iterable[Any]:
+        series = self._rows[self._labels[column]]
+        is_in_arrow = series.ndim == 1 and hasattr(series.dtype, "pyarrow_dtype")
+        return _arrow_vectors(series.array.__arrow_array__()) if is_in_arrow else self._values(column)
+
     def rebuilt(self, positions: list[int], added: Columns, columns: list[str]) -> Any:
         import pandas as pd
 
@@ -108,7 +113,10 @@ class _Polars(Table):
         return _polars_values(series.to_list(), series.dtype)
 
     def vectors(self, column: str) -> Iterable[Any]:
-        return (cell.to_numpy() if hasattr(cell, "to_numpy") else cell for cell in self._rows[column])
+        series = self._rows[column]
+        if str(getattr(series.dtype, "inner", None)) != "Float32":
+            return (is_filled or None for is_filled in series.is_not_null())
+        return (cell if cell is None else cell.to_numpy() for cell in series)
 
     def rebuilt(self, positions: list[int], added: Columns, columns: list[str]) -> Any:
         import polars as pl
@@ -132,8 +140,7 @@ class _Arrow(Table):
         return _arrow_values(self._rows.select([column]))
 
     def vectors(self, column: str) -> Iterable[Any]:
-        holds_vectors = getattr(self._rows[column].type, "value_type", None) == "float32"
-        return list(self._rows[column].to_numpy()) if holds_vectors else self._values(column)
+        return _arrow_vectors(self._rows[column])
 
     def rebuilt(self, positions: list[int], added: Columns, columns: list[str]) -> Any:
         import pyarrow as pa
@@ -155,7 +162,7 @@ class _Dataset(Table):
         return _arrow_values(self._in_arrow(column))
 
     def vectors(self, column: str) -> Iterable[Any]:
-        return _Arrow(self._in_arrow(column), [column]).vectors(column)
+        return _arrow_vectors(self._in_arrow(column)[column])
 
     def _in_arrow(self, column: str) -> Any:
         return self._rows.select_columns(column).with_format("arrow")[:]
@@ -194,6 +201,12 @@ def _arrow_values(table: Any) -> list[Any]:
     from promptmill.files.arrow_values import column_values
 
     return column_values(table.column(0), table.field(0))
+
+
+def _arrow_vectors(column: Any) -> list[Any]:
+    if getattr(column.type, "value_type", None) != "float32":
+        return [is_filled or None for is_filled in column.is_valid().to_pylist()]
+    return list(column.to_numpy())
 
 
 def _arrow_column(name: str, values: list[Any]) -> tuple[Any, Any]:

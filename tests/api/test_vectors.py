@@ -146,6 +146,12 @@ def test_a_mill_replaces_its_own_vectors_only_while_all_are_unchanged(client, ki
                 mill.embed(own.rebuilt([0, 1, 2], {"embedding": vectors}, own.columns), "text")
 
 
+def test_a_mill_knows_its_vectors_in_a_frame_that_arrow_holds(client):
+    with promptmill.connect(client.url) as mill:
+        frame = mill.embed(pa.table({"text": ["my card", "a dog"]}), "text").to_pandas(types_mapper=pd.ArrowDtype)
+        assert list(mill.embed(frame, "text").columns) == ["text", "embedding"]
+
+
 def test_a_dataset_embeds_or_rejects_the_same_meaning(client):
     file_id = client._upload(['{"embedding": 1, "q": "a cat"}\n', '{"embedding": 2, "q": "A cat!"}\n'])
 

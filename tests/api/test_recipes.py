@@ -52,10 +52,11 @@ def test_a_cancelled_recipe_keeps_its_cells_and_a_retry_finishes_it(on_both):
         recipe = recipe_of({"generate": ASK}, {"generate": slow}, {"generate": slow | {"into": "c"}})
         batch_id = on_both.submit_recipe(recipe, ROWS)
         wait_until(lambda: on_both.batch(batch_id)["request_counts"]["completed"] >= len(ROWS))
-        on_both.http.post(f"/v1/batches/{batch_id}/cancel")
-        return on_both.batch_result(batch_id)["status"] == "cancelled" and (recipe, batch_id)
+        begun = on_both.post(f"/v1/batches/{batch_id}/cancel")["request_counts"]["total"]
+        return begun < 36 and (recipe, batch_id)  # once every cell is begun, a cancel may come too late to stop any
 
     recipe, batch_id = wait_until(cancelled_after_its_first_step, "a cancel to come before the recipe's end")
+    assert on_both.batch_result(batch_id)["status"] == "cancelled"
     assert exported(on_both, batch_id, rows="rejected") == []
     first_step = on_both.batch_result(on_both.submit_recipe(recipe | {"steps": recipe["steps"][:1]}, ROWS))
     assert first_step["recipe"]["steps"][0]["reused"] == len(ROWS)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import IO, TextIO
 
-from promptmill.core.process.logs import READY
+from promptmill.core.process.logs import READY, write_line
 
 POLL_S = 0.25
 STOP_S = 7.0
@@ -92,7 +92,7 @@ class Child:
                     self.was_ready, self.is_ready, self.trouble = True, True, None
                 if self.was_ready or not line.startswith(USER_ERROR):  # that one is raised by whoever checks
                     with suppress(OSError, ValueError):
-                        print(line, end="", file=output, flush=True)
+                        write_line(output, line.removesuffix("\n"))
 
 
 class Supervisor:
@@ -151,7 +151,7 @@ class Supervisor:
                 child.on_given_up()
                 return
             with suppress(OSError):
-                print(f"The {child.name} {child.cause_of_death()}; starting it again.", file=self._output, flush=True)
+                write_line(self._output, f"The {child.name} {child.cause_of_death()}; starting it again.")
             if time.monotonic() - child.started_at > SHORT_LIFE_S:
                 pause_s = 0.0
             if not self._stopping.wait(pause_s):

@@ -53,7 +53,13 @@ def set_up_logging(settings: Settings, role: str) -> None:
 
 
 def say_ready(who: str, details: str) -> None:
-    print(who, READY, details, file=sys.stderr, flush=True)
+    write_line(sys.stderr, f"{who} {READY} {details}")
+
+
+def write_line(stream: TextIO, line: str) -> None:
+    """In one write. `print` makes several, and another thread's line can land between them."""
+    stream.write(f"{line}\n")
+    stream.flush()
 
 
 def _secrets(settings: Settings) -> list[str]:

@@ -63,7 +63,7 @@ class Process:
         return self.popen.poll() is None
 
     def wait_for(self, condition, what):
-        """Like `wait_until`, but fails at once, with the log, if the process ends."""
+        """Like `wait_until`, but fails at once if the process ends, and shows the log."""
 
         def met():
             was_running = self.running
@@ -71,7 +71,11 @@ class Process:
             assert value or was_running, f"{self._command[-1]} ended while waiting for {what}:\n{self.log}"
             return value
 
-        return wait_until(met, what)
+        try:
+            return wait_until(met, what)
+        except TimeoutError as error:
+            error.add_note(self.log)
+            raise
 
     def family(self):
         """The process and its descendants."""

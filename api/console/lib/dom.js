@@ -28,9 +28,18 @@ export function patch(parent, ...children) {
 
 /** Handles every button inside `parent` that has the attribute `data-NAME`, now or later. */
 export function onPress(parent, name, handle) {
-  parent.addEventListener("click", (event) => {
+  function pressOf(event) {
     const button = event.target.closest(`button[data-${name}]`);
-    if (button && button.ariaDisabled !== "true") handle(button.dataset[name], event);
+    return button && { button, value: button.dataset[name] };
+  }
+  let held = null; // `patch` can give a button another value while it is held down
+  parent.addEventListener("pointerdown", (event) => (held = pressOf(event)));
+  parent.addEventListener("click", (event) => {
+    const clicked = pressOf(event);
+    const isByPointer = event.detail > 0;
+    const press = isByPointer && held?.button === clicked?.button ? held : clicked;
+    held = null;
+    if (press && press.button.ariaDisabled !== "true") handle(press.value, event);
   });
 }
 

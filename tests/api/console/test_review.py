@@ -75,6 +75,21 @@ def test_from_a_file_to_a_label_for_every_row(api, visit):
     assert saved.value.suggested_filename == "tickets.learner.safetensors"
 
 
+def test_a_press_takes_back_the_answer_that_was_under_it_though_the_list_moves(api, visit):
+    path, page = opened(api, visit)
+    mistaken = answer(page)
+    expect(figure(page, "Answers")).to_have_text("1")
+    button(page, "Take back").hover()
+    page.mouse.down()
+    other = api.get(path)["next_rows"][1]
+    api.post(f"{path}/answers", row_key=other["row_key"], label="money")
+    expect(figure(page, "Answers")).to_have_text("2")
+    page.mouse.up()
+    expect(figure(page, "Answers")).to_have_text("1")
+    assert stored(api, path) == {other["text"]: "money"}
+    expect(row_text(page)).to_have_text(mistaken)
+
+
 def test_no_answer_is_lost_to_an_outage_a_reload_another_tab_or_a_hasty_delete(api, visit):
     path, page = opened(api, visit)
     with page.route("**/answers", lambda route: route.abort()):

@@ -135,17 +135,17 @@ def label_all_rows(review_id: str) -> BatchObject:
     api, key = service(), idempotency_key(None)
     with api.database.read() as connection:
         review = _review(connection, review_id)
-    request = changes.labelling_request(api.database, review)
-    columns = kind_for(request).new_columns(request, api)
-    with api.database.write() as connection:
-        if batch_ids := idempotency.recall(connection, key):
-            files.hide(connection, *(request.dataset.known if request.dataset else ()))
-        else:
-            check_backlog(connection, columns.get("model"))
-            batch_ids = [lifecycle.create(connection, request, **columns)]
-            reviews.change(connection, _review(connection, review_id).id, batch_id=batch_ids[0])
-            idempotency.remember(connection, key, batch_ids)
-        created = batch_view(connection, visible_batch(connection, batch_ids[0]))
+    with changes.labelling_request(api.database, review) as request:
+        columns = kind_for(request).new_columns(request, api)
+        with api.database.write() as connection:
+            if batch_ids := idempotency.recall(connection, key):
+                files.hide(connection, *(request.dataset.known if request.dataset else ()))
+            else:
+                check_backlog(connection, columns.get("model"))
+                batch_ids = [lifecycle.create(connection, request, **columns)]
+                reviews.change(connection, _review(connection, review_id).id, batch_id=batch_ids[0])
+                idempotency.remember(connection, key, batch_ids)
+            created = batch_view(connection, visible_batch(connection, batch_ids[0]))
     api.batches_changed()
     return created
 

@@ -1,5 +1,8 @@
 """What a person does to a review. No change replaces or removes an answer that its sender has not seen."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from promptmill.batches import lifecycle
 from promptmill.batches.kinds.recipe.admission import with_encoder
 from promptmill.batches.kinds.recipe.other_files import read_upload
@@ -99,9 +102,13 @@ def file_rows(database: Database, review_id: str) -> list[Json]:
     return [review_row(row.cells or {}, row.key, row.drawn, row.label) for row in rows]
 
 
-def labelling_request(database: Database, review: Review) -> BatchRequest:
-    """Of a batch that labels every row. The answers so far are stored as a file for it. Raises RequestError."""
-    rows, dataset = file_rows(database, review.id), review.dataset
+@contextmanager
+def labelling_request(database: Database, review: Review) -> Iterator[BatchRequest]:
+    """Of a batch that labels every row. Raises RequestError.
+
+    The answers so far are stored as a file for it, which goes again if the block raises.
+    """
+    rows, dataset, file_id = file_rows(database, review.id), review.dataset, None
     if "gold" not in dataset and len({row["known"] for row in rows}) < 2:
         raise RequestError("A learner needs answers with at least two labels. Answer more rows.", code="too_few_labels")
     if rows:
@@ -110,7 +117,12 @@ def labelling_request(database: Database, review: Review) -> BatchRequest:
             files.publish(connection, file_id, None)
         dataset = dataset | {"known": [file_id]}
     fields = {"input_file_id": review.input_file_id, "dataset": dataset, "metadata": {"name": review.name}}
-    return validate(BatchRequest, fields)
+    try:
+        yield validate(BatchRequest, fields)
+    except Exception:
+        with database.write() as connection:
+            files.hide(connection, file_id)
+        raise
 
 
 def drop_vectors_batch(connection: Connection, review: Review) -> None:

@@ -4,6 +4,7 @@ from contextlib import closing
 import pytest
 
 from promptmill.ledger import retention
+from promptmill.pipeline.learning.examples import row_key
 from tests.api.helpers import error_of, upload
 from tests.api.reviewing import WORDS, as_csv, downloaded, next_rows, start_review, table
 from tests.harness.client import checked
@@ -53,6 +54,17 @@ def test_the_answers_teach_a_learner_and_its_batch_has_the_same_accuracy(api):
     lines = map(json.loads, api.http.get(f"/v1/batches/{batch['id']}/export").content.splitlines())
     assert sum(line["output"] == TABLE.get(line["text"]) for line in lines) > 270
     assert not [own for own in api.get("/v1/batches")["data"] if "Vectors for" in str(own["metadata"])]
+
+
+def test_a_refused_batch_leaves_no_file_of_answers(start_api, tiny_encoder):
+    api = start_api(model=str(tiny_encoder), max_backlog_rows=1)
+    waiting_id = api.submit_batch([{"input": "No worker takes it"}], "/v1/embeddings")
+    wait_until(lambda: api.batch(waiting_id)["status"] == "in_progress", "the backlog to fill")
+    answers = "".join(f"{row_key(text)},{label}\n" for text, label in TABLE.items())
+    known = upload(api, f"row_key,known\n{answers}", "a.review.csv").json()["id"]
+    path, before = start_review(api, as_csv(TABLE), known=[known]), api.get("/v1/files")
+    assert error_of(api.http.post(f"{path}/batch"), 429)["code"] == "backlog_full"
+    assert api.get("/v1/files") == before
 
 
 def test_an_answer_is_replaced_or_deleted_only_by_who_has_seen_it(api):

@@ -25,7 +25,8 @@ def pace_of(connection: Connection, batch: Batch) -> Pace:
         pace["tokens_per_s"] = round(batch.completion_tokens / working_s, 1) if batch.completed and working_s else None
     elif batch.completed and (rows_per_s := _rows_per_s(connection, batch)):
         pace["tokens_per_s"] = round(rows_per_s * batch.completion_tokens / batch.completed, 1)
-        pace["seconds_left"] = round(kind_of(batch).rows_left() / rows_per_s, 1)
+        if (rows_left := kind_of(batch).rows_left()) is not None:
+            pace["seconds_left"] = round(rows_left / rows_per_s, 1)
     return pace
 
 

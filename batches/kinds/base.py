@@ -68,7 +68,8 @@ class BatchKind(ABC):
         """Then a retry needs no input file."""
         return self.owes_every_row and self.batch.total == self.batch.file_rows
 
-    def rows_left(self) -> float:
+    def rows_left(self) -> float | None:
+        """None while there is nothing to tell it from."""
         return (self.batch.file_rows or 0) - self.batch.ended_rows
 
     def request_counts(self) -> tuple[int, int, int]:

@@ -75,6 +75,15 @@ def test_a_cancelled_recipe_keeps_its_cells_and_a_retry_finishes_it(on_both):
     wait_until(lambda: stored_rows() == 0)
 
 
+def test_the_time_left_is_unknown_until_a_row_has_come_through(on_sqlite):
+    unanswered = {"call": {"function": "own.py:size", "into": "size"}}
+    batch_id = on_sqlite.submit_recipe(recipe_of({"generate": ASK}, unanswered), ROWS, answers_calls=True)
+    wait_until(lambda: on_sqlite.batch(batch_id)["request_counts"]["completed"] == len(ROWS), "the first step")
+    progress = on_sqlite.batch(batch_id)["progress"]
+    checked(on_sqlite.http.delete(f"/v1/batches/{batch_id}"))
+    assert progress["tokens_per_s"] is not None and progress["seconds_left"] is None
+
+
 @pytest.mark.parametrize(
     ("step", "status", "param"),
     [

@@ -82,10 +82,10 @@ class Client:
         file_id = self._upload(lines)
         return self.post("/v1/batches", input_file_id=file_id, endpoint=endpoint, completion_window="24h")["id"]
 
-    def submit_recipe(self, recipe, rows):
+    def submit_recipe(self, recipe, rows, **fields):
         """Returns the batch's id."""
         file_id = self._upload(json.dumps(row) + "\n" for row in rows)
-        return self.post("/v1/batches", input_file_id=file_id, recipe=recipe)["id"]
+        return self.post("/v1/batches", input_file_id=file_id, recipe=recipe, **fields)["id"]
 
     def _upload(self, lines):
         upload = self.http.post("/v1/files", data={"purpose": "batch"}, files={"file": ("rows.jsonl", "".join(lines))})

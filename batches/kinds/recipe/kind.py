@@ -133,14 +133,14 @@ class RecipeKind(BatchKind):
             manifest["forecast"] = forecast_of(progress["steps"], self._recipe.get("target"), generating_s)
         return manifest
 
-    def rows_left(self) -> float:
+    def rows_left(self) -> float | None:
         batch, progress = self.batch, self._progress()
         if self.owes_every_row:
             return super().rows_left()
         done, wanted = progress["input_rows_done"], progress["input_rows"]
         if self._target:
             done, wanted = self._tally.accepted, self._target
-        return max(batch.total - batch.ended_rows, batch.ended_rows * (wanted - done) / done if done else 0)
+        return max(batch.total - batch.ended_rows, batch.ended_rows * (wanted - done) / done) if done else None
 
     def request_counts(self) -> tuple[int, int, int]:
         """The jobs that were begun for rows beyond a target are no part of the result."""

@@ -21,13 +21,14 @@ def test_another_process_goes_on_where_a_killed_one_stopped_and_cursors_still_ho
 
 
 def test_retention_removes_what_has_ended_and_nothing_that_is_still_needed(start_api, database_url):
-    api = start_api(database_url=database_url, retention_days=1.5 / 86400)
+    api = start_api(database_url=database_url, retention_days=1)
     waiting_job, ended_job = api.submit(**SHORT), api.submit(**SHORT)
     waiting = create_batch(api, batch_file([SHORT]))
     api.post(f"/v1/jobs/{ended_job}/cancel")
     upload(api, b"unused")
     assert run_batch(api, batch_file([{}]))["error_file_id"]
 
+    start_api(database_url=database_url, retention_days=0.5 / 86400)  # earlier, it could take a file before its batch
     wait_until(lambda: api.scalars(select(files.c.id)) == [waiting["input_file_id"]], "the files to go", every_s=0.2)
     wait_until(lambda: api.scalars(select(batches.c.id)) == [waiting["id"]], "the batch to go")
     assert api.scalars(select(file_chunks.c.file_id)) == [waiting["input_file_id"]]

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from promptmill.ledger import batches
 from tests.harness.waiting import wait_until
 
 TABLE = "ID;Topic\n007;tea\n008;\n009;<b>coffee</b>\n".encode("utf-16")
@@ -67,11 +68,16 @@ def test_the_chosen_rows_survive_the_death_of_the_process_that_judges_them(servi
         batch = server.batch_result(batch_id)
         return server.file_lines(batch["output_file_id"]), batch["dataset"]
 
-    disturbed = start_service(database_url=postgres_server.new_database(), max_batch=2)
-    batch_id = create(disturbed)
-    wait_until(lambda: disturbed.batch(batch_id)["dataset"]["accepted"], "the first verdicts")
-    for process in [process for process in disturbed.process.family() if "api" in process.cmdline()]:
-        process.kill()
+    def killed_short_of_the_target():
+        server = start_service(database_url=postgres_server.new_database(), max_batch=2)
+        batch_id = create(server)
+        wait_until(lambda: server.batch(batch_id)["dataset"]["accepted"], "the first verdicts")
+        for process in [process for process in server.process.family() if "api" in process.cmdline()]:
+            process.kill()
+        with server.database.read() as connection:
+            return batches.find(connection, batch_id).tally.accepted < spec["target"] and (server, batch_id)
+
+    disturbed, batch_id = wait_until(killed_short_of_the_target, "a kill to come before the last verdict")
     expected = dataset(service, create(service))
     assert expected[1]["rejected"]["duplicate"]
     assert dataset(disturbed, batch_id) == expected

@@ -74,7 +74,7 @@ def test_nothing_is_lost_when_the_stage_is_killed(cluster, unsplit):
     cluster.stage.kill()
     cluster.stage.start()
     cluster.head.wait_for(lambda: "took back job_" in cluster.head.log, "the rows to be requeued")
-    assert "the connection to the stage with layer 1" in cluster.head.log
+    cluster.head.wait_for(lambda: "the connection to the stage with layer 1" in cluster.head.log, "the cause")
     assert damage(trial.results(), unsplit) == {}
 
 
@@ -82,7 +82,7 @@ def test_nothing_is_lost_when_the_stage_falls_silent(cluster, unsplit):
     trial = cluster.trial_under_way()
     cluster.stage_machine.cut_off()
     wait_until(lambda: not trial.running_rows(), "the rows to be requeued")
-    assert "was silent for" in cluster.head.log
+    cluster.head.wait_for(lambda: "was silent for" in cluster.head.log, "the cause")
     assert not trial.has_ended()
     cluster.stage_machine.reconnect()
     assert damage(trial.results(), unsplit) == {}

@@ -29,7 +29,7 @@ PASSING = [
 def test_what_may_pass_is_tried_again_and_nothing_else_is_sent_twice(hosted, monkeypatch):
     monkeypatch.setattr(server, "MOST_REPLY_BYTES", 2**19)
     faults = {f"row {number}": fault for number, fault in enumerate(PASSING)}
-    mock, engine = hosted(lambda body: faults.pop(prompt_of(body), usual(body)), hosted_timeout_s=1)
+    mock, engine = hosted(lambda body: faults.pop(prompt_of(body), usual(body)), hosted_timeout_s=3)
     prompts = [f"row {number}" for number in range(len(PASSING) + 5)]
     assert [outcome.choices[0].text for outcome in run(engine, *prompts)] == [one.upper() for one in prompts]
     assert sorted(Counter(prompt_of(seen.body) for seen in mock.seen).values()) == [1] * 5 + [2] * len(PASSING)

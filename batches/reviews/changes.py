@@ -1,7 +1,7 @@
 """What a person does to a review. No change replaces or removes an answer that its sender has not seen."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from promptmill.batches import lifecycle
 from promptmill.batches.kinds.recipe.admission import with_encoder
@@ -15,7 +15,7 @@ from promptmill.core.validation import shown, validate
 from promptmill.files.records import InputError
 from promptmill.files.writer import json_line
 from promptmill.ledger import batches, files, reviews
-from promptmill.ledger.database import Connection, Database
+from promptmill.ledger.database import UNAVAILABLE, Connection, Database
 from promptmill.ledger.reviews import IMPORTED, Review, ReviewRow
 from promptmill.pipeline.labels.gold import Gold
 from promptmill.pipeline.learning.review_file import read_known, review_row
@@ -106,7 +106,7 @@ def file_rows(database: Database, review_id: str) -> list[Json]:
 def labelling_request(database: Database, review: Review) -> Iterator[BatchRequest]:
     """Of a batch that labels every row. Raises RequestError.
 
-    The answers so far are stored as a file for it, which goes again if the block raises.
+    The answers so far are stored as a file for it, which goes again if the block refuses the batch.
     """
     rows, dataset, file_id = file_rows(database, review.id), review.dataset, None
     if "gold" not in dataset and len({row["known"] for row in rows}) < 2:
@@ -119,9 +119,10 @@ def labelling_request(database: Database, review: Review) -> Iterator[BatchReque
     fields = {"input_file_id": review.input_file_id, "dataset": dataset, "metadata": {"name": review.name}}
     try:
         yield validate(BatchRequest, fields)
-    except Exception:
-        with database.write() as connection:
-            files.hide(connection, file_id)
+    except Exception as error:
+        if file_id and not isinstance(error, UNAVAILABLE):  # another write would only wait as long again
+            with suppress(*UNAVAILABLE), database.write() as connection:
+                files.hide(connection, file_id)
         raise
 
 

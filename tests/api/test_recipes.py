@@ -75,10 +75,14 @@ def test_a_cancelled_recipe_keeps_its_cells_and_a_retry_finishes_it(on_both):
     wait_until(lambda: stored_rows() == 0)
 
 
-def test_the_time_left_is_unknown_until_a_row_has_come_through(on_sqlite):
+@pytest.mark.parametrize("whole_table_steps", [[], [{"pick": {"group": "topic", "by": "n"}}]])
+def test_the_time_left_is_unknown_until_a_row_has_come_through(on_sqlite, whole_table_steps):
     unanswered = {"call": {"function": "own.py:size", "into": "size"}}
-    batch_id = on_sqlite.submit_recipe(recipe_of({"generate": ASK}, unanswered), ROWS, answers_calls=True)
+    recipe = recipe_of({"generate": ASK}, *whole_table_steps, unanswered)
+    batch_id = on_sqlite.submit_recipe(recipe, [row | {"n": 1} for row in ROWS], answers_calls=True)
     wait_until(lambda: on_sqlite.batch(batch_id)["request_counts"]["completed"] == len(ROWS), "the first step")
+    if whole_table_steps:
+        wait_until(lambda: on_sqlite.batch(batch_id)["recipe"]["input_rows_done"] == len(ROWS), "the whole table")
     progress = on_sqlite.batch(batch_id)["progress"]
     checked(on_sqlite.http.delete(f"/v1/batches/{batch_id}"))
     assert progress["tokens_per_s"] is not None and progress["seconds_left"] is None

@@ -106,7 +106,7 @@ export function rowsCard(path, currentBatch, signal) {
   onPress(pager, "turn", (turn) => shown.asked.sort === wanted.sort && want({ place: placeAfter(turn, shown.rows) }));
   onPress(table, "row", (id) => {
     const row = shown.rows.find((each) => each.id === id);
-    openRow(path, row, currentBatch);
+    if (row) openRow(path, row, currentBatch); // another page may have come while the button was held
   });
   sort.addEventListener("change", () => {
     isSortChosen = true;
@@ -118,7 +118,7 @@ export function rowsCard(path, currentBatch, signal) {
   );
   // Rows must not move from under someone who is reaching for one.
   table.addEventListener("focusin", pause);
-  table.addEventListener("mousedown", pause);
+  table.addEventListener("pointerdown", pause);
 
   function filterBy(filter) {
     search.value = ""; // so that the rows are those that were counted

@@ -64,10 +64,8 @@ def test_keys_passwords_and_prompts_stay_out_of_the_log(on_postgres):
     error_of(on_postgres.http.post("/v1/jobs", json={"prompt": ["confidential"]}), 400)
     batch = run_batch(on_postgres, b"confidential\n" + batch_file([{"prompt": "confidential"}]))
 
-    log = on_postgres.log
-    assert job["id"] in log
-    assert batch["id"] in log
-    assert not re.search("confidential|first-key|second-key|w0rd", log)
+    on_postgres.process.wait_for_log(job["id"], batch["id"])
+    assert not re.search("confidential|first-key|second-key|w0rd", on_postgres.log)
 
 
 def test_the_console_is_served_under_a_strict_policy_from_its_folder_alone(limited):

@@ -60,7 +60,8 @@ def test_a_run_that_an_earlier_version_is_running_appears_once_that_has_ended(se
     with (folder / "service.lock").open("a") as lock:
         assert lock_file(lock, 1)
         assert serving.get("/v1/batches")["data"] == serving.get("/v1/batches")["data"] == []
-    assert serving.log.count(f"An earlier Promptmill is using {folder}") == 1
+    serving.process.wait_for_log(warning := f"An earlier Promptmill is using {folder}")
+    assert serving.log.count(warning) == 1
     [batch] = serving.get("/v1/batches")["data"]
     serving.http.delete(f"/v1/batches/{batch['id']}").raise_for_status()
 

@@ -169,7 +169,7 @@ def test_a_script_without_a_guard_uses_two_models_and_leaves_nothing_behind(tiny
     (folder / "script.py").write_text(SCRIPT.format(**paths, small=SMALL))
     script = Process([sys.executable, "script.py"], folder / "log")
     try:
-        script.wait_for(lambda: script.log, "the answers")
+        script.wait_for(lambda: script.log.endswith("\n"), "the answers")
         assert script.log == "True []\n"
         family = script.family()
         (folder / "go on").write_text("")

@@ -77,6 +77,10 @@ class Process:
             error.add_note(self.log)
             raise
 
+    def wait_for_log(self, *texts):
+        """A line can come well after the event that it tells of."""
+        self.wait_for(lambda: all(text in self.log for text in texts), f"{texts} in the log")
+
     def family(self):
         """The process and its descendants."""
         try:

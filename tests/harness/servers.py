@@ -35,7 +35,7 @@ class RedisServer(Process):
 
     def start(self):
         super().start()
-        self.wait_for(lambda: "Ready to accept" in self.log, "Redis")
+        self.wait_for_log("Ready to accept")
 
 
 class PostgresServer(Process):
@@ -67,7 +67,7 @@ class PostgresServer(Process):
 
     def start(self):
         super().start()
-        self.wait_for(lambda: "ready to accept connections" in self.log, "Postgres")
+        self.wait_for_log("ready to accept connections")
 
     def new_database(self, encoding="UTF8"):
         """Returns its URL."""

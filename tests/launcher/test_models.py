@@ -96,7 +96,7 @@ def test_a_run_says_that_its_model_has_gone_and_goes_on_when_it_is_back(folder, 
         run.wait_for(lambda: "threads on CPUs" in logs(), "the worker")
         model.rename(folder / "away")
         next(process for process in run.family() if "worker" in process.cmdline()).kill()
-        run.wait_for(lambda: f"There is no model folder or file {model}" in run.log, "the cause")
+        run.wait_for_log(f"There is no model folder or file {model}")
         (folder / "away").rename(model)
         assert run.popen.wait(60) == 0, run.log
     finally:

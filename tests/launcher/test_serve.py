@@ -70,8 +70,8 @@ def test_celery_carries_the_work_and_accepts_only_json(start_service, redis_serv
     with make_celery(redis_server.url, fail_fast=True) as celery:
         celery.send_task(TASK_NAME, (Marker(),), queue=interactive_queue(service.model), serializer="pickle")
     assert service.generate(**SHORT)["status"] == "completed"
+    service.process.wait_for_log("application/x-python-serialize")
     assert not (tmp_path / "unpickled").exists()
-    assert "application/x-python-serialize" in service.log
     assert redis_server.client.info("commandstats")["cmdstat_lpush"]["calls"] >= 2
 
 

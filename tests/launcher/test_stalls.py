@@ -34,7 +34,7 @@ def test_the_commands_say_that_redis_is_away_and_the_batch_goes_on_when_it_is_ba
     try:
         assert "Redis is away" in stall_with("redis_unavailable", service, batch_id)
         assert "waiting: Redis is away" in offline("status", batch_id, "--server", service.url).stdout
-        waiting.wait_for(lambda: "Note: Redis is away" in waiting.log, "the note")
+        waiting.wait_for_log("Note: Redis is away")
         redis_server.start()
         assert waiting.popen.wait(60) == 0
     finally:

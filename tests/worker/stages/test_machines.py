@@ -63,7 +63,7 @@ def cluster(tmp_path_factory, tiny_model, unsplit):
 
 def test_each_listens_only_on_its_own_address(cluster):
     for process, machine in [(cluster.head, cluster.head_machine), (cluster.stage, cluster.stage_machine)]:
-        process.wait_for(lambda process=process: READY in process.log, "the pipeline")
+        process.wait_for_log(READY)
         tables = "".join(Path(f"/proc/{process.pid}/net/{table}").read_text() for table in ("tcp", "tcp6"))
         listening = {row[1].partition(":")[0] for row in map(str.split, tables.splitlines()) if row[3] == LISTEN}
         assert listening == {bytes(map(int, machine.address.split(".")))[::-1].hex().upper()}
@@ -73,8 +73,7 @@ def test_nothing_is_lost_when_the_stage_is_killed(cluster, unsplit):
     trial = cluster.trial_under_way()
     cluster.stage.kill()
     cluster.stage.start()
-    cluster.head.wait_for(lambda: "took back job_" in cluster.head.log, "the rows to be requeued")
-    cluster.head.wait_for(lambda: "the connection to the stage with layer 1" in cluster.head.log, "the cause")
+    cluster.head.wait_for_log("took back job_", "the connection to the stage with layer 1")
     assert damage(trial.results(), unsplit) == {}
 
 
@@ -82,7 +81,7 @@ def test_nothing_is_lost_when_the_stage_falls_silent(cluster, unsplit):
     trial = cluster.trial_under_way()
     cluster.stage_machine.cut_off()
     wait_until(lambda: not trial.running_rows(), "the rows to be requeued")
-    cluster.head.wait_for(lambda: "was silent for" in cluster.head.log, "the cause")
+    cluster.head.wait_for_log("was silent for")
     assert not trial.has_ended()
     cluster.stage_machine.reconnect()
     assert damage(trial.results(), unsplit) == {}

@@ -57,7 +57,7 @@ def live_variants(connection: Connection) -> Counter[Variant]:
     return Counter(Variant(*row) for row in connection.execute(_LIVE_VARIANTS))
 
 
-def hold_lease(connection: Connection, worker: dict[str, Any], lease_s: float = LEASE_S, **changes: Any) -> None:
+def hold_lease(connection: Connection, worker: dict[str, Any], lease_s: float, **changes: Any) -> None:
     """Renew a worker's lease, or register it if it is new or was given up for dead."""
     lease_s *= slowdown()
     if connection.execute(_RENEW, {"worker_id": worker["id"], "lease_s": lease_s, **changes}).rowcount:

@@ -24,6 +24,7 @@ from tests.harness.ledger import (
     assert_counts_add_up,
     claim,
     completion,
+    hold_lease,
     read_rows,
     row_ids,
     worker_row,
@@ -48,7 +49,7 @@ class Api:
         return self.http.post("/v1/batches", json={"input_file_id": file_id, "dataset": dataset}).json["id"]
 
     def start(self, rows, **dataset):
-        write(self.database, leases.hold_lease, worker_row("w1"), load={})
+        write(self.database, hold_lease, worker_row("w1"))
         batch_id = self.create(rows, **dataset)
         wait_until(lambda: len(row_ids(self.database, batch_id)) == rows, "the rows")
         return batch_id
@@ -76,7 +77,6 @@ def api(database, database_url, monkeypatch):
     monkeypatch.setattr(failures, "PAUSE_S", 0.01)
     monkeypatch.setattr(stall, "QUIET_S", 0)
     monkeypatch.setattr(stall, "UNEXPLAINED_QUIET_S", 0)
-    monkeypatch.setattr(leases, "LEASE_S", 600)
     with closing(Api(database_url)) as started:
         yield started
 
@@ -91,7 +91,7 @@ def fail_with(error):
 def test_a_batch_says_which_worker_it_waits_for(api):
     def stall_with(variant=VARIANT, load=None, trouble=None):
         write(api.database, leases.retire, "w1", crashed=False)
-        write(api.database, leases.hold_lease, worker_row("w1", variant), load=load or {}, trouble=trouble)
+        write(api.database, hold_lease, worker_row("w1", variant), load=load or {}, trouble=trouble)
         return api.get(batch_id).json["stall"]
 
     batch_id = api.start(2)
@@ -114,7 +114,7 @@ def test_idle_workers_are_blamed_only_once_they_have_had_time_to_take_a_row(api,
     monkeypatch.setattr(stall, "UNEXPLAINED_QUIET_S", 20)
     monkeypatch.setattr(stall, "slowdown", lambda: 5 if recent == "crowd" else 1)
     batch_id = api.start(2)
-    write(api.database, leases.hold_lease, worker_row("w1", VARIANT), load={})
+    write(api.database, hold_lease, worker_row("w1"))
     turn_back(tables.batches, "created_at", "in_progress_at")
     if recent != "worker":
         turn_back(tables.workers, "started_at")

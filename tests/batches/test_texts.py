@@ -8,9 +8,9 @@ import numpy as np
 from promptmill.batches import coordinator
 from promptmill.batches.kinds.recipe import texts
 from promptmill.core.outcomes import TextError, Usage, VectorsOutcome, stored_outcome
-from promptmill.ledger import leases, transitions
+from promptmill.ledger import transitions
 from tests.batches.test_stalls import Api
-from tests.harness.ledger import VARIANT, claim, row_ids, worker_row, write
+from tests.harness.ledger import VARIANT, claim, hold_lease, row_ids, worker_row, write
 from tests.harness.waiting import wait_until
 
 
@@ -29,10 +29,9 @@ def encode(database, job_ids):
 def test_no_text_is_encoded_twice_after_a_kill(database, database_url, monkeypatch):
     monkeypatch.setattr(texts, "_JOB_TEXTS", 4)
     monkeypatch.setattr(texts, "_JOBS_AT_ONCE", 2)
-    monkeypatch.setattr(leases, "LEASE_S", 600)
     monkeypatch.setattr(coordinator, "LEASE_S", 1)
     encoder = {"task": "vectors", "dimensions": 1, "labels": []}
-    write(database, leases.hold_lease, worker_row("w1") | {"encoder": encoder}, load={})
+    write(database, hold_lease, worker_row("w1") | {"encoder": encoder})
     with closing(Api(database_url)) as api:
         file = (io.BytesIO("".join(f"{number}\n" for number in [*range(12), 0]).encode()), "rows.txt")
         file_id = api.http.post("/v1/files", data={"purpose": "batch", "file": file}).json["id"]

@@ -16,6 +16,7 @@ from promptmill.queueing.broker import bulk_queue
 
 VARIANT = Variant("a-model", "abc", "int8", "a-tokenizer")
 REQUEST = JobRequest(prompt="hello")
+LONG_LEASE_S = 600  # nothing renews the lease of a worker that a test plays
 
 
 def add_batch(database, rows, model=VARIANT.model):
@@ -37,10 +38,14 @@ def worker_row(worker_id, variant=VARIANT):
     return {"id": worker_id, **variant._asdict(), **facts, "context_tokens": 64, "max_batch": 4, "encoder": None}
 
 
+def hold_lease(connection, worker, lease_s=LONG_LEASE_S, **changes):
+    leases.hold_lease(connection, worker, lease_s, **{"load": {}} | changes)
+
+
 def claim(database, job_ids, worker_id="w1", **lease):
     """Sends the jobs if they are pending, and claims them."""
     with database.write() as connection:
-        leases.hold_lease(connection, worker_row(worker_id), load={}, **lease)
+        hold_lease(connection, worker_row(worker_id), **lease)
         transitions.send(connection, job_ids, bulk_queue(VARIANT))
         return transitions.claim(connection, job_ids, {"worker_id": worker_id})
 
@@ -62,7 +67,7 @@ def age(database, column, seconds):
 
 
 def outlast_leases(database):
-    age(database, workers.c.lease_expires_at, 2 * leases.LEASE_S * MOST_SLOWDOWN)
+    age(database, workers.c.lease_expires_at, 2 * LONG_LEASE_S * MOST_SLOWDOWN)
     leases.reap(database)
     age(database, workers.c.missed_at, leases.GRACE_S * MOST_SLOWDOWN)
     leases.reap(database)

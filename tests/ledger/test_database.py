@@ -92,7 +92,7 @@ def test_a_writer_sees_what_was_committed_while_it_waited_whatever_the_default_i
 def test_a_silent_worker_is_given_longer_on_a_crowded_machine(database, monkeypatch, threads_per_cpu, state):
     monkeypatch.setattr(load.os, "cpu_count", lambda: 1000)
     monkeypatch.setattr(load.os, "getloadavg", lambda: (1000 * threads_per_cpu, 0, 0))
-    claim(database, [job_id := add_job(database)])
+    claim(database, [job_id := add_job(database)], lease_s=leases.LEASE_S)
     age(database, workers.c.lease_expires_at, 3 * leases.LEASE_S)
     leases.reap(database)
     age(database, workers.c.missed_at, 3 * leases.GRACE_S)

@@ -8,6 +8,7 @@ import time
 import pytest
 
 from tests.harness.commands import read_lines
+from tests.harness.seeds import own_seed
 from tests.harness.waiting import wait_until
 
 SHORT = ("--max-tokens", 12, "--ignore-eos")
@@ -68,10 +69,16 @@ def test_an_answer_goes_into_a_pipe_and_does_not_replace_it(cli, folder):
 
 def test_a_cancelled_batch_keeps_its_rows_and_a_retry_runs_the_rest(cli, write, folder, service):
     rows = [{"prompt": "Quick", "max_tokens": 1}] + [{"prompt": f"Row {number}"} for number in range(400)]
-    batch_id = cli("submit", write(rows), "--max-tokens", 150, "--ignore-eos").stdout.strip()
-    (first,) = wait_until(lambda: service.get(f"/v1/batches/{batch_id}/rows", limit=1)["data"], every_s=0.01)
 
-    assert json.loads(cli("cancel", batch_id, "--json").stdout)["status"] in ("cancelling", "cancelled")
+    def cancelled_in_mid_batch():
+        batch_id = cli("submit", write(rows), "--max-tokens", 150, "--ignore-eos", "--seed", own_seed()).stdout.strip()
+        (first,) = wait_until(lambda: service.get(f"/v1/batches/{batch_id}/rows", limit=1)["data"], every_s=0.01)
+        batch = json.loads(cli("cancel", batch_id, "--json").stdout)
+        return batch["request_counts"]["completed"] < len(rows) - service.settings.max_batch and (batch, first)
+
+    batch, first = wait_until(cancelled_in_mid_batch, "a cancel to come before the last rows have begun")
+    batch_id = batch["id"]
+    assert batch["status"] in ("cancelling", "cancelled")
     cli("status", batch_id, "--wait", code=1)
     assert "not the whole dataset" in cli("results", batch_id, "-o", "out.jsonl", code=1).stderr
     cli("retry", batch_id, "--wait")

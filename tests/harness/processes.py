@@ -6,18 +6,26 @@ import socket
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
 from tests.harness.waiting import wait_until
 
 PROMPTMILL = [sys.executable, "-P", "-m", "promptmill.cli.main"]
+TROUBLES = str(Path(__file__).with_name("troubles"))
 
 
 def environment(**settings):
     """This process's variables, and these Promptmill settings. None leaves one at its default."""
     given = {f"PROMPTMILL_{name.upper()}": "" if value is None else str(value) for name, value in settings.items()}
     return os.environ | given | {"PYTHONDONTWRITEBYTECODE": ""}  # or each process compiles the package again
+
+
+def dawdling(marker):
+    """Variables that slow the workers until the file `marker` is removed, so that a test can act in mid-run."""
+    marker.touch()
+    return {"PYTHONPATH": TROUBLES, "DAWDLE_WHILE": str(marker)}
 
 
 def promptmill(*arguments, settings=None, **options):

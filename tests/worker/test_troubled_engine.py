@@ -2,16 +2,16 @@ import os
 import subprocess
 import sys
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 
 from tests.harness.ledger import read_rows
+from tests.harness.processes import TROUBLES
 
 
 @pytest.fixture(autouse=True)
 def _troubles(monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("troubles")), prepend=os.pathsep)
+    monkeypatch.setenv("PYTHONPATH", TROUBLES, prepend=os.pathsep)
 
 
 def test_a_row_that_crashes_its_worker_fails_alone(start_service):

@@ -1,4 +1,7 @@
-"""With this folder on PYTHONPATH, a worker's real engine misbehaves while it runs a job with one of these prompts."""
+"""With this folder on PYTHONPATH, a worker's real engine misbehaves while it runs a job with one of these prompts.
+
+It is also slow for as long as the file that DAWDLE_WHILE names exists.
+"""
 
 import ctypes
 import os
@@ -54,6 +57,8 @@ def make_trouble():
         return prepare(engine, task)
 
     def troubled_step(engine):
+        if Path(os.environ.get("DAWDLE_WHILE", "")).is_file():
+            time.sleep(0.002)
         events = step(engine)
         for event in events:
             if isinstance(event, Started) and (trouble := due.pop(event.job_id, None)):

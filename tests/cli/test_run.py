@@ -9,7 +9,7 @@ import pytest
 
 from promptmill.batches.run_folders import RunFolder
 from tests.harness.commands import read_lines
-from tests.harness.processes import PROMPTMILL, Process, dawdling, environment, is_alive, promptmill
+from tests.harness.processes import PROMPTMILL, Brake, Process, environment, is_alive, promptmill
 from tests.harness.service import SMALL
 from tests.harness.waiting import wait_until
 
@@ -30,7 +30,8 @@ def finished_jobs(settings):
 def test_a_run_resumes_after_ctrl_c_and_kill_and_regenerates_nothing(folder, write, settings, cli, offline):
     rows = [{"prompt": f"Row {number}"} for number in range(56)]
     command = ["run", write(rows), "--max-tokens", 400, "--ignore-eos", "-o"]
-    slowly = environment(**settings, max_batch=1) | dawdling(folder / "dawdle")
+    (brake := Brake(folder)).apply(step_s=0.002)
+    slowly = environment(**settings, max_batch=1) | brake.variables
     kept = set()
     for stop, status in ((signal.SIGINT, 130), (signal.SIGKILL, -9)):
         run = Process([*PROMPTMILL, *command, "out.jsonl"], folder / "run.log", env=slowly)

@@ -22,10 +22,18 @@ def environment(**settings):
     return os.environ | given | {"PYTHONDONTWRITEBYTECODE": ""}  # or each process compiles the package again
 
 
-def dawdling(marker):
-    """Variables that slow the workers until the file `marker` is removed, so that a test can act in mid-run."""
-    marker.touch()
-    return {"PYTHONPATH": TROUBLES, "DAWDLE_WHILE": str(marker)}
+class Brake:
+    """Slows the workers that were started with its `variables`, so that a test can act in mid-run."""
+
+    def __init__(self, folder):
+        self._path = folder / "brake"
+        self.variables = {"PYTHONPATH": TROUBLES, "BRAKE_FILE": str(self._path)}
+
+    def apply(self, step_s=0.02):
+        self._path.write_text(str(step_s))
+
+    def release(self):
+        self._path.unlink()
 
 
 def promptmill(*arguments, settings=None, **options):

@@ -8,7 +8,7 @@ import pytest
 from promptmill.ledger.database import Database
 from tests.harness.client import Client
 from tests.harness.network import HUB_ADDRESS, can_make_networks, private_network, self_signed
-from tests.harness.processes import PROMPTMILL, Process, environment, promptmill
+from tests.harness.processes import PROMPTMILL, Brake, Process, environment, promptmill
 from tests.harness.servers import PASSWORD, PostgresServer, RedisServer
 from tests.harness.service import SMALL, api_url
 from tests.harness.trial import STREAMED, Trial, damage
@@ -21,7 +21,7 @@ API_KEY = "the-key-to-the-service"
 
 class Cluster:
     def __init__(self, folder, model, stack):
-        self._folder, self._stack = folder, stack
+        self._folder, self._stack, self.brake = folder, stack, Brake(folder)
         self._add_machine = stack.enter_context(private_network())
         certificate = self_signed(folder, HUB_ADDRESS)
         redis = RedisServer(folder, HUB_ADDRESS, certificate)
@@ -50,7 +50,8 @@ class Cluster:
         home = self._folder / machine.address
         settings = {**self.settings, "data_dir": home, "cache_dir": home, "log_level": "debug", **settings}
         log_path = self._folder / f"{machine.address}.log"
-        self.processes.append(Process([*machine.prefix, *PROMPTMILL, command], log_path, env=environment(**settings)))
+        variables = environment(**settings) | self.brake.variables
+        self.processes.append(Process([*machine.prefix, *PROMPTMILL, command], log_path, env=variables))
         self._stack.callback(self.processes[-1].kill)
         return self.processes[-1]
 
@@ -65,6 +66,7 @@ def cluster(tmp_path_factory, tiny_model):
 
 def test_workers_join_leave_and_are_cut_off_in_mid_batch(cluster):
     undisturbed = Trial(cluster.client, cluster.database).results()
+    cluster.brake.apply()
     first, trial = cluster.first, Trial(cluster.client, cluster.database)
     wait_until(trial.running_rows, "rows to be running")
     first.machine.cut_off()
@@ -74,6 +76,7 @@ def test_workers_join_leave_and_are_cut_off_in_mid_batch(cluster):
     assert second.id not in trial.running_rows()
     wait_until(lambda: not trial.running_rows(), "the lease of the worker that is cut off to end")
     assert not trial.has_ended()
+    cluster.brake.release()
     first.machine.reconnect()
     assert damage(trial.results(), undisturbed) == {}
     assert cluster.worker_ids() == {first.pid: first.id}

@@ -14,7 +14,7 @@ from promptmill.launcher.local_service import LocalService
 from promptmill.worker.time_slices import TimeSlices
 from tests.harness.client import Client
 from tests.harness.commands import read_lines
-from tests.harness.processes import PROMPTMILL, Process, dawdling, environment
+from tests.harness.processes import PROMPTMILL, Brake, Process, environment
 from tests.harness.service import SMALL, api_url
 from tests.harness.waiting import wait_until
 
@@ -90,14 +90,15 @@ def test_a_run_says_that_its_model_has_gone_and_goes_on_when_it_is_back(folder, 
     model = shutil.copytree(tiny_model, folder / "model")
     command = ["run", write([{"prompt": "Hi"}] * 40), "-o", "out.jsonl", "--max-tokens", 400, "--ignore-eos"]
     settings = environment(model=model, data_dir=folder / "data", workers=1, max_batch=1, **SMALL)
-    run = Process([*PROMPTMILL, *command], folder / "run.log", env=settings | dawdling(folder / "dawdle"))
+    (brake := Brake(folder)).apply()
+    run = Process([*PROMPTMILL, *command], folder / "run.log", env=settings | brake.variables)
     try:
         logs = lambda: "".join(path.read_text() for path in folder.glob("data/runs/*/service.log"))  # noqa: E731
         run.wait_for(lambda: "threads on CPUs" in logs(), "the worker")
         model.rename(folder / "away")
         next(process for process in run.family() if "worker" in process.cmdline()).kill()
         run.wait_for_log(f"There is no model folder or file {model}")
-        (folder / "dawdle").unlink()
+        brake.release()
         (folder / "away").rename(model)
         assert run.popen.wait(60) == 0, run.log
     finally:

@@ -1,6 +1,6 @@
 """With this folder on PYTHONPATH, a worker's real engine misbehaves while it runs a job with one of these prompts.
 
-It is also slow for as long as the file that DAWDLE_WHILE names exists.
+While the file that BRAKE_FILE names exists, each step also waits for the seconds in it.
 """
 
 import ctypes
@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -57,8 +58,8 @@ def make_trouble():
         return prepare(engine, task)
 
     def troubled_step(engine):
-        if Path(os.environ.get("DAWDLE_WHILE", "")).is_file():
-            time.sleep(0.002)
+        with suppress(KeyError, FileNotFoundError):
+            time.sleep(float(Path(os.environ["BRAKE_FILE"]).read_text() or 0))
         events = step(engine)
         for event in events:
             if isinstance(event, Started) and (trouble := due.pop(event.job_id, None)):

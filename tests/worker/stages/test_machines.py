@@ -10,7 +10,7 @@ from promptmill.ledger.database import Database
 from promptmill.migrations.upgrade import upgrade
 from tests.harness.client import Client
 from tests.harness.network import HUB_ADDRESS, can_make_networks, private_network, self_signed
-from tests.harness.processes import PROMPTMILL, Process, environment
+from tests.harness.processes import PROMPTMILL, Brake, Process, environment
 from tests.harness.servers import RedisServer
 from tests.harness.service import SMALL, api_url
 from tests.harness.trial import Trial, damage
@@ -23,7 +23,7 @@ LISTEN = "0A"  # the state, as /proc/net/tcp writes it
 
 class Cluster:
     def __init__(self, folder, model, stack):
-        self._folder, self._stack = folder, stack
+        self._folder, self._stack, self.brake = folder, stack, Brake(folder)
         add_machine = stack.enter_context(private_network())
         redis = RedisServer(folder, HUB_ADDRESS, self_signed(folder, HUB_ADDRESS))
         stack.callback(redis.kill)
@@ -38,12 +38,13 @@ class Cluster:
         stack.callback(self.client.http.close)
 
     def trial_under_way(self):
+        self.brake.apply()
         trial = Trial(self.client, self.database)
         self.head.wait_for(trial.running_rows, "rows to be running")
         return trial
 
     def _start(self, prefix, command, *arguments):
-        variables = environment(**self._settings, cache_dir=self._folder / command)
+        variables = environment(**self._settings, cache_dir=self._folder / command) | self.brake.variables
         process = Process([*prefix, *PROMPTMILL, command, *arguments], self._folder / f"{command}.log", env=variables)
         self._stack.callback(process.kill)
         return process
@@ -72,6 +73,7 @@ def test_each_listens_only_on_its_own_address(cluster):
 def test_nothing_is_lost_when_the_stage_is_killed(cluster, unsplit):
     trial = cluster.trial_under_way()
     cluster.stage.kill()
+    cluster.brake.release()
     cluster.stage.start()
     cluster.head.wait_for_log("took back job_", "the connection to the stage with layer 1")
     assert damage(trial.results(), unsplit) == {}
@@ -80,6 +82,7 @@ def test_nothing_is_lost_when_the_stage_is_killed(cluster, unsplit):
 def test_nothing_is_lost_when_the_stage_falls_silent(cluster, unsplit):
     trial = cluster.trial_under_way()
     cluster.stage_machine.cut_off()
+    cluster.brake.release()
     wait_until(lambda: not trial.running_rows(), "the rows to be requeued")
     cluster.head.wait_for_log("was silent for")
     assert not trial.has_ended()

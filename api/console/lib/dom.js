@@ -34,10 +34,12 @@ export function onPress(parent, name, handle) {
   }
   let held = null; // `patch` can give a button another value while it is held down
   parent.addEventListener("pointerdown", (event) => (held = pressOf(event)));
+  parent.addEventListener("keydown", (event) => {
+    if (!event.repeat) held = event.key === " " ? pressOf(event) : null;
+  });
   parent.addEventListener("click", (event) => {
     const clicked = pressOf(event);
-    const isByPointer = event.detail > 0;
-    const press = isByPointer && held?.button === clicked?.button ? held : clicked;
+    const press = event.isTrusted && held?.button === clicked?.button ? held : clicked;
     held = null;
     if (press && press.button.ariaDisabled !== "true") handle(press.value, event);
   });

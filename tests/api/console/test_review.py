@@ -75,16 +75,19 @@ def test_from_a_file_to_a_label_for_every_row(api, visit):
     assert saved.value.suggested_filename == "tickets.learner.safetensors"
 
 
-def test_a_press_takes_back_the_answer_that_was_under_it_though_the_list_moves(api, visit):
+@pytest.mark.parametrize("by_key", [False, True])
+def test_a_press_takes_back_the_answer_that_was_under_it_though_the_list_moves(api, visit, by_key):
     path, page = opened(api, visit)
     mistaken = answer(page)
     expect(figure(page, "Answers")).to_have_text("1")
     button(page, "Take back").hover()
-    page.mouse.down()
+    button(page, "Take back").focus()
+    device, keys = (page.keyboard, ["Space"]) if by_key else (page.mouse, [])
+    device.down(*keys)
     other = api.get(path)["next_rows"][1]
     api.post(f"{path}/answers", row_key=other["row_key"], label="money")
     expect(figure(page, "Answers")).to_have_text("2")
-    page.mouse.up()
+    device.up(*keys)
     expect(figure(page, "Answers")).to_have_text("1")
     assert stored(api, path) == {other["text"]: "money"}
     expect(row_text(page)).to_have_text(mistaken)

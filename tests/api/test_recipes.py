@@ -5,9 +5,11 @@ import json
 import pytest
 from sqlalchemy import func, insert, select
 
-from promptmill.ledger import leases
+from promptmill.batches.kinds.recipe.kind import RecipeKind
+from promptmill.ledger import batches, leases
 from promptmill.ledger.tables import recipe_rows, workers
 from tests.harness.client import checked
+from tests.harness.ledger import add_batch, write
 from tests.harness.seeds import own_seed
 from tests.harness.waiting import wait_until
 
@@ -86,6 +88,17 @@ def test_the_time_left_is_unknown_until_a_row_has_come_through(on_sqlite, whole_
     progress = on_sqlite.batch(batch_id)["progress"]
     checked(on_sqlite.http.delete(f"/v1/batches/{batch_id}"))
     assert progress["tokens_per_s"] is not None and progress["seconds_left"] is None
+
+
+def test_a_rejected_row_gives_no_time_left_while_a_learner_is_taught(database):
+    recipe = {"steps": [{"decide": {"learn": "text"}}]}
+    step = {"rows_in": 1, "rows_out": 0, "rejected": {"bad_row": 1}}
+    batch = write(database, batches.find, add_batch(database, 3))
+    batch.recipe, batch.completed = recipe, 2
+    batch.recipe_state = {"steps": [step], "input_rows": 10_000, "models": []}
+    assert RecipeKind(batch).rows_left() is None
+    step["rows_out"] = 4999
+    assert RecipeKind(batch).rows_left() == 2
 
 
 @pytest.mark.parametrize(

@@ -140,8 +140,8 @@ class RecipeKind(BatchKind):
         done, wanted = progress["input_rows_done"], progress["input_rows"]
         if self._target:
             done, wanted = self._tally.accepted, self._target
-        elif done >= wanted and not self._tally.accepted:
-            return None  # the rows are all at a step that needs the whole table, and the work after it has yet to show
+        elif not any(step["rows_out"] for step in progress["steps"]) or (done >= wanted and not self._tally.accepted):
+            return None  # rows that were only rejected, or taken into a table, say nothing of the work ahead
         return max(batch.total - batch.ended_rows, batch.ended_rows * (wanted - done) / done) if done else None
 
     def request_counts(self) -> tuple[int, int, int]:

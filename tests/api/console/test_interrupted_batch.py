@@ -7,7 +7,7 @@ from sqlalchemy import update
 from promptmill.ledger import leases
 from promptmill.ledger.tables import batches
 from tests.api.console.helpers import ENDLESS, button, card, field, figure, hurry, start_dataset
-from tests.harness.processes import free_port
+from tests.harness.processes import Brake, free_port
 from tests.harness.service import api_url
 from tests.harness.waiting import wait_until
 
@@ -28,7 +28,12 @@ def test_the_causes_add_up_when_rows_were_cancelled_as_they_ran(api, visit):
     expect(card(page, "Errors and rejections").get_by_role("button")).to_have_text([f"{ROWS} rows"])
 
 
-def test_a_cancel_a_wait_a_retry_and_a_hard_kill_lose_no_row_and_count_no_pause(start_service, postgres_server, page):
+def test_a_cancel_a_wait_a_retry_and_a_hard_kill_lose_no_row_and_count_no_pause(
+    start_service, postgres_server, page, tmp_path, monkeypatch
+):
+    (brake := Brake(tmp_path)).apply(step_s=0.002)
+    for name, value in brake.variables.items():
+        monkeypatch.setenv(name, value)
     api = start_service(database_url=postgres_server.new_database(), port=free_port(), max_batch=8)
     page.goto(api.url)
     began = time.monotonic()
@@ -60,6 +65,7 @@ def test_a_cancel_a_wait_a_retry_and_a_hard_kill_lose_no_row_and_count_no_pause(
         killing = pool.submit(wait_until, killed_after_a_row, "a row of the retry")
         button(page, "Retry").click()
     killing.result()
+    brake.release()
     most_working_s += time.monotonic() - began
     expect(page.locator("#banner")).to_contain_text("does not answer")
     with api.database.read() as connection:

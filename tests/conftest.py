@@ -13,6 +13,7 @@ from promptmill.migrations.upgrade import upgrade
 pytest.register_assert_rewrite("tests.harness")
 pytest_plugins = ["tests.harness.commands"]
 
+from tests.harness.processes import Brake  # noqa: E402
 from tests.harness.servers import PostgresServer, RedisServer  # noqa: E402
 from tests.harness.service import SMOL_MODEL, Service  # noqa: E402
 
@@ -118,6 +119,15 @@ def start_service(tmp_path_factory, tiny_model):
             return stack.enter_context(closing(started))
 
         yield start
+
+
+@pytest.fixture
+def brake(tmp_path, monkeypatch):
+    """It acts on every worker that the test starts."""
+    brake = Brake(tmp_path)
+    for name, value in brake.variables.items():
+        monkeypatch.setenv(name, value)
+    return brake
 
 
 @pytest.fixture

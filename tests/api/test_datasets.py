@@ -58,7 +58,9 @@ def test_the_service_meets_a_target_by_itself(service, file_id):
         assert int(response.headers["Content-Length"]) == len(response.content) > 0
 
 
-def test_the_chosen_rows_survive_the_death_of_the_process_that_judges_them(service, start_service, postgres_server):
+def test_the_chosen_rows_survive_the_death_of_the_process_that_judges_them(
+    service, start_service, postgres_server, brake
+):
     spec = {"template": "{{ topic }}", "skip_invalid": True, "regex": "[a-t]{2}", "seed": 1, "target": 250}
 
     def create(server):
@@ -68,16 +70,15 @@ def test_the_chosen_rows_survive_the_death_of_the_process_that_judges_them(servi
         batch = server.batch_result(batch_id)
         return server.file_lines(batch["output_file_id"]), batch["dataset"]
 
-    def killed_short_of_the_target():
-        server = start_service(database_url=postgres_server.new_database(), max_batch=2)
-        batch_id = create(server)
-        wait_until(lambda: server.batch(batch_id)["dataset"]["accepted"], "the first verdicts")
-        for process in [process for process in server.process.family() if "api" in process.cmdline()]:
-            process.kill()
-        with server.database.read() as connection:
-            return batches.find(connection, batch_id).tally.accepted < spec["target"] and (server, batch_id)
-
-    disturbed, batch_id = wait_until(killed_short_of_the_target, "a kill to come before the last verdict")
+    brake.apply()
+    disturbed = start_service(database_url=postgres_server.new_database(), max_batch=2)
+    batch_id = create(disturbed)
+    wait_until(lambda: disturbed.batch(batch_id)["dataset"]["accepted"], "the first verdicts")
+    for process in [process for process in disturbed.process.family() if "api" in process.cmdline()]:
+        process.kill()
+    with disturbed.database.read() as connection:
+        assert batches.find(connection, batch_id).tally.accepted < spec["target"]
+    brake.release()
     expected = dataset(service, create(service))
     assert expected[1]["rejected"]["duplicate"]
     assert dataset(disturbed, batch_id) == expected

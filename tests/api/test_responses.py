@@ -117,20 +117,17 @@ def test_a_failure_is_a_400_or_in_the_background_a_failed_response(on_sqlite, cl
     assert [event["sequence_number"] for event in replay(on_sqlite, last.response.id, starting_after=50)] == [51]
 
 
-def test_a_background_stream_resumes_with_the_same_events_after_the_service_is_killed(tmp_path):
+def test_a_background_stream_resumes_with_the_same_events_after_the_service_is_killed(tmp_path, brake):
     model = write_tiny_thinker(tmp_path / "thinker", "opened")
     asked = {"input": "Hello", "max_output_tokens": 1900, "reasoning": {"effort": "minimal"}, **SEEDED}
-    asked |= {"background": True, "stream": True}
-
-    def events_before_a_kill():
-        with closing(Service(tmp_path, model=model)) as service:
-            with service.http.stream("POST", "/v1/responses", json=asked) as reply:
-                events = [event.data for event in islice(read_events(reply), 8)]
-            service.process.kill()
-            with service.database.read() as connection:
-                return connection.scalar(select(jobs.c.id).where(in_state("running"))) and events
-
-    before = wait_until(events_before_a_kill, "a kill to come before the answer's end")
+    brake.apply()
+    with closing(Service(tmp_path, model=model)) as service:
+        with service.http.stream("POST", "/v1/responses", json=asked | {"background": True, "stream": True}) as reply:
+            before = [event.data for event in islice(read_events(reply), 8)]
+        service.process.kill()
+        with service.database.read() as connection:
+            assert connection.scalar(select(jobs.c.id).where(in_state("running")))
+    brake.release()
     response_id = before[0]["response"]["id"]
     with closing(Service(tmp_path, model=model, wait_for_workers=False)) as service:
         after = replay(service, response_id, starting_after=before[-1]["sequence_number"])

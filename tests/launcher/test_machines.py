@@ -115,6 +115,6 @@ def test_keys_passwords_and_prompts_stay_out_of_the_logs(cluster):
     done = cluster.client.generate(prompt=secret, max_tokens=2)
     failed = cluster.client.generate(prompt=secret * 10_000)
     assert (done["status"], failed["status"]) == ("completed", "failed")
-    wait_until(lambda: all(job["id"] in cluster.first.log for job in (done, failed)), "the jobs' ids to be logged")
+    cluster.first.wait_for_log(done["id"], failed["id"])
     logs = "".join(process.log for process in cluster.processes)
     assert [text for text in (secret, STREAMED["prompt"], API_KEY, PASSWORD, "w0rd") if text in logs] == []

@@ -14,7 +14,7 @@ from promptmill.launcher.local_service import LocalService
 from promptmill.worker.time_slices import TimeSlices
 from tests.harness.client import Client
 from tests.harness.commands import read_lines
-from tests.harness.processes import PROMPTMILL, Brake, Process, environment
+from tests.harness.processes import PROMPTMILL, Process, environment
 from tests.harness.service import SMALL, api_url
 from tests.harness.waiting import wait_until
 
@@ -86,12 +86,12 @@ def test_a_model_that_cannot_load_is_dropped_and_another_can_be_added(
         assert [client.batch_result(batch)["request_counts"]["completed"] for batch in batches] == [100, 100]
 
 
-def test_a_run_says_that_its_model_has_gone_and_goes_on_when_it_is_back(folder, write, tiny_model):
+def test_a_run_says_that_its_model_has_gone_and_goes_on_when_it_is_back(folder, write, tiny_model, brake):
     model = shutil.copytree(tiny_model, folder / "model")
     command = ["run", write([{"prompt": "Hi"}] * 40), "-o", "out.jsonl", "--max-tokens", 400, "--ignore-eos"]
     settings = environment(model=model, data_dir=folder / "data", workers=1, max_batch=1, **SMALL)
-    (brake := Brake(folder)).apply()
-    run = Process([*PROMPTMILL, *command], folder / "run.log", env=settings | brake.variables)
+    brake.apply()
+    run = Process([*PROMPTMILL, *command], folder / "run.log", env=settings)
     try:
         logs = lambda: "".join(path.read_text() for path in folder.glob("data/runs/*/service.log"))  # noqa: E731
         run.wait_for(lambda: "threads on CPUs" in logs(), "the worker")

@@ -7,7 +7,7 @@ from sqlalchemy import update
 from promptmill.ledger import leases
 from promptmill.ledger.tables import batches
 from tests.api.console.helpers import ENDLESS, button, card, field, figure, hurry, start_dataset
-from tests.harness.processes import Brake, free_port
+from tests.harness.processes import free_port
 from tests.harness.service import api_url
 from tests.harness.waiting import wait_until
 
@@ -29,11 +29,9 @@ def test_the_causes_add_up_when_rows_were_cancelled_as_they_ran(api, visit):
 
 
 def test_a_cancel_a_wait_a_retry_and_a_hard_kill_lose_no_row_and_count_no_pause(
-    start_service, postgres_server, page, tmp_path, monkeypatch
+    start_service, postgres_server, page, brake
 ):
-    (brake := Brake(tmp_path)).apply(step_s=0.002)
-    for name, value in brake.variables.items():
-        monkeypatch.setenv(name, value)
+    brake.apply(step_s=0.002)
     api = start_service(database_url=postgres_server.new_database(), port=free_port(), max_batch=8)
     page.goto(api.url)
     began = time.monotonic()
